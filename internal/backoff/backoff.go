@@ -1,0 +1,40 @@
+// Package backoff spaces out retries.
+package backoff
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+)
+
+// Stable is how long something must work before its Backoff starts over.
+const Stable = time.Minute
+
+const (
+	shortest = 200 * time.Millisecond
+	longest  = 30 * time.Second
+)
+
+// A Backoff counts failures in a row. The zero value is ready to use.
+type Backoff uint8
+
+// Next returns the next delay. Delays double, and are jittered so that things
+// that failed together do not retry together.
+func (b *Backoff) Next() time.Duration {
+	d := min(shortest<<*b, longest)
+	if d < longest {
+		*b++
+	}
+	return d/2 + rand.N(d/2) //nolint:gosec // jitter needs no secrecy
+}
+
+// Sleep blocks for d. It reports false if ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+	case <-timer.C:
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,125 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tenure/tenure/internal/panics"
+)
+
+// dispatch runs user code on a goroutine of its own, side by side with all
+// other such calls, and passes the outcome to done. The errgroup has no context
+// and sees no errors: one key's failure must not touch another.
+func (l *Lifecycle[K]) dispatch(call func() error, done func(error)) {
+	l.workers.Go(func() error {
+		panics.Guard(call, done)
+		return nil
+	})
+}
+
+// finish applies the outcome of a call to the scope's unit, and reconciles.
+func (s *Scope[K]) finish(apply func(*unit[K])) {
+	l := s.lifecycle
+	l.lock()
+	defer l.unlock()
+	if u := &s.entry.run.units[s.index]; u.scope == s {
+		apply(u)
+		l.reconcile(s.entry)
+	}
+}
+
+func (l *Lifecycle[K]) dispatchStart(s *Scope[K]) {
+	// Not a child of the scope's context, which would keep a map of children
+	// for as long as the key lives.
+	ctx, cancel := context.WithCancelCause(l.base)
+	s.cancelStart = cancel
+	l.dispatch(func() error {
+		defer cancel(nil)
+		s.label()
+		if ctx.Err() != nil || isClosed(l.runDone) {
+			return context.Canceled
+		}
+		ctx, release := context.WithTimeout(ctx, l.opts.StartTimeout)
+		defer release()
+		return l.subscribers[s.index].Start(&scopeContext[K]{Context: ctx, scope: s}, s)
+	}, func(err error) {
+		permanent := IsPermanent(err)
+		s.finish(func(u *unit[K]) {
+			u.working, s.cancelStart = false, nil
+			switch {
+			case u.stopping():
+			case err != nil:
+				u.fail(err, permanent)
+			default:
+				u.started, s.startedAt = true, time.Now()
+				u.failure, u.stuck, u.stuckAt, u.errChanged = nil, false, time.Time{}, true
+			}
+		})
+	})
+}
+
+// dispatchCleanup waits for the scope's goroutines, then runs its next cleanup
+// or, if none is left, releases its unit.
+func (l *Lifecycle[K]) dispatchCleanup(s *Scope[K]) {
+	var next cleanup
+	l.dispatch(func() error {
+		s.label()
+		s.waitForGoroutines()
+		if next = s.popCleanup(); next.run == nil {
+			return nil
+		}
+		return s.runCleanup(next.run)
+	}, func(err error) {
+		permanent := IsPermanent(err)
+		s.finish(func(u *unit[K]) {
+			u.working = false
+			u.errChanged = u.errChanged || u.cleanupErr != nil || err != nil
+			u.cleanupErr = err
+			switch {
+			case next.run == nil:
+				l.release(s, u)
+			case err == nil:
+				s.cleanupBackoff = 0
+			case permanent || l.stage == shuttingDown:
+				u.failures++
+				l.abandon(s, u, err)
+			default:
+				u.failures++
+				s.pushCleanup(next)
+				u.retryAt = time.Now().Add(s.cleanupBackoff.Next())
+				l.answerFailure(s.entry, s.index)
+			}
+		})
+	})
+}
+
+// abandon gives a failed cleanup up, and keeps its error for whoever waits.
+func (l *Lifecycle[K]) abandon(s *Scope[K], u *unit[K], err error) {
+	err = &prefixedError{"cleanup given up", err}
+	r := s.entry.run
+	if r.cause == 0 {
+		u.failure, u.cleanupErr = errors.Join(u.failure, err), nil
+		return
+	}
+	err = subscriberError(l.subscribers[s.index].name, err)
+	r.abandoned = join(r.abandoned, err)
+	if l.stage == shuttingDown {
+		l.runErrs = append(l.runErrs, &keyError[K]{s.Key(), err})
+	}
+}
+
+// release forgets a scope that has nothing left to stop.
+func (l *Lifecycle[K]) release(s *Scope[K], u *unit[K]) {
+	retry := u.failed && s.entry.run.cause == 0
+	u.scope, u.started, u.doomed, u.failed = nil, false, false, false
+	u.stuck, u.stuckAt, u.errChanged = false, time.Time{}, true
+	if !retry {
+		return
+	}
+	u.backingOff = true
+	if !u.permanent {
+		u.retryAt = time.Now().Add(u.backoff.Next())
+	}
+	l.answerFailure(s.entry, s.index)
+}

@@ -1,0 +1,102 @@
+package lifecycle
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Errors for use with errors.Is.
+var (
+	// ErrRemoved means that the key was removed before Add saw it Active.
+	ErrRemoved = errors.New("key was removed")
+	// ErrShutdown means that the Lifecycle is shutting down, or has.
+	ErrShutdown = errors.New("lifecycle is shut down")
+	// ErrSelfWait means that a callback asked to wait for something that waits
+	// for the callback. Add and Remove have recorded the wish all the same.
+	ErrSelfWait = errors.New("a callback cannot wait for its own key")
+	// ErrSourceOwned means that Add or Remove contradicted a Source. To have
+	// both, put a manual source in the resolver's union.
+	ErrSourceOwned = errors.New("a source decides which keys are wanted")
+	// ErrStopped means that Scope.Do was called after the scope's stop began.
+	ErrStopped = errors.New("scope has stopped")
+)
+
+var (
+	errEmptyKey = errors.New("the key is empty, which Kubernetes clients read as all namespaces")
+	errStuck    = errors.New("still running after its deadline")
+)
+
+// Permanent marks err as not worth retrying. From Start or Scope.Go it leaves
+// the subscriber Failed until a new version or Resync. From a cleanup it gives
+// that cleanup up and lets the stop go on. Permanent(nil) is nil.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return permanentError{err}
+}
+
+// IsPermanent reports whether err, or an error that it wraps, came from
+// Permanent.
+func IsPermanent(err error) bool { return errors.As(err, new(permanentError)) }
+
+type permanentError struct{ error }
+
+func (e permanentError) Unwrap() error { return e.error }
+
+// The errors below format lazily: they are built under the Lifecycle's lock,
+// and a key's String and a cause's Error are user code.
+
+type keyError[K comparable] struct {
+	key K
+	err error
+}
+
+func (e *keyError[K]) Error() string { return fmt.Sprintf("key %v: %v", e.key, e.err) }
+func (e *keyError[K]) Unwrap() error { return e.err }
+
+type prefixedError struct {
+	prefix string
+	err    error
+}
+
+func (e *prefixedError) Error() string { return e.prefix + ": " + e.err.Error() }
+func (e *prefixedError) Unwrap() error { return e.err }
+
+func subscriberError(name string, err error) error {
+	return &prefixedError{"subscriber " + name, err}
+}
+
+// join is errors.Join, but leaves a single error as it is.
+func join(errs ...error) error {
+	var only error
+	for _, err := range errs {
+		if err != nil && only != nil {
+			return errors.Join(errs...)
+		}
+		if err != nil {
+			only = err
+		}
+	}
+	return only
+}
+
+// unfinished names the subscribers that hold a key up, for a wait that gave up.
+func (s Status[K]) unfinished() string {
+	var parts []string
+	for _, sub := range s.Subscribers {
+		if sub.Phase != Starting && sub.Phase != Stopping && sub.Phase != Failed {
+			continue
+		}
+		part := fmt.Sprintf("subscriber %s is %v", sub.Name, sub.Phase)
+		if sub.Err != nil {
+			part += fmt.Sprintf(" (%v)", sub.Err)
+		}
+		parts = append(parts, part)
+	}
+	if len(parts) == 0 {
+		return fmt.Sprintf("key %v is %v", s.Key, s.Phase)
+	}
+	return fmt.Sprintf("key %v: %s", s.Key, strings.Join(parts, ", "))
+}

@@ -1,0 +1,109 @@
+package lifecycle
+
+import (
+	"context"
+	"fmt"
+)
+
+// Health describes a Lifecycle as a whole.
+type Health struct {
+	// Running is true from Run until shutdown begins.
+	Running bool
+	// Synced says that the source has named its initial keys.
+	Synced bool
+	// Ready says that, besides, each of them has succeeded or failed once.
+	// It stays true: one bad key must not take a process out of service.
+	Ready bool
+	// SourceErr is the source's current trouble. Its keys keep running.
+	SourceErr error
+}
+
+// progress counts what WaitReady and WaitSettled wait for, so that neither
+// scans the keys.
+type progress struct {
+	synced      bool
+	initialLeft int
+	busyKeys    int
+	ready       chan struct{}
+	settled     chan struct{} // nil until someone waits
+	closing     chan struct{} // closed when shutdown begins
+}
+
+// Health reports on the Lifecycle as a whole.
+func (l *Lifecycle[K]) Health() Health {
+	l.lock()
+	defer l.unlock()
+	return Health{Running: l.stage == running, Synced: l.synced, Ready: isClosed(l.ready), SourceErr: l.sourceErr}
+}
+
+// WaitReady blocks until Health is Ready, ctx ends or shutdown begins.
+func (l *Lifecycle[K]) WaitReady(ctx context.Context) error {
+	return l.waitFor(ctx, "ready", l.ready)
+}
+
+// WaitSettled blocks until the source has synced and no start or stop is queued
+// or in flight, or until ctx ends or shutdown begins. A key that waits out a
+// backoff counts as settled.
+func (l *Lifecycle[K]) WaitSettled(ctx context.Context) error {
+	l.lock()
+	if l.settled == nil {
+		l.settled = make(chan struct{})
+	}
+	settled := l.settled
+	l.unlock()
+	return l.waitFor(ctx, "settled", settled)
+}
+
+func (l *Lifecycle[K]) waitFor(ctx context.Context, what string, reached <-chan struct{}) error {
+	err := ErrSelfWait
+	// Only a scope's own context is given to code that nothing here waits for.
+	if c, ok := ctx.Value(l).(*scopeContext[K]); !ok || c == &c.scope.ctx {
+		select {
+		case <-reached:
+		case <-l.closing:
+			err = ErrShutdown
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	if isClosed(reached) {
+		return nil
+	}
+	if sourceErr := l.Health().SourceErr; sourceErr != nil {
+		return fmt.Errorf("lifecycle: not %s: %w; source: %w", what, err, sourceErr)
+	}
+	return fmt.Errorf("lifecycle: not %s: %w", what, err)
+}
+
+func (p *progress) signalProgress() {
+	if p.synced && p.initialLeft == 0 && !isClosed(p.ready) {
+		close(p.ready)
+	}
+	if p.synced && p.busyKeys == 0 && p.settled != nil {
+		close(p.settled)
+		p.settled = nil
+	}
+}
+
+// track updates the counts for e.
+func (l *Lifecycle[K]) track(e *entry[K]) {
+	r := e.run
+	busy := e.queued != nil || r.has(func(u *unit[K]) bool { return u.live() && !u.up() })
+	switch {
+	case busy && !e.busy:
+		l.busyKeys++
+	case !busy && e.busy:
+		l.busyKeys--
+	}
+	e.busy = busy
+
+	if !e.initial {
+		return
+	}
+	undecided := func(u *unit[K]) bool { return u.starting() && u.failures == 0 && !u.stuck }
+	tried := r.cause == 0 && r.admitted && !r.has(undecided)
+	if tried || !e.wanted || e.state.Stuck && r.cause != 0 {
+		e.initial = false
+		l.initialLeft--
+	}
+}

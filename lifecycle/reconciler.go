@@ -1,0 +1,161 @@
+package lifecycle
+
+import (
+	"slices"
+	"time"
+)
+
+// A Start that honours its deadline gets this long to return the real error.
+const startGrace = time.Second
+
+// loop is the reconciler's clock: it reconciles each key whose retry, deadline
+// or start slot falls due. All other changes reconcile their key on the spot.
+// It reports whether shutdown finished in time.
+func (l *Lifecycle[K]) loop() bool {
+	timer := time.NewTimer(time.Hour)
+	defer timer.Stop()
+	runDone := l.runDone
+	for {
+		l.lock()
+		now := time.Now()
+		for e := l.alarms.due(now); e != nil; e = l.alarms.due(now) {
+			l.reconcile(e)
+		}
+		next, giveUpAt, finished := l.alarms.next(), l.giveUpAt, l.finished()
+		l.unlock()
+
+		if finished || due(giveUpAt, now) {
+			return finished
+		}
+		timer.Stop()
+		if next = earliest(next, giveUpAt); !next.IsZero() {
+			timer.Reset(time.Until(next))
+		}
+		select {
+		case <-runDone:
+			runDone = nil
+		case <-l.wake:
+		case <-timer.C:
+		}
+	}
+}
+
+func (l *Lifecycle[K]) wakeLoop() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// reconcile takes every step towards e's wish that is possible now. It only
+// decides: the dispatcher calls user code, and reconciles again afterwards.
+func (l *Lifecycle[K]) reconcile(e *entry[K]) {
+	now := time.Now()
+	l.markStuck(e, now)
+	l.stopDoomed(e, now)
+	if r := e.run; r.cause != 0 && !r.has((*unit[K]).live) {
+		l.pace(e, now)
+		l.publish(e, now)
+		if r.done != nil {
+			close(r.done)
+		}
+		if !e.wanted {
+			l.alarms.set(e, time.Time{})
+			delete(l.entries, e.key)
+			return
+		}
+		e.run = l.newRun()
+	}
+	l.startReady(e, now)
+	l.pace(e, now)
+	l.publish(e, now)
+	if e.state.Phase == Active || e.state.Phase == Degraded {
+		e.answer(nil)
+	}
+	if l.alarms.set(e, e.nextAlarm(now)) {
+		l.wakeLoop()
+	}
+}
+
+func (l *Lifecycle[K]) markStuck(e *entry[K], now time.Time) {
+	for i := range e.run.units {
+		if u := &e.run.units[i]; due(u.stuckAt, now) {
+			u.stuck, u.stuckAt, u.errChanged = true, time.Time{}, true
+			l.answerFailure(e, i)
+		}
+	}
+}
+
+// stopDoomed spreads doom to dependants, then stops from the leaves inwards.
+func (l *Lifecycle[K]) stopDoomed(e *entry[K], now time.Time) {
+	r := e.run
+	doomed := func(i int) bool { return r.units[i].doomed }
+	live := func(i int) bool { return r.units[i].live() }
+	for i := range r.units {
+		u, sub := &r.units[i], &l.subscribers[i]
+		if u.live() && (r.cause != 0 || slices.ContainsFunc(sub.after, doomed)) {
+			u.doomed = true
+		}
+		if !u.doomed || slices.ContainsFunc(sub.dependants, live) {
+			continue
+		}
+		if !u.stopping() {
+			cause := r.cause
+			if cause == 0 {
+				cause = CauseFailed
+			}
+			u.scope.stop(cause)
+			u.stuck, u.stuckAt, u.errChanged = false, now.Add(l.opts.StopTimeout), true
+		}
+		if !u.working && !u.retryAt.After(now) {
+			u.working, u.retryAt = true, time.Time{}
+			l.dispatchCleanup(u.scope)
+		}
+	}
+}
+
+func (l *Lifecycle[K]) startReady(e *entry[K], now time.Time) {
+	r := e.run
+	if r.cause != 0 || !r.admitted {
+		return
+	}
+	down := func(i int) bool { return !r.units[i].up() }
+	for i := range r.units {
+		u := &r.units[i]
+		if u.live() || u.backingOff || slices.ContainsFunc(l.subscribers[i].after, down) {
+			continue
+		}
+		u.scope, u.working = l.newScope(e, i), true
+		u.stuckAt = now.Add(l.opts.StartTimeout).Add(startGrace)
+		l.dispatchStart(u.scope)
+	}
+}
+
+// answerFailure tells waiting calls to Add that subscriber i will not be up soon.
+func (l *Lifecycle[K]) answerFailure(e *entry[K], i int) {
+	if err := e.run.units[i].err(); err != nil && e.run.cause == 0 {
+		e.answer(subscriberError(l.subscribers[i].name, err))
+	}
+}
+
+func (e *entry[K]) nextAlarm(now time.Time) time.Time {
+	next := e.slotUntil
+	for i := range e.run.units {
+		u := &e.run.units[i]
+		next = earliest(next, u.stuckAt)
+		if u.retryAt.After(now) { // one that is already due waits in the pacer's queue
+			next = earliest(next, u.retryAt)
+		}
+	}
+	return next
+}
+
+func due(t, now time.Time) bool { return !t.IsZero() && !t.After(now) }
+
+// earliest treats the zero time as never.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,269 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/pprof"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tenure/tenure/internal/backoff"
+	"github.com/tenure/tenure/internal/panics"
+)
+
+// The pprof labels on a scope's goroutines, and on those that they start.
+const (
+	// LabelKey holds the key, formatted with %v.
+	LabelKey = "tenure_key"
+	// LabelSubscriber holds the subscriber's name.
+	LabelSubscriber = "tenure_subscriber"
+)
+
+// A Scope owns what one subscriber does for one key, from one call of Start
+// until the stop. A stop cancels Context, waits for everything in Go and Do,
+// then runs the cleanups. Its methods are safe for concurrent use.
+type Scope[K comparable] struct {
+	lifecycle *Lifecycle[K]
+	entry     *entry[K]
+	index     int
+	version   string
+	ctx       scopeContext[K]
+	cancel    context.CancelCauseFunc
+	stopCause atomic.Int32
+
+	// Guarded by the Lifecycle's lock.
+	cancelStart    context.CancelCauseFunc
+	startedAt      time.Time
+	problems       []problem
+	cleanupBackoff backoff.Backoff
+
+	mu         sync.Mutex
+	sealed     bool // its goroutines have all returned, and no more may begin
+	spent      bool // its cleanups have all run
+	goroutines int
+	idle       chan struct{} // closed when goroutines reaches zero during the stop
+	cleanups   []cleanup
+}
+
+type cleanup struct {
+	run   func(context.Context) error
+	first bool
+}
+
+type problem struct {
+	topic string
+	err   error
+}
+
+// scopeContext lets CauseOf, Add and Remove find the scope behind a context.
+type scopeContext[K comparable] struct {
+	context.Context
+	scope *Scope[K]
+}
+
+func (c *scopeContext[K]) Value(key any) any {
+	switch key {
+	case c.scope.lifecycle:
+		return c
+	case causeKey{}:
+		return c.scope.cause()
+	}
+	return c.Context.Value(key)
+}
+
+func (l *Lifecycle[K]) newScope(e *entry[K], index int) *Scope[K] {
+	s := &Scope[K]{lifecycle: l, entry: e, index: index, version: e.version}
+	s.ctx.scope = s
+	s.ctx.Context, s.cancel = context.WithCancelCause(l.base)
+	return s
+}
+
+// Key returns the key that the scope runs for.
+func (s *Scope[K]) Key() K { return s.entry.key }
+
+// Name returns the name that the subscriber was registered under.
+func (s *Scope[K]) Name() string { return s.lifecycle.subscribers[s.index].name }
+
+// Version returns the key's version when the scope began. It may be empty.
+func (s *Scope[K]) Version() string { return s.version }
+
+// Context lives until the stop, and context.Cause then returns a [Cause]. It
+// carries the values of the context given to Run.
+func (s *Scope[K]) Context() context.Context { return &s.ctx }
+
+// Go runs f on a goroutine that the stop cancels and waits for. If f panics or
+// returns an error before the stop, the subscriber is restarted. Once the stop
+// has finished waiting, Go does nothing.
+func (s *Scope[K]) Go(f func(ctx context.Context) error) {
+	if !s.enter() {
+		return
+	}
+	go panics.Guard(func() error {
+		s.label()
+		return f(&s.ctx)
+	}, func(err error) {
+		defer s.leave()
+		if err != nil {
+			permanent, panicked := IsPermanent(err), errors.Is(err, panics.Err)
+			s.finish(func(u *unit[K]) {
+				u.fail(err, permanent)
+				if panicked && u.stopping() { // too late for a restart, but not to be seen
+					u.cleanupErr, u.errChanged = err, true
+					u.failures++
+				}
+			})
+		}
+	})
+}
+
+// Do calls f on the caller's goroutine, for work that arrives from outside,
+// such as a request. The stop cancels f's context and waits for f. Its error
+// or panic goes to the caller alone. Once the stop has begun, Do returns
+// ErrStopped without calling f.
+func (s *Scope[K]) Do(ctx context.Context, f func(ctx context.Context) error) (err error) {
+	if s.cause() != 0 || !s.enter() {
+		return &keyError[K]{s.Key(), ErrStopped}
+	}
+	defer s.leave()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(s.ctx.Context, func() { cancel(s.cause()) })()
+	pprof.Do(&scopeContext[K]{Context: ctx, scope: s}, s.labels(), func(ctx context.Context) { err = f(ctx) })
+	return err
+}
+
+// Defer adds a cleanup. Cleanups run last in, first out, at every stop: also
+// after a failed Start and at shutdown, so check [CauseOf] before destroying
+// anything. Each gets a fresh context, bounded by Options.StopTimeout.
+//
+// One that fails is retried before the stop goes on, unless its error is
+// [Permanent] or the Lifecycle is shutting down. If the stop is already over,
+// Defer calls f at once.
+func (s *Scope[K]) Defer(f func(ctx context.Context) error) { s.addCleanup(cleanup{run: f}) }
+
+// DeferFirst is Defer for cleanups that must run before all of Defer's, such
+// as detaching a handler from state that those release.
+func (s *Scope[K]) DeferFirst(f func(ctx context.Context) error) {
+	s.addCleanup(cleanup{run: f, first: true})
+}
+
+// Report marks the subscriber Degraded: running, but with a problem. Each topic
+// holds one error, which nil clears. The stop clears them all, so that later
+// reports can say what it waits for.
+func (s *Scope[K]) Report(topic string, err error) {
+	s.finish(func(u *unit[K]) {
+		i := slices.IndexFunc(s.problems, func(p problem) bool { return p.topic == topic })
+		switch {
+		case i < 0 && err == nil:
+			return
+		case i < 0:
+			s.problems = append(s.problems, problem{topic, err})
+		case err == nil:
+			s.problems = slices.Delete(s.problems, i, i+1)
+		default:
+			s.problems[i].err = err
+		}
+		u.errChanged = true
+	})
+}
+
+func (s *Scope[K]) problem() error {
+	errs := make([]error, len(s.problems))
+	for i, p := range s.problems {
+		errs[i] = p.err
+		if p.topic != "" {
+			errs[i] = &prefixedError{p.topic, p.err}
+		}
+	}
+	return join(errs...)
+}
+
+func (s *Scope[K]) cause() Cause { return Cause(s.stopCause.Load()) }
+
+func (s *Scope[K]) stop(cause Cause) {
+	s.stopCause.Store(int32(cause)) //nolint:gosec // a handful of values
+	s.problems = nil
+	s.cancel(cause)
+	if s.cancelStart != nil {
+		s.cancelStart(cause)
+	}
+}
+
+func (s *Scope[K]) labels() pprof.LabelSet {
+	return pprof.Labels(LabelKey, fmt.Sprint(s.Key()), LabelSubscriber, s.Name())
+}
+
+func (s *Scope[K]) label() { pprof.SetGoroutineLabels(pprof.WithLabels(s.lifecycle.base, s.labels())) }
+
+func (s *Scope[K]) enter() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.sealed {
+		s.goroutines++
+	}
+	return !s.sealed
+}
+
+func (s *Scope[K]) leave() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.goroutines--; s.goroutines == 0 && s.idle != nil {
+		s.sealed = true
+		close(s.idle)
+	}
+}
+
+func (s *Scope[K]) waitForGoroutines() {
+	s.mu.Lock()
+	if s.goroutines == 0 {
+		s.sealed = true
+		s.mu.Unlock()
+		return
+	}
+	s.idle = make(chan struct{})
+	s.mu.Unlock()
+	<-s.idle
+}
+
+func (s *Scope[K]) addCleanup(c cleanup) {
+	if c.run != nil && !s.pushCleanup(c) {
+		_ = s.runCleanup(c.run) // the scope is gone, and with it anywhere to retry or report
+	}
+}
+
+// pushCleanup keeps the cleanups in the reverse of the order that they run in.
+func (s *Scope[K]) pushCleanup(c cleanup) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.spent {
+		return false
+	}
+	at := len(s.cleanups)
+	for !c.first && at > 0 && s.cleanups[at-1].first {
+		at--
+	}
+	s.cleanups = slices.Insert(s.cleanups, at, c)
+	return true
+}
+
+func (s *Scope[K]) popCleanup() cleanup {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last := len(s.cleanups) - 1
+	if last < 0 {
+		s.spent = true
+		return cleanup{}
+	}
+	c := s.cleanups[last]
+	s.cleanups = slices.Delete(s.cleanups, last, last+1)
+	return c
+}
+
+func (s *Scope[K]) runCleanup(f func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(s.lifecycle.base, s.lifecycle.opts.StopTimeout)
+	defer cancel()
+	return f(&scopeContext[K]{Context: ctx, scope: s})
+}

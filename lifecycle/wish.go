@@ -1,0 +1,173 @@
+package lifecycle
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+)
+
+// Add wants key and waits until all its subscribers are up. Otherwise it
+// returns the error of the next attempt to fail, ErrRemoved, ErrShutdown or
+// ctx's error. ctx bounds the wait, never the run: the key stays wanted, and is
+// retried, until Remove. Called before Run, Add waits for it.
+func (l *Lifecycle[K]) Add(ctx context.Context, key K) error {
+	if isEmptyName(key) {
+		return fmt.Errorf("lifecycle: %w", errEmptyKey)
+	}
+	outcome := make(chan error, 1)
+	e, err := l.wishPresent(key, outcome)
+	if err != nil {
+		return &keyError[K]{key, err}
+	}
+	defer l.stopListening(e, outcome)
+	if l.isOwnKey(ctx, key) {
+		return &keyError[K]{key, ErrSelfWait}
+	}
+	select {
+	case err = <-outcome:
+	case <-ctx.Done():
+		if len(outcome) == 0 {
+			return l.gaveUp(ctx, key)
+		}
+		err = <-outcome
+	}
+	if err != nil {
+		return &keyError[K]{key, err}
+	}
+	return nil
+}
+
+func (l *Lifecycle[K]) wishPresent(key K, outcome chan error) (*entry[K], error) {
+	l.lock()
+	defer l.unlock()
+	switch {
+	case l.stage == shuttingDown:
+		return nil, ErrShutdown
+	case l.stopSource != nil:
+		return nil, ErrSourceOwned
+	}
+	e := l.want(key, "")
+	e.adders = append(e.adders, outcome)
+	for i := range e.run.units {
+		// No further attempt is coming that could answer.
+		if u := &e.run.units[i]; e.run.cause == 0 && (u.stuck || u.backingOff && u.permanent) {
+			e.answer(subscriberError(l.subscribers[i].name, u.err()))
+		}
+	}
+	l.reconcile(e)
+	return e, nil
+}
+
+func (l *Lifecycle[K]) stopListening(e *entry[K], outcome chan error) {
+	l.lock()
+	defer l.unlock()
+	e.adders = slices.DeleteFunc(e.adders, func(c chan error) bool { return c == outcome })
+}
+
+// Remove stops key with CauseRemoved and waits until nothing of it is left. An
+// unknown key is no error. If ctx ends first, the error names who is still
+// stopping, and the teardown goes on. If a cleanup was given up, the key is
+// gone and Remove returns that cleanup's error.
+//
+// With a Source, Remove accepts only keys that it no longer wants, such as
+// those that TrackOnly retains.
+func (l *Lifecycle[K]) Remove(ctx context.Context, key K) error {
+	if isEmptyName(key) {
+		return fmt.Errorf("lifecycle: %w", errEmptyKey)
+	}
+	r, err := l.wishAbsent(key)
+	switch {
+	case err != nil:
+		return &keyError[K]{key, err}
+	case r == nil:
+		return nil
+	case l.isOwnKey(ctx, key):
+		return &keyError[K]{key, ErrSelfWait}
+	}
+	select {
+	case <-r.done:
+	case <-ctx.Done():
+		if !isClosed(r.done) {
+			return l.gaveUp(ctx, key)
+		}
+	}
+	if r.abandoned != nil {
+		return &keyError[K]{key, r.abandoned}
+	}
+	return nil
+}
+
+func (l *Lifecycle[K]) wishAbsent(key K) (*run[K], error) {
+	l.lock()
+	defer l.unlock()
+	e := l.entries[key]
+	if e == nil {
+		return nil, nil
+	}
+	if l.stopSource != nil && e.wanted && !e.retained {
+		return nil, ErrSourceOwned
+	}
+	r := e.run
+	r.ended()
+	e.unwant(CauseRemoved)
+	l.reconcile(e)
+	return r, nil
+}
+
+// Resync retries now whatever has failed for key, permanent errors included.
+// It leaves what is running alone, and does not wait.
+func (l *Lifecycle[K]) Resync(key K) {
+	l.lock()
+	defer l.unlock()
+	if e := l.entries[key]; e != nil {
+		e.hurry()
+		l.reconcile(e)
+	}
+}
+
+// want records the wish for key. The caller reconciles.
+func (l *Lifecycle[K]) want(key K, version string) *entry[K] {
+	e := l.entries[key]
+	if e == nil {
+		e = &entry[K]{key: key, run: l.newRun(), alarmIndex: -1}
+		l.entries[key] = e
+	}
+	if e.wanted && e.version != "" && version != "" && e.version != version {
+		e.run.end(CauseReplaced)
+	}
+	if version != "" || !e.wanted {
+		e.version = version
+	}
+	e.wanted = true
+	e.retain(false)
+	if !l.synced && !e.initial {
+		e.initial = true
+		l.initialLeft++
+	}
+	return e
+}
+
+func (l *Lifecycle[K]) gaveUp(ctx context.Context, key K) error {
+	status, _ := l.Status(key)
+	return fmt.Errorf("%s: %w", status.unfinished(), ctx.Err())
+}
+
+func (l *Lifecycle[K]) isOwnKey(ctx context.Context, key K) bool {
+	c, ok := ctx.Value(l).(*scopeContext[K])
+	return ok && c.scope.Key() == key
+}
+
+func isEmptyName[K comparable](key K) bool {
+	var zero K
+	return key == zero && reflect.TypeFor[K]().Kind() == reflect.String
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
