@@ -1,0 +1,84 @@
+package informerset
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/tenure/tenure/internal/panics"
+)
+
+// A Factory is a shared informer factory. Typed, generated, dynamic and
+// metadata factories all fit.
+type Factory interface {
+	Start(stop <-chan struct{})
+	Shutdown()
+}
+
+// Factories makes a Factory for each run of each key, which all feeds on it
+// within one Set share. The Set starts it, cancels it and shuts it down.
+type Factories[K comparable, F Factory] struct {
+	id         factoryID
+	newFactory func(K) (F, error)
+}
+
+// factoryID is compared by address, so it must not be empty.
+type factoryID struct{ _ byte }
+
+// NewFactories returns Factories that call newFactory, which must return a new
+// factory each time: one that has been shut down cannot start again.
+func NewFactories[K comparable, F Factory](newFactory func(key K) (F, error)) *Factories[K, F] {
+	return &Factories[K, F]{newFactory: newFactory}
+}
+
+// factoryRuns are the factories of one run.
+type factoryRuns struct {
+	// setup serialises making, extending and starting them, so that none
+	// starts an informer that another kind is still setting up. Only streams'
+	// own goroutines take it, and shutDown after they have returned.
+	setup     sync.Mutex
+	factories map[*factoryID]Factory
+	informers map[sharedInformer]*errorFanOut
+
+	once sync.Once
+	stop chan struct{}
+}
+
+func (r *factoryRuns) stopChannel() chan struct{} {
+	r.once.Do(func() { r.stop = make(chan struct{}) })
+	return r.stop
+}
+
+// cancel comes before shutDown, which waits but stops nothing.
+func (r *factoryRuns) cancel() { close(r.stopChannel()) }
+
+func (r *factoryRuns) shutDown(waitingFor func(error)) error {
+	var errs []error
+	for _, f := range r.factories {
+		waitingFor(errors.New("for an informer factory to shut down, which can take a minute during an outage"))
+		errs = append(errs, panics.Catch(func() error {
+			f.Shutdown()
+			return nil
+		}))
+	}
+	return errors.Join(errs...)
+}
+
+// get returns key's factory, making it first if need be. r.setup is held.
+func (f *Factories[K, F]) get(r *factoryRuns, key K) (F, error) {
+	if factory, ok := r.factories[&f.id]; ok {
+		return factory.(F), nil
+	}
+	factory, err := f.newFactory(key)
+	if err != nil {
+		return factory, fmt.Errorf("make informer factory: %w", err)
+	}
+	if Factory(factory) == nil {
+		return factory, errors.New("make informer factory: got nil")
+	}
+	if r.factories == nil {
+		r.factories = map[*factoryID]Factory{}
+	}
+	r.factories[&f.id] = factory
+	return factory, nil
+}

@@ -1,0 +1,229 @@
+package informerset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tenure/tenure/internal/backoff"
+)
+
+// An informer never says that it has recovered. It retries at most a minute
+// apart, so this long without a new error means that it has.
+const quietMeansHealed = 70 * time.Second
+
+type sharedInformer = cache.SharedIndexInformer
+
+// FromFactory feeds a View from the informer that pick chooses in each key's
+// factory. The Set sets that informer's watch error handler.
+//
+// An informer hides refused connections and 429s from that handler, and sleeps
+// through cancellation after them. During an outage, status may therefore stay
+// Active, and a stop silences handlers at once but may wait a minute for
+// Shutdown. [Reflector] has neither limit.
+func FromFactory[K comparable, T metav1.Object, F Factory](
+	factories *Factories[K, F], pick func(F) cache.SharedIndexInformer, opts FeedOptions[T],
+) Feed[K, T] {
+	feed := Feed[K, T]{opts: opts, mode: "factory", err: required(factories != nil && factories.newFactory != nil && pick != nil)}
+	if feed.err == nil {
+		feed.origin = &factories.id
+		feed.newFiller = func() filler[K, T] { return &informerFiller[K, T, F]{factories: factories, pick: pick} }
+	}
+	return feed
+}
+
+// FromInformer feeds a View from a bare informer, which newInformer makes for
+// each run of each key and the Set runs. The limits of [FromFactory] apply.
+func FromInformer[K comparable, T metav1.Object](
+	newInformer func(key K) cache.SharedIndexInformer, opts FeedOptions[T],
+) Feed[K, T] {
+	if newInformer == nil {
+		return Feed[K, T]{err: required(false)}
+	}
+	factories := NewFactories(func(key K) (*loneInformer, error) { return &loneInformer{informer: newInformer(key)}, nil })
+	return FromFactory(factories, func(f *loneInformer) sharedInformer { return f.informer }, opts)
+}
+
+type loneInformer struct {
+	informer sharedInformer
+	once     sync.Once
+	running  sync.WaitGroup
+}
+
+func (f *loneInformer) Start(stop <-chan struct{}) {
+	f.once.Do(func() { f.running.Go(func() { f.informer.Run(stop) }) })
+}
+
+func (f *loneInformer) Shutdown() { f.running.Wait() }
+
+type informerFiller[K comparable, T metav1.Object, F Factory] struct {
+	factories *Factories[K, F]
+	pick      func(F) sharedInformer
+}
+
+func (f *informerFiller[K, T, F]) fill(s *stream[K, T]) error {
+	tap, err := f.attach(s)
+	if err != nil {
+		return err
+	}
+	// client-go v0.34 has no channel for this, and its own wait polls at 100 ms.
+	for pause := time.Millisecond; !tap.registration.HasSynced(); pause = min(pause+pause/4, 50*time.Millisecond) {
+		if !backoff.Sleep(s.ctx, pause) {
+			return nil
+		}
+	}
+	s.markSynced()
+	tap.healIfQuiet(true)
+	return nil
+}
+
+func (f *informerFiller[K, T, F]) attach(s *stream[K, T]) (*informerTap[K, T], error) {
+	r := &s.run.factories
+	r.setup.Lock()
+	defer r.setup.Unlock()
+	factory, err := f.factories.get(r, s.run.key)
+	if err != nil {
+		return nil, err
+	}
+	tap := &informerTap[K, T]{stream: s, informer: f.pick(factory)}
+	if tap.informer == nil {
+		return nil, errors.New("got a nil informer")
+	}
+	fanOut := r.informers[tap.informer]
+	if fanOut == nil {
+		fanOut = &errorFanOut{}
+		if err := tap.informer.SetWatchErrorHandlerWithContext(fanOut.hear); err != nil {
+			return nil, fmt.Errorf("the Set must be the one to start the informer: %w", err)
+		}
+		if r.informers == nil {
+			r.informers = map[sharedInformer]*errorFanOut{}
+		}
+		r.informers[tap.informer] = fanOut
+	}
+	f.release(s) // of an attempt that panicked below
+	if tap.registration, err = tap.informer.AddEventHandler(tap); err != nil {
+		return nil, err
+	}
+	s.detach = func() {
+		fanOut.remove(tap)
+		_ = tap.informer.RemoveEventHandler(tap.registration) // fails only for another informer's registration
+	}
+	fanOut.add(tap)
+	factory.Start(r.stopChannel())
+	return tap, nil
+}
+
+func (f *informerFiller[K, T, F]) release(s *stream[K, T]) {
+	if s.detach != nil {
+		s.detach()
+		s.detach = nil
+	}
+}
+
+// errorFanOut shares an informer's one watch error handler between Views.
+type errorFanOut struct {
+	mu   sync.Mutex
+	taps []errorTap
+}
+
+type errorTap interface{ failed(error) }
+
+func (f *errorFanOut) add(tap errorTap) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.taps = append(f.taps, tap)
+}
+
+func (f *errorFanOut) remove(tap errorTap) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.taps = slices.DeleteFunc(f.taps, func(other errorTap) bool { return other == tap })
+}
+
+func (f *errorFanOut) hear(_ context.Context, _ *cache.Reflector, err error) {
+	if errors.Is(err, io.EOF) || apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+		return // a watch ended in the ordinary way
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, tap := range f.taps {
+		tap.failed(err)
+	}
+}
+
+// An informerTap passes one informer's events and errors to a stream.
+type informerTap[K comparable, T metav1.Object] struct {
+	stream       *stream[K, T]
+	informer     sharedInformer
+	registration cache.ResourceEventHandlerRegistration
+
+	mu            sync.Mutex
+	failedAt      time.Time // zero while healthy
+	failedVersion string
+	polling       bool
+}
+
+func (t *informerTap[K, T]) OnAdd(obj any, _ bool) { t.apply(obj, false) }
+
+func (t *informerTap[K, T]) OnUpdate(old, obj any) {
+	if old != obj { // the informer's own resync
+		t.apply(obj, false)
+	}
+}
+
+func (t *informerTap[K, T]) OnDelete(obj any) {
+	tombstone, ok := obj.(cache.DeletedFinalStateUnknown)
+	if !ok {
+		t.apply(obj, true)
+	} else if namespace, name, err := cache.SplitMetaNamespaceKey(tombstone.Key); err == nil {
+		t.stream.apply(item[T]{id: objectID{namespace, name}, gone: true})
+	}
+}
+
+func (t *informerTap[K, T]) apply(obj any, deleted bool) {
+	raw, ok := obj.(runtime.Object)
+	if !ok {
+		t.failed(fmt.Errorf("the informer holds a %T, which is not a runtime.Object", obj))
+		return
+	}
+	t.stream.apply(t.stream.view.decode(raw, deleted))
+}
+
+func (t *informerTap[K, T]) failed(err error) {
+	version := t.informer.LastSyncResourceVersion()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.failedAt, t.failedVersion = time.Now(), version
+	t.stream.trouble(err, true)
+	if !t.polling {
+		t.polling = true
+		t.stream.spawn(func() {
+			for backoff.Sleep(t.stream.ctx, time.Second) && !t.healIfQuiet(false) {
+			}
+		})
+	}
+}
+
+// healIfQuiet clears the last error once the informer has moved on from it, or
+// has just synced. It reports whether polling can end.
+func (t *informerTap[K, T]) healIfQuiet(justSynced bool) bool {
+	version, synced := t.informer.LastSyncResourceVersion(), t.informer.HasSynced()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	movedOn := version != t.failedVersion || time.Since(t.failedAt) >= quietMeansHealed
+	if !t.failedAt.IsZero() && (!synced || !movedOn) {
+		return false
+	}
+	t.failedAt, t.polling = time.Time{}, t.polling && justSynced
+	t.stream.trouble(nil, false)
+	return true
+}

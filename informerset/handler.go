@@ -1,0 +1,193 @@
+package informerset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync/atomic"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// An EventType says what happened to an object.
+type EventType int
+
+// An object's events are Added, any number of Updated, and then exactly one of
+// Deleted and LeftScope. Shutdown sends neither.
+const (
+	// Added means that the handler has not heard of the object before.
+	Added EventType = iota + 1
+	// Updated means that the object changed, or that a resync was asked for.
+	Updated
+	// Deleted means that the object is gone from the cluster, or no longer
+	// matches the Feed's selectors.
+	Deleted
+	// LeftScope means that the object is no longer watched. It may well still
+	// exist, so forget it, but delete nothing that it owns.
+	LeftScope
+)
+
+// String returns the constant's name.
+func (t EventType) String() string {
+	if t < Added || t > LeftScope {
+		return "EventType(" + strconv.Itoa(int(t)) + ")"
+	}
+	return [...]string{"Added", "Updated", "Deleted", "LeftScope"}[t-Added]
+}
+
+// An Event is the news about one object.
+type Event[K comparable, T metav1.Object] struct {
+	Type   EventType
+	Key    K
+	Object T
+	// Old is set for Updated.
+	Old T
+	// Initial marks an Added for an object that was there before the handler.
+	Initial bool
+	// Cause is set for LeftScope.
+	Cause lifecycle.Cause
+}
+
+// A Handler hears a View's events: one at a time and in order for each key, and
+// concurrently across keys. It may read any View. While it blocks, it holds up
+// that kind in that key, and the key's stop; ctx ends when the stop begins. A
+// panic marks the key Degraded.
+type Handler[K comparable, T metav1.Object] func(ctx context.Context, event Event[K, T])
+
+type handler[K comparable, T metav1.Object] struct {
+	view    *View[K, T]
+	hear    Handler[K, T]
+	topic   string
+	blocks  error
+	removed atomic.Bool
+	// Set for a handler of one scope.
+	ctx context.Context
+	key K
+}
+
+// A Registration is a Handler's place on a View.
+type Registration struct {
+	handler interface {
+		wait(ctx context.Context) error
+		resync()
+		remove()
+	}
+}
+
+// Wait blocks until the handler has heard the objects of the keys that are up.
+// The error names those in which the kind has failed to sync. A handler must
+// not wait for a Registration on its own View.
+func (r *Registration) Wait(ctx context.Context) error { return r.handler.wait(ctx) }
+
+// Resync sends the handler an Updated for every object. It does not wait.
+func (r *Registration) Resync() { r.handler.resync() }
+
+// Remove ends the handler's events, without LeftScope. It does not wait for a
+// call in flight; the key's stop still does.
+func (r *Registration) Remove() { r.handler.remove() }
+
+// Handle adds a handler for all keys, present and future. It hears the objects
+// that are already there first. Handle never blocks.
+func (v *View[K, T]) Handle(h Handler[K, T]) *Registration {
+	added := v.newHandler(h, "")
+	v.set.mu.Lock()
+	defer v.set.mu.Unlock()
+	v.handlers = append(v.handlers, added)
+	for s := range v.allStreams() {
+		s.subscribe(added)
+	}
+	return &Registration{added}
+}
+
+// HandleScope adds a handler for scope's key, until scope stops. The handler
+// then hears LeftScope for its objects, before the scope's Defers run. The
+// subscriber must be registered after the Set, or have called its Start.
+// HandleScope never blocks.
+func (v *View[K, T]) HandleScope(scope *lifecycle.Scope[K], h Handler[K, T]) (*Registration, error) {
+	added := v.newHandler(h, " of "+scope.Name())
+	added.ctx, added.key = scope.Context(), v.set.watched(scope.Key())
+	var sub *subscription[K, T]
+	s := v.stream(added.key)
+	if s != nil {
+		sub = s.subscribe(added)
+	}
+	if sub == nil {
+		return nil, v.unread(added.key)
+	}
+	scope.DeferFirst(func(ctx context.Context) error {
+		s.farewell(ctx, sub, lifecycle.CauseOf(ctx), func(what error) { scope.Report("waiting", what) })
+		return nil
+	})
+	return &Registration{added}, nil
+}
+
+func (v *View[K, T]) newHandler(h Handler[K, T], owner string) *handler[K, T] {
+	topic := fmt.Sprintf("%s handler %d%s", v.topic, v.handlerCount.Add(1), owner)
+	return &handler[K, T]{view: v, hear: h, topic: topic, blocks: errors.New("for " + topic + " to return")}
+}
+
+// each calls f, under the stream's lock, for each stream that h is on.
+func (h *handler[K, T]) each(f func(*stream[K, T], *subscription[K, T])) {
+	visit := func(s *stream[K, T]) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if sub := s.subscriptionOf(h); sub != nil {
+			f(s, sub)
+		}
+	}
+	if h.ctx == nil {
+		for s := range h.view.allStreams() {
+			visit(s)
+		}
+	} else if s := h.view.stream(h.key); s != nil {
+		visit(s)
+	}
+}
+
+func (h *handler[K, T]) wait(ctx context.Context) error {
+	var unsynced []func() error // formatted outside the lock
+	var interrupted error
+	h.each(func(s *stream[K, T], sub *subscription[K, T]) {
+		if interrupted != nil || h.ctx == nil && !s.run.gateIsOpen() {
+			return
+		}
+		interrupted = s.await(ctx, func() bool { return sub.state >= live || s.silenced || !s.synced && s.err != nil })
+		if reason := s.err; !s.synced && reason != nil {
+			unsynced = append(unsynced, func() error { return h.view.keyError(s.run.key, notSynced(reason)) })
+		}
+	})
+	errs := []error{interrupted}
+	for _, err := range unsynced {
+		errs = append(errs, err())
+	}
+	return errors.Join(errs...)
+}
+
+func (h *handler[K, T]) resync() {
+	h.each(func(s *stream[K, T], sub *subscription[K, T]) {
+		if sub.state == live && !sub.resync {
+			sub.resync = true
+			s.scheduleCatchUp()
+		}
+	})
+}
+
+func (h *handler[K, T]) remove() {
+	h.removed.Store(true)
+	v := h.view
+	v.set.mu.Lock()
+	v.handlers = slices.DeleteFunc(v.handlers, func(other *handler[K, T]) bool { return other == h })
+	v.set.mu.Unlock()
+	if h.ctx != nil {
+		return // its scope's stop detaches it, and waits for a call in flight
+	}
+	h.each(func(s *stream[K, T], sub *subscription[K, T]) {
+		if sub.state < leaving {
+			s.unsubscribe(sub)
+		}
+	})
+}

@@ -1,0 +1,173 @@
+package informerset
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// A run is one life of one key in a Set: a stream for each kind, held by one
+// scope or more. Locks are taken in the order Set, stream, run.
+type run[K comparable] struct {
+	key        K
+	subscriber string
+	base       context.Context // the first scope's values, without its cancellation
+	ended      chan struct{}   // made when the stop begins; guarded by the Set's lock
+	gate       chan struct{}   // closed when the gating kinds have synced, or one has failed
+	open       atomic.Bool     // they have synced; all of them become readable in this one step
+	factories  factoryRuns
+
+	mu       sync.Mutex
+	holders  []*lifecycle.Scope[K]
+	streams  []runStream
+	problems map[string]error
+	unsynced int
+	gateErr  error
+}
+
+// runStream is a stream without its type.
+type runStream interface {
+	wakeHandlers()
+	waitForHandlers(ctx context.Context) error
+	silence(cause lifecycle.Cause)
+	finish(ctx context.Context, waitingFor func(error))
+}
+
+func newRun[K comparable](key K, scope *lifecycle.Scope[K]) *run[K] {
+	return &run[K]{
+		key:        key,
+		subscriber: scope.Name(),
+		base:       context.WithoutCancel(scope.Context()),
+		gate:       make(chan struct{}),
+		holders:    []*lifecycle.Scope[K]{scope},
+		unsynced:   1, // the Set's own count, until every kind has joined
+	}
+}
+
+func (r *run[K]) addHolder(scope *lifecycle.Scope[K]) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.holders = append(r.holders, scope)
+	for topic, err := range r.problems {
+		scope.Report(topic, err)
+	}
+}
+
+// dropHolder reports whether scope was the last.
+func (r *run[K]) dropHolder(scope *lifecycle.Scope[K]) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	i := slices.Index(r.holders, scope)
+	if i >= 0 {
+		r.holders = slices.Delete(r.holders, i, i+1)
+	}
+	return i >= 0 && len(r.holders) == 0
+}
+
+func (r *run[K]) addStream(s runStream, gating bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.streams = append(slices.Clip(r.streams), s)
+	if gating {
+		r.unsynced++
+	}
+}
+
+func (r *run[K]) dropStream(s runStream) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.streams = slices.DeleteFunc(slices.Clone(r.streams), func(other runStream) bool { return other == s })
+}
+
+func (r *run[K]) allStreams() []runStream {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.streams
+}
+
+// report shows a problem in the status of every holder. Nil clears it.
+func (r *run[K]) report(topic string, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case err == nil && r.problems[topic] == nil:
+		return
+	case err == nil:
+		delete(r.problems, topic)
+	case r.problems == nil:
+		r.problems = map[string]error{topic: err}
+	default:
+		r.problems[topic] = err
+	}
+	for _, scope := range r.holders {
+		scope.Report(topic, err)
+	}
+}
+
+// passGate counts one gating kind as synced, or shuts the gate for good.
+func (r *run[K]) passGate(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.unsynced--; r.gateErr == nil && (err != nil || r.unsynced == 0) {
+		r.gateErr = err
+		r.open.Store(err == nil)
+		close(r.gate)
+	}
+}
+
+func (r *run[K]) gateIsOpen() bool { return r.open.Load() }
+
+func (r *run[K]) waitUntilUp(ctx context.Context) error {
+	select {
+	case <-r.gate:
+	case <-ctx.Done():
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		errs := []error{ctx.Err()}
+		for topic, err := range r.problems {
+			errs = append(errs, &resourceError{topic, err})
+		}
+		return errors.Join(errs...)
+	}
+	if !r.gateIsOpen() {
+		return r.gateErr
+	}
+	streams := r.allStreams()
+	for _, s := range streams {
+		s.wakeHandlers()
+	}
+	for _, s := range streams {
+		if err := s.waitForHandlers(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// stop silences every kind first, so that one slow handler or factory keeps no
+// other watch open. It says in scope's status what it is waiting for.
+func (r *run[K]) stop(ctx context.Context, scope *lifecycle.Scope[K]) error {
+	waitingFor := func(what error) { scope.Report("waiting", what) }
+	streams := r.allStreams()
+	for _, s := range streams {
+		s.silence(lifecycle.CauseOf(ctx))
+	}
+	r.factories.cancel()
+	for _, s := range streams {
+		s.finish(ctx, waitingFor)
+	}
+	return r.factories.shutDown(waitingFor)
+}
+
+// resourceError formats lazily, so that it can be built under a lock.
+type resourceError struct {
+	resource string
+	err      error
+}
+
+func (e *resourceError) Error() string { return e.resource + ": " + e.err.Error() }
+func (e *resourceError) Unwrap() error { return e.err }

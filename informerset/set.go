@@ -1,0 +1,193 @@
+package informerset
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/tenure/tenure/internal/keys"
+	"github.com/tenure/tenure/internal/standalone"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// Options configure a Set. The zero value works.
+type Options[K comparable] struct {
+	// Alias maps a Lifecycle's key to the key that is watched for it, as when
+	// a tenant's pods live in another namespace. Views use the mapped key,
+	// and it is watched until the last key that maps to it stops. Alias must
+	// be pure. The default maps each key to itself.
+	Alias func(K) K
+
+	// Lifecycle configures the Set when it is used alone.
+	Lifecycle lifecycle.Options
+}
+
+// A Set runs the watches of its Views for each key. The kinds of one Set sync
+// and fail together, so give components that should fail apart a Set each.
+type Set[K comparable] struct {
+	alias  func(K) K // nil for none
+	driver *standalone.Driver[K]
+	slots  chan struct{} // paces kinds that are added while keys run
+
+	mu    sync.Mutex
+	runs  map[K]*run[K]
+	kinds []kind[K]
+}
+
+// kind is a View without its type.
+type kind[K comparable] interface {
+	// join adds the kind to r. The Set's lock is held.
+	join(r *run[K], late bool)
+	name() string
+}
+
+// New returns a Set with no kinds and no keys.
+func New[K comparable](opts Options[K]) *Set[K] {
+	s := &Set[K]{alias: opts.Alias, runs: map[K]*run[K]{}, slots: make(chan struct{}, lateSlots)}
+	s.driver = standalone.New("informerset", s, opts.Lifecycle)
+	return s
+}
+
+// Bind implements lifecycle.Binder.
+func (s *Set[K]) Bind(l *lifecycle.Lifecycle[K]) { s.driver.Bind(l) }
+
+// Start implements lifecycle.Subscriber. It returns when the key's kinds have
+// synced and their handlers have heard the first objects, or with the first
+// error of a list or a watch.
+//
+// Several subscribers may call Start with their own scopes, and pass Bind on.
+// They then share the key's watches, which end with the last of those scopes.
+func (s *Set[K]) Start(ctx context.Context, scope *lifecycle.Scope[K]) error {
+	if len(s.driver.Owners()) == 0 {
+		return lifecycle.Permanent(errors.New("informerset: a subscriber that wraps a Set must pass Bind on to it"))
+	}
+	key := s.watched(scope.Key())
+	if err := keys.Check(key); err != nil {
+		return lifecycle.Permanent(err)
+	}
+	r, held := s.hold(key, scope)
+	for ; !held; r, held = s.hold(key, scope) {
+		select {
+		case <-r.ended: // another scope was stopping it
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	scope.Defer(func(ctx context.Context) error { return s.release(ctx, r, scope) })
+	return r.waitUntilUp(ctx)
+}
+
+func (s *Set[K]) hold(key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r := s.runs[key]; r != nil {
+		if r.ended != nil {
+			return r, false
+		}
+		r.addHolder(scope)
+		return r, true
+	}
+	r := newRun(key, scope)
+	s.runs[key] = r
+	for _, k := range s.kinds {
+		k.join(r, false)
+	}
+	r.passGate(nil)
+	return r, true
+}
+
+func (s *Set[K]) release(ctx context.Context, r *run[K], scope *lifecycle.Scope[K]) error {
+	s.mu.Lock()
+	if !r.dropHolder(scope) {
+		s.mu.Unlock()
+		return nil
+	}
+	r.ended = make(chan struct{})
+	s.mu.Unlock()
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.runs, r.key)
+		close(r.ended)
+	}()
+	return lifecycle.Permanent(r.stop(ctx, scope))
+}
+
+// Add starts key and waits until it has synced, like Lifecycle.Add. It is for a
+// Set that is not registered on a Lifecycle, and is idempotent.
+func (s *Set[K]) Add(ctx context.Context, key K) error { return s.driver.Add(ctx, key) }
+
+// Remove stops key and waits until nothing of it is left, like
+// Lifecycle.Remove. It is the counterpart of Add, and is idempotent.
+func (s *Set[K]) Remove(ctx context.Context, key K) error { return s.driver.Remove(ctx, key) }
+
+// Status reports on key, as the Lifecycle that drives the Set sees it.
+func (s *Set[K]) Status(key K) (lifecycle.Status[K], bool) { return s.driver.Status(key) }
+
+// Close stops the keys that Add started, with lifecycle.CauseShutdown, and
+// waits for them. A Set that is registered on a Lifecycle needs no Close.
+func (s *Set[K]) Close() error { return s.driver.Close() }
+
+func (s *Set[K]) watched(key K) K {
+	if s.alias == nil {
+		return key
+	}
+	return s.alias(key)
+}
+
+// wanted returns the keys that should be watched.
+func (s *Set[K]) wanted() []K {
+	var all []K
+	owners := s.driver.Owners()
+	for _, l := range owners {
+		all = append(all, l.Wanted()...)
+	}
+	if s.alias == nil && len(owners) < 2 {
+		return all
+	}
+	seen := make(map[K]bool, len(all))
+	unique := all[:0]
+	for _, key := range all {
+		if key = s.watched(key); !seen[key] {
+			seen[key] = true
+			unique = append(unique, key)
+		}
+	}
+	return unique
+}
+
+// whyUnread explains why key has no cache: ErrNotWatched, or ErrNotSynced with
+// the reason if there is one.
+func (s *Set[K]) whyUnread(key K) error {
+	for _, l := range s.driver.Owners() {
+		health := l.Health() // first: the key may be added just before the source syncs
+		candidates := []K{key}
+		if s.alias != nil {
+			candidates = slices.DeleteFunc(l.Wanted(), func(k K) bool { return s.alias(k) != key })
+		}
+		for _, candidate := range candidates {
+			if status, _ := l.Status(candidate); status.Wanted {
+				return notSynced(status.Err)
+			}
+		}
+		if !health.Synced {
+			return notSynced(health.SourceErr)
+		}
+	}
+	return ErrNotWatched
+}
+
+// knowsItsKeys fails while the wanted set is unknown. That includes shutdown,
+// when no key is wanted although none was removed.
+func (s *Set[K]) knowsItsKeys() error {
+	for _, l := range s.driver.Owners() {
+		switch health := l.Health(); {
+		case !health.Synced:
+			return notSynced(health.SourceErr)
+		case !health.Running:
+			return notSynced(lifecycle.ErrShutdown)
+		}
+	}
+	return nil
+}

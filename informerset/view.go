@@ -1,0 +1,129 @@
+package informerset
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// A View is one kind across all keys of a Set. Its methods are safe for
+// concurrent use, also from handlers.
+type View[K comparable, T metav1.Object] struct {
+	decoder[T]
+	set          *Set[K]
+	id           feedID
+	topic        string // its name in status and errors
+	resource     schema.GroupResource
+	filler       filler[K, T]
+	emptyIndexer cache.Indexer
+
+	streams      sync.Map // from K to *stream[K, T]; reads never wait for other keys
+	indexes      sync.Map // from name to func(T) []string
+	handlerCount atomic.Int64
+	closed       atomic.Bool
+
+	// Guarded by the Set's lock.
+	optional bool
+	handlers []*handler[K, T]
+}
+
+// Watch declares a kind on set, and starts it in the keys that already run.
+// resource names the kind in errors and status, as in "pods" or
+// "deployments.apps".
+//
+// Calls that agree on resource, T, the sort of Feed and its selectors return
+// the same View and share one watch, so give different clients different
+// resource names. A Feed with a Transform is never shared.
+func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Feed[K, T]) (*View[K, T], error) {
+	id, decoder, err := feed.parse(resource)
+	if err != nil {
+		return nil, fmt.Errorf("informerset: watch %q: %w", resource, err)
+	}
+	v := &View[K, T]{decoder: decoder, set: set, id: id, resource: schema.ParseGroupResource(resource), optional: feed.opts.Optional}
+
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	for _, k := range set.kinds {
+		if twin, ok := k.(*View[K, T]); ok && twin.id == id && twin.transform == nil && v.transform == nil {
+			twin.optional = twin.optional && v.optional
+			return twin, nil
+		}
+	}
+	v.topic, v.filler = set.freeTopic(resource), feed.newFiller()
+	v.emptyIndexer = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
+	set.kinds = append(set.kinds, v)
+	for _, r := range set.runs {
+		if r.ended == nil {
+			v.join(r, true)
+		}
+	}
+	return v, nil
+}
+
+// freeTopic numbers the Views of one resource, so that their problems stay apart.
+func (s *Set[K]) freeTopic(resource string) string {
+	topic := resource
+	for n := 2; slices.ContainsFunc(s.kinds, func(k kind[K]) bool { return k.name() == topic }); n++ {
+		topic = fmt.Sprintf("%s (%d)", resource, n)
+	}
+	return topic
+}
+
+func (v *View[K, T]) name() string { return v.topic }
+
+func (v *View[K, T]) join(r *run[K], late bool) {
+	s := newStream(v, r, !late && !v.optional)
+	for _, h := range v.handlers {
+		s.subscribe(h)
+	}
+	r.addStream(s, s.gating)
+	v.streams.Store(r.key, s)
+	s.start(late)
+}
+
+// Close stops watching the kind in all keys, for all who share the View, and
+// blocks until its handlers have heard LeftScope with CauseRemoved and
+// returned. They get ctx, and must not call Close. An informer in your own
+// factory runs on until its key stops.
+//
+// A View that is to live as long as its Set needs no Close.
+func (v *View[K, T]) Close(ctx context.Context) {
+	v.set.mu.Lock()
+	v.closed.Store(true)
+	v.set.kinds = slices.DeleteFunc(v.set.kinds, func(k kind[K]) bool { return k == v })
+	streams := slices.Collect(v.allStreams())
+	for _, s := range streams {
+		s.silence(lifecycle.CauseRemoved)
+		s.withdraw()
+	}
+	v.set.mu.Unlock()
+	for _, s := range streams {
+		s.finish(ctx, func(error) {})
+		s.run.dropStream(s)
+	}
+}
+
+func (v *View[K, T]) stream(key K) *stream[K, T] {
+	found, _ := v.streams.Load(key)
+	s, _ := found.(*stream[K, T])
+	return s
+}
+
+func (v *View[K, T]) allStreams() iter.Seq[*stream[K, T]] {
+	return func(yield func(*stream[K, T]) bool) {
+		for _, s := range v.streams.Range {
+			if !yield(s.(*stream[K, T])) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,114 @@
+// Package standalone lets a subscriber be driven without a Lifecycle of the
+// user's, by giving it a private one.
+package standalone
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/tenure/tenure/internal/keys"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// A Driver runs one subscriber alone. It starts no goroutine before the first
+// Add, so a subscriber that is registered elsewhere needs no Close.
+type Driver[K comparable] struct {
+	name       string
+	subscriber lifecycle.Subscriber[K]
+	private    *lifecycle.Lifecycle[K]
+
+	start  sync.Once
+	cancel context.CancelFunc
+	done   chan struct{}
+	err    error
+
+	mu     sync.Mutex
+	owners []*lifecycle.Lifecycle[K]
+}
+
+// New returns a Driver for s, whose Bind method must call the Driver's.
+func New[K comparable](name string, s lifecycle.Subscriber[K], opts lifecycle.Options) *Driver[K] {
+	return &Driver[K]{name: name, subscriber: s, private: lifecycle.New[K](opts), done: make(chan struct{})}
+}
+
+// Bind notes a Lifecycle that the subscriber is registered on.
+func (d *Driver[K]) Bind(l *lifecycle.Lifecycle[K]) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !slices.Contains(d.owners, l) {
+		d.owners = append(slices.Clip(d.owners), l)
+	}
+}
+
+// Owners returns the Lifecycles that drive the subscriber.
+func (d *Driver[K]) Owners() []*lifecycle.Lifecycle[K] {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.owners
+}
+
+// Add is Lifecycle.Add on the private Lifecycle.
+func (d *Driver[K]) Add(ctx context.Context, key K) error {
+	if err := d.check(key); err != nil {
+		return err
+	}
+	d.start.Do(d.run)
+	err := d.private.Add(ctx, key)
+	if errors.Is(err, lifecycle.ErrShutdown) && !d.private.Health().Synced {
+		<-d.done // Run refused its options, and says why
+		return errors.Join(err, d.err)
+	}
+	return err
+}
+
+// Remove is Lifecycle.Remove on the private Lifecycle.
+func (d *Driver[K]) Remove(ctx context.Context, key K) error {
+	if err := d.check(key); err != nil {
+		return err
+	}
+	return d.private.Remove(ctx, key)
+}
+
+// Status reports on key, whoever drives it.
+func (d *Driver[K]) Status(key K) (lifecycle.Status[K], bool) {
+	for _, l := range d.Owners() {
+		if status, ok := l.Status(key); ok {
+			return status, true
+		}
+	}
+	return lifecycle.Status[K]{Key: key}, false
+}
+
+// Close shuts the private Lifecycle down and waits for it.
+func (d *Driver[K]) Close() error {
+	if d.registeredElsewhere() && !slices.Contains(d.Owners(), d.private) {
+		return nil
+	}
+	d.start.Do(d.run)
+	d.cancel()
+	<-d.done
+	return d.err
+}
+
+func (d *Driver[K]) check(key K) error {
+	if d.registeredElsewhere() {
+		return errors.New(d.name + " is registered on a Lifecycle, which decides its keys")
+	}
+	return keys.Check(key)
+}
+
+func (d *Driver[K]) registeredElsewhere() bool {
+	return slices.ContainsFunc(d.Owners(), func(l *lifecycle.Lifecycle[K]) bool { return l != d.private })
+}
+
+func (d *Driver[K]) run() {
+	ctx, cancel := context.WithCancel(context.Background())
+	d.cancel = cancel
+	registered := d.private.Register(d.name, d.subscriber)
+	go func() {
+		defer close(d.done)
+		d.err = errors.Join(registered, d.private.Run(ctx, nil))
+	}()
+}
