@@ -1,0 +1,93 @@
+package resolver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/tenure/tenure/internal/keys"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// Static returns a source that always wants the given keys. An invalid one
+// makes its Run fail before any is added.
+func Static[K comparable](wanted ...K) lifecycle.Source[K] {
+	wanted = slices.Clone(wanted)
+	return sourceFunc[K](func(_ context.Context, sink lifecycle.Sink[K]) error {
+		for _, key := range wanted {
+			if err := keys.Check(key); err != nil {
+				return err
+			}
+		}
+		for _, key := range wanted {
+			sink.Add(key, "")
+		}
+		sink.Synced()
+		return nil
+	})
+}
+
+// Manual is a source whose keys the program sets. Put it in a union to add keys
+// by hand beside those of other sources. The zero value is ready to use, also
+// before Run, and is safe for concurrent use.
+type Manual[K comparable] struct {
+	mu     sync.Mutex
+	wanted map[K]struct{}
+	sink   lifecycle.Sink[K]
+}
+
+// Add wants key. It does not wait; Lifecycle.WaitSettled does.
+func (m *Manual[K]) Add(key K) error {
+	if err := keys.Check(key); err != nil {
+		return fmt.Errorf("resolver: %w", err)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.wanted == nil {
+		m.wanted = map[K]struct{}{}
+	}
+	m.wanted[key] = struct{}{}
+	if m.sink != nil {
+		m.sink.Add(key, "")
+	}
+	return nil
+}
+
+// Remove takes Add back. Unless another source wants key, it stops under either
+// removal strategy. Remove does not wait; Lifecycle.WaitSettled does.
+func (m *Manual[K]) Remove(key K) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.wanted, key)
+	if m.sink != nil {
+		m.sink.Remove(key, lifecycle.Deleted)
+	}
+}
+
+// Run implements lifecycle.Source. It blocks until ctx ends.
+func (m *Manual[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
+	if !m.connect(sink) {
+		return errors.New("resolver: a Manual source is already running")
+	}
+	<-ctx.Done()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.sink = nil
+	return nil
+}
+
+func (m *Manual[K]) connect(sink lifecycle.Sink[K]) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.sink != nil {
+		return false
+	}
+	m.sink = sink
+	for key := range m.wanted {
+		sink.Add(key, "")
+	}
+	sink.Synced()
+	return true
+}

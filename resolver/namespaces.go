@@ -1,0 +1,127 @@
+package resolver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/tenure/tenure/internal/listwatch"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// A Client lists and watches one kind. Typed, dynamic and metadata clients all
+// fit; L is their list type.
+type Client[L runtime.Object] interface {
+	List(ctx context.Context, opts metav1.ListOptions) (L, error)
+	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
+}
+
+// Namespaces returns a source that wants the namespaces that match selector,
+// which is in kubectl's syntax; an empty one matches all. A namespace's version
+// is its UID, and a terminating one stays wanted until it is gone, so that the
+// program can clear its own finalizers.
+//
+// client is usually clientset.CoreV1().Namespaces(), and needs the rights to
+// list and watch them. An invalid selector makes Run fail.
+func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.Source[string] {
+	return sourceFunc[string](func(ctx context.Context, sink lifecycle.Sink[string]) error {
+		if client == nil {
+			return errors.New("the namespace client is nil")
+		}
+		matches, err := labels.Parse(selector)
+		if err != nil {
+			return fmt.Errorf("invalid label selector %q: %w", selector, err)
+		}
+		// All namespaces are watched, which takes the same rights. With the
+		// selector on the server, unlabelling would look like deletion.
+		listwatch.Run[L](ctx, client, listwatch.Options{}, &namespaceWatch{
+			watchHealth: watchHealth[string]{sink, "namespaces"},
+			selector:    matches,
+			seen:        map[string]seenNamespace{},
+		})
+		return nil
+	})
+}
+
+// watchHealth passes the health of a source's watch on to its sink.
+type watchHealth[K comparable] struct {
+	sink     lifecycle.Sink[K]
+	resource string
+}
+
+func (w watchHealth[K]) Watching() {
+	w.sink.Report(nil)
+	w.sink.Synced()
+}
+
+func (w watchHealth[K]) Trouble(err error) { w.sink.Report(fmt.Errorf("%s: %w", w.resource, err)) }
+
+type namespaceWatch struct {
+	watchHealth[string]
+	selector labels.Selector
+	// seen holds the namespaces that match or once did: TrackOnly may still be
+	// running those, and must hear when they go.
+	seen map[string]seenNamespace
+}
+
+type seenNamespace struct {
+	uid      types.UID
+	selected bool
+}
+
+func (w *namespaceWatch) Put(obj runtime.Object) {
+	ns, err := meta.Accessor(obj)
+	if err != nil {
+		w.Trouble(err)
+		return
+	}
+	name, now := ns.GetName(), seenNamespace{ns.GetUID(), w.selector.Matches(labels.Set(ns.GetLabels()))}
+	before, seen := w.seen[name]
+	switch {
+	case now == before:
+	case now.selected:
+		w.seen[name] = now
+		w.sink.Add(name, string(now.uid))
+	case seen && now.uid != before.uid:
+		w.forget(name)
+	case seen:
+		w.seen[name] = now
+		w.sink.Remove(name, lifecycle.Deselected)
+	}
+}
+
+func (w *namespaceWatch) Delete(obj runtime.Object) { w.forget(nameOf(obj)) }
+
+func (w *namespaceWatch) Replace(objs []runtime.Object) {
+	listed := make(map[string]bool, len(objs))
+	for _, obj := range objs {
+		listed[nameOf(obj)] = true
+		w.Put(obj)
+	}
+	for name := range w.seen {
+		if !listed[name] {
+			w.forget(name)
+		}
+	}
+}
+
+func (w *namespaceWatch) forget(name string) {
+	if _, seen := w.seen[name]; seen {
+		delete(w.seen, name)
+		w.sink.Remove(name, lifecycle.Deleted)
+	}
+}
+
+func nameOf(obj runtime.Object) string {
+	if m, ok := obj.(metav1.Object); ok {
+		return m.GetName()
+	}
+	return ""
+}

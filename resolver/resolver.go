@@ -1,0 +1,192 @@
+// Package resolver says which keys are live, and has the sources that feed a
+// lifecycle.Lifecycle: namespaces by label, a fixed list, and more.
+//
+// A [Resolver] is the union of its sources, and is a source itself:
+//
+//	live := resolver.New(resolver.Namespaces(client, "team=blue"), resolver.Static("default"))
+//	err := lc.Run(ctx, live)
+//
+// A key of type string is a namespace, and must be a valid name for one. Give
+// other keys, such as clusters, a type of their own.
+package resolver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// A Resolver is the set of keys that at least one of its sources wants. It
+// drops a key before the key's teardown begins, under either removal strategy,
+// and is empty from the moment that shutdown does. It is safe for concurrent
+// use.
+type Resolver[K comparable] struct {
+	sources []lifecycle.Source[K]
+
+	// order keeps the sink's calls in the order of the changes. Readers never
+	// take it.
+	order    sync.Mutex
+	troubles []error
+
+	mu       sync.RWMutex
+	ctx      context.Context // Run's
+	live     map[K][]int     // the sources that want each key
+	unsynced map[int]bool
+}
+
+// New returns the union of sources. A key stops when the last of them drops it,
+// and is replaced only when its version changes between two non-empty values.
+func New[K comparable](sources ...lifecycle.Source[K]) *Resolver[K] {
+	r := &Resolver[K]{sources: slices.Clone(sources), troubles: make([]error, len(sources)), live: map[K][]int{}, unsynced: map[int]bool{}}
+	for i := range sources {
+		r.unsynced[i] = true
+	}
+	return r
+}
+
+// Snapshot returns a copy of the live keys, in no order. Until Synced, it may
+// lack some.
+func (r *Resolver[K]) Snapshot() []K {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if !r.running() {
+		return nil
+	}
+	return slices.AppendSeq(make([]K, 0, len(r.live)), maps.Keys(r.live))
+}
+
+// Has reports whether key is live.
+func (r *Resolver[K]) Has(key K) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.running() && len(r.live[key]) > 0
+}
+
+// Synced reports whether Snapshot is complete: every source has synced, and
+// shutdown has not begun. Check it before acting on the absence of a key.
+func (r *Resolver[K]) Synced() bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.running() && len(r.unsynced) == 0
+}
+
+func (r *Resolver[K]) running() bool { return r.ctx != nil && r.ctx.Err() == nil }
+
+// Run implements lifecycle.Source. It blocks until ctx ends or a source fails,
+// and then waits for all of them. A Resolver runs once.
+func (r *Resolver[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
+	if slices.Contains(r.sources, nil) {
+		return errors.New("resolver: a source is nil")
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	r.mu.Lock()
+	again := r.ctx != nil
+	if !again {
+		r.ctx = ctx
+	}
+	r.mu.Unlock()
+	if again {
+		return errors.New("resolver: Run was called twice")
+	}
+	if len(r.sources) == 0 {
+		sink.Synced()
+	}
+	for i, source := range r.sources {
+		group.Go(func() error {
+			m := member[K]{r, i, sink}
+			err := panics.Catch(func() error { return source.Run(ctx, m) })
+			switch {
+			case ctx.Err() != nil && errors.Is(err, context.Canceled):
+				return nil
+			case err == nil && ctx.Err() == nil:
+				m.Synced()
+			}
+			return err
+		})
+	}
+	<-ctx.Done()
+	return group.Wait()
+}
+
+// A member is the Sink of one source.
+type member[K comparable] struct {
+	resolver *Resolver[K]
+	index    int
+	sink     lifecycle.Sink[K]
+}
+
+// update calls change under the readers' lock, then tell without it.
+func (m member[K]) update(change, tell func()) {
+	r := m.resolver
+	r.order.Lock()
+	defer r.order.Unlock()
+	r.mu.Lock()
+	change()
+	r.mu.Unlock()
+	tell()
+}
+
+func (m member[K]) Add(key K, version string) {
+	live := m.resolver.live
+	m.update(func() {
+		if !slices.Contains(live[key], m.index) {
+			live[key] = append(live[key], m.index)
+		}
+	}, func() { m.sink.Add(key, version) })
+}
+
+func (m member[K]) Remove(key K, why lifecycle.Departure) (ended <-chan struct{}) {
+	live, stillWanted := m.resolver.live, false
+	m.update(func() {
+		others := slices.DeleteFunc(live[key], func(i int) bool { return i == m.index })
+		if stillWanted = len(others) > 0; stillWanted {
+			live[key] = others
+		} else {
+			delete(live, key)
+		}
+	}, func() {
+		if !stillWanted {
+			ended = m.sink.Remove(key, why)
+			return
+		}
+		nothingToWaitFor := make(chan struct{})
+		close(nothingToWaitFor)
+		ended = nothingToWaitFor
+	})
+	return ended
+}
+
+func (m member[K]) Synced() {
+	unsynced, last := m.resolver.unsynced, false
+	m.update(func() {
+		last = unsynced[m.index] && len(unsynced) == 1
+		delete(unsynced, m.index)
+	}, func() {
+		if last {
+			m.sink.Synced()
+		}
+	})
+}
+
+func (m member[K]) Report(err error) {
+	troubles := m.resolver.troubles
+	m.update(func() { troubles[m.index] = err }, func() { m.sink.Report(errors.Join(troubles...)) })
+}
+
+// sourceFunc makes a function a lifecycle.Source.
+type sourceFunc[K comparable] func(context.Context, lifecycle.Sink[K]) error
+
+func (f sourceFunc[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
+	if err := f(ctx, sink); err != nil {
+		return fmt.Errorf("resolver: %w", err)
+	}
+	return nil
+}
