@@ -1,0 +1,138 @@
+package router
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"path"
+	"regexp"
+	"strings"
+
+	"github.com/gorilla/mux"
+)
+
+// A route is one pattern of a trigger. A prefix that does not end in a slash
+// has two: itself, and everything below it.
+type route struct {
+	trigger *trigger
+	slot    slot
+	path    string
+	// Set for a template only. pattern does not depend on the variables' names.
+	template *mux.Route
+	pattern  *regexp.Regexp
+
+	lostTo *trigger // guarded by the table's lock
+}
+
+// A slot is where the table keeps a route: under its exact path, or under the
+// directory that all paths that it matches begin with.
+type slot struct {
+	host, path string
+	below      bool
+}
+
+func newRoute(tr *trigger, host, path string, subtree, encoded bool) (*route, error) {
+	if !strings.HasPrefix(path, "/") {
+		return nil, fmt.Errorf("the path %q does not begin with a slash", path)
+	}
+	r := &route{trigger: tr, path: path, slot: slot{host, path, subtree}}
+	brace := strings.IndexAny(path, "{}")
+	if brace < 0 {
+		if path != cleanPath(path) {
+			return nil, fmt.Errorf("the path %q is not clean, so requests for it are redirected", path)
+		}
+		return r, nil
+	}
+	r.slot = slot{host, path[:strings.LastIndexByte(path[:brace], '/')+1], true}
+	if err := r.compile(subtree, encoded); err != nil {
+		return nil, fmt.Errorf("invalid template %q: %w", path, err)
+	}
+	return r, nil
+}
+
+func (r *route) compile(subtree, encoded bool) (err error) {
+	defer func() {
+		if recover() != nil { // mux's way of refusing them
+			err = errors.New("capturing groups are not allowed; use (?:...)")
+		}
+	}()
+	router := mux.NewRouter()
+	if encoded {
+		router.UseEncodedPath()
+	}
+	if subtree {
+		r.template = router.PathPrefix(r.path)
+	} else {
+		r.template = router.Path(r.path)
+	}
+	pattern, err := r.template.GetPathRegexp()
+	if err != nil {
+		return err
+	}
+	r.pattern, err = regexp.Compile(pattern)
+	return err
+}
+
+// identity is equal for routes of one slot that match the same paths.
+func (r *route) identity() string {
+	if r.pattern == nil {
+		return ""
+	}
+	return r.pattern.String()
+}
+
+// matches is asked only about paths that belong in the route's slot.
+func (r *route) matches(path string) bool { return r.pattern == nil || r.pattern.MatchString(path) }
+
+func (r *route) variables(req *http.Request) map[string]string {
+	var match mux.RouteMatch
+	if r.template != nil {
+		r.template.Match(req, &match)
+	}
+	return match.Vars
+}
+
+// forwarded returns the path that the function is to see.
+func (r *route) forwarded(path string) string {
+	spec := r.trigger.object.Spec
+	switch {
+	case spec.Prefix == "":
+		return "/"
+	case spec.KeepPrefix:
+		return path
+	case r.pattern != nil:
+		return rooted(path[len(r.pattern.FindString(path)):])
+	}
+	return rooted(path[len(r.path):])
+}
+
+func rooted(rest string) string { return "/" + strings.TrimPrefix(rest, "/") }
+
+// cleanPath is path.Clean, but keeps a trailing slash.
+func cleanPath(p string) string {
+	if !strings.HasPrefix(p, "/") {
+		p = "/" + p
+	}
+	clean := path.Clean(p)
+	if !strings.HasSuffix(p, "/") || clean == "/" {
+		return clean
+	}
+	if p[:len(p)-1] == clean {
+		return p
+	}
+	return clean + "/"
+}
+
+// setPath sets u's path to a tail of the one that was matched.
+func setPath(u *url.URL, tail string, encoded bool) {
+	if encoded {
+		if decoded, err := url.PathUnescape(tail); err == nil {
+			u.Path, u.RawPath = decoded, tail
+			return
+		}
+	}
+	if tail != u.Path {
+		u.Path, u.RawPath = tail, ""
+	}
+}

@@ -1,0 +1,158 @@
+package router
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// The table holds the routes of all namespaces, by slot. A lookup costs a few
+// map reads for each directory in the path, and a change touches only the slots
+// of one trigger, however large the table is.
+type table struct {
+	mu    sync.RWMutex
+	slots map[slot][]*route // each in order of precedence
+	// longest bounds the work that a very deep request path can cause.
+	longest int
+}
+
+// A match is the outcome of a lookup.
+type match struct {
+	route       *route // nil for none
+	backend     *backend
+	wrongMethod bool
+}
+
+func (t *table) lookUp(host, path string, method methodSet) match {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	var m match
+	search := func(slotPath string, below bool) bool {
+		return m.search(t.slots[slot{host, slotPath, below}], path, method) ||
+			host != "" && m.search(t.slots[slot{"", slotPath, below}], path, method)
+	}
+	if search(path, false) {
+		return m
+	}
+	for end := min(len(path), t.longest); end > 0; end-- {
+		if end = strings.LastIndexByte(path[:end], '/') + 1; search(path[:end], true) {
+			break
+		}
+	}
+	return m
+}
+
+func (m *match) search(routes []*route, path string, method methodSet) bool {
+	for _, r := range routes {
+		if !r.trigger.tenant.serving() || !r.matches(path) {
+			continue
+		}
+		if r.trigger.methods&method != 0 {
+			m.route, m.backend = r, r.trigger.pick()
+			return true
+		}
+		m.wrongMethod = true
+	}
+	return false
+}
+
+// update takes old's routes out and puts next's in. Either may be nil.
+func (t *table) update(old, next *trigger, backends []*backend) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if old == next && old != nil && old.backends != nil {
+		old.backends = backends
+		return
+	}
+	var touched []slot
+	if old != nil && old.backends != nil {
+		old.backends = nil
+		for _, r := range old.routes {
+			t.remove(r)
+			touched = append(touched, r.slot)
+		}
+	}
+	if next != nil {
+		next.backends = backends
+		for _, r := range next.routes {
+			t.insert(r)
+			touched = append(touched, r.slot)
+		}
+	}
+	for _, s := range touched {
+		t.findConflicts(t.slots[s])
+	}
+	if next != nil {
+		next.reportConflict()
+	}
+}
+
+func (t *table) insert(r *route) {
+	if t.slots == nil {
+		t.slots = map[slot][]*route{}
+	}
+	at, _ := slices.BinarySearchFunc(t.slots[r.slot], r, comparePrecedence)
+	t.slots[r.slot] = slices.Insert(t.slots[r.slot], at, r)
+	t.longest = max(t.longest, len(r.slot.path))
+}
+
+func (t *table) remove(r *route) {
+	r.lostTo = nil
+	t.slots[r.slot] = slices.DeleteFunc(t.slots[r.slot], func(other *route) bool { return other == r })
+	if len(t.slots[r.slot]) == 0 {
+		delete(t.slots, r.slot)
+	}
+}
+
+func comparePrecedence(a, b *route) int {
+	plain := func(r *route) int {
+		if r.pattern == nil {
+			return 1
+		}
+		return 0
+	}
+	return cmp.Or(cmp.Compare(plain(a), plain(b)), compareAge(a.trigger.object, b.trigger.object))
+}
+
+// findConflicts tells each trigger of a slot whose standing has changed.
+func (t *table) findConflicts(routes []*route) {
+	type claim struct {
+		identity string
+		method   methodSet
+	}
+	owners := map[claim]*trigger{}
+	for _, r := range routes {
+		var lostTo *trigger
+		for method := methodSet(1); method <= r.trigger.methods; method <<= 1 {
+			c := claim{r.identity(), method}
+			switch {
+			case r.trigger.methods&method == 0:
+			case owners[c] == nil:
+				owners[c] = r.trigger
+			case lostTo == nil:
+				lostTo = owners[c]
+			}
+		}
+		if lostTo != r.lostTo {
+			r.lostTo = lostTo
+			r.trigger.reportConflict()
+		}
+	}
+}
+
+// reportConflict sets the status of a trigger that is in the table.
+func (tr *trigger) reportConflict() {
+	var problem error
+	if tr.methods == 0 {
+		problem = fmt.Errorf("it has no method, so %q answers 405", tr.routes[0].path)
+	}
+	for _, r := range tr.routes {
+		if r.lostTo != nil && problem == nil {
+			winner := r.lostTo.object
+			problem = fmt.Errorf("conflict: %q is taken by the older trigger %s/%s", r.path, winner.Namespace, winner.Name)
+		}
+	}
+	tr.tenant.report(tr.object.Name, problem)
+}
