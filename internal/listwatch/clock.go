@@ -2,10 +2,15 @@ package listwatch
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"k8s.io/utils/clock"
 )
+
+// noResync is a resync period whose timer never fires. With a period of zero,
+// client-go v0.34 waits on a global channel, which stops a synctest clock.
+const noResync time.Duration = math.MaxInt64
 
 // interruptibleClock ends the Reflector's backoff when ctx does. After a
 // refused connection or a 429, a watch-list sleeps for up to a minute without
@@ -29,6 +34,9 @@ func (c *interruptibleClock) After(d time.Duration) <-chan time.Time {
 }
 
 func (c *interruptibleClock) NewTimer(d time.Duration) clock.Timer {
+	if d == noResync {
+		return &interruptibleTimer{clock: c}
+	}
 	return &interruptibleTimer{c, c.After(d)}
 }
 

@@ -73,6 +73,7 @@ func Run[L runtime.Object](ctx context.Context, client Client[L], opts Options, 
 	reflector := cache.NewReflectorWithOptions(s, nil, store[L]{s}, cache.ReflectorOptions{
 		Name:            "tenure",
 		TypeDescription: "objects",
+		ResyncPeriod:    noResync,
 		Clock:           &interruptibleClock{ctx: ctx, sleeping: s.backingOff},
 	})
 	delay := firstBackoff
@@ -82,6 +83,7 @@ func Run[L runtime.Object](ctx context.Context, client Client[L], opts Options, 
 		if ctx.Err() != nil {
 			return
 		}
+		s.streamEnded()
 		if time.Since(began) >= backoff.Stable {
 			delay, ends = firstBackoff, 1
 		}
@@ -105,6 +107,8 @@ type session[L runtime.Object] struct {
 	sink      Sink
 	streaming bool // the open watch began as a watch-list
 	healthy   bool
+	refused   bool   // the last watch request failed, and the Sink knows
+	answered  func() // set while a watch-list's first objects are awaited
 
 	mu     sync.Mutex
 	closed bool
@@ -120,12 +124,15 @@ func (s *session[L]) ListWithContext(ctx context.Context, opts metav1.ListOption
 	s.lists.Add(1)
 	s.mu.Unlock()
 	defer s.lists.Done()
+	s.streamEnded()
 	defer s.reportIfSlow()()
 	s.streaming = false
 	return s.client.List(ctx, s.narrow(opts))
 }
 
 func (s *session[L]) WatchWithContext(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	s.streamEnded()
+	s.refused = false
 	s.streaming = opts.SendInitialEvents != nil && *opts.SendInitialEvents
 	if s.streaming && !s.opts.WatchList {
 		return nil, errNoWatchList // client-go v0.34 does not ask first
@@ -137,11 +144,14 @@ func (s *session[L]) WatchWithContext(ctx context.Context, opts metav1.ListOptio
 	switch {
 	case ctx.Err() != nil:
 	case utilnet.IsConnectionRefused(err) || apierrors.IsTooManyRequests(err):
+		s.refused = true
 		s.trouble(fmt.Errorf("failed to watch: %w", err)) // the Reflector retries these in silence
 	case err != nil:
 	case reflect.TypeOf(w) == reflect.TypeOf(watch.NewEmptyWatch()):
 		s.trouble(errHungUp) // client-go's stand-in for an EOF or a timeout
-	case !s.streaming:
+	case s.streaming:
+		s.answered = s.reportIfSlow()
+	default:
 		s.watching()
 	}
 	return w, err
@@ -178,10 +188,19 @@ func (s *session[L]) reportIfSlow() (returned func()) {
 	}
 }
 
+// streamEnded stops the timing of a watch-list, however it ended.
+func (s *session[L]) streamEnded() {
+	if s.answered != nil {
+		s.answered()
+		s.answered = nil
+	}
+}
+
 // backingOff hears that the Reflector is about to sleep. If no request has
 // failed, the reason is a 429 that arrived inside the watch.
 func (s *session[L]) backingOff() {
-	if s.healthy {
+	s.streamEnded()
+	if !s.refused {
 		s.trouble(apierrors.NewTooManyRequests("the API server ended the watch with 429 Too Many Requests", 0))
 	}
 }
@@ -203,6 +222,7 @@ func (s *session[L]) close() {
 	s.closed = true
 	s.mu.Unlock()
 	s.lists.Wait()
+	s.streamEnded()
 }
 
 func isExpired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }

@@ -18,6 +18,7 @@ func (s store[L]) Delete(obj any) error {
 }
 
 func (s store[L]) Replace(list []any, _ string) error {
+	s.session.streamEnded()
 	objs := make([]runtime.Object, len(list))
 	for i, obj := range list {
 		objs[i] = obj.(runtime.Object)
@@ -29,5 +30,5 @@ func (s store[L]) Replace(list []any, _ string) error {
 	return nil
 }
 
-// Resync is never called: the Reflector has no resync period.
+// Resync is never called: the resync timer never fires.
 func (s store[L]) Resync() error { return nil }
