@@ -1,0 +1,114 @@
+package tasks_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"go.uber.org/goleak"
+
+	"github.com/tenure/tenure/internal/tasks"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// rig records when each item began, counted from the start of the test.
+type rig struct {
+	*tasks.Queue[string]
+	lc    *lifecycle.Lifecycle[string]
+	mu    sync.Mutex
+	began map[string][]time.Duration
+}
+
+func start(t *testing.T, workers int, handle func(context.Context, string) error) *rig {
+	r, zero := &rig{lc: lifecycle.New[string](lifecycle.Options{}), began: map[string][]time.Duration{}}, time.Now()
+	err := r.lc.Register("s", lifecycle.StartFunc[string](func(_ context.Context, s *lifecycle.Scope[string]) error {
+		r.Queue = tasks.New(s, "item", workers, func(ctx context.Context, name string) error {
+			r.mu.Lock()
+			r.began[name] = append(r.began[name], time.Since(zero))
+			r.mu.Unlock()
+			return handle(ctx, name)
+		})
+		return nil
+	}))
+	done := make(chan error)
+	go func() { done <- r.lc.Run(t.Context(), nil) }()
+	t.Cleanup(func() {
+		if err := <-done; err != nil {
+			t.Error(err)
+		}
+	})
+	if err := errors.Join(err, r.lc.Add(t.Context(), "k")); err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+func (r *rig) attempts(name string) []time.Duration {
+	synctest.Wait()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.began[name]
+}
+
+func TestItemsRunInOrderWithinTheLimitAndRepeatsCollapse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, 2, func(context.Context, string) error { time.Sleep(time.Second); return nil })
+		r.Add("a")
+		synctest.Wait()
+		for _, name := range []string{"a", "a", "b", "c", "c"} {
+			r.Add(name)
+		}
+		begin := time.Now()
+		if err := r.WaitTried(t.Context()); err != nil || time.Since(begin) != 2*time.Second {
+			t.Errorf("WaitTried: %v after %v", err, time.Since(begin))
+		}
+		time.Sleep(time.Minute)
+		got := [][]time.Duration{r.attempts("a"), r.attempts("b"), r.attempts("c")}
+		if diff := cmp.Diff([][]time.Duration{{0, time.Second}, {0}, {time.Second}}, got); diff != "" {
+			t.Error(diff)
+		}
+	})
+}
+
+func TestFailuresAreReportedAndRetriedUntilTheScopeStops(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, 1, func(_ context.Context, name string) error {
+			if name == "hopeless" {
+				return lifecycle.Permanent(errors.New("never"))
+			}
+			panic("boom")
+		})
+		r.Add("hopeless")
+		r.Add("panics")
+		time.Sleep(time.Minute)
+		retried := len(r.attempts("panics"))
+		if tries := len(r.attempts("hopeless")); tries != 1 || retried < 8 || retried > 12 {
+			t.Errorf("%d and %d attempts, want 1 and about 10", tries, retried)
+		}
+		status, _ := r.lc.Status("k")
+		for _, text := range []string{"item hopeless: never", "item panics: panic: boom"} {
+			if status.Phase != lifecycle.Degraded || !strings.Contains(status.Err.Error(), text) {
+				t.Errorf("status %v (%v) lacks %q", status.Phase, status.Err, text)
+			}
+		}
+		r.Add("panics")
+		if got := len(r.attempts("panics")); got != retried+1 {
+			t.Errorf("Add did not cut the backoff short: %d attempts after %d", got, retried)
+		}
+		if err := r.lc.Remove(t.Context(), "k"); err != nil {
+			t.Fatal(err)
+		}
+		r.Add("panics")
+		time.Sleep(time.Hour)
+		if got := len(r.attempts("panics")); got != retried+1 {
+			t.Errorf("%d attempts after the stop", got-retried-1)
+		}
+	})
+}
