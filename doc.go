@@ -1,0 +1,12 @@
+// Package tenure runs informers and components for a set of Kubernetes
+// namespaces, clusters or tenants that changes while the process lives. Label a
+// namespace and they start; remove the label and nothing of them is left.
+//
+// The code is in the packages below this one:
+//
+//   - resolver says which keys are wanted.
+//   - lifecycle starts, retries and stops subscribers for them, and lists the
+//     guarantees.
+//   - informerset is the subscriber that caches Kubernetes objects.
+//   - adapters fit these to other software.
+package tenure
