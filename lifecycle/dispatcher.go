@@ -3,17 +3,41 @@ package lifecycle
 import (
 	"context"
 	"errors"
+	"runtime/pprof"
 	"time"
 
 	"github.com/tenure/tenure/internal/panics"
 )
 
+// An outcome is how a call into user code ended.
+type outcome struct {
+	err       error
+	permanent bool
+	panicked  bool
+}
+
+// guard passes call's outcome to done, however call ends.
+func guard(call func() error, done func(outcome)) {
+	out := outcome{panicked: true}
+	panics.Guard(func() error {
+		err := call()
+		// Unwrapping is user code too, and panics on a nil pointer.
+		out = outcome{permanent: IsPermanent(err), panicked: errors.Is(err, panics.Err)}
+		return err
+	}, func(err error) {
+		// done may let Remove return, and no goroutine is the key's after that.
+		pprof.SetGoroutineLabels(context.Background())
+		out.err = err
+		done(out)
+	})
+}
+
 // dispatch runs user code on a goroutine of its own, side by side with all
 // other such calls, and passes the outcome to done. The errgroup has no context
 // and sees no errors: one key's failure must not touch another.
-func (l *Lifecycle[K]) dispatch(call func() error, done func(error)) {
+func (l *Lifecycle[K]) dispatch(call func() error, done func(outcome)) {
 	l.workers.Go(func() error {
-		panics.Guard(call, done)
+		guard(call, done)
 		return nil
 	})
 }
@@ -36,22 +60,19 @@ func (l *Lifecycle[K]) dispatchStart(s *Scope[K]) {
 	s.cancelStart = cancel
 	l.dispatch(func() error {
 		defer cancel(nil)
-		s.label()
 		if ctx.Err() != nil || isClosed(l.runDone) {
 			return context.Canceled
 		}
 		ctx, release := context.WithTimeout(ctx, l.opts.StartTimeout)
 		defer release()
-		return l.subscribers[s.index].Start(&scopeContext[K]{Context: ctx, scope: s}, s)
-	}, func(err error) {
-		permanent := IsPermanent(err)
+		return l.subscribers[s.index].Start(s.label(&scopeContext[K]{Context: ctx, scope: s}), s)
+	}, func(out outcome) {
 		s.finish(func(u *unit[K]) {
 			u.working, s.cancelStart = false, nil
 			switch {
-			case u.stopping():
-			case err != nil:
-				u.fail(err, permanent)
-			default:
+			case out.err != nil:
+				u.fail(out)
+			case !u.stopping():
 				u.started, s.startedAt = true, time.Now()
 				u.failure, u.stuck, u.stuckAt, u.errChanged = nil, false, time.Time{}, true
 			}
@@ -64,14 +85,14 @@ func (l *Lifecycle[K]) dispatchStart(s *Scope[K]) {
 func (l *Lifecycle[K]) dispatchCleanup(s *Scope[K]) {
 	var next cleanup
 	l.dispatch(func() error {
-		s.label()
+		ctx := s.label(l.base)
 		s.waitForGoroutines()
 		if next = s.popCleanup(); next.run == nil {
 			return nil
 		}
-		return s.runCleanup(next.run)
-	}, func(err error) {
-		permanent := IsPermanent(err)
+		return s.runCleanup(ctx, next.run)
+	}, func(out outcome) {
+		err := out.err
 		s.finish(func(u *unit[K]) {
 			u.working = false
 			u.errChanged = u.errChanged || u.cleanupErr != nil || err != nil
@@ -81,7 +102,7 @@ func (l *Lifecycle[K]) dispatchCleanup(s *Scope[K]) {
 				l.release(s, u)
 			case err == nil:
 				s.cleanupBackoff = 0
-			case permanent || l.stage == shuttingDown:
+			case out.permanent || l.stage == shuttingDown:
 				u.failures++
 				l.abandon(s, u, err)
 			default:

@@ -103,8 +103,8 @@ func (e *entry[K]) retain(retained bool) {
 }
 
 func (e *entry[K]) answer(err error) {
-	for _, outcome := range e.adders {
-		outcome <- err
+	for _, reply := range e.adders {
+		reply <- err
 	}
 	e.adders = nil
 }
@@ -127,15 +127,19 @@ func (u *unit[K]) stopping() bool { return u.live() && u.scope.cause() != 0 }
 func (u *unit[K]) starting() bool { return u.live() && !u.started && !u.stopping() }
 
 // fail records the first failure of the current scope, and dooms it.
-func (u *unit[K]) fail(err error, permanent bool) {
+func (u *unit[K]) fail(out outcome) {
 	if u.failed || u.stopping() {
+		if out.panicked { // too late for a restart, but not to be seen
+			u.cleanupErr, u.errChanged = out.err, true
+			u.failures++
+		}
 		return
 	}
 	if u.started && time.Since(u.scope.startedAt) >= backoff.Stable {
 		u.backoff = 0
 	}
 	u.failed, u.doomed = true, true
-	u.failure, u.permanent, u.errChanged = err, permanent, true
+	u.failure, u.permanent, u.errChanged = out.err, out.permanent, true
 	u.failures++
 }
 

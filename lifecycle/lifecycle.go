@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -92,7 +93,7 @@ func (l *Lifecycle[K]) register(name string, s Subscriber[K], after []string) er
 	switch {
 	case name == "":
 		return errors.New("the name is empty")
-	case s == nil:
+	case isNil(s):
 		return errors.New("the subscriber is nil")
 	case l.stage != unstarted:
 		return errors.New("subscribers must be registered before Run")
@@ -116,6 +117,12 @@ func (l *Lifecycle[K]) register(name string, s Subscriber[K], after []string) er
 		l.reconcile(e)
 	}
 	return nil
+}
+
+// isNil also sees a nil StartFunc or pointer, which would panic for every key.
+func isNil[K comparable](s Subscriber[K]) bool {
+	v := reflect.ValueOf(s)
+	return s == nil || (v.Kind() == reflect.Func || v.Kind() == reflect.Pointer) && v.IsNil()
 }
 
 // Run drives every key to its wanted state until ctx ends or src fails, then

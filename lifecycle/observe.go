@@ -27,7 +27,8 @@ type observer[K comparable] struct {
 
 // Observe calls f with every later change, one at a time and in order, on a
 // goroutine that Run waits for. f delays no key and may call the Lifecycle;
-// while it blocks, its events queue up. After stop, no further call begins.
+// while it blocks, its events queue up. stop drops that queue, and does not
+// wait for a call that is under way.
 func (l *Lifecycle[K]) Observe(f func(Event[K])) (stop func()) {
 	l.lock()
 	defer l.unlock()
@@ -71,11 +72,11 @@ func (l *Lifecycle[K]) deliver(o *observer[K]) {
 			call()
 		}
 		return nil
-	}, func(err error) {
+	}, func(out outcome) {
 		l.lock()
 		defer l.unlock()
-		if err != nil && l.log != nil && o != l.log {
-			l.enqueue(l.log, func() { l.opts.Logger.Error("observer failed", "err", err) })
+		if out.err != nil && l.log != nil && o != l.log {
+			l.enqueue(l.log, func() { l.opts.Logger.Error("observer failed", "err", out.err) })
 		}
 		if o.backlog = append(batch, o.backlog...); len(o.backlog) > 0 && !o.cancelled.Load() {
 			l.deliver(o)

@@ -42,8 +42,8 @@ func (l *Lifecycle[K]) WaitReady(ctx context.Context) error {
 }
 
 // WaitSettled blocks until the source has synced and no start or stop is queued
-// or in flight, or until ctx ends or shutdown begins. A key that waits out a
-// backoff counts as settled.
+// or in flight, or until ctx ends or shutdown begins. A key that waits to retry
+// a start counts as settled; one that waits to retry a cleanup does not.
 func (l *Lifecycle[K]) WaitSettled(ctx context.Context) error {
 	l.lock()
 	if l.settled == nil {

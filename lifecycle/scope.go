@@ -2,7 +2,6 @@ package lifecycle
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime/pprof"
 	"slices"
@@ -11,7 +10,6 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/backoff"
-	"github.com/tenure/tenure/internal/panics"
 )
 
 // The pprof labels on a scope's goroutines, and on those that they start.
@@ -101,20 +99,10 @@ func (s *Scope[K]) Go(f func(ctx context.Context) error) {
 	if !s.enter() {
 		return
 	}
-	go panics.Guard(func() error {
-		s.label()
-		return f(&s.ctx)
-	}, func(err error) {
+	go guard(func() error { return f(s.label(&s.ctx)) }, func(out outcome) {
 		defer s.leave()
-		if err != nil {
-			permanent, panicked := IsPermanent(err), errors.Is(err, panics.Err)
-			s.finish(func(u *unit[K]) {
-				u.fail(err, permanent)
-				if panicked && u.stopping() { // too late for a restart, but not to be seen
-					u.cleanupErr, u.errChanged = err, true
-					u.failures++
-				}
-			})
+		if out.err != nil {
+			s.finish(func(u *unit[K]) { u.fail(out) })
 		}
 	})
 }
@@ -137,7 +125,9 @@ func (s *Scope[K]) Do(ctx context.Context, f func(ctx context.Context) error) (e
 
 // Defer adds a cleanup. Cleanups run last in, first out, at every stop: also
 // after a failed Start and at shutdown, so check [CauseOf] before destroying
-// anything. Each gets a fresh context, bounded by Options.StopTimeout.
+// anything. Each gets a fresh context, bounded by Options.StopTimeout. A scope
+// stops once: if the key is removed while the subscriber is Failed, the last
+// cause that its cleanups heard is CauseFailed.
 //
 // One that fails is retried before the stop goes on, unless its error is
 // [Permanent] or the Lifecycle is shutting down. If the stop is already over,
@@ -196,7 +186,13 @@ func (s *Scope[K]) labels() pprof.LabelSet {
 	return pprof.Labels(LabelKey, fmt.Sprint(s.Key()), LabelSubscriber, s.Name())
 }
 
-func (s *Scope[K]) label() { pprof.SetGoroutineLabels(pprof.WithLabels(s.lifecycle.base, s.labels())) }
+// label marks the calling goroutine. The context that it returns holds the
+// labels too, because pprof.Do restores a goroutine's from its context.
+func (s *Scope[K]) label(ctx context.Context) context.Context {
+	ctx = pprof.WithLabels(ctx, s.labels())
+	pprof.SetGoroutineLabels(ctx)
+	return ctx
+}
 
 func (s *Scope[K]) enter() bool {
 	s.mu.Lock()
@@ -230,7 +226,7 @@ func (s *Scope[K]) waitForGoroutines() {
 
 func (s *Scope[K]) addCleanup(c cleanup) {
 	if c.run != nil && !s.pushCleanup(c) {
-		_ = s.runCleanup(c.run) // the scope is gone, and with it anywhere to retry or report
+		_ = s.runCleanup(s.lifecycle.base, c.run) // the scope is gone, and with it anywhere to retry or report
 	}
 }
 
@@ -262,8 +258,8 @@ func (s *Scope[K]) popCleanup() cleanup {
 	return c
 }
 
-func (s *Scope[K]) runCleanup(f func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(s.lifecycle.base, s.lifecycle.opts.StopTimeout)
+func (s *Scope[K]) runCleanup(ctx context.Context, f func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, s.lifecycle.opts.StopTimeout)
 	defer cancel()
 	return f(&scopeContext[K]{Context: ctx, scope: s})
 }

@@ -101,7 +101,8 @@ func (l *Lifecycle[K]) dispatchSource(src Source[K]) {
 	ctx, cancel := context.WithCancel(l.base)
 	l.stopSource = cancel
 	l.sourceRunning = true
-	l.dispatch(func() error { return src.Run(ctx, sink[K]{l}) }, func(err error) {
+	l.dispatch(func() error { return src.Run(ctx, sink[K]{l}) }, func(out outcome) {
+		err := out.err
 		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 			err = nil
 		}

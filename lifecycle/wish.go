@@ -15,22 +15,22 @@ func (l *Lifecycle[K]) Add(ctx context.Context, key K) error {
 	if isEmptyName(key) {
 		return fmt.Errorf("lifecycle: %w", errEmptyKey)
 	}
-	outcome := make(chan error, 1)
-	e, err := l.wishPresent(key, outcome)
+	reply := make(chan error, 1)
+	e, err := l.wishPresent(key, reply)
 	if err != nil {
 		return &keyError[K]{key, err}
 	}
-	defer l.stopListening(e, outcome)
+	defer l.stopListening(e, reply)
 	if l.isOwnKey(ctx, key) {
 		return &keyError[K]{key, ErrSelfWait}
 	}
 	select {
-	case err = <-outcome:
+	case err = <-reply:
 	case <-ctx.Done():
-		if len(outcome) == 0 {
+		if len(reply) == 0 {
 			return l.gaveUp(ctx, key)
 		}
-		err = <-outcome
+		err = <-reply
 	}
 	if err != nil {
 		return &keyError[K]{key, err}
@@ -38,7 +38,7 @@ func (l *Lifecycle[K]) Add(ctx context.Context, key K) error {
 	return nil
 }
 
-func (l *Lifecycle[K]) wishPresent(key K, outcome chan error) (*entry[K], error) {
+func (l *Lifecycle[K]) wishPresent(key K, reply chan error) (*entry[K], error) {
 	l.lock()
 	defer l.unlock()
 	switch {
@@ -48,7 +48,7 @@ func (l *Lifecycle[K]) wishPresent(key K, outcome chan error) (*entry[K], error)
 		return nil, ErrSourceOwned
 	}
 	e := l.want(key, "")
-	e.adders = append(e.adders, outcome)
+	e.adders = append(e.adders, reply)
 	for i := range e.run.units {
 		// No further attempt is coming that could answer.
 		if u := &e.run.units[i]; e.run.cause == 0 && (u.stuck || u.backingOff && u.permanent) {
@@ -59,10 +59,10 @@ func (l *Lifecycle[K]) wishPresent(key K, outcome chan error) (*entry[K], error)
 	return e, nil
 }
 
-func (l *Lifecycle[K]) stopListening(e *entry[K], outcome chan error) {
+func (l *Lifecycle[K]) stopListening(e *entry[K], reply chan error) {
 	l.lock()
 	defer l.unlock()
-	e.adders = slices.DeleteFunc(e.adders, func(c chan error) bool { return c == outcome })
+	e.adders = slices.DeleteFunc(e.adders, func(c chan error) bool { return c == reply })
 }
 
 // Remove stops key with CauseRemoved and waits until nothing of it is left. An
@@ -153,9 +153,10 @@ func (l *Lifecycle[K]) gaveUp(ctx context.Context, key K) error {
 	return fmt.Errorf("%s: %w", status.unfinished(), ctx.Err())
 }
 
+// isOwnKey looks at every scope behind ctx, because calls to Do can nest.
 func (l *Lifecycle[K]) isOwnKey(ctx context.Context, key K) bool {
 	c, ok := ctx.Value(l).(*scopeContext[K])
-	return ok && c.scope.Key() == key
+	return ok && (c.scope.Key() == key || l.isOwnKey(c.Context, key))
 }
 
 func isEmptyName[K comparable](key K) bool {

@@ -1,0 +1,205 @@
+package lifecycle_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/pprof"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"go.uber.org/goleak"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var errBoom = errors.New("boom")
+
+type scope = lifecycle.Scope[string]
+
+// A rig is a Lifecycle in a synctest bubble, with a journal for its callbacks.
+type rig struct {
+	*lifecycle.Lifecycle[string]
+	t      *testing.T
+	cancel context.CancelFunc
+	wait   func() error // for Run's result
+
+	mu      sync.Mutex
+	journal []string
+}
+
+func withRig(t *testing.T, opts lifecycle.Options, test func(*testing.T, *rig)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) { test(t, &rig{Lifecycle: lifecycle.New[string](opts), t: t}) })
+}
+
+func (r *rig) register(name string, start lifecycle.StartFunc[string], after ...string) {
+	r.t.Helper()
+	succeeds(r.t, r.Register(name, start, after...))
+}
+
+// journaled notes each start and stop of a subscriber. start may be nil.
+func (r *rig) journaled(name string, start lifecycle.StartFunc[string], after ...string) {
+	r.t.Helper()
+	r.register(name, func(ctx context.Context, s *scope) error {
+		r.note("start %s %s%s", name, s.Key(), s.Version())
+		s.Defer(func(ctx context.Context) error {
+			r.note("stop %s %s%s: %v", name, s.Key(), s.Version(), lifecycle.CauseOf(ctx))
+			return nil
+		})
+		if start == nil {
+			return nil
+		}
+		return start(ctx, s)
+	}, after...)
+}
+
+// scopes registers a subscriber that hands its scopes to the test.
+func (r *rig) scopes(name string, after ...string) <-chan *scope {
+	started := make(chan *scope, 100)
+	r.journaled(name, func(_ context.Context, s *scope) error {
+		started <- s
+		return nil
+	}, after...)
+	return started
+}
+
+func (r *rig) run(src lifecycle.Source[string]) {
+	ctx, cancel := context.WithCancel(context.Background())
+	result := async(func() error { return r.Run(ctx, src) })
+	r.cancel, r.wait = cancel, sync.OnceValue(func() error { return <-result })
+	r.t.Cleanup(func() { _ = r.shutdown() })
+	synctest.Wait()
+}
+
+// runSourced lets the test play the source.
+func (r *rig) runSourced() lifecycle.Sink[string] {
+	sinks := make(chan lifecycle.Sink[string], 1)
+	r.run(sourceFunc(func(ctx context.Context, sink lifecycle.Sink[string]) error {
+		sinks <- sink
+		<-ctx.Done()
+		return ctx.Err()
+	}))
+	return <-sinks
+}
+
+func (r *rig) shutdown() error {
+	r.cancel()
+	return r.wait()
+}
+
+func (r *rig) add(key string) {
+	r.t.Helper()
+	succeeds(r.t, r.Add(r.t.Context(), key))
+}
+
+func (r *rig) remove(key string) {
+	r.t.Helper()
+	succeeds(r.t, r.Remove(r.t.Context(), key))
+}
+
+func (r *rig) note(format string, args ...any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.journal = append(r.journal, fmt.Sprintf(format, args...))
+}
+
+// noted checks what the journal has gained, once all goroutines are at rest.
+func (r *rig) noted(want ...string) {
+	r.t.Helper()
+	synctest.Wait()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	equal(r.t, want, r.journal)
+	r.journal = nil
+}
+
+// in checks key's phase, once all goroutines are at rest.
+func (r *rig) in(key string, phase lifecycle.Phase) lifecycle.Status[string] {
+	r.t.Helper()
+	synctest.Wait()
+	status, known := r.Status(key)
+	if status.Phase != phase || known == (phase == lifecycle.Stopped) {
+		r.t.Fatalf("%s is %v (known: %t, error: %v), want %v", key, status.Phase, known, status.Err, phase)
+	}
+	return status
+}
+
+// gate returns a channel that closes on open, or when the test ends.
+func (r *rig) gate() (opened <-chan struct{}, open func()) {
+	ctx, cancel := context.WithCancel(r.t.Context())
+	return ctx.Done(), cancel
+}
+
+type sourceFunc func(context.Context, lifecycle.Sink[string]) error
+
+func (f sourceFunc) Run(ctx context.Context, sink lifecycle.Sink[string]) error { return f(ctx, sink) }
+
+func untilDone(ctx context.Context) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func async(f func() error) <-chan error {
+	result := make(chan error, 1)
+	go func() { result <- f() }()
+	return result
+}
+
+func blocked[T any](t *testing.T, c <-chan T) {
+	t.Helper()
+	synctest.Wait()
+	select {
+	case got := <-c:
+		t.Fatalf("the wait ended early, with %v", got)
+	default:
+	}
+}
+
+func within(t *testing.T, d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), d)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// goroutinesOf counts the distinct stacks that carry key's pprof label.
+func goroutinesOf(t *testing.T, key string) int {
+	t.Helper()
+	var profile strings.Builder
+	succeeds(t, pprof.Lookup("goroutine").WriteTo(&profile, 1))
+	return strings.Count(profile.String(), fmt.Sprintf("%q:%q", lifecycle.LabelKey, key))
+}
+
+func equal[T any](t *testing.T, want, got T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateErrors()); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func succeeds(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// fails checks that err wraps target, unless that is nil, and holds the words.
+func fails(t *testing.T, err, target error, words ...string) {
+	t.Helper()
+	if err == nil || target != nil && !errors.Is(err, target) {
+		t.Fatalf("got error %v, want %v %q", err, target, words)
+	}
+	for _, word := range words {
+		if !strings.Contains(err.Error(), word) {
+			t.Errorf("error %q lacks %q", err, word)
+		}
+	}
+}

@@ -1,0 +1,305 @@
+package lifecycle_test
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+	"weak"
+
+	"go.uber.org/goleak"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+func TestNoGoroutineSurvivesRemove(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		var running atomic.Int32
+		r.register("worker", func(_ context.Context, s *scope) error {
+			for i := range 3 {
+				running.Add(1)
+				s.Go(func(ctx context.Context) error {
+					defer running.Add(-1)
+					<-ctx.Done()
+					time.Sleep(time.Duration(i+1) * time.Second)
+					return ctx.Err()
+				})
+			}
+			s.Defer(func(context.Context) error {
+				r.note("cleanup with %d running", running.Load())
+				return nil
+			})
+			return nil
+		})
+		r.run(nil)
+		before := goleak.IgnoreCurrent()
+		r.add("a")
+		synctest.Wait()
+		if goroutinesOf(t, "a") == 0 {
+			t.Fatal("the key's goroutines carry no label")
+		}
+		began := time.Now()
+		r.remove("a")
+		equal(t, 3*time.Second, time.Since(began))
+		equal(t, 0, running.Load())
+		equal(t, 0, goroutinesOf(t, "a"))
+		equal(t, true, r.Health().Running)
+		r.noted("cleanup with 0 running")
+		r.in("a", lifecycle.Stopped)
+		goleak.VerifyNone(t, before)
+	})
+}
+
+func TestRemoveThatGivesUpNamesWhoBlocksAndTheTeardownGoesOn(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		opened, open := r.gate()
+		r.register("quick", func(context.Context, *scope) error { return nil })
+		r.register("slow", func(_ context.Context, s *scope) error {
+			s.Go(func(ctx context.Context) error {
+				<-ctx.Done()
+				s.Report("waiting", errors.New("for a handler"))
+				<-opened
+				return nil
+			})
+			return nil
+		})
+		r.run(nil)
+		r.add("a")
+		err := r.Remove(within(t, time.Second), "a")
+		fails(t, err, context.DeadlineExceeded, "key a", "subscriber slow is Stopping", "for a handler")
+		equal(t, false, strings.Contains(err.Error(), "quick"))
+		status := r.in("a", lifecycle.Stopping)
+		equal(t, lifecycle.CauseRemoved, status.Cause)
+		equal(t, false, status.Wanted)
+		equal(t, nil, r.Wanted())
+		open()
+		r.in("a", lifecycle.Stopped)
+	})
+}
+
+func TestRemovedKeyIsUnreachable(t *testing.T) {
+	type state struct{ _ [1024]byte }
+	for name, startErr := range map[string]error{"active": nil, "in backoff": errBoom} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var held weak.Pointer[state]
+				var heldScope weak.Pointer[lifecycle.Scope[*state]]
+				l := lifecycle.New[*state](lifecycle.Options{})
+				succeeds(t, l.Register("s", lifecycle.StartFunc[*state](func(_ context.Context, s *lifecycle.Scope[*state]) error {
+					own := new(state)
+					held, heldScope = weak.Make(own), weak.Make(s)
+					s.Go(untilDone)
+					s.Defer(func(context.Context) error {
+						runtime.KeepAlive(own)
+						return nil
+					})
+					return startErr
+				})))
+				l.Observe(func(lifecycle.Event[*state]) {})
+				go func() { equal(t, nil, l.Run(t.Context(), nil)) }()
+
+				key := new(state)
+				heldKey := weak.Make(key)
+				equal(t, startErr, l.Add(t.Context(), key))
+				succeeds(t, l.Remove(t.Context(), key))
+				synctest.Wait()
+				runtime.GC()
+				equal(t, map[string]bool{"key": false, "scope": false, "state": false},
+					map[string]bool{"key": heldKey.Value() != nil, "scope": heldScope.Value() != nil, "state": held.Value() != nil})
+				equal(t, true, l.Health().Running)
+			})
+		})
+	}
+}
+
+func TestReAddedKeyIsStartedAgain(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		r.journaled("s", nil)
+		r.run(nil)
+		for range 3 {
+			r.add("a")
+			r.add("a")
+			r.remove("a")
+			r.remove("a")
+			r.noted("start s a", "stop s a: removed")
+		}
+	})
+}
+
+func TestReAddWaitsForACleanupThatIsSlowAndFailsTwice(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		r.journaled("s", func(_ context.Context, s *scope) error {
+			tries := 0
+			s.Defer(func(context.Context) error {
+				time.Sleep(time.Second)
+				tries++
+				r.note("try %d", tries)
+				if tries < 3 {
+					return errBoom
+				}
+				return nil
+			})
+			return nil
+		})
+		r.run(nil)
+		r.add("a")
+		removed := async(func() error { return r.Remove(t.Context(), "a") })
+		blocked(t, removed)
+		r.add("a")
+		succeeds(t, <-removed)
+		time.Sleep(time.Hour)
+		r.noted("start s a", "try 1", "try 2", "try 3", "stop s a: removed", "start s a")
+		equal(t, 0, r.in("a", lifecycle.Active).Failures)
+	})
+}
+
+func TestNewVersionInheritsNothing(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		r.journaled("s", func(_ context.Context, s *scope) error {
+			if s.Version() == "1" {
+				return lifecycle.Permanent(errBoom)
+			}
+			return nil
+		})
+		sink := r.runSourced()
+		sink.Add("a", "1")
+		r.in("a", lifecycle.Failed)
+		time.Sleep(time.Minute)
+		sink.Add("a", "2")
+		fresh := lifecycle.State{Phase: lifecycle.Active, Since: time.Now()}
+		equal(t, lifecycle.Status[string]{
+			State: fresh, Key: "a", Version: "2", Wanted: true,
+			Subscribers: []lifecycle.SubscriberStatus{{State: fresh, Name: "s"}},
+		}, r.in("a", lifecycle.Active))
+		r.noted("start s a1", "stop s a1: failed", "start s a2")
+	})
+}
+
+func TestStaleScopeCannotTouchItsSuccessor(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		scopes := r.scopes("s")
+		r.run(nil)
+		r.add("a")
+		r.remove("a")
+		r.add("a")
+		stale := <-scopes
+		stale.Report("late", errBoom)
+		stale.Go(func(context.Context) error {
+			r.note("late goroutine")
+			return errBoom
+		})
+		stale.Defer(func(ctx context.Context) error {
+			r.note("late cleanup: %v", lifecycle.CauseOf(ctx))
+			return nil
+		})
+		r.noted("start s a", "stop s a: removed", "start s a", "late cleanup: removed")
+		r.in("a", lifecycle.Active)
+	})
+}
+
+func TestRemovalCancelsAStartAtOnce(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		r.journaled("s", func(ctx context.Context, s *scope) error {
+			<-ctx.Done()
+			r.note("cancelled: %v, %v", context.Cause(ctx), context.Cause(s.Context()))
+			return nil
+		})
+		r.journaled("dependant", nil, "s")
+		r.run(nil)
+		added := async(func() error { return r.Add(t.Context(), "a") })
+		r.in("a", lifecycle.Starting)
+		began := time.Now()
+		r.remove("a")
+		equal(t, 0, time.Since(began))
+		fails(t, <-added, lifecycle.ErrRemoved, "key a")
+		r.noted("start s a", "cancelled: removed, removed", "stop s a: removed")
+	})
+}
+
+func TestOnlyANewVersionCancelsAHungStart(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		r.journaled("s", func(ctx context.Context, s *scope) error {
+			if s.Version() == "1" {
+				return untilDone(ctx)
+			}
+			return nil
+		})
+		sink := r.runSourced()
+		sink.Add("a", "1")
+		r.noted("start s a1")
+		sink.Add("a", "1")
+		sink.Add("a", "")
+		r.noted()
+		sink.Add("a", "2")
+		r.noted("stop s a1: replaced", "start s a2")
+	})
+}
+
+func TestWishesDuringAStopCollapseToTheLatest(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		opened, open := r.gate()
+		r.journaled("s", func(_ context.Context, s *scope) error {
+			s.Go(func(context.Context) error { <-opened; return nil })
+			return nil
+		})
+		sink := r.runSourced()
+		sink.Add("a", "1")
+		r.noted("start s a1")
+		sink.Add("a", "2")
+		ended := sink.Remove("a", lifecycle.Deleted)
+		sink.Add("a", "3")
+		blocked(t, ended)
+		r.noted()
+		open()
+		<-ended
+		r.noted("stop s a1: replaced", "start s a3")
+	})
+}
+
+func TestConcurrentWishesNeverOverlapRuns(t *testing.T) {
+	withRig(t, lifecycle.Options{MaxConcurrentStarts: 2}, func(t *testing.T, r *rig) {
+		live := map[string]*atomic.Int32{"0": {}, "1": {}, "2": {}}
+		var starts atomic.Int32
+		r.register("s", func(_ context.Context, s *scope) error {
+			if n := live[s.Key()].Add(1); n != 1 {
+				t.Errorf("%s has %d runs", s.Key(), n)
+			}
+			s.Defer(func(context.Context) error {
+				runtime.Gosched()
+				live[s.Key()].Add(-1)
+				return nil
+			})
+			s.Go(untilDone)
+			if starts.Add(1)%3 == 0 {
+				return errBoom
+			}
+			return nil
+		})
+		r.run(nil)
+		var callers sync.WaitGroup
+		for caller := range 8 {
+			callers.Go(func() {
+				for i := range 100 {
+					key := strconv.Itoa((caller + i) % len(live))
+					if err := r.Add(t.Context(), key); err != nil && !errors.Is(err, errBoom) {
+						equal(t, lifecycle.ErrRemoved, err)
+					}
+					r.Resync(key)
+					equal(t, nil, r.Remove(t.Context(), key))
+				}
+			})
+		}
+		callers.Wait()
+		succeeds(t, r.WaitSettled(t.Context()))
+		for key, runs := range live {
+			r.in(key, lifecycle.Stopped)
+			equal(t, 0, runs.Load())
+		}
+	})
+}

@@ -1,0 +1,179 @@
+package lifecycle_test
+
+import (
+	"context"
+	"errors"
+	"runtime/pprof"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+func TestStartContextEndsWithTheCallAndAllCarryRunsValues(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		type valueKey struct{}
+		contexts := make(chan context.Context, 3)
+		r.register("s", func(ctx context.Context, s *scope) error {
+			contexts <- ctx
+			contexts <- s.Context()
+			s.Defer(func(ctx context.Context) error {
+				contexts <- ctx
+				return nil
+			})
+			return nil
+		})
+		go func() { equal(t, nil, r.Run(context.WithValue(t.Context(), valueKey{}, "v"), nil)) }()
+		r.add("a")
+		start, own := <-contexts, <-contexts
+		equal(t, context.Canceled, start.Err())
+		equal(t, nil, own.Err())
+		r.remove("a")
+		for _, ctx := range []context.Context{start, own, <-contexts} {
+			equal(t, "v", ctx.Value(valueKey{}))
+		}
+		equal(t, 0, lifecycle.CauseOf(t.Context()))
+	})
+}
+
+func TestCleanupsRunInReverseWithDeferFirstAhead(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		cleanup := func(name string) func(context.Context) error {
+			return func(context.Context) error {
+				r.note("%s", name)
+				return nil
+			}
+		}
+		r.register("s", func(_ context.Context, s *scope) error {
+			s.Defer(cleanup("defer 1"))
+			s.DeferFirst(cleanup("first 1"))
+			s.Defer(cleanup("defer 2"))
+			s.Defer(nil)
+			s.DeferFirst(cleanup("first 2"))
+			s.Defer(func(context.Context) error {
+				s.Defer(cleanup("nested"))
+				return nil
+			})
+			return nil
+		})
+		r.run(nil)
+		r.add("a")
+		r.remove("a")
+		r.noted("first 2", "first 1", "nested", "defer 2", "defer 1")
+	})
+}
+
+func TestFuncsRemoveRunsAfterAFailedAdd(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		succeeds(t, r.Register("s", lifecycle.Funcs[string]{
+			Add: func(context.Context, string) error { return errBoom },
+			Remove: func(ctx context.Context, key string) error {
+				r.note("remove %s: %v", key, lifecycle.CauseOf(ctx))
+				return nil
+			},
+		}))
+		r.run(nil)
+		fails(t, r.Add(t.Context(), "a"), errBoom)
+		r.noted("remove a: failed")
+	})
+}
+
+func TestGoroutineThatFailsCancelsItsStart(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		r.register("s", func(ctx context.Context, s *scope) error {
+			s.Go(func(context.Context) error { return errBoom })
+			return untilDone(ctx)
+		})
+		r.run(nil)
+		began := time.Now()
+		fails(t, r.Add(t.Context(), "a"), errBoom)
+		equal(t, 0, time.Since(began))
+		equal(t, 1, r.in("a", lifecycle.Failed).Failures)
+	})
+}
+
+func TestStopCancelsDoAndWaitsForIt(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		scopes := r.scopes("s")
+		r.run(nil)
+		r.add("a")
+		s := <-scopes
+		opened, open := r.gate()
+		did := async(func() error {
+			return s.Do(t.Context(), func(ctx context.Context) error {
+				<-ctx.Done()
+				<-opened
+				return context.Cause(ctx)
+			})
+		})
+		r.noted("start s a")
+		removed := async(func() error { return r.Remove(t.Context(), "a") })
+		blocked(t, removed)
+		fails(t, s.Do(t.Context(), func(context.Context) error { return errBoom }), lifecycle.ErrStopped, "key a")
+		r.noted()
+		open()
+		succeeds(t, <-removed)
+		fails(t, <-did, lifecycle.CauseRemoved)
+		r.noted("stop s a: removed")
+	})
+}
+
+func TestErrorOrPanicOfDoGoesToItsCallerAlone(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		scopes := r.scopes("s")
+		r.run(nil)
+		r.add("a")
+		s := <-scopes
+		fails(t, s.Do(within(t, time.Second), untilDone), context.DeadlineExceeded)
+		func() {
+			defer func() { equal(t, "oops", recover()) }()
+			t.Error("Do returned", s.Do(t.Context(), func(context.Context) error { panic("oops") }))
+		}()
+		equal(t, 0, r.in("a", lifecycle.Active).Failures)
+		r.remove("a")
+	})
+}
+
+func TestGoroutineKeepsItsLabelsAfterDo(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		r.register("s", func(_ context.Context, s *scope) error {
+			s.Go(func(ctx context.Context) error {
+				name, _ := pprof.Label(ctx, lifecycle.LabelSubscriber)
+				equal(t, "s", name)
+				equal(t, nil, s.Do(ctx, func(context.Context) error { return nil }))
+				return untilDone(ctx)
+			})
+			return nil
+		})
+		r.run(nil)
+		r.add("a")
+		synctest.Wait()
+		equal(t, 1, goroutinesOf(t, "a"))
+	})
+}
+
+func TestReportDegradesUntilEveryTopicIsClear(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		scopes := r.scopes("s")
+		r.run(nil)
+		r.add("a")
+		s := <-scopes
+		since := time.Now()
+		s.Report("pods", errors.New("old"))
+		time.Sleep(time.Second)
+		s.Report("pods", errBoom)
+		s.Report("secrets", errors.New("forbidden"))
+		status := r.in("a", lifecycle.Degraded)
+		fails(t, status.Err, errBoom)
+		equal(t, "subscriber s: pods: boom\nsecrets: forbidden", status.Err.Error())
+		equal(t, since, status.Since)
+		r.add("a")
+		s.Report("pods", nil)
+		s.Report("unknown", nil)
+		equal(t, "subscriber s: secrets: forbidden", r.in("a", lifecycle.Degraded).Err.Error())
+		s.Report("secrets", nil)
+		equal(t, nil, r.in("a", lifecycle.Active).Err)
+		r.noted("start s a")
+	})
+}
