@@ -20,6 +20,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/lifecycle"
 )
@@ -38,14 +39,20 @@ type Resolver[K comparable] struct {
 
 	mu       sync.RWMutex
 	ctx      context.Context // Run's
-	live     map[K][]int     // the sources that want each key
+	live     map[K][]claim   // oldest first
 	unsynced map[int]bool
+}
+
+// A claim is one source's wish for a key.
+type claim struct {
+	source  int
+	version string
 }
 
 // New returns the union of sources. A key stops when the last of them drops it,
 // and is replaced only when its version changes between two non-empty values.
 func New[K comparable](sources ...lifecycle.Source[K]) *Resolver[K] {
-	r := &Resolver[K]{sources: slices.Clone(sources), troubles: make([]error, len(sources)), live: map[K][]int{}, unsynced: map[int]bool{}}
+	r := &Resolver[K]{sources: slices.Clone(sources), troubles: make([]error, len(sources)), live: map[K][]claim{}, unsynced: map[int]bool{}}
 	for i := range sources {
 		r.unsynced[i] = true
 	}
@@ -135,27 +142,39 @@ func (m member[K]) update(change, tell func()) {
 }
 
 func (m member[K]) Add(key K, version string) {
-	live := m.resolver.live
+	if err := keys.Check(key); err != nil {
+		m.Report(fmt.Errorf("ignored a key: %w", err))
+		return
+	}
 	m.update(func() {
-		if !slices.Contains(live[key], m.index) {
-			live[key] = append(live[key], m.index)
-		}
+		m.resolver.live[key] = append(m.othersClaims(key), claim{m.index, version})
 	}, func() { m.sink.Add(key, version) })
 }
 
+// othersClaims takes m's claim out of key's, in place.
+func (m member[K]) othersClaims(key K) []claim {
+	return slices.DeleteFunc(m.resolver.live[key], func(c claim) bool { return c.source == m.index })
+}
+
 func (m member[K]) Remove(key K, why lifecycle.Departure) (ended <-chan struct{}) {
-	live, stillWanted := m.resolver.live, false
+	var others []claim
 	m.update(func() {
-		others := slices.DeleteFunc(live[key], func(i int) bool { return i == m.index })
-		if stillWanted = len(others) > 0; stillWanted {
-			live[key] = others
+		if others = m.othersClaims(key); len(others) > 0 {
+			m.resolver.live[key] = others
 		} else {
-			delete(live, key)
+			delete(m.resolver.live, key)
 		}
 	}, func() {
-		if !stillWanted {
+		if len(others) == 0 {
 			ended = m.sink.Remove(key, why)
 			return
+		}
+		// Watches lag each other, so m may have put a stale version in force.
+		for _, c := range slices.Backward(others) {
+			if c.version != "" {
+				m.sink.Add(key, c.version)
+				break
+			}
 		}
 		nothingToWaitFor := make(chan struct{})
 		close(nothingToWaitFor)

@@ -1,0 +1,66 @@
+package resolver_test
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver"
+)
+
+type panickingSource struct{}
+
+func (panickingSource) Run(context.Context, lifecycle.Sink[string]) error { panic("oops") }
+
+func TestBadSourceEndsRunAndIsNamed(t *testing.T) {
+	var twice resolver.Manual[string]
+	for want, sources := range map[string][]lifecycle.Source[string]{
+		`invalid label selector "team in"`:    {resolver.Namespaces(newCluster(t), "team in")},
+		"client is nil":                       {resolver.Namespaces[*corev1.NamespaceList](nil, selector)},
+		`invalid namespace name "Not_A_Name"`: {resolver.Static("a", "Not_A_Name")},
+		"name is empty":                       {resolver.Static("a", "")},
+		"source is nil":                       {nil},
+		"already running":                     {&twice, &twice},
+		"panic: oops":                         {panickingSource{}},
+	} {
+		t.Run(want, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				lc := lifecycle.New[string](lifecycle.Options{})
+				lc.Observe(func(e lifecycle.Event[string]) { t.Errorf("%s was added", e.Key) })
+				mentions(t, lc.Run(t.Context(), resolver.New(append(sources, &puppet{})...)), want)
+			})
+		})
+	}
+}
+
+func TestInvalidNamesNeverBecomeLive(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var manual resolver.Manual[string]
+		var source puppet
+		r := run(t, lifecycle.DispatchRemove, &manual, &source)
+		for key, want := range map[string]string{"": "empty", "a.b": `invalid namespace name "a.b"`} {
+			mentions(t, manual.Add(key), want)
+			source.Add(key, "")
+			mentions(t, r.lc.Health().SourceErr, want)
+		}
+		r.live()
+		r.noted()
+	})
+}
+
+func TestSecondRunFailsAndLeavesTheFirstAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := run(t, lifecycle.DispatchRemove, resolver.Static("a"))
+		mentions(t, lifecycle.New[string](lifecycle.Options{}).Run(t.Context(), r.Resolver), "twice")
+		r.live("a")
+	})
+}
+
+func TestResolverKnowsNothingBeforeRun(t *testing.T) {
+	live := resolver.New(resolver.Static("a"))
+	equal(t, nil, live.Snapshot())
+	equal(t, false, live.Has("a") || live.Synced())
+}

@@ -1,0 +1,198 @@
+package resolver_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver"
+)
+
+func TestKeyIsDroppedBeforeItsTeardownBegins(t *testing.T) {
+	// The wrapped Sink hears of a removal before the Lifecycle can act on it.
+	for name, removal := range strategies {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var source puppet
+				live := resolver.New[string](&source)
+				var removals, teardowns atomic.Int32
+				dropped := func(key string, count *atomic.Int32) {
+					count.Add(1)
+					if live.Has(key) || slices.Contains(live.Snapshot(), key) {
+						t.Errorf("%s is still live", key)
+					}
+				}
+				lc := lifecycle.New[string](lifecycle.Options{Removal: removal})
+				succeeds(t, lc.Register("s", lifecycle.Funcs[string]{Remove: func(_ context.Context, key string) error {
+					dropped(key, &teardowns)
+					return nil
+				}}))
+				ctx, cancel := context.WithCancel(t.Context())
+				defer cancel()
+				ran := make(chan error, 1)
+				go func() { ran <- lc.Run(ctx, &tap{source: live, onRemove: func(key string) { dropped(key, &removals) }}) }()
+				synctest.Wait()
+				for _, key := range []string{"deselected", "deleted", "handed-over", "shut-down"} {
+					source.Add(key, "")
+				}
+				synctest.Wait()
+				source.Remove("deselected", lifecycle.Deselected)
+				<-source.Remove("deleted", lifecycle.Deleted)
+				<-source.Remove("handed-over", lifecycle.HandedOver)
+				equal(t, []string{"shut-down"}, live.Snapshot())
+				cancel()
+				succeeds(t, <-ran)
+				equal(t, 3, removals.Load())
+				equal(t, 4, teardowns.Load())
+			})
+		})
+	}
+}
+
+// A tap sits between a source and its Sink.
+type tap struct {
+	lifecycle.Sink[string]
+	source   lifecycle.Source[string]
+	onRemove func(key string)
+}
+
+func (t *tap) Run(ctx context.Context, sink lifecycle.Sink[string]) error {
+	t.Sink = sink
+	return t.source.Run(ctx, t)
+}
+
+func (t *tap) Remove(key string, why lifecycle.Departure) <-chan struct{} {
+	t.onRemove(key)
+	return t.Sink.Remove(key, why)
+}
+
+func TestKeyStopsWhenItsLastSourceDropsIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var one, two puppet
+		r := run(t, lifecycle.DispatchRemove, &one, &two)
+		one.Add("a", "")
+		one.Add("a", "")
+		two.Add("a", "")
+		<-two.Remove("a", lifecycle.Deleted)
+		<-two.Remove("a", lifecycle.Deleted)
+		r.noted("start a")
+		r.live("a")
+		<-one.Remove("a", lifecycle.HandedOver)
+		r.noted("stop a: handed over")
+		r.live()
+	})
+}
+
+func TestStaleVersionLeavesWithTheSourceThatLagged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var prompt, lagging puppet
+		r := run(t, lifecycle.DispatchRemove, &prompt, &lagging, resolver.Static("a"))
+		prompt.Add("a", "2")
+		lagging.Add("a", "1")
+		lagging.Remove("a", lifecycle.Deleted)
+		synctest.Wait()
+		status, _ := r.lc.Status("a")
+		equal(t, "2", status.Version)
+		equal(t, lifecycle.Active, status.Phase)
+	})
+}
+
+func TestUnionIsSyncedOnceAllAreAndUntilShutdown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var one, two puppet
+		r := run(t, lifecycle.DispatchRemove, &one, &two, resolver.Static("a"))
+		one.Synced()
+		one.Synced()
+		equal(t, false, r.Synced() || r.lc.Health().Synced)
+		two.Synced()
+		equal(t, true, r.Synced() && r.lc.Health().Synced)
+		succeeds(t, r.shutdown())
+		equal(t, false, r.Synced())
+		r.live()
+	})
+}
+
+func TestUnionOfNothingIsSynced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := run(t, lifecycle.DispatchRemove)
+		equal(t, true, r.Synced() && r.lc.Health().Ready)
+	})
+}
+
+func TestOneSourcesRecoveryDoesNotHideAnothersTrouble(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var one, two puppet
+		r := run(t, lifecycle.DispatchRemove, &one, &two)
+		one.Report(errBoom)
+		two.Report(errors.New("other"))
+		two.Report(nil)
+		equal(t, "boom", fmt.Sprint(r.lc.Health().SourceErr))
+		one.Report(nil)
+		succeeds(t, r.lc.Health().SourceErr)
+	})
+}
+
+func TestManualKeysComeAndGoAlsoBeforeRunAndUnderTrackOnly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var manual resolver.Manual[string]
+		succeeds(t, errors.Join(manual.Add("a"), manual.Add("withdrawn")))
+		manual.Remove("withdrawn")
+		r := run(t, lifecycle.TrackOnly, &manual)
+		r.noted("start a")
+		succeeds(t, manual.Add("b"))
+		manual.Remove("a")
+		equal(t, []string{"b"}, r.Snapshot())
+		r.noted("start b", "stop a: removed")
+		r.Snapshot()[0] = "scribble"
+		r.live("b")
+	})
+}
+
+func TestSubscribersMayChangeAManualSourceOfStructKeys(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		type tenant struct{ Cluster, Namespace string }
+		var manual resolver.Manual[tenant]
+		live := resolver.New(&manual, resolver.Static(tenant{"east", "pinned"}))
+		lc := lifecycle.New[tenant](lifecycle.Options{})
+		succeeds(t, lc.Register("s", lifecycle.Funcs[tenant]{Add: func(_ context.Context, key tenant) error {
+			if key.Cluster != "old" {
+				return nil
+			}
+			manual.Remove(key)
+			return manual.Add(tenant{"new", key.Namespace})
+		}}))
+		go func() { equal(t, nil, lc.Run(t.Context(), live)) }()
+		succeeds(t, manual.Add(tenant{"old", "a"}))
+		succeeds(t, lc.WaitSettled(t.Context()))
+		equal(t, 2, len(live.Snapshot()))
+		equal(t, true, live.Has(tenant{"new", "a"}) && live.Has(tenant{"east", "pinned"}))
+	})
+}
+
+func TestConcurrentChangesLeaveResolverAndLifecycleAgreed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var one, two resolver.Manual[string]
+		r := run(t, lifecycle.DispatchRemove, &one, &two)
+		var callers sync.WaitGroup
+		for caller, manual := range []*resolver.Manual[string]{&one, &two, &one, &two} {
+			callers.Go(func() {
+				for i := range 200 {
+					equal(t, nil, manual.Add(strconv.Itoa((caller+i)%7)))
+					manual.Remove(strconv.Itoa((caller + i + 3) % 7))
+					if n := len(r.Snapshot()); n > 7 {
+						t.Errorf("a snapshot has %d of 7 keys", n)
+					}
+				}
+			})
+		}
+		callers.Wait()
+		r.live(r.lc.Wanted()...)
+	})
+}
