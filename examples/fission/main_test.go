@@ -1,0 +1,125 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"go.uber.org/goleak"
+	"k8s.io/apimachinery/pkg/runtime"
+	clienttesting "k8s.io/client-go/testing"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestTourShowsEachStep(t *testing.T) {
+	var out bytes.Buffer
+	if err := run(t.Context(), nil, &out, &out); err != nil {
+		t.Fatalf("%v\n%s", err, &out)
+	}
+	rest := out.String()
+	for _, line := range []string{
+		`alpha \(uid-1\) is Active: .*router Active`,
+		`GET /beta/hello/world -> 200 {"namespace":"beta","function":"hello","path":"/world"}`,
+		`gamma \(uid-3\) is Active`,
+		`beta has stopped: .*router \(removed\)`,
+		`GET /beta/hello/world -> 404`,
+		`goroutines: beta's [1-9]\d* -> 0`,
+		`GET /beta/hello/world -> 200`,
+		`gamma \(uid-4\) is Active`,
+		`GET /gamma/hello/world -> 404`,
+		`GET /gamma/fresh/world -> 200`,
+		`delta is Failed: .*forbidden`,
+		`GET /delta/hello/world -> 200`,
+		`alpha has stopped: .*router \(shutdown\)`,
+		`goroutines of all 4 tenants: 0`,
+	} {
+		at := regexp.MustCompile(line).FindStringIndex(rest)
+		if at == nil {
+			t.Fatalf("no line %q at its place in:\n%s", line, &out)
+		}
+		rest = rest[at[1]:]
+	}
+}
+
+func TestTourFailsWhenAStepDoesNotHold(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out bytes.Buffer
+		tour := newTour(&out)
+		tour.cluster.client.PrependReactor("list", "httptriggers", func(a clienttesting.Action) (bool, runtime.Object, error) {
+			return a.GetNamespace() == "beta", nil, errors.New("broken")
+		})
+		err := tour.run(t.Context())
+		if err == nil || !strings.Contains(err.Error(), "beta (uid-2) is Failed") {
+			t.Errorf("the tour returned %v, want an error that says what it saw of beta", err)
+		}
+		if strings.Contains(out.String(), "gamma") {
+			t.Errorf("the tour went on after the failure:\n%s", &out)
+		}
+	})
+}
+
+func TestBadInputIsNamed(t *testing.T) {
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	taken := server.Listener.Addr().String()
+	dir := t.TempDir()
+	file := func(name, content string) string {
+		path := filepath.Join(dir, name)
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return path
+	}
+	valid := file("valid", `{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+		"clusters": [{"name": "c", "cluster": {"server": "`+server.URL+`"}}]}`)
+	with := func(args ...string) []string {
+		return append([]string{"-kubeconfig", valid, "-listen", "127.0.0.1:0", "-admin", "127.0.0.1:0"}, args...)
+	}
+
+	for name, test := range map[string]struct {
+		args []string
+		want string
+	}{
+		"unknown flag":            {[]string{"-nonsense"}, "-nonsense"},
+		"stray argument":          {[]string{"config.yaml"}, `unexpected argument "config.yaml"`},
+		"flag without a cluster":  {[]string{"-selector", "a=b"}, "-selector needs -kubeconfig"},
+		"empty kubeconfig path":   {[]string{"-kubeconfig", ""}, "-kubeconfig is empty"},
+		"missing kubeconfig":      {with("-kubeconfig", filepath.Join(dir, "absent")), "absent: .*no such file"},
+		"kubeconfig is a folder":  {with("-kubeconfig", dir), "is a directory"},
+		"malformed kubeconfig":    {with("-kubeconfig", file("garbled", "{[")), "garbled: .*yaml"},
+		"blank kubeconfig":        {with("-kubeconfig", file("blank", "")), "blank: .*no current context"},
+		"invalid selector":        {with("-selector", "a in b"), `invalid -selector "a in b"`},
+		"empty selector":          {with("-selector", ""), "-selector is empty"},
+		"address without a port":  {with("-listen", "127.0.0.1"), "-listen: .*missing port"},
+		"routes address is taken": {with("-listen", taken), "-listen: .*in use"},
+		"admin address is taken":  {with("-admin", taken), "-admin: .*in use"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			err := run(t.Context(), test.args, io.Discard, io.Discard)
+			if err == nil || !regexp.MustCompile(test.want).MatchString(err.Error()) {
+				t.Errorf("got error %v, want one that matches %q", err, test.want)
+			}
+		})
+	}
+}
+
+func TestHelpListsTheFlags(t *testing.T) {
+	var usage bytes.Buffer
+	if err := run(t.Context(), []string{"-h"}, io.Discard, &usage); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{"-kubeconfig", "fission.io/managed=true", "127.0.0.1:8888", "127.0.0.1:8889"} {
+		if !strings.Contains(usage.String(), want) {
+			t.Errorf("no %q in:\n%s", want, &usage)
+		}
+	}
+}

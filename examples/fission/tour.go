@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"runtime"
+	"sync"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// A tour changes an in-memory cluster, and prints what the platform then does.
+// After its first failure, every further action and check does nothing.
+type tour struct {
+	out      io.Writer
+	cluster  *fakeCluster
+	platform *platform
+	err      error
+
+	mu    sync.Mutex
+	stops map[[2]string]lifecycle.Cause // the latest, by namespace and component
+}
+
+func newTour(out io.Writer) *tour {
+	return &tour{out: out, cluster: newFakeCluster(), stops: map[[2]string]lifecycle.Cause{}}
+}
+
+func (t *tour) run(ctx context.Context) (err error) {
+	if t.platform, err = newPlatform(t.cluster.client, defaultSelector, slog.New(slog.DiscardHandler)); err != nil {
+		return err
+	}
+	t.platform.lifecycle.Observe(t.noteStop)
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	stopped := make(chan error, 1)
+	go func() { stopped <- t.platform.run(running) }()
+	t.err = t.platform.lifecycle.WaitReady(ctx)
+
+	steps := []func(context.Context){t.label, t.unlabel, t.relabel, t.recreate, t.heal}
+	for _, step := range steps {
+		step(ctx)
+	}
+
+	t.heading("Shut down")
+	tenants := t.platform.live.Snapshot()
+	stop()
+	t.err = errors.Join(t.err, <-stopped)
+	t.expect(ctx, t.stoppedBy("alpha", lifecycle.CauseShutdown))
+	t.expect(ctx, func() (string, bool) {
+		left := goroutinesOf(tenants...)
+		return fmt.Sprintf("goroutines of all %d tenants: %d", len(tenants), left), left == 0
+	})
+	return t.err
+}
+
+func (t *tour) label(ctx context.Context) {
+	t.heading("Label three tenants " + defaultSelector)
+	for _, tenant := range []string{"alpha", "beta", "gamma"} {
+		t.do(func() error { return t.cluster.createTenant(tenant, "hello") })
+		t.do(func() error { return t.cluster.setManaged(tenant, true) })
+		t.expect(ctx, t.inPhase(tenant, lifecycle.Active))
+		t.expect(ctx, t.routed(tenant, "hello"))
+	}
+}
+
+func (t *tour) unlabel(ctx context.Context) {
+	t.heading("Unlabel beta")
+	own, all := goroutinesOf("beta"), runtime.NumGoroutine()
+	t.do(func() error { return t.cluster.setManaged("beta", false) })
+	t.expect(ctx, t.stoppedBy("beta", lifecycle.CauseRemoved))
+	t.expect(ctx, t.notFound("beta", "hello"))
+	t.expect(ctx, t.routed("alpha", "hello"))
+	t.expect(ctx, t.liveAre("alpha", "gamma"))
+	t.expect(ctx, func() (string, bool) {
+		ownNow, allNow := goroutinesOf("beta"), runtime.NumGoroutine()
+		return fmt.Sprintf("goroutines: beta's %d -> %d, the process's %d -> %d", own, ownNow, all, allNow),
+			own > 0 && ownNow == 0 && allNow < all
+	})
+}
+
+func (t *tour) relabel(ctx context.Context) {
+	t.heading("Label beta again")
+	t.do(func() error { return t.cluster.setManaged("beta", true) })
+	t.expect(ctx, t.inPhase("beta", lifecycle.Active))
+	t.expect(ctx, t.routed("beta", "hello"))
+}
+
+func (t *tour) recreate(ctx context.Context) {
+	t.heading("Delete gamma, and give its name to a new tenant")
+	t.do(func() error { return t.cluster.deleteTenant("gamma") })
+	t.expect(ctx, t.stoppedBy("gamma", lifecycle.CauseRemoved))
+	t.do(func() error { return t.cluster.createTenant("gamma", "fresh") })
+	t.do(func() error { return t.cluster.setManaged("gamma", true) })
+	t.expect(ctx, t.inPhase("gamma", lifecycle.Active))
+	t.expect(ctx, t.notFound("gamma", "hello"))
+	t.expect(ctx, t.routed("gamma", "fresh"))
+}
+
+func (t *tour) heal(ctx context.Context) {
+	t.heading("Label delta before its RoleBinding exists")
+	t.cluster.forbid("delta", true)
+	t.do(func() error { return t.cluster.createTenant("delta", "hello") })
+	t.do(func() error { return t.cluster.setManaged("delta", true) })
+	t.expect(ctx, t.forbidden("delta"))
+	t.expect(ctx, t.notFound("delta", "hello"))
+	t.expect(ctx, t.routed("alpha", "hello"))
+
+	t.heading("Grant delta's rights, and restart nothing")
+	t.cluster.forbid("delta", false)
+	t.expect(ctx, t.inPhase("delta", lifecycle.Active))
+	t.expect(ctx, t.routed("delta", "hello"))
+}

@@ -1,0 +1,159 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"runtime/pprof"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+const checkTimeout = 30 * time.Second
+
+// A check looks at the platform once. It says what it saw, and whether that is
+// what the tour promised.
+type check func() (seen string, holds bool)
+
+func (t *tour) do(action func() error) {
+	if t.err == nil {
+		t.err = action()
+	}
+}
+
+func (t *tour) say(line string) {
+	t.do(func() error {
+		_, err := fmt.Fprintln(t.out, line)
+		return err
+	})
+}
+
+func (t *tour) heading(text string) { t.say("== " + text) }
+
+// expect waits until c holds, and prints what it saw then.
+func (t *tour) expect(ctx context.Context, c check) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	for t.err == nil {
+		seen, holds := c()
+		if holds {
+			t.say("   " + seen)
+			return
+		}
+		select {
+		case <-ctx.Done():
+			t.err = fmt.Errorf("a step of the tour did not hold: saw %q: %w", seen, ctx.Err())
+		case <-time.After(2 * time.Millisecond):
+		}
+	}
+}
+
+func (t *tour) inPhase(tenant string, want lifecycle.Phase) check {
+	return func() (string, bool) {
+		status, _ := t.platform.lifecycle.Status(tenant)
+		var components []string
+		for _, c := range status.Subscribers {
+			components = append(components, c.Name+" "+c.Phase.String())
+		}
+		return fmt.Sprintf("%s (%s) is %v: %s", tenant, status.Version, status.Phase, strings.Join(components, ", ")),
+			status.Phase == want
+	}
+}
+
+func (t *tour) forbidden(tenant string) check {
+	return func() (string, bool) {
+		status, _ := t.platform.lifecycle.Status(tenant)
+		first, _, _ := strings.Cut(fmt.Sprint(status.Err), "\n")
+		return fmt.Sprintf("%s is %v: %s", tenant, status.Phase, first),
+			status.Phase == lifecycle.Failed && apierrors.IsForbidden(status.Err)
+	}
+}
+
+func (t *tour) noteStop(e lifecycle.Event[string]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if e.Subscriber != "" {
+		t.stops[[2]string{e.Key, e.Subscriber}] = e.New.Cause // zero once it runs again
+	}
+}
+
+// stoppedBy holds when the tenant is gone, and each component stopped for want.
+func (t *tour) stoppedBy(tenant string, want lifecycle.Cause) check {
+	return func() (string, bool) {
+		if status, known := t.platform.lifecycle.Status(tenant); known {
+			return fmt.Sprintf("%s is %v", tenant, status.Phase), false
+		}
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		var components []string
+		holds := true
+		for key, cause := range t.stops {
+			if key[0] == tenant {
+				components = append(components, fmt.Sprintf("%s (%v)", key[1], cause))
+				holds = holds && cause == want
+			}
+		}
+		slices.Sort(components)
+		return fmt.Sprintf("%s has stopped: %s", tenant, strings.Join(components, ", ")), holds && len(components) > 0
+	}
+}
+
+func (t *tour) liveAre(want ...string) check {
+	return func() (string, bool) {
+		live := t.platform.live.Snapshot()
+		slices.Sort(live)
+		return "live namespaces: " + strings.Join(live, ", "), slices.Equal(live, want)
+	}
+}
+
+func (t *tour) routed(tenant, function string) check {
+	return func() (string, bool) {
+		seen, response := t.get(tenant, function)
+		var got answer
+		err := json.Unmarshal(response.Body.Bytes(), &got)
+		return seen, response.Code == http.StatusOK && err == nil && got == answer{tenant, function, "/world"}
+	}
+}
+
+func (t *tour) notFound(tenant, function string) check {
+	return func() (string, bool) {
+		seen, response := t.get(tenant, function)
+		return seen, response.Code == http.StatusNotFound
+	}
+}
+
+func (t *tour) get(tenant, function string) (seen string, response *httptest.ResponseRecorder) {
+	path := prefixOf(tenant, function) + "/world"
+	response = httptest.NewRecorder()
+	t.platform.routes.ServeHTTP(response, httptest.NewRequest(http.MethodGet, path, nil))
+	seen = fmt.Sprintf("GET %s -> %d", path, response.Code)
+	if response.Code == http.StatusOK {
+		seen += " " + strings.TrimSpace(response.Body.String())
+	}
+	return seen, response
+}
+
+// goroutinesOf counts by the pprof label that a scope's goroutines carry.
+func goroutinesOf(tenants ...string) (n int) {
+	var profile strings.Builder
+	_ = pprof.Lookup("goroutine").WriteTo(&profile, 1) // a Builder cannot fail
+	_, stacks, _ := strings.Cut(profile.String(), "\n")
+	for stack := range strings.SplitSeq(stacks, "\n\n") {
+		first, _, _ := strings.Cut(stack, " ")
+		count, _ := strconv.Atoi(first) // zero for the blank at the end
+		for _, tenant := range tenants {
+			if strings.Contains(stack, fmt.Sprintf("%q:%q", lifecycle.LabelKey, tenant)) {
+				n += count
+			}
+		}
+	}
+	return n
+}

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/dynamic/fake"
+	clienttesting "k8s.io/client-go/testing"
+)
+
+// tenantManifest is what each of the tour's tenants holds. Every kind that a
+// component watches must be in fakeKinds.
+const tenantManifest = `
+apiVersion: v1
+kind: Namespace
+metadata: {name: $TENANT}
+---
+apiVersion: fission.io/v1
+kind: Function
+metadata: {name: $FUNCTION, namespace: $TENANT}
+---
+apiVersion: fission.io/v1
+kind: HTTPTrigger
+metadata: {name: $FUNCTION, namespace: $TENANT}
+spec:
+  prefix: $PREFIX
+  methods: [GET]
+  functionref: {type: name, name: $FUNCTION}
+`
+
+func fakeKinds() []schema.GroupVersionKind {
+	return []schema.GroupVersionKind{
+		{Version: "v1", Kind: "Namespace"},
+		{Group: "fission.io", Version: "v1", Kind: "Function"},
+		{Group: "fission.io", Version: "v1", Kind: "HTTPTrigger"},
+	}
+}
+
+func resourceOf(kind schema.GroupVersionKind) schema.GroupVersionResource {
+	return kind.GroupVersion().WithResource(strings.ToLower(kind.Kind) + "s")
+}
+
+func prefixOf(tenant, function string) string { return "/" + tenant + "/" + function }
+
+// A fakeCluster adds to client-go's fake what the tour needs of a real server:
+// UIDs, rights, and namespaces that take their contents with them.
+type fakeCluster struct {
+	client  *fake.FakeDynamicClient
+	objects map[string][]*unstructured.Unstructured // by tenant, its Namespace first
+	created int
+
+	mu        sync.Mutex
+	forbidden map[string]bool
+}
+
+func newFakeCluster() *fakeCluster {
+	lists := map[schema.GroupVersionResource]string{}
+	for _, kind := range fakeKinds() {
+		lists[resourceOf(kind)] = kind.Kind + "List"
+	}
+	c := &fakeCluster{
+		client:    fake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), lists),
+		objects:   map[string][]*unstructured.Unstructured{},
+		forbidden: map[string]bool{},
+	}
+	c.client.PrependReactor("list", "*", c.authorize)
+	return c
+}
+
+func (c *fakeCluster) authorize(action clienttesting.Action) (handled bool, _ runtime.Object, _ error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.forbidden[action.GetNamespace()] {
+		return false, nil, nil
+	}
+	return true, nil, apierrors.NewForbidden(action.GetResource().GroupResource(), "", errors.New("no RoleBinding"))
+}
+
+func (c *fakeCluster) forbid(tenant string, forbidden bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.forbidden[tenant] = forbidden
+}
+
+// createTenant makes a namespace without the label, with a function and its route.
+func (c *fakeCluster) createTenant(tenant, function string) error {
+	fill := strings.NewReplacer("$TENANT", tenant, "$FUNCTION", function, "$PREFIX", prefixOf(tenant, function))
+	c.created++
+	for i, document := range strings.Split(fill.Replace(tenantManifest), "---") {
+		obj := &unstructured.Unstructured{}
+		if err := yaml.Unmarshal([]byte(document), obj); err != nil {
+			return err
+		}
+		uid := fmt.Sprintf("uid-%d", c.created)
+		if i > 0 {
+			uid = fmt.Sprintf("%s-%d", uid, i)
+		}
+		obj.SetUID(types.UID(uid))
+		if err := c.client.Tracker().Create(resourceOf(obj.GroupVersionKind()), obj, obj.GetNamespace()); err != nil {
+			return err
+		}
+		c.objects[tenant] = append(c.objects[tenant], obj)
+	}
+	return nil
+}
+
+func (c *fakeCluster) setManaged(tenant string, managed bool) error {
+	namespace := c.objects[tenant][0].DeepCopy()
+	if managed {
+		namespace.SetLabels(map[string]string{managedLabel: "true"})
+	}
+	return c.client.Tracker().Update(namespaceResource(), namespace, "")
+}
+
+func (c *fakeCluster) deleteTenant(tenant string) error {
+	for _, obj := range slices.Backward(c.objects[tenant]) {
+		if err := c.client.Tracker().Delete(resourceOf(obj.GroupVersionKind()), obj.GetNamespace(), obj.GetName()); err != nil {
+			return err
+		}
+	}
+	delete(c.objects, tenant)
+	return nil
+}
