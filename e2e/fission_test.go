@@ -1,0 +1,188 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/tenure/tenure/e2e/internal/testcluster"
+)
+
+const (
+	fissionExample = "examples/fission"
+	fissionDeploy  = fissionExample + "/deploy/"
+	// A route that no other tenant has, to hello.yaml's function.
+	triggerManifest = `
+apiVersion: fission.io/v1
+kind: HTTPTrigger
+metadata: {name: %[2]s}
+spec: {prefix: /%[1]s/%[2]s, methods: [GET], functionref: {type: name, name: hello}}`
+)
+
+// A fissionRun is the example's process, holding the shipped rights alone.
+type fissionRun struct {
+	*testing.T
+	*testcluster.Process
+	proxy         *testcluster.Proxy
+	routes, admin string
+}
+
+func startFission(t *testing.T, args ...string) *fissionRun {
+	t.Helper()
+	must(t, shared.ApplyFile(t.Context(), "", fissionDeploy+"cluster.yaml"))
+	account, err := shared.Account(t.Context(), "tenure-system", "tenure-fission")
+	must(t, err)
+	r := &fissionRun{T: t, proxy: newProxy(t, shared)}
+	kubeconfig, err := shared.Kubeconfig(r.proxy.Config(account.Config))
+	must(t, err)
+	args = append([]string{"-kubeconfig", kubeconfig, "-listen", "127.0.0.1:0", "-admin", "127.0.0.1:0"}, args...)
+	r.Process, err = shared.Run(t.Context(), fissionExample, args...)
+	must(t, err)
+	t.Cleanup(func() {
+		_ = r.Wait() // the end of the test's context has killed it, if the test did not stop it
+		if t.Failed() {
+			t.Logf("the example's output:\n%s", r.Output())
+		}
+	})
+	addresses, err := r.Await(t.Context(), `msg=listening routes=(\S+) admin=(\S+)\n`)
+	must(t, err)
+	r.routes, r.admin = "http://"+addresses[1], "http://"+addresses[2]
+	return r
+}
+
+// createFissionTenant makes a namespace with the route /<namespace>/<route>.
+func createFissionTenant(t *testing.T, namespace, route string, labels map[string]string, withRights bool) {
+	t.Helper()
+	_, err := shared.CreateNamespace(t.Context(), namespace, labels)
+	must(t, err)
+	if withRights {
+		must(t, shared.ApplyFile(t.Context(), namespace, fissionDeploy+"tenant.yaml"))
+	}
+	must(t, shared.ApplyFile(t.Context(), namespace, fissionDeploy+"hello.yaml"))
+	must(t, shared.Apply(t.Context(), namespace, fmt.Sprintf(triggerManifest, namespace, route)))
+}
+
+func (r *fissionRun) request(method, url string) (code int, body string) {
+	r.Helper()
+	req, err := http.NewRequestWithContext(r.Context(), method, url, nil)
+	must(r.T, err)
+	resp, err := http.DefaultClient.Do(req)
+	must(r.T, err)
+	content, err := io.ReadAll(resp.Body)
+	must(r.T, errors.Join(err, resp.Body.Close()))
+	return resp.StatusCode, string(content)
+}
+
+func (r *fissionRun) serves(namespace, prefix string) error {
+	code, body := r.request(http.MethodGet, r.routes+prefix+"/world")
+	want := fmt.Sprintf(`200 {"namespace":%q,"function":"hello","path":"/world"}`, namespace)
+	return differ("GET "+prefix, want, fmt.Sprint(code, " ", strings.TrimSpace(body)))
+}
+
+func (r *fissionRun) answers(method, path string, want int) error {
+	code, _ := r.request(method, r.routes+path)
+	return differ(method+" "+path, want, code)
+}
+
+func (r *fissionRun) stacksOf(namespace string) []string {
+	_, profile := r.request(http.MethodGet, r.admin+"/debug/pprof/goroutine?debug=1")
+	return stacksIn(profile, namespace)
+}
+
+// This is the one test that uses the default selector.
+func TestFissionExampleFollowsTheLabel(t *testing.T) {
+	t.Parallel()
+	const label = "fission.io/managed"
+	ctx, managed := t.Context(), map[string]string{label: "true"}
+	steady, ns := shared.Name("tenant"), shared.Name("tenant")
+	createFissionTenant(t, steady, "old", managed, true)
+	createFissionTenant(t, ns, "old", nil, true)
+	r := startFission(t)
+	eventually(t, func() error { return errors.Join(r.serves(steady, "/hello"), r.serves(steady, "/"+steady+"/old")) })
+	must(t, r.answers(http.MethodPost, "/hello", http.StatusMethodNotAllowed))
+	must(t, r.answers(http.MethodGet, "/debug/pprof/", http.StatusNotFound))
+	old := "/" + ns + "/old"
+	must(t, r.answers(http.MethodGet, old, http.StatusNotFound))
+
+	for range 2 {
+		must(t, shared.Label(ctx, ns, label, "true"))
+		eventually(t, func() error { return r.serves(ns, old) })
+		if len(r.stacksOf(ns)) == 0 || r.proxy.OpenWatches(ns) == 0 {
+			t.Fatal("a served namespace shows no goroutines or no watches, so the checks below prove nothing")
+		}
+		must(t, shared.Unlabel(ctx, ns, label))
+		eventually(t, func() error {
+			return errors.Join(r.answers(http.MethodGet, old, http.StatusNotFound),
+				differ("goroutines", nil, r.stacksOf(ns)), differ("watches", 0, r.proxy.OpenWatches(ns)))
+		})
+	}
+
+	must(t, shared.Label(ctx, ns, label, "true"))
+	eventually(t, func() error { return r.serves(ns, old) })
+	must(t, shared.DeleteNamespace(ctx, ns))
+	createFissionTenant(t, ns, "new", managed, false)
+	_, err := r.Await(ctx, ns+`.*is forbidden`)
+	must(t, err)
+	must(t, shared.ApplyFile(ctx, ns, fissionDeploy+"tenant.yaml"))
+	eventually(t, func() error { return r.serves(ns, "/"+ns+"/new") })
+	must(t, r.answers(http.MethodGet, old, http.StatusNotFound))
+	must(t, r.serves(steady, "/hello")) // the newcomer has the same route, and is younger
+
+	must(t, r.Stop(syscall.SIGTERM))
+	for _, request := range r.proxy.Requests() {
+		if request.Method != http.MethodGet {
+			t.Errorf("the example sent %s %s", request.Method, request.Path)
+		}
+	}
+	must(t, errors.Join(shared.Unlabel(ctx, steady, label), shared.Unlabel(ctx, ns, label)))
+}
+
+func TestFissionExampleExitsCleanlyOnASignal(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		signal os.Signal
+		mode   testcluster.Mode
+	}{
+		"SIGINT":               {syscall.SIGINT, testcluster.Pass},
+		"SIGTERM in an outage": {syscall.SIGTERM, testcluster.Refuse},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ns := shared.Name("tenant")
+			createFissionTenant(t, ns, "own", map[string]string{tenantLabel: ns}, true)
+			r := startFission(t, "-selector", tenantLabel+"="+ns)
+			eventually(t, func() error { return r.serves(ns, "/hello") })
+
+			must(t, r.proxy.Set(test.mode))
+			if test.mode == testcluster.Refuse {
+				_, err := r.Await(t.Context(), ns+`.*connection refused`)
+				must(t, err)
+				must(t, r.serves(ns, "/hello"))
+			}
+			must(t, r.Stop(test.signal))
+			_, err := r.Await(t.Context(), `component=router namespace=`+ns+` cause=shutdown`)
+			must(t, err)
+		})
+	}
+}
+
+func TestFissionExampleExitCodeSaysWhetherItWorked(t *testing.T) {
+	t.Parallel()
+	tour, err := shared.Run(t.Context(), fissionExample)
+	must(t, err)
+	if err := tour.Wait(); err != nil {
+		t.Errorf("the tour ended with %v:\n%s", err, tour.Output())
+	}
+
+	absent := t.TempDir() + "/absent"
+	failing, err := shared.Run(t.Context(), fissionExample, "-kubeconfig", absent)
+	must(t, err)
+	if err := failing.Wait(); err == nil || !strings.Contains(failing.Output(), absent) {
+		t.Errorf("with a missing kubeconfig it ended with %v:\n%s", err, failing.Output())
+	}
+}

@@ -1,0 +1,160 @@
+// Package testcluster runs a real kube-apiserver and etcd on loopback, with
+// RBAC on and Fission's CRDs installed. It returns errors instead of taking a
+// testing.TB, so that TestMain and benchmark programs can use it too.
+//
+// No controller manager runs: no pod starts and no garbage is collected.
+package testcluster
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+// A Cluster is an API server of its own. Its methods are safe for concurrent
+// use, except those that stop and start it.
+type Cluster struct {
+	// Admin may do anything, at any rate. It holds a client certificate, which
+	// a Proxy cannot pass on; use an Account there.
+	Admin *rest.Config
+	// Client and Dynamic act as Admin.
+	Client  *kubernetes.Clientset
+	Dynamic *dynamic.DynamicClient
+
+	env     *envtest.Environment
+	applier client.Client
+	root    string
+	dir     string
+	names   atomic.Int64
+	builds  sync.Map // package folder to the func that builds it once
+}
+
+// Start runs the binaries in KUBEBUILDER_ASSETS, and installs the CRDs in
+// TENURE_FISSION_CRDS or else the project's own. The working directory must be
+// within the repository. The caller must call Stop.
+func Start() (*Cluster, error) {
+	assets := os.Getenv("KUBEBUILDER_ASSETS")
+	if assets == "" {
+		return nil, errors.New("KUBEBUILDER_ASSETS is not set: run `make test`, or set it to what hack/testbins.sh prints")
+	}
+	root, err := repositoryRoot()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp("", "tenure-cluster-")
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{root: root, dir: dir}
+	if err := c.start(assets); err != nil {
+		return nil, errors.Join(fmt.Errorf("start the test cluster: %w", err), c.Stop())
+	}
+	return c, nil
+}
+
+func (c *Cluster) start(assets string) (err error) {
+	log.SetLogger(logr.Discard()) // else envtest prints a stack to complain of having none
+	etcd := &envtest.Etcd{}
+	if etcd.Path, err = c.tether(filepath.Join(assets, "etcd")); err != nil {
+		return err
+	}
+	// With a CertDir of our own, certificates and tokens outlive a restart.
+	server := &envtest.APIServer{CertDir: c.dir}
+	if server.Path, err = c.tether(filepath.Join(assets, "kube-apiserver")); err != nil {
+		return err
+	}
+	server.Configure().
+		Set("authorization-mode", "RBAC").
+		Set("advertise-address", "127.0.0.1").
+		Set("endpoint-reconciler-type", "none").
+		// Otherwise an open watch holds a stopping server for a minute.
+		Set("shutdown-watch-termination-grace-period", "1s")
+	c.env = &envtest.Environment{
+		ControlPlane:             envtest.ControlPlane{APIServer: server, Etcd: etcd},
+		UseExistingCluster:       new(false),
+		CRDDirectoryPaths:        []string{cmp.Or(os.Getenv("TENURE_FISSION_CRDS"), c.Path("examples/fission/deploy/crds.yaml"))},
+		CRDInstallOptions:        envtest.CRDInstallOptions{MaxTime: patience},
+		ErrorIfCRDPathMissing:    true,
+		ControlPlaneStartTimeout: 2 * time.Minute,
+		ControlPlaneStopTimeout:  patience,
+	}
+	if c.Admin, err = c.env.Start(); err != nil {
+		return err
+	}
+	if len(c.env.CRDs) == 0 {
+		return fmt.Errorf("no CRDs in %s", c.env.CRDDirectoryPaths[0])
+	}
+	c.Admin.QPS = -1
+	if c.Client, err = kubernetes.NewForConfig(c.Admin); err != nil {
+		return err
+	}
+	if c.Dynamic, err = dynamic.NewForConfig(c.Admin); err != nil {
+		return err
+	}
+	c.applier, err = client.New(c.Admin, client.Options{})
+	return err
+}
+
+// Stop ends both servers, waits for them and deletes the cluster's files.
+func (c *Cluster) Stop() error {
+	var err error
+	if c.env != nil {
+		err = c.env.Stop()
+	}
+	return errors.Join(err, os.RemoveAll(c.dir))
+}
+
+// StopAPIServer ends the API server and waits for it. etcd keeps the data.
+func (c *Cluster) StopAPIServer() error { return c.env.ControlPlane.APIServer.Stop() }
+
+// StartAPIServer undoes StopAPIServer, on the same port and with the same
+// credentials. It returns when the server is healthy.
+func (c *Cluster) StartAPIServer() error { return c.env.ControlPlane.APIServer.Start() }
+
+// Name returns prefix with a suffix that is new to this cluster, so that tests
+// that share it get namespaces and label values of their own.
+func (c *Cluster) Name(prefix string) string {
+	return fmt.Sprintf("%s-%d", prefix, c.names.Add(1))
+}
+
+// Path returns the absolute form of a path within the repository.
+func (c *Cluster) Path(relative string) string { return filepath.Join(c.root, relative) }
+
+// tether returns a path that runs binary for no longer than this process lives.
+func (c *Cluster) tether(binary string) (string, error) {
+	binary, err := filepath.Abs(binary)
+	if err != nil {
+		return "", err
+	}
+	if _, err := os.Stat(binary); err != nil {
+		return "", err
+	}
+	link := filepath.Join(c.dir, c.Name(filepath.Base(binary)))
+	return link, errors.Join(os.Symlink(binary, link+".real"), os.Symlink(c.Path("hack/tether.sh"), link))
+}
+
+func repositoryRoot() (string, error) {
+	wd, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	for dir := wd; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.work")); err == nil {
+			return dir, nil
+		}
+	}
+	return "", fmt.Errorf("no go.work in or above %s: run this within the repository", wd)
+}

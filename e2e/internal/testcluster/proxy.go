@@ -1,0 +1,351 @@
+package testcluster
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+)
+
+// A Mode is how a Proxy treats its clients.
+type Mode int
+
+const (
+	// Pass forwards everything.
+	Pass Mode = iota
+	// Refuse closes all connections and refuses new ones, like a dead server.
+	Refuse
+	// Cut closes all connections, and each new one once it carries a request.
+	Cut
+	// Stall holds back requests, and the events of open watches, until the next
+	// mode. Connections still answer HTTP/2 pings.
+	Stall
+	// Gone ends open watches, and answers those that would resume with 410.
+	// Lists and watch-lists pass.
+	Gone
+	// Throttle ends open watches, and answers every request with 429.
+	Throttle
+	// ThrottleRetryAfter adds "Retry-After: 1", which client-go obeys in silence.
+	ThrottleRetryAfter
+)
+
+// A Request is one that reached a Proxy, whatever became of it.
+type Request struct {
+	Method string
+	// Namespace is empty unless the request is for objects within one.
+	Namespace string
+	Path      string
+	Query     url.Values
+	Watch     bool
+	// Open says that the answer has not ended.
+	Open bool
+}
+
+// A Proxy stands between clients and the API server, to count and to break what
+// passes. It speaks TLS and HTTP/2, and has no identity: it passes on tokens.
+type Proxy struct {
+	address     string
+	certificate tls.Certificate
+	upstream    *http.Transport
+	forward     *httputil.ReverseProxy
+	// reserved is a connection to ourselves. It keeps the kernel from giving the
+	// port to someone else while Refuse has closed the listener.
+	reserved [2]net.Conn
+	running  sync.WaitGroup // the listener, connections and requests
+
+	mu       sync.Mutex
+	server   *http.Server // nil during Refuse
+	mode     Mode
+	changed  chan struct{} // closed at each change of mode
+	requests []Request
+	watches  map[int]context.CancelFunc // by index in requests
+	conns    map[net.Conn]struct{}
+	dials    int
+}
+
+// NewProxy starts a proxy on loopback, in mode Pass. The caller must call Close.
+func (c *Cluster) NewProxy() (*Proxy, error) {
+	target, err := url.Parse(c.Admin.Host)
+	if err != nil {
+		return nil, err
+	}
+	trust, err := rest.TLSConfigFor(rest.AnonymousClientConfig(c.Admin))
+	if err != nil {
+		return nil, err
+	}
+	p := &Proxy{
+		upstream: &http.Transport{TLSClientConfig: trust, ForceAttemptHTTP2: true},
+		changed:  make(chan struct{}),
+		watches:  map[int]context.CancelFunc{},
+		conns:    map[net.Conn]struct{}{},
+	}
+	// With the server's own certificate, a client needs only another address.
+	if p.certificate, err = tls.LoadX509KeyPair(filepath.Join(c.dir, "apiserver.crt"), filepath.Join(c.dir, "apiserver.key")); err != nil {
+		return nil, err
+	}
+	p.forward = &httputil.ReverseProxy{
+		Rewrite:       func(r *httputil.ProxyRequest) { r.SetURL(target) },
+		Transport:     p.upstream,
+		FlushInterval: -1,
+		ErrorLog:      log.New(io.Discard, "", 0),
+		ModifyResponse: func(r *http.Response) error {
+			r.Body = &stallingBody{ReadCloser: r.Body, proxy: p, ctx: r.Request.Context()}
+			return nil
+		},
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	p.address = listener.Addr().String()
+	if p.reserved[0], err = net.Dial("tcp", p.address); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	if p.reserved[1], err = listener.Accept(); err != nil {
+		return nil, errors.Join(err, listener.Close(), p.reserved[0].Close())
+	}
+	p.serve(listener)
+	return p, nil
+}
+
+// Config returns a copy of an Account's config that goes through the proxy.
+func (p *Proxy) Config(config *rest.Config) *rest.Config {
+	config = rest.CopyConfig(config)
+	config.Host = "https://" + p.address
+	return config
+}
+
+// Set changes the mode. Calls to Set and Close must not overlap.
+func (p *Proxy) Set(mode Mode) error {
+	p.mu.Lock()
+	p.mode = mode
+	close(p.changed)
+	p.changed = make(chan struct{})
+	p.mu.Unlock()
+
+	if mode == Refuse {
+		return p.stopServing()
+	}
+	if p.server == nil {
+		listener, err := net.Listen("tcp", p.address)
+		if err != nil {
+			return err
+		}
+		p.serve(listener)
+	}
+	switch mode {
+	case Cut:
+		p.closeConnections()
+	case Gone, Throttle, ThrottleRetryAfter:
+		p.EndWatches()
+	}
+	return nil
+}
+
+// EndWatches ends the open watches cleanly, as the server does at their timeout.
+func (p *Proxy) EndWatches() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, end := range p.watches {
+		end()
+	}
+}
+
+// Requests returns every request so far, oldest first.
+func (p *Proxy) Requests() []Request {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return append([]Request(nil), p.requests...)
+}
+
+// OpenWatches counts the watches within namespace, or with "" the cluster-wide ones.
+func (p *Proxy) OpenWatches(namespace string) (n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i := range p.watches {
+		if p.requests[i].Namespace == namespace {
+			n++
+		}
+	}
+	return n
+}
+
+// Connections counts the clients' connections: those open now, and all so far.
+func (p *Proxy) Connections() (open, dialled int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.conns), p.dials
+}
+
+// Close ends all connections and waits for the proxy's goroutines.
+func (p *Proxy) Close() error {
+	err := p.Set(Refuse)
+	p.upstream.CloseIdleConnections()
+	return errors.Join(err, p.reserved[0].Close(), p.reserved[1].Close())
+}
+
+func (p *Proxy) serve(listener net.Listener) {
+	server := &http.Server{
+		Handler:           http.HandlerFunc(p.handle),
+		TLSConfig:         &tls.Config{Certificates: []tls.Certificate{p.certificate}, MinVersion: tls.VersionTLS12},
+		ConnState:         p.trackConnection,
+		ReadHeaderTimeout: patience,
+		ErrorLog:          log.New(io.Discard, "", 0),
+	}
+	p.server = server
+	p.running.Go(func() {
+		_ = server.ServeTLS(listener, "", "") // ends with stopServing
+		_ = listener.Close()                  // in case that came first
+	})
+}
+
+func (p *Proxy) stopServing() error {
+	if p.server == nil {
+		return nil
+	}
+	err := p.server.Close()
+	p.server = nil
+	p.running.Wait()
+	return err
+}
+
+func (p *Proxy) trackConnection(conn net.Conn, state http.ConnState) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch state {
+	case http.StateNew:
+		p.running.Add(1)
+		p.conns[conn] = struct{}{}
+		p.dials++
+	case http.StateClosed, http.StateHijacked:
+		delete(p.conns, conn)
+		p.running.Done()
+	}
+}
+
+func (p *Proxy) closeConnections() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for conn := range p.conns {
+		_ = conn.(*tls.Conn).NetConn().Close() // it may be closed already
+	}
+}
+
+func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	query := r.URL.Query()
+	request := Request{
+		Method: r.Method, Path: r.URL.Path, Namespace: namespaceOf(r.URL.Path),
+		Query: query, Watch: query.Get("watch") == "true", Open: true,
+	}
+	done, ok := p.record(request, cancel)
+	if !ok {
+		panic(http.ErrAbortHandler)
+	}
+	defer done()
+
+	switch mode := p.awaitFlow(ctx); {
+	case mode == Cut || mode == Refuse:
+		p.closeConnections()
+	case mode == Throttle || mode == ThrottleRetryAfter:
+		if mode == ThrottleRetryAfter {
+			w.Header().Set("Retry-After", "1")
+		}
+		writeJSON(w, http.StatusTooManyRequests, status(apierrors.NewTooManyRequests("the proxy says: too many requests", 0)))
+	case mode == Gone && request.Watch && !query.Has("sendInitialEvents"):
+		// Like the server, it accepts the watch and then sends the error.
+		writeJSON(w, http.StatusOK, map[string]any{"type": "ERROR", "object": status(apierrors.NewResourceExpired("too old resource version"))})
+	default:
+		p.forward.ServeHTTP(w, r.WithContext(ctx))
+	}
+}
+
+// record turns a request away during Refuse, when stopServing may be waiting.
+func (p *Proxy) record(request Request, end context.CancelFunc) (done func(), ok bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.mode == Refuse {
+		return nil, false
+	}
+	p.running.Add(1)
+	i := len(p.requests)
+	p.requests = append(p.requests, request)
+	if request.Watch {
+		p.watches[i] = end
+	}
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.requests[i].Open = false
+		delete(p.watches, i)
+		p.running.Done()
+	}, true
+}
+
+// awaitFlow blocks during Stall, until ctx ends, and returns the mode.
+func (p *Proxy) awaitFlow(ctx context.Context) Mode {
+	for {
+		p.mu.Lock()
+		mode, changed := p.mode, p.changed
+		p.mu.Unlock()
+		if mode != Stall {
+			return mode
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return mode
+		}
+	}
+}
+
+type stallingBody struct {
+	io.ReadCloser
+	proxy *Proxy
+	ctx   context.Context
+}
+
+func (b *stallingBody) Read(buf []byte) (int, error) {
+	n, err := b.ReadCloser.Read(buf)
+	if mode := b.proxy.awaitFlow(b.ctx); mode == Refuse || mode == Cut {
+		return 0, net.ErrClosed // what Stall held back must not slip out
+	}
+	if b.ctx.Err() != nil {
+		return 0, io.EOF
+	}
+	return n, err
+}
+
+func namespaceOf(path string) string {
+	_, below, _ := strings.Cut(path, "/namespaces/")
+	if namespace, _, within := strings.Cut(below, "/"); within {
+		return namespace
+	}
+	return ""
+}
+
+func status(err *apierrors.StatusError) metav1.Status {
+	s := err.Status()
+	s.APIVersion, s.Kind = "v1", "Status"
+	return s
+}
+
+func writeJSON[T any](w http.ResponseWriter, code int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(body) // fails only if the client has left
+}
