@@ -141,14 +141,18 @@ func (s *stream[K, T]) call(sub *subscription[K, T], event Event[K, T]) {
 		if sub.state == leaving {
 			s.changed.Broadcast()
 		}
-		if err != nil || sub.panicOn != nil {
+		if (err != nil || sub.panicOn != nil) && sub.state != gone && !sub.handler.removed.Load() {
 			s.notePanic(sub, event.Object, err)
 		}
 	})
 }
 
 func (s *stream[K, T]) invoke(ctx context.Context, sub *subscription[K, T], event Event[K, T]) error {
-	if !sub.handler.removed.Load() {
+	switch {
+	case sub.handler.removed.Load():
+	case sub.handler.hear == nil:
+		return errNilHandler
+	default:
 		event.Key = s.run.key
 		sub.handler.hear(ctx, event)
 	}
@@ -163,8 +167,7 @@ func (s *stream[K, T]) notePanic(sub *subscription[K, T], obj T, err error) {
 		sub.panicOn = &id
 		s.run.report(sub.handler.topic, &resourceError{id.String(), err})
 	case *sub.panicOn == id:
-		sub.panicOn = nil
-		s.run.report(sub.handler.topic, nil)
+		s.forgetPanic(sub)
 	}
 }
 
@@ -193,10 +196,15 @@ func (s *stream[K, T]) subscriptionOf(h *handler[K, T]) *subscription[K, T] {
 func (s *stream[K, T]) unsubscribe(sub *subscription[K, T]) {
 	sub.state, sub.given = gone, nil
 	s.subscriptions = slices.DeleteFunc(slices.Clone(s.subscriptions), func(other *subscription[K, T]) bool { return other == sub })
+	s.forgetPanic(sub)
+	s.changed.Broadcast()
+}
+
+func (s *stream[K, T]) forgetPanic(sub *subscription[K, T]) {
 	if sub.panicOn != nil {
+		sub.panicOn = nil
 		s.run.report(sub.handler.topic, nil)
 	}
-	s.changed.Broadcast()
 }
 
 // scheduleCatchUp lets replays and resyncs wait for their turn on a goroutine,

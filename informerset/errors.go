@@ -17,6 +17,8 @@ var (
 	ErrNotSynced = errors.New("not synced")
 )
 
+var errNilHandler = errors.New("the Handler is nil")
+
 func notSynced(reason error) error {
 	if reason == nil {
 		return ErrNotSynced

@@ -39,6 +39,7 @@ type factoryRuns struct {
 	setup     sync.Mutex
 	factories map[*factoryID]Factory
 	informers map[sharedInformer]*errorFanOut
+	started   map[*factoryID]bool
 
 	once sync.Once
 	stop chan struct{}
@@ -47,6 +48,39 @@ type factoryRuns struct {
 func (r *factoryRuns) stopChannel() chan struct{} {
 	r.once.Do(func() { r.stop = make(chan struct{}) })
 	return r.stop
+}
+
+// errorsOf takes over informer's watch error handler, which is possible only
+// before it starts. r.setup is held.
+func (r *factoryRuns) errorsOf(informer sharedInformer) (*errorFanOut, error) {
+	fanOut := r.informers[informer]
+	if fanOut != nil {
+		return fanOut, nil
+	}
+	fanOut = &errorFanOut{}
+	if err := informer.SetWatchErrorHandlerWithContext(fanOut.hear); err != nil {
+		return nil, fmt.Errorf("the Set must be the one to start the informer: %w", err)
+	}
+	r.informers[informer] = fanOut
+	return fanOut, nil
+}
+
+// start starts what is new in f. That includes informers that were requested
+// when f was made, so the other streams' error handlers must be in place first.
+// r.setup is held.
+func (r *factoryRuns) start(origin *factoryID, f Factory, streams []runStream) {
+	if !r.started[origin] {
+		for _, s := range streams {
+			_ = panics.Catch(func() (err error) { // the stream meets the same error itself
+				if informer := s.informerIn(origin, f); informer != nil {
+					_, err = r.errorsOf(informer)
+				}
+				return err
+			})
+		}
+		r.started[origin] = true
+	}
+	f.Start(r.stopChannel())
 }
 
 // cancel comes before shutDown, which waits but stops nothing.
@@ -78,6 +112,8 @@ func (f *Factories[K, F]) get(r *factoryRuns, key K) (F, error) {
 	}
 	if r.factories == nil {
 		r.factories = map[*factoryID]Factory{}
+		r.informers = map[sharedInformer]*errorFanOut{}
+		r.started = map[*factoryID]bool{}
 	}
 	r.factories[&f.id] = factory
 	return factory, nil

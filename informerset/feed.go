@@ -33,7 +33,8 @@ type FeedOptions[T metav1.Object] struct {
 	// Transform turns what the client returns into what the View holds. It
 	// must not change an object that came from your own informer. An error
 	// marks the key Degraded, and the View keeps the object's last good
-	// version. The default requires the client's objects to be of type T.
+	// version; with none, Get and ListAll fail. The default requires the
+	// client's objects to be of type T.
 	Transform func(runtime.Object) (T, error)
 
 	// Optional lets keys start without this kind. It syncs by itself, and its
@@ -51,7 +52,8 @@ type FeedOptions[T metav1.Object] struct {
 // A Feed fills a View. Get one from Reflector, FromFactory or FromInformer.
 type Feed[K comparable, T metav1.Object] struct {
 	opts   FeedOptions[T]
-	origin *factoryID // set for a user's informers
+	origin *factoryID // set for a user's informers, like pick
+	pick   func(Factory) sharedInformer
 	mode   string
 	err    error
 	// newFiller is called once for each View.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -24,7 +25,8 @@ const quietMeansHealed = 70 * time.Second
 type sharedInformer = cache.SharedIndexInformer
 
 // FromFactory feeds a View from the informer that pick chooses in each key's
-// factory. The Set sets that informer's watch error handler.
+// factory. pick may be called more than once. The Set sets that informer's
+// watch error handler, unless the kind is declared while the informer runs.
 //
 // An informer hides refused connections and 429s from that handler, and sleeps
 // through cancellation after them. During an outage, status may therefore stay
@@ -36,6 +38,7 @@ func FromFactory[K comparable, T metav1.Object, F Factory](
 	feed := Feed[K, T]{opts: opts, mode: "factory", err: required(factories != nil && factories.newFactory != nil && pick != nil)}
 	if feed.err == nil {
 		feed.origin = &factories.id
+		feed.pick = func(f Factory) sharedInformer { return pick(f.(F)) }
 		feed.newFiller = func() filler[K, T] { return &informerFiller[K, T, F]{factories: factories, pick: pick} }
 	}
 	return feed
@@ -98,16 +101,12 @@ func (f *informerFiller[K, T, F]) attach(s *stream[K, T]) (*informerTap[K, T], e
 	if tap.informer == nil {
 		return nil, errors.New("got a nil informer")
 	}
-	fanOut := r.informers[tap.informer]
-	if fanOut == nil {
-		fanOut = &errorFanOut{}
-		if err := tap.informer.SetWatchErrorHandlerWithContext(fanOut.hear); err != nil {
-			return nil, fmt.Errorf("the Set must be the one to start the informer: %w", err)
+	fanOut, err := r.errorsOf(tap.informer)
+	if err != nil {
+		if !r.started[&f.factories.id] {
+			return nil, err
 		}
-		if r.informers == nil {
-			r.informers = map[sharedInformer]*errorFanOut{}
-		}
-		r.informers[tap.informer] = fanOut
+		fanOut = &errorFanOut{} // it started with its factory, before this kind was declared
 	}
 	f.release(s) // of an attempt that panicked below
 	if tap.registration, err = tap.informer.AddEventHandler(tap); err != nil {
@@ -117,9 +116,17 @@ func (f *informerFiller[K, T, F]) attach(s *stream[K, T]) (*informerTap[K, T], e
 		fanOut.remove(tap)
 		_ = tap.informer.RemoveEventHandler(tap.registration) // fails only for another informer's registration
 	}
-	fanOut.add(tap)
-	factory.Start(r.stopChannel())
+	fanOut.add(tap, tap.informer.HasSynced())
+	r.start(&f.factories.id, factory, s.run.allStreams())
 	return tap, nil
+}
+
+// informerIn returns the informer that s needs from f, or nil.
+func (s *stream[K, T]) informerIn(origin *factoryID, f Factory) sharedInformer {
+	if s.view.id.origin != origin {
+		return nil
+	}
+	return s.view.pick(f)
 }
 
 func (f *informerFiller[K, T, F]) release(s *stream[K, T]) {
@@ -133,14 +140,19 @@ func (f *informerFiller[K, T, F]) release(s *stream[K, T]) {
 type errorFanOut struct {
 	mu   sync.Mutex
 	taps []errorTap
+	last error
 }
 
 type errorTap interface{ failed(error) }
 
-func (f *errorFanOut) add(tap errorTap) {
+// add also tells tap why an informer that is already running has not synced.
+func (f *errorFanOut) add(tap errorTap, synced bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.taps = append(f.taps, tap)
+	if f.last != nil && !synced {
+		tap.failed(f.last)
+	}
 }
 
 func (f *errorFanOut) remove(tap errorTap) {
@@ -155,6 +167,7 @@ func (f *errorFanOut) hear(_ context.Context, _ *cache.Reflector, err error) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.last = err
 	for _, tap := range f.taps {
 		tap.failed(err)
 	}
@@ -170,12 +183,13 @@ type informerTap[K comparable, T metav1.Object] struct {
 	failedAt      time.Time // zero while healthy
 	failedVersion string
 	polling       bool
+	synced        bool // the stream has, which is later than the informer
 }
 
 func (t *informerTap[K, T]) OnAdd(obj any, _ bool) { t.apply(obj, false) }
 
 func (t *informerTap[K, T]) OnUpdate(old, obj any) {
-	if old != obj { // the informer's own resync
+	if !reflect.DeepEqual(old, obj) { // an informer repeats all objects at a resync or a new list
 		t.apply(obj, false)
 	}
 }
@@ -216,11 +230,13 @@ func (t *informerTap[K, T]) failed(err error) {
 // healIfQuiet clears the last error once the informer has moved on from it, or
 // has just synced. It reports whether polling can end.
 func (t *informerTap[K, T]) healIfQuiet(justSynced bool) bool {
-	version, synced := t.informer.LastSyncResourceVersion(), t.informer.HasSynced()
+	version := t.informer.LastSyncResourceVersion()
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.synced = t.synced || justSynced
 	movedOn := version != t.failedVersion || time.Since(t.failedAt) >= quietMeansHealed
-	if !t.failedAt.IsZero() && (!synced || !movedOn) {
+	movedOn = movedOn || justSynced && version == "" // fake clients have no versions
+	if !t.failedAt.IsZero() && (!t.synced || !movedOn) {
 		return false
 	}
 	t.failedAt, t.polling = time.Time{}, t.polling && justSynced

@@ -57,8 +57,8 @@ func (s streamSink[K, T]) Delete(obj runtime.Object) { s.apply(s.view.decode(obj
 func (s streamSink[K, T]) Replace(objs []runtime.Object) { s.replace(s.view.decodeAll(objs)) }
 
 func (s streamSink[K, T]) Watching() {
+	s.markSynced() // first, so that a key that turns Active can be read
 	s.trouble(nil, false)
-	s.markSynced()
 }
 
 func (s streamSink[K, T]) Trouble(err error) { s.trouble(err, !errors.Is(err, listwatch.ErrSlow)) }

@@ -108,6 +108,12 @@ func (v *View[K, T]) Handle(h Handler[K, T]) *Registration {
 // subscriber must be registered after the Set, or have called its Start.
 // HandleScope never blocks.
 func (v *View[K, T]) HandleScope(scope *lifecycle.Scope[K], h Handler[K, T]) (*Registration, error) {
+	switch {
+	case scope == nil:
+		return nil, fmt.Errorf("%s: the Scope is nil", v.topic)
+	case h == nil:
+		return nil, fmt.Errorf("%s: %w", v.topic, errNilHandler)
+	}
 	added := v.newHandler(h, " of "+scope.Name())
 	added.ctx, added.key = scope.Context(), v.set.watched(scope.Key())
 	var sub *subscription[K, T]
@@ -182,11 +188,12 @@ func (h *handler[K, T]) remove() {
 	v.set.mu.Lock()
 	v.handlers = slices.DeleteFunc(v.handlers, func(other *handler[K, T]) bool { return other == h })
 	v.set.mu.Unlock()
-	if h.ctx != nil {
-		return // its scope's stop detaches it, and waits for a call in flight
-	}
 	h.each(func(s *stream[K, T], sub *subscription[K, T]) {
-		if sub.state < leaving {
+		switch {
+		case sub.state >= leaving:
+		case h.ctx != nil && s.calling == sub: // its scope's stop must wait for this call
+			s.forgetPanic(sub)
+		default:
 			s.unsubscribe(sub)
 		}
 	})

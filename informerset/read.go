@@ -37,7 +37,8 @@ func (v *View[K, T]) Get(key K, name string) (obj T, err error) {
 	return obj, apierrors.NewNotFound(v.resource, id.name)
 }
 
-// List returns key's objects in no order, or ErrNotWatched or ErrNotSynced.
+// List returns key's objects in no order, or ErrNotWatched or ErrNotSynced. It
+// leaves out an object that Transform has never accepted.
 func (v *View[K, T]) List(key K) ([]T, error) {
 	s, err := v.readable(key)
 	if err != nil {
@@ -48,19 +49,22 @@ func (v *View[K, T]) List(key K) ([]T, error) {
 }
 
 // ListAll returns the objects of all wanted keys. It fails with ErrNotSynced
-// until the source and every one of them have synced, and again at shutdown.
-// Use it where a missing object has consequences, as in a prune loop.
+// until the source and every one of them have synced, while there is an object
+// that Transform has never accepted, and at shutdown. Use it where a missing
+// object has consequences, as in a prune loop.
 func (v *View[K, T]) ListAll() ([]T, error) {
 	if v.closed.Load() {
 		return nil, fmt.Errorf("%s: %w", v.topic, ErrNotWatched)
 	}
 	err := v.set.knowsItsKeys()
-	objs, missing := v.ListSynced()
+	objs, missing, malformed := v.collect()
 	switch err = errors.Join(err, v.set.knowsItsKeys()); { // shutdown may have begun meanwhile
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", v.topic, err)
 	case len(missing) > 0:
 		return nil, fmt.Errorf("%s: %w in %d keys, such as %v", v.topic, ErrNotSynced, len(missing), missing[0])
+	case malformed != nil:
+		return nil, fmt.Errorf("%s: %w", v.topic, notSynced(malformed))
 	}
 	return objs, nil
 }
@@ -68,6 +72,12 @@ func (v *View[K, T]) ListAll() ([]T, error) {
 // ListSynced returns the objects of the wanted keys that have synced, and the
 // wanted keys that have not. Use it to serve what can be served.
 func (v *View[K, T]) ListSynced() (objs []T, missing []K) {
+	objs, missing, _ = v.collect() // status has the malformed ones
+	return objs, missing
+}
+
+// collect also returns the error of one object that exists but is not in objs.
+func (v *View[K, T]) collect() (objs []T, missing []K, malformed error) {
 	for _, key := range v.set.wanted() {
 		s := v.lockIfOpen(key)
 		if s == nil {
@@ -77,9 +87,15 @@ func (v *View[K, T]) ListSynced() (objs []T, missing []K) {
 		for _, obj := range s.objects {
 			objs = append(objs, obj)
 		}
+		for id, err := range s.malformed {
+			if _, held := s.objects[id]; !held {
+				malformed = &resourceError{id.String() + " is malformed", err}
+				break
+			}
+		}
 		s.mu.RUnlock()
 	}
-	return objs, missing
+	return objs, missing, malformed
 }
 
 // Wait blocks until this kind has synced or failed in a key that is up, which

@@ -15,10 +15,11 @@ import (
 type run[K comparable] struct {
 	key        K
 	subscriber string
-	base       context.Context // the first scope's values, without its cancellation
-	ended      chan struct{}   // made when the stop begins; guarded by the Set's lock
-	gate       chan struct{}   // closed when the gating kinds have synced, or one has failed
-	open       atomic.Bool     // they have synced; all of them become readable in this one step
+	base       context.Context // a holder's values, without its cancellation
+	values     holderContext[K]
+	ended      chan struct{} // made when the stop begins; guarded by the Set's lock
+	gate       chan struct{} // closed when the gating kinds have synced, or one has failed
+	open       atomic.Bool   // they have synced; all of them become readable in this one step
 	factories  factoryRuns
 
 	mu       sync.Mutex
@@ -31,6 +32,8 @@ type run[K comparable] struct {
 
 // runStream is a stream without its type.
 type runStream interface {
+	start(paced bool)
+	informerIn(origin *factoryID, f Factory) sharedInformer
 	wakeHandlers()
 	waitForHandlers(ctx context.Context) error
 	silence(cause lifecycle.Cause)
@@ -38,15 +41,27 @@ type runStream interface {
 }
 
 func newRun[K comparable](key K, scope *lifecycle.Scope[K]) *run[K] {
-	return &run[K]{
+	r := &run[K]{
 		key:        key,
 		subscriber: scope.Name(),
-		base:       context.WithoutCancel(scope.Context()),
 		gate:       make(chan struct{}),
 		holders:    []*lifecycle.Scope[K]{scope},
 		unsynced:   1, // the Set's own count, until every kind has joined
 	}
+	r.values.Context = context.Background()
+	r.values.scope.Store(scope)
+	r.base = context.WithoutCancel(&r.values)
+	return r
 }
+
+// holderContext has the values of a run's oldest holder. A scope that has left
+// must neither lend its Cause to a run that goes on, nor stay reachable.
+type holderContext[K comparable] struct {
+	context.Context
+	scope atomic.Pointer[lifecycle.Scope[K]]
+}
+
+func (c *holderContext[K]) Value(key any) any { return c.scope.Load().Context().Value(key) }
 
 func (r *run[K]) addHolder(scope *lifecycle.Scope[K]) {
 	r.mu.Lock()
@@ -64,6 +79,9 @@ func (r *run[K]) dropHolder(scope *lifecycle.Scope[K]) bool {
 	i := slices.Index(r.holders, scope)
 	if i >= 0 {
 		r.holders = slices.Delete(r.holders, i, i+1)
+	}
+	if len(r.holders) > 0 {
+		r.values.scope.Store(r.holders[0])
 	}
 	return i >= 0 && len(r.holders) == 0
 }
@@ -152,6 +170,7 @@ func (r *run[K]) waitUntilUp(ctx context.Context) error {
 // other watch open. It says in scope's status what it is waiting for.
 func (r *run[K]) stop(ctx context.Context, scope *lifecycle.Scope[K]) error {
 	waitingFor := func(what error) { scope.Report("waiting", what) }
+	defer waitingFor(nil)
 	streams := r.allStreams()
 	for _, s := range streams {
 		s.silence(lifecycle.CauseOf(ctx))

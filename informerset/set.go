@@ -37,8 +37,8 @@ type Set[K comparable] struct {
 
 // kind is a View without its type.
 type kind[K comparable] interface {
-	// join adds the kind to r. The Set's lock is held.
-	join(r *run[K], late bool)
+	// join adds the kind to r, but does not start it. The Set's lock is held.
+	join(r *run[K], late bool) runStream
 	name() string
 }
 
@@ -92,6 +92,9 @@ func (s *Set[K]) hold(key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
 	s.runs[key] = r
 	for _, k := range s.kinds {
 		k.join(r, false)
+	}
+	for _, joined := range r.allStreams() {
+		joined.start(false)
 	}
 	r.passGate(nil)
 	return r, true

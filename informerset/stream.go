@@ -206,6 +206,10 @@ func (s *stream[K, T]) finish(ctx context.Context, waitingFor func(error)) {
 		s.farewell(ctx, sub, cause, waitingFor)
 	}
 	s.mu.Lock()
+	if s.calling != nil { // a handler that was removed during its call
+		waitingFor(s.calling.handler.blocks)
+		defer waitingFor(nil)
+	}
 	for s.goroutines > 0 || s.turnTaken {
 		s.changed.Wait()
 	}

@@ -2,6 +2,7 @@ package informerset
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -24,6 +25,7 @@ type View[K comparable, T metav1.Object] struct {
 	topic        string // its name in status and errors
 	resource     schema.GroupResource
 	filler       filler[K, T]
+	pick         func(Factory) sharedInformer // set for a user's informers
 	emptyIndexer cache.Indexer
 
 	streams      sync.Map // from K to *stream[K, T]; reads never wait for other keys
@@ -42,9 +44,13 @@ type View[K comparable, T metav1.Object] struct {
 //
 // Calls that agree on resource, T, the sort of Feed and its selectors return
 // the same View and share one watch, so give different clients different
-// resource names. A Feed with a Transform is never shared.
+// resource names. A Feed with a Transform is never shared, nor are Feeds from
+// different Factories or from different calls of FromInformer.
 func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Feed[K, T]) (*View[K, T], error) {
 	id, decoder, err := feed.parse(resource)
+	if set == nil {
+		err = errors.New("the Set is nil")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("informerset: watch %q: %w", resource, err)
 	}
@@ -58,12 +64,12 @@ func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Fee
 			return twin, nil
 		}
 	}
-	v.topic, v.filler = set.freeTopic(resource), feed.newFiller()
+	v.topic, v.filler, v.pick = set.freeTopic(resource), feed.newFiller(), feed.pick
 	v.emptyIndexer = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	set.kinds = append(set.kinds, v)
 	for _, r := range set.runs {
 		if r.ended == nil {
-			v.join(r, true)
+			v.join(r, true).start(true)
 		}
 	}
 	return v, nil
@@ -80,14 +86,14 @@ func (s *Set[K]) freeTopic(resource string) string {
 
 func (v *View[K, T]) name() string { return v.topic }
 
-func (v *View[K, T]) join(r *run[K], late bool) {
+func (v *View[K, T]) join(r *run[K], late bool) runStream {
 	s := newStream(v, r, !late && !v.optional)
 	for _, h := range v.handlers {
 		s.subscribe(h)
 	}
 	r.addStream(s, s.gating)
 	v.streams.Store(r.key, s)
-	s.start(late)
+	return s
 }
 
 // Close stops watching the kind in all keys, for all who share the View, and
@@ -100,10 +106,15 @@ func (v *View[K, T]) Close(ctx context.Context) {
 	v.set.mu.Lock()
 	v.closed.Store(true)
 	v.set.kinds = slices.DeleteFunc(v.set.kinds, func(k kind[K]) bool { return k == v })
-	streams := slices.Collect(v.allStreams())
-	for _, s := range streams {
-		s.silence(lifecycle.CauseRemoved)
-		s.withdraw()
+	var streams []*stream[K, T]
+	for _, r := range v.set.runs { // v.streams lacks those that are already stopping
+		for _, joined := range r.allStreams() {
+			if s, ok := joined.(*stream[K, T]); ok && s.view == v {
+				s.silence(lifecycle.CauseRemoved)
+				s.withdraw()
+				streams = append(streams, s)
+			}
+		}
 	}
 	v.set.mu.Unlock()
 	for _, s := range streams {
