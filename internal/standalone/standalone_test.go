@@ -1,0 +1,120 @@
+package standalone_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/google/go-cmp/cmp"
+	"go.uber.org/goleak"
+
+	"github.com/tenure/tenure/internal/standalone"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// component records its starts and stops.
+type component struct {
+	*standalone.Driver[string]
+	calls   []string
+	stopErr error
+}
+
+func newComponent(opts lifecycle.Options) *component {
+	c := &component{}
+	c.Driver = standalone.New("component", c, opts)
+	return c
+}
+
+func (c *component) Start(_ context.Context, s *lifecycle.Scope[string]) error {
+	c.calls = append(c.calls, "start "+s.Key())
+	s.Defer(func(ctx context.Context) error {
+		c.calls = append(c.calls, lifecycle.CauseOf(ctx).String()+" "+s.Key())
+		return c.stopErr
+	})
+	return nil
+}
+
+func wantError(t *testing.T, err error, part string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), part) {
+		t.Errorf("got error %v, want one that says %q", err, part)
+	}
+}
+
+func TestAddRemoveAndCloseAreIdempotent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, ctx := newComponent(lifecycle.Options{}), t.Context()
+		err := errors.Join(c.Remove(ctx, "a"), c.Add(ctx, "a"), c.Add(ctx, "a"), c.Remove(ctx, "a"), c.Remove(ctx, "a"), c.Add(ctx, "b"))
+		if status, _ := c.Status("b"); status.Phase != lifecycle.Active {
+			t.Errorf("b is %v", status.Phase)
+		}
+		if _, ok := c.Status("a"); ok {
+			t.Error("a still has a status")
+		}
+		if err := errors.Join(err, c.Close(), c.Close()); err != nil {
+			t.Fatal(err)
+		}
+		if diff := cmp.Diff([]string{"start a", "removed a", "start b", "shutdown b"}, c.calls); diff != "" {
+			t.Error(diff)
+		}
+	})
+}
+
+func TestNothingStartsAfterClose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newComponent(lifecycle.Options{})
+		if err := c.Close(); err != nil {
+			t.Fatal(err)
+		}
+		if err := c.Add(t.Context(), "a"); !errors.Is(err, lifecycle.ErrShutdown) || len(c.calls) > 0 {
+			t.Errorf("got error %v and calls %v", err, c.calls)
+		}
+	})
+}
+
+func TestCloseReturnsAFailedCleanup(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newComponent(lifecycle.Options{})
+		c.stopErr = errors.New("disk full")
+		if err := c.Add(t.Context(), "a"); err != nil {
+			t.Error(err)
+		}
+		wantError(t, c.Close(), "disk full")
+	})
+}
+
+// The bubble fails if these leave a goroutine, and none of them calls Close.
+func TestBadInputIsNamedAndLeavesNothingRunning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newComponent(lifecycle.Options{})
+		wantError(t, c.Add(t.Context(), ""), "all namespaces")
+		wantError(t, c.Remove(t.Context(), "Not Valid"), "invalid namespace name")
+		wantError(t, newComponent(lifecycle.Options{StopTimeout: -1}).Add(t.Context(), "a"), "StopTimeout")
+	})
+}
+
+func TestARegisteredSubscriberBelongsToItsLifecycle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, l := newComponent(lifecycle.Options{}), lifecycle.New[string](lifecycle.Options{})
+		if err := l.Register("component", c); err != nil {
+			t.Fatal(err)
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		done := make(chan error)
+		go func() { done <- l.Run(ctx, nil) }()
+		err := errors.Join(l.Add(ctx, "a"), c.Close())
+		wantError(t, c.Add(ctx, "b"), "registered on a Lifecycle")
+		wantError(t, c.Remove(ctx, "a"), "registered on a Lifecycle")
+		if status, _ := c.Status("a"); status.Phase != lifecycle.Active {
+			t.Errorf("a is %v", status.Phase)
+		}
+		cancel()
+		if err := errors.Join(err, <-done); err != nil {
+			t.Error(err)
+		}
+	})
+}
