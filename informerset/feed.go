@@ -62,11 +62,11 @@ type Feed[K comparable, T metav1.Object] struct {
 
 // A filler feeds one View's streams.
 type filler[K comparable, T metav1.Object] interface {
-	// fill runs on a goroutine of the stream's, and may block until the
+	// Fill runs on a goroutine of the stream's, and may block until the
 	// stream's context ends. After an error it is called again.
-	fill(s *stream[K, T]) error
-	// release is called once the stream's goroutines have all returned.
-	release(s *stream[K, T])
+	Fill(s *stream[K, T]) error
+	// Release is called once the stream's goroutines have all returned.
+	Release(s *stream[K, T])
 }
 
 // feedID is equal for feeds that can share a watch.

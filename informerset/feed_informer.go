@@ -73,7 +73,7 @@ type informerFiller[K comparable, T metav1.Object, F Factory] struct {
 	pick      func(F) sharedInformer
 }
 
-func (f *informerFiller[K, T, F]) fill(s *stream[K, T]) error {
+func (f *informerFiller[K, T, F]) Fill(s *stream[K, T]) error {
 	tap, err := f.attach(s)
 	if err != nil {
 		return err
@@ -108,7 +108,7 @@ func (f *informerFiller[K, T, F]) attach(s *stream[K, T]) (*informerTap[K, T], e
 		}
 		fanOut = &errorFanOut{} // it started with its factory, before this kind was declared
 	}
-	f.release(s) // of an attempt that panicked below
+	f.Release(s) // of an attempt that panicked below
 	if tap.registration, err = tap.informer.AddEventHandler(tap); err != nil {
 		return nil, err
 	}
@@ -129,7 +129,7 @@ func (s *stream[K, T]) informerIn(origin *factoryID, f Factory) sharedInformer {
 	return s.view.pick(f)
 }
 
-func (f *informerFiller[K, T, F]) release(s *stream[K, T]) {
+func (f *informerFiller[K, T, F]) Release(s *stream[K, T]) {
 	if s.detach != nil {
 		s.detach()
 		s.detach = nil

@@ -41,13 +41,13 @@ func required(given bool) error {
 
 type reflectorFiller[K comparable, T metav1.Object] func(*stream[K, T])
 
-func (f reflectorFiller[K, T]) fill(s *stream[K, T]) error {
+func (f reflectorFiller[K, T]) Fill(s *stream[K, T]) error {
 	f(s)
 	return nil
 }
 
-// release has nothing to do: the watch ends with fill.
-func (reflectorFiller[K, T]) release(*stream[K, T]) {}
+// Release has nothing to do: the watch ends with Fill.
+func (reflectorFiller[K, T]) Release(*stream[K, T]) {}
 
 type streamSink[K comparable, T metav1.Object] struct{ *stream[K, T] }
 

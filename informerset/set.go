@@ -30,21 +30,21 @@ type Set[K comparable] struct {
 	driver *standalone.Driver[K]
 	slots  chan struct{} // paces kinds that are added while keys run
 
-	mu    sync.Mutex
-	runs  map[K]*run[K]
-	kinds []kind[K]
+	mu     sync.Mutex
+	runs   map[K]*run[K]
+	kinds  []kind[K]
+	topics map[string]bool // of kinds
 }
 
 // kind is a View without its type.
 type kind[K comparable] interface {
 	// join adds the kind to r, but does not start it. The Set's lock is held.
 	join(r *run[K], late bool) runStream
-	name() string
 }
 
 // New returns a Set with no kinds and no keys.
 func New[K comparable](opts Options[K]) *Set[K] {
-	s := &Set[K]{alias: opts.Alias, runs: map[K]*run[K]{}, slots: make(chan struct{}, lateSlots)}
+	s := &Set[K]{alias: opts.Alias, runs: map[K]*run[K]{}, topics: map[string]bool{}, slots: make(chan struct{}, lateSlots)}
 	s.driver = standalone.New("informerset", s, opts.Lifecycle)
 	return s
 }

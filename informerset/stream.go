@@ -59,7 +59,7 @@ func (s *stream[K, T]) start(paced bool) {
 			return
 		}
 		for delay := backoff.Backoff(0); s.ctx.Err() == nil; {
-			err := panics.Catch(func() error { return s.view.filler.fill(s) })
+			err := panics.Catch(func() error { return s.view.filler.Fill(s) })
 			if err == nil {
 				return
 			}
@@ -219,7 +219,7 @@ func (s *stream[K, T]) finish(ctx context.Context, waitingFor func(error)) {
 		s.mu.Lock()
 		s.endTurn()
 	}()
-	s.view.filler.release(s)
+	s.view.filler.Release(s)
 }
 
 // withdraw takes a silenced stream out of a run that goes on without it.

@@ -64,7 +64,7 @@ func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Fee
 			return twin, nil
 		}
 	}
-	v.topic, v.filler, v.pick = set.freeTopic(resource), feed.newFiller(), feed.pick
+	v.topic, v.filler, v.pick = set.takeTopic(resource), feed.newFiller(), feed.pick
 	v.emptyIndexer = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	set.kinds = append(set.kinds, v)
 	for _, r := range set.runs {
@@ -75,16 +75,15 @@ func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Fee
 	return v, nil
 }
 
-// freeTopic numbers the Views of one resource, so that their problems stay apart.
-func (s *Set[K]) freeTopic(resource string) string {
+// takeTopic numbers the Views of one resource, so that their problems stay apart.
+func (s *Set[K]) takeTopic(resource string) string {
 	topic := resource
-	for n := 2; slices.ContainsFunc(s.kinds, func(k kind[K]) bool { return k.name() == topic }); n++ {
+	for n := 2; s.topics[topic]; n++ {
 		topic = fmt.Sprintf("%s (%d)", resource, n)
 	}
+	s.topics[topic] = true
 	return topic
 }
-
-func (v *View[K, T]) name() string { return v.topic }
 
 func (v *View[K, T]) join(r *run[K], late bool) runStream {
 	s := newStream(v, r, !late && !v.optional)
@@ -104,7 +103,9 @@ func (v *View[K, T]) join(r *run[K], late bool) runStream {
 // A View that is to live as long as its Set needs no Close.
 func (v *View[K, T]) Close(ctx context.Context) {
 	v.set.mu.Lock()
-	v.closed.Store(true)
+	if !v.closed.Swap(true) {
+		delete(v.set.topics, v.topic)
+	}
 	v.set.kinds = slices.DeleteFunc(v.set.kinds, func(k kind[K]) bool { return k == v })
 	var streams []*stream[K, T]
 	for _, r := range v.set.runs { // v.streams lacks those that are already stopping

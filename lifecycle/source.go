@@ -98,7 +98,7 @@ func (s sink[K]) Report(err error) {
 
 // dispatchSource runs src until shutdown cancels it.
 func (l *Lifecycle[K]) dispatchSource(src Source[K]) {
-	ctx, cancel := context.WithCancel(l.base)
+	ctx, cancel := context.WithCancel(l.base) //nolint:gosec // beginShutdown cancels it
 	l.stopSource = cancel
 	l.sourceRunning = true
 	l.dispatch(func() error { return src.Run(ctx, sink[K]{l}) }, func(out outcome) {

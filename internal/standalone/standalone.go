@@ -104,7 +104,7 @@ func (d *Driver[K]) registeredElsewhere() bool {
 }
 
 func (d *Driver[K]) run() {
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(context.Background()) //nolint:gosec // Close cancels it
 	d.cancel = cancel
 	registered := d.private.Register(d.name, d.subscriber)
 	go func() {
