@@ -59,7 +59,7 @@ func (s *Set[K]) Bind(l *lifecycle.Lifecycle[K]) { s.driver.Bind(l) }
 // Several subscribers may call Start with their own scopes, and pass Bind on.
 // They then share the key's watches, which end with the last of those scopes.
 func (s *Set[K]) Start(ctx context.Context, scope *lifecycle.Scope[K]) error {
-	if len(s.driver.Owners()) == 0 {
+	if len(s.driver.Lifecycles()) == 0 {
 		return lifecycle.Permanent(errors.New("informerset: a subscriber that wraps a Set must pass Bind on to it"))
 	}
 	key := s.watched(scope.Key())
@@ -142,7 +142,7 @@ func (s *Set[K]) watched(key K) K {
 // wanted returns the keys that should be watched.
 func (s *Set[K]) wanted() []K {
 	var all []K
-	owners := s.driver.Owners()
+	owners := s.driver.Lifecycles()
 	for _, l := range owners {
 		all = append(all, l.Wanted()...)
 	}
@@ -163,7 +163,7 @@ func (s *Set[K]) wanted() []K {
 // whyUnread explains why key has no cache: ErrNotWatched, or ErrNotSynced with
 // the reason if there is one.
 func (s *Set[K]) whyUnread(key K) error {
-	for _, l := range s.driver.Owners() {
+	for _, l := range s.driver.Lifecycles() {
 		health := l.Health() // first: the key may be added just before the source syncs
 		candidates := []K{key}
 		if s.alias != nil {
@@ -184,7 +184,7 @@ func (s *Set[K]) whyUnread(key K) error {
 // knowsItsKeys fails while the wanted set is unknown. That includes shutdown,
 // when no key is wanted although none was removed.
 func (s *Set[K]) knowsItsKeys() error {
-	for _, l := range s.driver.Owners() {
+	for _, l := range s.driver.Lifecycles() {
 		switch health := l.Health(); {
 		case !health.Synced:
 			return notSynced(health.SourceErr)

@@ -15,6 +15,7 @@ import (
 // A Driver runs one subscriber alone. It starts no goroutine before the first
 // Add, so a subscriber that is registered elsewhere needs no Close.
 type Driver[K comparable] struct {
+	Owners[K]
 	name       string
 	subscriber lifecycle.Subscriber[K]
 	private    *lifecycle.Lifecycle[K]
@@ -23,30 +24,11 @@ type Driver[K comparable] struct {
 	cancel context.CancelFunc
 	done   chan struct{}
 	err    error
-
-	mu     sync.Mutex
-	owners []*lifecycle.Lifecycle[K]
 }
 
 // New returns a Driver for s, whose Bind method must call the Driver's.
 func New[K comparable](name string, s lifecycle.Subscriber[K], opts lifecycle.Options) *Driver[K] {
 	return &Driver[K]{name: name, subscriber: s, private: lifecycle.New[K](opts), done: make(chan struct{})}
-}
-
-// Bind notes a Lifecycle that the subscriber is registered on.
-func (d *Driver[K]) Bind(l *lifecycle.Lifecycle[K]) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if !slices.Contains(d.owners, l) {
-		d.owners = append(slices.Clip(d.owners), l)
-	}
-}
-
-// Owners returns the Lifecycles that drive the subscriber.
-func (d *Driver[K]) Owners() []*lifecycle.Lifecycle[K] {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.owners
 }
 
 // Add is Lifecycle.Add on the private Lifecycle.
@@ -73,7 +55,7 @@ func (d *Driver[K]) Remove(ctx context.Context, key K) error {
 
 // Status reports on key, whoever drives it.
 func (d *Driver[K]) Status(key K) (lifecycle.Status[K], bool) {
-	for _, l := range d.Owners() {
+	for _, l := range d.Lifecycles() {
 		if status, ok := l.Status(key); ok {
 			return status, true
 		}
@@ -83,7 +65,7 @@ func (d *Driver[K]) Status(key K) (lifecycle.Status[K], bool) {
 
 // Close shuts the private Lifecycle down and waits for it.
 func (d *Driver[K]) Close() error {
-	if d.registeredElsewhere() && !slices.Contains(d.Owners(), d.private) {
+	if d.registeredElsewhere() && !slices.Contains(d.Lifecycles(), d.private) {
 		return nil
 	}
 	d.start.Do(d.run)
@@ -100,7 +82,7 @@ func (d *Driver[K]) check(key K) error {
 }
 
 func (d *Driver[K]) registeredElsewhere() bool {
-	return slices.ContainsFunc(d.Owners(), func(l *lifecycle.Lifecycle[K]) bool { return l != d.private })
+	return slices.ContainsFunc(d.Lifecycles(), func(l *lifecycle.Lifecycle[K]) bool { return l != d.private })
 }
 
 func (d *Driver[K]) run() {

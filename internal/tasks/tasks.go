@@ -30,9 +30,11 @@ type Queue[K comparable] struct {
 }
 
 type item struct {
-	dirty, running, tried bool
-	backoff               backoff.Backoff
-	hurry                 chan struct{} // set while it waits for a retry
+	dirty, tried bool
+	backoff      backoff.Backoff
+	hurry        chan struct{}      // set while it waits for a retry
+	again        time.Duration      // set by AddAfter
+	interrupt    context.CancelFunc // set while it runs
 }
 
 // New returns a Queue that handles up to workers items at once. kind prefixes
@@ -52,6 +54,23 @@ func (q *Queue[K]) Add(name string) {
 		q.untried++
 	}
 	q.markDirty(name, it)
+}
+
+// AddAfter is for the handler of name: it asks to be called again after d, unless
+// an Add comes sooner.
+func (q *Queue[K]) AddAfter(name string, d time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.items[name].again = d
+}
+
+// Interrupt cancels the context of name's handler, if that is running.
+func (q *Queue[K]) Interrupt(name string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if it := q.items[name]; it != nil && it.interrupt != nil {
+		it.interrupt()
+	}
 }
 
 // WaitTried blocks until every item has been tried once, or ctx ends.
@@ -79,7 +98,7 @@ func (q *Queue[K]) markDirty(name string, it *item) {
 		close(it.hurry)
 		it.hurry = nil
 	}
-	if !it.dirty && !it.running {
+	if !it.dirty && it.interrupt == nil {
 		q.ready = append(q.ready, name)
 		if q.workers < q.limit {
 			q.workers++
@@ -91,11 +110,14 @@ func (q *Queue[K]) markDirty(name string, it *item) {
 
 func (q *Queue[K]) work(ctx context.Context) error {
 	for {
-		name, ok := q.next(ctx)
+		itemCtx, interrupt := context.WithCancel(ctx)
+		name, ok := q.next(ctx, interrupt)
 		if !ok {
+			interrupt()
 			return nil
 		}
-		err := panics.Catch(func() error { return q.handle(ctx, name) })
+		err := panics.Catch(func() error { return q.handle(itemCtx, name) })
+		interrupt()
 		if ctx.Err() == nil {
 			q.scope.Report(q.kind+" "+name, err)
 		}
@@ -103,7 +125,7 @@ func (q *Queue[K]) work(ctx context.Context) error {
 	}
 }
 
-func (q *Queue[K]) next(ctx context.Context) (string, bool) {
+func (q *Queue[K]) next(ctx context.Context, interrupt context.CancelFunc) (string, bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.ready) == 0 || ctx.Err() != nil {
@@ -114,7 +136,7 @@ func (q *Queue[K]) next(ctx context.Context) (string, bool) {
 	name := q.ready[0]
 	q.ready = q.ready[1:]
 	it := q.items[name]
-	it.dirty, it.running = false, true
+	it.dirty, it.again, it.interrupt = false, 0, interrupt
 	return name, true
 }
 
@@ -122,7 +144,7 @@ func (q *Queue[K]) done(name string, retry bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	it := q.items[name]
-	it.running = false
+	it.interrupt = nil
 	if !it.tried {
 		it.tried = true
 		if q.untried--; q.untried == 0 && q.tried != nil {
@@ -134,14 +156,16 @@ func (q *Queue[K]) done(name string, retry bool) {
 	case it.dirty:
 		q.ready = append(q.ready, name) // this worker is about to look
 	case retry:
-		q.retryLater(name, it)
+		q.later(name, it, it.backoff.Next())
+	case it.again > 0:
+		q.later(name, it, it.again)
 	default:
 		delete(q.items, name)
 	}
 }
 
-func (q *Queue[K]) retryLater(name string, it *item) {
-	hurry, delay := make(chan struct{}), it.backoff.Next()
+func (q *Queue[K]) later(name string, it *item, delay time.Duration) {
+	hurry := make(chan struct{})
 	it.hurry = hurry
 	q.scope.Go(func(ctx context.Context) error {
 		timer := time.NewTimer(delay)

@@ -70,8 +70,6 @@ type HTTPTriggerSet struct {
 	table     table
 }
 
-const handlerWorkers = 4
-
 // New returns an HTTPTriggerSet with no namespaces.
 func New(cluster fission.Cluster, host Host, opts Options) (*HTTPTriggerSet, error) {
 	if host == nil {
@@ -91,7 +89,7 @@ func New(cluster fission.Cluster, host Host, opts Options) (*HTTPTriggerSet, err
 	if err := watches.Err(); err != nil {
 		return nil, fmt.Errorf("router: %w", err)
 	}
-	s.Driver = fission.NewDriver("router", s, opts.Lifecycle, s.set)
+	s.Driver = fission.NewDriver("router", s, opts.Lifecycle, s.set, &s.tenants)
 	return s, nil
 }
 
@@ -108,7 +106,7 @@ func (s *HTTPTriggerSet) Start(ctx context.Context, scope *lifecycle.Scope[strin
 	t := newTenant(s, scope)
 	scope.Defer(t.withdraw)
 
-	queue := tasks.New(scope, "function", handlerWorkers, t.syncFunction)
+	queue := tasks.New(scope, "function", adapter.Workers, t.syncFunction)
 	err := adapter.Follow(ctx, scope, s.functions, func(e informerset.Event[string, *fission.Function]) {
 		if e.Type == informerset.Deleted {
 			t.setBackend(e.Object.Name, nil) // now, even if the host is busy

@@ -2,13 +2,11 @@ package router
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/http"
 	"strings"
 
 	"github.com/tenure/tenure/adapters/fission"
-	"github.com/tenure/tenure/informerset"
 )
 
 const (
@@ -91,11 +89,7 @@ func (s *HTTPTriggerSet) serveInternal(w http.ResponseWriter, req *http.Request)
 }
 
 func (s *HTTPTriggerSet) isWanted(namespace string) bool {
-	if s.tenants.Get(namespace) != nil {
-		return true
-	}
-	_, err := s.functions.Indexer(namespace)
-	return !errors.Is(err, informerset.ErrNotWatched)
+	return s.tenants.Get(namespace) != nil || s.tenants.MayWant(namespace)
 }
 
 // pathOf returns the path to match, or answers with a redirect to the clean one.

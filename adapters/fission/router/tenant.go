@@ -51,7 +51,7 @@ func (t *tenant) backend(function string) *backend {
 }
 
 func (t *tenant) syncFunction(ctx context.Context, name string) error {
-	fn, err := adapter.Lookup(t.set.functions, t.scope.Key(), name)
+	fn, err := adapter.NilIfAbsent(t.set.functions.Get(t.scope.Key(), name))
 	if fn == nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package adapter
 
 import (
 	"context"
-	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -43,31 +42,10 @@ func Follow[T metav1.Object](
 	return registration.Wait(ctx)
 }
 
-// Lookup is View.Get with absence as a nil object, not as an error.
-func Lookup[T metav1.Object](view *informerset.View[string, T], namespace, name string) (T, error) {
-	obj, err := view.Get(namespace, name)
+// NilIfAbsent turns the NotFound of a lookup into a nil result.
+func NilIfAbsent[T any](found T, err error) (T, error) {
 	if apierrors.IsNotFound(err) {
 		err = nil
 	}
-	return obj, err
-}
-
-// Tenants holds an adapter's state for each namespace that it serves. The zero
-// value is ready to use.
-type Tenants[S any] struct{ states sync.Map }
-
-// Publish makes state visible until scope stops.
-func (t *Tenants[S]) Publish(scope *lifecycle.Scope[string], state *S) {
-	t.states.Store(scope.Key(), state)
-	scope.Defer(func(context.Context) error {
-		t.states.Delete(scope.Key())
-		return nil
-	})
-}
-
-// Get returns nil for a namespace that is not served.
-func (t *Tenants[S]) Get(namespace string) *S {
-	found, _ := t.states.Load(namespace)
-	state, _ := found.(*S)
-	return state
+	return found, err
 }

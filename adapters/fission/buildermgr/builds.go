@@ -1,0 +1,197 @@
+package buildermgr
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/internal/adapter"
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/internal/tasks"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// environmentGrace allows for a Package that is heard of before the Environment
+// that was created with it.
+const environmentGrace = 10 * time.Second
+
+// builds are those of one run of one namespace. Its maps are by package name.
+type builds struct {
+	watcher   *PackageWatcher
+	namespace string
+	queue     *tasks.Queue[string]
+	slots     *semaphore.Weighted
+	// An attempt lasts until the cache shows its end, so that the echoes of its
+	// own writes start no second build.
+	attempts adapter.Map[*attempt]
+	waiting  adapter.Map[bool] // for an Environment or a builder
+}
+
+// An attempt is touched only by its package's task.
+type attempt struct {
+	uid     types.UID
+	request string // the resource version that asked for it
+	began   time.Time
+	outcome *fission.PackageStatus
+	written bool
+}
+
+func newBuilds(w *PackageWatcher, scope *lifecycle.Scope[string]) *builds {
+	b := &builds{watcher: w, namespace: scope.Key(), slots: semaphore.NewWeighted(int64(w.opts.MaxBuildsPerNamespace))}
+	// The slots bound the builds; a bound here would queue status writes behind them.
+	b.queue = tasks.New(scope, "package", math.MaxInt, b.sync)
+	return b
+}
+
+func (b *builds) hearPackage(e informerset.Event[string, *fission.Package]) {
+	if e.Type == informerset.Deleted {
+		b.queue.Interrupt(e.Object.Name)
+	}
+	b.queue.Add(e.Object.Name)
+}
+
+func (b *builds) wakeWaiting() {
+	for _, name := range b.waiting.Names() {
+		b.queue.Add(name)
+	}
+}
+
+func (b *builds) sync(ctx context.Context, name string) error {
+	b.waiting.Delete(name)
+	pkg, err := adapter.NilIfAbsent(b.watcher.packages.Get(b.namespace, name))
+	if err != nil {
+		return lifecycle.Permanent(err) // malformed, until its next event
+	}
+	if pkg == nil {
+		b.attempts.Delete(name)
+		return nil
+	}
+	switch pkg.Status.BuildStatus {
+	case fission.BuildPending, fission.BuildRunning:
+		return b.advance(ctx, pkg)
+	case "":
+		b.attempts.Delete(name)
+		return b.watcher.host.SetBuildStatus(ctx, pkg, firstStatus(pkg))
+	default:
+		b.attempts.Delete(name)
+		return nil
+	}
+}
+
+func firstStatus(pkg *fission.Package) fission.PackageStatus {
+	switch absent := (fission.Archive{}); {
+	case pkg.Spec.Deployment != absent:
+		return fission.PackageStatus{BuildStatus: fission.BuildNone}
+	case pkg.Spec.Source != absent:
+		return fission.PackageStatus{BuildStatus: fission.BuildPending}
+	}
+	return *failed("the package has neither a source nor a deployment archive")
+}
+
+func (b *builds) advance(ctx context.Context, pkg *fission.Package) error {
+	host, pending := b.watcher.host, pkg.Status.BuildStatus == fission.BuildPending
+	a := b.attempts.Get(pkg.Name)
+	// "running" with no attempt was left by an earlier run.
+	if a == nil || a.uid != pkg.UID || pending && a.request != pkg.ResourceVersion {
+		if pending {
+			if err := host.SetBuildStatus(ctx, pkg, fission.PackageStatus{BuildStatus: fission.BuildRunning}); err != nil {
+				return err
+			}
+		}
+		a = &attempt{uid: pkg.UID, request: pkg.ResourceVersion, began: time.Now()}
+		b.attempts.Set(pkg.Name, a)
+	}
+	if a.outcome == nil {
+		if a.outcome = b.build(ctx, pkg, a); a.outcome != nil {
+			b.queue.Add(pkg.Name) // to write it on the latest version, unless that asks for a new build
+		}
+		return nil
+	}
+	if a.written {
+		return nil
+	}
+	err := host.SetBuildStatus(ctx, pkg, *a.outcome)
+	a.written = err == nil
+	return err
+}
+
+// build returns nil if it must wait for a builder, or was cancelled.
+func (b *builds) build(ctx context.Context, pkg *fission.Package, a *attempt) *fission.PackageStatus {
+	b.waiting.Set(pkg.Name, true) // before looking, so that no event falls between
+	if _, obstacle, patience := b.prepare(pkg); obstacle != "" {
+		if left := patience - time.Since(a.began); left > 0 {
+			b.queue.AddAfter(pkg.Name, left)
+			return nil
+		}
+		return failed(obstacle)
+	}
+	b.waiting.Delete(pkg.Name)
+	for _, slots := range []*semaphore.Weighted{b.slots, b.watcher.slots} {
+		if slots.Acquire(ctx, 1) != nil {
+			return nil
+		}
+		defer slots.Release(1)
+	}
+	// The wait for a slot may have been long.
+	latest, _ := b.watcher.packages.Get(b.namespace, pkg.Name)
+	job, obstacle, _ := b.prepare(pkg)
+	if latest != pkg || obstacle != "" {
+		a.began = time.Now()
+		b.queue.Add(pkg.Name)
+		return nil
+	}
+	return b.run(ctx, job)
+}
+
+// prepare says what is in the way of a build, and how long that may last.
+func (b *builds) prepare(pkg *fission.Package) (job Build, obstacle string, patience time.Duration) {
+	w, ref := b.watcher, pkg.Spec.Environment
+	if !adapter.IsLocal(ref, b.namespace) {
+		return job, fmt.Sprintf("environment %s/%s is in another namespace", ref.Namespace, ref.Name), 0
+	}
+	env, err := w.environments.environments.Get(b.namespace, ref.Name)
+	if err != nil {
+		return job, err.Error(), environmentGrace
+	}
+	if !wantsBuilder(env) {
+		return job, fmt.Sprintf("environment %s has no builder", env.Name), environmentGrace
+	}
+	job = Build{Package: pkg, Builder: w.environments.builderFor(env)}
+	selector := labels.SelectorFromSet(job.Builder.Labels())
+	pods, _ := w.pods.List(job.Builder.Namespace) // fails only once the watch has stopped
+	for _, job.Pod = range pods {
+		if selector.Matches(labels.Set(job.Pod.Labels)) && adapter.IsReady(job.Pod) {
+			return job, "", 0
+		}
+	}
+	return job, fmt.Sprintf("builder %s was not ready within %v", job.Builder.Name, w.opts.BuilderTimeout), w.opts.BuilderTimeout
+}
+
+func (b *builds) run(ctx context.Context, job Build) *fission.PackageStatus {
+	var log string
+	err := panics.Catch(func() (err error) {
+		ctx, cancel := context.WithTimeout(ctx, b.watcher.opts.BuildTimeout)
+		defer cancel()
+		log, err = b.watcher.host.Build(ctx, job)
+		return err
+	})
+	switch {
+	case ctx.Err() != nil:
+		return nil
+	case err != nil:
+		return failed(strings.TrimSpace(strings.TrimSpace(log) + "\n" + err.Error()))
+	}
+	return &fission.PackageStatus{BuildStatus: fission.BuildSucceeded, BuildLog: log}
+}
+
+func failed(log string) *fission.PackageStatus {
+	return &fission.PackageStatus{BuildStatus: fission.BuildFailed, BuildLog: log}
+}

@@ -1,0 +1,178 @@
+// Package deployer is the engine of the executor types that give each function
+// a Deployment and a Service. The packages newdeploy and container are its two
+// presets. It keeps the rules of package fission.
+package deployer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/executor"
+	"github.com/tenure/tenure/adapters/fission/internal/adapter"
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+const labelFunctionUID = "functionUid"
+
+// A Host owns the specs of Deployments, Services and autoscalers. Its methods
+// must be idempotent, and take an object that is already gone for success.
+type Host interface {
+	fission.StopListener
+	// Deploy creates or updates the workload's objects. They must carry
+	// Fission's labels executorType and functionUid.
+	Deploy(ctx context.Context, w Workload, change Change) error
+	// Undeploy deletes them, because the function was deleted or has moved to
+	// another executor type.
+	Undeploy(ctx context.Context, w Workload) error
+	// Scale sets the replicas of an idle function's Deployment.
+	Scale(ctx context.Context, deployment *appsv1.Deployment, replicas int) error
+}
+
+// A Preset is what tells one executor type on this engine from another.
+type Preset struct {
+	Type fission.ExecutorType
+	// IdleTimeout applies to functions that set none.
+	IdleTimeout time.Duration
+	// UsesEnvironment says that pods run the Environment's image and the
+	// function's package, rather than the function's podspec.
+	UsesEnvironment bool
+}
+
+// Options configure a Manager. The zero value works.
+type Options struct {
+	// Lifecycle configures the adapter when it is driven alone.
+	Lifecycle lifecycle.Options
+}
+
+// A Manager is one executor type. Its lookups take the tenant's namespace, and
+// fail with informerset.ErrNotWatched or ErrNotSynced unless it is served.
+type Manager struct {
+	*fission.Driver
+	preset      Preset
+	shared      *executor.Shared
+	host        Host
+	cache       *executor.Cache
+	set         *informerset.Set[string]
+	deployments *informerset.View[string, *appsv1.Deployment]
+	services    *informerset.View[string, *corev1.Service]
+	tenants     adapter.Tenants[tenant]
+}
+
+// New returns a Manager with no namespaces. Unless you have an executor type of
+// your own, call newdeploy.New or container.New.
+func New(preset Preset, shared *executor.Shared, host Host, opts Options) (*Manager, error) {
+	if preset.Type == "" {
+		return nil, errors.New("deployer: the Preset has no Type")
+	}
+	if shared == nil || host == nil {
+		return nil, fmt.Errorf("%s: the shared watches or the Host is nil", preset.Type)
+	}
+	selector := "executorType=" + string(preset.Type)
+	watches := adapter.NewWatches(shared.Cluster(), shared.Settings().FunctionNamespaceOf)
+	m := &Manager{
+		preset: preset, shared: shared, host: host, cache: executor.NewCache(shared),
+		set: watches.Set, deployments: watches.Deployments(selector), services: watches.Services(selector),
+	}
+	err := watches.Err()
+	if err == nil {
+		err = errors.Join(indexByFunction(m.deployments), indexByFunction(m.services))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", preset.Type, err)
+	}
+	m.Driver = fission.NewDriver(string(preset.Type), m, opts.Lifecycle, shared, m.set, m.cache, &m.tenants)
+	return m, nil
+}
+
+func indexByFunction[T metav1.Object](view *informerset.View[string, T]) error {
+	return view.AddIndex(labelFunctionUID, func(obj T) []string { return []string{obj.GetLabels()[labelFunctionUID]} })
+}
+
+// GetTypeName implements executor.ExecutorType.
+func (m *Manager) GetTypeName(context.Context) fission.ExecutorType { return m.preset.Type }
+
+// Start implements lifecycle.Subscriber. It does not wait for the host.
+func (m *Manager) Start(ctx context.Context, scope *lifecycle.Scope[string]) error {
+	if err := adapter.Begin(ctx, scope, m.host, m.shared, m.set, m.cache); err != nil {
+		return err
+	}
+	t := &tenant{manager: m, namespace: scope.Key()}
+	if err := t.start(ctx, scope); err != nil {
+		return err
+	}
+	m.tenants.Publish(scope, t)
+	return nil
+}
+
+// Cache returns the services. Each function is added when its Deploy succeeds.
+func (m *Manager) Cache() *executor.Cache { return m.cache }
+
+// Deployment returns fn's Deployment, or a NotFound.
+func (m *Manager) Deployment(fn *fission.Function) (*appsv1.Deployment, error) {
+	return objectOf(m, m.deployments, appsv1.Resource("deployments"), fn)
+}
+
+// Service returns fn's Service, or a NotFound.
+func (m *Manager) Service(fn *fission.Function) (*corev1.Service, error) {
+	return objectOf(m, m.services, corev1.Resource("services"), fn)
+}
+
+func objectOf[T metav1.Object](m *Manager, view *informerset.View[string, T], resource schema.GroupResource, fn *fission.Function) (none T, err error) {
+	if fn == nil {
+		return none, fmt.Errorf("%s: the function is nil", m.preset.Type)
+	}
+	if _, err := m.tenants.Find(fn.Namespace); err != nil {
+		return none, err
+	}
+	w := m.workload(fn, nil)
+	objs, err := view.ByIndex(w.Namespace, labelFunctionUID, string(fn.UID))
+	if err != nil {
+		return none, err
+	}
+	for _, obj := range objs {
+		if len(objs) == 1 || obj.GetName() == w.Name {
+			return obj, nil
+		}
+	}
+	return none, apierrors.NewNotFound(resource, w.Name)
+}
+
+// IsValid reports whether the function's Service exists and its Deployment has
+// an available replica.
+func (m *Manager) IsValid(s executor.Service) (bool, error) {
+	service, err := adapter.NilIfAbsent(m.Service(s.Function))
+	if service == nil {
+		return false, err
+	}
+	deployment, err := adapter.NilIfAbsent(m.Deployment(s.Function))
+	return deployment != nil && deployment.Status.AvailableReplicas > 0, err
+}
+
+// ReapIdle implements executor.Reapable. It queues a Scale down to MinScale for
+// each function that is idle and above it. The Service and the cache entry stay.
+func (m *Manager) ReapIdle(_ context.Context, namespace string) error {
+	t, err := m.tenants.Find(namespace)
+	if err != nil {
+		return err
+	}
+	for _, name := range t.deployed.Names() {
+		if w := t.deployed.Get(name); w != nil && !t.idle.Get(name) {
+			deployment, lookupErr := t.oversized(w.Function)
+			if err = errors.Join(err, lookupErr); deployment != nil {
+				t.idle.Set(name, true)
+				t.functions.Again(name)
+			}
+		}
+	}
+	return err
+}

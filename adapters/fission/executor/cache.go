@@ -1,0 +1,220 @@
+package executor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/internal/adapter"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// An Endpoint is where a function can be reached.
+type Endpoint struct {
+	// Name is that of the Pod or Deployment behind it.
+	Name    string
+	Address string
+}
+
+// A Service is a snapshot of an entry in the Cache.
+type Service struct {
+	Endpoint
+	// Function is the version that the endpoint was made for.
+	Function *fission.Function
+	LastUsed time.Time
+	// InUse counts the calls of Acquire that have not been released.
+	InUse int
+}
+
+// A Cache is one executor type's function service cache. A namespace's entries
+// go when it stops, and none can be added afterwards. It is safe for concurrent
+// use. Methods that take a namespace fail with informerset.ErrNotWatched or
+// ErrNotSynced unless it is served.
+type Cache struct {
+	shared  *Shared
+	tenants adapter.Tenants[cacheTenant]
+
+	mu        sync.Mutex
+	byAddress map[string]*cacheEntry
+}
+
+type cacheTenant struct {
+	scope      *lifecycle.Scope[string]
+	byFunction map[string][]*cacheEntry // guarded by the Cache's lock
+}
+
+type cacheEntry struct {
+	Service
+	tenant *cacheTenant
+}
+
+// NewCache returns a Cache for an executor type of your own; the three here
+// bring theirs. Register it after shared.
+func NewCache(shared *Shared) *Cache {
+	return &Cache{shared: shared, byAddress: map[string]*cacheEntry{}}
+}
+
+// Bind implements lifecycle.Binder.
+func (c *Cache) Bind(l *lifecycle.Lifecycle[string]) { c.tenants.Bind(l) }
+
+// Start implements lifecycle.Subscriber.
+func (c *Cache) Start(_ context.Context, scope *lifecycle.Scope[string]) error {
+	t := &cacheTenant{scope: scope, byFunction: map[string][]*cacheEntry{}}
+	scope.Defer(func(context.Context) error {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		for _, entries := range t.byFunction {
+			for _, e := range entries {
+				delete(c.byAddress, e.Address)
+			}
+		}
+		clear(t.byFunction)
+		return nil
+	})
+	c.tenants.Publish(scope, t)
+	return nil
+}
+
+// Namespaces returns those that are served. Without a resolver, give it to Reap.
+func (c *Cache) Namespaces() []string { return c.tenants.Namespaces() }
+
+// Add runs a cold start, or an adoption, and caches its endpoint. create gets
+// the function's current version, and runs inside the namespace's scope: the
+// stop cancels it and waits, so a late result cannot reach the name's next
+// tenant. An entry that had the same address is replaced.
+func (c *Cache) Add(
+	ctx context.Context, namespace, function string, create func(context.Context, *fission.Function) (Endpoint, error),
+) (added Service, err error) {
+	t, err := c.tenants.Find(namespace)
+	if err != nil {
+		return Service{}, err
+	}
+	err = t.scope.Do(ctx, func(ctx context.Context) error {
+		fn, err := c.shared.functions.Get(namespace, function)
+		if err != nil {
+			return err
+		}
+		endpoint, err := create(ctx, fn)
+		if err != nil {
+			return err
+		}
+		if endpoint.Address == "" {
+			return errors.New("executor: the endpoint has no address")
+		}
+		added = c.put(t, fn, endpoint)
+		return nil
+	})
+	return added, err
+}
+
+func (c *Cache) put(t *cacheTenant, fn *fission.Function, endpoint Endpoint) Service {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.byAddress[endpoint.Address]
+	// The same service keeps its entry, and with it the requests in flight.
+	if e == nil || e.tenant != t || e.Endpoint != endpoint || e.Function.Name != fn.Name || e.Function.UID != fn.UID {
+		c.remove(e)
+		e = &cacheEntry{tenant: t}
+		c.byAddress[endpoint.Address] = e
+		t.byFunction[fn.Name] = append(t.byFunction[fn.Name], e)
+	}
+	e.Endpoint, e.Function, e.LastUsed = endpoint, fn, time.Now()
+	return e.Service
+}
+
+func (c *Cache) remove(e *cacheEntry) {
+	if e == nil {
+		return
+	}
+	delete(c.byAddress, e.Address)
+	byFunction, name := e.tenant.byFunction, e.Function.Name
+	if byFunction[name] = slices.DeleteFunc(byFunction[name], func(other *cacheEntry) bool { return other == e }); len(byFunction[name]) == 0 {
+		delete(byFunction, name)
+	}
+}
+
+// Get returns the services of the function's current spec, most recently used
+// first. The error is a NotFound if the function does not exist.
+func (c *Cache) Get(namespace, function string) ([]Service, error) {
+	t, err := c.tenants.Find(namespace)
+	if err != nil {
+		return nil, err
+	}
+	fn, err := c.shared.functions.Get(namespace, function)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.DeleteFunc(snapshot(t.byFunction[function]), func(s Service) bool { return !adapter.SameSpec(s.Function, fn) }), nil
+}
+
+// List returns all of a namespace's services, most recently used first.
+func (c *Cache) List(namespace string) ([]Service, error) {
+	t, err := c.tenants.Find(namespace)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var all []*cacheEntry
+	for _, entries := range t.byFunction {
+		all = append(all, entries...)
+	}
+	return snapshot(all), nil
+}
+
+func snapshot(entries []*cacheEntry) []Service {
+	services := make([]Service, len(entries))
+	for i, e := range entries {
+		services[i] = e.Service
+	}
+	slices.SortFunc(services, func(a, b Service) int {
+		return cmp.Or(b.LastUsed.Compare(a.LastUsed), cmp.Compare(a.Address, b.Address))
+	})
+	return services
+}
+
+// Acquire marks the service at address as in use, by a request or a websocket,
+// until release. The reaper spares it meanwhile, and counts its idle time from
+// the release. ok is false, and release does nothing, for an unknown address.
+func (c *Cache) Acquire(address string) (release func(), ok bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.byAddress[address]
+	if e == nil {
+		return func() {}, false
+	}
+	e.InUse++
+	e.LastUsed = time.Now()
+	return sync.OnceFunc(func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		e.InUse--
+		e.LastUsed = time.Now()
+	}), true
+}
+
+// Evict drops s, such as one that has stopped answering. It leaves alone another
+// service that has taken its address since.
+func (c *Cache) Evict(s Service) { c.evict(s, false) }
+
+// EvictUnused is Evict unless s is in use, or has been since the snapshot. It
+// reports whether it evicted.
+func (c *Cache) EvictUnused(s Service) bool { return c.evict(s, true) }
+
+func (c *Cache) evict(s Service, onlyUnused bool) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.byAddress[s.Address]
+	if e == nil || e.Endpoint != s.Endpoint || s.Function == nil || e.Function.UID != s.Function.UID ||
+		onlyUnused && (e.InUse > 0 || !e.LastUsed.Equal(s.LastUsed)) {
+		return false
+	}
+	c.remove(e)
+	return true
+}

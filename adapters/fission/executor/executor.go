@@ -1,0 +1,89 @@
+// Package executor has what Fission's executor types share: the watches on
+// Functions and Environments, the function service cache and the idle reaper.
+// The types themselves are in the packages poolmgr, newdeploy and container.
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/internal/adapter"
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// ExecutorType is Fission's interface of that name, as far as namespaces go.
+type ExecutorType interface {
+	GetTypeName(ctx context.Context) fission.ExecutorType
+	AddNamespace(ctx context.Context, namespace string) error
+	RemoveNamespace(ctx context.Context, namespace string) error
+}
+
+// Register subscribes an executor type to l under its type name. t has the
+// methods of ExecutorType, but may return a string type of your own.
+//
+// An implementation of yours is run like lifecycle.Funcs: the context of
+// AddNamespace ends with the call, and RemoveNamespace runs at every stop.
+func Register[Name ~string](ctx context.Context, l *lifecycle.Lifecycle[string], t interface {
+	GetTypeName(ctx context.Context) Name
+	AddNamespace(ctx context.Context, namespace string) error
+	RemoveNamespace(ctx context.Context, namespace string) error
+}, after ...string,
+) error {
+	if t == nil {
+		return errors.New("executor: the executor type is nil")
+	}
+	subscriber, ok := t.(lifecycle.Subscriber[string])
+	if !ok {
+		subscriber = lifecycle.Funcs[string]{Add: t.AddNamespace, Remove: t.RemoveNamespace}
+	}
+	return l.Register(string(t.GetTypeName(ctx)), subscriber, after...)
+}
+
+// Shared holds one watch on Functions and one on Environments per namespace, for
+// all executor types that are made from it. They last until the last of those
+// types has let go of the namespace.
+//
+// The types start it themselves. Register it only for a subscriber of your own
+// to come after.
+type Shared struct {
+	cluster      fission.Cluster
+	settings     fission.Settings
+	set          *informerset.Set[string]
+	functions    *informerset.View[string, *fission.Function]
+	environments *informerset.View[string, *fission.Environment]
+}
+
+// NewShared returns the shared watches.
+func NewShared(cluster fission.Cluster, settings fission.Settings) (*Shared, error) {
+	watches := adapter.NewWatches(cluster, nil)
+	s := &Shared{cluster, settings, watches.Set, watches.Functions(), watches.Environments()}
+	if err := errors.Join(settings.Validate(), watches.Err()); err != nil {
+		return nil, fmt.Errorf("executor: %w", err)
+	}
+	return s, nil
+}
+
+// Cluster returns what NewShared was given.
+func (s *Shared) Cluster() fission.Cluster { return s.cluster }
+
+// Settings returns what NewShared was given.
+func (s *Shared) Settings() fission.Settings { return s.settings }
+
+// Functions returns the watch on Functions.
+func (s *Shared) Functions() *informerset.View[string, *fission.Function] { return s.functions }
+
+// Environments returns the watch on Environments.
+func (s *Shared) Environments() *informerset.View[string, *fission.Environment] {
+	return s.environments
+}
+
+// Start implements lifecycle.Subscriber.
+func (s *Shared) Start(ctx context.Context, scope *lifecycle.Scope[string]) error {
+	return s.set.Start(ctx, scope)
+}
+
+// Bind implements lifecycle.Binder.
+func (s *Shared) Bind(l *lifecycle.Lifecycle[string]) { s.set.Bind(l) }
