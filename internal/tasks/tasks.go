@@ -61,7 +61,9 @@ func (q *Queue[K]) Add(name string) {
 func (q *Queue[K]) AddAfter(name string, d time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.items[name].again = d
+	if it := q.items[name]; it != nil {
+		it.again = max(d, time.Nanosecond)
+	}
 }
 
 // Interrupt cancels the context of name's handler, if that is running.

@@ -112,3 +112,49 @@ func TestFailuresAreReportedAndRetriedUntilTheScopeStops(t *testing.T) {
 		}
 	})
 }
+
+func TestInterruptCancelsOnlyTheNamedItemsCurrentAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, 1, func(ctx context.Context, _ string) error { <-ctx.Done(); return nil })
+		r.Add("a")
+		r.Add("b")
+		synctest.Wait()
+		r.Interrupt("b") // still queued
+		r.Interrupt("unknown")
+		time.Sleep(time.Second)
+		r.Interrupt("a")
+		r.Add("a")
+		time.Sleep(time.Second)
+		r.Interrupt("b")
+		r.Add("c") // a's second attempt keeps the worker
+		got := [][]time.Duration{r.attempts("a"), r.attempts("b"), r.attempts("c")}
+		if diff := cmp.Diff([][]time.Duration{{0, 2 * time.Second}, {time.Second}, nil}, got); diff != "" {
+			t.Error(diff)
+		}
+	})
+}
+
+func TestAddAfterCallsAgainOnceUnlessAnAddComesSooner(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		delays := map[string]time.Duration{"waits": time.Minute, "hurried": time.Minute, "overdue": -time.Second}
+		var r *rig
+		r = start(t, 1, func(_ context.Context, name string) error {
+			if delay, first := delays[name]; first {
+				delete(delays, name)
+				r.AddAfter(name, delay)
+			}
+			return nil
+		})
+		r.AddAfter("unknown", time.Second)
+		for _, name := range []string{"waits", "hurried", "overdue"} {
+			r.Add(name)
+		}
+		time.Sleep(time.Second)
+		r.Add("hurried")
+		time.Sleep(time.Hour)
+		got := [][]time.Duration{r.attempts("waits"), r.attempts("hurried"), r.attempts("overdue"), r.attempts("unknown")}
+		if diff := cmp.Diff([][]time.Duration{{0, time.Minute}, {0, time.Second}, {0, time.Nanosecond}, nil}, got); diff != "" {
+			t.Error(diff)
+		}
+	})
+}

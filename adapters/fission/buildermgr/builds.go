@@ -44,6 +44,11 @@ type attempt struct {
 	written bool
 }
 
+// covers reports whether pkg still stands for this attempt, and asks for no other.
+func (a *attempt) covers(pkg *fission.Package) bool {
+	return a.uid == pkg.UID && (pkg.Status.BuildStatus == fission.BuildRunning || a.request == pkg.ResourceVersion)
+}
+
 func newBuilds(w *PackageWatcher, scope *lifecycle.Scope[string]) *builds {
 	b := &builds{watcher: w, namespace: scope.Key(), slots: semaphore.NewWeighted(int64(w.opts.MaxBuildsPerNamespace))}
 	// The slots bound the builds; a bound here would queue status writes behind them.
@@ -100,7 +105,8 @@ func (b *builds) advance(ctx context.Context, pkg *fission.Package) error {
 	host, pending := b.watcher.host, pkg.Status.BuildStatus == fission.BuildPending
 	a := b.attempts.Get(pkg.Name)
 	// "running" with no attempt was left by an earlier run.
-	if a == nil || a.uid != pkg.UID || pending && a.request != pkg.ResourceVersion {
+	if a == nil || !a.covers(pkg) {
+		b.attempts.Delete(pkg.Name) // first, because a write that fails may still land
 		if pending {
 			if err := host.SetBuildStatus(ctx, pkg, fission.PackageStatus{BuildStatus: fission.BuildRunning}); err != nil {
 				return err
@@ -141,14 +147,14 @@ func (b *builds) build(ctx context.Context, pkg *fission.Package, a *attempt) *f
 		defer slots.Release(1)
 	}
 	// The wait for a slot may have been long.
-	latest, _ := b.watcher.packages.Get(b.namespace, pkg.Name)
-	job, obstacle, _ := b.prepare(pkg)
-	if latest != pkg || obstacle != "" {
-		a.began = time.Now()
-		b.queue.Add(pkg.Name)
-		return nil
+	if latest, err := b.watcher.packages.Get(b.namespace, pkg.Name); err == nil && a.covers(latest) {
+		if job, obstacle, _ := b.prepare(latest); obstacle == "" {
+			return b.run(ctx, job)
+		}
 	}
-	return b.run(ctx, job)
+	a.began = time.Now()
+	b.queue.Add(pkg.Name)
+	return nil
 }
 
 // prepare says what is in the way of a build, and how long that may last.

@@ -4,6 +4,7 @@
 package buildermgr
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -104,9 +105,10 @@ func wantsBuilder(env *fission.Environment) bool {
 
 func (w *EnvironmentWatcher) ensure(ctx context.Context, builders *adapter.Map[*builderState], env *fission.Environment) error {
 	state := builders.Get(env.Name)
+	var abandoned error
 	if state != nil && !adapter.SameSpec(state.Environment, env) {
-		if err := w.remove(ctx, builders, env); err != nil && !lifecycle.IsPermanent(err) {
-			return err
+		if abandoned = w.remove(ctx, builders, env); abandoned != nil && !lifecycle.IsPermanent(abandoned) {
+			return abandoned
 		}
 		state = nil
 	}
@@ -119,7 +121,7 @@ func (w *EnvironmentWatcher) ensure(ctx context.Context, builders *adapter.Map[*
 	}
 	err := w.host.EnsureBuilder(ctx, state.Builder)
 	state.ensured = err == nil
-	return err
+	return cmp.Or(err, abandoned)
 }
 
 func (w *EnvironmentWatcher) remove(ctx context.Context, builders *adapter.Map[*builderState], env *fission.Environment) error {

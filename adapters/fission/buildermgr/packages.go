@@ -31,6 +31,8 @@ type PackageHost interface {
 
 // A Build is a package, and the ready builder pod to build it in.
 type Build struct {
+	// Package may be older than the write of "running", so read it anew before
+	// updating it.
 	Package *fission.Package
 	Builder Builder
 	Pod     *corev1.Pod

@@ -74,6 +74,9 @@ func New(preset Preset, shared *executor.Shared, host Host, opts Options) (*Mana
 	if preset.Type == "" {
 		return nil, errors.New("deployer: the Preset has no Type")
 	}
+	if preset.IdleTimeout < 0 {
+		return nil, fmt.Errorf("%s: the IdleTimeout is negative", preset.Type)
+	}
 	if shared == nil || host == nil {
 		return nil, fmt.Errorf("%s: the shared watches or the Host is nil", preset.Type)
 	}

@@ -23,6 +23,7 @@ type tenant struct {
 	namespace string
 	functions adapter.Mirror[*fission.Function]
 	deployed  adapter.Map[*Workload] // as of the last Deploy that succeeded
+	owed      adapter.Map[Change]    // by a Deploy that failed, perhaps halfway
 	idle      adapter.Map[bool]      // the reaper has asked for a Scale
 }
 
@@ -66,12 +67,17 @@ func (t *tenant) deploy(ctx context.Context, fn *fission.Function) error {
 	}
 	w := t.manager.workload(fn, env)
 	change := w.changeSince(t.deployed.Get(fn.Name))
+	if owed := t.owed.Get(fn.Name); change == 0 || owed == Rollout {
+		change = owed // even if the spec has gone back to what was deployed
+	}
 	if change == 0 {
 		return nil
 	}
+	t.owed.Set(fn.Name, change)
 	if err := t.manager.host.Deploy(ctx, w, change); err != nil {
 		return err
 	}
+	t.owed.Delete(fn.Name)
 	t.deployed.Set(fn.Name, &w)
 	_, err = t.manager.cache.Add(ctx, t.namespace, fn.Name, func(_ context.Context, now *fission.Function) (executor.Endpoint, error) {
 		if !adapter.SameSpec(now, fn) {
@@ -100,6 +106,7 @@ func (t *tenant) environmentOf(fn *fission.Function) (*fission.Environment, erro
 
 func (t *tenant) undeploy(ctx context.Context, fn *fission.Function) error {
 	t.deployed.Delete(fn.Name)
+	t.owed.Delete(fn.Name)
 	t.idle.Delete(fn.Name)
 	services, err := t.manager.cache.List(t.namespace)
 	for _, s := range services {

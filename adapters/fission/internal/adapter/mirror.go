@@ -1,6 +1,7 @@
 package adapter
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -68,7 +69,7 @@ func (m *Mirror[T]) sync(ctx context.Context, name string) error {
 		obj, wanted := m.current[name]
 		m.mu.Unlock()
 		if len(gone) == 0 && wanted {
-			return m.Ensure(ctx, obj)
+			return cmp.Or(m.Ensure(ctx, obj), abandoned)
 		}
 		if len(gone) == 0 {
 			return abandoned

@@ -1,0 +1,210 @@
+package buildermgr_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+)
+
+func TestAPackageWithNoStatusGetsItsFirst(t *testing.T) {
+	inWorld(t, true, func(t *testing.T, w *world) {
+		w.serve("a")
+		w.Apply("Package", "a", "ready", "spec: {source: {url: src}, deployment: {literal: eA==}}")
+		w.Apply("Package", "a", "empty", "spec: {}")
+		w.Apply("Package", "a", "p", source)
+		w.expect("none a/ready", "failed a/empty", "pending a/p", "running a/p", "build a/p", "succeeded a/p")
+	})
+}
+
+func TestEachRequestIsBuiltOnce(t *testing.T) {
+	withEachHost(t, func(t *testing.T, w *world) {
+		w.serve("a")
+		for range 3 {
+			w.request("a", "p")
+			w.Apply("Pod", "a", "other", "metadata: {labels: {owner: buildermgr}}")
+			time.Sleep(time.Hour)
+			w.expect("running a/p", "build a/p", "succeeded a/p")
+		}
+		fixture.ExpectProblem(t, w.packages, "a", "")
+	})
+}
+
+func TestARequestDuringABuildIsBuiltAfterIt(t *testing.T) {
+	withEachHost(t, func(t *testing.T, w *world) {
+		w.serve("a")
+		w.host.On("build", func(context.Context) error { time.Sleep(time.Minute); return nil })
+		w.request("a", "p")
+		w.request("a", "p")
+		w.expect("running a/p", "build a/p")
+		time.Sleep(time.Hour)
+		w.expect("running a/p", "build a/p", "succeeded a/p")
+	})
+}
+
+func TestARebuildIsNotLostWhenItsFirstWriteLandsButFails(t *testing.T) {
+	inWorld(t, true, func(t *testing.T, w *world) {
+		w.serve("a")
+		w.host.On("build", func(context.Context) error { time.Sleep(time.Minute); return nil })
+		w.request("a", "p")
+		w.host.On("running", failOnce())
+		w.request("a", "p")
+		time.Sleep(time.Hour)
+		w.expect("running a/p", "build a/p", "running a/p", "build a/p", "succeeded a/p")
+	})
+}
+
+func TestFailedStatusWritesAreRetriedWithoutASecondBuild(t *testing.T) {
+	inWorld(t, false, func(t *testing.T, w *world) {
+		w.serve("a")
+		w.host.On("running", failOnce())
+		w.host.On("succeeded", failOnce())
+		w.request("a", "p")
+		fixture.ExpectProblem(t, w.packages, "a", "package p: refused")
+		w.expect("running a/p", "running a/p", "build a/p", "succeeded a/p", "succeeded a/p")
+		fixture.ExpectProblem(t, w.packages, "a", "")
+	})
+}
+
+func TestABuildThatFailsPanicsOrHangsIsFailedAndNotRetried(t *testing.T) {
+	withEachHost(t, func(t *testing.T, w *world) {
+		w.serve("a")
+		for text, build := range map[string]func(context.Context) error{
+			"output\nrefused":   failOnce(),
+			"boom":              func(context.Context) error { panic("boom") },
+			"deadline exceeded": func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() },
+		} {
+			w.host.On("build", build)
+			w.request("a", "p")
+			time.Sleep(3 * time.Hour)
+			w.expect("running a/p", "build a/p", "failed a/p")
+			w.expectLog(text)
+		}
+	})
+}
+
+func TestABuildWaitsForItsOwnBuilderToBeReady(t *testing.T) {
+	withEachHost(t, func(t *testing.T, w *world) {
+		fixture.Add(t, w.environments, "default")
+		fixture.Add(t, w.packages, "default")
+		w.request("default", "p")
+		version := w.environment("default", withBuilder)
+		w.environment("default", withBuilder) // a new version, but the same builder
+		w.pod("builders", "older", true)
+		w.pod("builders", version, false)
+		time.Sleep(time.Minute)
+		w.expect("running default/p")
+		w.pod("builders", version, true)
+		w.expect("build default/p", "succeeded default/p")
+		w.expectLog("built in builders")
+	})
+}
+
+func TestABuildFailsWhenItsBuilderDoesNotCome(t *testing.T) {
+	withEachHost(t, func(t *testing.T, w *world) {
+		fixture.Add(t, w.packages, "a")
+		failsAfter := func(patience time.Duration, text string) {
+			t.Helper()
+			w.request("a", "p")
+			time.Sleep(patience - 2*time.Second)
+			w.expect("running a/p")
+			time.Sleep(time.Second)
+			w.expect("failed a/p")
+			w.expectLog(text)
+		}
+		failsAfter(10*time.Second, `"env" not found`)
+		w.environment("a", "spec: {version: 2}")
+		failsAfter(10*time.Second, "has no builder")
+		w.environment("a", withBuilder)
+		failsAfter(15*time.Minute, "not ready within 15m")
+
+		w.Apply("Package", "a", "p", "{spec: {environment: {namespace: b, name: env}}, status: {buildstatus: pending}}")
+		w.expect("running a/p", "failed a/p")
+		w.expectLog("in another namespace")
+	})
+}
+
+func TestBuildsAreBoundedPerNamespaceAndInAll(t *testing.T) {
+	withEachHost(t, func(t *testing.T, w *world) {
+		w.serve("a", "b")
+		gate := make(chan struct{})
+		w.host.On("build", func(context.Context) error { <-gate; return nil })
+		for _, namespace := range []string{"a", "b"} {
+			for _, name := range []string{"p", "q", "r"} {
+				w.request(namespace, name)
+			}
+		}
+		w.expect("running a/p", "build a/p", "running a/q", "build a/q", "running a/r",
+			"running b/p", "build b/p", "running b/q", "running b/r")
+		gate <- struct{}{}
+		time.Sleep(time.Second)
+		w.host.ExpectInAnyOrder(t, "succeeded a/p", "build b/q") // it has waited longest
+		close(gate)
+		time.Sleep(time.Minute)
+		w.host.ExpectInAnyOrder(t, "build a/r", "build b/r",
+			"succeeded a/q", "succeeded a/r", "succeeded b/p", "succeeded b/q", "succeeded b/r")
+	})
+}
+
+func TestRemovalCancelsBuildsAndRunningIsPickedUpAgain(t *testing.T) {
+	inWorld(t, true, func(t *testing.T, w *world) {
+		w.serve("a")
+		w.blockBuilds()
+		for _, name := range []string{"p", "q", "queued"} {
+			w.request("a", name)
+		}
+		w.host.Take()
+		fixture.Remove(t, w.packages, "a")
+		fixture.Remove(t, w.packages, "a")
+		w.expect("cancelled", "cancelled", "stopped a: removed")
+		if open, deletes := w.Watches("a"), w.Requests()["delete"]; open != 0 || deletes != 0 {
+			t.Errorf("%d open watches and %d deletions", open, deletes)
+		}
+
+		w.host.On("build", nil)
+		fixture.Add(t, w.packages, "a", "a")
+		time.Sleep(time.Minute)
+		w.host.ExpectInAnyOrder(t, "build a/p", "build a/q", "build a/queued", "succeeded a/p", "succeeded a/q", "succeeded a/queued")
+		fixture.Remove(t, w.packages, "a")
+		fixture.Add(t, w.packages, "a")
+		w.expect("stopped a: removed")
+	})
+}
+
+func TestANewTenantUnderAnOldNameInheritsNoBuildAndNoBuilder(t *testing.T) {
+	withEachHost(t, func(t *testing.T, w *world) {
+		w.serve("a")
+		w.blockBuilds()
+		w.request("a", "p")
+		fixture.Remove(t, w.packages, "a")
+		w.Delete("Package", "a", "p")
+		w.Delete("Environment", "a", "env")
+		w.host.On("build", nil)
+		w.host.Take()
+
+		version := w.environment("a", withBuilder)
+		w.request("a", "p")
+		fixture.Add(t, w.packages, "a")
+		w.expect("running a/p")
+		w.pod("a", version, true)
+		w.expect("build a/p", "succeeded a/p")
+	})
+}
+
+func TestDeletingAPackageCancelsItsBuild(t *testing.T) {
+	withEachHost(t, func(t *testing.T, w *world) {
+		w.serve("a")
+		w.blockBuilds()
+		for _, name := range []string{"p", "q", "queued"} {
+			w.request("a", name)
+		}
+		w.host.Take()
+		w.Delete("Package", "a", "queued")
+		w.Delete("Package", "a", "p")
+		w.expect("cancelled")
+		w.host.On("build", nil)
+		w.request("a", "p")
+		w.expect("running a/p", "build a/p", "succeeded a/p")
+	})
+}

@@ -1,0 +1,120 @@
+package deployer_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/container"
+	"github.com/tenure/tenure/adapters/fission/deployer"
+	"github.com/tenure/tenure/adapters/fission/executor"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/adapters/fission/newdeploy"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+type host struct{ fixture.Calls }
+
+func (h *host) Deploy(ctx context.Context, w deployer.Workload, change deployer.Change) error {
+	return h.Record(ctx, "%v %s/%s", change, w.Namespace, w.Function.Name)
+}
+
+func (h *host) Undeploy(ctx context.Context, w deployer.Workload) error {
+	return h.Record(ctx, "Undeploy %s/%s", w.Namespace, w.Function.Name)
+}
+
+func (h *host) Scale(ctx context.Context, d *appsv1.Deployment, replicas int) error {
+	return h.Record(ctx, "Scale %s/%s to %d", d.Namespace, d.Name, replicas)
+}
+
+type preset struct {
+	name string
+	make func(*executor.Shared, deployer.Host, deployer.Options) (*deployer.Manager, error)
+	idle time.Duration
+}
+
+// A world has the Environment "env" in the namespaces a, b and default, and
+// maps default to "functions".
+type world struct {
+	*fixture.Cluster
+	preset
+	t       *testing.T
+	shared  *executor.Shared
+	host    *host
+	manager *deployer.Manager
+}
+
+func withEachPreset(t *testing.T, test func(*testing.T, *world)) {
+	for _, p := range []preset{{"newdeploy", newdeploy.New, 2 * time.Minute}, {"container", container.New, time.Minute}} {
+		t.Run(p.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w := &world{Cluster: fixture.New(t), preset: p, t: t, host: &host{}}
+				var err error
+				w.shared, err = executor.NewShared(w.Fission(), fission.Settings{FunctionNamespace: "functions"})
+				must(t, err)
+				w.manager, err = p.make(w.shared, w.host, deployer.Options{})
+				must(t, err)
+				for _, namespace := range []string{"a", "b", "default"} {
+					w.Store("Environment", namespace, "env", "spec: {runtime: {image: one}}")
+				}
+				test(t, w)
+			})
+		})
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func spec(executorType, more string) string {
+	return fmt.Sprintf("spec: {environment: {name: env}, InvokeStrategy: {ExecutionStrategy: {ExecutorType: %q, MinScale: 1}}, %s}", executorType, more)
+}
+
+// function applies one of the preset's type, and returns its UID.
+func (w *world) function(namespace, name, more string) string {
+	return string(w.Apply("Function", namespace, name, spec(w.name, more)).GetUID())
+}
+
+// object applies the Deployment or Service "obj" for a function.
+func (w *world) object(kind, namespace, uid, body string) {
+	w.Apply(kind, namespace, "obj", fmt.Sprintf("{metadata: {labels: {executorType: %s, functionUid: %s}}, %s}", w.name, uid, body))
+}
+
+func (w *world) services(namespace string, want int) []executor.Service {
+	w.t.Helper()
+	synctest.Wait()
+	services, err := w.manager.Cache().List(namespace)
+	if err != nil || len(services) != want {
+		w.t.Fatalf("%s has the services %v (%v), want %d", namespace, services, err, want)
+	}
+	return services
+}
+
+func (w *world) reapAfter(d time.Duration, namespace string) {
+	w.t.Helper()
+	time.Sleep(d)
+	must(w.t, w.manager.ReapIdle(w.t.Context(), namespace))
+}
+
+func failOnce() func(context.Context) error {
+	var failed atomic.Bool
+	return func(context.Context) error {
+		if failed.Swap(true) {
+			return nil
+		}
+		return errors.New("refused")
+	}
+}
