@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -47,9 +48,18 @@ type cacheTenant struct {
 	byFunction map[string][]*cacheEntry // guarded by the Cache's lock
 }
 
+// A cacheEntry is one endpoint. It has several functions if it is the pod of an
+// "infinite" Environment.
 type cacheEntry struct {
-	Service
-	tenant *cacheTenant
+	Endpoint
+	tenant    *cacheTenant
+	functions map[string]*fission.Function
+	lastUsed  time.Time
+	inUse     int
+}
+
+func (e *cacheEntry) service(function string) Service {
+	return Service{Endpoint: e.Endpoint, Function: e.functions[function], LastUsed: e.lastUsed, InUse: e.inUse}
 }
 
 // NewCache returns a Cache for an executor type of your own; the three here
@@ -63,6 +73,9 @@ func (c *Cache) Bind(l *lifecycle.Lifecycle[string]) { c.tenants.Bind(l) }
 
 // Start implements lifecycle.Subscriber.
 func (c *Cache) Start(_ context.Context, scope *lifecycle.Scope[string]) error {
+	if c.shared == nil {
+		return lifecycle.Permanent(errors.New("executor: the Cache has no shared watches"))
+	}
 	t := &cacheTenant{scope: scope, byFunction: map[string][]*cacheEntry{}}
 	scope.Defer(func(context.Context) error {
 		c.mu.Lock()
@@ -85,10 +98,16 @@ func (c *Cache) Namespaces() []string { return c.tenants.Namespaces() }
 // Add runs a cold start, or an adoption, and caches its endpoint. create gets
 // the function's current version, and runs inside the namespace's scope: the
 // stop cancels it and waits, so a late result cannot reach the name's next
-// tenant. An entry that had the same address is replaced.
+// tenant. Once the stop has begun, the error may be lifecycle.ErrStopped.
+//
+// Functions may share an endpoint, and then share its use. Another endpoint that
+// had the same address is dropped.
 func (c *Cache) Add(
 	ctx context.Context, namespace, function string, create func(context.Context, *fission.Function) (Endpoint, error),
 ) (added Service, err error) {
+	if create == nil {
+		return Service{}, errors.New("executor: create is nil")
+	}
 	t, err := c.tenants.Find(namespace)
 	if err != nil {
 		return Service{}, err
@@ -115,25 +134,32 @@ func (c *Cache) put(t *cacheTenant, fn *fission.Function, endpoint Endpoint) Ser
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e := c.byAddress[endpoint.Address]
-	// The same service keeps its entry, and with it the requests in flight.
-	if e == nil || e.tenant != t || e.Endpoint != endpoint || e.Function.Name != fn.Name || e.Function.UID != fn.UID {
-		c.remove(e)
-		e = &cacheEntry{tenant: t}
+	// The same endpoint keeps its entry, and with it the requests in flight.
+	if e != nil && (e.tenant != t || e.Endpoint != endpoint) {
+		for function := range e.functions {
+			c.remove(e, function)
+		}
+		e = nil
+	}
+	if e == nil {
+		e = &cacheEntry{Endpoint: endpoint, tenant: t, functions: map[string]*fission.Function{}}
 		c.byAddress[endpoint.Address] = e
+	}
+	if e.functions[fn.Name] == nil {
 		t.byFunction[fn.Name] = append(t.byFunction[fn.Name], e)
 	}
-	e.Endpoint, e.Function, e.LastUsed = endpoint, fn, time.Now()
-	return e.Service
+	e.functions[fn.Name], e.lastUsed = fn, time.Now()
+	return e.service(fn.Name)
 }
 
-func (c *Cache) remove(e *cacheEntry) {
-	if e == nil {
-		return
+func (c *Cache) remove(e *cacheEntry, function string) {
+	if delete(e.functions, function); len(e.functions) == 0 {
+		delete(c.byAddress, e.Address)
 	}
-	delete(c.byAddress, e.Address)
-	byFunction, name := e.tenant.byFunction, e.Function.Name
-	if byFunction[name] = slices.DeleteFunc(byFunction[name], func(other *cacheEntry) bool { return other == e }); len(byFunction[name]) == 0 {
-		delete(byFunction, name)
+	byFunction := e.tenant.byFunction
+	byFunction[function] = slices.DeleteFunc(byFunction[function], func(other *cacheEntry) bool { return other == e })
+	if len(byFunction[function]) == 0 {
+		delete(byFunction, function)
 	}
 }
 
@@ -150,7 +176,7 @@ func (c *Cache) Get(namespace, function string) ([]Service, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.DeleteFunc(snapshot(t.byFunction[function]), func(s Service) bool { return !adapter.SameSpec(s.Function, fn) }), nil
+	return slices.DeleteFunc(t.snapshot(function), func(s Service) bool { return !adapter.SameSpec(s.Function, fn) }), nil
 }
 
 // List returns all of a namespace's services, most recently used first.
@@ -161,20 +187,17 @@ func (c *Cache) List(namespace string) ([]Service, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var all []*cacheEntry
-	for _, entries := range t.byFunction {
-		all = append(all, entries...)
-	}
-	return snapshot(all), nil
+	return t.snapshot(slices.Collect(maps.Keys(t.byFunction))...), nil
 }
 
-func snapshot(entries []*cacheEntry) []Service {
-	services := make([]Service, len(entries))
-	for i, e := range entries {
-		services[i] = e.Service
+func (t *cacheTenant) snapshot(functions ...string) (services []Service) {
+	for _, function := range functions {
+		for _, e := range t.byFunction[function] {
+			services = append(services, e.service(function))
+		}
 	}
 	slices.SortFunc(services, func(a, b Service) int {
-		return cmp.Or(b.LastUsed.Compare(a.LastUsed), cmp.Compare(a.Address, b.Address))
+		return cmp.Or(b.LastUsed.Compare(a.LastUsed), cmp.Compare(a.Address, b.Address), cmp.Compare(a.Function.Name, b.Function.Name))
 	})
 	return services
 }
@@ -189,13 +212,13 @@ func (c *Cache) Acquire(address string) (release func(), ok bool) {
 	if e == nil {
 		return func() {}, false
 	}
-	e.InUse++
-	e.LastUsed = time.Now()
+	e.inUse++
+	e.lastUsed = time.Now()
 	return sync.OnceFunc(func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		e.InUse--
-		e.LastUsed = time.Now()
+		e.inUse--
+		e.lastUsed = time.Now()
 	}), true
 }
 
@@ -211,10 +234,15 @@ func (c *Cache) evict(s Service, onlyUnused bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e := c.byAddress[s.Address]
-	if e == nil || e.Endpoint != s.Endpoint || s.Function == nil || e.Function.UID != s.Function.UID ||
-		onlyUnused && (e.InUse > 0 || !e.LastUsed.Equal(s.LastUsed)) {
+	if e == nil || e.Endpoint != s.Endpoint || s.Function == nil {
 		return false
 	}
-	c.remove(e)
+	if fn := e.functions[s.Function.Name]; fn == nil || fn.UID != s.Function.UID {
+		return false
+	}
+	if onlyUnused && (e.inUse > 0 || !e.lastUsed.Equal(s.LastUsed)) {
+		return false
+	}
+	c.remove(e, s.Function.Name)
 	return true
 }

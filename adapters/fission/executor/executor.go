@@ -25,15 +25,17 @@ type ExecutorType interface {
 // methods of ExecutorType, but may return a string type of your own.
 //
 // An implementation of yours is run like lifecycle.Funcs: the context of
-// AddNamespace ends with the call, and RemoveNamespace runs at every stop.
+// AddNamespace ends with the call, and RemoveNamespace runs at every stop. One
+// that is a lifecycle.Subscriber, as is any that embeds one of the three types,
+// is run through its Start instead.
 func Register[Name ~string](ctx context.Context, l *lifecycle.Lifecycle[string], t interface {
 	GetTypeName(ctx context.Context) Name
 	AddNamespace(ctx context.Context, namespace string) error
 	RemoveNamespace(ctx context.Context, namespace string) error
 }, after ...string,
 ) error {
-	if t == nil {
-		return errors.New("executor: the executor type is nil")
+	if l == nil || t == nil {
+		return errors.New("executor: the Lifecycle or the executor type is nil")
 	}
 	subscriber, ok := t.(lifecycle.Subscriber[string])
 	if !ok {

@@ -59,7 +59,7 @@ func Reap(ctx context.Context, live func() []string, t Reapable, opts ReapOption
 			})
 			// A namespace that is starting or has just left has nothing to reap.
 			expected := errors.Is(err, informerset.ErrNotSynced) || errors.Is(err, informerset.ErrNotWatched)
-			if err != nil && !expected && opts.Logger != nil {
+			if err != nil && !expected && ctx.Err() == nil && opts.Logger != nil {
 				opts.Logger.WarnContext(ctx, "reaping failed", "namespace", namespace, "err", err)
 			}
 		}

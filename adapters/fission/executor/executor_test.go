@@ -1,0 +1,156 @@
+package executor_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/container"
+	"github.com/tenure/tenure/adapters/fission/deployer"
+	"github.com/tenure/tenure/adapters/fission/executor"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/adapters/fission/newdeploy"
+	"github.com/tenure/tenure/adapters/fission/poolmgr"
+)
+
+type host struct{ fixture.Calls }
+
+func (h *host) EnsurePool(ctx context.Context, p poolmgr.Pool) error {
+	return h.Record(ctx, "pool %s", p.Environment.Name)
+}
+
+func (h *host) DeletePool(ctx context.Context, p poolmgr.Pool) error {
+	return h.Record(ctx, "delete pool %s", p.Environment.Name)
+}
+
+func (h *host) DeletePod(ctx context.Context, pod *corev1.Pod) error {
+	return h.Record(ctx, "delete pod %s", pod.Name)
+}
+
+func (h *host) Deploy(ctx context.Context, w deployer.Workload, _ deployer.Change) error {
+	return h.Record(ctx, "deploy %s", w.Function.Name)
+}
+
+func (h *host) Undeploy(ctx context.Context, w deployer.Workload) error {
+	return h.Record(ctx, "undeploy %s", w.Function.Name)
+}
+
+func (h *host) Scale(ctx context.Context, d *appsv1.Deployment, _ int) error {
+	return h.Record(ctx, "scale %s", d.Name)
+}
+
+type executorType interface {
+	executor.ExecutorType
+	fixture.Adapter
+}
+
+func (w *world) threeTypes(h *host) []executorType {
+	pools, err1 := poolmgr.New(w.shared, h, poolmgr.Options{})
+	deployments, err2 := newdeploy.New(w.shared, h, deployer.Options{})
+	containers, err3 := container.New(w.shared, h, deployer.Options{})
+	must(w.t, errors.Join(err1, err2, err3))
+	return []executorType{pools, deployments, containers}
+}
+
+func (w *world) function(name, executorType string) {
+	w.Apply("Function", "a", name, "spec: {environment: {name: go}, InvokeStrategy: {ExecutionStrategy: {ExecutorType: "+executorType+"}}}")
+}
+
+const sharedWatches, watchesPerType = 2, 2
+
+func TestTheThreeTypesShareWatchesOnOneLifecycle(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		h := &host{}
+		types := w.threeTypes(h)
+		for _, each := range types {
+			must(t, executor.Register(t.Context(), w.lc, each))
+		}
+		w.run(nil)
+		w.Apply("Environment", "a", "go", "spec: {}")
+		w.function("n", "newdeploy")
+		w.function("c", "container")
+		for range 2 {
+			must(t, w.lc.Add(t.Context(), "a"))
+			h.ExpectInAnyOrder(t, "pool go", "deploy n", "deploy c")
+			equal(t, "watches", w.Watches("a"), sharedWatches+3*watchesPerType)
+			must(t, w.lc.Remove(t.Context(), "a"))
+			equal(t, "watches after removal", w.Watches("a"), 0)
+			h.Expect(t, "stopped a: removed", "stopped a: removed", "stopped a: removed")
+		}
+		fails(t, types[0].AddNamespace(t.Context(), "a"), "registered on a Lifecycle")
+	})
+}
+
+func TestATypeThatLeavesDoesNotBlindTheOthers(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		h := &host{}
+		types := w.threeTypes(h)
+		for _, each := range types {
+			fixture.Add(t, each, "a")
+		}
+		h.Expect(t)
+		equal(t, "watches", w.Watches("a"), sharedWatches+3*watchesPerType)
+		fixture.Remove(t, types[0], "a")
+		w.Apply("Environment", "a", "go", "spec: {}")
+		w.function("n", "newdeploy")
+		fixture.Remove(t, types[1], "a")
+		w.function("c", "container")
+		h.Expect(t, "stopped a: removed", "deploy n", "stopped a: removed", "deploy c")
+		equal(t, "watches of one type", w.Watches("a"), sharedWatches+watchesPerType)
+
+		fixture.Add(t, types[0], "a")
+		h.Expect(t, "pool go")
+		fixture.Remove(t, types[2], "a")
+		fixture.Remove(t, types[0], "a")
+		equal(t, "watches after the last", w.Watches("a"), 0)
+	})
+}
+
+type forkTypeName string
+
+type forkType struct{ fixture.Calls }
+
+func (*forkType) GetTypeName(context.Context) forkTypeName { return "wasm" }
+
+func (f *forkType) AddNamespace(ctx context.Context, namespace string) error {
+	return f.Record(ctx, "add %s", namespace)
+}
+
+func (f *forkType) RemoveNamespace(ctx context.Context, namespace string) error {
+	return f.Record(ctx, "remove %s", namespace)
+}
+
+func TestRegisterRunsAndRetriesAHostsOwnType(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		own := &forkType{}
+		must(t, w.lc.Register("shared", w.shared))
+		must(t, executor.Register(t.Context(), w.lc, own, "shared"))
+		fails(t, executor.Register(t.Context(), w.lc, own), "wasm")
+		w.run(nil)
+		own.On("add", func(context.Context) error {
+			own.On("add", func(context.Context) error { return errOf(w.shared.Functions().List("a")) })
+			return errors.New("not yet")
+		})
+		fails(t, w.lc.Add(t.Context(), "a"), "not yet")
+		time.Sleep(time.Minute)
+		must(t, w.lc.Remove(t.Context(), "a"))
+		own.Expect(t, "add a", "remove a", "add a", "remove a")
+	})
+}
+
+func TestBadArgumentsAreRefused(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		fails(t, errOf(executor.NewShared(fission.Cluster{}, fission.Settings{})), "neither a Client nor a Feed")
+		fails(t, errOf(executor.NewShared(w.Fission(), fission.Settings{FunctionNamespace: "No_Good"})), "No_Good")
+		fails(t, executor.Register[string](t.Context(), w.lc, nil), "nil")
+		fails(t, executor.Register(t.Context(), nil, &forkType{}), "nil")
+		must(t, w.lc.Register("cache", executor.NewCache(nil)))
+		w.run(nil)
+		fails(t, w.lc.Add(t.Context(), "a"), "no shared watches")
+	})
+}

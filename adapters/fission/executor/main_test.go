@@ -1,0 +1,70 @@
+package executor_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/google/go-cmp/cmp"
+	"go.uber.org/goleak"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/executor"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+type world struct {
+	*fixture.Cluster
+	t      *testing.T
+	shared *executor.Shared
+	lc     *lifecycle.Lifecycle[string]
+}
+
+func inWorld(t *testing.T, test func(*testing.T, *world)) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{Cluster: fixture.New(t), t: t, lc: lifecycle.New[string](lifecycle.Options{})}
+		var err error
+		w.shared, err = executor.NewShared(w.Fission(), fission.Settings{})
+		must(t, err)
+		test(t, w)
+	})
+}
+
+// background runs f until the test ends.
+func background(t *testing.T, f func(context.Context) error) {
+	done := make(chan error)
+	go func() { done <- f(t.Context()) }()
+	t.Cleanup(func() { must(t, <-done) })
+	synctest.Wait()
+}
+
+func (w *world) run(source lifecycle.Source[string]) {
+	background(w.t, func(ctx context.Context) error { return w.lc.Run(ctx, source) })
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func fails(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("got error %v, want one with %q", err, text)
+	}
+}
+
+func errOf[T any](_ T, err error) error { return err }

@@ -1,0 +1,81 @@
+package executor_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/executor"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/resolver"
+)
+
+type reapable struct{ fixture.Calls }
+
+func (r *reapable) ReapIdle(ctx context.Context, namespace string) error {
+	return r.Record(ctx, "%s", namespace)
+}
+
+func TestTheReaperLeavesANamespaceBeforeItsTeardownEnds(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		var manual resolver.Manual[string]
+		must(t, manual.Add("a"))
+		live, own, r := resolver.New(&manual, resolver.Static("b")), &forkType{}, &reapable{}
+		own.On("remove a", func(context.Context) error { time.Sleep(7 * time.Second); return nil })
+		must(t, executor.Register(t.Context(), w.lc, own))
+		w.run(live)
+		background(t, func(ctx context.Context) error { return executor.Reap(ctx, live.Snapshot, r, executor.ReapOptions{}) })
+		time.Sleep(5 * time.Second)
+		r.ExpectInAnyOrder(t, "a", "b")
+		manual.Remove("a")
+		time.Sleep(10 * time.Second)
+		r.Expect(t, "b", "b")
+	})
+}
+
+func TestTheReaperCarriesOnAfterAnErrorAPanicAndAHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, all := &reapable{}, []string{"fails", "panics", "hangs", "starting", "fine"}
+		r.On("fails", func(context.Context) error { return errors.New("forbidden") })
+		r.On("panics", func(context.Context) error { panic("nil lister") })
+		r.On("hangs", func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+		r.On("starting", func(context.Context) error { return informerset.ErrNotSynced })
+		var log strings.Builder
+		ctx, cancel := context.WithTimeout(t.Context(), 3500*time.Millisecond)
+		defer cancel()
+		opts := executor.ReapOptions{Interval: time.Second, Logger: slog.New(slog.NewTextHandler(&log, nil))}
+		must(t, executor.Reap(ctx, func() []string { return all }, r, opts))
+		r.Expect(t, append(all, "fails", "panics", "hangs")...)
+		for namespace, want := range map[string]int{"fails": 2, "panics": 2, "hangs": 1, "starting": 0, "fine": 0} {
+			equal(t, "warnings for "+namespace, strings.Count(log.String(), "namespace="+namespace), want)
+		}
+	})
+}
+
+func TestReapRefusesBadArguments(t *testing.T) {
+	none := func() []string { return nil }
+	fails(t, executor.Reap(t.Context(), nil, &reapable{}, executor.ReapOptions{}), "Reap needs")
+	fails(t, executor.Reap(t.Context(), none, nil, executor.ReapOptions{}), "Reap needs")
+	fails(t, executor.Reap(t.Context(), none, &reapable{}, executor.ReapOptions{Interval: -1}), "Reap needs")
+}
+
+func TestTheTypesOwnIntervalComesBeforeTheGeneralOne(t *testing.T) {
+	read := func(own, general string) (time.Duration, error) {
+		env := map[string]string{"POOLMGR_OBJECT_REAPER_INTERVAL": own, "OBJECT_REAPER_INTERVAL": general}
+		return executor.ReapIntervalFromEnv(func(name string) string { return env[name] }, fission.ExecutorPoolmgr)
+	}
+	for env, want := range map[[2]string]time.Duration{{"", ""}: 5 * time.Second, {"", " 7 "}: 7 * time.Second, {"2", "7"}: 2 * time.Second} {
+		got, err := read(env[0], env[1])
+		must(t, err)
+		equal(t, "interval", got, want)
+	}
+	for _, bad := range []string{"0", "-1", "5s", "1.5", "99999999999"} {
+		fails(t, errOf(read(bad, "7")), "POOLMGR_OBJECT_REAPER_INTERVAL")
+	}
+}
