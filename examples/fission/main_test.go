@@ -21,25 +21,36 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestTourShowsEachStep(t *testing.T) {
+	t.Setenv("FISSION_RESOURCE_NAMESPACES", "Not_A_Name") // the tour must not read it
+	const all = "router, poolmgr, newdeploy, container, environments, packages\n"
 	var out bytes.Buffer
 	if err := run(t.Context(), nil, &out, &out); err != nil {
 		t.Fatalf("%v\n%s", err, &out)
 	}
 	rest := out.String()
 	for _, line := range []string{
-		`alpha \(uid-1\) is Active: .*router Active`,
+		`alpha \(uid-1\) is Active, and runs ` + all,
 		`GET /beta/hello/world -> 200 {"namespace":"beta","function":"hello","path":"/world"}`,
 		`gamma \(uid-3\) is Active`,
-		`beta has stopped: .*router \(removed\)`,
+		`router +would proxy`,
+		`poolmgr +would ensure pool name=go size=2`,
+		`newdeploy +would deploy name=report change=Create`,
+		`container +would deploy name=resize change=Create`,
+		`environments +would ensure builder name=go-1`,
+		`packages +would build name=source pod=builder`,
+		`beta has stopped \(removed\): ` + all,
 		`GET /beta/hello/world -> 404`,
 		`goroutines: beta's [1-9]\d* -> 0`,
 		`GET /beta/hello/world -> 200`,
+		`hosts asked afresh for beta: ` + all,
 		`gamma \(uid-4\) is Active`,
 		`GET /gamma/hello/world -> 404`,
 		`GET /gamma/fresh/world -> 200`,
 		`delta is Failed: .*forbidden`,
+		`delta \(uid-5\) is Failed, and runs router\n`,
 		`GET /delta/hello/world -> 200`,
-		`alpha has stopped: .*router \(shutdown\)`,
+		`delta \(uid-5\) is Active, and runs ` + all,
+		`alpha has stopped \(shutdown\): ` + all,
 		`goroutines of all 4 tenants: 0`,
 	} {
 		at := regexp.MustCompile(line).FindStringIndex(rest)

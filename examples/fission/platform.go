@@ -2,13 +2,21 @@ package main
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net/http"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/buildermgr"
+	"github.com/tenure/tenure/adapters/fission/container"
+	"github.com/tenure/tenure/adapters/fission/deployer"
+	"github.com/tenure/tenure/adapters/fission/executor"
+	"github.com/tenure/tenure/adapters/fission/newdeploy"
+	"github.com/tenure/tenure/adapters/fission/poolmgr"
 	"github.com/tenure/tenure/adapters/fission/router"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
@@ -17,29 +25,41 @@ import (
 // A platform is the part of this program that a Fission fork would write. The
 // tour and the real cluster run the same one.
 type platform struct {
+	cluster  fission.Cluster
+	settings fission.Settings
+	getenv   func(string) string
+	log      *slog.Logger
+
 	lifecycle *lifecycle.Lifecycle[string]
 	live      *resolver.Resolver[string]
 	routes    http.Handler
+	reapers   []func(context.Context) error
 }
 
-func newPlatform(client dynamic.Interface, selector string, log *slog.Logger) (*platform, error) {
-	p := &platform{
-		lifecycle: lifecycle.New[string](lifecycle.Options{Logger: log}),
-		live:      resolver.New(resolver.Namespaces(client.Resource(namespaceResource()), selector)),
+func newPlatform(client dynamic.Interface, selector string, getenv func(string) string, log *slog.Logger) (*platform, error) {
+	settings, err := fission.SettingsFromEnv(getenv)
+	if err != nil {
+		return nil, err
 	}
-	cluster := fission.Cluster{Client: client}
-	for _, add := range []func(fission.Cluster, *slog.Logger) error{
-		p.addRouter,
-	} {
-		if err := add(cluster, log); err != nil {
-			return nil, err
-		}
+	sources := []lifecycle.Source[string]{resolver.Namespaces(client.Resource(namespaceResource()), selector)}
+	// With neither variable the settings name "default", which nobody asked for.
+	if getenv("FISSION_RESOURCE_NAMESPACES") != "" || getenv("FISSION_DEFAULT_NAMESPACE") != "" {
+		sources = append(sources, resolver.Static(settings.ResourceNamespaces...))
+	}
+	p := &platform{
+		cluster: fission.Cluster{Client: client}, settings: settings, getenv: getenv, log: log,
+		lifecycle: lifecycle.New[string](lifecycle.Options{Logger: log}),
+		live:      resolver.New(sources...),
+	}
+	// No component comes after another, so one that lacks a right fails alone.
+	if err := errors.Join(p.addRouter(), p.addExecutor(), p.addBuilders()); err != nil {
+		return nil, err
 	}
 	return p, nil
 }
 
-func (p *platform) addRouter(cluster fission.Cluster, log *slog.Logger) error {
-	routes, err := router.New(cluster, routerHost{newHost(log, "router")}, router.Options{})
+func (p *platform) addRouter() error {
+	routes, err := router.New(p.cluster, routerHost{p.host("router")}, router.Options{})
 	if err != nil {
 		return err
 	}
@@ -47,8 +67,58 @@ func (p *platform) addRouter(cluster fission.Cluster, log *slog.Logger) error {
 	return p.lifecycle.Register("router", routes)
 }
 
-// run blocks until ctx ends and every namespace has stopped.
-func (p *platform) run(ctx context.Context) error { return p.lifecycle.Run(ctx, p.live) }
+func (p *platform) addExecutor() error {
+	shared, err := executor.NewShared(p.cluster, p.settings)
+	if err != nil {
+		return err
+	}
+	pools, poolsErr := poolmgr.New(shared, poolHost{p.host("poolmgr")}, poolmgr.Options{})
+	deploys, deploysErr := newdeploy.New(shared, deployHost{p.host("newdeploy")}, deployer.Options{})
+	containers, containersErr := container.New(shared, deployHost{p.host("container")}, deployer.Options{})
+	if err := errors.Join(poolsErr, deploysErr, containersErr); err != nil {
+		return err
+	}
+	return errors.Join(
+		p.addExecutorType(fission.ExecutorPoolmgr, pools, pools),
+		p.addExecutorType(fission.ExecutorNewdeploy, deploys, deploys),
+		p.addExecutorType(fission.ExecutorContainer, containers, containers),
+	)
+}
+
+func (p *platform) addExecutorType(name fission.ExecutorType, t lifecycle.Subscriber[string], idle executor.Reapable) error {
+	interval, err := executor.ReapIntervalFromEnv(p.getenv, name)
+	if err != nil {
+		return err
+	}
+	opts := executor.ReapOptions{Interval: interval, Logger: p.log.With("component", name)}
+	p.reapers = append(p.reapers, func(ctx context.Context) error { return executor.Reap(ctx, p.live.Snapshot, idle, opts) })
+	return p.lifecycle.Register(string(name), t)
+}
+
+func (p *platform) addBuilders() error {
+	environments, err := buildermgr.NewEnvironmentWatcher(p.cluster, environmentHost{p.host("environments")},
+		buildermgr.EnvironmentOptions{Settings: p.settings})
+	if err != nil {
+		return err
+	}
+	packages, err := buildermgr.NewPackageWatcher(environments, packageHost{p.host("packages")}, buildermgr.PackageOptions{})
+	if err != nil {
+		return err
+	}
+	return errors.Join(p.lifecycle.Register("environments", environments), p.lifecycle.Register("packages", packages))
+}
+
+func (p *platform) host(component string) host { return host{p.log.With("component", component)} }
+
+// run blocks until ctx ends, and every namespace and reaper has stopped.
+func (p *platform) run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return p.lifecycle.Run(ctx, p.live) })
+	for _, reap := range p.reapers {
+		group.Go(func() error { return reap(ctx) })
+	}
+	return group.Wait()
+}
 
 func namespaceResource() schema.GroupVersionResource {
 	return schema.GroupVersionResource{Version: "v1", Resource: "namespaces"}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/pprof"
+	"os"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -30,7 +31,7 @@ func serve(ctx context.Context, s settings, log *slog.Logger) error {
 	if err != nil {
 		return fmt.Errorf("-kubeconfig %s: %w", s.kubeconfig, err)
 	}
-	p, err := newPlatform(client, s.selector, log)
+	p, err := newPlatform(client, s.selector, os.Getenv, log)
 	if err != nil {
 		return err
 	}

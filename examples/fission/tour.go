@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"runtime"
 	"sync"
 
@@ -18,6 +17,7 @@ type tour struct {
 	out      io.Writer
 	cluster  *fakeCluster
 	platform *platform
+	hostLog  hostLog
 	err      error
 
 	mu    sync.Mutex
@@ -29,7 +29,8 @@ func newTour(out io.Writer) *tour {
 }
 
 func (t *tour) run(ctx context.Context) (err error) {
-	if t.platform, err = newPlatform(t.cluster.client, defaultSelector, slog.New(slog.DiscardHandler)); err != nil {
+	noVariables := func(string) string { return "" }
+	if t.platform, err = newPlatform(t.cluster.client, defaultSelector, noVariables, t.hostLog.logger()); err != nil {
 		return err
 	}
 	t.platform.lifecycle.Observe(t.noteStop)
@@ -61,8 +62,13 @@ func (t *tour) label(ctx context.Context) {
 	for _, tenant := range []string{"alpha", "beta", "gamma"} {
 		t.do(func() error { return t.cluster.createTenant(tenant, "hello") })
 		t.do(func() error { return t.cluster.setManaged(tenant, true) })
-		t.expect(ctx, t.inPhase(tenant, lifecycle.Active))
+		t.expect(ctx, t.active(tenant))
 		t.expect(ctx, t.routed(tenant, "hello"))
+	}
+
+	t.heading("What the six hosts were asked to do for beta")
+	for _, call := range firstCalls() {
+		t.expect(ctx, t.asked("beta", call))
 	}
 }
 
@@ -84,8 +90,9 @@ func (t *tour) unlabel(ctx context.Context) {
 func (t *tour) relabel(ctx context.Context) {
 	t.heading("Label beta again")
 	t.do(func() error { return t.cluster.setManaged("beta", true) })
-	t.expect(ctx, t.inPhase("beta", lifecycle.Active))
+	t.expect(ctx, t.active("beta"))
 	t.expect(ctx, t.routed("beta", "hello"))
+	t.expect(ctx, t.askedAgain("beta"))
 }
 
 func (t *tour) recreate(ctx context.Context) {
@@ -94,22 +101,26 @@ func (t *tour) recreate(ctx context.Context) {
 	t.expect(ctx, t.stoppedBy("gamma", lifecycle.CauseRemoved))
 	t.do(func() error { return t.cluster.createTenant("gamma", "fresh") })
 	t.do(func() error { return t.cluster.setManaged("gamma", true) })
-	t.expect(ctx, t.inPhase("gamma", lifecycle.Active))
+	t.expect(ctx, t.active("gamma"))
 	t.expect(ctx, t.notFound("gamma", "hello"))
 	t.expect(ctx, t.routed("gamma", "fresh"))
 }
 
 func (t *tour) heal(ctx context.Context) {
 	t.heading("Label delta before its RoleBinding exists")
-	t.cluster.forbid("delta", true)
+	t.cluster.restrict("delta")
 	t.do(func() error { return t.cluster.createTenant("delta", "hello") })
 	t.do(func() error { return t.cluster.setManaged("delta", true) })
 	t.expect(ctx, t.forbidden("delta"))
 	t.expect(ctx, t.notFound("delta", "hello"))
 	t.expect(ctx, t.routed("alpha", "hello"))
 
-	t.heading("Grant delta's rights, and restart nothing")
-	t.cluster.forbid("delta", false)
-	t.expect(ctx, t.inPhase("delta", lifecycle.Active))
+	t.heading("Grant delta the router's rights alone")
+	t.cluster.restrict("delta", "functions", "httptriggers")
+	t.expect(ctx, t.running("delta", "router"))
 	t.expect(ctx, t.routed("delta", "hello"))
+
+	t.heading("Grant delta the rest, and restart nothing")
+	t.cluster.grantAll("delta")
+	t.expect(ctx, t.active("delta"))
 }

@@ -56,15 +56,24 @@ func (t *tour) expect(ctx context.Context, c check) {
 	}
 }
 
-func (t *tour) inPhase(tenant string, want lifecycle.Phase) check {
+func components() []string {
+	return []string{"router", "poolmgr", "newdeploy", "container", "environments", "packages"}
+}
+
+func (t *tour) active(tenant string) check { return t.running(tenant, components()...) }
+
+// running holds when exactly the wanted components are Active.
+func (t *tour) running(tenant string, want ...string) check {
 	return func() (string, bool) {
 		status, _ := t.platform.lifecycle.Status(tenant)
-		var components []string
+		var active []string
 		for _, c := range status.Subscribers {
-			components = append(components, c.Name+" "+c.Phase.String())
+			if c.Phase == lifecycle.Active {
+				active = append(active, c.Name)
+			}
 		}
-		return fmt.Sprintf("%s (%s) is %v: %s", tenant, status.Version, status.Phase, strings.Join(components, ", ")),
-			status.Phase == want
+		return fmt.Sprintf("%s (%s) is %v, and runs %s", tenant, status.Version, status.Phase, strings.Join(active, ", ")),
+			slices.Equal(active, want)
 	}
 }
 
@@ -93,16 +102,8 @@ func (t *tour) stoppedBy(tenant string, want lifecycle.Cause) check {
 		}
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		var components []string
-		holds := true
-		for key, cause := range t.stops {
-			if key[0] == tenant {
-				components = append(components, fmt.Sprintf("%s (%v)", key[1], cause))
-				holds = holds && cause == want
-			}
-		}
-		slices.Sort(components)
-		return fmt.Sprintf("%s has stopped: %s", tenant, strings.Join(components, ", ")), holds && len(components) > 0
+		stopped := slices.DeleteFunc(components(), func(c string) bool { return t.stops[[2]string{tenant, c}] != want })
+		return fmt.Sprintf("%s has stopped (%v): %s", tenant, want, strings.Join(stopped, ", ")), slices.Equal(stopped, components())
 	}
 }
 

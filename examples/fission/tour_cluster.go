@@ -27,6 +27,40 @@ metadata: {name: $TENANT}
 apiVersion: fission.io/v1
 kind: Function
 metadata: {name: $FUNCTION, namespace: $TENANT}
+spec: {environment: {name: go}, InvokeStrategy: {ExecutionStrategy: {ExecutorType: poolmgr}}}
+---
+apiVersion: fission.io/v1
+kind: Function
+metadata: {name: report, namespace: $TENANT}
+spec: {environment: {name: go}, InvokeStrategy: {ExecutionStrategy: {ExecutorType: newdeploy}}}
+---
+apiVersion: fission.io/v1
+kind: Function
+metadata: {name: resize, namespace: $TENANT}
+spec: {InvokeStrategy: {ExecutionStrategy: {ExecutorType: container}}}
+---
+apiVersion: fission.io/v1
+kind: Environment
+metadata: {name: go, namespace: $TENANT, resourceVersion: "1"}
+spec: {version: 3, poolsize: 2, runtime: {image: go-env}, builder: {image: go-builder}}
+---
+apiVersion: fission.io/v1
+kind: Package
+metadata: {name: source, namespace: $TENANT}
+spec: {environment: {name: go}, source: {literal: Y29kZQ==}}
+status: {buildstatus: pending}
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: builder
+  namespace: $TENANT
+  labels: {owner: buildermgr, envName: go, envNamespace: $TENANT, envResourceVersion: "1"}
+status:
+  phase: Running
+  podIP: 192.0.2.1
+  conditions: [{type: Ready, status: "True"}]
+  containerStatuses: [{name: builder, ready: true}]
 ---
 apiVersion: fission.io/v1
 kind: HTTPTrigger
@@ -40,6 +74,12 @@ spec:
 func fakeKinds() []schema.GroupVersionKind {
 	return []schema.GroupVersionKind{
 		{Version: "v1", Kind: "Namespace"},
+		{Version: "v1", Kind: "Pod"},
+		{Version: "v1", Kind: "Service"},
+		{Group: "apps", Version: "v1", Kind: "Deployment"},
+		{Group: "apps", Version: "v1", Kind: "ReplicaSet"},
+		{Group: "fission.io", Version: "v1", Kind: "Environment"},
+		{Group: "fission.io", Version: "v1", Kind: "Package"},
 		{Group: "fission.io", Version: "v1", Kind: "Function"},
 		{Group: "fission.io", Version: "v1", Kind: "HTTPTrigger"},
 	}
@@ -58,8 +98,8 @@ type fakeCluster struct {
 	objects map[string][]*unstructured.Unstructured // by tenant, its Namespace first
 	created int
 
-	mu        sync.Mutex
-	forbidden map[string]bool
+	mu         sync.Mutex
+	restricted map[string][]string // the resources that such a tenant grants
 }
 
 func newFakeCluster() *fakeCluster {
@@ -68,9 +108,9 @@ func newFakeCluster() *fakeCluster {
 		lists[resourceOf(kind)] = kind.Kind + "List"
 	}
 	c := &fakeCluster{
-		client:    fake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), lists),
-		objects:   map[string][]*unstructured.Unstructured{},
-		forbidden: map[string]bool{},
+		client:     fake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), lists),
+		objects:    map[string][]*unstructured.Unstructured{},
+		restricted: map[string][]string{},
 	}
 	c.client.PrependReactor("list", "*", c.authorize)
 	return c
@@ -79,19 +119,25 @@ func newFakeCluster() *fakeCluster {
 func (c *fakeCluster) authorize(action clienttesting.Action) (handled bool, _ runtime.Object, _ error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.forbidden[action.GetNamespace()] {
+	if granted, restricted := c.restricted[action.GetNamespace()]; !restricted || slices.Contains(granted, action.GetResource().Resource) {
 		return false, nil, nil
 	}
 	return true, nil, apierrors.NewForbidden(action.GetResource().GroupResource(), "", errors.New("no RoleBinding"))
 }
 
-func (c *fakeCluster) forbid(tenant string, forbidden bool) {
+func (c *fakeCluster) restrict(tenant string, granted ...string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.forbidden[tenant] = forbidden
+	c.restricted[tenant] = granted
 }
 
-// createTenant makes a namespace without the label, with a function and its route.
+func (c *fakeCluster) grantAll(tenant string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.restricted, tenant)
+}
+
+// createTenant makes a namespace without the label, with work for each component.
 func (c *fakeCluster) createTenant(tenant, function string) error {
 	fill := strings.NewReplacer("$TENANT", tenant, "$FUNCTION", function, "$PREFIX", prefixOf(tenant, function))
 	c.created++

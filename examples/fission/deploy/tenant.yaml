@@ -5,7 +5,16 @@ metadata:
   name: tenure-fission
 rules:
   - apiGroups: [fission.io]
-    resources: [functions, httptriggers]
+    resources: [functions, httptriggers] # all that the router needs
+    verbs: [list, watch]
+  - apiGroups: [fission.io]
+    resources: [environments, packages]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods, services]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
