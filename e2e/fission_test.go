@@ -22,6 +22,11 @@ apiVersion: fission.io/v1
 kind: HTTPTrigger
 metadata: {name: %[2]s}
 spec: {prefix: /%[1]s/%[2]s, methods: [GET], functionref: {type: name, name: hello}}`
+	routerRights = `
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: tenure-fission}
+rules: [{apiGroups: [fission.io], resources: [functions, httptriggers], verbs: [list, watch]}]`
 )
 
 // A fissionRun is the example's process, holding the shipped rights alone.
@@ -46,7 +51,8 @@ func startFission(t *testing.T, args ...string) *fissionRun {
 	t.Cleanup(func() {
 		_ = r.Wait() // the end of the test's context has killed it, if the test did not stop it
 		if t.Failed() {
-			t.Logf("the example's output:\n%s", r.Output())
+			output := r.Output()
+			t.Logf("the end of the example's output:\n%s", output[max(0, len(output)-32<<10):])
 		}
 	})
 	addresses, err := r.Await(t.Context(), `msg=listening routes=(\S+) admin=(\S+)\n`)
@@ -94,6 +100,40 @@ func (r *fissionRun) stacksOf(namespace string) []string {
 	return stacksIn(profile, namespace)
 }
 
+// firstCalls has what each host logs for hello.yaml.
+func firstCalls(namespace string) []string {
+	return []string{
+		hostLine("would proxy", "router", namespace, "name=hello\n"),
+		hostLine("would ensure pool", "poolmgr", namespace, "name=go size=2\n"),
+		hostLine("would deploy", "newdeploy", namespace, "name=report change=Create\n"),
+		hostLine("would deploy", "container", namespace, "name=resize change=Create\n"),
+		hostLine("would ensure builder", "environments", namespace, "name=go-"),
+		hostLine("would set status", "packages", namespace, "name=source status=running\n"),
+	}
+}
+
+func releases(namespace, cause string) (lines []string) {
+	for _, component := range []string{"router", "poolmgr", "newdeploy", "container", "environments", "packages"} {
+		lines = append(lines, hostLine("namespace released", component, namespace, "cause="+cause))
+	}
+	return lines
+}
+
+func hostLine(message, component, namespace, rest string) string {
+	return fmt.Sprintf("msg=%q component=%s namespace=%s %s", message, component, namespace, rest)
+}
+
+// logged returns an error unless each line is in the output from an offset on.
+func (r *fissionRun) logged(from int, lines ...string) error {
+	output := r.Output()[from:]
+	for _, line := range lines {
+		if !strings.Contains(output, line) {
+			return fmt.Errorf("not logged: %s", line)
+		}
+	}
+	return nil
+}
+
 // This is the one test that uses the default selector.
 func TestFissionExampleFollowsTheLabel(t *testing.T) {
 	t.Parallel()
@@ -110,14 +150,15 @@ func TestFissionExampleFollowsTheLabel(t *testing.T) {
 	must(t, r.answers(http.MethodGet, old, http.StatusNotFound))
 
 	for range 2 {
+		from := len(r.Output())
 		must(t, shared.Label(ctx, ns, label, "true"))
-		eventually(t, func() error { return r.serves(ns, old) })
+		eventually(t, func() error { return errors.Join(r.serves(ns, old), r.logged(from, firstCalls(ns)...)) })
 		if len(r.stacksOf(ns)) == 0 || r.proxy.OpenWatches(ns) == 0 {
 			t.Fatal("a served namespace shows no goroutines or no watches, so the checks below prove nothing")
 		}
 		must(t, shared.Unlabel(ctx, ns, label))
 		eventually(t, func() error {
-			return errors.Join(r.answers(http.MethodGet, old, http.StatusNotFound),
+			return errors.Join(r.answers(http.MethodGet, old, http.StatusNotFound), r.logged(from, releases(ns, "removed")...),
 				differ("goroutines", nil, r.stacksOf(ns)), differ("watches", 0, r.proxy.OpenWatches(ns)))
 		})
 	}
@@ -142,6 +183,24 @@ func TestFissionExampleFollowsTheLabel(t *testing.T) {
 	must(t, errors.Join(shared.Unlabel(ctx, steady, label), shared.Unlabel(ctx, ns, label)))
 }
 
+func TestFissionExampleRoutesWithTheRoutersRightsAlone(t *testing.T) {
+	t.Parallel()
+	ctx, ns := t.Context(), shared.Name("tenant")
+	createFissionTenant(t, ns, "own", map[string]string{tenantLabel: ns}, true)
+	must(t, shared.Apply(ctx, ns, routerRights))
+	r := startFission(t, "-selector", tenantLabel+"="+ns)
+	_, err := r.Await(ctx, ns+`.*is forbidden`)
+	must(t, err)
+	eventually(t, func() error { return r.serves(ns, "/hello") })
+
+	must(t, shared.ApplyFile(ctx, ns, fissionDeploy+"tenant.yaml"))
+	eventually(t, func() error { return r.logged(0, firstCalls(ns)...) })
+	if r.logged(0, hostLine("namespace released", "router", ns, "")) == nil {
+		t.Error("the router stopped when the other components failed")
+	}
+	must(t, r.Stop(syscall.SIGTERM))
+}
+
 func TestFissionExampleExitsCleanlyOnASignal(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
@@ -156,7 +215,7 @@ func TestFissionExampleExitsCleanlyOnASignal(t *testing.T) {
 			ns := shared.Name("tenant")
 			createFissionTenant(t, ns, "own", map[string]string{tenantLabel: ns}, true)
 			r := startFission(t, "-selector", tenantLabel+"="+ns)
-			eventually(t, func() error { return r.serves(ns, "/hello") })
+			eventually(t, func() error { return errors.Join(r.serves(ns, "/hello"), r.logged(0, firstCalls(ns)...)) })
 
 			must(t, r.proxy.Set(test.mode))
 			if test.mode == testcluster.Refuse {
@@ -165,8 +224,7 @@ func TestFissionExampleExitsCleanlyOnASignal(t *testing.T) {
 				must(t, r.serves(ns, "/hello"))
 			}
 			must(t, r.Stop(test.signal))
-			_, err := r.Await(t.Context(), `component=router namespace=`+ns+` cause=shutdown`)
-			must(t, err)
+			must(t, r.logged(0, releases(ns, "shutdown")...))
 		})
 	}
 }
