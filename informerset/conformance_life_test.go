@@ -111,8 +111,13 @@ func removeFreesTheKeysObjects(w *world) {
 	w.remove("a")
 	synctest.Wait()
 	runtime.GC()
-	w.equal("object is reachable", held.Value() != nil, false)
 	w.equal("scope is reachable", heldScope.Value() != nil, false)
+	if w.row.traits&perNamespace == 0 { // one watch holds all namespaces while any key runs
+		w.remove("b")
+		synctest.Wait()
+		runtime.GC()
+	}
+	w.equal("object is reachable", held.Value() != nil, false)
 	runtime.KeepAlive(registration)
 	runtime.KeepAlive(v)
 }

@@ -46,6 +46,7 @@ func feedRows() []feedRow {
 	return []feedRow{
 		{name: "Reflector", traits: perNamespace | ownRequests, watchListGate: true, newFeeds: reflectorFeeds(false)},
 		{name: "ReflectorWatchList", traits: perNamespace | ownRequests, watchListGate: true, newFeeds: reflectorFeeds(true)},
+		{name: "ClusterWide", traits: ownRequests, watchListGate: true, newFeeds: clusterWideFeeds},
 		{name: "FromFactory", traits: perNamespace, newFeeds: factoryFeeds},
 		{name: "FromInformer", traits: perNamespace, watchListGate: true, newFeeds: informerFeeds},
 	}
@@ -147,6 +148,10 @@ func reflectorFeeds(watchList bool) func() func(*server, feedOptions) feed {
 			return informerset.Reflector(s.client, opts)
 		}
 	}
+}
+
+func clusterWideFeeds() func(*server, feedOptions) feed {
+	return func(s *server, opts feedOptions) feed { return informerset.ClusterWide(s.client, opts) }
 }
 
 // namespaceFactory is client-go's factory, with informers on the test's servers.

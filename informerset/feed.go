@@ -49,7 +49,8 @@ type FeedOptions[T metav1.Object] struct {
 	WatchList bool
 }
 
-// A Feed fills a View. Get one from Reflector, FromFactory or FromInformer.
+// A Feed fills a View. Get one from Reflector, ClusterWide, FromFactory or
+// FromInformer.
 type Feed[K comparable, T metav1.Object] struct {
 	opts   FeedOptions[T]
 	origin *factoryID // set for a user's informers, like pick

@@ -58,15 +58,19 @@ func (s *stream[K, T]) start(paced bool) {
 		if paced && !s.takeSlot() {
 			return
 		}
-		for delay := backoff.Backoff(0); s.ctx.Err() == nil; {
-			err := panics.Catch(func() error { return s.view.filler.Fill(s) })
-			if err == nil {
-				return
-			}
-			s.trouble(err, true)
-			backoff.Sleep(s.ctx, delay.Next())
-		}
+		keepTrying(s.ctx, func(err error) { s.trouble(err, true) }, func() error { return s.view.filler.Fill(s) })
 	})
+}
+
+// keepTrying blocks until try returns nil or ctx ends.
+func keepTrying(ctx context.Context, failed func(error), try func() error) {
+	for delay := backoff.Backoff(0); ctx.Err() == nil; backoff.Sleep(ctx, delay.Next()) {
+		err := panics.Catch(try)
+		if err == nil {
+			return
+		}
+		failed(err)
+	}
 }
 
 // spawn runs f on a goroutine that finish waits for, unless s is silenced.
