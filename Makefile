@@ -5,7 +5,7 @@ PACKAGES = $(shell go list -m -f '{{.Dir}}/...')
 # the e2e tests build. -parallel because those tests mostly wait.
 TESTFLAGS ?= -race -count=1 -parallel=8 -timeout=15m
 
-.PHONY: test test-oldest vet lint
+.PHONY: test test-oldest vet lint bench bench-cluster bench-memory
 
 # TENURE_FISSION_CRDS may name a folder with Fission's real CRDs.
 test:
@@ -21,3 +21,12 @@ vet:
 
 lint:
 	lint=$$(bash hack/golangci-lint.sh) && "$$lint" run $(PACKAGES)
+
+bench: bench-cluster bench-memory
+
+# BENCHFLAGS takes the flags of e2e/bench, such as -namespaces=10000.
+bench-cluster:
+	assets=$$(bash hack/testbins.sh) && KUBEBUILDER_ASSETS="$$assets" go run ./e2e/bench $(BENCHFLAGS)
+
+bench-memory:
+	go test -run='^$$' -bench=. -count=3 -p=1 ./lifecycle ./informerset ./adapters/fission/router

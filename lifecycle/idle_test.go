@@ -2,7 +2,6 @@ package lifecycle_test
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"strconv"
 	"testing"
@@ -41,28 +40,4 @@ func TestOneChangeTouchesNoOtherKey(t *testing.T) {
 		synctest.Wait()
 		equal(t, map[string]int{"a": 10}, events)
 	})
-}
-
-func BenchmarkAddRemove(b *testing.B) {
-	for _, idle := range []int{0, 10_000} {
-		b.Run(fmt.Sprintf("idle=%d", idle), func(b *testing.B) {
-			check := func(err error) {
-				if err != nil {
-					b.Error(err)
-				}
-			}
-			l := lifecycle.New[int](lifecycle.Options{})
-			check(l.Register("s", lifecycle.Funcs[int]{}))
-			ran := async(func() error { return l.Run(b.Context(), nil) })
-			b.Cleanup(func() { check(<-ran) })
-			for key := range idle {
-				check(l.Add(b.Context(), key))
-			}
-			b.ReportAllocs()
-			for b.Loop() {
-				check(l.Add(b.Context(), -1))
-				check(l.Remove(b.Context(), -1))
-			}
-		})
-	}
 }

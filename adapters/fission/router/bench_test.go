@@ -1,0 +1,89 @@
+package router_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"testing"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/adapters/fission/router"
+)
+
+const routesPerNamespace = 10
+
+// silentHost's handlers only set the status, so that the router is what is measured.
+type silentHost struct{ fixture.Calls }
+
+func (*silentHost) FunctionHandler(context.Context, *fission.Function) (http.Handler, error) {
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) }), nil
+}
+
+type statusWriter struct {
+	http.ResponseWriter
+	status int
+}
+
+func (w *statusWriter) WriteHeader(status int) { w.status = status }
+
+func (w *statusWriter) ask(h http.Handler, req *http.Request) int {
+	h.ServeHTTP(w, req)
+	return w.status
+}
+
+// BenchmarkRouter serves and changes a table that is half literal routes and
+// half prefixes. Requests go round all of its routes.
+func BenchmarkRouter(b *testing.B) {
+	const trigger = "spec: {functionref: {type: name, name: f}, method: %s, %s: %s}"
+	for _, routes := range []int{100, 10_000} {
+		cluster := fixture.New(b)
+		set, err := router.New(cluster.Fission(), &silentHost{}, router.Options{})
+		if err != nil {
+			b.Fatal(err)
+		}
+		var requests []*http.Request
+		for n := range routes / routesPerNamespace {
+			namespace := fmt.Sprint("tenant-", n)
+			cluster.Store("Function", namespace, "f", "spec: {}")
+			for i := range routesPerNamespace {
+				path, field, below := fmt.Sprintf("/%s/route-%d", namespace, i), "relativeurl", ""
+				if i%2 == 1 {
+					field, below = "prefix", "/some/thing"
+				}
+				cluster.Store("HTTPTrigger", namespace, fmt.Sprint("t", i), fmt.Sprintf(trigger, "GET", field, path))
+				requests = append(requests, &http.Request{Method: http.MethodGet, Host: "example.com", URL: httptest.NewRequest("", path+below, nil).URL})
+			}
+			fixture.Add(b, set, namespace)
+		}
+		w := &statusWriter{ResponseWriter: httptest.NewRecorder()}
+
+		b.Run(fmt.Sprintf("request/routes=%d", routes), func(b *testing.B) {
+			for i := 0; b.Loop(); i++ {
+				if status := w.ask(set, requests[i%routes]); status != http.StatusNoContent {
+					b.Fatal(status)
+				}
+			}
+		})
+		// From the write until a request sees it.
+		b.Run(fmt.Sprintf("change/routes=%d", routes), func(b *testing.B) {
+			for b.Loop() {
+				for _, step := range []struct {
+					method string
+					want   int
+				}{{"PUT", http.StatusMethodNotAllowed}, {"GET", http.StatusNoContent}} {
+					cluster.Store("HTTPTrigger", "tenant-0", "t0", fmt.Sprintf(trigger, step.method, "relativeurl", requests[0].URL.Path))
+					for w.ask(set, requests[0]) != step.want {
+						runtime.Gosched()
+					}
+				}
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(2*b.N), "ns/op")
+		})
+		if err := set.Close(); err != nil {
+			b.Fatal(err)
+		}
+	}
+}

@@ -1,0 +1,204 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"runtime"
+	"runtime/pprof"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	clientrest "k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/tenure/tenure/internal/backoff"
+)
+
+// A result holds the figures that apply to a contender, by column.
+type result map[string]float64
+
+// The columns.
+const (
+	goroutines = "goroutines/ns"
+	memory     = "KiB/ns"
+	ready      = "ready s"
+	dials      = "dials"
+	addMedian  = "add ms"
+	addP99     = "add p99"
+	addCalls   = "requests/add"
+	labelled   = "label ms"
+)
+
+// An arena is what a contender is given. Its process ends without cleanup.
+type arena struct {
+	workload
+	config *clientrest.Config
+	client *kubernetes.Clientset
+	// heard counts the ConfigMaps of the workload that consumers were given.
+	heard           atomic.Int64
+	dials, requests atomic.Int64
+	listeners       int // how many consumers there should be
+}
+
+// A contender's start returns once every initial namespace has synced.
+type contender struct {
+	name  string
+	start func(context.Context, *arena) (running, error)
+}
+
+// running says what else a contender can do. Any field may be nil.
+type running struct {
+	// add returns once one more namespace has synced.
+	add func(namespace string) error
+	// awaitActive returns once a namespace that was just labelled has synced.
+	awaitActive func(namespace string) error
+}
+
+func (a *arena) hear(obj any) {
+	if configMap, ok := obj.(*corev1.ConfigMap); ok && strings.HasPrefix(configMap.Namespace, "tenant-") {
+		a.heard.Add(1)
+	}
+}
+
+func compete(ctx context.Context, w workload, name, kubeconfig string) error {
+	log.SetLogger(logr.Discard())
+	all := contenders()
+	i := slices.IndexFunc(all, func(c contender) bool { return c.name == name })
+	if i < 0 || kubeconfig == "" {
+		return errors.New("-contender needs a known name and -kubeconfig")
+	}
+	a, err := newArena(w, kubeconfig)
+	if err != nil {
+		return err
+	}
+	before, began := footprint(), time.Now()
+	run, err := all[i].start(ctx, a)
+	if err != nil {
+		return err
+	}
+	r := result{ready: time.Since(began).Seconds()}
+	if err := a.settle(ctx); err != nil {
+		return err
+	}
+	for column, now := range footprint() {
+		r[column] = (now - before[column]) / float64(w.namespaces)
+	}
+	r[dials] = float64(a.dials.Load())
+	if err := errors.Join(writeHeapProfile(w.heapProfile, name), a.measureNewcomers(ctx, run, r)); err != nil {
+		return err
+	}
+	runtime.KeepAlive(run)
+	return json.NewEncoder(os.Stdout).Encode(r)
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+func newArena(w workload, kubeconfig string) (a *arena, err error) {
+	a = &arena{workload: w, listeners: consumers}
+	if a.config, err = clientcmd.BuildConfigFromFlags("", kubeconfig); err != nil {
+		return nil, err
+	}
+	a.config.QPS, a.config.Burst = float32(w.qps), 2*int(w.qps)
+	a.config.ContentType = "application/vnd.kubernetes.protobuf"
+	a.config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		a.dials.Add(1)
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}
+	a.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(req *http.Request) (*http.Response, error) {
+			a.requests.Add(1)
+			return next.RoundTrip(req)
+		})
+	})
+	a.client, err = kubernetes.NewForConfig(a.config)
+	return a, err
+}
+
+// settle checks that the contender did the work, and lets late dials end.
+func (a *arena) settle(ctx context.Context) error {
+	for quiet := int64(-1); quiet != a.requests.Load()+a.dials.Load(); backoff.Sleep(ctx, time.Second) {
+		quiet = a.requests.Load() + a.dials.Load()
+	}
+	each := int64(a.namespaces * configMapsEach)
+	if heard := a.heard.Load(); heard != each*int64(a.listeners) {
+		return fmt.Errorf("its consumers heard %d ConfigMaps, want %d times %d", heard, a.listeners, each)
+	}
+	return nil
+}
+
+func footprint() result {
+	var m runtime.MemStats
+	for range 3 { // pools empty, and stacks shrink, over several cycles
+		runtime.GC()
+	}
+	runtime.ReadMemStats(&m)
+	return result{memory: float64(m.HeapAlloc+m.StackInuse) / 1024, goroutines: float64(runtime.NumGoroutine())}
+}
+
+func writeHeapProfile(prefix, name string) error {
+	if prefix == "" {
+		return nil
+	}
+	file, err := os.Create(prefix + name) //nolint:gosec // the user's own flag
+	if err != nil {
+		return err
+	}
+	return errors.Join(pprof.WriteHeapProfile(file), file.Close())
+}
+
+// measureNewcomers labels the newcomers and unlabels them again, then adds them directly.
+func (a *arena) measureNewcomers(ctx context.Context, run running, r result) error {
+	label := func(namespace string, wanted bool) error {
+		patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:"%t"}}}`, wantedLabel, wanted)
+		_, err := a.client.CoreV1().Namespaces().Patch(ctx, namespace, types.MergePatchType, patch, metav1.PatchOptions{})
+		return err
+	}
+	if run.awaitActive != nil {
+		times, err := a.timeEach(ctx, func(ns string) error { return errors.Join(label(ns, true), run.awaitActive(ns)) })
+		for _, namespace := range a.later() {
+			err = errors.Join(err, label(namespace, false))
+		}
+		if err = errors.Join(err, a.settle(ctx)); err != nil {
+			return err
+		}
+		r[labelled] = quantile(times, 0.5)
+	}
+	if run.add == nil {
+		return nil
+	}
+	requests := a.requests.Load()
+	times, err := a.timeEach(ctx, run.add)
+	if err != nil {
+		return err
+	}
+	r[addMedian], r[addP99] = quantile(times, 0.5), quantile(times, 0.99)
+	r[addCalls] = float64(a.requests.Load()-requests) / float64(a.newcomers)
+	return nil
+}
+
+func (a *arena) timeEach(ctx context.Context, step func(namespace string) error) (milliseconds []float64, err error) {
+	for _, namespace := range a.later() {
+		began := time.Now()
+		if err := step(namespace); err != nil {
+			return nil, err
+		}
+		milliseconds = append(milliseconds, time.Since(began).Seconds()*1000)
+		backoff.Sleep(ctx, 10*time.Millisecond) // so that no newcomer pays for the last one's watches
+	}
+	return milliseconds, nil
+}
