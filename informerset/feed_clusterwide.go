@@ -42,12 +42,12 @@ type hub[K ~string, T metav1.Object] struct {
 
 // A sharedWatch is one life of a hub's watch. The hub's lock guards it.
 type sharedWatch[K ~string, T metav1.Object] struct {
-	hub     *hub[K, T]
-	decoder decoder[T]
-	cancel  context.CancelFunc
-	done    chan struct{}
+	hub    *hub[K, T]
+	view   *View[K, T]
+	cancel context.CancelFunc
+	done   chan struct{}
 
-	taps      map[string]*tap[K, T]   // by namespace
+	attached  int                     // streams whose tap is on this watch
 	objects   map[string]map[string]T // by namespace and name
 	malformed map[objectID]item[T]
 	synced    bool
@@ -55,8 +55,8 @@ type sharedWatch[K ~string, T metav1.Object] struct {
 }
 
 // A tap queues one stream's news, and has a goroutine only while there is some.
-type tap[K ~string, T metav1.Object] struct {
-	stream   *stream[K, T]
+// It hangs on the stream, and the hub's lock guards it.
+type tap[T metav1.Object] struct {
 	backlog  []item[T]
 	draining bool
 	synced   bool // the stream has been told
@@ -66,11 +66,12 @@ func (h *hub[K, T]) Fill(s *stream[K, T]) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.watch == nil {
-		h.watch = h.start(s.view.decoder)
+		h.watch = h.start(s.view)
 	}
 	w, namespace := h.watch, string(s.run.key)
-	t := &tap[K, T]{stream: s}
-	w.taps[namespace] = t
+	t := &tap[T]{}
+	s.tap = t
+	w.attached++
 	for name, obj := range w.objects[namespace] {
 		t.backlog = append(t.backlog, item[T]{id: objectID{namespace, name}, uid: obj.GetUID(), obj: obj, decoded: true})
 	}
@@ -80,17 +81,17 @@ func (h *hub[K, T]) Fill(s *stream[K, T]) error {
 		}
 	}
 	if w.err != nil {
-		w.tell(t)
+		w.tell(s)
 	}
-	w.wake(t)
+	w.wake(s)
 	return nil
 }
 
-func (h *hub[K, T]) start(d decoder[T]) *sharedWatch[K, T] {
+func (h *hub[K, T]) start(v *View[K, T]) *sharedWatch[K, T] {
 	ctx, cancel := context.WithCancel(context.Background()) //nolint:gosec // the last Release cancels it
 	w := &sharedWatch[K, T]{
-		hub: h, decoder: d, cancel: cancel, done: make(chan struct{}),
-		taps: map[string]*tap[K, T]{}, objects: map[string]map[string]T{}, malformed: map[objectID]item[T]{},
+		hub: h, view: v, cancel: cancel, done: make(chan struct{}),
+		objects: map[string]map[string]T{}, malformed: map[objectID]item[T]{},
 	}
 	go func() {
 		defer close(w.done)
@@ -106,13 +107,14 @@ func (h *hub[K, T]) start(d decoder[T]) *sharedWatch[K, T] {
 // Release blocks until the watch has ended, if s was its last stream.
 func (h *hub[K, T]) Release(s *stream[K, T]) {
 	h.mu.Lock()
-	w, namespace := h.watch, string(s.run.key)
-	if w == nil || w.taps[namespace] == nil || w.taps[namespace].stream != s {
+	if s.tap == nil {
 		h.mu.Unlock()
 		return
 	}
-	delete(w.taps, namespace)
-	last := len(w.taps) == 0
+	w := h.watch
+	s.tap = nil
+	w.attached--
+	last := w.attached == 0
 	if last {
 		h.watch = nil
 	}
@@ -123,8 +125,8 @@ func (h *hub[K, T]) Release(s *stream[K, T]) {
 	}
 }
 
-func (w *sharedWatch[K, T]) Put(obj runtime.Object)    { w.apply(w.decoder.decode(obj, false)) }
-func (w *sharedWatch[K, T]) Delete(obj runtime.Object) { w.apply(w.decoder.decode(obj, true)) }
+func (w *sharedWatch[K, T]) Put(obj runtime.Object)    { w.apply(w.view.decode(obj, false)) }
+func (w *sharedWatch[K, T]) Delete(obj runtime.Object) { w.apply(w.view.decode(obj, true)) }
 
 func (w *sharedWatch[K, T]) apply(it item[T]) {
 	w.hub.mu.Lock()
@@ -133,7 +135,7 @@ func (w *sharedWatch[K, T]) apply(it item[T]) {
 }
 
 func (w *sharedWatch[K, T]) Replace(objs []runtime.Object) {
-	items := w.decoder.decodeAll(objs)
+	items := w.view.decodeAll(objs)
 	w.hub.mu.Lock()
 	defer w.hub.mu.Unlock()
 	for _, id := range missingFrom(items, w.ids, maps.Keys(w.malformed)) {
@@ -171,10 +173,15 @@ func (w *sharedWatch[K, T]) change(it item[T]) {
 			delete(w.objects, namespace)
 		}
 	}
-	if t := w.taps[namespace]; t != nil {
-		t.backlog = append(t.backlog, it)
-		w.wake(t)
+	if s := w.view.stream(K(namespace)); w.feeds(s) {
+		s.tap.backlog = append(s.tap.backlog, it)
+		w.wake(s)
 	}
+}
+
+// feeds is false for all streams once w is ending, because a successor may run.
+func (w *sharedWatch[K, T]) feeds(s *stream[K, T]) bool {
+	return s != nil && s.tap != nil && w.hub.watch == w
 }
 
 func (w *sharedWatch[K, T]) Watching() { w.setHealth(nil) }
@@ -185,45 +192,49 @@ func (w *sharedWatch[K, T]) setHealth(err error) {
 	w.hub.mu.Lock()
 	defer w.hub.mu.Unlock()
 	w.synced, w.err = w.synced || err == nil, err
-	for _, t := range w.taps {
-		if w.wake(t); t.synced || err != nil { // drain clears the others' trouble
-			w.tell(t)
+	for s := range w.view.allStreams() {
+		if !w.feeds(s) {
+			continue
+		}
+		if w.wake(s); s.tap.synced || err != nil { // drain clears the others' trouble
+			w.tell(s)
 		}
 	}
 }
 
 // tell passes the watch's health on at once, ahead of any backlog. Once it has
 // synced, a key can start from the cache even during an outage.
-func (w *sharedWatch[K, T]) tell(t *tap[K, T]) {
-	t.stream.trouble(w.err, !w.synced && !errors.Is(w.err, listwatch.ErrSlow))
+func (w *sharedWatch[K, T]) tell(s *stream[K, T]) {
+	s.trouble(w.err, !w.synced && !errors.Is(w.err, listwatch.ErrSlow))
 }
 
-func (w *sharedWatch[K, T]) wake(t *tap[K, T]) {
-	if !t.draining && w.synced && (len(t.backlog) > 0 || !t.synced) {
+func (w *sharedWatch[K, T]) wake(s *stream[K, T]) {
+	if t := s.tap; !t.draining && w.synced && (len(t.backlog) > 0 || !t.synced) {
 		t.draining = true
-		t.stream.spawn(func() { w.drain(t) })
+		s.spawn(func() { w.drain(s) })
 	}
 }
 
 // drain blocks while the stream's handlers do, without the hub's lock.
-func (w *sharedWatch[K, T]) drain(t *tap[K, T]) {
-	for batch := w.take(t); len(batch) > 0; batch = w.take(t) {
+func (w *sharedWatch[K, T]) drain(s *stream[K, T]) {
+	for batch := w.take(s); len(batch) > 0; batch = w.take(s) {
 		for _, it := range batch {
-			t.stream.apply(it)
+			s.apply(it)
 		}
 	}
 }
 
-func (w *sharedWatch[K, T]) take(t *tap[K, T]) (batch []item[T]) {
+func (w *sharedWatch[K, T]) take(s *stream[K, T]) (batch []item[T]) {
 	w.hub.mu.Lock()
 	defer w.hub.mu.Unlock()
+	t := s.tap
 	if !t.synced { // no handler runs before markSynced, so this cannot block
 		for _, it := range t.backlog {
-			t.stream.apply(it)
+			s.apply(it)
 		}
 		t.backlog, t.synced = nil, true
-		t.stream.markSynced()
-		w.tell(t)
+		s.markSynced()
+		w.tell(s)
 	}
 	batch, t.backlog = t.backlog, nil
 	t.draining = len(batch) > 0

@@ -18,15 +18,15 @@ type run[K comparable] struct {
 	base       context.Context // a holder's values, without its cancellation
 	values     holderContext[K]
 	ended      chan struct{} // made when the stop begins; guarded by the Set's lock
-	gate       chan struct{} // closed when the gating kinds have synced, or one has failed
-	open       atomic.Bool   // they have synced; all of them become readable in this one step
+	open       atomic.Bool   // the gating kinds have synced; all of them become readable in this one step
 	factories  factoryRuns
 
 	mu       sync.Mutex
 	holders  []*lifecycle.Scope[K]
-	streams  []runStream
+	streams  atomic.Pointer[[]runStream] // copied on write, and read without mu
 	problems map[string]error
 	unsynced int
+	gate     chan struct{} // closed and dropped when they have synced, or one has failed
 	gateErr  error
 }
 
@@ -89,7 +89,8 @@ func (r *run[K]) dropHolder(scope *lifecycle.Scope[K]) bool {
 func (r *run[K]) addStream(s runStream, gating bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.streams = append(slices.Clip(r.streams), s)
+	streams := slices.Concat(r.allStreams(), []runStream{s})
+	r.streams.Store(&streams)
 	if gating {
 		r.unsynced++
 	}
@@ -98,13 +99,15 @@ func (r *run[K]) addStream(s runStream, gating bool) {
 func (r *run[K]) dropStream(s runStream) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.streams = slices.DeleteFunc(slices.Clone(r.streams), func(other runStream) bool { return other == s })
+	streams := slices.DeleteFunc(slices.Clone(r.allStreams()), func(other runStream) bool { return other == s })
+	r.streams.Store(&streams)
 }
 
 func (r *run[K]) allStreams() []runStream {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.streams
+	if streams := r.streams.Load(); streams != nil {
+		return *streams
+	}
+	return nil
 }
 
 // report shows a problem in the status of every holder. Nil clears it.
@@ -134,25 +137,36 @@ func (r *run[K]) passGate(err error) {
 		r.gateErr = err
 		r.open.Store(err == nil)
 		close(r.gate)
+		r.gate = nil
 	}
 }
 
 func (r *run[K]) gateIsOpen() bool { return r.open.Load() }
 
-func (r *run[K]) waitUntilUp(ctx context.Context) error {
-	select {
-	case <-r.gate:
-	case <-ctx.Done():
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		errs := []error{ctx.Err()}
-		for topic, err := range r.problems {
-			errs = append(errs, &resourceError{topic, err})
+func (r *run[K]) waitForGate(ctx context.Context) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if gate := r.gate; gate != nil {
+		r.mu.Unlock()
+		select {
+		case <-gate:
+		case <-ctx.Done():
 		}
-		return errors.Join(errs...)
+		r.mu.Lock()
 	}
-	if !r.gateIsOpen() {
+	if r.gate == nil {
 		return r.gateErr
+	}
+	errs := []error{ctx.Err()}
+	for topic, err := range r.problems {
+		errs = append(errs, &resourceError{topic, err})
+	}
+	return errors.Join(errs...)
+}
+
+func (r *run[K]) waitUntilUp(ctx context.Context) error {
+	if err := r.waitForGate(ctx); err != nil {
+		return err
 	}
 	streams := r.allStreams()
 	for _, s := range streams {

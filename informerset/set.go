@@ -31,7 +31,7 @@ type Set[K comparable] struct {
 	slots  chan struct{} // paces kinds that are added while keys run
 
 	mu     sync.Mutex
-	runs   map[K]*run[K]
+	runs   sync.Map // from K to *run[K]; written under mu, and read without waiting for other keys
 	kinds  []kind[K]
 	topics map[string]bool // of kinds
 }
@@ -44,7 +44,7 @@ type kind[K comparable] interface {
 
 // New returns a Set with no kinds and no keys.
 func New[K comparable](opts Options[K]) *Set[K] {
-	s := &Set[K]{alias: opts.Alias, runs: map[K]*run[K]{}, topics: map[string]bool{}, slots: make(chan struct{}, lateSlots)}
+	s := &Set[K]{alias: opts.Alias, topics: map[string]bool{}, slots: make(chan struct{}, lateSlots)}
 	s.driver = standalone.New("informerset", s, opts.Lifecycle)
 	return s
 }
@@ -81,7 +81,7 @@ func (s *Set[K]) Start(ctx context.Context, scope *lifecycle.Scope[K]) error {
 func (s *Set[K]) hold(key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if r := s.runs[key]; r != nil {
+	if r := s.run(key); r != nil {
 		if r.ended != nil {
 			return r, false
 		}
@@ -89,7 +89,7 @@ func (s *Set[K]) hold(key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
 		return r, true
 	}
 	r := newRun(key, scope)
-	s.runs[key] = r
+	s.runs.Store(key, r)
 	for _, k := range s.kinds {
 		k.join(r, false)
 	}
@@ -111,7 +111,7 @@ func (s *Set[K]) release(ctx context.Context, r *run[K], scope *lifecycle.Scope[
 	defer func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(s.runs, r.key)
+		s.runs.Delete(r.key)
 		close(r.ended)
 	}()
 	return lifecycle.Permanent(r.stop(ctx, scope))
@@ -131,6 +131,16 @@ func (s *Set[K]) Status(key K) (lifecycle.Status[K], bool) { return s.driver.Sta
 // Close stops the keys that Add started, with lifecycle.CauseShutdown, and
 // waits for them. A Set that is registered on a Lifecycle needs no Close.
 func (s *Set[K]) Close() error { return s.driver.Close() }
+
+func (s *Set[K]) run(key K) *run[K] {
+	found, _ := s.runs.Load(key)
+	r, _ := found.(*run[K])
+	return r
+}
+
+func (s *Set[K]) allRuns(yield func(*run[K]) bool) {
+	s.runs.Range(func(_, r any) bool { return yield(r.(*run[K])) })
+}
 
 func (s *Set[K]) watched(key K) K {
 	if s.alias == nil {

@@ -28,7 +28,8 @@ type stream[K comparable, T metav1.Object] struct {
 	run    *run[K]
 	ctx    context.Context // ends when it is silenced
 	cancel context.CancelCauseFunc
-	detach func() // for the filler's use
+	detach func()  // for the informer feed
+	tap    *tap[T] // for the cluster-wide feed
 
 	mu      sync.RWMutex // never held while a handler runs
 	changed sync.Cond
@@ -193,7 +194,7 @@ func (s *stream[K, T]) silence(cause lifecycle.Cause) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.silenced = true
-	s.view.streams.CompareAndDelete(s.run.key, s)
+	s.err = nil
 	s.cancel(cause)
 	s.freeSlot()
 	s.changed.Broadcast()

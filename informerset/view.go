@@ -28,7 +28,6 @@ type View[K comparable, T metav1.Object] struct {
 	pick         func(Factory) sharedInformer // set for a user's informers
 	emptyIndexer cache.Indexer
 
-	streams      sync.Map // from K to *stream[K, T]; reads never wait for other keys
 	indexes      sync.Map // from name to func(T) []string
 	handlerCount atomic.Int64
 	closed       atomic.Bool
@@ -67,7 +66,7 @@ func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Fee
 	v.topic, v.filler, v.pick = set.takeTopic(resource), feed.newFiller(), feed.pick
 	v.emptyIndexer = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	set.kinds = append(set.kinds, v)
-	for _, r := range set.runs {
+	for r := range set.allRuns {
 		if r.ended == nil {
 			v.join(r, true).start(true)
 		}
@@ -91,7 +90,6 @@ func (v *View[K, T]) join(r *run[K], late bool) runStream {
 		s.subscribe(h)
 	}
 	r.addStream(s, s.gating)
-	v.streams.Store(r.key, s)
 	return s
 }
 
@@ -107,15 +105,10 @@ func (v *View[K, T]) Close(ctx context.Context) {
 		delete(v.set.topics, v.topic)
 	}
 	v.set.kinds = slices.DeleteFunc(v.set.kinds, func(k kind[K]) bool { return k == v })
-	var streams []*stream[K, T]
-	for _, r := range v.set.runs { // v.streams lacks those that are already stopping
-		for _, joined := range r.allStreams() {
-			if s, ok := joined.(*stream[K, T]); ok && s.view == v {
-				s.silence(lifecycle.CauseRemoved)
-				s.withdraw()
-				streams = append(streams, s)
-			}
-		}
+	streams := slices.Collect(v.allStreams())
+	for _, s := range streams {
+		s.silence(lifecycle.CauseRemoved)
+		s.withdraw()
 	}
 	v.set.mu.Unlock()
 	for _, s := range streams {
@@ -124,16 +117,27 @@ func (v *View[K, T]) Close(ctx context.Context) {
 	}
 }
 
+// stream returns nil if key does not run. The stream may be silenced.
 func (v *View[K, T]) stream(key K) *stream[K, T] {
-	found, _ := v.streams.Load(key)
-	s, _ := found.(*stream[K, T])
-	return s
+	if r := v.set.run(key); r != nil {
+		return v.streamIn(r)
+	}
+	return nil
+}
+
+func (v *View[K, T]) streamIn(r *run[K]) *stream[K, T] {
+	for _, joined := range r.allStreams() {
+		if s, ok := joined.(*stream[K, T]); ok && s.view == v {
+			return s
+		}
+	}
+	return nil
 }
 
 func (v *View[K, T]) allStreams() iter.Seq[*stream[K, T]] {
 	return func(yield func(*stream[K, T]) bool) {
-		for _, s := range v.streams.Range {
-			if !yield(s.(*stream[K, T])) {
+		for r := range v.set.allRuns {
+			if s := v.streamIn(r); s != nil && !yield(s) {
 				return
 			}
 		}

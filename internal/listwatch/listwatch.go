@@ -90,7 +90,7 @@ func Run[L runtime.Object](ctx context.Context, client Client[L], opts Options, 
 		switch {
 		case err != nil && !isExpired(err):
 			s.trouble(err)
-		case ends > 3 && s.healthy: // the Reflector swallows errors inside a watch
+		case ends > 3 && s.isHealthy(): // the Reflector swallows errors inside a watch
 			s.trouble(errUnsteady)
 		}
 		if !backoff.Sleep(ctx, delay.Next()) {
@@ -105,10 +105,12 @@ type session[L runtime.Object] struct {
 	client    Client[L]
 	opts      Options
 	sink      Sink
-	streaming bool // the open watch began as a watch-list
-	healthy   bool
+	streaming bool   // the open watch began as a watch-list
 	refused   bool   // the last watch request failed, and the Sink knows
 	answered  func() // set while a watch-list's first objects are awaited
+
+	telling       sync.Mutex // a request's timer and its trace tell the Sink too
+	told, healthy bool
 
 	mu     sync.Mutex
 	closed bool
@@ -139,6 +141,8 @@ func (s *session[L]) WatchWithContext(ctx context.Context, opts metav1.ListOptio
 	}
 	w, err := func() (watch.Interface, error) {
 		defer s.reportIfSlow()()
+		ctx, returned := s.syncOnceSent(ctx)
+		defer returned()
 		return s.client.Watch(ctx, s.narrow(opts))
 	}()
 	switch {
@@ -172,49 +176,6 @@ func (s *session[L]) IsWatchListSemanticsUnSupported() bool { return !s.opts.Wat
 func (s *session[L]) narrow(opts metav1.ListOptions) metav1.ListOptions {
 	opts.LabelSelector, opts.FieldSelector = s.opts.LabelSelector, s.opts.FieldSelector
 	return opts
-}
-
-// reportIfSlow returns a function to call when the request has returned.
-func (s *session[L]) reportIfSlow() (returned func()) {
-	reported := make(chan struct{})
-	timer := time.AfterFunc(slowAfter, func() {
-		defer close(reported)
-		s.trouble(ErrSlow)
-	})
-	return func() {
-		if !timer.Stop() {
-			<-reported
-		}
-	}
-}
-
-// streamEnded stops the timing of a watch-list, however it ended.
-func (s *session[L]) streamEnded() {
-	if s.answered != nil {
-		s.answered()
-		s.answered = nil
-	}
-}
-
-// backingOff hears that the Reflector is about to sleep. If no request has
-// failed, the reason is a 429 that arrived inside the watch.
-func (s *session[L]) backingOff() {
-	s.streamEnded()
-	if !s.refused {
-		s.trouble(apierrors.NewTooManyRequests("the API server ended the watch with 429 Too Many Requests", 0))
-	}
-}
-
-func (s *session[L]) trouble(err error) {
-	s.healthy = false
-	s.sink.Trouble(err)
-}
-
-func (s *session[L]) watching() {
-	if !s.healthy {
-		s.healthy = true
-		s.sink.Watching()
-	}
 }
 
 func (s *session[L]) close() {

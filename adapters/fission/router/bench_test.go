@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/tenure/tenure/adapters/fission"
@@ -35,7 +36,7 @@ func (w *statusWriter) ask(h http.Handler, req *http.Request) int {
 }
 
 // BenchmarkRouter serves and changes a table that is half literal routes and
-// half prefixes. Requests go round all of its routes.
+// half prefixes.
 func BenchmarkRouter(b *testing.B) {
 	const trigger = "spec: {functionref: {type: name, name: f}, method: %s, %s: %s}"
 	for _, routes := range []int{100, 10_000} {
@@ -44,7 +45,7 @@ func BenchmarkRouter(b *testing.B) {
 		if err != nil {
 			b.Fatal(err)
 		}
-		var requests []*http.Request
+		var targets []string
 		for n := range routes / routesPerNamespace {
 			namespace := fmt.Sprint("tenant-", n)
 			cluster.Store("Function", namespace, "f", "spec: {}")
@@ -54,19 +55,38 @@ func BenchmarkRouter(b *testing.B) {
 					field, below = "prefix", "/some/thing"
 				}
 				cluster.Store("HTTPTrigger", namespace, fmt.Sprint("t", i), fmt.Sprintf(trigger, "GET", field, path))
-				requests = append(requests, &http.Request{Method: http.MethodGet, Host: "example.com", URL: httptest.NewRequest("", path+below, nil).URL})
+				targets = append(targets, path+below)
 			}
 			fixture.Add(b, set, namespace)
 		}
-		w := &statusWriter{ResponseWriter: httptest.NewRecorder()}
+		w, req := &statusWriter{ResponseWriter: httptest.NewRecorder()}, httptest.NewRequest(http.MethodGet, "/", nil)
 
-		b.Run(fmt.Sprintf("request/routes=%d", routes), func(b *testing.B) {
-			for i := 0; b.Loop(); i++ {
-				if status := w.ask(set, requests[i%routes]); status != http.StatusNoContent {
-					b.Fatal(status)
-				}
+		// "hot" asks for 100 routes from all over the table. "all" asks for each in
+		// turn, so that the large table does not stay in the processor's cache.
+		for _, spread := range []struct {
+			name string
+			step int
+		}{{"hot", routes / 100}, {"all", 1}} {
+			var paths []string
+			for n := range routes / spread.step {
+				paths = append(paths, strings.Clone(targets[n*spread.step+n%spread.step]))
 			}
-		})
+			b.Run(fmt.Sprintf("lookup-%s/routes=%d", spread.name, routes), func(b *testing.B) {
+				for i := 0; b.Loop(); i++ {
+					if req.URL.Path = paths[i%len(paths)]; !set.LookUp(req) {
+						b.Fatal("no route")
+					}
+				}
+			})
+			b.Run(fmt.Sprintf("request-%s/routes=%d", spread.name, routes), func(b *testing.B) {
+				for i := 0; b.Loop(); i++ {
+					if req.URL.Path = paths[i%len(paths)]; w.ask(set, req) != http.StatusNoContent {
+						b.Fatal(w.status)
+					}
+				}
+			})
+		}
+		req.URL.Path = targets[0]
 		// From the write until a request sees it.
 		b.Run(fmt.Sprintf("change/routes=%d", routes), func(b *testing.B) {
 			for b.Loop() {
@@ -74,8 +94,8 @@ func BenchmarkRouter(b *testing.B) {
 					method string
 					want   int
 				}{{"PUT", http.StatusMethodNotAllowed}, {"GET", http.StatusNoContent}} {
-					cluster.Store("HTTPTrigger", "tenant-0", "t0", fmt.Sprintf(trigger, step.method, "relativeurl", requests[0].URL.Path))
-					for w.ask(set, requests[0]) != step.want {
+					cluster.Store("HTTPTrigger", "tenant-0", "t0", fmt.Sprintf(trigger, step.method, "relativeurl", targets[0]))
+					for w.ask(set, req) != step.want {
 						runtime.Gosched()
 					}
 				}

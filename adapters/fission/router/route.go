@@ -82,9 +82,6 @@ func (r *route) identity() string {
 	return r.pattern.String()
 }
 
-// matches is asked only about paths that belong in the route's slot.
-func (r *route) matches(path string) bool { return r.pattern == nil || r.pattern.MatchString(path) }
-
 func (r *route) variables(req *http.Request) map[string]string {
 	var match mux.RouteMatch
 	if r.template != nil {

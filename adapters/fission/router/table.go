@@ -1,7 +1,6 @@
 package router
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,9 +12,19 @@ import (
 // of one trigger, however large the table is.
 type table struct {
 	mu    sync.RWMutex
-	slots map[slot][]*route // each in order of precedence
+	slots map[slot][]candidate // each in order of precedence
 	// longest bounds the work that a very deep request path can cause.
 	longest int
+}
+
+// A candidate repeats what a lookup needs of its route. In a large table, each
+// pointer that is followed is a cache miss.
+type candidate struct {
+	*route
+	tenant  *tenant
+	only    *backend // nil if the trigger has several
+	methods methodSet
+	plain   bool
 }
 
 // A match is the outcome of a lookup.
@@ -44,13 +53,15 @@ func (t *table) lookUp(host, path string, method methodSet) match {
 	return m
 }
 
-func (m *match) search(routes []*route, path string, method methodSet) bool {
-	for _, r := range routes {
-		if !r.trigger.tenant.serving() || !r.matches(path) {
+func (m *match) search(candidates []candidate, path string, method methodSet) bool {
+	for _, c := range candidates {
+		if !c.tenant.serving() || !c.plain && !c.pattern.MatchString(path) {
 			continue
 		}
-		if r.trigger.methods&method != 0 {
-			m.route, m.backend = r, r.trigger.pick()
+		if c.methods&method != 0 {
+			if m.route, m.backend = c.route, c.only; m.backend == nil {
+				m.backend = c.trigger.pick()
+			}
 			return true
 		}
 		m.wrongMethod = true
@@ -62,10 +73,6 @@ func (m *match) search(routes []*route, path string, method methodSet) bool {
 func (t *table) update(old, next *trigger, backends []*backend) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if old == next && old != nil && old.backends != nil {
-		old.backends = backends
-		return
-	}
 	var touched []slot
 	if old != nil && old.backends != nil {
 		old.backends = nil
@@ -91,33 +98,37 @@ func (t *table) update(old, next *trigger, backends []*backend) {
 
 func (t *table) insert(r *route) {
 	if t.slots == nil {
-		t.slots = map[slot][]*route{}
+		t.slots = map[slot][]candidate{}
 	}
-	at, _ := slices.BinarySearchFunc(t.slots[r.slot], r, comparePrecedence)
-	t.slots[r.slot] = slices.Insert(t.slots[r.slot], at, r)
+	c := candidate{route: r, tenant: r.trigger.tenant, methods: r.trigger.methods, plain: r.pattern == nil}
+	if len(r.trigger.backends) == 1 {
+		c.only = r.trigger.backends[0]
+	}
+	at, _ := slices.BinarySearchFunc(t.slots[r.slot], c, comparePrecedence)
+	t.slots[r.slot] = slices.Insert(t.slots[r.slot], at, c)
 	t.longest = max(t.longest, len(r.slot.path))
 }
 
 func (t *table) remove(r *route) {
 	r.lostTo = nil
-	t.slots[r.slot] = slices.DeleteFunc(t.slots[r.slot], func(other *route) bool { return other == r })
+	t.slots[r.slot] = slices.DeleteFunc(t.slots[r.slot], func(c candidate) bool { return c.route == r })
 	if len(t.slots[r.slot]) == 0 {
 		delete(t.slots, r.slot)
 	}
 }
 
-func comparePrecedence(a, b *route) int {
-	plain := func(r *route) int {
-		if r.pattern == nil {
-			return 1
-		}
-		return 0
+func comparePrecedence(a, b candidate) int {
+	switch {
+	case a.plain == b.plain:
+		return compareAge(a.trigger.object, b.trigger.object)
+	case a.plain:
+		return 1
 	}
-	return cmp.Or(cmp.Compare(plain(a), plain(b)), compareAge(a.trigger.object, b.trigger.object))
+	return -1
 }
 
 // findConflicts tells each trigger of a slot whose standing has changed.
-func (t *table) findConflicts(routes []*route) {
+func (t *table) findConflicts(routes []candidate) {
 	type claim struct {
 		identity string
 		method   methodSet

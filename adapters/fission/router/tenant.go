@@ -20,6 +20,7 @@ type tenant struct {
 	set     *HTTPTriggerSet
 	scope   *lifecycle.Scope[string]
 	started atomic.Bool
+	done    <-chan struct{} // the scope's
 
 	mu       sync.RWMutex // taken before the table's
 	backends map[string]*backend
@@ -35,12 +36,19 @@ type backend struct {
 
 func newTenant(set *HTTPTriggerSet, scope *lifecycle.Scope[string]) *tenant {
 	return &tenant{
-		set: set, scope: scope,
+		set: set, scope: scope, done: scope.Context().Done(),
 		backends: map[string]*backend{}, triggers: map[string]*trigger{}, users: map[string]map[*trigger]bool{},
 	}
 }
 
-func (t *tenant) stopped() bool { return t.scope.Context().Err() != nil }
+func (t *tenant) stopped() bool {
+	select {
+	case <-t.done:
+		return true
+	default:
+		return false
+	}
+}
 
 func (t *tenant) serving() bool { return t.started.Load() && !t.stopped() }
 
