@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	clientrest "k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tenure/tenure/internal/backoff"
@@ -40,6 +41,9 @@ const (
 	addP99     = "add p99"
 	addCalls   = "requests/add"
 	labelled   = "label ms"
+	getOne     = "Get ns"
+	listOne    = "List ns"
+	listAll    = "List all ms"
 )
 
 // An arena is what a contender is given. Its process ends without cleanup.
@@ -65,6 +69,7 @@ type running struct {
 	add func(namespace string) error
 	// awaitActive returns once a namespace that was just labelled has synced.
 	awaitActive func(namespace string) error
+	reader      client.Reader
 }
 
 func (a *arena) hear(obj any) {
@@ -97,7 +102,7 @@ func compete(ctx context.Context, w workload, name, kubeconfig string) error {
 		r[column] = (now - before[column]) / float64(w.namespaces)
 	}
 	r[dials] = float64(a.dials.Load())
-	if err := errors.Join(writeHeapProfile(w.heapProfile, name), a.measureNewcomers(ctx, run, r)); err != nil {
+	if err := errors.Join(writeHeapProfile(w.heapProfile, name), a.measureReads(ctx, run.reader, r), a.measureNewcomers(ctx, run, r)); err != nil {
 		return err
 	}
 	runtime.KeepAlive(run)

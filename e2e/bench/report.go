@@ -26,6 +26,11 @@ func targets() []target {
 		{addMedian, "tenure-reflector-watchlist", "reflectors-watchlist", 1.25},
 		{memory, "tenure-factory", "factories", 1.15},
 		{memory, "tenure-clusterwide", "cr-clusterwide", 2},
+		{goroutines, "tenure-cache", "cr-list", 0.35},
+		{memory, "tenure-cache", "cr-list", 0.35},
+		{getOne, "tenure-cache", "cr-list", 1},
+		{listOne, "tenure-cache", "cr-list", 1},
+		{listAll, "tenure-cache", "cr-list", 1},
 	}
 }
 
@@ -39,7 +44,7 @@ func report(out io.Writer, w workload, field []contender, results map[string][]r
 		}
 		return quantile(values, 0.5)
 	}
-	columns := []string{goroutines, memory, ready, dials, addMedian, addP99, addCalls, labelled}
+	columns := []string{goroutines, memory, ready, dials, addMedian, addP99, addCalls, labelled, getOne, listOne, listAll}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "%d namespaces, medians\t%s\n", w.namespaces, strings.Join(columns, "\t"))
 	for _, c := range field {

@@ -15,10 +15,11 @@ import (
 )
 
 // Those without "watchlist" in their name leave that to their own default: on
-// for controller-runtime and factories, off for tenure's Reflector feed.
+// for the caches and factories, off for tenure's Reflector feed.
 func contenders() []contender {
 	return []contender{
 		{"cr-list", fixedListCache},
+		{"tenure-cache", tenureCache},
 		{"reflectors", bareReflectors(false)},
 		{"reflectors-watchlist", bareReflectors(true)},
 		{"tenure-reflector", tenureReflector(false)},
@@ -69,7 +70,7 @@ func runCache(ctx context.Context, a *arena, newCache cache.NewCacheFunc, opts c
 	if !c.WaitForCacheSync(ctx) {
 		return running{}, context.Cause(ctx)
 	}
-	return running{}, nil
+	return running{reader: c}, nil
 }
 
 func (a *arena) startPaced(add func(namespace string) error) error {

@@ -10,7 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 
+	"github.com/tenure/tenure/adapters/controllerruntime"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
@@ -30,6 +32,16 @@ func tenureReflector(watchList bool) func(context.Context, *arena) (running, err
 			informerset.Reflector(core.Secrets, secretOptions{WatchList: watchList}),
 			informerset.Reflector(core.Pods, podOptions{WatchList: watchList}))
 	}
+}
+
+func tenureCache(ctx context.Context, a *arena) (running, error) {
+	tenants, err := controllerruntime.New(controllerruntime.Options{Selector: wantedLabel + "=true"})
+	if err != nil {
+		return running{}, err
+	}
+	run, err := runCache(ctx, a, tenants.NewCache, cache.Options{})
+	run.awaitActive = observeNewcomers(ctx, tenants.Lifecycle())
+	return run, err
 }
 
 func tenureClusterWide(ctx context.Context, a *arena) (running, error) {

@@ -13,21 +13,19 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/tenure/tenure/examples/internal/kubeconfig"
 )
 
-const (
-	// A namespace's start lists each of its kinds once. At client-go's default
-	// of 5 requests a second, a few hundred namespaces would take minutes.
-	clientQPS   = 200
-	clientBurst = 400
-
-	drainTimeout = 3 * time.Second
-)
+const drainTimeout = 3 * time.Second
 
 // serve follows a real cluster until ctx ends.
 func serve(ctx context.Context, s settings, log *slog.Logger) error {
-	client, err := connect(s.kubeconfig)
+	config, err := kubeconfig.Load(s.kubeconfig)
+	if err != nil {
+		return err
+	}
+	client, err := dynamic.NewForConfig(config)
 	if err != nil {
 		return fmt.Errorf("-kubeconfig %s: %w", s.kubeconfig, err)
 	}
@@ -60,23 +58,6 @@ func serve(ctx context.Context, s settings, log *slog.Logger) error {
 	})
 	group.Go(func() error { return serveHTTP(adminCtx, admin, adminHandler()) })
 	return group.Wait()
-}
-
-// connect reads path alone. clientcmd's shortcuts would fall back to the cluster
-// that the process runs in.
-func connect(path string) (dynamic.Interface, error) {
-	file, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: path}).Load()
-	if err != nil {
-		return nil, err
-	}
-	config, err := clientcmd.NewDefaultClientConfig(*file, nil).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("the file has no current context that names a cluster")
-	} else if err != nil {
-		return nil, err
-	}
-	config.QPS, config.Burst = clientQPS, clientBurst
-	return dynamic.NewForConfig(config)
 }
 
 func adminHandler() http.Handler {

@@ -1,0 +1,161 @@
+package controllerruntime
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	"github.com/tenure/tenure/informerset"
+)
+
+// A form is the Go shape in which a kind is cached. Each has its own watch.
+type form int
+
+const (
+	typed form = iota
+	unstructuredForm
+	metadataOnly
+)
+
+type kindID struct {
+	gvk  schema.GroupVersionKind
+	form form
+}
+
+func formOf(obj runtime.Object) form {
+	switch obj.(type) {
+	case runtime.Unstructured:
+		return unstructuredForm
+	case *metav1.PartialObjectMetadata, *metav1.PartialObjectMetadataList:
+		return metadataOnly
+	}
+	return typed
+}
+
+// requests lists and watches one kind. An empty namespace means that it has none.
+type requests struct {
+	list  func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error)
+	watch func(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error)
+}
+
+func requestsOn[L runtime.Object, C informerset.Client[L]](in func(namespace string) C) requests {
+	return requests{
+		func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error) {
+			return in(namespace).List(ctx, opts)
+		},
+		func(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error) {
+			return in(namespace).Watch(ctx, opts)
+		},
+	}
+}
+
+func (s *settings) requestsFor(id kindID, resource schema.GroupVersionResource) (requests, error) {
+	switch id.form {
+	case unstructuredForm:
+		c, err := dynamic.NewForConfigAndClient(s.config, s.HTTPClient)
+		if err != nil {
+			return requests{}, err
+		}
+		return requestsOn(c.Resource(resource).Namespace), nil
+	case metadataOnly:
+		c, err := metadata.NewForConfigAndClient(s.config, s.HTTPClient)
+		if err != nil {
+			return requests{}, err
+		}
+		return requestsOn(c.Resource(resource).Namespace), nil
+	}
+	emptyList, err := s.Scheme.New(id.gvk.GroupVersion().WithKind(id.gvk.Kind + "List"))
+	if err != nil {
+		return requests{}, err
+	}
+	c, err := apiutil.RESTClientForGVK(id.gvk, false, false, s.config, serializer.NewCodecFactory(s.Scheme), s.HTTPClient)
+	if err != nil {
+		return requests{}, err
+	}
+	get := func(namespace string, opts metav1.ListOptions) *rest.Request {
+		return c.Get().NamespaceIfScoped(namespace, namespace != "").Resource(resource.Resource).
+			SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+	}
+	return requests{
+		func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error) {
+			list := emptyList.DeepCopyObject()
+			return list, get(namespace, opts).Do(ctx).Into(list)
+		},
+		func(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error) {
+			opts.Watch = true
+			return get(namespace, opts).Watch(ctx)
+		},
+	}, nil
+}
+
+// namespaceClient is an informerset.Client.
+type namespaceClient struct {
+	requests
+	namespace string
+	bookmarks bool
+}
+
+func (c namespaceClient) List(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+	return c.list(ctx, c.namespace, opts)
+}
+
+func (c namespaceClient) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	opts.AllowWatchBookmarks = c.bookmarks
+	return c.watch(ctx, c.namespace, opts)
+}
+
+func (s *settings) feed(id kindID, mapping *meta.RESTMapping, optional bool) (informerset.Feed[string, client.Object], error) {
+	r, err := s.requestsFor(id, mapping.Resource)
+	config := s.of(id.gvk)
+	opts := informerset.FeedOptions[client.Object]{
+		Optional:  optional,
+		Transform: func(raw runtime.Object) (client.Object, error) { return transform(id, config, raw) },
+		// As in controller-runtime. A watch-list ends with a bookmark.
+		WatchList: *config.EnableWatchBookmarks,
+	}
+	if config.Label != nil {
+		opts.LabelSelector = config.Label.String()
+	}
+	if config.Field != nil {
+		opts.FieldSelector = config.Field.String()
+	}
+	return informerset.Reflector(func(namespace string) namespaceClient {
+		if isClusterScoped(mapping) {
+			namespace = ""
+		}
+		return namespaceClient{r, namespace, *config.EnableWatchBookmarks}
+	}, opts), err
+}
+
+func isClusterScoped(mapping *meta.RESTMapping) bool {
+	return mapping.Scope.Name() == meta.RESTScopeNameRoot
+}
+
+func transform(id kindID, config cache.ByObject, raw runtime.Object) (_ client.Object, err error) {
+	if id.form == metadataOnly { // the server calls them all PartialObjectMetadata
+		raw.GetObjectKind().SetGroupVersionKind(id.gvk)
+	}
+	var out any = raw
+	if config.Transform != nil {
+		if out, err = config.Transform(raw); err != nil {
+			return nil, err
+		}
+	}
+	obj, ok := out.(client.Object)
+	if !ok {
+		return nil, fmt.Errorf("a %T is not a client.Object", out)
+	}
+	return obj, nil
+}

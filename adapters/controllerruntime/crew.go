@@ -1,0 +1,85 @@
+package controllerruntime
+
+import (
+	"context"
+	"sync"
+)
+
+// A crew owns the cache's goroutines. Those that are asked for before the cache
+// starts wait for that, so a cache that never starts leaks nothing.
+type crew struct {
+	mu      sync.Mutex
+	ctx     context.Context // nil before start
+	waiting []func(context.Context)
+	ended   chan struct{}
+	running sync.WaitGroup
+}
+
+// start reports false if it was called before. stop cancels and waits.
+func (c *crew) start(ctx context.Context) (stop func(), ok bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx != nil {
+		return nil, false
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	c.ctx = ctx
+	for _, f := range c.waiting {
+		c.running.Go(func() { f(ctx) })
+	}
+	c.waiting = nil
+	return func() {
+		c.mu.Lock()
+		cancel()
+		c.mu.Unlock()
+		close(c.ended)
+		c.running.Wait()
+	}, true
+}
+
+// run does nothing after stop.
+func (c *crew) run(f func(context.Context)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch ctx := c.ctx; {
+	case ctx == nil:
+		c.waiting = append(c.waiting, f)
+	case ctx.Err() == nil:
+		c.running.Go(func() { f(ctx) })
+	}
+}
+
+// A latch is a cache.DoneChecker. Once released, it stays so.
+type latch struct {
+	name    string
+	done    chan struct{}
+	release func()
+}
+
+func newLatch(name string) latch {
+	done := make(chan struct{})
+	return latch{name, done, sync.OnceFunc(func() { close(done) })}
+}
+
+func (l latch) Name() string          { return l.name }
+func (l latch) Done() <-chan struct{} { return l.done }
+func (l latch) isDone() bool          { return isClosed(l.done) }
+
+// wait reports false if ctx or abort ended first.
+func (l latch) wait(ctx context.Context, abort <-chan struct{}) bool {
+	select {
+	case <-l.done:
+	case <-abort:
+	case <-ctx.Done():
+	}
+	return l.isDone()
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,59 @@
+package controllerruntime
+
+import (
+	"context"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// A request for a namespace that is starting waits as long again as it has been.
+const (
+	shortestRequeue = 10 * time.Millisecond
+	longestRequeue  = 30 * time.Second
+)
+
+// Wrap ties r to the life of each request's namespace. It drops the requests of
+// namespaces that have left, and requeues those of namespaces that are still
+// starting. A namespace's stop cancels its reconciles in flight, and waits for
+// them. Requests without a namespace pass through.
+func (t *Tenants) Wrap(r reconcile.Reconciler) reconcile.Reconciler {
+	return reconcile.Func(func(ctx context.Context, req reconcile.Request) (result reconcile.Result, err error) {
+		if req.Namespace == "" {
+			return r.Reconcile(ctx, req)
+		}
+		if found, ok := t.scopes.Load(req.Namespace); ok {
+			scope := found.(*lifecycle.Scope[string])
+			err = scope.Do(ctx, func(ctx context.Context) (err error) {
+				result, err = r.Reconcile(ctx, req)
+				return err
+			})
+			if lifecycle.CauseOf(scope.Context()) == 0 {
+				return result, err
+			}
+		}
+		return t.notRunning(req.Namespace), nil
+	})
+}
+
+func (t *Tenants) notRunning(namespace string) reconcile.Result {
+	synced := t.lifecycle.Health().Synced // first: the namespace may be added just before
+	switch status, _ := t.lifecycle.Status(namespace); {
+	case status.Wanted:
+		return reconcile.Result{RequeueAfter: min(max(time.Since(status.Since), shortestRequeue), longestRequeue)}
+	case !synced:
+		return reconcile.Result{RequeueAfter: time.Second}
+	}
+	return reconcile.Result{}
+}
+
+func (t *Tenants) admitReconciles(_ context.Context, scope *lifecycle.Scope[string]) error {
+	t.scopes.Store(scope.Key(), scope)
+	scope.Defer(func(context.Context) error {
+		t.scopes.Delete(scope.Key())
+		return nil
+	})
+	return nil
+}

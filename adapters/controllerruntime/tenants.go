@@ -1,0 +1,114 @@
+// Package controllerruntime is a controller-runtime cache whose namespaces follow
+// a label. An operator needs a Role in each of them, and a ClusterRole only to
+// list and watch namespaces.
+//
+//	tenants, err := controllerruntime.New(controllerruntime.Options{Selector: "example.com/managed=true"})
+//	mgr, err := ctrl.NewManager(config, ctrl.Options{NewCache: tenants.NewCache})
+//	err = mgr.AddReadyzCheck("tenants", tenants.Ready)
+//	err = ctrl.NewControllerManagedBy(mgr).For(&Thing{}).Complete(tenants.Wrap(reconciler))
+//
+// A read in a namespace that is not watched, or not synced, fails with
+// informerset.ErrNotWatched or ErrNotSynced. It is never NotFound or an empty
+// list, and handlers hear no delete when a namespace leaves.
+//
+// A List over all namespaces returns those that have synced. Anything that
+// deletes what such a List lacks must pass [Strict].
+package controllerruntime
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"sync"
+	"sync/atomic"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// CacheSubscriber is the cache's name on the Lifecycle. Register a subscriber
+// after it to read the cache while it starts and stops.
+const CacheSubscriber = "cache"
+
+// Options say which namespaces are wanted. Set either Selector or Source.
+type Options struct {
+	// Selector is a label selector for namespaces, in kubectl's syntax.
+	Selector string
+	// Source names the namespaces some other way, such as a resolver's union.
+	Source lifecycle.Source[string]
+	// StrictLists makes every List over all namespaces [Strict], for
+	// reconcilers that cannot be changed.
+	StrictLists bool
+	// Lifecycle's Logger defaults to controller-runtime's.
+	Lifecycle lifecycle.Options
+}
+
+// Tenants is the set of namespaces that one manager serves. Its methods are
+// safe for concurrent use.
+type Tenants struct {
+	opts      Options
+	lifecycle *lifecycle.Lifecycle[string]
+	set       *informerset.Set[string]
+	cache     atomic.Pointer[tenantCache]
+	scopes    sync.Map // from namespace to the *lifecycle.Scope[string] that its reconciles run in
+}
+
+// New returns Tenants that do nothing until their cache is started.
+func New(opts Options) (*Tenants, error) {
+	selector, err := labels.Parse(opts.Selector)
+	if err != nil {
+		return nil, fmt.Errorf("controllerruntime: invalid label selector %q: %w", opts.Selector, err)
+	}
+	if selector.Empty() == (opts.Source == nil) {
+		return nil, errors.New("controllerruntime: set either Options.Selector or Options.Source")
+	}
+	if opts.Lifecycle.Logger == nil {
+		opts.Lifecycle.Logger = slog.New(logr.ToSlogHandler(log.Log.WithName("tenure")))
+	}
+	t := &Tenants{opts: opts, lifecycle: lifecycle.New[string](opts.Lifecycle), set: informerset.New(informerset.Options[string]{})}
+	return t, errors.Join(
+		t.lifecycle.Register(CacheSubscriber, t.set),
+		t.lifecycle.Register("reconcilers", lifecycle.StartFunc[string](t.admitReconciles), CacheSubscriber),
+	)
+}
+
+// NewCache is for manager.Options.NewCache, and can be used once. It refuses, by
+// name, the options that it cannot honour: DefaultNamespaces,
+// ByObject.Namespaces, DefaultWatchErrorHandler and NewInformer.
+func (t *Tenants) NewCache(config *rest.Config, opts cache.Options) (cache.Cache, error) {
+	c, err := newTenantCache(t, config, opts)
+	if err != nil {
+		return nil, fmt.Errorf("controllerruntime: %w", err)
+	}
+	if !t.cache.CompareAndSwap(nil, c) {
+		return nil, errors.New("controllerruntime: NewCache was called twice; each manager needs Tenants of its own")
+	}
+	return c, nil
+}
+
+// Lifecycle returns what starts and stops the namespaces, for its status and to
+// register subscribers before the manager starts. The cache runs it, on standby
+// replicas too. The manager waits for each subscriber's first attempt, so Start
+// must not wait for leadership.
+func (t *Tenants) Lifecycle() *lifecycle.Lifecycle[string] { return t.lifecycle }
+
+// Ready is a check for manager.AddReadyzCheck. It passes once each initial
+// namespace has synced or failed once, so one bad tenant never fails it.
+func (t *Tenants) Ready(*http.Request) error {
+	switch c, health := t.cache.Load(), t.lifecycle.Health(); {
+	case !health.Running:
+		return errors.New("the cache is not running")
+	case c != nil && c.synced.isDone():
+		return nil
+	case !health.Synced && health.SourceErr != nil:
+		return fmt.Errorf("the namespaces are not known yet: %w", health.SourceErr)
+	}
+	return errors.New("the initial namespaces are still starting")
+}
