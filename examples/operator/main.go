@@ -27,6 +27,10 @@ func main() {
 	selector := flags.String("selector", "example.com/managed=true", "label `selector` for the namespaces to serve") // tenure
 	probes := flags.String("probes", "", "`address` for /readyz; none by default")
 	_ = flags.Parse(os.Args[1:]) // exits on an error
+	if flags.NArg() > 0 {
+		fmt.Fprintf(os.Stderr, "operator: unexpected argument %q\n", flags.Arg(0))
+		os.Exit(2)
+	}
 
 	ctrl.SetLogger(logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil)))
 	if err := run(ctrl.SetupSignalHandler(), *path, *selector, *probes); err != nil {
