@@ -156,15 +156,17 @@ func (c *tenantCache) RemoveInformer(_ context.Context, obj client.Object) error
 		return err
 	}
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if k := c.kinds[id]; k != nil {
-		delete(c.kinds, id)
-		k.removed.release()
-		if c.started.isDone() {
-			c.crew.run(k.view.Close)
-		} else {
-			k.view.Close(context.Background()) // at once, or it would gate the first namespaces
-		}
+	k := c.kinds[id]
+	delete(c.kinds, id)
+	c.mu.Unlock()
+	if k == nil {
+		return nil
+	}
+	k.removed.release()
+	if c.started.isDone() {
+		c.crew.run(k.view.Close)
+	} else {
+		k.view.Close(context.Background()) // at once, or it would gate the first namespaces
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"strings"
 	"sync"
@@ -61,6 +62,10 @@ func (k *informer) HasSynced() bool                          { return k.synced.i
 func (k *informer) HasSyncedChecker() toolscache.DoneChecker { return k.synced }
 func (k *informer) IsStopped() bool                          { return k.removed.isDone() || isClosed(k.cache.crew.ended) }
 
+func (k *informer) stoppedError() error {
+	return fmt.Errorf("controllerruntime: the informer of %s has stopped", k.gvk.Kind)
+}
+
 func (k *informer) AddEventHandler(h toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
 	return k.AddEventHandlerWithOptions(h, toolscache.HandlerOptions{})
 }
@@ -74,10 +79,13 @@ func (k *informer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler,
 		return nil, errors.New("controllerruntime: the event handler is nil")
 	}
 	if k.IsStopped() {
-		return nil, fmt.Errorf("controllerruntime: the informer of %s has stopped", k.gvk.Kind)
+		return nil, k.stoppedError()
 	}
 	r := &registration{informer: k, synced: newLatch("handler of " + k.gvk.String()), removed: newLatch("")}
 	r.handler = k.view.Handle(func(_ context.Context, e event) {
+		if k.removed.isDone() { // its View closes in the background
+			return
+		}
 		switch e.Type {
 		case informerset.Added:
 			h.OnAdd(e.Object, e.Initial)
@@ -110,22 +118,35 @@ func (k *informer) RemoveEventHandler(handle toolscache.ResourceEventHandlerRegi
 func (k *informer) AddIndexers(indexers toolscache.Indexers) error {
 	var errs []error
 	for name, index := range indexers {
-		errs = append(errs, k.addIndex(name, func(obj client.Object) []string {
-			values, err := index(obj)
-			if err != nil {
-				panic(err) // as in client-go; the View makes it the error of the query
-			}
-			bare := make([]string, len(values))
-			for i, value := range values {
-				_, bare[i], _ = strings.Cut(value, "/")
-			}
-			return bare
-		}))
+		errs = append(errs, k.addIndex(name, withoutNamespaces(index)))
 	}
 	return errors.Join(errs...)
 }
 
+// withoutNamespaces drops the values that no field selector could ask for.
+func withoutNamespaces(index toolscache.IndexFunc) client.IndexerFunc {
+	if index == nil {
+		return nil // for the View to refuse
+	}
+	return func(obj client.Object) (bare []string) {
+		values, err := index(obj)
+		if err != nil {
+			panic(err) // as in client-go; the View makes it the error of the query
+		}
+		for _, value := range values {
+			namespace, rest, ok := strings.Cut(value, "/")
+			if ok && (namespace == obj.GetNamespace() || namespace == "__all_namespaces") {
+				bare = append(bare, rest)
+			}
+		}
+		return bare
+	}
+}
+
 func (k *informer) addIndex(name string, values client.IndexerFunc) error {
+	if k.IsStopped() {
+		return k.stoppedError()
+	}
 	err := k.view.AddIndex(name, values)
 	if err == nil {
 		k.indexes.Store(name, values)
@@ -150,8 +171,8 @@ func (r *registration) resyncEvery(ctx context.Context, period time.Duration) {
 	if period <= 0 {
 		return
 	}
-	// client-go's floor, and controller-runtime's jitter.
-	period = max(period, time.Second)
+	// client-go's floor, and controller-runtime's jitter, which must not overflow.
+	period = min(max(period, time.Second), math.MaxInt64/2)
 	ticker := time.NewTicker(period - period/10 + rand.N(period/5)) //nolint:gosec // jitter needs no secrecy
 	defer ticker.Stop()
 	for {

@@ -23,7 +23,8 @@ import (
 )
 
 // Strict is a client.ListOption. It makes a List over all namespaces fail with
-// informerset.ErrNotSynced unless every wanted namespace has synced.
+// informerset.ErrNotSynced unless every wanted namespace has synced, and no
+// object is missing because a transform refused it.
 type Strict struct{}
 
 // ApplyToList changes nothing: the cache looks for the option itself.
@@ -189,6 +190,10 @@ func (q *query) collectAll(ctx context.Context, strict bool) error {
 	}
 	if !synced || !lc.Health().Running {
 		return fmt.Errorf("the namespaces are not known: %w", informerset.ErrNotSynced)
+	}
+	if strict { // only ListAll knows of objects that a transform has refused
+		_, err := q.informer.view.ListAll()
+		return err
 	}
 	if !anyRead {
 		return skipped

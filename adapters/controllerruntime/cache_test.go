@@ -1,0 +1,175 @@
+package controllerruntime_test
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure/tenure/adapters/controllerruntime"
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/resolver"
+)
+
+func TestNewRefusesBadOptions(t *testing.T) {
+	for text, opts := range map[string]controllerruntime.Options{
+		"set either":             {},
+		"Options.Selector":       {Selector: " "},
+		"Options.Source":         {Selector: "a=b", Source: resolver.Static("a")},
+		"invalid label selector": {Selector: "a in"},
+	} {
+		_, err := controllerruntime.New(opts)
+		wantError(t, err, text)
+	}
+}
+
+func TestNewCacheRefusesOptionsByName(t *testing.T) {
+	tenants, err := controllerruntime.New(controllerruntime.Options{Selector: "a=b"})
+	must(t, err)
+	config := stubServer{}.config()
+	for name, opts := range map[string]cache.Options{
+		"DefaultNamespaces":        {DefaultNamespaces: map[string]cache.Config{"a": {}}},
+		"DefaultWatchErrorHandler": {DefaultWatchErrorHandler: toolscache.DefaultWatchErrorHandler},
+		"NewInformer":              {NewInformer: toolscache.NewSharedIndexInformer},
+		"ByObject.Namespaces":      {ByObject: map[client.Object]cache.ByObject{&corev1.Pod{}: {Namespaces: map[string]cache.Config{}}}},
+		"ByObject:":                {Scheme: runtime.NewScheme(), ByObject: map[client.Object]cache.ByObject{&corev1.Pod{}: {}}},
+	} {
+		_, err := tenants.NewCache(config, opts)
+		wantError(t, err, "cache.Options."+name)
+	}
+	_, err = tenants.NewCache(nil, cache.Options{})
+	wantError(t, err, "nil")
+	_, err = tenants.NewCache(config, cache.Options{})
+	must(t, err) // a refusal does not use the Tenants up
+	_, err = tenants.NewCache(config, cache.Options{})
+	wantError(t, err, "twice")
+}
+
+func TestCacheRefusesBadInput(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, controllerruntime.Options{}, cache.Options{})
+		informer, key := f.run("a"), client.ObjectKey{Namespace: "a", Name: "settings"}
+		wantError(t, f.Start(t.Context()), "twice")
+		wantError(t, f.Get(t.Context(), key, (*corev1.ConfigMap)(nil)), "nil")
+		wantError(t, f.Get(t.Context(), key, &corev1.Pod{}), "no matches for kind")
+		wantError(t, f.IndexField(t.Context(), &corev1.ConfigMap{}, "x", nil), "function")
+		wantError(t, informer.AddIndexers(toolscache.Indexers{"x": nil}), "function")
+		wantError(t, informer.RemoveEventHandler(nil), "registration")
+		_, err := informer.AddEventHandler(nil)
+		wantError(t, err, "nil")
+	})
+}
+
+func TestUnknownIsNotAbsent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, controllerruntime.Options{}, cache.Options{})
+		informer := f.run("a", "forbidden")
+		must(t, f.wanted.Add("slow"))
+		synctest.Wait()
+		if err := f.tenants.Ready(nil); err != nil || !informer.HasSynced() || !f.WaitForCacheSync(t.Context()) {
+			t.Errorf("a forbidden or new namespace holds up the cache: %v", err)
+		}
+		for namespace, want := range map[string]error{
+			"forbidden": informerset.ErrNotSynced, "slow": informerset.ErrNotSynced, "other": informerset.ErrNotWatched,
+		} {
+			for _, err := range []error{
+				f.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: "settings"}, &corev1.ConfigMap{}),
+				f.List(t.Context(), &corev1.ConfigMapList{}, client.InNamespace(namespace)),
+			} {
+				if !errors.Is(err, want) || apierrors.IsNotFound(err) {
+					t.Errorf("%s: got %v, want %v", namespace, err, want)
+				}
+			}
+		}
+		var list corev1.ConfigMapList
+		if must(t, f.List(t.Context(), &list)); len(list.Items) != 1 {
+			t.Errorf("got %v, want the one object of a", list.Items)
+		}
+		wantError(t, f.List(t.Context(), &list, controllerruntime.Strict{}), "not synced")
+		f.wanted.Remove("a")
+		synctest.Wait()
+		wantError(t, f.List(t.Context(), &list), "not synced")
+	})
+}
+
+func TestReadyWaitsForTheInitialNamespaces(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, controllerruntime.Options{}, cache.Options{})
+		wantError(t, f.tenants.Ready(nil), "not running")
+		informer := f.run("slow")
+		wantError(t, f.tenants.Ready(nil), "still starting")
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if _, err := f.GetInformer(ctx, &corev1.ConfigMap{}); !apierrors.IsTimeout(err) || informer.HasSynced() {
+			t.Errorf("the informer did not wait: %v", err)
+		}
+		close(f.server.slow)
+		synctest.Wait()
+		must(t, f.tenants.Ready(nil))
+	})
+}
+
+func TestStrictListFailsWhileATransformRefusesAnObject(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, controllerruntime.Options{StrictLists: true}, cache.Options{DefaultTransform: func(obj any) (any, error) {
+			if obj.(client.Object).GetNamespace() == "b" {
+				return nil, errors.New("unreadable")
+			}
+			return obj, nil
+		}})
+		f.run("a")
+		must(t, f.List(t.Context(), &corev1.ConfigMapList{}))
+		must(t, f.wanted.Add("b"))
+		synctest.Wait()
+		wantError(t, f.List(t.Context(), &corev1.ConfigMapList{}), "unreadable")
+	})
+}
+
+func TestHandlersFollowNamespacesAndHearNoDeleteWhenOneLeaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, controllerruntime.Options{}, cache.Options{SyncPeriod: ptr.To(time.Hour)})
+		var adds, updates, deletes, rare atomic.Int32
+		informer := f.run()
+		_, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+			AddFunc:    func(any) { adds.Add(1) },
+			UpdateFunc: func(_, _ any) { updates.Add(1) },
+			DeleteFunc: func(any) { deletes.Add(1) },
+		})
+		must(t, err)
+		for _, never := range []time.Duration{0, math.MaxInt64} {
+			for range 20 { // the jitter is random
+				_, err = informer.AddEventHandlerWithResyncPeriod(toolscache.ResourceEventHandlerFuncs{UpdateFunc: func(_, _ any) { rare.Add(1) }}, never)
+				must(t, err)
+			}
+		}
+		must(t, f.wanted.Add("a"))
+		time.Sleep(90 * time.Minute)
+		f.wanted.Remove("a")
+		synctest.Wait()
+		must(t, f.wanted.Add("a"))
+		synctest.Wait()
+		if diff := cmp.Diff([]int32{2, 1, 0, 0}, []int32{adds.Load(), updates.Load(), deletes.Load(), rare.Load()}); diff != "" {
+			t.Errorf("adds, resyncs, deletes and unwanted resyncs (-want +got):\n%s", diff)
+		}
+	})
+}
+
+func TestCacheSyncsWithoutBookmarks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, controllerruntime.Options{}, cache.Options{DefaultEnableWatchBookmarks: ptr.To(false)})
+		f.run("a")
+		must(t, f.Get(t.Context(), client.ObjectKey{Namespace: "a", Name: "settings"}, &corev1.ConfigMap{}))
+	})
+}
