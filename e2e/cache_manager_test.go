@@ -397,6 +397,17 @@ func TestManagerCachesAClusterScopedKindOnce(t *testing.T) {
 	}
 }
 
+func TestManagerReportsAForbiddenClusterScopedKindUntilItHeals(t *testing.T) {
+	t.Parallel()
+	m := newManagerFixture(t)
+	must(t, ctrl.NewControllerManagedBy(m.mgr).Named(m.id).For(&corev1.Node{}).Complete(m.record()))
+	m.start()
+	eventually(t, func() error { return differ("forbidden", true, apierrors.IsForbidden(m.lc.Health().SourceErr)) })
+	_, err := m.account.Grant(t.Context(), "", testcluster.ListWatch("", "nodes"))
+	must(t, err)
+	eventually(t, func() error { return m.lc.Health().SourceErr })
+}
+
 func TestManagerStartsBesideAForbiddenNamespaceWhichHeals(t *testing.T) {
 	t.Parallel()
 	m := newManagerFixture(t)

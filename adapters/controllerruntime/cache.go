@@ -23,18 +23,15 @@ import (
 	"github.com/tenure/tenure/resolver"
 )
 
-// clusterKey is the one key of the Set that holds cluster-scoped kinds.
-const clusterKey = "cluster"
-
 // tenantCache implements cache.Cache. reader.go has its Get and List.
 type tenantCache struct {
 	settings
-	tenants    *Tenants
-	source     lifecycle.Source[string]
-	clusterSet *informerset.Set[string]
-	started    latch
-	synced     latch
-	crew       crew
+	tenants *Tenants
+	source  lifecycle.Source[string]
+	cluster *clusterScope
+	started latch
+	synced  latch
+	crew    crew
 
 	mu    sync.RWMutex
 	kinds map[kindID]*informer
@@ -47,8 +44,8 @@ func newTenantCache(t *Tenants, config *rest.Config, opts cache.Options) (*tenan
 	}
 	c := &tenantCache{
 		settings: s, tenants: t, source: t.opts.Source, kinds: map[kindID]*informer{},
-		clusterSet: informerset.New(informerset.Options[string]{Lifecycle: t.opts.Lifecycle}),
-		started:    newLatch("cache start"), synced: newLatch("cache"), crew: crew{ended: make(chan struct{})},
+		cluster: newClusterScope(),
+		started: newLatch("cache start"), synced: newLatch("cache"), crew: crew{ended: make(chan struct{})},
 	}
 	if c.source == nil {
 		namespaces, err := metadata.NewForConfigAndClient(s.config, s.HTTPClient)
@@ -66,17 +63,15 @@ func (c *tenantCache) Start(ctx context.Context) (err error) {
 	if !ok {
 		return errors.New("controllerruntime: the cache was started twice")
 	}
-	defer func() {
-		err = errors.Join(err, c.clusterSet.Close())
-		stopCrew()
-	}()
-	// Its kinds are all optional, so this waits for no request.
-	if err := c.clusterSet.Add(context.WithoutCancel(ctx), clusterKey); err != nil {
+	defer stopCrew()
+	stopCluster, err := c.cluster.start(ctx)
+	defer func() { err = errors.Join(err, stopCluster()) }()
+	if err != nil {
 		return err
 	}
 	c.started.release()
 	c.crew.run(c.awaitFirstSync)
-	return c.tenants.lifecycle.Run(ctx, c.source)
+	return c.tenants.lifecycle.Run(ctx, resolver.New(c.source, c.cluster))
 }
 
 func (c *tenantCache) awaitFirstSync(ctx context.Context) {
@@ -195,7 +190,7 @@ func (c *tenantCache) declare(id kindID, optional bool) (*informer, error) {
 	}
 	set, clusterScoped := c.tenants.set, isClusterScoped(mapping)
 	if clusterScoped {
-		set = c.clusterSet
+		set = c.cluster.set
 	}
 	feed, err := c.feed(id, mapping, optional || clusterScoped)
 	if err != nil {
