@@ -49,6 +49,7 @@ require (
 	github.com/prometheus/common v0.70.0 // indirect
 	github.com/prometheus/procfs v0.21.1 // indirect
 	github.com/tenure/tenure/adapters/controllerruntime v0.0.0
+	github.com/tenure/tenure/adapters/prommetrics v0.0.0
 	github.com/spf13/pflag v1.0.10 // indirect
 	github.com/x448/float16 v0.8.4 // indirect
 	go.yaml.in/yaml/v2 v2.4.4 // indirect
@@ -74,3 +75,5 @@ require (
 )
 
 replace github.com/tenure/tenure/adapters/controllerruntime => ../adapters/controllerruntime
+
+replace github.com/tenure/tenure/adapters/prommetrics => ../adapters/prommetrics

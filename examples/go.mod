@@ -53,6 +53,7 @@ require (
 	github.com/munnerz/goautoneg v0.0.0-20191010083416-a7dc8b61c822 // indirect
 	github.com/pmezard/go-difflib v1.0.1-0.20181226105442-5d4384ee4fb2 // indirect
 	github.com/tenure/tenure/adapters/controllerruntime v0.0.0
+	github.com/tenure/tenure/adapters/prommetrics v0.0.0
 	github.com/spf13/pflag v1.0.10 // indirect
 	github.com/x448/float16 v0.8.4 // indirect
 	go.yaml.in/yaml/v2 v2.4.4 // indirect
@@ -78,3 +79,5 @@ require (
 )
 
 replace github.com/tenure/tenure/adapters/controllerruntime => ../adapters/controllerruntime
+
+replace github.com/tenure/tenure/adapters/prommetrics => ../adapters/prommetrics

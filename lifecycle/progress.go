@@ -9,6 +9,8 @@ import (
 type Health struct {
 	// Running is true from Run until shutdown begins.
 	Running bool
+	// ShutDown is true from then on.
+	ShutDown bool
 	// Synced says that the source has named its initial keys.
 	Synced bool
 	// Ready says that, besides, each of them has succeeded or failed once.
@@ -33,7 +35,10 @@ type progress struct {
 func (l *Lifecycle[K]) Health() Health {
 	l.lock()
 	defer l.unlock()
-	return Health{Running: l.stage == running, Synced: l.synced, Ready: isClosed(l.ready), SourceErr: l.sourceErr}
+	return Health{
+		Running: l.stage == running, ShutDown: l.stage == shuttingDown,
+		Synced: l.synced, Ready: isClosed(l.ready), SourceErr: l.sourceErr,
+	}
 }
 
 // WaitReady blocks until Health is Ready, ctx ends or shutdown begins.

@@ -193,6 +193,6 @@ func TestShutdownEndsWaits(t *testing.T) {
 		succeeds(t, r.shutdown())
 		fails(t, <-ready, lifecycle.ErrShutdown)
 		fails(t, <-settled, lifecycle.ErrShutdown)
-		equal(t, lifecycle.Health{}, r.Health())
+		equal(t, lifecycle.Health{ShutDown: true}, r.Health())
 	})
 }

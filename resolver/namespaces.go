@@ -42,29 +42,16 @@ func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.S
 		// All namespaces are watched, which takes the same rights. With the
 		// selector on the server, unlabelling would look like deletion.
 		listwatch.Run[L](ctx, client, listwatch.Options{}, &namespaceWatch{
-			watchHealth: watchHealth[string]{sink, "namespaces"},
-			selector:    matches,
-			seen:        map[string]seenNamespace{},
+			SourceHealth: listwatch.SourceHealth[string]{Sink: sink, Resource: "namespaces"},
+			selector:     matches,
+			seen:         map[string]seenNamespace{},
 		})
 		return nil
 	})
 }
 
-// watchHealth passes the health of a source's watch on to its sink.
-type watchHealth[K comparable] struct {
-	sink     lifecycle.Sink[K]
-	resource string
-}
-
-func (w watchHealth[K]) Watching() {
-	w.sink.Report(nil)
-	w.sink.Synced()
-}
-
-func (w watchHealth[K]) Trouble(err error) { w.sink.Report(fmt.Errorf("%s: %w", w.resource, err)) }
-
 type namespaceWatch struct {
-	watchHealth[string]
+	listwatch.SourceHealth[string]
 	selector labels.Selector
 	// seen holds the namespaces that match or once did: TrackOnly may still be
 	// running those, and must hear when they go.
@@ -88,12 +75,12 @@ func (w *namespaceWatch) Put(obj runtime.Object) {
 	case now == before:
 	case now.selected:
 		w.seen[name] = now
-		w.sink.Add(name, string(now.uid))
+		w.Sink.Add(name, string(now.uid))
 	case seen && now.uid != before.uid:
 		w.forget(name)
 	case seen:
 		w.seen[name] = now
-		w.sink.Remove(name, lifecycle.Deselected)
+		w.Sink.Remove(name, lifecycle.Deselected)
 	}
 }
 
@@ -115,7 +102,7 @@ func (w *namespaceWatch) Replace(objs []runtime.Object) {
 func (w *namespaceWatch) forget(name string) {
 	if _, seen := w.seen[name]; seen {
 		delete(w.seen, name)
-		w.sink.Remove(name, lifecycle.Deleted)
+		w.Sink.Remove(name, lifecycle.Deleted)
 	}
 }
 

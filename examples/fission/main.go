@@ -54,7 +54,7 @@ func parseFlags(args []string, usage io.Writer) (s settings, err error) {
 	flags.StringVar(&s.kubeconfig, "kubeconfig", "", "follow the cluster in this `file` instead of giving the tour")
 	flags.StringVar(&s.selector, "selector", defaultSelector, "label `selector` for the namespaces to serve")
 	flags.StringVar(&s.listen, "listen", "127.0.0.1:8888", "`address` for the tenants' routes")
-	flags.StringVar(&s.admin, "admin", "127.0.0.1:8889", "`address` for /debug/pprof/")
+	flags.StringVar(&s.admin, "admin", "127.0.0.1:8889", "`address` for /healthz, /readyz, /status, /metrics and /debug/pprof/")
 	if err := flags.Parse(args); err != nil {
 		return s, err
 	}

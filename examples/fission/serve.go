@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/http/pprof"
 	"os"
 	"time"
 
@@ -41,6 +40,7 @@ func serve(ctx context.Context, s settings, log *slog.Logger) error {
 	if err != nil {
 		return errors.Join(fmt.Errorf("-admin: %w", err), routes.Close())
 	}
+	adminHandler := newAdminHandler(p)
 	log.Info("listening", "routes", routes.Addr().String(), "admin", admin.Addr().String())
 
 	// Stopping a namespace cancels its requests, so the routes drain first. The
@@ -56,18 +56,8 @@ func serve(ctx context.Context, s settings, log *slog.Logger) error {
 		defer stopAdmin()
 		return p.run(platformCtx)
 	})
-	group.Go(func() error { return serveHTTP(adminCtx, admin, adminHandler()) })
+	group.Go(func() error { return serveHTTP(adminCtx, admin, adminHandler) })
 	return group.Wait()
-}
-
-func adminHandler() http.Handler {
-	mux := http.NewServeMux()
-	mux.HandleFunc("/debug/pprof/", pprof.Index)
-	mux.HandleFunc("/debug/pprof/cmdline", pprof.Cmdline)
-	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
-	mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
-	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
-	return mux
 }
 
 // serveHTTP serves until ctx ends, then gives open requests drainTimeout.

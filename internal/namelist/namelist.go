@@ -16,9 +16,9 @@ import (
 // entry that is not a namespace name.
 func Parse(text string) ([]string, error) {
 	var entries []string
-	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
+	for line := range strings.FieldsFuncSeq(text, isLineEnd) {
 		for _, entry := range strings.FieldsFunc(line, isSeparator) {
-			if strings.HasPrefix(entry, "#") {
+			if strings.HasPrefix(entry, "#") || strings.HasPrefix(entry, "```") { // a pasted code fence names its language
 				break
 			}
 			if entry = strings.TrimFunc(entry, isWrapping); entry != "" && entry != "-" && entry != "---" {
@@ -37,6 +37,19 @@ func Parse(text string) ([]string, error) {
 	}
 	return entries, nil
 }
+
+// SaysNone reports whether a text without names is empty on purpose: it has an
+// empty pair of brackets outside its comments.
+func SaysNone(text string) bool {
+	for line := range strings.FieldsFuncSeq(text, isLineEnd) {
+		if line, _, _ = strings.Cut(line, "#"); strings.Contains(strings.Join(strings.Fields(line), ""), "[]") {
+			return true
+		}
+	}
+	return false
+}
+
+func isLineEnd(r rune) bool { return r == '\n' || r == '\r' }
 
 func isSeparator(r rune) bool { return r == ',' || r == ';' || r == '\uFEFF' || unicode.IsSpace(r) }
 

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"net/http"
+	"net/http/pprof"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/tenure/tenure/adapters/prommetrics"
+	"github.com/tenure/tenure/adapters/statuspage"
+)
+
+// newAdminHandler must be called before the platform runs, to count from the start.
+func newAdminHandler(p *platform) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		prommetrics.New(p.lifecycle, prommetrics.Options{}),
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
+	mux := http.NewServeMux()
+	mux.Handle("GET /healthz", statuspage.Health(p.lifecycle))
+	mux.Handle("GET /readyz", statuspage.Ready(p.lifecycle))
+	mux.Handle("GET /status", statuspage.Status(p.lifecycle, statuspage.Options{}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	mux.HandleFunc("/debug/pprof/", pprof.Index)
+	mux.HandleFunc("/debug/pprof/cmdline", pprof.Cmdline)
+	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
+	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	return mux
+}

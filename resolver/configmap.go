@@ -1,0 +1,122 @@
+package resolver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/tenure/tenure/internal/listwatch"
+	"github.com/tenure/tenure/internal/namelist"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// ConfigMap returns a source that wants the namespaces listed under key in the
+// named ConfigMap, for sites that grant no ClusterRole. client is usually
+// clientset.CoreV1().ConfigMaps(namespace), and needs the rights to list and
+// watch that one object.
+//
+// Commas, semicolons and white space separate names. Quotes, YAML's dashes and
+// brackets, duplicates and comments after # are ignored.
+//
+// An invalid name, a missing key or a deleted ConfigMap keeps the last good list,
+// and shows in Health.SourceErr. So does a list that has turned blank: write []
+// to mean none. Until there is a good list, the source has not synced.
+//
+// The source cannot see namespaces themselves, so one that is deleted and created
+// again is not a new version.
+func ConfigMap(client Client[*corev1.ConfigMapList], name, key string) lifecycle.Source[string] {
+	return sourceFunc[string](func(ctx context.Context, sink lifecycle.Sink[string]) error {
+		if client == nil || name == "" || key == "" {
+			return errors.New("a ConfigMap source needs a client, the ConfigMap's name and a key in it")
+		}
+		only := listwatch.Options{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
+		listwatch.Run(ctx, client, only, &listWatch{sink: sink, name: name, key: key})
+		return nil
+	})
+}
+
+// A listWatch follows one ConfigMap.
+type listWatch struct {
+	sink      lifecycle.Sink[string]
+	name, key string
+
+	wanted               []string // sorted
+	hasList, watching    bool
+	listErr, watchingErr error
+}
+
+func (w *listWatch) Put(obj runtime.Object) {
+	if configMap, ok := obj.(*corev1.ConfigMap); ok && configMap.Name == w.name {
+		w.listErr = w.adopt(configMap)
+		w.tell()
+	}
+}
+
+func (w *listWatch) adopt(configMap *corev1.ConfigMap) error {
+	text, ok := configMap.Data[w.key]
+	if _, binary := configMap.BinaryData[w.key]; binary {
+		return fmt.Errorf("the key %q is in binaryData; save the list as UTF-8", w.key)
+	} else if !ok {
+		return fmt.Errorf("it has no key %q", w.key)
+	}
+	names, err := namelist.Parse(text)
+	if err != nil {
+		return err
+	}
+	if len(names) == 0 && len(w.wanted) > 0 && !namelist.SaysNone(text) {
+		return errors.New("the list is blank; write [] to remove every namespace")
+	}
+	for _, name := range w.wanted {
+		if _, kept := slices.BinarySearch(names, name); !kept {
+			w.sink.Remove(name, lifecycle.Deselected)
+		}
+	}
+	for _, name := range names {
+		if _, had := slices.BinarySearch(w.wanted, name); !had {
+			w.sink.Add(name, "")
+		}
+	}
+	w.wanted, w.hasList = names, true
+	return nil
+}
+
+func (w *listWatch) Delete(obj runtime.Object) {
+	if nameOf(obj) == w.name {
+		w.Replace(nil)
+	}
+}
+
+func (w *listWatch) Replace(objs []runtime.Object) {
+	if i := slices.IndexFunc(objs, func(obj runtime.Object) bool { return nameOf(obj) == w.name }); i >= 0 {
+		w.Put(objs[i])
+		return
+	}
+	w.listErr = errors.New("it does not exist")
+	w.tell()
+}
+
+func (w *listWatch) Watching() {
+	w.watching, w.watchingErr = true, nil
+	w.tell()
+}
+
+func (w *listWatch) Trouble(err error) {
+	w.watchingErr = err
+	w.tell()
+}
+
+func (w *listWatch) tell() {
+	err := errors.Join(w.listErr, w.watchingErr)
+	if err != nil {
+		err = fmt.Errorf("ConfigMap %s: %w", w.name, err)
+	}
+	w.sink.Report(err)
+	if w.hasList && w.watching {
+		w.sink.Synced()
+	}
+}
