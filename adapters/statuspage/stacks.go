@@ -39,14 +39,22 @@ func stacksByKey() map[string][]stack {
 		s.Goroutines, _ = strconv.Atoi(count)
 		s.Subscriber, _ = label(lines[1], lifecycle.LabelSubscriber)
 		for _, line := range lines[2:] {
-			if fields := strings.FieldsFunc(line, func(r rune) bool { return r == '\t' }); len(fields) == 4 {
+			if fields := strings.FieldsFunc(line, func(r rune) bool { return r == '\t' }); len(fields) == 4 && !isPlumbing(fields[2]) {
 				function, _, _ := strings.Cut(fields[2], "+0x")
 				s.Frames += function + "\n\t" + fields[3] + "\n"
 			}
 		}
-		stacks[key] = append(stacks[key], s)
+		if s.Frames != "" {
+			stacks[key] = append(stacks[key], s)
+		}
 	}
 	return stacks
+}
+
+// isPlumbing is true of the frames that are under every scope's goroutine.
+func isPlumbing(function string) bool {
+	return slices.ContainsFunc([]string{"/tenure/lifecycle.", "/tenure/internal/panics.", "/errgroup."},
+		func(pkg string) bool { return strings.Contains(function, pkg) })
 }
 
 func label(line, name string) (string, bool) {
