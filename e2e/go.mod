@@ -13,6 +13,11 @@ require (
 	sigs.k8s.io/controller-runtime v0.25.3
 )
 
+require (
+	github.com/fsnotify/fsnotify v1.9.0 // indirect
+	gomodules.xyz/jsonpatch/v2 v2.4.0 // indirect
+)
+
 replace github.com/tenure/tenure => ../
 
 require (
@@ -49,7 +54,6 @@ require (
 	github.com/prometheus/common v0.70.0 // indirect
 	github.com/prometheus/procfs v0.21.1 // indirect
 	github.com/tenure/tenure/adapters/controllerruntime v0.0.0
-	github.com/tenure/tenure/adapters/prommetrics v0.0.0
 	github.com/spf13/pflag v1.0.10 // indirect
 	github.com/x448/float16 v0.8.4 // indirect
 	go.yaml.in/yaml/v2 v2.4.4 // indirect

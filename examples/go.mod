@@ -3,6 +3,7 @@ module github.com/tenure/tenure/examples
 go 1.26.0
 
 require (
+	github.com/prometheus/client_golang v1.24.0
 	github.com/tenure/tenure v0.0.0
 	go.uber.org/goleak v1.3.0
 	golang.org/x/sync v0.22.0
@@ -17,7 +18,6 @@ require (
 	github.com/evanphx/json-patch/v5 v5.9.11 // indirect
 	github.com/fsnotify/fsnotify v1.9.0 // indirect
 	github.com/google/uuid v1.6.0 // indirect
-	github.com/prometheus/client_golang v1.24.0 // indirect
 	github.com/prometheus/client_model v0.6.2 // indirect
 	github.com/prometheus/common v0.70.0 // indirect
 	github.com/prometheus/procfs v0.21.1 // indirect
