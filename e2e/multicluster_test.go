@@ -1,0 +1,203 @@
+package e2e
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/tenure/tenure/e2e/internal/testcluster"
+)
+
+const (
+	multiclusterExample = "examples/multicluster"
+	multiclusterDeploy  = multiclusterExample + "/deploy/"
+	hubNamespace        = "tenure-clusters"
+	kubeconfigManifest  = `
+apiVersion: v1
+kind: Secret
+metadata: {name: %s, labels: {example.com/cluster: "true"}}
+data: {kubeconfig: %s}`
+)
+
+// A multiclusterRun is the example's process, with the shared server as its hub.
+type multiclusterRun struct {
+	*testing.T
+	*testcluster.Process
+	id          string // the label value of its tenants
+	credentials []string
+}
+
+// join writes a Secret with a new token for cluster, behind a new proxy.
+func (r *multiclusterRun) join(name string, cluster *testcluster.Cluster, exec *clientcmdapi.ExecConfig) *testcluster.Proxy {
+	r.Helper()
+	must(r.T, cluster.ApplyFile(r.Context(), "", multiclusterDeploy+"member.yaml"))
+	account, err := cluster.Account(r.Context(), "tenure-system", "tenure-member")
+	must(r.T, err)
+	proxy := newProxy(r.T, cluster)
+	path, err := cluster.Kubeconfig(proxy.Config(account.Config))
+	must(r.T, err)
+	file, err := clientcmd.LoadFromFile(path)
+	must(r.T, err)
+	file.AuthInfos[file.Contexts[file.CurrentContext].AuthInfo].Exec = exec
+	content, err := clientcmd.Write(*file)
+	must(r.T, err)
+	encoded := base64.StdEncoding.EncodeToString(content)
+	r.credentials = append(r.credentials, account.Config.BearerToken, encoded)
+	must(r.T, shared.Apply(r.Context(), hubNamespace, fmt.Sprintf(kubeconfigManifest, name, encoded)))
+	r.Cleanup(func() { _ = r.leave(name) }) // the test may have deleted it
+	return proxy
+}
+
+func (r *multiclusterRun) leave(name string) error {
+	return shared.Client.CoreV1().Secrets(hubNamespace).Delete(context.WithoutCancel(r.Context()), name, metav1.DeleteOptions{})
+}
+
+func (r *multiclusterRun) tenant(cluster *testcluster.Cluster, namespace, configMap string) {
+	r.Helper()
+	_, err := cluster.CreateNamespace(r.Context(), namespace, map[string]string{tenantLabel: r.id})
+	must(r.T, err)
+	must(r.T, cluster.ApplyFile(r.Context(), namespace, multiclusterDeploy+"tenant.yaml"))
+	r.put(cluster, namespace, configMap)
+}
+
+func (r *multiclusterRun) put(cluster *testcluster.Cluster, namespace, name string) {
+	r.Helper()
+	must(r.T, cluster.Apply(r.Context(), namespace, "{apiVersion: v1, kind: ConfigMap, metadata: {name: "+name+"}}"))
+}
+
+func (r *multiclusterRun) start() {
+	r.Helper()
+	account, err := shared.Account(r.Context(), hubNamespace, "tenure-hub")
+	must(r.T, err)
+	path, err := shared.Kubeconfig(account.Config)
+	must(r.T, err)
+	r.Process, err = shared.Run(r.Context(), multiclusterExample, "-kubeconfig", path, "-selector", tenantLabel+"="+r.id)
+	must(r.T, err)
+	r.Cleanup(func() {
+		_ = r.Wait() // the end of the test's context has killed it, if the test did not stop it
+		if r.Failed() {
+			r.Logf("the example's output:\n%s", r.Output())
+		}
+	})
+}
+
+func (r *multiclusterRun) await(pattern string) {
+	r.Helper()
+	_, err := r.Await(r.Context(), pattern)
+	must(r.T, err)
+}
+
+// story returns a function that waits until the tenant's whole log is the lines
+// of all its calls so far.
+func (r *multiclusterRun) story(tenant string) func(next ...string) {
+	line := regexp.MustCompile(`msg=(\w+) tenant=` + tenant + `( .*)?\n`)
+	var want []string
+	return func(next ...string) {
+		r.Helper()
+		want = append(want, next...)
+		eventually(r.T, func() error {
+			var got []string
+			for _, match := range line.FindAllStringSubmatch(r.Output(), -1) {
+				got = append(got, match[1]+match[2])
+			}
+			return differ("log of "+tenant, want, got)
+		})
+	}
+}
+
+func TestMulticlusterExampleFollowsSecretsAndLabels(t *testing.T) {
+	t.Parallel()
+	const added, left, removed = "configmap event=Added name=", "configmap event=LeftScope name=", "stop cause=removed"
+	ctx, east := t.Context(), shared
+	west, err := testcluster.Start()
+	must(t, err)
+	t.Cleanup(func() { must(t, west.Stop()) })
+	must(t, shared.ApplyFile(ctx, "", multiclusterDeploy+"hub.yaml"))
+
+	r, ns, other := &multiclusterRun{T: t, id: shared.Name("program")}, shared.Name("tenant"), shared.Name("tenant")
+	r.tenant(east, ns, "e")
+	r.tenant(west, ns, "w")
+	r.tenant(west, other, "o")
+	eastProxy, westProxy := r.join("east", east, nil), r.join("west", west, nil)
+	must(t, r.join("dead", west, nil).Set(testcluster.Refuse))
+	silent := r.join("silent", west, nil)
+	must(t, silent.Set(testcluster.Stall))
+	r.start()
+
+	t.Log("one name runs apart in two clusters, beside clusters that do not answer")
+	inEast, inWest, otherInWest := r.story("east/"+ns), r.story("west/"+ns), r.story("west/"+other)
+	inEast("start", added+"e")
+	inWest("start", added+"w")
+	otherInWest("start", added+"o")
+	r.await(`msg=ready\n`)
+	r.await(hubNamespace + `/dead.*connection refused`)
+
+	t.Log("a cluster that answers late is served")
+	must(t, silent.Set(testcluster.Pass))
+	inSilent := r.story("silent/" + other)
+	inSilent("start", added+"o")
+
+	t.Log("unlabelling stops the name in one cluster")
+	must(t, east.Unlabel(ctx, ns, tenantLabel))
+	inEast(left+"e", removed)
+	eventually(t, func() error { return differ("open watches", 0, eastProxy.OpenWatches(ns)) })
+	inWest()
+	must(t, east.Label(ctx, ns, tenantLabel, r.id))
+	inEast("start", added+"e")
+
+	t.Log("a new kubeconfig is a handover, and the old one's connections close")
+	rotated := r.join("west", west, nil)
+	inWest(left+"w", `stop cause="handed over"`, "start", added+"w")
+	otherInWest(left+"o", `stop cause="handed over"`, "start", added+"o")
+	awaitNoConnections(t, westProxy)
+	eventually(t, func() error { return differ("open watches", 1, rotated.OpenWatches(ns)) })
+
+	t.Log("an exec plugin is refused")
+	const password = "plugin-password"
+	marker := t.TempDir() + "/ran"
+	refused := r.join("plugin", west, &clientcmdapi.ExecConfig{
+		APIVersion: "client.authentication.k8s.io/v1", InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
+		Command: "touch", Args: []string{marker}, Env: []clientcmdapi.ExecEnvVar{{Name: "PASSWORD", Value: password}},
+	})
+	r.await(hubNamespace + `/plugin.*exec plugin, which is refused`)
+
+	t.Log("deleting a Secret removes its tenants alone")
+	must(t, r.leave("west"))
+	inWest(left+"w", removed)
+	otherInWest(left+"o", removed)
+	awaitNoConnections(t, rotated)
+	r.put(east, ns, "later")
+	inEast(added + "later")
+
+	must(t, differ("ports", nil, (&operatorRun{T: t, Process: r.Process}).ports()))
+	must(t, r.Stop(syscall.SIGTERM))
+	inEast("stop cause=shutdown")
+	inSilent("stop cause=shutdown")
+	inWest()
+	must(t, differ("requests with the refused kubeconfig", 0, len(refused.Requests())))
+	if _, err := os.Stat(marker); !os.IsNotExist(err) {
+		t.Errorf("the plugin ran: %v", err)
+	}
+	for _, credential := range append(r.credentials, password) {
+		if strings.Contains(r.Output(), credential) {
+			t.Errorf("the output holds the credential %q", credential)
+		}
+	}
+}
+
+func awaitNoConnections(t *testing.T, proxy *testcluster.Proxy) {
+	t.Helper()
+	eventually(t, func() error {
+		open, _ := proxy.Connections()
+		return differ("open connections", 0, open)
+	})
+}

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestBadInputIsNamed(t *testing.T) {
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	valid := filepath.Join(t.TempDir(), "valid")
+	content := `{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+		"clusters": [{"name": "c", "cluster": {"server": "` + server.URL + `"}}]}`
+	if err := os.WriteFile(valid, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+
+	for want, opts := range map[string]options{
+		"-kubeconfig is required":         {"", "hub", "a=b", "a=b"},
+		"no such file":                    {valid + ".absent", "hub", "a=b", "a=b"},
+		`-namespace ""`:                   {valid, "", "a=b", "a=b"},
+		`-namespace "Hub"`:                {valid, "Hub", "a=b", "a=b"},
+		"Selector is empty":               {valid, "hub", "", "a=b"},
+		`invalid label selector "a in b"`: {valid, "hub", "a in b", "a=b"},
+		`-selector "a in b"`:              {valid, "hub", "a=b", "a in b"},
+	} {
+		t.Run(want, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second) // ends a run that took the input
+			defer cancel()
+			if err := run(ctx, opts, slog.New(slog.DiscardHandler)); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("got error %v, want one that holds %q", err, want)
+			}
+		})
+	}
+}
