@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/internal/namelist"
@@ -24,15 +25,22 @@ import (
 // brackets, duplicates and comments after # are ignored.
 //
 // An invalid name, a missing key or a deleted ConfigMap keeps the last good list,
-// and shows in Health.SourceErr. So does a list that has turned blank: write []
-// to mean none. Until there is a good list, the source has not synced.
+// and shows in Health.SourceErr. So does a blank list: write [] to mean none.
+// Until there is a good list, the source has not synced.
 //
 // The source cannot see namespaces themselves, so one that is deleted and created
-// again is not a new version.
+// again is not a new version, and lifecycle.TrackOnly retains an unlisted one
+// until Lifecycle.Remove.
 func ConfigMap(client Client[*corev1.ConfigMapList], name, key string) lifecycle.Source[string] {
 	return sourceFunc[string](func(ctx context.Context, sink lifecycle.Sink[string]) error {
 		if client == nil || name == "" || key == "" {
 			return errors.New("a ConfigMap source needs a client, the ConfigMap's name and a key in it")
+		}
+		if len(validation.IsDNS1123Subdomain(name)) > 0 {
+			return fmt.Errorf("%q is not a valid name for a ConfigMap", name)
+		}
+		if len(validation.IsConfigMapKey(key)) > 0 {
+			return fmt.Errorf("%q is not a valid key in a ConfigMap", key)
 		}
 		only := listwatch.Options{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
 		listwatch.Run(ctx, client, only, &listWatch{sink: sink, name: name, key: key})
@@ -68,8 +76,8 @@ func (w *listWatch) adopt(configMap *corev1.ConfigMap) error {
 	if err != nil {
 		return err
 	}
-	if len(names) == 0 && len(w.wanted) > 0 && !namelist.SaysNone(text) {
-		return errors.New("the list is blank; write [] to remove every namespace")
+	if len(names) == 0 && !namelist.SaysNone(text) { // also at boot, or a restart would accept the broken edit
+		return errors.New("the list is blank; write [] to mean no namespaces")
 	}
 	for _, name := range w.wanted {
 		if _, kept := slices.BinarySearch(names, name); !kept {

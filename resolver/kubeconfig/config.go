@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -66,51 +68,73 @@ func closeWith(scope *lifecycle.Scope[Cluster], config *rest.Config) {
 	})
 }
 
+// parse's errors quote nothing from the kubeconfig, and so drop client-go's: one
+// slip in the indentation makes a credential part of a name or of a bad value.
 func (o Options) parse(kubeconfig []byte) (*rest.Config, error) {
 	if len(kubeconfig) == 0 {
 		return nil, fmt.Errorf("its key %q is missing or empty", o.Key)
 	}
 	file, err := clientcmd.Load(kubeconfig)
 	if err != nil {
-		return nil, errors.New("it is not a valid kubeconfig") // the parser's error may quote it
+		return nil, errors.New("it is not a valid kubeconfig")
 	}
-	if err := o.vet(file); err != nil { // before clientcmd opens any file
+	if err := errors.Join(o.vet(file), checkContext(file)); err != nil { // before clientcmd opens any file
 		return nil, err
 	}
 	config, err := clientcmd.NewNonInteractiveClientConfig(*file, file.CurrentContext, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("it has no current context that names a cluster")
-	} else if err != nil {
-		return nil, err
+	if err == nil {
+		err = rest.LoadTLSFiles(config)
+	}
+	if err != nil {
+		return nil, errors.New("its user or cluster is incomplete, contradicts itself or names an unreadable file; kubectl will say which")
 	}
 	// Left as paths, these would start a goroutine that reloads them for ever.
-	err = rest.LoadTLSFiles(config)
 	config.CAFile, config.CertFile, config.KeyFile = "", "", ""
-	return config, err
+	if _, err := rest.TLSConfigFor(config); err != nil {
+		return nil, errors.New("its certificates, key or credential plugin cannot be loaded; kubectl will say which")
+	}
+	return config, nil
 }
 
+func checkContext(file *api.Config) error {
+	switch current := file.Contexts[file.CurrentContext]; {
+	case current == nil || file.Clusters[current.Cluster] == nil:
+		return errors.New("it has no current context that names one of its clusters")
+	case current.AuthInfo != "" && file.AuthInfos[current.AuthInfo] == nil: // client-go would connect anonymously
+		return errors.New("its current context names a user that it lacks")
+	}
+	return nil
+}
+
+// vet looks at every user and cluster, used or not.
 func (o Options) vet(file *api.Config) error {
-	var errs []error
-	refuse := func(found, allowed bool, owner, what, option string) {
-		if found && !allowed {
-			errs = append(errs, fmt.Errorf("%s has %s, which is refused without Options.%s", owner, what, option))
+	faults := map[string]bool{}
+	note := func(found bool, fault string) {
+		if found {
+			faults[fault] = true
 		}
 	}
-	for name, user := range file.AuthInfos {
-		owner := fmt.Sprintf("user %q", name)
-		refuse(user.Exec != nil, o.AllowExec, owner, "an exec plugin", "AllowExec")
-		refuse(user.AuthProvider != nil, o.AllowAuthProviders, owner, "an auth provider", "AllowAuthProviders")
-		refuse(user.TokenFile+user.ClientCertificate+user.ClientKey != "", o.AllowFiles, owner, "a file path", "AllowFiles")
+	const filePath = "a file path is refused without Options.AllowFiles"
+	for _, user := range file.AuthInfos {
+		note(user.Exec != nil && !o.AllowExec, "an exec plugin is refused without Options.AllowExec")
+		note(user.AuthProvider != nil && !o.AllowAuthProviders, "an auth provider is refused without Options.AllowAuthProviders")
+		note(user.TokenFile+user.ClientCertificate+user.ClientKey != "" && !o.AllowFiles, filePath)
 	}
-	for name, cluster := range file.Clusters {
-		refuse(cluster.CertificateAuthority != "", o.AllowFiles, fmt.Sprintf("cluster %q", name), "a file path", "AllowFiles")
-		// Errors from client-go quote these two.
-		if server, err := url.Parse(cluster.Server); err != nil || server.Host == "" || server.User != nil || server.RawQuery+server.Fragment != "" {
-			errs = append(errs, fmt.Errorf("cluster %q needs a server URL without credentials or a query", name))
-		}
-		if proxy, err := url.Parse(cluster.ProxyURL); err != nil || cluster.ProxyURL != "" && !slices.Contains([]string{"http", "https", "socks5"}, proxy.Scheme) {
-			errs = append(errs, fmt.Errorf("cluster %q has an invalid proxy-url", name))
-		}
+	for _, cluster := range file.Clusters {
+		note(cluster.CertificateAuthority != "" && !o.AllowFiles, filePath)
+		// The error of every failed request quotes the server's URL.
+		note(!isURL(cluster.Server, "http", "https") || strings.ContainsAny(cluster.Server, "@?# "),
+			"a server must be an http or https URL without credentials or a query")
+		note(cluster.ProxyURL != "" && !isURL(cluster.ProxyURL, "http", "https", "socks5"),
+			"a proxy-url must be an http, https or socks5 URL")
 	}
-	return errors.Join(errs...)
+	if len(faults) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(slices.Sorted(maps.Keys(faults)), "; "))
+}
+
+func isURL(text string, schemes ...string) bool {
+	parsed, err := url.Parse(text)
+	return err == nil && parsed.Host != "" && slices.Contains(schemes, parsed.Scheme)
 }

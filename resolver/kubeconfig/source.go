@@ -40,6 +40,8 @@ type Options struct {
 	Key string
 
 	// AllowExec accepts exec plugins, which run a program on this machine.
+	// client-go gives it the process's stderr, and keeps each distinct plugin
+	// configuration until the process ends.
 	AllowExec bool
 	// AllowAuthProviders accepts the auth providers that the program links.
 	AllowAuthProviders bool

@@ -1,0 +1,207 @@
+package resolver_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes/fake"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver"
+)
+
+func ExampleConfigMap() {
+	clientset := fake.NewSimpleClientset(&corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "tenants"},
+		Data:       map[string]string{"namespaces": "- shop\n- mail # since March\n"},
+	})
+	live := resolver.New(resolver.ConfigMap(clientset.CoreV1().ConfigMaps("system"), "tenants", "namespaces"))
+
+	lc := lifecycle.New[string](lifecycle.Options{})
+	ctx, shutDown := context.WithCancel(context.Background())
+	ran := make(chan error)
+	go func() { ran <- lc.Run(ctx, live) }()
+
+	if err := lc.WaitReady(ctx); err != nil {
+		panic(err)
+	}
+	fmt.Println(slices.Sorted(slices.Values(live.Snapshot())))
+	shutDown()
+	<-ran
+	// Output: [mail shop]
+}
+
+// A tenantList edits the ConfigMap "tenants" on a fake.
+type tenantList struct {
+	t         *testing.T
+	clientset *fake.Clientset
+	client    typedcorev1.ConfigMapInterface
+}
+
+func newTenantList(t *testing.T, text string) tenantList {
+	clientset := fake.NewSimpleClientset()
+	l := tenantList{t, clientset, clientset.CoreV1().ConfigMaps("system")}
+	l.write(text)
+	return l
+}
+
+func (l tenantList) run() *rig {
+	return run(l.t, lifecycle.DispatchRemove, resolver.ConfigMap(l.client, "tenants", "list"))
+}
+
+func (l tenantList) write(text string) {
+	l.put("tenants", corev1.ConfigMap{Data: map[string]string{"list": text}})
+}
+
+func (l tenantList) put(name string, obj corev1.ConfigMap) {
+	obj.Name = name
+	_, err := l.client.Update(l.t.Context(), &obj, metav1.UpdateOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = l.client.Create(l.t.Context(), &obj, metav1.CreateOptions{})
+	}
+	succeeds(l.t, err)
+}
+
+func (l tenantList) delete(name string) {
+	succeeds(l.t, l.client.Delete(l.t.Context(), name, metav1.DeleteOptions{}))
+}
+
+func TestConfigMapEditsTouchOnlyTheNamesThatChanged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newTenantList(t, "a,b")
+		r := l.run()
+		r.noted("start a", "start b")
+		l.write("b,c")
+		r.noted("stop a: removed", "start c")
+		r.live("b", "c")
+
+		l.put("other", corev1.ConfigMap{Data: map[string]string{"list": "x"}})
+		l.delete("other")
+		r.noted()
+		succeeds(t, r.lc.Health().SourceErr)
+
+		l.write("[]")
+		r.noted("stop b: removed", "stop c: removed")
+		succeeds(t, r.lc.Health().SourceErr)
+	})
+}
+
+func TestConfigMapSpellingsRestartNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newTenantList(t, "a,b")
+		r := l.run()
+		r.noted("start a", "start b")
+		for _, text := range []string{"b;a", " a  b ", "a\nb\n", "a\r\nb\r\n", "\uFEFFa,b", `["a", 'b']`, "- a\n- b", ",a,,b,", "a,b,a", "a # c\nb"} {
+			l.write(text)
+			r.noted()
+			succeeds(t, r.lc.Health().SourceErr)
+		}
+	})
+}
+
+func TestBrokenConfigMapShowsInHealthAndEvictsNobody(t *testing.T) {
+	for name, test := range map[string]struct {
+		edit func(tenantList)
+		want string
+	}{
+		"invalid name":  {func(l tenantList) { l.write("a,Bad_Name,c") }, `"Bad_Name"`},
+		"blank":         {func(l tenantList) { l.write(" ,\r\n") }, "blank"},
+		"commented out": {func(l tenantList) { l.write("# a, b") }, "blank"},
+		"missing key":   {func(l tenantList) { l.put("tenants", corev1.ConfigMap{}) }, `no key "list"`},
+		"binary":        {func(l tenantList) { l.put("tenants", corev1.ConfigMap{BinaryData: map[string][]byte{"list": {0xff}}}) }, "binaryData"},
+		"deleted":       {func(l tenantList) { l.delete("tenants") }, "ConfigMap tenants: it does not exist"},
+	} {
+		t.Run(name+" while running", func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				l := newTenantList(t, "a,b")
+				r := l.run()
+				r.noted("start a", "start b")
+				test.edit(l)
+				time.Sleep(time.Hour)
+				r.noted()
+				r.live("a", "b")
+				mentions(t, r.lc.Health().SourceErr, test.want)
+				equal(t, true, r.lc.Health().Ready)
+
+				l.write("a,c")
+				r.noted("stop b: removed", "start c")
+				succeeds(t, r.lc.Health().SourceErr)
+			})
+		})
+		t.Run(name+" at boot", func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				l := newTenantList(t, "a,b")
+				test.edit(l)
+				r := l.run()
+				r.noted()
+				mentions(t, r.lc.Health().SourceErr, test.want)
+				equal(t, false, r.Synced())
+
+				l.write("a")
+				r.noted("start a")
+				succeeds(t, r.lc.Health().SourceErr)
+				equal(t, true, r.lc.Health().Ready)
+			})
+		})
+	}
+}
+
+func TestConfigMapThatSaysNoneIsReady(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		equal(t, true, newTenantList(t, "[]").run().lc.Health().Ready)
+	})
+}
+
+func TestConfigMapSourceCatchesUpAfterAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newTenantList(t, "a")
+		var forbidden atomic.Bool
+		refusal, first := apierrors.NewForbidden(corev1.Resource("configmaps"), "", errBoom), watch.NewRaceFreeFake()
+		l.clientset.PrependReactor("list", "*", func(clienttesting.Action) (bool, runtime.Object, error) {
+			return forbidden.Load(), nil, refusal
+		})
+		l.clientset.PrependWatchReactor("*", func(clienttesting.Action) (bool, watch.Interface, error) {
+			return !first.IsStopped(), first, nil
+		})
+		r := l.run()
+		r.noted("start a")
+		forbidden.Store(true)
+		first.Stop()
+		time.Sleep(time.Minute)
+		l.write("b")
+		r.noted()
+		mentions(t, r.lc.Health().SourceErr, "forbidden")
+
+		forbidden.Store(false)
+		time.Sleep(time.Minute)
+		r.noted("stop a: removed", "start b")
+		succeeds(t, r.lc.Health().SourceErr)
+	})
+}
+
+func TestConfigMapSourceRefusesBadArguments(t *testing.T) {
+	client := fake.NewSimpleClientset().CoreV1().ConfigMaps("system")
+	for want, source := range map[string]lifecycle.Source[string]{
+		"needs a client":   resolver.ConfigMap(nil, "tenants", "list"),
+		"ConfigMap's name": resolver.ConfigMap(client, "", "list"),
+		"a key":            resolver.ConfigMap(client, "tenants", ""),
+		`"system/tenants"`: resolver.ConfigMap(client, "system/tenants", "list"),
+		`"my list"`:        resolver.ConfigMap(client, "tenants", "my list"),
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			mentions(t, lifecycle.New[string](lifecycle.Options{}).Run(t.Context(), source), want)
+		})
+	}
+}

@@ -1,0 +1,168 @@
+package kubeconfig_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+
+	"github.com/google/go-cmp/cmp"
+	"go.uber.org/goleak"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/rest"
+
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver/kubeconfig"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const server = `server: "https://east.invalid"`
+
+var east = kubeconfig.Cluster{Namespace: "fleet", Name: "east"}
+
+// file returns a kubeconfig whose cluster and user have the given YAML fields.
+func file(cluster, user string) string {
+	return fmt.Sprintf(`apiVersion: v1
+kind: Config
+current-context: here
+contexts: [{name: here, context: {cluster: east, user: robot}}]
+clusters: [{name: east, cluster: {%s}}]
+users: [{name: robot, user: {%s}}]
+`, cluster, user)
+}
+
+func secret(content string) *corev1.Secret {
+	return &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: east.Namespace, Name: east.Name, Labels: map[string]string{"cluster": "true"}},
+		Data:       map[string][]byte{"kubeconfig": []byte(content)},
+	}
+}
+
+// A rig runs a Source on a fake. Its subscriber keeps a journal, and hangs in
+// Start if the token is "hang".
+type rig struct {
+	t         *testing.T
+	clientset *fake.Clientset
+	source    *kubeconfig.Source
+	lc        *lifecycle.Lifecycle[kubeconfig.Cluster]
+
+	mu      sync.Mutex
+	journal []string
+	log     strings.Builder
+	config  *rest.Config
+	scope   *lifecycle.Scope[kubeconfig.Cluster]
+}
+
+func newRig(t *testing.T, opts kubeconfig.Options, initial *corev1.Secret) *rig {
+	t.Helper()
+	r := &rig{t: t, clientset: fake.NewSimpleClientset(initial)}
+	opts.Selector = "cluster=true"
+	var err error
+	r.source, err = kubeconfig.New(r.clientset.CoreV1().Secrets(east.Namespace), opts)
+	succeeds(t, err)
+	r.lc = lifecycle.New[kubeconfig.Cluster](lifecycle.Options{Logger: slog.New(slog.NewTextHandler(r, &slog.HandlerOptions{Level: slog.LevelDebug}))})
+	succeeds(t, r.lc.Register("client", r))
+	return r
+}
+
+func (r *rig) run() *rig {
+	ran := make(chan error, 1)
+	go func() { ran <- r.lc.Run(r.t.Context(), r.source) }()
+	r.t.Cleanup(func() { succeeds(r.t, <-ran) })
+	synctest.Wait()
+	return r
+}
+
+func run(t *testing.T, opts kubeconfig.Options, content string) *rig {
+	return newRig(t, opts, secret(content)).run()
+}
+
+func (r *rig) Start(ctx context.Context, s *lifecycle.Scope[kubeconfig.Cluster]) error {
+	config, err := r.source.Config(s)
+	if err != nil {
+		return err
+	}
+	if _, err := rest.HTTPClientFor(config); err != nil {
+		return err
+	}
+	r.locked(func() { r.config, r.scope, r.journal = config, s, append(r.journal, "start "+config.BearerToken) })
+	s.Defer(func(ctx context.Context) error {
+		r.locked(func() {
+			r.journal = append(r.journal, fmt.Sprintf("stop %s: %v", config.BearerToken, lifecycle.CauseOf(ctx)))
+		})
+		return nil
+	})
+	if config.BearerToken == "hang" {
+		<-ctx.Done()
+	}
+	return ctx.Err()
+}
+
+func (r *rig) Write(p []byte) (n int, err error) {
+	r.locked(func() { n, err = r.log.Write(p) })
+	return n, err
+}
+
+func (r *rig) locked(f func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f()
+}
+
+func (r *rig) update(obj *corev1.Secret) {
+	r.t.Helper()
+	_, err := r.clientset.CoreV1().Secrets(east.Namespace).Update(r.t.Context(), obj, metav1.UpdateOptions{})
+	succeeds(r.t, err)
+	synctest.Wait()
+}
+
+// noted checks what the journal has gained, in order. No time passes.
+func (r *rig) noted(want ...string) {
+	r.t.Helper()
+	synctest.Wait()
+	var got []string
+	r.locked(func() { got, r.journal = r.journal, nil })
+	equal(r.t, want, got)
+}
+
+func (r *rig) status() lifecycle.Status[kubeconfig.Cluster] {
+	status, _ := r.lc.Status(east)
+	return status
+}
+
+func (r *rig) refused(words string) {
+	r.t.Helper()
+	status := r.status()
+	mentions(r.t, status.Err, "Secret fleet/east")
+	mentions(r.t, status.Err, words)
+	if status.Phase != lifecycle.Failed || !status.NextRetry.IsZero() {
+		r.t.Errorf("got %+v, want Failed without a retry", status)
+	}
+}
+
+func equal[T any](t *testing.T, want, got T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func succeeds(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func mentions(t *testing.T, err error, words string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), words) {
+		t.Errorf("got error %v, want one with %q", err, words)
+	}
+}

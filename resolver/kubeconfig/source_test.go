@@ -1,0 +1,107 @@
+package kubeconfig_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/tenure/tenure/resolver/kubeconfig"
+)
+
+func TestVersionFollowsTheKubeconfigsBytesAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		one := file(server, "token: one")
+		r := run(t, kubeconfig.Options{}, one)
+		r.noted("start one")
+		first := r.status().Version
+
+		annotated := secret(one)
+		annotated.Annotations, annotated.Labels["tier"], annotated.Data["notes"] = map[string]string{"by": "ops"}, "gold", []byte("x")
+		r.update(annotated)
+		r.noted()
+		equal(t, first, r.status().Version)
+
+		r.update(secret(file(server, "token: two")))
+		r.noted("stop one: replaced", "start two")
+		equal(t, false, r.status().Version == first)
+
+		r.update(secret(one))
+		r.noted("stop two: replaced", "start one")
+		equal(t, first, r.status().Version)
+		equal(t, false, run(t, kubeconfig.Options{}, one).status().Version == first) // salted
+	})
+}
+
+func TestNewKubeconfigCancelsAHungStartAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := run(t, kubeconfig.Options{}, file(server, "token: hang"))
+		r.noted("start hang")
+		r.update(secret(file(server, "token: two")))
+		r.noted("stop hang: replaced", "start two")
+	})
+}
+
+func TestUnlabelledOrDeletedSecretStopsItsCluster(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		labelled, unlabelled := secret(file(server, "token: one")), secret(file(server, "token: one"))
+		unlabelled.Labels = nil
+		r := newRig(t, kubeconfig.Options{}, unlabelled).run()
+		r.noted()
+		equal(t, true, r.lc.Health().Ready)
+		r.update(labelled)
+		r.update(unlabelled)
+		r.update(labelled)
+		succeeds(t, r.clientset.CoreV1().Secrets(east.Namespace).Delete(t.Context(), east.Name, metav1.DeleteOptions{}))
+		r.noted("start one", "stop one: removed", "start one", "stop one: removed")
+	})
+}
+
+func TestRelistFindsADeletionThatTheWatchMissed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, kubeconfig.Options{}, secret(file(server, "token: one")))
+		deaf := watch.NewRaceFreeFake()
+		r.clientset.PrependWatchReactor("*", func(clienttesting.Action) (bool, watch.Interface, error) {
+			return !deaf.IsStopped(), deaf, nil
+		})
+		r.run()
+		succeeds(t, r.clientset.CoreV1().Secrets(east.Namespace).Delete(t.Context(), east.Name, metav1.DeleteOptions{}))
+		r.noted("start one")
+		deaf.Stop()
+		time.Sleep(time.Minute)
+		r.noted("stop one: removed")
+	})
+}
+
+func TestOptionsKeyNamesTheEntry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := run(t, kubeconfig.Options{Key: "value"}, file(server, "token: one"))
+		r.refused(`key "value" is missing`)
+		moved := secret("")
+		moved.Data["value"] = []byte(file(server, "token: two"))
+		r.update(moved)
+		r.noted("start two")
+	})
+}
+
+func TestNewRefusesBadArguments(t *testing.T) {
+	_, err := kubeconfig.New(nil, kubeconfig.Options{Selector: "a"})
+	mentions(t, err, "client is nil")
+	for selector, want := range map[string]string{"": "is empty", " ": "is empty", "a in (": `invalid label selector "a in ("`} {
+		_, err := kubeconfig.New(fake.NewSimpleClientset().CoreV1().Secrets(""), kubeconfig.Options{Selector: selector})
+		mentions(t, err, want)
+	}
+}
+
+func TestSecondRunFailsAndLeavesTheFirstAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := run(t, kubeconfig.Options{}, file(server, "token: one"))
+		mentions(t, r.source.Run(t.Context(), nil), "twice")
+		_, err := r.source.Config(r.scope)
+		succeeds(t, err)
+	})
+}
