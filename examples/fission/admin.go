@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/pprof"
 
@@ -14,15 +15,23 @@ import (
 
 // newAdminHandler must be called before the platform runs, to count from the start.
 func newAdminHandler(p *platform) http.Handler {
+	var metrics prommetrics.Options
+	var status statuspage.Options
+	if p.shards != nil {
+		metrics.Shards = p.shards.Held
+		status.Details = func() map[string]string {
+			return map[string]string{"replica": p.shards.Identity(), "shards": fmt.Sprint(p.shards.Held())}
+		}
+	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
-		prommetrics.New(p.lifecycle, prommetrics.Options{}),
+		prommetrics.New(p.lifecycle, metrics),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", statuspage.Health(p.lifecycle))
 	mux.Handle("GET /readyz", statuspage.Ready(p.lifecycle))
-	mux.Handle("GET /status", statuspage.Status(p.lifecycle, statuspage.Options{}))
+	mux.Handle("GET /status", statuspage.Status(p.lifecycle, status))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("/debug/pprof/", pprof.Index)
 	mux.HandleFunc("/debug/pprof/cmdline", pprof.Cmdline)

@@ -23,7 +23,8 @@ const (
 )
 
 type settings struct {
-	kubeconfig, selector, listen, admin string
+	kubeconfig, selector, listen, admin, leaseNamespace string
+	shards                                              int
 }
 
 func main() {
@@ -55,6 +56,8 @@ func parseFlags(args []string, usage io.Writer) (s settings, err error) {
 	flags.StringVar(&s.selector, "selector", defaultSelector, "label `selector` for the namespaces to serve")
 	flags.StringVar(&s.listen, "listen", "127.0.0.1:8888", "`address` for the tenants' routes")
 	flags.StringVar(&s.admin, "admin", "127.0.0.1:8889", "`address` for /healthz, /readyz, /status, /metrics and /debug/pprof/")
+	flags.IntVar(&s.shards, "shards", 0, "split the namespaces between replicas, in this `number` of shards; 0 is off")
+	flags.StringVar(&s.leaseNamespace, "lease-namespace", "tenure-system", "`namespace` for the shards' Leases")
 	if err := flags.Parse(args); err != nil {
 		return s, err
 	}
@@ -71,6 +74,8 @@ func parseFlags(args []string, usage io.Writer) (s settings, err error) {
 			err = errors.Join(err, fmt.Errorf("-%s is empty", f.Name))
 		case s.kubeconfig == "":
 			err = errors.Join(err, fmt.Errorf("-%s needs -kubeconfig", f.Name))
+		case f.Name == "lease-namespace" && s.shards == 0:
+			err = errors.Join(err, errors.New("-lease-namespace needs -shards"))
 		}
 	})
 	return s, err

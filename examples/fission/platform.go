@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/buildermgr"
@@ -20,6 +21,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/router"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/shard"
 )
 
 // A platform is the part of this program that a Fission fork would write. The
@@ -32,6 +34,7 @@ type platform struct {
 
 	lifecycle *lifecycle.Lifecycle[string]
 	live      *resolver.Resolver[string]
+	shards    *shard.Source[string] // nil unless sharded
 	routes    http.Handler
 	reapers   []func(context.Context) error
 }
@@ -56,6 +59,15 @@ func newPlatform(client dynamic.Interface, selector string, getenv func(string) 
 		return nil, err
 	}
 	return p, nil
+}
+
+// shard narrows the live namespaces to this replica's.
+func (p *platform) shard(config *rest.Config, leaseNamespace string, shards int) (err error) {
+	p.shards, err = shard.New(config, p.live, shard.Options{Namespace: leaseNamespace, Name: "tenure-fission", Shards: shards})
+	if err == nil {
+		p.live = resolver.New(p.shards)
+	}
+	return err
 }
 
 func (p *platform) addRouter() error {

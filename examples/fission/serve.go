@@ -32,6 +32,11 @@ func serve(ctx context.Context, s settings, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	if s.shards != 0 {
+		if err := p.shard(config, s.leaseNamespace, s.shards); err != nil {
+			return fmt.Errorf("-shards %d -lease-namespace %s: %w", s.shards, s.leaseNamespace, err)
+		}
+	}
 	routes, err := net.Listen("tcp", s.listen)
 	if err != nil {
 		return fmt.Errorf("-listen: %w", err)

@@ -1,0 +1,160 @@
+package shard
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// A gate is the inner source's Sink. It remembers every key, and passes on those
+// of open shards.
+type gate[K comparable] struct {
+	sink        lifecycle.Sink[K]
+	innerSynced chan struct{}
+	markSynced  func()
+
+	mu       sync.Mutex // also keeps the sink's calls in order
+	shards   []shardKeys[K]
+	troubles map[string]error
+}
+
+type shardKeys[K comparable] struct {
+	held, open bool
+	versions   map[K]string
+	// lingering holds the keys that were taken from the sink, and whose run may
+	// not have ended: they are stopping, or TrackOnly keeps them.
+	lingering map[K]<-chan struct{}
+}
+
+func newGate[K comparable](shards int) *gate[K] {
+	g := &gate[K]{innerSynced: make(chan struct{}), shards: make([]shardKeys[K], shards), troubles: map[string]error{}}
+	g.markSynced = sync.OnceFunc(func() { close(g.innerSynced) })
+	for i := range g.shards {
+		g.shards[i] = shardKeys[K]{versions: map[K]string{}, lingering: map[K]<-chan struct{}{}}
+	}
+	return g
+}
+
+func (g *gate[K]) shardOf(key K) int { return shardOf(fmt.Sprint(key), len(g.shards)) }
+
+func (g *gate[K]) Add(key K, version string) {
+	s := &g.shards[g.shardOf(key)]
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if _, known := s.versions[key]; !known || version != "" {
+		s.versions[key] = version
+	}
+	if s.open {
+		g.sink.Add(key, version)
+	}
+}
+
+func (g *gate[K]) Remove(key K, why lifecycle.Departure) <-chan struct{} {
+	s := &g.shards[g.shardOf(key)]
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(s.versions, key)
+	if s.open {
+		s.lingering[key] = g.sink.Remove(key, why)
+	}
+	if ended := s.lingering[key]; ended != nil {
+		return ended
+	}
+	notHere := make(chan struct{})
+	close(notHere)
+	return notHere
+}
+
+func (g *gate[K]) Synced()          { g.markSynced() }
+func (g *gate[K]) Report(err error) { g.report("", err) }
+
+// report keeps one error for each topic, and tells the sink when one changes.
+func (g *gate[K]) report(topic string, err error) {
+	if err != nil && topic != "" {
+		err = fmt.Errorf("%s: %w", topic, err)
+	} else if err != nil {
+		err = fmt.Errorf("%w", err) // formatted here, outside the lock
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if fmt.Sprint(g.troubles[topic]) == fmt.Sprint(err) {
+		return
+	}
+	if g.troubles[topic] = err; err == nil {
+		delete(g.troubles, topic)
+	}
+	var errs []error
+	for _, topic := range slices.Sorted(maps.Keys(g.troubles)) {
+		errs = append(errs, g.troubles[topic])
+	}
+	g.sink.Report(errors.Join(errs...))
+}
+
+// open starts the shard's keys, but for those in except.
+func (g *gate[K]) open(shard int, except map[K]<-chan struct{}) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s := &g.shards[shard]
+	s.held, s.open = true, true
+	for key, version := range s.versions {
+		if except[key] == nil {
+			g.sink.Add(key, version)
+		}
+	}
+}
+
+// shut hands over all of the shard's keys. It does not wait.
+func (g *gate[K]) shut(shard int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s := &g.shards[shard]
+	if !s.open {
+		return
+	}
+	s.open = false
+	for key := range s.versions {
+		s.lingering[key] = nil
+	}
+	for key := range s.lingering {
+		s.lingering[key] = g.sink.Remove(key, lifecycle.HandedOver)
+	}
+}
+
+// unfinished forgets the shard's runs that have ended, and returns the rest.
+func (g *gate[K]) unfinished(shard int) map[K]<-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	lingering := g.shards[shard].lingering
+	maps.DeleteFunc(lingering, func(_ K, ended <-chan struct{}) bool { return isClosed(ended) })
+	return maps.Clone(lingering)
+}
+
+func (g *gate[K]) letGo(shard int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.shards[shard].held = false
+}
+
+func (g *gate[K]) held() (held []int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for i := range g.shards {
+		if g.shards[i].held {
+			held = append(held, i)
+		}
+	}
+	return held
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,258 @@
+package shard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const keyCount = 40
+
+// A group is replicas, their Leases, and a referee who fails the test when a key
+// runs twice at once.
+type group struct {
+	*testing.T
+	keys []string
+
+	mu       sync.Mutex
+	leases   map[string]*coordinationv1.Lease
+	revision int
+	running  map[string]*member
+	starts   int
+	causes   map[lifecycle.Cause]int
+}
+
+func inGroup(t *testing.T, test func(*group)) {
+	synctest.Test(t, func(t *testing.T) {
+		g := &group{T: t, leases: map[string]*coordinationv1.Lease{}, running: map[string]*member{}, causes: map[lifecycle.Cause]int{}}
+		for i := range keyCount {
+			g.keys = append(g.keys, fmt.Sprint("tenant-", i))
+		}
+		test(g)
+	})
+}
+
+// A member is one replica, and its connection to the Leases.
+type member struct {
+	*group
+	source   *Source[string]
+	lc       *lifecycle.Lifecycle[string]
+	live     *resolver.Resolver[string]
+	inner    lifecycle.Sink[string]
+	stop     func() error
+	exited   chan struct{}
+	cutOff   atomic.Bool
+	lag      atomic.Int64 // how long the answer to a shard's renewal takes
+	stopTime atomic.Int64
+	hung     sync.Map // from key to a channel that its cleanup waits for
+}
+
+func (g *group) join(shards int) *member { return g.joinWith(shards, lifecycle.Options{}) }
+
+func (g *group) joinWith(shards int, opts lifecycle.Options) *member {
+	m := &member{group: g, lc: lifecycle.New[string](opts), exited: make(chan struct{})}
+	var err error
+	m.source, err = New[string](&rest.Config{Host: "127.0.0.1:1"}, m, Options{Namespace: "system", Name: "app", Shards: shards})
+	if err = errors.Join(err, m.lc.Register("app", m)); err != nil {
+		g.Fatal(err)
+	}
+	m.source.leases, m.live = m, resolver.New[string](m.source)
+	ctx, cancel := context.WithCancel(g.Context())
+	go func() {
+		defer close(m.exited)
+		err = m.lc.Run(ctx, m.live)
+	}()
+	m.stop = func() error {
+		cancel()
+		<-m.exited
+		return err
+	}
+	g.Cleanup(func() { _ = m.stop() })
+	synctest.Wait()
+	return m
+}
+
+func (m *member) Run(_ context.Context, sink lifecycle.Sink[string]) error {
+	m.inner = sink
+	for _, key := range m.keys {
+		sink.Add(key, "v1")
+	}
+	return nil
+}
+
+func (m *member) Start(_ context.Context, s *lifecycle.Scope[string]) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.running[s.Key()] != nil {
+		m.Errorf("%s runs twice at once", s.Key())
+	}
+	m.running[s.Key()] = m
+	m.starts++
+	s.Defer(func(ctx context.Context) error {
+		time.Sleep(time.Duration(m.stopTime.Load()))
+		if release, ok := m.hung.Load(s.Key()); ok {
+			<-release.(chan struct{})
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.running, s.Key())
+		m.causes[lifecycle.CauseOf(ctx)]++
+		return nil
+	})
+	return nil
+}
+
+func (m *member) runningKeys() (keys []string) {
+	synctest.Wait()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for key, owner := range m.running {
+		if owner == m {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+// within lets time pass until the members, and only they, run all keys and hold
+// so many shards each, in any order.
+func (g *group) within(limit time.Duration, shares []int, members ...*member) {
+	g.Helper()
+	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+		var held []int
+		running := 0
+		for _, m := range members {
+			running += len(m.runningKeys())
+			held = append(held, len(m.source.Held()))
+		}
+		if slices.Sort(held); running == keyCount && slices.Equal(held, shares) {
+			return
+		}
+		if time.Since(began) >= limit {
+			g.Fatalf("after %v, %d keys run and the shares are %v; want %d and %v", limit, running, held, keyCount, shares)
+		}
+	}
+}
+
+func (g *group) tally() (starts int, causes map[lifecycle.Cause]int) {
+	synctest.Wait()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.starts, maps.Clone(g.causes)
+}
+
+func (g *group) stored() map[string]*coordinationv1.Lease {
+	synctest.Wait()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return maps.Clone(g.leases)
+}
+
+// request has an API server's rules for resource versions.
+func (m *member) request(ctx context.Context, name string, do func(stored *coordinationv1.Lease) error) error {
+	if m.cutOff.Load() {
+		<-ctx.Done()
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return do(m.leases[name])
+}
+
+func check(stored *coordinationv1.Lease, version string) error {
+	switch {
+	case stored == nil:
+		return apierrors.NewNotFound(coordinationv1.Resource("leases"), "")
+	case version != "" && version != stored.ResourceVersion:
+		return apierrors.NewConflict(coordinationv1.Resource("leases"), "", errors.New("stale"))
+	}
+	return nil
+}
+
+func (m *member) store(lease *coordinationv1.Lease) *coordinationv1.Lease {
+	m.revision++
+	lease = lease.DeepCopy()
+	lease.ResourceVersion = strconv.Itoa(m.revision)
+	m.leases[lease.Name] = lease
+	return lease.DeepCopy()
+}
+
+func (m *member) Get(ctx context.Context, name string, _ metav1.GetOptions) (found *coordinationv1.Lease, err error) {
+	err = m.request(ctx, name, func(stored *coordinationv1.Lease) error {
+		found = stored.DeepCopy()
+		return check(stored, "")
+	})
+	return found, err
+}
+
+func (m *member) List(ctx context.Context, _ metav1.ListOptions) (*coordinationv1.LeaseList, error) {
+	list := &coordinationv1.LeaseList{}
+	return list, m.request(ctx, "", func(*coordinationv1.Lease) error {
+		for _, lease := range m.leases {
+			list.Items = append(list.Items, *lease.DeepCopy())
+		}
+		return nil
+	})
+}
+
+func (m *member) Create(ctx context.Context, lease *coordinationv1.Lease, _ metav1.CreateOptions) (created *coordinationv1.Lease, err error) {
+	err = m.request(ctx, lease.Name, func(stored *coordinationv1.Lease) error {
+		if stored != nil {
+			return apierrors.NewAlreadyExists(coordinationv1.Resource("leases"), lease.Name)
+		}
+		lease.CreationTimestamp = metav1.NewTime(time.Now().Truncate(time.Second))
+		created = m.store(lease)
+		return nil
+	})
+	return created, err
+}
+
+func (m *member) Update(ctx context.Context, lease *coordinationv1.Lease, _ metav1.UpdateOptions) (updated *coordinationv1.Lease, err error) {
+	err = m.request(ctx, lease.Name, func(stored *coordinationv1.Lease) error {
+		if err := check(stored, lease.ResourceVersion); err != nil {
+			return err
+		}
+		updated = m.store(lease)
+		return nil
+	})
+	if lag := m.lag.Load(); err == nil && lag > 0 && lease.Labels[labelRole] == roleShard {
+		m.cutOff.Store(true)
+		time.Sleep(time.Duration(lag))
+	}
+	return updated, err
+}
+
+func (m *member) Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error {
+	return m.request(ctx, name, func(stored *coordinationv1.Lease) (err error) {
+		version := ""
+		if opts.Preconditions != nil {
+			version = *opts.Preconditions.ResourceVersion
+		}
+		if err = check(stored, version); err == nil {
+			delete(m.leases, name)
+		}
+		return err
+	})
+}

@@ -1,0 +1,117 @@
+package shard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+type leaseClient interface {
+	Get(ctx context.Context, name string, opts metav1.GetOptions) (*coordinationv1.Lease, error)
+	List(ctx context.Context, opts metav1.ListOptions) (*coordinationv1.LeaseList, error)
+	Create(ctx context.Context, lease *coordinationv1.Lease, opts metav1.CreateOptions) (*coordinationv1.Lease, error)
+	Update(ctx context.Context, lease *coordinationv1.Lease, opts metav1.UpdateOptions) (*coordinationv1.Lease, error)
+	Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error
+}
+
+// A Source wants those of another source's keys whose shard this replica holds.
+// Wrap it in resolver.New for a Snapshot of them. Its methods are safe for
+// concurrent use.
+type Source[K comparable] struct {
+	inner      lifecycle.Source[K]
+	opts       Options
+	leases     leaseClient
+	disconnect func()
+	ran        atomic.Bool
+	gate       *gate[K]
+}
+
+// New returns a Source over inner. A key's shard follows from how it prints with
+// %v, which must therefore be the same in every replica and release.
+//
+// The Leases get a client of their own from config, with its own connection and
+// rate limit, so that a busy program cannot starve their renewal.
+func New[K comparable](config *rest.Config, inner lifecycle.Source[K], opts Options) (*Source[K], error) {
+	if config == nil || inner == nil {
+		return nil, errors.New("shard: the rest.Config or the inner source is nil")
+	}
+	opts, err := opts.complete()
+	if err != nil {
+		return nil, fmt.Errorf("shard: %w", err)
+	}
+	config = rest.CopyConfig(config)
+	perRound := 2 * (opts.Shards + 2) // a read and a write of each Lease
+	config.RateLimiter, config.Burst = nil, 2*perRound
+	config.QPS = float32(float64(perRound) / opts.RetryPeriod.Seconds())
+	if config.Proxy == nil {
+		config.Proxy = http.ProxyFromEnvironment // the default, but any Proxy turns the shared transport off
+	}
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("shard: %w", err)
+	}
+	client, err := coordination.NewForConfigAndClient(config, httpClient)
+	if err != nil {
+		return nil, fmt.Errorf("shard: %w", err)
+	}
+	return &Source[K]{
+		inner: inner, opts: opts, leases: client.Leases(opts.Namespace), gate: newGate[K](opts.Shards),
+		disconnect: func() { utilnet.CloseIdleConnectionsFor(httpClient.Transport) },
+	}, nil
+}
+
+// Identity returns the holder name that this replica writes in Leases.
+func (s *Source[K]) Identity() string { return s.opts.Replica }
+
+// Held returns the shards whose Leases this replica holds, in order.
+func (s *Source[K]) Held() []int { return s.gate.held() }
+
+// Of returns key's shard.
+func (s *Source[K]) Of(key K) int { return s.gate.shardOf(key) }
+
+// Run implements lifecycle.Source. The replica joins once the inner source has
+// synced, and has synced itself when each of its shards is won or is waiting for
+// another holder. So a standby replica turns ready.
+//
+// When ctx ends, Run keeps renewing each Lease until the shard's keys have
+// stopped, then releases it. It fails if the live replicas have another number of
+// shards. A Source runs once.
+func (s *Source[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
+	if s.ran.Swap(true) {
+		return errors.New("shard: Run was called twice")
+	}
+	defer s.disconnect()
+	s.gate.sink = sink
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		err := panics.Catch(func() error { return s.inner.Run(ctx, s.gate) })
+		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+			return nil
+		}
+		if err == nil && ctx.Err() == nil {
+			s.gate.Synced()
+		}
+		return err
+	})
+	group.Go(func() error {
+		select {
+		case <-s.gate.innerSynced:
+			return newReplica(s).run(ctx)
+		case <-ctx.Done():
+			return nil
+		}
+	})
+	return group.Wait()
+}
