@@ -128,9 +128,18 @@ func (g *gate[K]) shut(shard int) {
 func (g *gate[K]) unfinished(shard int) map[K]<-chan struct{} {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	lingering := g.shards[shard].lingering
-	maps.DeleteFunc(lingering, func(_ K, ended <-chan struct{}) bool { return isClosed(ended) })
-	return maps.Clone(lingering)
+	s := &g.shards[shard]
+	for key, ended := range s.lingering {
+		if _, wanted := s.versions[key]; s.open && !wanted && isClosed(ended) {
+			// Under TrackOnly, a key that was deselected while it restarted has a new run.
+			ended = g.sink.Remove(key, lifecycle.Deselected)
+			s.lingering[key] = ended
+		}
+		if isClosed(ended) {
+			delete(s.lingering, key)
+		}
+	}
+	return maps.Clone(s.lingering)
 }
 
 func (g *gate[K]) letGo(shard int) {

@@ -31,17 +31,20 @@ func (l *leaseLock) Describe() string { return l.roster.opts.Namespace + "/" + l
 func (l *leaseLock) RecordEvent(string) {}
 
 func (l *leaseLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
-	lease, err := l.roster.leases.Get(ctx, l.name, metav1.GetOptions{})
+	// An elector that is still campaigning sets no deadline of its own.
+	request, cancel := context.WithTimeout(ctx, l.roster.opts.requestTimeout())
+	defer cancel()
+	lease, err := l.roster.leases.Get(request, l.name, metav1.GetOptions{})
 	if err != nil {
 		l.note(ctx, err)
 		return nil, nil, err
 	}
-	l.lease = lease
 	record := resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
 	if record.HolderIdentity != l.Identity() && l.timer != nil {
 		l.lost()
 		return nil, nil, errors.New("the Lease has another holder")
 	}
+	l.lease = lease
 	if record.HolderIdentity != "" && record.HolderIdentity != l.Identity() {
 		l.report(nil) // no write will follow that could
 	}
@@ -72,7 +75,7 @@ func (l *leaseLock) write(ctx context.Context, lease *coordinationv1.Lease, reco
 	opts.stamp(&lease.ObjectMeta, roleShard)
 	lease.Spec = resourcelock.LeaderElectionRecordToLeaseSpec(&record)
 	trustUntil := time.Now().Add(opts.trustFor())
-	request, cancel := context.WithDeadline(ctx, trustUntil)
+	request, cancel := context.WithTimeout(ctx, opts.requestTimeout())
 	defer cancel()
 	if create {
 		lease, err = l.roster.leases.Create(request, lease, metav1.CreateOptions{})
@@ -103,7 +106,7 @@ func (l *leaseLock) stopTimer() {
 // release clears the holder, if that is still this replica. If it cannot, the
 // Lease expires.
 func (l *leaseLock) release(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, l.roster.opts.RenewDeadline/2)
+	ctx, cancel := context.WithTimeout(ctx, l.roster.opts.requestTimeout())
 	defer cancel()
 	// A renewal that was cancelled may still land, and conflict.
 	for conflict := true; conflict && ctx.Err() == nil; {

@@ -1,12 +1,14 @@
 package shard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -31,7 +33,8 @@ const keyCount = 40
 // runs twice at once.
 type group struct {
 	*testing.T
-	keys []string
+	keys              []string
+	shardsUnreachable atomic.Bool
 
 	mu       sync.Mutex
 	leases   map[string]*coordinationv1.Lease
@@ -54,22 +57,25 @@ func inGroup(t *testing.T, test func(*group)) {
 // A member is one replica, and its connection to the Leases.
 type member struct {
 	*group
-	source   *Source[string]
-	lc       *lifecycle.Lifecycle[string]
-	live     *resolver.Resolver[string]
-	inner    lifecycle.Sink[string]
-	stop     func() error
-	exited   chan struct{}
-	cutOff   atomic.Bool
-	lag      atomic.Int64 // how long the answer to a shard's renewal takes
-	stopTime atomic.Int64
-	hung     sync.Map // from key to a channel that its cleanup waits for
+	source     *Source[string]
+	lc         *lifecycle.Lifecycle[string]
+	live       *resolver.Resolver[string]
+	inner      lifecycle.Sink[string]
+	stop       func() error
+	exited     chan struct{}
+	cutOff     atomic.Bool
+	lag        atomic.Int64 // how long the answer to a shard's renewal takes
+	delay      atomic.Int64 // how long each request takes to arrive, and its answer too
+	cannotList atomic.Bool
+	fail       chan error // ends the inner source
+	stopTime   atomic.Int64
+	hung       sync.Map // from key to a channel that its cleanup waits for
 }
 
 func (g *group) join(shards int) *member { return g.joinWith(shards, lifecycle.Options{}) }
 
 func (g *group) joinWith(shards int, opts lifecycle.Options) *member {
-	m := &member{group: g, lc: lifecycle.New[string](opts), exited: make(chan struct{})}
+	m := &member{group: g, lc: lifecycle.New[string](opts), exited: make(chan struct{}), fail: make(chan error)}
 	var err error
 	m.source, err = New[string](&rest.Config{Host: "127.0.0.1:1"}, m, Options{Namespace: "system", Name: "app", Shards: shards})
 	if err = errors.Join(err, m.lc.Register("app", m)); err != nil {
@@ -91,12 +97,18 @@ func (g *group) joinWith(shards int, opts lifecycle.Options) *member {
 	return m
 }
 
-func (m *member) Run(_ context.Context, sink lifecycle.Sink[string]) error {
+func (m *member) Run(ctx context.Context, sink lifecycle.Sink[string]) error {
 	m.inner = sink
 	for _, key := range m.keys {
 		sink.Add(key, "v1")
 	}
-	return nil
+	sink.Synced()
+	select {
+	case err := <-m.fail:
+		return err
+	case <-ctx.Done():
+		return nil
+	}
 }
 
 func (m *member) Start(_ context.Context, s *lifecycle.Scope[string]) error {
@@ -170,15 +182,26 @@ func (g *group) stored() map[string]*coordinationv1.Lease {
 
 // request has an API server's rules for resource versions.
 func (m *member) request(ctx context.Context, name string, do func(stored *coordinationv1.Lease) error) error {
-	if m.cutOff.Load() {
+	if m.cutOff.Load() || m.shardsUnreachable.Load() && strings.Contains(name, "-shard-") {
 		<-ctx.Done()
 	}
-	if ctx.Err() != nil {
-		return ctx.Err()
+	if err := m.travel(ctx); err != nil {
+		return err
 	}
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	return do(m.leases[name])
+	err := do(m.leases[name])
+	m.mu.Unlock()
+	return cmp.Or(m.travel(ctx), err)
+}
+
+func (m *member) travel(ctx context.Context) error {
+	if delay := time.Duration(m.delay.Load()); delay > 0 {
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
 }
 
 func check(stored *coordinationv1.Lease, version string) error {
@@ -208,6 +231,9 @@ func (m *member) Get(ctx context.Context, name string, _ metav1.GetOptions) (fou
 }
 
 func (m *member) List(ctx context.Context, _ metav1.ListOptions) (*coordinationv1.LeaseList, error) {
+	if m.cannotList.Load() {
+		return nil, errors.New("forbidden")
+	}
 	list := &coordinationv1.LeaseList{}
 	return list, m.request(ctx, "", func(*coordinationv1.Lease) error {
 		for _, lease := range m.leases {

@@ -46,8 +46,8 @@ type Options struct {
 	RetryPeriod time.Duration
 	// HandoverTimeout is how long a shard's keys may take to stop for a
 	// handover. Then the replica keeps the Lease, reports the keys that are
-	// stuck, and resumes the others until those have stopped. The default is 20
-	// seconds.
+	// stuck, and resumes the others until those have stopped. It then tries again
+	// with twice the time. The default is 20 seconds.
 	HandoverTimeout time.Duration
 }
 
@@ -82,3 +82,6 @@ func (o Options) complete() (Options, error) {
 
 // trustFor is how long a renewal counts, from when its request was sent.
 func (o Options) trustFor() time.Duration { return o.RenewDeadline + o.RetryPeriod }
+
+// requestTimeout leaves time to try again after a request that is never answered.
+func (o Options) requestTimeout() time.Duration { return o.RenewDeadline / 2 }

@@ -16,13 +16,14 @@ type replica[K comparable] struct {
 	*Source[K]
 	roster *roster
 	terms  map[int]*term[K]
-	poke   chan struct{} // a term has won or ended
+	poke   chan struct{} // a term has won
 
 	// admittedUntil is when others may begin to take this replica for dead. It
 	// is set only once no member with another shard count is left.
 	admittedUntil time.Time
 	waitingSince  time.Time // for such a member to leave
 	seen          map[string]sighting
+	blind         bool // the last list failed
 	synced        bool
 }
 
@@ -55,12 +56,14 @@ func (r *replica[K]) run(ctx context.Context) error {
 
 func (r *replica[K]) round(ctx, lasting context.Context) (refusal error) {
 	began := time.Now()
-	request, cancel := context.WithTimeout(logr.NewContext(ctx, logr.Discard()), r.opts.RenewDeadline/2)
+	request, cancel := context.WithTimeout(logr.NewContext(ctx, logr.Discard()), r.opts.requestTimeout())
 	defer cancel()
 	// Renew first. Of two newcomers, at least one then sees the other.
-	err := r.roster.renew(request, false)
+	// One that can renew but not list runs nothing, so it must not be given a share.
+	err := r.roster.renew(request, r.blind && !began.Before(r.admittedUntil))
 	if err == nil {
 		r.seen, err = r.roster.look(request)
+		r.blind = err != nil
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -125,16 +128,19 @@ func (r *replica[K]) campaign(ctx context.Context, share map[int]bool) {
 	maps.DeleteFunc(r.terms, func(_ int, t *term[K]) bool { return isClosed(t.done) })
 	for shard := range r.opts.Shards {
 		r.gate.unfinished(shard) // to forget the keys that have stopped
-		if t := r.terms[shard]; t != nil {
-			t.setWanted(share[shard])
-		} else if share[shard] {
+		switch t := r.terms[shard]; {
+		case t != nil && share[shard]:
+			t.setAim(keep)
+		case t != nil:
+			t.setAim(handOver)
+		case share[shard]:
 			r.terms[shard] = r.beginTerm(ctx, shard)
 		}
 	}
 }
 
 func (r *replica[K]) noteSynced() {
-	if r.synced || r.admittedUntil.IsZero() {
+	if r.synced || !time.Now().Before(r.admittedUntil) {
 		return
 	}
 	held := r.gate.held()
@@ -159,7 +165,10 @@ func (r *replica[K]) retire(ctx context.Context, ticker *time.Ticker) {
 		request(ctx)
 	}
 	renew := func(ctx context.Context) { _ = r.roster.renew(ctx, true) } // nobody is left to tell
-	if r.campaign(ctx, nil); len(r.terms) > 0 {
+	for _, t := range r.terms {
+		t.setAim(exit)
+	}
+	if len(r.terms) > 0 {
 		briefly(renew)
 	}
 	for _, t := range r.terms {

@@ -51,6 +51,7 @@ func (r *roster) renew(ctx context.Context, leaving bool) (err error) {
 		}
 	}
 	r.opts.stamp(&lease.ObjectMeta, roleMember)
+	delete(lease.Annotations, annotationLeaving)
 	if leaving {
 		lease.Annotations[annotationLeaving] = "true"
 	}

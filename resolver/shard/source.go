@@ -86,8 +86,8 @@ func (s *Source[K]) Of(key K) int { return s.gate.shardOf(key) }
 // another holder. So a standby replica turns ready.
 //
 // When ctx ends, Run keeps renewing each Lease until the shard's keys have
-// stopped, then releases it. It fails if the live replicas have another number of
-// shards. A Source runs once.
+// stopped, then releases it. So a key that never stops keeps Run from returning.
+// It fails if the live replicas have another number of shards. A Source runs once.
 func (s *Source[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 	if s.ran.Swap(true) {
 		return errors.New("shard: Run was called twice")
@@ -102,6 +102,9 @@ func (s *Source[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 		}
 		if err == nil && ctx.Err() == nil {
 			s.gate.Synced()
+		}
+		if err != nil {
+			s.gate.Report(err) // a stuck key can keep Run from returning it
 		}
 		return err
 	})

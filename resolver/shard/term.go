@@ -3,11 +3,20 @@ package shard
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/client-go/tools/leaderelection"
+)
+
+// What a replica wants done with a shard.
+const (
+	keep int32 = iota
+	handOver
+	exit // hand over, and never resume
 )
 
 // A term is one campaign for one shard, and the holding of it if that is won.
@@ -15,14 +24,13 @@ type term[K comparable] struct {
 	shard   int
 	opts    Options
 	gate    *gate[K]
-	wanted  atomic.Bool
-	changed chan struct{} // wanted has
+	aim     atomic.Int32
+	changed chan struct{} // aim has
 	done    chan struct{} // the replica waits for this
 }
 
 func (r *replica[K]) beginTerm(ctx context.Context, shard int) *term[K] {
 	t := &term[K]{shard: shard, opts: r.opts, gate: r.gate, changed: make(chan struct{}, 1), done: make(chan struct{})}
-	t.wanted.Store(true)
 	go func() {
 		defer close(t.done)
 		t.run(ctx, r.roster, r.poke)
@@ -30,8 +38,8 @@ func (r *replica[K]) beginTerm(ctx context.Context, shard int) *term[K] {
 	return t
 }
 
-func (t *term[K]) setWanted(wanted bool) {
-	if t.wanted.Swap(wanted) != wanted {
+func (t *term[K]) setAim(aim int32) {
+	if t.aim.Swap(aim) != aim {
 		signal(t.changed)
 	}
 }
@@ -82,11 +90,10 @@ func (t *term[K]) run(ctx context.Context, roster *roster, poke chan<- struct{})
 		lock.release(ctx)
 	}
 	lock.report(nil)
-	t.report("handover", nil)
 }
 
 func (t *term[K]) awaitWin(lead context.Context, won <-chan struct{}) bool {
-	for t.wanted.Load() {
+	for t.aim.Load() == keep {
 		select {
 		case <-won:
 			return lead.Err() == nil
@@ -98,11 +105,17 @@ func (t *term[K]) awaitWin(lead context.Context, won <-chan struct{}) bool {
 	return false
 }
 
-// hold returns when the Lease is lost, or the shard is unwanted and its keys have
-// all stopped. The elector renews all the while.
+// hold returns when the Lease is lost, or the shard is to go and its keys have all
+// stopped. The elector renews all the while.
 func (t *term[K]) hold(lead context.Context) {
+	patience, allOpen := t.opts.HandoverTimeout, true
 	for lead.Err() == nil {
-		if t.wanted.Load() {
+		aim := t.aim.Load()
+		if aim == keep {
+			if !allOpen {
+				t.gate.open(t.shard, nil)
+			}
+			patience, allOpen = t.opts.HandoverTimeout, true
 			select {
 			case <-lead.Done():
 			case <-t.changed:
@@ -110,29 +123,43 @@ func (t *term[K]) hold(lead context.Context) {
 			continue
 		}
 		t.gate.shut(t.shard)
-		patience, cancel := context.WithTimeout(lead, t.opts.HandoverTimeout)
-		t.awaitStops(patience, t.gate.unfinished(t.shard))
-		cancel()
+		allOpen = false
+		t.awaitStops(lead, aim, patience, t.gate.unfinished(t.shard))
+		if t.aim.Load() != aim {
+			continue
+		}
 		stuck := t.gate.unfinished(t.shard)
-		if len(stuck) == 0 && !t.wanted.Load() || lead.Err() != nil {
+		if len(stuck) == 0 {
 			return
 		}
-		if !t.wanted.Load() {
-			t.report("handover", stuckError(stuck))
-			t.gate.open(t.shard, stuck)
-			t.awaitStops(lead, stuck)
-			t.report("handover", nil)
-		}
-		if t.wanted.Load() && lead.Err() == nil {
-			t.gate.open(t.shard, nil)
-		}
+		t.outlast(lead, aim, stuck)
+		patience *= 2 // or slow keys could take turns at being stuck for ever
 	}
 }
 
-// awaitStops also returns when the shard is wanted again.
-func (t *term[K]) awaitStops(ctx context.Context, runs map[K]<-chan struct{}) {
+// outlast waits for the stuck keys. Unless the replica is exiting, it resumes the
+// others meanwhile, and also those that stop late.
+func (t *term[K]) outlast(lead context.Context, aim int32, stuck map[K]<-chan struct{}) {
+	defer t.report("handover", nil)
+	for reported := 0; len(stuck) > 0 && t.aim.Load() == aim && lead.Err() == nil; {
+		if len(stuck) != reported {
+			reported = len(stuck)
+			t.report("handover", stuckError(stuck))
+			if aim == handOver {
+				t.gate.open(t.shard, stuck)
+			}
+		}
+		t.awaitStops(lead, aim, t.opts.HandoverTimeout, stuck)
+		maps.DeleteFunc(stuck, func(_ K, ended <-chan struct{}) bool { return isClosed(ended) })
+	}
+}
+
+// awaitStops also returns after limit, and when the aim changes.
+func (t *term[K]) awaitStops(ctx context.Context, aim int32, limit time.Duration, runs map[K]<-chan struct{}) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
 	for _, ended := range runs {
-		for !isClosed(ended) && !t.wanted.Load() && ctx.Err() == nil {
+		for !isClosed(ended) && t.aim.Load() == aim && ctx.Err() == nil {
 			select {
 			case <-ended:
 			case <-t.changed:
