@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -64,10 +65,28 @@ func newPlatform(client dynamic.Interface, selector string, getenv func(string) 
 // shard narrows the live namespaces to this replica's.
 func (p *platform) shard(config *rest.Config, leaseNamespace string, shards int) (err error) {
 	p.shards, err = shard.New(config, p.live, shard.Options{Namespace: leaseNamespace, Name: "tenure-fission", Shards: shards})
-	if err == nil {
-		p.live = resolver.New(p.shards)
+	if err != nil {
+		return err
 	}
-	return err
+	p.live = resolver.New(p.shards)
+	p.lifecycle.Observe(p.logRun)
+	return nil
+}
+
+// logRun lets the replicas' logs show who ran a namespace when. An observer hears
+// late, so the time is the change's own: before the first component starts, and
+// after the last has stopped.
+func (p *platform) logRun(e lifecycle.Event[string]) {
+	runs := func(s lifecycle.State) bool { return s.Phase != lifecycle.Stopped && s.Phase != lifecycle.Pending }
+	if e.Subscriber != "" || runs(e.Old) == runs(e.New) {
+		return
+	}
+	at := e.New.Since.Format(time.RFC3339Nano)
+	if runs(e.New) {
+		p.log.Info("run began", "namespace", e.Key, "at", at)
+	} else {
+		p.log.Info("run ended", "namespace", e.Key, "at", at, "cause", e.New.Cause.String())
+	}
 }
 
 func (p *platform) addRouter() error {
