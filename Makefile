@@ -5,7 +5,7 @@ PACKAGES = $(shell go list -m -f '{{.Dir}}/...')
 # the e2e tests build. -parallel because those tests mostly wait.
 TESTFLAGS ?= -race -count=1 -parallel=8 -timeout=15m
 
-.PHONY: test test-oldest vet lint bench bench-cluster bench-memory
+.PHONY: test test-oldest vet lint bench bench-cluster bench-memory soak
 
 # TENURE_FISSION_CRDS may name a folder with Fission's real CRDs.
 test:
@@ -30,3 +30,7 @@ bench-cluster:
 
 bench-memory:
 	go test -run='^$$' -bench=. -count=3 -p=1 ./lifecycle ./informerset ./adapters/fission/router
+
+# About ten minutes. SOAKFLAGS takes the flags of e2e/soak.
+soak:
+	assets=$$(bash hack/testbins.sh) && KUBEBUILDER_ASSETS="$$assets" go run ./e2e/soak $(SOAKFLAGS)
