@@ -3,7 +3,6 @@ package router
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"net/url"
 	"path"
 	"regexp"
@@ -19,8 +18,8 @@ type route struct {
 	slot    slot
 	path    string
 	// Set for a template only. pattern does not depend on the variables' names.
-	template *mux.Route
-	pattern  *regexp.Regexp
+	pattern *regexp.Regexp
+	names   []string // one for each of pattern's groups
 
 	lostTo *trigger // guarded by the table's lock
 }
@@ -32,7 +31,7 @@ type slot struct {
 	below      bool
 }
 
-func newRoute(tr *trigger, host, path string, subtree, encoded bool) (*route, error) {
+func newRoute(tr *trigger, host, path string, subtree bool) (*route, error) {
 	if !strings.HasPrefix(path, "/") {
 		return nil, fmt.Errorf("the path %q does not begin with a slash", path)
 	}
@@ -45,29 +44,29 @@ func newRoute(tr *trigger, host, path string, subtree, encoded bool) (*route, er
 		return r, nil
 	}
 	r.slot = slot{host, path[:strings.LastIndexByte(path[:brace], '/')+1], true}
-	if err := r.compile(subtree, encoded); err != nil {
+	if err := r.compile(subtree); err != nil {
 		return nil, fmt.Errorf("invalid template %q: %w", path, err)
 	}
 	return r, nil
 }
 
-func (r *route) compile(subtree, encoded bool) (err error) {
+func (r *route) compile(subtree bool) (err error) {
 	defer func() {
 		if recover() != nil { // mux's way of refusing them
 			err = errors.New("capturing groups are not allowed; use (?:...)")
 		}
 	}()
-	router := mux.NewRouter()
-	if encoded {
-		router.UseEncodedPath()
-	}
+	template := mux.NewRouter().NewRoute()
 	if subtree {
-		r.template = router.PathPrefix(r.path)
+		template.PathPrefix(r.path)
 	} else {
-		r.template = router.Path(r.path)
+		template.Path(r.path)
 	}
-	pattern, err := r.template.GetPathRegexp()
+	pattern, err := template.GetPathRegexp()
 	if err != nil {
+		return err
+	}
+	if r.names, err = template.GetVarNames(); err != nil {
 		return err
 	}
 	r.pattern, err = regexp.Compile(pattern)
@@ -82,12 +81,17 @@ func (r *route) identity() string {
 	return r.pattern.String()
 }
 
-func (r *route) variables(req *http.Request) map[string]string {
-	var match mux.RouteMatch
-	if r.template != nil {
-		r.template.Match(req, &match)
+// variables takes a path that r matches. It does not ask mux, which panics if a
+// group takes no part in the match.
+func (r *route) variables(path string) map[string]string {
+	if r.pattern == nil {
+		return nil
 	}
-	return match.Vars
+	variables := make(map[string]string, len(r.names))
+	for i, value := range r.pattern.FindStringSubmatch(path)[1:] {
+		variables[r.names[i]] = value
+	}
+	return variables
 }
 
 // forwarded returns the path that the function is to see.

@@ -39,7 +39,7 @@ func (s *HTTPTriggerSet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	case m.route != nil:
 		tr := m.route.trigger
 		ctx := context.WithValue(req.Context(), triggerKey{}, tr.object)
-		if !tr.tenant.forward(ctx, w, req, m.backend, m.route.forwarded(path), m.route.variables(req)) {
+		if !tr.tenant.forward(ctx, w, req, m.backend, m.route.forwarded(path), m.route.variables(path)) {
 			s.opts.NotFound.ServeHTTP(w, req)
 		}
 	case m.wrongMethod:

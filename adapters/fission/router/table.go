@@ -119,6 +119,8 @@ func (t *table) remove(r *route) {
 
 func comparePrecedence(a, b candidate) int {
 	switch {
+	case a.trigger == b.trigger: // a prefix itself comes before what is below it
+		return len(a.path) - len(b.path)
 	case a.plain == b.plain:
 		return compareAge(a.trigger.object, b.trigger.object)
 	case a.plain:

@@ -112,7 +112,7 @@ func (tr *trigger) parseRoutes(opts Options) error {
 		return fmt.Errorf("the path %q is reserved", path)
 	}
 	add := func(path string, subtree bool) error {
-		r, err := newRoute(tr, host, path, subtree, opts.UseEncodedPath)
+		r, err := newRoute(tr, host, path, subtree)
 		if err == nil {
 			tr.routes = append(tr.routes, r)
 		}
