@@ -1,0 +1,47 @@
+package namelist_test
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tenure/tenure/internal/namelist"
+)
+
+func FuzzParse(f *testing.F) {
+	for _, text := range append(spellings(), "", "[]", "a#b", "Upper,a", "a\xff", "- -a", `"#a" b`, strings.Repeat("x", 64)) {
+		f.Add(text)
+	}
+	namespace, word := regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`), regexp.MustCompile(`[-\pL\pN]*[\pL\pN][-\pL\pN]*`)
+	f.Fuzz(func(t *testing.T, text string) {
+		names, err := namelist.Parse(text)
+		longer, longerErr := namelist.Parse(text + "\nextra\n" + text)
+		if err != nil {
+			if names != nil || longerErr == nil {
+				t.Fatalf("the error %v came with %q, and with more lines it is %v", err, names, longerErr)
+			}
+			return
+		}
+		words := word.FindAllString(text, -1)
+		for i, name := range names {
+			if !namespace.MatchString(name) || !slices.Contains(words, name) || i > 0 && names[i-1] >= name {
+				t.Fatalf("%q in %q is invalid, made up, repeated or out of order", name, names)
+			}
+		}
+		// A name that is dropped in silence would stop a tenant.
+		if !strings.Contains(text, "#") && !strings.Contains(text, "```") && !slices.Equal(names, sortedSet(words)) {
+			t.Fatalf("got %q from the words %q", names, words)
+		}
+		if want := sortedSet(append(slices.Clone(names), "extra")); longerErr != nil || !slices.Equal(longer, want) {
+			t.Fatalf("lines are not independent: got %q, %v, want %q", longer, longerErr, want)
+		}
+		for _, separator := range []string{",", " ", "\r\n- "} {
+			if again, err := namelist.Parse(strings.Join(names, separator)); err != nil || !slices.Equal(again, names) {
+				t.Fatalf("%q joined by %q reads back as %q, %v", names, separator, again, err)
+			}
+		}
+	})
+}
+
+func sortedSet(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
