@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"sync"
 
+	"k8s.io/client-go/tools/cache"
+
 	"github.com/tenure/tenure/internal/panics"
 )
 
@@ -38,8 +40,10 @@ type factoryRuns struct {
 	// own goroutines take it, and shutDown after they have returned.
 	setup     sync.Mutex
 	factories map[*factoryID]Factory
-	informers map[sharedInformer]*errorFanOut
 	started   map[*factoryID]bool
+	// An informer is known by its store, because a typed factory of client-go
+	// v0.37 wraps the same informer anew each time that it is asked for it.
+	informers map[cache.Store]*errorFanOut
 
 	once sync.Once
 	stop chan struct{}
@@ -53,7 +57,7 @@ func (r *factoryRuns) stopChannel() chan struct{} {
 // errorsOf takes over informer's watch error handler, which is possible only
 // before it starts. r.setup is held.
 func (r *factoryRuns) errorsOf(informer sharedInformer) (*errorFanOut, error) {
-	fanOut := r.informers[informer]
+	fanOut := r.informers[informer.GetStore()]
 	if fanOut != nil {
 		return fanOut, nil
 	}
@@ -61,7 +65,7 @@ func (r *factoryRuns) errorsOf(informer sharedInformer) (*errorFanOut, error) {
 	if err := informer.SetWatchErrorHandlerWithContext(fanOut.hear); err != nil {
 		return nil, fmt.Errorf("the Set must be the one to start the informer: %w", err)
 	}
-	r.informers[informer] = fanOut
+	r.informers[informer.GetStore()] = fanOut
 	return fanOut, nil
 }
 
@@ -112,7 +116,7 @@ func (f *Factories[K, F]) get(r *factoryRuns, key K) (F, error) {
 	}
 	if r.factories == nil {
 		r.factories = map[*factoryID]Factory{}
-		r.informers = map[sharedInformer]*errorFanOut{}
+		r.informers = map[cache.Store]*errorFanOut{}
 		r.started = map[*factoryID]bool{}
 	}
 	r.factories[&f.id] = factory
