@@ -20,11 +20,16 @@ import (
 // The watch runs from the first key's start to the last key's stop. In between,
 // a new key makes no request, because the objects of every namespace are held,
 // wanted or not. While a handler blocks, its own key's events queue up.
+//
+// A namespace that was deleted and created again waits for a new list if objects
+// from its last run are still held, since the watch may have missed their end.
 func ClusterWide[K ~string, T metav1.Object, L runtime.Object, C Client[L]](
 	clientFor func(namespace K) C, opts FeedOptions[T],
 ) Feed[K, T] {
-	run := func(ctx context.Context, sink listwatch.Sink) {
-		listwatch.Run[L](ctx, clientFor(metav1.NamespaceAll), opts.request(), sink)
+	run := func(ctx context.Context, sink listwatch.Sink, current bool) {
+		request := opts.request()
+		request.Current = current
+		listwatch.Run[L](ctx, clientFor(metav1.NamespaceAll), request, sink)
 	}
 	return Feed[K, T]{
 		opts: opts, mode: "cluster-wide", err: required(clientFor != nil),
@@ -34,7 +39,7 @@ func ClusterWide[K ~string, T metav1.Object, L runtime.Object, C Client[L]](
 
 // A hub shares one watch between a View's streams. Its lock comes before theirs.
 type hub[K ~string, T metav1.Object] struct {
-	run func(context.Context, listwatch.Sink)
+	run func(ctx context.Context, sink listwatch.Sink, current bool)
 
 	mu    sync.Mutex
 	watch *sharedWatch[K, T] // nil while no stream is attached
@@ -52,6 +57,11 @@ type sharedWatch[K ~string, T metav1.Object] struct {
 	malformed map[objectID]item[T]
 	synced    bool
 	err       error
+
+	versions map[string]string // of each namespace's last run, while objects of it are held
+	outdated map[string]bool   // namespaces that wait for a new list
+	listing  context.Context   // of the current call of run
+	relist   context.CancelFunc
 }
 
 // A tap queues one stream's news, and has a goroutine only while there is some.
@@ -72,6 +82,11 @@ func (h *hub[K, T]) Fill(s *stream[K, T]) error {
 	t := &tap[T]{}
 	s.tap = t
 	w.attached++
+	if last, now := w.versions[namespace], s.run.version; last != "" && now != "" && last != now {
+		delete(w.versions, namespace)
+		w.outdated[namespace] = true
+		w.relist()
+	}
 	for name, obj := range w.objects[namespace] {
 		t.backlog = append(t.backlog, item[T]{id: objectID{namespace, name}, uid: obj.GetUID(), obj: obj, decoded: true})
 	}
@@ -92,16 +107,30 @@ func (h *hub[K, T]) start(v *View[K, T]) *sharedWatch[K, T] {
 	w := &sharedWatch[K, T]{
 		hub: h, view: v, cancel: cancel, done: make(chan struct{}),
 		objects: map[string]map[string]T{}, malformed: map[objectID]item[T]{},
+		versions: map[string]string{}, outdated: map[string]bool{},
 	}
 	go func() {
 		defer close(w.done)
 		pprof.SetGoroutineLabels(ctx) // it belongs to no one key
 		keepTrying(ctx, w.Trouble, func() error {
-			h.run(ctx, w)
+			for ctx.Err() == nil {
+				w.listAndWatch(ctx)
+			}
 			return nil
 		})
 	}()
 	return w
+}
+
+// listAndWatch blocks until ctx ends or relist is called.
+func (w *sharedWatch[K, T]) listAndWatch(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	w.hub.mu.Lock()
+	w.listing, w.relist = ctx, cancel
+	again := w.synced
+	w.hub.mu.Unlock()
+	w.hub.run(ctx, w, again)
 }
 
 // Release blocks until the watch has ended, if s was its last stream.
@@ -114,6 +143,9 @@ func (h *hub[K, T]) Release(s *stream[K, T]) {
 	w := h.watch
 	s.tap = nil
 	w.attached--
+	if namespace := string(s.run.key); s.run.version != "" && w.objects[namespace] != nil {
+		w.versions[namespace] = s.run.version
+	}
 	last := w.attached == 0
 	if last {
 		h.watch = nil
@@ -146,6 +178,9 @@ func (w *sharedWatch[K, T]) Replace(objs []runtime.Object) {
 			w.change(it)
 		}
 	}
+	if w.listing.Err() == nil { // or this list began before a namespace asked for one
+		clear(w.outdated)
+	}
 }
 
 func (w *sharedWatch[K, T]) ids(yield func(objectID) bool) {
@@ -171,6 +206,7 @@ func (w *sharedWatch[K, T]) change(it item[T]) {
 	case had && (it.gone || replaced(old, it)):
 		if delete(objects, it.id.name); len(objects) == 0 {
 			delete(w.objects, namespace)
+			delete(w.versions, namespace)
 		}
 	}
 	if s := w.view.stream(K(namespace)); w.feeds(s) {
@@ -205,11 +241,15 @@ func (w *sharedWatch[K, T]) setHealth(err error) {
 // tell passes the watch's health on at once, ahead of any backlog. Once it has
 // synced, a key can start from the cache even during an outage.
 func (w *sharedWatch[K, T]) tell(s *stream[K, T]) {
-	s.trouble(w.err, !w.synced && !errors.Is(w.err, listwatch.ErrSlow))
+	s.trouble(w.err, !w.syncedFor(s) && !errors.Is(w.err, listwatch.ErrSlow))
+}
+
+func (w *sharedWatch[K, T]) syncedFor(s *stream[K, T]) bool {
+	return w.synced && !w.outdated[string(s.run.key)]
 }
 
 func (w *sharedWatch[K, T]) wake(s *stream[K, T]) {
-	if t := s.tap; !t.draining && w.synced && (len(t.backlog) > 0 || !t.synced) {
+	if t := s.tap; !t.draining && w.syncedFor(s) && (len(t.backlog) > 0 || !t.synced) {
 		t.draining = true
 		s.spawn(func() { w.drain(s) })
 	}

@@ -14,6 +14,7 @@ import (
 // scope or more. Locks are taken in the order Set, stream, run.
 type run[K comparable] struct {
 	key        K
+	version    string // empty if there is none, or key is an alias
 	subscriber string
 	base       context.Context // a holder's values, without its cancellation
 	values     holderContext[K]
@@ -47,6 +48,9 @@ func newRun[K comparable](key K, scope *lifecycle.Scope[K]) *run[K] {
 		gate:       make(chan struct{}),
 		holders:    []*lifecycle.Scope[K]{scope},
 		unsynced:   1, // the Set's own count, until every kind has joined
+	}
+	if scope.Key() == key {
+		r.version = scope.Version()
 	}
 	r.values.Context = context.Background()
 	r.values.scope.Store(scope)

@@ -51,6 +51,9 @@ type Options struct {
 	LabelSelector, FieldSelector string
 	// WatchList lets the Reflector stream its lists, if client-go's gate is on.
 	WatchList bool
+	// Current makes the first list as recent as the server can give, for a Sink
+	// that holds objects already and must not go back in time.
+	Current bool
 }
 
 // A Sink hears of objects and of the watch's health, one call at a time.
@@ -129,6 +132,9 @@ func (s *session[L]) ListWithContext(ctx context.Context, opts metav1.ListOption
 	s.streamEnded()
 	defer s.reportIfSlow()()
 	s.streaming = false
+	if s.opts.Current && opts.ResourceVersion == "0" {
+		opts.ResourceVersion = ""
+	}
 	return s.client.List(ctx, s.narrow(opts))
 }
 
