@@ -1,0 +1,214 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"path"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/informers"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure/tenure/adapters/controllerruntime"
+	"github.com/tenure/tenure/e2e/internal/testcluster"
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver"
+)
+
+// A feedKind is one way for a program to cache ConfigMaps.
+type feedKind string
+
+const (
+	listFeed        feedKind = "reflector"
+	watchListFeed   feedKind = "reflector with watch-list"
+	clusterWideFeed feedKind = "cluster-wide"
+	factoryFeed     feedKind = "factory"
+	cacheFeed       feedKind = "controller-runtime"
+)
+
+func feedKinds() []feedKind {
+	return []feedKind{listFeed, watchListFeed, clusterWideFeed, factoryFeed, cacheFeed}
+}
+
+// A feedFixture is a fixture that caches ConfigMaps in one of those ways.
+type feedFixture struct {
+	*fixture
+	contents
+	kind feedKind
+	runs *journal
+	// detour, if set, carries the requests for ConfigMaps.
+	detour atomic.Pointer[detourFunc]
+}
+
+type detourFunc func(req *http.Request, next http.RoundTripper) (*http.Response, error)
+
+// onEveryFeed runs a subtest for each kind. They mostly wait out backoffs, so
+// they run side by side and share their parent's -parallel slot.
+func onEveryFeed(t *testing.T, test func(*testing.T, *feedFixture)) {
+	var running sync.WaitGroup
+	for _, kind := range feedKinds() {
+		running.Go(func() {
+			t.Run(string(kind), func(t *testing.T) {
+				test(t, &feedFixture{fixture: newFixture(t, shared, lifecycle.Options{}), kind: kind})
+			})
+		})
+	}
+	running.Wait()
+}
+
+// start runs the program until the test ends, and waits until it is ready.
+func (f *feedFixture) start() {
+	f.Helper()
+	f.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripFunc(func(req *http.Request) (*http.Response, error) {
+			if detour := f.detour.Load(); detour != nil && path.Base(req.URL.Path) == "configmaps" {
+				return (*detour)(req, next)
+			}
+			return next.RoundTrip(req)
+		})
+	})
+	f.connect(f.config)
+	switch f.kind {
+	case listFeed, watchListFeed:
+		f.contents = f.watchConfigMaps(configMapOptions{WatchList: f.kind == watchListFeed})
+	case clusterWideFeed:
+		f.contents = watch(f.fixture, informerset.ClusterWide(f.client.CoreV1().ConfigMaps, configMapOptions{}))
+	case factoryFeed:
+		factories := informerset.NewFactories(func(ns string) (informers.SharedInformerFactory, error) {
+			return informers.NewSharedInformerFactoryWithOptions(f.client, 0, informers.WithNamespace(ns)), nil
+		})
+		f.contents = watch(f.fixture, informerset.FromFactory(factories, func(factory informers.SharedInformerFactory) toolscache.SharedIndexInformer {
+			return factory.Core().V1().ConfigMaps().Informer()
+		}, configMapOptions{}))
+	case cacheFeed:
+		f.startCache()
+		return
+	}
+	f.runs = f.recordRuns()
+	f.run()
+}
+
+func (f *feedFixture) startCache() {
+	f.Helper()
+	f.live = resolver.New(resolver.Namespaces(f.client.CoreV1().Namespaces(), tenantLabel+"="+f.id), &f.manual)
+	tenants, err := controllerruntime.New(controllerruntime.Options{Source: f.live})
+	must(f.T, err)
+	c, err := tenants.NewCache(f.config, cache.Options{})
+	must(f.T, err)
+	informer, err := c.GetInformer(f.Context(), &corev1.ConfigMap{})
+	must(f.T, err)
+	cached := &cachedConfigMaps{reader: c}
+	note := func(event informerset.EventType, obj any) {
+		configMap := obj.(*corev1.ConfigMap)
+		cached.note(configMap.Namespace, "%v %s", event, configMap.Name)
+	}
+	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		AddFunc:    func(obj any) { note(informerset.Added, obj) },
+		UpdateFunc: func(_, obj any) { note(informerset.Updated, obj) },
+		DeleteFunc: func(obj any) { note(informerset.Deleted, obj) },
+	})
+	must(f.T, err)
+	f.contents, f.lc = cached, tenants.Lifecycle()
+	f.runs = f.recordRuns()
+
+	ctx, cancel := context.WithCancel(f.Context())
+	done := make(chan error, 1)
+	go func() { done <- c.Start(ctx) }()
+	f.shutDown = sync.OnceValue(func() error {
+		cancel()
+		return <-done
+	})
+	f.Cleanup(func() { must(f.T, f.shutDown()) })
+	eventually(f.T, func() error { return tenants.Ready(nil) })
+}
+
+type cachedConfigMaps struct {
+	reader client.Reader
+	journal
+}
+
+func (c *cachedConfigMaps) holds(namespace string, want ...string) error {
+	var list corev1.ConfigMapList
+	if err := c.reader.List(context.Background(), &list, client.InNamespace(namespace)); err != nil {
+		return err
+	}
+	var names []string
+	for _, configMap := range list.Items {
+		names = append(names, configMap.Name)
+	}
+	slices.Sort(names)
+	return differ("objects", want, names)
+}
+
+func (f *feedFixture) divert(detour detourFunc) { f.detour.Store(&detour) }
+
+// rightsFor returns where the feed needs its rights to serve namespace.
+func (f *feedFixture) rightsFor(namespace string) string {
+	if f.kind == clusterWideFeed {
+		return ""
+	}
+	return namespace
+}
+
+// stranger creates a namespace that holds the ConfigMap "a", and nothing else.
+func (f *feedFixture) stranger() string {
+	f.Helper()
+	namespace := f.cluster.Name("tenant")
+	f.createNamespace(namespace, "a")
+	return namespace
+}
+
+// served is a stranger with the rights and the label.
+func (f *feedFixture) served() string {
+	f.Helper()
+	namespace := f.stranger()
+	f.grant(f.rightsFor(namespace))
+	f.label(namespace)
+	return namespace
+}
+
+// awaitServing waits until each namespace is Active and its "a" has been heard.
+func (f *feedFixture) awaitServing(namespaces ...string) {
+	f.Helper()
+	for _, namespace := range namespaces {
+		f.await(namespace, lifecycle.Active)
+		eventually(f.T, func() error { return f.heard(namespace, "Added a") })
+	}
+}
+
+// storyUntilLeaving is what a handler has heard once "a" has left scope, which
+// controller-runtime's handlers are not told.
+func (f *feedFixture) storyUntilLeaving(cause lifecycle.Cause) []string {
+	if f.kind == cacheFeed {
+		return []string{"Added a"}
+	}
+	return []string{"Added a", "LeftScope a: " + cause.String()}
+}
+
+func (f *feedFixture) refuses(namespace string, want error) error {
+	if err := f.holds(namespace); !errors.Is(err, want) {
+		return fmt.Errorf("%s: a read of %s returned %v, want %w", f.kind, namespace, err, want) //nolint:errorlint // err may be nil
+	}
+	return nil
+}
+
+// patiently is eventually for a wait that may span two of an informer's
+// backoffs, which last up to a minute each.
+func patiently(t *testing.T, check func() error) {
+	t.Helper()
+	for range 2 {
+		if testcluster.Eventually(t.Context(), check) == nil {
+			return
+		}
+	}
+	eventually(t, check)
+}

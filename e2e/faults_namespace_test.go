@@ -1,0 +1,85 @@
+package e2e
+
+import (
+	"errors"
+	"net/http"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenure/tenure/e2e/internal/testcluster"
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+func TestEveryFeedStartsAfreshInANamespaceRecreatedDuringAWatchGap(t *testing.T) {
+	t.Parallel()
+	onEveryFeed(t, func(t *testing.T, f *feedFixture) {
+		ns, neighbour := f.served(), f.served() // which keeps a shared watch running
+		f.start()
+		f.awaitServing(ns, neighbour)
+
+		// The watch on namespaces recovers first, while "a" is still cached.
+		recovered := make(chan struct{})
+		f.divert(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			select {
+			case <-recovered:
+			case <-req.Context().Done():
+			}
+			return next.RoundTrip(req)
+		})
+		must(t, f.proxy.Set(testcluster.Stall))
+		must(t, shared.DeleteNamespace(t.Context(), ns))
+		uid := f.createNamespace(ns, "new")
+		f.grant(f.rightsFor(ns))
+		f.label(ns)
+		must(t, f.proxy.Set(testcluster.Refuse)) // drops what was held back
+		must(t, f.proxy.Set(testcluster.Gone))
+		eventually(t, func() error { return f.runs.heard(ns, "start", "stop: replaced", "start") })
+		must(t, f.refuses(ns, informerset.ErrNotSynced))
+		must(t, f.proxy.Set(testcluster.Pass))
+		close(recovered)
+
+		must(t, differ("version", uid, f.await(ns, lifecycle.Active).Version))
+		eventually(t, func() error {
+			return f.heard(ns, append(f.storyUntilLeaving(lifecycle.CauseReplaced), "Added new")...)
+		})
+		f.awaitServing(neighbour)
+		must(t, errors.Join(f.holds(ns, "new"), f.runs.heard(neighbour, "start")))
+	})
+}
+
+func TestEveryFeedServesATerminatingNamespaceUntilItsFinalizersAreCleared(t *testing.T) {
+	t.Parallel()
+	onEveryFeed(t, func(t *testing.T, f *feedFixture) {
+		setFinalizers := func(ns, list string) {
+			patch := []byte(`{"metadata": {"finalizers": ` + list + `}}`)
+			_, err := shared.Client.CoreV1().ConfigMaps(ns).Patch(t.Context(), "a", types.MergePatchType, patch, metav1.PatchOptions{})
+			must(t, err)
+		}
+		terminate := func(ns string) {
+			must(t, shared.Client.CoreV1().Namespaces().Delete(t.Context(), ns, metav1.DeleteOptions{}))
+		}
+		beforeBoot, afterBoot := f.served(), f.served()
+		terminate(beforeBoot)
+		f.start()
+		f.awaitServing(beforeBoot, afterBoot)
+		terminate(afterBoot)
+		f.awaitServing(f.served()) // on the same watch, so it arrives after the above
+
+		for _, ns := range []string{beforeBoot, afterBoot} {
+			setFinalizers(ns, `["example.com/cleanup"]`)
+			f.delete(ns, "a")
+			story := []string{"Added a", "Updated a", "Updated a"}
+			eventually(t, func() error { return f.heard(ns, story...) })
+			must(t, errors.Join(f.holds(ns, "a"), f.runs.heard(ns, "start")))
+
+			setFinalizers(ns, "null")
+			eventually(t, func() error { return f.heard(ns, append(story, "Deleted a")...) })
+			must(t, shared.DeleteNamespace(t.Context(), ns))
+			f.await(ns, lifecycle.Stopped)
+			must(t, f.runs.heard(ns, "start", "stop: removed"))
+		}
+	})
+}
