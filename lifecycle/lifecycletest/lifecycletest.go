@@ -4,6 +4,7 @@ package lifecycletest
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"runtime/pprof"
@@ -21,6 +22,8 @@ import (
 
 const (
 	patience = time.Minute
+	// dwell lets the work that a start has set off get under way.
+	dwell = 100 * time.Millisecond
 	// client-go leaves a few goroutines unjoined for a moment.
 	grace = 2 * time.Second
 	// labelCheck tells one Check's goroutines from those of all other tests.
@@ -28,9 +31,13 @@ const (
 )
 
 // Check puts s through a start, a removal, a second start and removal, a start
-// that is cancelled, and a shutdown, all for key. It fails t if a start or a stop
-// fails or takes over a minute, and with the stack of any goroutine that survives
-// a stop by two seconds.
+// whose context is already cancelled, a last start and a shutdown, all for key.
+// After each start that succeeds, s runs for 100 ms.
+//
+// Check fails t if a start, a goroutine or a cleanup fails, even if a retry heals
+// it; the cancelled start may return any error. It also fails t if a start or a
+// removal takes over a minute, or the shutdown over 25 seconds, and with the stack
+// of any goroutine that survives a stop by two seconds.
 //
 // s starts after its dependencies, such as an informerset.Set, which start in
 // order. All of them are registered on a Lifecycle of Check's, so make them for
@@ -41,8 +48,8 @@ const (
 // already running, has started.
 func Check[K comparable](t testing.TB, key K, s lifecycle.Subscriber[K], dependencies ...lifecycle.Subscriber[K]) {
 	t.Helper()
-	c := &check[K]{key: key, subject: s, lifecycle: lifecycle.New[K](lifecycle.Options{})}
-	c.id = fmt.Sprintf("%p", c)
+	c := &check[K]{id: rand.Text(), key: key, subject: s, lifecycle: lifecycle.New[K](lifecycle.Options{})}
+	c.lifecycle.Observe(c.noteFailure)
 	if err := c.register(dependencies); err != nil {
 		t.Errorf("lifecycletest: %v", err)
 		return
@@ -56,6 +63,9 @@ func Check[K comparable](t testing.TB, key K, s lifecycle.Subscriber[K], depende
 	if stopErr := <-ran; err == nil {
 		err = named("shutdown", errors.Join(stopErr, c.survivors()))
 	}
+	if failure := c.failure.Load(); failure != nil {
+		err = errors.Join(err, *failure)
+	}
 	if err != nil {
 		t.Errorf("lifecycletest: %v", err)
 	}
@@ -68,7 +78,14 @@ type check[K comparable] struct {
 	subject     lifecycle.Subscriber[K]
 	lifecycle   *lifecycle.Lifecycle[K]
 	cancelStart atomic.Bool
-	startErr    atomic.Pointer[error]
+	failure     atomic.Pointer[error] // the first one; a retry hides it from the steps
+}
+
+func (c *check[K]) noteFailure(e lifecycle.Event[K]) {
+	if e.Subscriber != "" && e.New.Failures > e.Old.Failures {
+		err := fmt.Errorf("subscriber %q failed: %w", e.Subscriber, e.New.Err)
+		c.failure.CompareAndSwap(nil, &err)
+	}
 }
 
 func (c *check[K]) register(dependencies []lifecycle.Subscriber[K]) error {
@@ -96,7 +113,8 @@ func (c *check[K]) Start(ctx context.Context, s *lifecycle.Scope[K]) error {
 	_ = c.lifecycle.Remove(ctx, c.key) // cancels ctx, and returns ErrSelfWait
 	// The Lifecycle expects no more of a cancelled start than that it returns.
 	if err := panics.Catch(func() error { return c.subject.Start(ctx, s) }); errors.Is(err, panics.Err) {
-		c.startErr.Store(&err)
+		err = named("cancelled start", err)
+		c.failure.CompareAndSwap(nil, &err)
 	}
 	return nil
 }
@@ -119,7 +137,13 @@ func (c *check[K]) steps() error {
 	return nil
 }
 
-func (c *check[K]) add(ctx context.Context) error { return c.lifecycle.Add(ctx, c.key) }
+func (c *check[K]) add(ctx context.Context) error {
+	err := c.lifecycle.Add(ctx, c.key)
+	if err == nil {
+		time.Sleep(dwell)
+	}
+	return err
+}
 
 func (c *check[K]) remove(ctx context.Context) error {
 	return errors.Join(c.lifecycle.Remove(ctx, c.key), c.survivors())
@@ -131,11 +155,7 @@ func (c *check[K]) addAndCancel(ctx context.Context) error {
 	if err := c.add(ctx); !errors.Is(err, lifecycle.ErrRemoved) {
 		return err
 	}
-	err := c.remove(ctx)
-	if panicked := c.startErr.Load(); panicked != nil {
-		err = errors.Join(*panicked, err)
-	}
-	return err
+	return c.remove(ctx)
 }
 
 func (c *check[K]) survivors() error {

@@ -93,6 +93,33 @@ func TestCheckCatchesFaultySubscribers(t *testing.T) {
 			}
 			return nil
 		}, []string{"re-add:", "already added"}},
+		"a leak by work in the background": {func(_ context.Context, s *scope, _ int, release chan struct{}) error {
+			s.Go(func(ctx context.Context) error {
+				select {
+				case <-time.After(time.Millisecond):
+					go forgotten(release)
+				case <-ctx.Done():
+				}
+				return nil
+			})
+			return nil
+		}, []string{"remove: goroutines survived", stack}},
+		"a goroutine that fails once": {func(_ context.Context, s *scope, starts int, _ chan struct{}) error {
+			if starts == 1 {
+				s.Go(func(context.Context) error { time.Sleep(time.Millisecond); return errors.New("crashed") })
+			}
+			return nil
+		}, []string{`"under test" failed`, "crashed"}},
+		"a cleanup that fails once": {func(_ context.Context, s *scope, _ int, _ chan struct{}) error {
+			tries := 0
+			s.Defer(func(ctx context.Context) error {
+				if tries++; tries == 1 && lifecycle.CauseOf(ctx) == lifecycle.CauseRemoved {
+					return errors.New("still in use")
+				}
+				return nil
+			})
+			return nil
+		}, []string{`"under test" failed`, "still in use"}},
 		"a panic when cancelled": {func(ctx context.Context, _ *scope, _ int, _ chan struct{}) error {
 			if ctx.Err() != nil {
 				panic("half made")
