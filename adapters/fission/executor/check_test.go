@@ -1,0 +1,60 @@
+package executor_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/executor"
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/lifecycletest"
+)
+
+func TestTheSharedWatchesLeaveNothingBehind(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.Apply("Environment", "a", "go", "spec: {}")
+		w.function("f", "poolmgr")
+		var heard []informerset.EventType
+		w.shared.Functions().Handle(func(_ context.Context, e informerset.Event[string, *fission.Function]) {
+			heard = append(heard, e.Type)
+		})
+		lifecycletest.Check(t, "a", w.shared)
+		const added, left = informerset.Added, informerset.LeftScope
+		want := []informerset.EventType{added, left, added, left, added}
+		if len(heard) > len(want) { // the cancelled start races with the replay
+			want = append(want, left, added)
+		}
+		equal(t, "events", heard, want)
+		equal(t, "watches", w.Watches("a"), 0)
+	})
+}
+
+// filled is a Cache that gets an entry after each start, and notes how many it
+// had before.
+type filled struct {
+	*executor.Cache
+	inherited []int
+}
+
+func (f *filled) Start(ctx context.Context, s *lifecycle.Scope[string]) error {
+	if err := f.Cache.Start(ctx, s); err != nil || ctx.Err() != nil {
+		return err
+	}
+	services, err := f.List(s.Key())
+	if err == nil {
+		f.inherited = append(f.inherited, len(services))
+		_, err = f.Add(ctx, s.Key(), "f", at("pod", "192.0.2.1"))
+	}
+	return err
+}
+
+func TestTheCacheLeavesNothingBehind(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.function("f", "poolmgr")
+		cache := &filled{Cache: executor.NewCache(w.shared)}
+		lifecycletest.Check(t, "a", cache, w.shared)
+		equal(t, "entries at each start", cache.inherited, []int{0, 0, 0})
+		equal(t, "namespaces", len(cache.Namespaces()), 0)
+	})
+}

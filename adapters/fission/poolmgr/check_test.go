@@ -1,0 +1,25 @@
+package poolmgr_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/tenure/tenure/lifecycle/lifecycletest"
+)
+
+func TestThePoolManagerLeavesNothingBehind(t *testing.T) {
+	for _, namespace := range []string{"a", "default"} {
+		inWorld(t, func(t *testing.T, w *world) {
+			env := w.env(namespace, "go", 2)
+			w.function(env, "f", "")
+			w.replicaSet(env, "one", 2)
+			w.pod(env, "warm", warm, ready)
+			w.host.On("ensure", func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+			lifecycletest.Check(t, namespace, w.pools)
+			pods := w.settings.FunctionNamespaceOf(namespace)
+			ensure, stopped := "ensure "+pods+"/go 2", "stopped "+namespace
+			w.host.Expect(t, ensure, stopped+": removed", ensure, stopped+": removed", stopped+": removed", ensure, stopped+": shutdown")
+			equal(t, "watches", w.Watches(namespace)+w.Watches(pods), 0)
+		})
+	}
+}

@@ -1,0 +1,37 @@
+package router_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/tenure/tenure/adapters/fission/router"
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/lifecycletest"
+)
+
+// visited is a router that gets a request after each start.
+type visited struct {
+	*router.HTTPTriggerSet
+	visit func()
+}
+
+func (v visited) Start(ctx context.Context, s *lifecycle.Scope[string]) error {
+	err := v.HTTPTriggerSet.Start(ctx, s)
+	if ctx.Err() == nil {
+		v.visit()
+	}
+	return err
+}
+
+func TestTheRouterLeavesNothingBehind(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.route("a", "f", "relativeurl: /f, methods: [GET]")
+		lifecycletest.Check(t, "a", visited{w.router, func() { w.expect("GET /f", "a/f /") }})
+		w.host.Expect(t, "handler a/f", "stopped a: removed", "handler a/f", "stopped a: removed",
+			"stopped a: removed", "handler a/f", "stopped a: shutdown")
+		w.expect("GET /f", "404")
+		if open := w.Watches("a"); open != 0 {
+			t.Errorf("%d watches are open", open)
+		}
+	})
+}
