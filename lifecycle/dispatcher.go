@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/internal/signals"
 )
 
 // An outcome is how a call into user code ended.
@@ -60,7 +61,7 @@ func (l *Lifecycle[K]) dispatchStart(s *Scope[K]) {
 	s.cancelStart = cancel
 	l.dispatch(func() error {
 		defer cancel(nil)
-		if ctx.Err() != nil || isClosed(l.runDone) {
+		if ctx.Err() != nil || signals.IsClosed(l.runDone) {
 			return context.Canceled
 		}
 		ctx, release := context.WithTimeout(ctx, l.opts.StartTimeout)

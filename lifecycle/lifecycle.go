@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/tenure/tenure/internal/signals"
 )
 
 // A Lifecycle starts and stops its subscribers as keys come and go. Its methods
@@ -194,13 +196,8 @@ func (l *Lifecycle[K]) unlock() {
 }
 
 func (l *Lifecycle[K]) noticeShutdown() {
-	if l.stage != running {
-		return
-	}
-	select {
-	case <-l.runDone:
+	if l.stage == running && signals.IsClosed(l.runDone) {
 		l.beginShutdown()
-	default:
 	}
 }
 

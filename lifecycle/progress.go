@@ -3,6 +3,8 @@ package lifecycle
 import (
 	"context"
 	"fmt"
+
+	"github.com/tenure/tenure/internal/signals"
 )
 
 // Health describes a Lifecycle as a whole.
@@ -37,7 +39,7 @@ func (l *Lifecycle[K]) Health() Health {
 	defer l.unlock()
 	return Health{
 		Running: l.stage == running, ShutDown: l.stage == shuttingDown,
-		Synced: l.synced, Ready: isClosed(l.ready), SourceErr: l.sourceErr,
+		Synced: l.synced, Ready: signals.IsClosed(l.ready), SourceErr: l.sourceErr,
 	}
 }
 
@@ -71,7 +73,7 @@ func (l *Lifecycle[K]) waitFor(ctx context.Context, what string, reached <-chan 
 			err = ctx.Err()
 		}
 	}
-	if isClosed(reached) {
+	if signals.IsClosed(reached) {
 		return nil
 	}
 	if sourceErr := l.Health().SourceErr; sourceErr != nil {
@@ -81,7 +83,7 @@ func (l *Lifecycle[K]) waitFor(ctx context.Context, what string, reached <-chan 
 }
 
 func (p *progress) signalProgress() {
-	if p.synced && p.initialLeft == 0 && !isClosed(p.ready) {
+	if p.synced && p.initialLeft == 0 && !signals.IsClosed(p.ready) {
 		close(p.ready)
 	}
 	if p.synced && p.busyKeys == 0 && p.settled != nil {

@@ -3,6 +3,8 @@ package lifecycle
 import (
 	"slices"
 	"time"
+
+	"github.com/tenure/tenure/internal/signals"
 )
 
 // A Start that honours its deadline gets this long to return the real error.
@@ -40,12 +42,7 @@ func (l *Lifecycle[K]) loop() bool {
 	}
 }
 
-func (l *Lifecycle[K]) wakeLoop() {
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
-}
+func (l *Lifecycle[K]) wakeLoop() { signals.Poke(l.wake) }
 
 // reconcile takes every step towards e's wish that is possible now. It only
 // decides: the dispatcher calls user code, and reconciles again afterwards.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/tenure/tenure/internal/signals"
 )
 
 // A Source says which keys are wanted. Package resolver has the usual ones.
@@ -64,9 +66,7 @@ func (s sink[K]) Remove(key K, why Departure) <-chan struct{} {
 	defer l.unlock()
 	e := l.entries[key]
 	if e == nil {
-		gone := make(chan struct{})
-		close(gone)
-		return gone
+		return signals.Closed()
 	}
 	ended := e.run.ended()
 	switch {

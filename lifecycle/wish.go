@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+
+	"github.com/tenure/tenure/internal/signals"
 )
 
 // Add wants key and waits until all its subscribers are up. Otherwise it
@@ -88,7 +90,7 @@ func (l *Lifecycle[K]) Remove(ctx context.Context, key K) error {
 	select {
 	case <-r.done:
 	case <-ctx.Done():
-		if !isClosed(r.done) {
+		if !signals.IsClosed(r.done) {
 			return l.gaveUp(ctx, key)
 		}
 	}
@@ -162,13 +164,4 @@ func (l *Lifecycle[K]) isOwnKey(ctx context.Context, key K) bool {
 func isEmptyName[K comparable](key K) bool {
 	var zero K
 	return key == zero && reflect.TypeFor[K]().Kind() == reflect.String
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

@@ -22,6 +22,7 @@ import (
 
 	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -176,9 +177,7 @@ func (m member[K]) Remove(key K, why lifecycle.Departure) (ended <-chan struct{}
 				break
 			}
 		}
-		nothingToWaitFor := make(chan struct{})
-		close(nothingToWaitFor)
-		ended = nothingToWaitFor
+		ended = signals.Closed()
 	})
 	return ended
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/tenure/tenure/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -64,9 +65,7 @@ func (g *gate[K]) Remove(key K, why lifecycle.Departure) <-chan struct{} {
 	if ended := s.lingering[key]; ended != nil {
 		return ended
 	}
-	notHere := make(chan struct{})
-	close(notHere)
-	return notHere
+	return signals.Closed()
 }
 
 func (g *gate[K]) Synced()          { g.markSynced() }
@@ -130,12 +129,12 @@ func (g *gate[K]) unfinished(shard int) map[K]<-chan struct{} {
 	defer g.mu.Unlock()
 	s := &g.shards[shard]
 	for key, ended := range s.lingering {
-		if _, wanted := s.versions[key]; s.open && !wanted && isClosed(ended) {
+		if _, wanted := s.versions[key]; s.open && !wanted && signals.IsClosed(ended) {
 			// Under TrackOnly, a key that was deselected while it restarted has a new run.
 			ended = g.sink.Remove(key, lifecycle.Deselected)
 			s.lingering[key] = ended
 		}
-		if isClosed(ended) {
+		if signals.IsClosed(ended) {
 			delete(s.lingering, key)
 		}
 	}
@@ -157,13 +156,4 @@ func (g *gate[K]) held() (held []int) {
 		}
 	}
 	return held
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+
+	"github.com/tenure/tenure/internal/signals"
 )
 
 // A replica decides, once each RetryPeriod, which shards to campaign for. The
@@ -125,7 +127,7 @@ func (r *replica[K]) share() map[int]bool {
 }
 
 func (r *replica[K]) campaign(ctx context.Context, share map[int]bool) {
-	maps.DeleteFunc(r.terms, func(_ int, t *term[K]) bool { return isClosed(t.done) })
+	maps.DeleteFunc(r.terms, func(_ int, t *term[K]) bool { return signals.IsClosed(t.done) })
 	for shard := range r.opts.Shards {
 		r.gate.unfinished(shard) // to forget the keys that have stopped
 		switch t := r.terms[shard]; {
@@ -172,7 +174,7 @@ func (r *replica[K]) retire(ctx context.Context, ticker *time.Ticker) {
 		briefly(renew)
 	}
 	for _, t := range r.terms {
-		for !isClosed(t.done) {
+		for !signals.IsClosed(t.done) {
 			select {
 			case <-t.done:
 			case <-ticker.C:

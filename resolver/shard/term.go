@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/tools/leaderelection"
+
+	"github.com/tenure/tenure/internal/signals"
 )
 
 // What a replica wants done with a shard.
@@ -40,14 +42,7 @@ func (r *replica[K]) beginTerm(ctx context.Context, shard int) *term[K] {
 
 func (t *term[K]) setAim(aim int32) {
 	if t.aim.Swap(aim) != aim {
-		signal(t.changed)
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+		signals.Poke(t.changed)
 	}
 }
 
@@ -77,7 +72,7 @@ func (t *term[K]) run(ctx context.Context, roster *roster, poke chan<- struct{})
 
 	if t.awaitWin(lead, won) {
 		t.gate.open(t.shard, nil)
-		signal(poke)
+		signals.Poke(poke)
 		t.hold(lead)
 	}
 	lost := lead.Err() != nil
@@ -150,7 +145,7 @@ func (t *term[K]) outlast(lead context.Context, aim int32, stuck map[K]<-chan st
 			}
 		}
 		t.awaitStops(lead, aim, t.opts.HandoverTimeout, stuck)
-		maps.DeleteFunc(stuck, func(_ K, ended <-chan struct{}) bool { return isClosed(ended) })
+		maps.DeleteFunc(stuck, func(_ K, ended <-chan struct{}) bool { return signals.IsClosed(ended) })
 	}
 }
 
@@ -159,7 +154,7 @@ func (t *term[K]) awaitStops(ctx context.Context, aim int32, limit time.Duration
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for _, ended := range runs {
-		for !isClosed(ended) && t.aim.Load() == aim && ctx.Err() == nil {
+		for !signals.IsClosed(ended) && t.aim.Load() == aim && ctx.Err() == nil {
 			select {
 			case <-ended:
 			case <-t.changed:

@@ -11,6 +11,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -41,14 +42,7 @@ func newTenant(set *HTTPTriggerSet, scope *lifecycle.Scope[string]) *tenant {
 	}
 }
 
-func (t *tenant) stopped() bool {
-	select {
-	case <-t.done:
-		return true
-	default:
-		return false
-	}
-}
+func (t *tenant) stopped() bool { return signals.IsClosed(t.done) }
 
 func (t *tenant) serving() bool { return t.started.Load() && !t.stopped() }
 
