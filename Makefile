@@ -5,7 +5,7 @@ PACKAGES = $(shell go list -m -f '{{.Dir}}/...')
 # the e2e tests build. -parallel because those tests mostly wait.
 TESTFLAGS ?= -race -count=1 -parallel=8 -timeout=15m
 
-.PHONY: test test-oldest vet lint bench bench-cluster bench-memory soak
+.PHONY: test test-oldest test-install apidiff repin vet lint bench bench-cluster bench-memory soak
 
 # TENURE_FISSION_CRDS may name a folder with Fission's real CRDs.
 test:
@@ -16,7 +16,19 @@ test:
 test-oldest:
 	GOWORK=off go test $(TESTFLAGS) ./...
 
+# go get of HEAD, not of the working tree.
+test-install:
+	bash hack/goget.sh
+
+apidiff:
+	bash hack/apidiff.sh $(BASE)
+
+# COMMIT defaults to HEAD.
+repin:
+	bash hack/repin.sh $(COMMIT)
+
 vet:
+	go build $(PACKAGES)
 	go vet $(PACKAGES)
 
 lint:
