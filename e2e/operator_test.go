@@ -101,7 +101,7 @@ func (r *operatorRun) ports() (ports []uint64) {
 	tables, err := filepath.Glob(proc + "net/tcp*")
 	must(r.T, err)
 	for _, table := range tables {
-		content, err := os.ReadFile(table)
+		content, err := os.ReadFile(table) //nolint:gosec // a child process, under /proc
 		must(r.T, err)
 		for line := range strings.Lines(string(content)) {
 			const address, state, inode, listening = 1, 3, 9, "0A"

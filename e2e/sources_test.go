@@ -140,7 +140,7 @@ func TestRotatingCredentialsLeavesHeapGoroutinesAndSocketsFlat(t *testing.T) {
 		runtime.GC() // the second empties sync.Pools
 		runtime.ReadMemStats(&stats)
 		sockets, _ = proxy.Connections()
-		return int(stats.HeapAlloc), runtime.NumGoroutine(), sockets
+		return int(stats.HeapAlloc), runtime.NumGoroutine(), sockets //nolint:gosec // it fits
 	}
 
 	for n := range warmUp {
