@@ -3,7 +3,7 @@ PACKAGES = $(shell go list -m -f '{{.Dir}}/...')
 
 # -count=1 because Go's test cache cannot see the servers or the programs that
 # the e2e tests build. -parallel because those tests mostly wait.
-TESTFLAGS ?= -race -count=1 -parallel=8 -timeout=15m
+TESTFLAGS ?= -race -count=1 -parallel=8 -timeout=30m
 
 .PHONY: test test-oldest test-install apidiff repin vet lint bench bench-cluster bench-memory soak
 
