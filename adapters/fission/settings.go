@@ -7,7 +7,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/internal/namelist"
 )
 
@@ -63,14 +62,6 @@ func SettingsFromEnv(getenv func(string) string) (Settings, error) {
 		s.ResourceNamespaces = []string{metav1.NamespaceDefault}
 	}
 	return s, nil
-}
-
-// Validate fails if a namespace that another maps to has an invalid name.
-func (s Settings) Validate() error {
-	return errors.Join(
-		keys.Check(s.FunctionNamespaceOf(metav1.NamespaceDefault)),
-		keys.Check(s.BuilderNamespaceOf(metav1.NamespaceDefault)),
-	)
 }
 
 // FunctionNamespaceOf returns where namespace's function pods run.

@@ -44,11 +44,6 @@ func TestBadSettingsAreAllNamed(t *testing.T) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}
-	for _, s := range []fission.Settings{{FunctionNamespace: "No_Good"}, {BuilderNamespace: "No_Good"}} {
-		if s.Validate() == nil {
-			t.Errorf("%+v is valid", s)
-		}
-	}
 }
 
 func TestOnlyTheLiteralDefaultNamespaceIsMapped(t *testing.T) {

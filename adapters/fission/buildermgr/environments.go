@@ -76,7 +76,7 @@ func NewEnvironmentWatcher(cluster fission.Cluster, host EnvironmentHost, opts E
 	}
 	watches := adapter.NewWatches(cluster, nil)
 	w := &EnvironmentWatcher{cluster: cluster, settings: opts.Settings, host: host, set: watches.Set, environments: watches.Environments()}
-	if err := errors.Join(opts.Settings.Validate(), watches.Err()); err != nil {
+	if err := errors.Join(adapter.CheckSettings(opts.Settings), watches.Err()); err != nil {
 		return nil, fmt.Errorf("buildermgr: %w", err)
 	}
 	w.Driver = fission.NewDriver("environments", w, opts.Lifecycle, w.set)

@@ -62,7 +62,7 @@ type Shared struct {
 func NewShared(cluster fission.Cluster, settings fission.Settings) (*Shared, error) {
 	watches := adapter.NewWatches(cluster, nil)
 	s := &Shared{cluster, settings, watches.Set, watches.Functions(), watches.Environments()}
-	if err := errors.Join(settings.Validate(), watches.Err()); err != nil {
+	if err := errors.Join(adapter.CheckSettings(settings), watches.Err()); err != nil {
 		return nil, fmt.Errorf("executor: %w", err)
 	}
 	return s, nil

@@ -147,6 +147,7 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		fails(t, errOf(executor.NewShared(fission.Cluster{}, fission.Settings{})), "neither a Client nor a Feed")
 		fails(t, errOf(executor.NewShared(w.Fission(), fission.Settings{FunctionNamespace: "No_Good"})), "No_Good")
+		fails(t, errOf(executor.NewShared(w.Fission(), fission.Settings{BuilderNamespace: "No_Good"})), "No_Good")
 		fails(t, executor.Register[string](t.Context(), w.lc, nil), "nil")
 		fails(t, executor.Register(t.Context(), nil, &forkType{}), "nil")
 		must(t, w.lc.Register("cache", executor.NewCache(nil)))

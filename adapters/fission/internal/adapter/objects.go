@@ -1,12 +1,14 @@
 package adapter
 
 import (
+	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/internal/keys"
 )
 
 // IsActive reports whether pod has neither finished nor been told to.
@@ -33,4 +35,12 @@ func SameSpec(a, b metav1.Object) bool {
 // IsLocal reports whether ref stays within namespace, as Fission demands.
 func IsLocal(ref fission.Reference, namespace string) bool {
 	return ref.Namespace == "" || ref.Namespace == namespace
+}
+
+// CheckSettings fails if a namespace that another maps to has an invalid name.
+func CheckSettings(s fission.Settings) error {
+	return errors.Join(
+		keys.Check(s.FunctionNamespaceOf(metav1.NamespaceDefault)),
+		keys.Check(s.BuilderNamespaceOf(metav1.NamespaceDefault)),
+	)
 }
