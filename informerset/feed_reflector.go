@@ -21,6 +21,9 @@ type Client[L runtime.Object] interface {
 // Reflector feeds a View from one client-go Reflector per key. It stops at
 // once, also during an outage, and reports every failed request in status.
 //
+// A plain first list counts as synced once the watch has a connection, so a
+// watch that is then forbidden usually shows as Degraded, not Failed.
+//
 // clientFor is usually a method value, such as clientset.CoreV1().Pods or
 // dynamicClient.Resource(gvr).Namespace.
 func Reflector[K comparable, T metav1.Object, L runtime.Object, C Client[L]](

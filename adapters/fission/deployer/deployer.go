@@ -32,7 +32,7 @@ type Host interface {
 	// Fission's labels executorType and functionUid.
 	Deploy(ctx context.Context, w Workload, change Change) error
 	// Undeploy deletes them, because the function was deleted or has moved to
-	// another executor type.
+	// another executor type while its namespace was served.
 	Undeploy(ctx context.Context, w Workload) error
 	// Scale sets the replicas of an idle function's Deployment.
 	Scale(ctx context.Context, deployment *appsv1.Deployment, replicas int) error
@@ -163,6 +163,7 @@ func (m *Manager) IsValid(s executor.Service) (bool, error) {
 
 // ReapIdle implements executor.Reapable. It queues a Scale down to MinScale for
 // each function that is idle and above it. The Service and the cache entry stay.
+// A function without a cache entry, as after an Evict, is not scaled down.
 func (m *Manager) ReapIdle(_ context.Context, namespace string) error {
 	t, err := m.tenants.Find(namespace)
 	if err != nil {
