@@ -242,7 +242,7 @@ func stacksOf(t *testing.T, key string) (stacks []string) {
 
 func stacksIn(profile, key string) (stacks []string) {
 	for stack := range strings.SplitSeq(profile, "\n\n") {
-		if strings.Contains(stack, fmt.Sprintf("%q:%q", lifecycle.LabelKey, key)) {
+		if strings.Contains(stack, fmt.Sprintf("%q:%q", lifecycle.ProfileLabelKey, key)) {
 			stacks = append(stacks, stack)
 		}
 	}

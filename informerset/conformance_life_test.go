@@ -308,9 +308,9 @@ func closingAViewEndsOnlyThatKind(w *world) {
 	w.isNow("a", lifecycle.Degraded)
 	r.take()
 
-	secrets.Close(w.Context())
+	w.says(secrets.Close(w.Context()), "boom")
 	w.equal("events by the time Close returns", r.take(), []string{"LeftScope a/x=s removed", "LeftScope a/x=s removed"})
-	secrets.Close(w.Context())
+	w.ok(secrets.Close(w.Context()))
 	w.isNow("a", lifecycle.Active)
 	w.unknown(secrets, "a", informerset.ErrNotWatched)
 	_, err := secrets.ListAll()
@@ -333,7 +333,7 @@ func closingAViewReleasesTheStartThatWaitsForIt(w *world) {
 	secrets := w.watch(w.secrets, feedOptions{})
 	w.run()
 	w.is(w.lc.Add(w.briefly(), "a"), context.DeadlineExceeded)
-	secrets.Close(w.Context())
+	w.ok(secrets.Close(w.Context()))
 	w.isNow("a", lifecycle.Active)
 }
 
@@ -349,6 +349,6 @@ func closingAViewWaitsForAKeyThatIsStopping(w *world) {
 	w.run()
 	w.add("a")
 	w.is(w.lc.Remove(w.briefly(), "a"), context.DeadlineExceeded)
-	v.Close(w.Context())
+	w.ok(v.Close(w.Context()))
 	w.equal("events by the time Close returns", r.take(), []string{"LeftScope a/x=1 removed"})
 }

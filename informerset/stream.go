@@ -93,7 +93,7 @@ func (s *stream[K, T]) spawnLocked(f func()) {
 			s.goroutines--
 			s.changed.Broadcast()
 		}()
-		labels := pprof.Labels(lifecycle.LabelKey, fmt.Sprint(s.run.key), lifecycle.LabelSubscriber, s.run.subscriber)
+		labels := pprof.Labels(lifecycle.ProfileLabelKey, fmt.Sprint(s.run.key), lifecycle.ProfileLabelSubscriber, s.run.subscriber)
 		pprof.SetGoroutineLabels(pprof.WithLabels(s.run.base, labels))
 		f()
 	}()

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -98,8 +99,9 @@ func (v *View[K, T]) join(r *run[K], late bool) runStream {
 // returned. They get ctx, and must not call Close. An informer in your own
 // factory runs on until its key stops.
 //
-// A View that is to live as long as its Set needs no Close.
-func (v *View[K, T]) Close(ctx context.Context) {
+// The error holds the panics of those calls. A View that is to live as long as
+// its Set needs no Close.
+func (v *View[K, T]) Close(ctx context.Context) (err error) {
 	v.set.mu.Lock()
 	if !v.closed.Swap(true) {
 		delete(v.set.topics, v.topic)
@@ -112,9 +114,14 @@ func (v *View[K, T]) Close(ctx context.Context) {
 	}
 	v.set.mu.Unlock()
 	for _, s := range streams {
-		s.finish(ctx, func(error) {})
+		s.finish(ctx, func(problem error) {
+			if errors.Is(problem, panics.Err) {
+				err = errors.Join(err, problem)
+			}
+		})
 		s.run.dropStream(s)
 	}
+	return err
 }
 
 // stream returns nil if key does not run. The stream may be silenced.

@@ -174,7 +174,7 @@ func goroutinesOf(t *testing.T, key string) int {
 	t.Helper()
 	var profile strings.Builder
 	succeeds(t, pprof.Lookup("goroutine").WriteTo(&profile, 1))
-	return strings.Count(profile.String(), fmt.Sprintf("%q:%q", lifecycle.LabelKey, key))
+	return strings.Count(profile.String(), fmt.Sprintf("%q:%q", lifecycle.ProfileLabelKey, key))
 }
 
 func equal[T any](t *testing.T, want, got T) {

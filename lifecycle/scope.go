@@ -14,10 +14,10 @@ import (
 
 // The pprof labels on a scope's goroutines, and on those that they start.
 const (
-	// LabelKey holds the key, formatted with %v.
-	LabelKey = "tenure_key"
-	// LabelSubscriber holds the subscriber's name.
-	LabelSubscriber = "tenure_subscriber"
+	// ProfileLabelKey holds the key, formatted with %v.
+	ProfileLabelKey = "tenure_key"
+	// ProfileLabelSubscriber holds the subscriber's name.
+	ProfileLabelSubscriber = "tenure_subscriber"
 )
 
 // A Scope owns what one subscriber does for one key, from one call of Start
@@ -183,7 +183,7 @@ func (s *Scope[K]) stop(cause Cause) {
 }
 
 func (s *Scope[K]) labels() pprof.LabelSet {
-	return pprof.Labels(LabelKey, fmt.Sprint(s.Key()), LabelSubscriber, s.Name())
+	return pprof.Labels(ProfileLabelKey, fmt.Sprint(s.Key()), ProfileLabelSubscriber, s.Name())
 }
 
 // label marks the calling goroutine. The context that it returns holds the

@@ -139,7 +139,7 @@ func TestGoroutineKeepsItsLabelsAfterDo(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 		r.register("s", func(_ context.Context, s *scope) error {
 			s.Go(func(ctx context.Context) error {
-				name, _ := pprof.Label(ctx, lifecycle.LabelSubscriber)
+				name, _ := pprof.Label(ctx, lifecycle.ProfileLabelSubscriber)
 				equal(t, "s", name)
 				equal(t, nil, s.Do(ctx, func(context.Context) error { return nil }))
 				return untilDone(ctx)

@@ -158,10 +158,11 @@ func (c *tenantCache) RemoveInformer(_ context.Context, obj client.Object) error
 		return nil
 	}
 	k.removed.release()
+	closeView := func(ctx context.Context) { _ = k.view.Close(ctx) } // LeftScope reaches no user code that could fail
 	if c.started.isDone() {
-		c.crew.run(k.view.Close)
+		c.crew.run(closeView)
 	} else {
-		k.view.Close(context.Background()) // at once, or it would gate the first namespaces
+		closeView(context.Background()) // at once, or it would gate the first namespaces
 	}
 	return nil
 }

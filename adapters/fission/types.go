@@ -155,9 +155,13 @@ type HTTPTriggerSpec struct {
 	Method      string            `json:"method,omitempty"`
 	Methods     []string          `json:"methods,omitempty"`
 	FunctionRef FunctionReference `json:"functionref"`
-	// CORS is set if the trigger has a corsConfig, whose content is the host's.
-	CORS *struct{} `json:"corsConfig,omitempty"`
+	// CORS is set if the trigger has a corsConfig, and adds OPTIONS to its methods.
+	CORS *CORSConfig `json:"corsConfig,omitempty"`
 }
+
+// CORSConfig holds nothing that the adapters act on. The host reads it from the
+// trigger's Original.
+type CORSConfig struct{}
 
 // FunctionReference names functions in the trigger's own namespace.
 type FunctionReference struct {

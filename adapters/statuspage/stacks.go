@@ -19,8 +19,8 @@ type stack struct {
 func stacksByKey() map[string][]stack {
 	byKey := map[string][]stack{}
 	for _, g := range stacks.Labelled() {
-		if key, ok := g.Label(lifecycle.LabelKey); ok && g.Frames != "" {
-			subscriber, _ := g.Label(lifecycle.LabelSubscriber)
+		if key, ok := g.Label(lifecycle.ProfileLabelKey); ok && g.Frames != "" {
+			subscriber, _ := g.Label(lifecycle.ProfileLabelSubscriber)
 			byKey[key] = append(byKey[key], stack{Subscriber: subscriber, Goroutines: g.Count, Frames: g.Frames})
 		}
 	}

@@ -151,7 +151,7 @@ func goroutinesOf(tenants ...string) (n int) {
 		first, _, _ := strings.Cut(stack, " ")
 		count, _ := strconv.Atoi(first) // zero for the blank at the end
 		for _, tenant := range tenants {
-			if strings.Contains(stack, fmt.Sprintf("%q:%q", lifecycle.LabelKey, tenant)) {
+			if strings.Contains(stack, fmt.Sprintf("%q:%q", lifecycle.ProfileLabelKey, tenant)) {
 				n += count
 			}
 		}

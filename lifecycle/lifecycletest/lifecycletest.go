@@ -171,7 +171,7 @@ func (c *check[K]) survivors() error {
 	}
 	var report strings.Builder
 	for _, g := range left {
-		subscriber, _ := g.Label(lifecycle.LabelSubscriber)
+		subscriber, _ := g.Label(lifecycle.ProfileLabelSubscriber)
 		fmt.Fprintf(&report, "\n%d of subscriber %q:\n%s", g.Count, subscriber, g.Frames)
 	}
 	return fmt.Errorf("goroutines survived:%s", report.String())

@@ -14,26 +14,24 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// ExecutorType is Fission's interface of that name, as far as namespaces go.
-type ExecutorType interface {
-	GetTypeName(ctx context.Context) fission.ExecutorType
+// A Type is Fission's ExecutorType interface, as far as namespaces go. Name lets a
+// fork's implementations keep their own string type for it.
+type Type[Name ~string] interface {
+	GetTypeName(ctx context.Context) Name
 	AddNamespace(ctx context.Context, namespace string) error
 	RemoveNamespace(ctx context.Context, namespace string) error
 }
 
-// Register subscribes an executor type to l under its type name. t has the
-// methods of ExecutorType, but may return a string type of your own.
+// ExecutorType is the Type that poolmgr, newdeploy and container satisfy.
+type ExecutorType = Type[fission.ExecutorType]
+
+// Register subscribes an executor type to l under its type name.
 //
 // An implementation of yours is run like lifecycle.Funcs: the context of
 // AddNamespace ends with the call, and RemoveNamespace runs at every stop. One
 // that is a lifecycle.Subscriber, as is any that embeds one of the three types,
 // is run through its Start instead.
-func Register[Name ~string](ctx context.Context, l *lifecycle.Lifecycle[string], t interface {
-	GetTypeName(ctx context.Context) Name
-	AddNamespace(ctx context.Context, namespace string) error
-	RemoveNamespace(ctx context.Context, namespace string) error
-}, after ...string,
-) error {
+func Register[Name ~string](ctx context.Context, l *lifecycle.Lifecycle[string], t Type[Name], after ...string) error {
 	if l == nil || t == nil {
 		return errors.New("executor: the Lifecycle or the executor type is nil")
 	}
