@@ -37,13 +37,20 @@ const (
 	gone
 )
 
-// beginTurn returns with s.mu held. The caller defers endTurn.
-func (s *stream[K, T]) beginTurn() {
+// beginTurn returns true with s.mu held, and the caller then defers endTurn. It
+// never waits on a silenced stream: finish holds the turn while it detaches the
+// feed, which may in turn wait for the caller.
+func (s *stream[K, T]) beginTurn() bool {
 	s.mu.Lock()
-	for s.turnTaken {
+	for s.turnTaken && !s.silenced {
 		s.changed.Wait()
 	}
+	if s.silenced {
+		s.mu.Unlock()
+		return false
+	}
 	s.turnTaken = true
+	return true
 }
 
 func (s *stream[K, T]) endTurn() {
@@ -54,14 +61,18 @@ func (s *stream[K, T]) endTurn() {
 
 // apply updates the store, then blocks while the handlers hear of it.
 func (s *stream[K, T]) apply(it item[T]) {
-	s.beginTurn()
+	if !s.beginTurn() {
+		return
+	}
 	defer s.endTurn()
 	s.change(it)
 }
 
 // replace applies the difference between the store and a new list.
 func (s *stream[K, T]) replace(items []item[T]) {
-	s.beginTurn()
+	if !s.beginTurn() {
+		return
+	}
 	defer s.endTurn()
 	for _, id := range missingFrom(items, maps.Keys(s.objects), maps.Keys(s.malformed)) {
 		s.change(item[T]{id: id, gone: true})
@@ -223,7 +234,9 @@ func (s *stream[K, T]) scheduleCatchUp() {
 		return
 	}
 	s.spawnLocked(func() {
-		s.beginTurn()
+		if !s.beginTurn() {
+			return
+		}
 		defer s.endTurn()
 		for _, sub := range s.subscriptions {
 			if behind(sub) {
