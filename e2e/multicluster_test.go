@@ -168,7 +168,7 @@ func TestMulticlusterExampleFollowsSecretsAndLabels(t *testing.T) {
 		APIVersion: "client.authentication.k8s.io/v1", InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
 		Command: "touch", Args: []string{marker}, Env: []clientcmdapi.ExecEnvVar{{Name: "PASSWORD", Value: password}},
 	})
-	r.await(hubNamespace + `/plugin.*exec plugin, which is refused`)
+	r.await(hubNamespace + `/plugin.*exec plugin is refused`)
 
 	t.Log("deleting a Secret removes its tenants alone")
 	must(t, r.leave("west"))
