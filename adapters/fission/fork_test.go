@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -70,7 +71,7 @@ func informerFor[T runtime.Object](example T) func(*forkFactory) cache.SharedInd
 			f.informers[kind] = cache.NewSharedIndexInformer(listOnly{&cache.ListWatch{
 				ListWithContextFunc:  func(context.Context, metav1.ListOptions) (runtime.Object, error) { return list, nil },
 				WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) { return watch.NewFake(), nil },
-			}}, example, 0, cache.Indexers{})
+			}}, example, time.Hour, cache.Indexers{}) // with no resync, client-go v0.34 stops synctest's clock
 		}
 		return f.informers[kind]
 	}
