@@ -10,12 +10,12 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenure/tenure/internal/backoff"
+	"github.com/tenure/tenure/internal/listwatch"
 )
 
 // An informer never says that it has recovered. It retries at most a minute
@@ -162,7 +162,7 @@ func (f *errorFanOut) remove(tap errorTap) {
 }
 
 func (f *errorFanOut) hear(_ context.Context, _ *cache.Reflector, err error) {
-	if errors.Is(err, io.EOF) || apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+	if errors.Is(err, io.EOF) || listwatch.IsExpired(err) {
 		return // a watch ended in the ordinary way
 	}
 	f.mu.Lock()

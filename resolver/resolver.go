@@ -21,9 +21,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tenure/tenure/internal/keys"
-	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
 // A Resolver is the set of keys that at least one of its sources wants. It
@@ -108,17 +108,7 @@ func (r *Resolver[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 		sink.Synced()
 	}
 	for i, source := range r.sources {
-		group.Go(func() error {
-			m := member[K]{r, i, sink}
-			err := panics.Catch(func() error { return source.Run(ctx, m) })
-			switch {
-			case ctx.Err() != nil && errors.Is(err, context.Canceled):
-				return nil
-			case err == nil && ctx.Err() == nil:
-				m.Synced()
-			}
-			return err
-		})
+		group.Go(func() error { return inner.Run(ctx, source, member[K]{r, i, sink}) })
 	}
 	<-ctx.Done()
 	return group.Wait()

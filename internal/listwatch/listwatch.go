@@ -91,7 +91,7 @@ func Run[L runtime.Object](ctx context.Context, client Client[L], opts Options, 
 			delay, ends = firstBackoff, 1
 		}
 		switch {
-		case err != nil && !isExpired(err):
+		case err != nil && !IsExpired(err):
 			s.trouble(err)
 		case ends > 3 && s.isHealthy(): // the Reflector swallows errors inside a watch
 			s.trouble(errUnsteady)
@@ -192,4 +192,5 @@ func (s *session[L]) close() {
 	s.streamEnded()
 }
 
-func isExpired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
+// IsExpired reports whether err only asks for a new list, and so is no trouble.
+func IsExpired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }

@@ -14,8 +14,8 @@ import (
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
 type leaseClient interface {
@@ -96,13 +96,7 @@ func (s *Source[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 	s.gate.sink = sink
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		err := panics.Catch(func() error { return s.inner.Run(ctx, s.gate) })
-		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
-			return nil
-		}
-		if err == nil && ctx.Err() == nil {
-			s.gate.Synced()
-		}
+		err := inner.Run(ctx, s.inner, s.gate)
 		if err != nil {
 			s.gate.Report(err) // a stuck key can keep Run from returning it
 		}
