@@ -31,8 +31,10 @@ vet:
 	go build $(PACKAGES)
 	go vet $(PACKAGES)
 
+# A cache for each checkout. A shared one replays findings under another
+# checkout's paths, and loses their nolint comments once that is deleted.
 lint:
-	lint=$$(bash hack/golangci-lint.sh) && "$$lint" run $(PACKAGES)
+	lint=$$(bash hack/golangci-lint.sh) && GOLANGCI_LINT_CACHE="$(CURDIR)/bin/lint-cache" "$$lint" run $(PACKAGES)
 
 bench: bench-cluster bench-memory
 
