@@ -129,7 +129,10 @@ func (g *gate[K]) unfinished(shard int) map[K]<-chan struct{} {
 	defer g.mu.Unlock()
 	s := &g.shards[shard]
 	for key, ended := range s.lingering {
-		if _, wanted := s.versions[key]; s.open && !wanted && signals.IsClosed(ended) {
+		if !signals.IsClosed(ended) {
+			continue
+		}
+		if _, wanted := s.versions[key]; s.open && !wanted {
 			// Under TrackOnly, a key that was deselected while it restarted has a new run.
 			ended = g.sink.Remove(key, lifecycle.Deselected)
 			s.lingering[key] = ended
