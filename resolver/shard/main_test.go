@@ -67,7 +67,8 @@ type member struct {
 	lag        atomic.Int64 // how long the answer to a shard's renewal takes
 	delay      atomic.Int64 // how long each request takes to arrive, and its answer too
 	cannotList atomic.Bool
-	fail       chan error // ends the inner source
+	lapsed     atomic.Bool // only its member Lease is out of reach
+	fail       chan error  // ends the inner source
 	stopTime   atomic.Int64
 	hung       sync.Map // from key to a channel that its cleanup waits for
 }
@@ -182,7 +183,7 @@ func (g *group) stored() map[string]*coordinationv1.Lease {
 
 // request has an API server's rules for resource versions.
 func (m *member) request(ctx context.Context, name string, do func(stored *coordinationv1.Lease) error) error {
-	if m.cutOff.Load() || m.shardsUnreachable.Load() && strings.Contains(name, "-shard-") {
+	if m.cutOff.Load() || m.shardsUnreachable.Load() && strings.Contains(name, "-shard-") || m.lapsed.Load() && strings.Contains(name, "-member-") {
 		<-ctx.Done()
 	}
 	if err := m.travel(ctx); err != nil {

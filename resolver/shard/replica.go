@@ -25,7 +25,7 @@ type replica[K comparable] struct {
 	admittedUntil time.Time
 	waitingSince  time.Time // for such a member to leave
 	seen          map[string]sighting
-	blind         bool // the last list failed
+	blind         bool // the last round got no list
 	synced        bool
 }
 
@@ -61,12 +61,13 @@ func (r *replica[K]) round(ctx, lasting context.Context) (refusal error) {
 	request, cancel := context.WithTimeout(logr.NewContext(ctx, logr.Discard()), r.opts.requestTimeout())
 	defer cancel()
 	// Renew first. Of two newcomers, at least one then sees the other.
-	// One that can renew but not list runs nothing, so it must not be given a share.
+	// One whose rounds fail runs nothing, so it must not be given a share. Its
+	// renewals may land all the same.
 	err := r.roster.renew(request, r.blind && !began.Before(r.admittedUntil))
 	if err == nil {
 		r.seen, err = r.roster.look(request)
-		r.blind = err != nil
 	}
+	r.blind = err != nil
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -90,7 +91,9 @@ func (r *replica[K]) round(ctx, lasting context.Context) (refusal error) {
 func (r *replica[K]) vet() (refusal, obstacle error) {
 	for _, s := range r.seen {
 		disagreement := r.roster.disagreement(s)
-		if !s.isLiveMember() || disagreement == nil {
+		// A shard can be held for longer than its holder's member Lease lasts.
+		inUse := s.isLiveMember() || s.isHeld() && s.renewed
+		if !inUse || disagreement == nil {
 			continue
 		}
 		obstacle = fmt.Errorf("waiting for it to leave: %w", disagreement)
@@ -99,7 +102,7 @@ func (r *replica[K]) vet() (refusal, obstacle error) {
 		}
 		// One that is younger is expected to refuse first.
 		older := s.CreationTimestamp.Before(&r.roster.own.CreationTimestamp)
-		if s.renewed && !s.isLeaving() && (older || time.Since(r.waitingSince) > r.opts.RenewDeadline/2) {
+		if s.isLiveMember() && s.renewed && !s.isLeaving() && (older || time.Since(r.waitingSince) > r.opts.RenewDeadline/2) {
 			refusal = fmt.Errorf("shard: refusing to run: %w; stop all replicas to change that", disagreement)
 		}
 	}

@@ -34,11 +34,9 @@ type sighting struct {
 
 func holderOf(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.HolderIdentity, "") }
 
-func (s sighting) isLiveMember() bool {
-	return s.Labels[labelRole] == roleMember && !s.expired && holderOf(s.Lease) != ""
-}
-
-func (s sighting) isLeaving() bool { return s.Annotations[annotationLeaving] != "" }
+func (s sighting) isHeld() bool       { return !s.expired && holderOf(s.Lease) != "" }
+func (s sighting) isLiveMember() bool { return s.Labels[labelRole] == roleMember && s.isHeld() }
+func (s sighting) isLeaving() bool    { return s.Annotations[annotationLeaving] != "" }
 
 func (r *roster) renew(ctx context.Context, leaving bool) (err error) {
 	lease, exists := r.own, true

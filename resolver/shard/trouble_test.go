@@ -107,3 +107,28 @@ func TestAReplicaThatLosesTouchBeforeItsFirstWinIsNotReady(t *testing.T) {
 		}
 	})
 }
+
+func TestAMemberWhoseRenewalsLandButAreAnsweredTooLateGetsNoShare(t *testing.T) {
+	inGroup(t, func(g *group) {
+		a, b := g.join(4), g.join(4)
+		g.within(10*time.Second, []int{2, 2}, a, b)
+		b.cutOff.Store(true)
+		time.Sleep(3 * time.Second)
+		b.delay.Store(int64(1500 * time.Millisecond)) // a round has time for one and a half requests
+		b.cutOff.Store(false)
+		time.Sleep(time.Minute)
+		g.within(0, []int{0, 4}, a, b)
+		b.delay.Store(0)
+		g.within(15*time.Second, []int{2, 2}, a, b)
+	})
+}
+
+func TestAnotherShardCountWaitsForShardsThatOutliveTheirMemberLease(t *testing.T) {
+	inGroup(t, func(g *group) {
+		old := g.join(2)
+		old.stopTime.Store(int64(15 * time.Second))
+		old.lapsed.Store(true)
+		next := g.join(6)
+		g.within(45*time.Second, []int{6}, next)
+	})
+}
