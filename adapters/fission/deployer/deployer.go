@@ -109,12 +109,9 @@ func (m *Manager) Start(ctx context.Context, scope *lifecycle.Scope[string]) err
 	if err := adapter.Begin(ctx, scope, m.host, m.shared, m.set, m.cache); err != nil {
 		return err
 	}
-	t := &tenant{manager: m, namespace: scope.Key()}
-	if err := t.start(ctx, scope); err != nil {
-		return err
-	}
-	m.tenants.Publish(scope, t)
-	return nil
+	t := newTenant(m, scope.Key())
+	m.tenants.Publish(scope, t) // first, so that the host's first calls can use the lookups
+	return t.start(ctx, scope)
 }
 
 // Cache returns the services. Each function is added when its Deploy succeeds.
@@ -163,20 +160,16 @@ func (m *Manager) IsValid(s executor.Service) (bool, error) {
 
 // ReapIdle implements executor.Reapable. It queues a Scale down to MinScale for
 // each function that is idle and above it. The Service and the cache entry stay.
-// A function without a cache entry, as after an Evict, is not scaled down.
+// A function is not scaled down during a Cache.Add for it, nor without a cache
+// entry, as after an Evict.
 func (m *Manager) ReapIdle(_ context.Context, namespace string) error {
 	t, err := m.tenants.Find(namespace)
 	if err != nil {
 		return err
 	}
-	for _, name := range t.deployed.Names() {
-		if w := t.deployed.Get(name); w != nil && !t.idle.Get(name) {
-			deployment, lookupErr := t.oversized(w.Function)
-			if err = errors.Join(err, lookupErr); deployment != nil {
-				t.idle.Set(name, true)
-				t.functions.Again(name)
-			}
-		}
+	services, err := m.cache.List(namespace)
+	for _, s := range services {
+		err = errors.Join(err, t.reap(s))
 	}
 	return err
 }

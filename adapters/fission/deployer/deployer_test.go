@@ -3,13 +3,17 @@ package deployer_test
 import (
 	"context"
 	"errors"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/deployer"
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
@@ -288,6 +292,31 @@ func TestRemovalCancelsADeployAndWaitsForIt(t *testing.T) {
 		w.function("a", "f", "")
 		fixture.Remove(t, w.manager, "a")
 		w.host.Expect(t, "Create a/f", "cancelled", "stopped a: removed")
+	})
+}
+
+func TestTheFirstDeployCanUseTheLookups(t *testing.T) {
+	withEachPreset(t, func(t *testing.T, w *world) {
+		for i := range 200 { // a long replay, which the first calls overlap
+			w.Store("Function", "a", "f"+strconv.Itoa(i), spec(w.name, ""))
+		}
+		var refused atomic.Int32
+		w.host.On("Create", func(context.Context) error {
+			fn := &fission.Function{}
+			fn.Namespace = "a"
+			if _, err := w.manager.Deployment(fn); !apierrors.IsNotFound(err) {
+				refused.Add(1)
+			}
+			return nil
+		})
+		for range 5 {
+			fixture.Add(t, w.manager, "a")
+			w.host.Take()
+			fixture.Remove(t, w.manager, "a")
+		}
+		if n := refused.Load(); n > 0 {
+			t.Errorf("%d lookups were refused", n)
+		}
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,13 +24,25 @@ type tenant struct {
 	namespace string
 	functions adapter.Mirror[*fission.Function]
 	deployed  adapter.Map[*Workload] // as of the last Deploy that succeeded
-	owed      adapter.Map[Change]    // by a Deploy that failed, perhaps halfway
-	idle      adapter.Map[bool]      // the reaper has asked for a Scale
+	owed      adapter.Map[debt]
+	idle      adapter.Map[bool] // the reaper has asked for a Scale
+}
+
+// A debt is left by a Deploy that failed, perhaps halfway.
+type debt struct {
+	change   Change
+	workload Workload
+	err      error
+}
+
+func newTenant(m *Manager, namespace string) *tenant {
+	t := &tenant{manager: m, namespace: namespace}
+	t.functions = adapter.Mirror[*fission.Function]{Kind: "function", Wanted: t.isOurs, Ensure: t.ensure, Remove: t.undeploy}
+	return t
 }
 
 func (t *tenant) start(ctx context.Context, scope *lifecycle.Scope[string]) error {
 	m := t.manager
-	t.functions = adapter.Mirror[*fission.Function]{Kind: "function", Wanted: t.isOurs, Ensure: t.ensure, Remove: t.undeploy}
 	if err := t.functions.Start(ctx, scope, m.shared.Functions()); err != nil || !m.preset.UsesEnvironment {
 		return err
 	}
@@ -51,13 +64,15 @@ func (t *tenant) hearEnvironment(e informerset.Event[string, *fission.Environmen
 
 func (t *tenant) ensure(ctx context.Context, fn *fission.Function) error {
 	err := t.deploy(ctx, fn)
-	if err != nil && !lifecycle.IsPermanent(err) {
+	if ctx.Err() != nil {
 		return err
 	}
-	if scaleErr := t.scaleIfIdle(ctx, fn); scaleErr != nil {
-		return scaleErr
+	// Also after a failed Deploy, which leaves the old pods running.
+	scaleErr := t.scaleIfIdle(ctx, fn)
+	if scaleErr == nil || err != nil && !lifecycle.IsPermanent(err) {
+		return err
 	}
-	return err
+	return scaleErr
 }
 
 func (t *tenant) deploy(ctx context.Context, fn *fission.Function) error {
@@ -66,15 +81,20 @@ func (t *tenant) deploy(ctx context.Context, fn *fission.Function) error {
 		return err
 	}
 	w := t.manager.workload(fn, env)
+	owed := t.owed.Get(fn.Name)
+	if owed.workload == w && lifecycle.IsPermanent(owed.err) {
+		return owed.err // only a new version is worth another try
+	}
 	change := w.changeSince(t.deployed.Get(fn.Name))
-	if owed := t.owed.Get(fn.Name); change == 0 || owed == Rollout {
-		change = owed // even if the spec has gone back to what was deployed
+	if change == 0 || owed.change == Rollout {
+		change = owed.change // even if the spec has gone back to what was deployed
 	}
 	if change == 0 {
 		return nil
 	}
-	t.owed.Set(fn.Name, change)
+	t.owed.Set(fn.Name, debt{change: change}) // in case of a panic
 	if err := t.manager.host.Deploy(ctx, w, change); err != nil {
+		t.owed.Set(fn.Name, debt{change, w, err})
 		return err
 	}
 	t.owed.Delete(fn.Name)
@@ -108,40 +128,63 @@ func (t *tenant) undeploy(ctx context.Context, fn *fission.Function) error {
 	t.deployed.Delete(fn.Name)
 	t.owed.Delete(fn.Name)
 	t.idle.Delete(fn.Name)
-	services, err := t.manager.cache.List(t.namespace)
+	services, err := t.servicesOf(fn)
 	for _, s := range services {
-		if s.Function.Name == fn.Name && s.Function.UID == fn.UID {
-			t.manager.cache.Evict(s)
-		}
+		t.manager.cache.Evict(s)
 	}
 	return errors.Join(err, t.manager.host.Undeploy(ctx, t.manager.workload(fn, nil)))
 }
 
+func (t *tenant) reap(s executor.Service) error {
+	fn, err := adapter.NilIfAbsent(t.manager.shared.Functions().Get(t.namespace, s.Function.Name))
+	if err != nil {
+		return err
+	}
+	if fn == nil || fn.UID != s.Function.UID || !t.isOurs(fn) {
+		t.manager.cache.EvictUnused(s) // from a cold start that ended after the Undeploy
+		return nil
+	}
+	deployment, err := t.oversized(fn, s)
+	if deployment != nil && !t.idle.Get(fn.Name) {
+		t.idle.Set(fn.Name, true)
+		t.functions.Again(fn.Name)
+	}
+	return err
+}
+
 // scaleIfIdle looks again, because a request may have come since the reaper did.
+// A failure leaves the mark, which keeps the reaper from asking at every round.
 func (t *tenant) scaleIfIdle(ctx context.Context, fn *fission.Function) error {
 	if !t.idle.Get(fn.Name) {
 		return nil
 	}
-	deployment, err := t.oversized(fn)
+	services, err := t.servicesOf(fn)
+	if err != nil {
+		return err
+	}
+	deployment, err := t.oversized(fn, services...)
 	if deployment != nil {
 		err = t.manager.host.Scale(ctx, deployment, minScale(fn))
 	}
-	if err == nil || lifecycle.IsPermanent(err) {
+	if err == nil {
 		t.idle.Delete(fn.Name)
 	}
 	return err
 }
 
-// oversized returns fn's Deployment if fn is idle and above its MinScale.
-func (t *tenant) oversized(fn *fission.Function) (*appsv1.Deployment, error) {
-	services, err := adapter.NilIfAbsent(t.manager.cache.Get(t.namespace, fn.Name))
-	if len(services) == 0 {
-		return nil, err
-	}
-	for _, s := range services {
-		if !s.IsIdle(fn, t.manager.preset.IdleTimeout) {
-			return nil, nil
-		}
+// servicesOf includes those of fn's older specs, which Cache.Get leaves out.
+func (t *tenant) servicesOf(fn *fission.Function) ([]executor.Service, error) {
+	services, err := t.manager.cache.List(t.namespace)
+	return slices.DeleteFunc(services, func(s executor.Service) bool {
+		return s.Function.Name != fn.Name || s.Function.UID != fn.UID
+	}), err
+}
+
+// oversized returns fn's Deployment if it is above its MinScale, and services are idle.
+func (t *tenant) oversized(fn *fission.Function, services ...executor.Service) (*appsv1.Deployment, error) {
+	busy := func(s executor.Service) bool { return s.ColdStarts > 0 || !s.IsIdle(fn, t.manager.preset.IdleTimeout) }
+	if len(services) == 0 || slices.ContainsFunc(services, busy) {
+		return nil, nil
 	}
 	deployment, err := adapter.NilIfAbsent(t.manager.Deployment(fn))
 	if deployment == nil || deployment.Spec.Replicas == nil || int(*deployment.Spec.Replicas) <= minScale(fn) {

@@ -29,6 +29,9 @@ type Service struct {
 	LastUsed time.Time
 	// InUse counts the calls of Acquire that have not been released.
 	InUse int
+	// ColdStarts counts the calls of Add in flight for the function. Only Get and
+	// List set it.
+	ColdStarts int
 }
 
 // A Cache is one executor type's function service cache. A namespace's entries
@@ -44,8 +47,10 @@ type Cache struct {
 }
 
 type cacheTenant struct {
-	scope      *lifecycle.Scope[string]
-	byFunction map[string][]*cacheEntry // guarded by the Cache's lock
+	scope *lifecycle.Scope[string]
+	// By function name, and guarded by the Cache's lock.
+	byFunction map[string][]*cacheEntry
+	coldStarts map[string]int
 }
 
 // A cacheEntry is one endpoint. It has several functions if it is the pod of an
@@ -76,7 +81,7 @@ func (c *Cache) Start(_ context.Context, scope *lifecycle.Scope[string]) error {
 	if c.shared == nil {
 		return lifecycle.Permanent(errors.New("executor: the Cache has no shared watches"))
 	}
-	t := &cacheTenant{scope: scope, byFunction: map[string][]*cacheEntry{}}
+	t := &cacheTenant{scope: scope, byFunction: map[string][]*cacheEntry{}, coldStarts: map[string]int{}}
 	scope.Defer(func(context.Context) error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -117,6 +122,8 @@ func (c *Cache) Add(
 		if err != nil {
 			return err
 		}
+		c.countColdStart(t, function, 1)
+		defer c.countColdStart(t, function, -1)
 		endpoint, err := create(ctx, fn)
 		if err != nil {
 			return err
@@ -128,6 +135,14 @@ func (c *Cache) Add(
 		return nil
 	})
 	return added, err
+}
+
+func (c *Cache) countColdStart(t *cacheTenant, function string, delta int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if t.coldStarts[function] += delta; t.coldStarts[function] == 0 {
+		delete(t.coldStarts, function)
+	}
 }
 
 func (c *Cache) put(t *cacheTenant, fn *fission.Function, endpoint Endpoint) Service {
@@ -145,8 +160,10 @@ func (c *Cache) put(t *cacheTenant, fn *fission.Function, endpoint Endpoint) Ser
 		e = &cacheEntry{Endpoint: endpoint, tenant: t, functions: map[string]*fission.Function{}}
 		c.byAddress[endpoint.Address] = e
 	}
-	if e.functions[fn.Name] == nil {
+	if known := e.functions[fn.Name]; known == nil {
 		t.byFunction[fn.Name] = append(t.byFunction[fn.Name], e)
+	} else if known.UID == fn.UID && known.Generation > fn.Generation {
+		fn = known // a slow cold start was overtaken
 	}
 	e.functions[fn.Name], e.lastUsed = fn, time.Now()
 	return e.service(fn.Name)
@@ -193,7 +210,9 @@ func (c *Cache) List(namespace string) ([]Service, error) {
 func (t *cacheTenant) snapshot(functions ...string) (services []Service) {
 	for _, function := range functions {
 		for _, e := range t.byFunction[function] {
-			services = append(services, e.service(function))
+			s := e.service(function)
+			s.ColdStarts = t.coldStarts[function]
+			services = append(services, s)
 		}
 	}
 	slices.SortFunc(services, func(a, b Service) int {

@@ -28,21 +28,29 @@ type Mirror[T metav1.Object] struct {
 	// no longer wanted. The end of the watch is neither.
 	Remove func(context.Context, T) error
 
-	queue   *tasks.Queue[string]
 	mu      sync.Mutex
+	queue   *tasks.Queue[string]
 	current map[string]T
 	gone    map[string][]T
 }
 
 // Start returns once the objects that exist are queued.
 func (m *Mirror[T]) Start(ctx context.Context, scope *lifecycle.Scope[string], view *informerset.View[string, T]) error {
+	m.mu.Lock()
 	m.current, m.gone = map[string]T{}, map[string][]T{}
 	m.queue = tasks.New(scope, m.Kind, Workers, m.sync)
+	m.mu.Unlock()
 	return Follow(ctx, scope, view, m.hear)
 }
 
 // Again asks for another Ensure of the named object, if it is wanted.
-func (m *Mirror[T]) Again(name string) { m.queue.Add(name) }
+func (m *Mirror[T]) Again(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.queue != nil { // else Start is about to queue them all
+		m.queue.Add(name)
+	}
+}
 
 func (m *Mirror[T]) hear(e informerset.Event[string, T]) {
 	name, wanted := e.Object.GetName(), e.Type != informerset.Deleted && m.Wanted(e.Object)
