@@ -3,6 +3,7 @@ package poolmgr_test
 import (
 	"context"
 	"errors"
+	"strconv"
 	"testing"
 	"time"
 
@@ -88,6 +89,25 @@ func TestRemovalCancelsHostCallsAndWaitsForThem(t *testing.T) {
 		w.serve("a")
 		fixture.Remove(t, w.pools, "a")
 		w.host.Expect(t, "returned", "stopped a: removed")
+	})
+}
+
+func TestTheFirstEnsurePoolCanUseTheLookups(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		env := w.env("a", "go", 1)
+		for i := range 100 { // a long replay, which the first call overlaps
+			w.pod(env, "p"+strconv.Itoa(i), warm, ready)
+		}
+		w.host.On("ensure", func(context.Context) error {
+			if _, err := w.pools.WarmPods("a", "go"); err != nil {
+				t.Error(err)
+			}
+			return nil
+		})
+		for range 20 {
+			w.serve("a")
+			fixture.Remove(t, w.pools, "a")
+		}
 	})
 }
 

@@ -27,6 +27,9 @@ type podController struct {
 	cleanup      *tasks.Queue[string]
 	// condemned holds each pod from the decision to delete it until it is gone.
 	condemned adapter.Map[*corev1.Pod]
+	// deleted holds the UIDs of the Environments that this run saw go. Absence from
+	// the cache would not do: it may be behind, or the Environment malformed.
+	deleted adapter.Map[bool]
 }
 
 func newPodController(m *Manager, scope *lifecycle.Scope[string]) *podController {
@@ -60,6 +63,7 @@ func (c *podController) ensurePool(ctx context.Context, env *fission.Environment
 
 func (c *podController) deletePool(ctx context.Context, env *fission.Environment) error {
 	err := c.manager.host.DeletePool(ctx, c.manager.poolOf(env))
+	c.deleted.Set(string(env.UID), env.UID != "")
 	return errors.Join(err, c.condemnSpecialized(func(pod *corev1.Pod) bool { return isFrom(pod, env) }))
 }
 
@@ -84,7 +88,11 @@ func (c *podController) hearPod(e informerset.Event[string, *corev1.Pod]) {
 	if !c.isSpecialized(pod) {
 		return
 	}
-	// The pod's news may come after its ReplicaSet's.
+	// The pod's news may come after its Environment's or its ReplicaSet's.
+	if c.deleted.Get(pod.Labels[labelEnvironmentUID]) {
+		c.condemn(pod)
+		return
+	}
 	replicaSets, _ := c.manager.replicaSets.List(c.podNamespace)
 	for _, rs := range replicaSets {
 		if retired := retiredBy(rs); retired != nil && retired(pod) {

@@ -33,7 +33,8 @@ const (
 type Host interface {
 	fission.StopListener
 	// EnsurePool creates or updates the pool's Deployment. A Size of zero means
-	// no warm pods.
+	// no warm pods. Its pods must carry Fission's labels executorType, managed,
+	// environmentUid and environmentNamespace.
 	EnsurePool(ctx context.Context, pool Pool) error
 	// DeletePool is called when the Environment has been deleted.
 	DeletePool(ctx context.Context, pool Pool) error
@@ -92,15 +93,12 @@ func (m *Manager) GetTypeName(context.Context) fission.ExecutorType { return fis
 
 // Start implements lifecycle.Subscriber. It does not wait for the host.
 func (m *Manager) Start(ctx context.Context, scope *lifecycle.Scope[string]) error {
-	if err := adapter.Begin(ctx, scope, m.host, m.shared, m.set); err != nil {
+	if err := adapter.Begin(ctx, scope, m.host, m.shared, m.set, m.cache); err != nil {
 		return err
 	}
 	c := newPodController(m, scope)
-	if err := errors.Join(m.cache.Start(ctx, scope), c.start(ctx)); err != nil {
-		return err
-	}
-	m.tenants.Publish(scope, c)
-	return nil
+	m.tenants.Publish(scope, c) // first, so that the host's first calls can use the lookups
+	return c.start(ctx)
 }
 
 // Cache returns the specialized pods. An Endpoint's Name must be its pod's.

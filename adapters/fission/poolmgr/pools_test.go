@@ -85,6 +85,18 @@ func TestDeletingAnEnvironmentDeletesOnlyItsActiveSpecializedPods(t *testing.T) 
 	})
 }
 
+func TestAPodThatIsHeardOfAfterItsEnvironmentsDeletionIsDeleted(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		env := w.env("a", "go", 1)
+		w.pod(env, "late", warm, ready)
+		w.serve("a")
+		w.Delete("Environment", "a", "go")
+		w.pod(w.env("a", "go", 2), "successor", specialized, ready)
+		w.pod(env, "late", specialized, ready)
+		w.host.Expect(t, "delete pool a/go", "ensure a/go 2", "delete pod a/late")
+	})
+}
+
 func TestAReplicaSetAtZeroRetiresItsSpecializedPodsOnce(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		env := w.env("a", "go", 1)

@@ -14,7 +14,7 @@ const defaultIdleTimeout = 2 * time.Minute
 // ReapIdle implements executor.Reapable. It evicts specialized pods that have
 // been idle for their function's idletimeout, or two minutes, and queues their
 // deletion. It spares pods in use, those of "infinite" Environments, and up to
-// retainPods of each function's current spec.
+// retainPods live ones of each function's current spec.
 func (m *Manager) ReapIdle(_ context.Context, namespace string) error {
 	c, err := m.tenants.Find(namespace)
 	if err != nil {
@@ -39,11 +39,18 @@ func (c *podController) reap(s executor.Service, retained map[string]int) error 
 	if fn != nil && fn.UID != s.Function.UID {
 		fn = nil
 	}
-	if fn != nil && adapter.SameSpec(fn, s.Function) && retained[fn.Name] < fn.Spec.RetainPods {
+	if env != nil && isInfinite(env) {
+		if fn == nil {
+			c.manager.cache.Evict(s) // the pod stays, for its other functions
+		}
+		return nil
+	}
+	alive := pod != nil && adapter.IsActive(pod)
+	if alive && fn != nil && adapter.SameSpec(fn, s.Function) && retained[fn.Name] < fn.Spec.RetainPods {
 		retained[fn.Name]++
 		return nil
 	}
-	if env != nil && isInfinite(env) || !s.IsIdle(fn, defaultIdleTimeout) {
+	if !s.IsIdle(fn, defaultIdleTimeout) {
 		return nil
 	}
 	if c.manager.cache.EvictUnused(s) && pod != nil {

@@ -66,3 +66,33 @@ func TestAnInfiniteEnvironmentsPodServesAllItsFunctionsAndIsSpared(t *testing.T)
 		w.expectCached("a")
 	})
 }
+
+func TestADeadPodTakesNoRetainedPlace(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		env := w.env("a", "go", 1)
+		w.function(env, "f", "retainPods: 1")
+		w.serve("a")
+		w.specialize(env, "f", "healthy")
+		time.Sleep(time.Second)
+		w.specialize(env, "f", "dead")
+		w.pod(env, "dead", specialized, "phase: Failed")
+		w.reapAfter(time.Hour, "delete pod a/dead")
+		w.expectCached("a", "healthy")
+	})
+}
+
+func TestAnInfiniteEnvironmentsPodKeepsNoEntryForADeletedFunction(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		env := w.Apply("Environment", "a", "go", "spec: {allowedFunctionsPerContainer: infinite}")
+		w.serve("a")
+		for _, name := range []string{"f", "g"} {
+			w.function(env, name, "")
+			w.specialize(env, name, "p")
+		}
+		release, _ := w.pools.Cache().Acquire("p")
+		defer release()
+		w.Delete("Function", "a", "f")
+		w.reapAfter(time.Hour)
+		w.expectCached("a", "p")
+	})
+}
