@@ -21,7 +21,9 @@ type EnvironmentHost interface {
 	fission.StopListener
 	// EnsureBuilder finds or creates the builder's Service and Deployment. An
 	// earlier run may have left the Environment another one, under an older
-	// resource version, which EnsureBuilder should delete.
+	// resource version, which EnsureBuilder should delete. Find it by a label of
+	// your own with the Environment's UID: Labels does not tell apart namesakes of
+	// two tenants that share a builder namespace.
 	EnsureBuilder(ctx context.Context, b Builder) error
 	// DeleteBuilder is called when the Environment is deleted, wants no builder
 	// any more, or has a new spec.

@@ -7,7 +7,7 @@
 //  1. an exact path, then the route with the most literal directories;
 //  2. among those, one that names the host;
 //  3. then a template before a plain prefix;
-//  4. then the oldest trigger; within one second, the one written first.
+//  4. then the oldest trigger; within one second, the one longest unchanged.
 //
 // A trigger that loses its own route to an older one, is invalid, or names a
 // missing function marks its namespace Degraded. No other route is harmed.
@@ -33,7 +33,8 @@ type Host interface {
 
 	// FunctionHandler returns the handler for one version of a function, and is
 	// called again when that changes. If it fails, the previous handler serves
-	// until a retry succeeds.
+	// until a retry succeeds. It should not block: a namespace's start waits for
+	// the first call for each of its functions.
 	//
 	// Requests arrive with the path to forward and the X-Fission headers set.
 	// The namespace's stop cancels their contexts and waits for them, so drain
