@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -167,14 +168,18 @@ func TestADeleteThatTheWatchMissedIsHeardWithItsObject(t *testing.T) {
 	})
 }
 
-func TestAStrictListWaitsForASlowNamespaceAndAPlainOneSkipsIt(t *testing.T) {
+func TestAStrictListWaitsForASlowNamespaceAndAPlainOneNamesIt(t *testing.T) {
 	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
 		f.change("ADDED", "a", "x")
 		f.change("ADDED", "slow", "y")
 		f.run("a")
 		must(t, f.wanted.Add("slow"))
 		f.isNow("slow", lifecycle.Starting)
-		f.lists(&client.ListOptions{}, "x")
+		var skipped controllerruntime.Skipped
+		f.lists(&skipped, "x")
+		if diff := cmp.Diff([]string{"slow"}, skipped.Namespaces); diff != "" {
+			t.Errorf("skipped (-want +got):\n%s", diff)
+		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		if err := f.List(ctx, &corev1.ConfigMapList{}, controllerruntime.Strict{}); !errors.Is(err, informerset.ErrNotSynced) {
@@ -183,6 +188,9 @@ func TestAStrictListWaitsForASlowNamespaceAndAPlainOneSkipsIt(t *testing.T) {
 		close(f.slow)
 		f.reaches("slow", lifecycle.Active)
 		f.lists(controllerruntime.Strict{}, "x", "y")
+		if f.lists(&skipped, "x", "y"); len(skipped.Namespaces) > 0 {
+			t.Errorf("a whole list says that it skipped %v", skipped.Namespaces)
+		}
 	})
 }
 
@@ -198,6 +206,32 @@ func TestHungNamespacesDelayANewcomerByOneSlotAndARemovalNotAtAll(t *testing.T) 
 		f.isNow("healthy", lifecycle.Stopped)
 		time.Sleep(250 * time.Millisecond)
 		f.isNow("newcomer", lifecycle.Active)
+	})
+}
+
+func TestNamespacesThatFailTogetherRetryApart(t *testing.T) {
+	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
+		_, err := f.GetInformer(t.Context(), &corev1.Secret{}) // forbidden everywhere
+		must(t, err)
+		namespaces := make([]string, 500)
+		for i := range namespaces {
+			namespaces[i] = fmt.Sprint("tenant", i)
+		}
+		f.run(namespaces...)
+		began, crowds := time.Now(), map[time.Duration]int{}
+		for _, namespace := range namespaces {
+			status, _ := f.tenants.Lifecycle().Status(namespace)
+			wait := status.NextRetry.Sub(began)
+			if status.Phase != lifecycle.Failed || wait <= 0 || wait > 250*time.Millisecond {
+				t.Fatalf("%s is %v, with a retry in %v", namespace, status.Phase, wait)
+			}
+			crowds[wait.Truncate(10*time.Millisecond)]++
+		}
+		for wait, crowd := range crowds {
+			if crowd > len(namespaces)/4 {
+				t.Errorf("%d retries in the 10 ms from %v", crowd, wait)
+			}
+		}
 	})
 }
 

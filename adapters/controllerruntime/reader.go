@@ -30,6 +30,17 @@ type Strict struct{}
 // ApplyToList changes nothing: the cache looks for the option itself.
 func (Strict) ApplyToList(*client.ListOptions) {}
 
+// A *Skipped is a client.ListOption through which a List says what it left out.
+// Each call in flight needs its own.
+type Skipped struct {
+	// Namespaces are wanted but had not synced, in no order. Only a List over all
+	// namespaces skips any.
+	Namespaces []string
+}
+
+// ApplyToList changes nothing: the cache looks for the option itself.
+func (*Skipped) ApplyToList(*client.ListOptions) {}
+
 func (c *tenantCache) reader(id kindID) (*informer, error) {
 	k := c.find(id)
 	if k == nil && c.ReaderFailOnMissingInformer {
@@ -119,6 +130,11 @@ func (c *tenantCache) List(ctx context.Context, out client.ObjectList, opts ...c
 	default:
 		err = q.collectAll(ctx, c.tenants.opts.StrictLists || slices.ContainsFunc(opts, isStrict))
 	}
+	for _, opt := range opts {
+		if skipped, ok := opt.(*Skipped); ok && skipped != nil {
+			skipped.Namespaces = q.skipped
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -140,6 +156,7 @@ type query struct {
 	informer *informer
 	fields   []fieldMatch
 	found    []runtime.Object
+	skipped  []string
 }
 
 type fieldMatch struct {
@@ -175,7 +192,7 @@ func (q *query) collectAll(ctx context.Context, strict bool) error {
 	synced, namespaces := lc.Health().Synced, lc.Wanted()
 	// Once the kind has had its first sync, a newcomer must not hold readers up.
 	wait := strict || !q.informer.HasSynced()
-	var skipped error
+	var whySkipped error
 	anyRead := false
 	for _, namespace := range namespaces {
 		switch err := q.collect(ctx, namespace, wait); {
@@ -183,7 +200,7 @@ func (q *query) collectAll(ctx context.Context, strict bool) error {
 			anyRead = true
 		case errors.Is(err, informerset.ErrNotWatched) && !q.informer.removed.isDone(): // it has just left
 		case errors.Is(err, informerset.ErrNotSynced) && !strict && ctx.Err() == nil:
-			skipped = err
+			q.skipped, whySkipped = append(q.skipped, namespace), err
 		default:
 			return err
 		}
@@ -196,7 +213,7 @@ func (q *query) collectAll(ctx context.Context, strict bool) error {
 		return err
 	}
 	if !anyRead {
-		return skipped
+		return whySkipped
 	}
 	return nil
 }

@@ -11,8 +11,8 @@
 // informerset.ErrNotWatched or ErrNotSynced. It is never NotFound or an empty
 // list, and handlers hear no delete when a namespace leaves.
 //
-// A List over all namespaces returns those that have synced. Anything that
-// deletes what such a List lacks must pass [Strict].
+// A List over all namespaces returns those that have synced, and [Skipped] names
+// the others. Anything that deletes what such a List lacks must pass [Strict].
 package controllerruntime
 
 import (
