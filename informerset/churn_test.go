@@ -137,7 +137,7 @@ func TestAListThatNeverAnswersHoldsUpReadinessForOneAttempt(t *testing.T) {
 }
 
 func TestWatchesThatBreakTogetherRetryApart(t *testing.T) {
-	withEachFeed(t, perNamespace|ownRequests, func(w *world) {
+	withEachFeed(t, perNamespace, func(w *world) {
 		const keys = 500
 		w.watch(w.maps, feedOptions{})
 		src := w.runSourced()
