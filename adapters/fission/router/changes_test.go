@@ -106,6 +106,32 @@ func TestTheOlderTriggerKeepsItsRouteInAnyOrderOfArrival(t *testing.T) {
 	}
 }
 
+func TestAnEditKeepsTheRouteAgainstATriggerOfTheSameSecond(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		fixture.Add(t, w.router, "old", "new")
+		w.route("old", "f", getX)
+		w.route("new", "f", getX)
+		w.trigger("old", "f", "methods: [GET, PUT], relativeurl: /x")
+		w.expect("GET /x", "old/f /")
+
+		w.Delete("HTTPTrigger", "old", "f")
+		w.trigger("old", "f", getX) // a namesake is a newcomer
+		w.expect("GET /x", "new/f /")
+	})
+}
+
+func TestAConflictNamesTheMethodThatIsLost(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.route("a", "read", getX+", corsConfig: {}")
+		w.route("a", "write", "method: POST, relativeurl: /x, corsConfig: {}")
+		fixture.Add(t, w.router, "a")
+		w.expect("POST /x", "a/write /")
+		fixture.ExpectProblem(t, w.router, "a", `OPTIONS "/x" is taken by the older trigger a/read`)
+		w.trigger("a", "read", "method: POST, relativeurl: /x")
+		fixture.ExpectProblem(t, w.router, "a", `POST "/x" is taken by the older trigger a/read`)
+	})
+}
+
 func TestABadTriggerIsReportedAndHarmsNoOther(t *testing.T) {
 	const ref = "functionref: {type: name, name: f}, "
 	weights := func(w string) string {

@@ -21,7 +21,13 @@ type route struct {
 	pattern *regexp.Regexp
 	names   []string // one for each of pattern's groups
 
-	lostTo *trigger // guarded by the table's lock
+	lost loss // guarded by the table's lock
+}
+
+// A loss is the first method for which an older trigger has the same route.
+type loss struct {
+	to     *trigger // nil for none
+	method string
 }
 
 // A slot is where the table keeps a route: under its exact path, or under the

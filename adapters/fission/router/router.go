@@ -7,7 +7,8 @@
 //  1. an exact path, then the route with the most literal directories;
 //  2. among those, one that names the host;
 //  3. then a template before a plain prefix;
-//  4. then the oldest trigger; within one second, the one longest unchanged.
+//  4. then the oldest trigger; within one second, the one that had the lower
+//     resource version when it was first seen.
 //
 // A trigger that loses its own route to an older one, is invalid, or names a
 // missing function marks its namespace Degraded. No other route is harmed.

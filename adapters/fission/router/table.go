@@ -110,7 +110,7 @@ func (t *table) insert(r *route) {
 }
 
 func (t *table) remove(r *route) {
-	r.lostTo = nil
+	r.lost = loss{}
 	t.slots[r.slot] = slices.DeleteFunc(t.slots[r.slot], func(c candidate) bool { return c.route == r })
 	if len(t.slots[r.slot]) == 0 {
 		delete(t.slots, r.slot)
@@ -122,7 +122,7 @@ func comparePrecedence(a, b candidate) int {
 	case a.trigger == b.trigger: // a prefix itself comes before what is below it
 		return len(a.path) - len(b.path)
 	case a.plain == b.plain:
-		return compareAge(a.trigger.object, b.trigger.object)
+		return compareAge(a.trigger, b.trigger)
 	case a.plain:
 		return 1
 	}
@@ -137,19 +137,19 @@ func (t *table) findConflicts(routes []candidate) {
 	}
 	owners := map[claim]*trigger{}
 	for _, r := range routes {
-		var lostTo *trigger
-		for method := methodSet(1); method <= r.trigger.methods; method <<= 1 {
-			c := claim{r.identity(), method}
+		var lost loss
+		for i, method := range standardMethods() {
+			c := claim{r.identity(), 1 << i}
 			switch {
-			case r.trigger.methods&method == 0:
+			case r.trigger.methods&c.method == 0:
 			case owners[c] == nil:
 				owners[c] = r.trigger
-			case lostTo == nil:
-				lostTo = owners[c]
+			case lost.to == nil:
+				lost = loss{owners[c], method}
 			}
 		}
-		if lostTo != r.lostTo {
-			r.lostTo = lostTo
+		if lost != r.lost {
+			r.lost = lost
 			r.trigger.reportConflict()
 		}
 	}
@@ -162,9 +162,9 @@ func (tr *trigger) reportConflict() {
 		problem = fmt.Errorf("it has no method, so %q answers 405", tr.routes[0].path)
 	}
 	for _, r := range tr.routes {
-		if r.lostTo != nil && problem == nil {
-			winner := r.lostTo.object
-			problem = fmt.Errorf("conflict: %q is taken by the older trigger %s/%s", r.path, winner.Namespace, winner.Name)
+		if r.lost.to != nil && problem == nil {
+			winner := r.lost.to.object
+			problem = fmt.Errorf("conflict: %s %q is taken by the older trigger %s/%s", r.lost.method, r.path, winner.Namespace, winner.Name)
 		}
 	}
 	tr.tenant.report(tr.object.Name, problem)

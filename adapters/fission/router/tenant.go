@@ -103,6 +103,9 @@ func (t *tenant) hearTrigger(e informerset.Event[string, *fission.HTTPTrigger]) 
 		t.report(e.Object.Name, nil)
 		return
 	}
+	if old != nil && old.object.UID == next.object.UID {
+		next.firstVersion = old.firstVersion // an edit makes it no younger
+	}
 	t.triggers[e.Object.Name] = next
 	for _, w := range next.weights {
 		if t.users[w.function] == nil {

@@ -25,6 +25,8 @@ type trigger struct {
 	weights []weight
 	total   int
 	routes  []*route
+	// firstVersion is the first resource version that this run saw of the object.
+	firstVersion string
 
 	// Guarded by the table's lock.
 	backends []*backend // one for each weight; nil while it is not in the table
@@ -56,7 +58,7 @@ func methodBit(method string) methodSet {
 }
 
 func parseTrigger(t *tenant, object *fission.HTTPTrigger, opts Options) *trigger {
-	tr := &trigger{tenant: t, object: object}
+	tr := &trigger{tenant: t, object: object, firstVersion: object.ResourceVersion}
 	tr.invalid = errors.Join(tr.parseMethods(), tr.parseWeights(), tr.parseRoutes(opts))
 	return tr
 }
@@ -136,15 +138,14 @@ func (tr *trigger) pick() *backend {
 	return tr.backends[i]
 }
 
-// compareAge depends on the objects alone, so that every replica agrees
-// whatever order they arrive in.
-func compareAge(a, b *fission.HTTPTrigger) int {
+// compareAge does not depend on the order in which namespaces start.
+func compareAge(a, b *trigger) int {
 	return cmp.Or(
-		a.CreationTimestamp.Compare(b.CreationTimestamp.Time),
+		a.object.CreationTimestamp.Compare(b.object.CreationTimestamp.Time),
 		// Timestamps count whole seconds. Resource versions are decimal numbers.
-		cmp.Compare(len(a.ResourceVersion), len(b.ResourceVersion)),
-		cmp.Compare(a.ResourceVersion, b.ResourceVersion),
-		cmp.Compare(a.Namespace, b.Namespace),
-		cmp.Compare(a.Name, b.Name),
+		cmp.Compare(len(a.firstVersion), len(b.firstVersion)),
+		cmp.Compare(a.firstVersion, b.firstVersion),
+		cmp.Compare(a.object.Namespace, b.object.Namespace),
+		cmp.Compare(a.object.Name, b.object.Name),
 	)
 }
