@@ -169,7 +169,7 @@ func TestANewcomerWithAnotherShardCountRefusesToRun(t *testing.T) {
 			a := g.join(4)
 			time.Sleep(gap)
 			b := g.join(6)
-			<-b.exited
+			time.Sleep(10 * time.Second)
 			if err := b.stop(); err == nil || !strings.Contains(err.Error(), "has 4 shards, and this one 6") {
 				g.Errorf("Run returned %v", err)
 			}
@@ -188,10 +188,60 @@ func TestTheShardCountCanChangeOnceTheOldReplicasAreDead(t *testing.T) {
 		next := g.join(6)
 		g.within(25*time.Second, []int{6}, next)
 		old.cutOff.Store(false)
-		<-old.exited
+		time.Sleep(20 * time.Second)
 		if err := old.stop(); err == nil || !strings.Contains(err.Error(), "has 6 shards") {
 			g.Errorf("the old replica came back, and Run returned %v", err)
 		}
 		g.within(0, []int{6}, next)
+	})
+}
+
+func TestAHandoverThatIsCalledOffResumesEveryKey(t *testing.T) {
+	inGroup(t, func(g *group) {
+		a := g.join(2)
+		a.stopTime.Store(int64(10 * time.Second))
+		b := g.join(2)
+		time.Sleep(3 * time.Second)
+		if err := b.stop(); err != nil {
+			g.Fatal(err)
+		}
+		time.Sleep(15 * time.Second)
+		g.within(0, []int{2}, a)
+		g.onlyStoppedBy(lifecycle.CauseHandedOver)
+	})
+}
+
+func TestSlowKeysCannotTakeTurnsAtHoldingUpAHandover(t *testing.T) {
+	inGroup(t, func(g *group) {
+		a := g.join(2)
+		for i, key := range g.keys {
+			a.slow.Store(key, []time.Duration{30 * time.Second, 55 * time.Second}[i%2])
+		}
+		defer a.slow.Clear()
+		b := g.join(2)
+		g.within(3*time.Minute, []int{1, 1}, a, b)
+	})
+}
+
+func TestAStandbyStartsWhatIsWantedWhenItWins(t *testing.T) {
+	inGroup(t, func(g *group) {
+		leader, standby := g.join(1), g.join(1)
+		standby.inner.Remove(g.keys[0], lifecycle.Deleted)
+		standby.inner.Add("late", "v1")
+		standby.inner.Add("late", "") // matches v1, and must not erase it
+		if running := standby.runningKeys(); len(running) > 0 {
+			g.Errorf("the standby runs %v", running)
+		}
+		if err := leader.stop(); err != nil {
+			g.Fatal(err)
+		}
+		g.within(5*time.Second, []int{1}, standby)
+		if standby.live.Has(g.keys[0]) || !standby.live.Has("late") {
+			g.Errorf("it runs %v", standby.runningKeys())
+		}
+		standby.inner.Add("late", "v2")
+		if _, causes := g.tally(); causes[lifecycle.CauseReplaced] != 1 {
+			g.Errorf("a new version replaced nothing: %v", causes)
+		}
 	})
 }

@@ -19,6 +19,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/lifecycle"
@@ -35,6 +36,7 @@ type group struct {
 	*testing.T
 	keys              []string
 	shardsUnreachable atomic.Bool
+	unsynced          bool // inner sources leave Synced to the test
 
 	mu       sync.Mutex
 	leases   map[string]*coordinationv1.Lease
@@ -70,6 +72,7 @@ type member struct {
 	lapsed     atomic.Bool // only its member Lease is out of reach
 	fail       chan error  // ends the inner source
 	stopTime   atomic.Int64
+	slow       sync.Map // from key to how much longer its cleanup takes
 	hung       sync.Map // from key to a channel that its cleanup waits for
 }
 
@@ -103,7 +106,9 @@ func (m *member) Run(ctx context.Context, sink lifecycle.Sink[string]) error {
 	for _, key := range m.keys {
 		sink.Add(key, "v1")
 	}
-	sink.Synced()
+	if !m.unsynced {
+		sink.Synced()
+	}
 	select {
 	case err := <-m.fail:
 		return err
@@ -122,6 +127,9 @@ func (m *member) Start(_ context.Context, s *lifecycle.Scope[string]) error {
 	m.starts++
 	s.Defer(func(ctx context.Context) error {
 		time.Sleep(time.Duration(m.stopTime.Load()))
+		if longer, ok := m.slow.Load(s.Key()); ok {
+			time.Sleep(longer.(time.Duration))
+		}
 		if release, ok := m.hung.Load(s.Key()); ok {
 			<-release.(chan struct{})
 		}
@@ -181,6 +189,15 @@ func (g *group) stored() map[string]*coordinationv1.Lease {
 	return maps.Clone(g.leases)
 }
 
+// rewrite stores a changed copy of a Lease, as another client would.
+func (g *group) rewrite(name string, change func(*coordinationv1.Lease)) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	lease := g.leases[name].DeepCopy()
+	change(lease)
+	g.store(lease)
+}
+
 // request has an API server's rules for resource versions.
 func (m *member) request(ctx context.Context, name string, do func(stored *coordinationv1.Lease) error) error {
 	if m.cutOff.Load() || m.shardsUnreachable.Load() && strings.Contains(name, "-shard-") || m.lapsed.Load() && strings.Contains(name, "-member-") {
@@ -215,11 +232,11 @@ func check(stored *coordinationv1.Lease, version string) error {
 	return nil
 }
 
-func (m *member) store(lease *coordinationv1.Lease) *coordinationv1.Lease {
-	m.revision++
+func (g *group) store(lease *coordinationv1.Lease) *coordinationv1.Lease {
+	g.revision++
 	lease = lease.DeepCopy()
-	lease.ResourceVersion = strconv.Itoa(m.revision)
-	m.leases[lease.Name] = lease
+	lease.ResourceVersion = strconv.Itoa(g.revision)
+	g.leases[lease.Name] = lease
 	return lease.DeepCopy()
 }
 
@@ -231,14 +248,20 @@ func (m *member) Get(ctx context.Context, name string, _ metav1.GetOptions) (fou
 	return found, err
 }
 
-func (m *member) List(ctx context.Context, _ metav1.ListOptions) (*coordinationv1.LeaseList, error) {
+func (m *member) List(ctx context.Context, opts metav1.ListOptions) (*coordinationv1.LeaseList, error) {
 	if m.cannotList.Load() {
 		return nil, errors.New("forbidden")
+	}
+	selector, err := labels.Parse(opts.LabelSelector)
+	if err != nil {
+		return nil, err
 	}
 	list := &coordinationv1.LeaseList{}
 	return list, m.request(ctx, "", func(*coordinationv1.Lease) error {
 		for _, lease := range m.leases {
-			list.Items = append(list.Items, *lease.DeepCopy())
+			if selector.Matches(labels.Set(lease.Labels)) {
+				list.Items = append(list.Items, *lease.DeepCopy())
+			}
 		}
 		return nil
 	})

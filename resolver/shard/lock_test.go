@@ -1,0 +1,112 @@
+package shard
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+)
+
+const firstShard = "app-shard-0"
+
+func (g *group) wantHolder(want string) {
+	g.Helper()
+	if got := holderOf(g.stored()[firstShard]); got != want {
+		g.Errorf("the holder is %q, want %q", got, want)
+	}
+}
+
+func TestKeysStopAtTheFirstSightOfAnotherHolder(t *testing.T) {
+	inGroup(t, func(g *group) {
+		a := g.join(1)
+		g.rewrite(firstShard, func(lease *coordinationv1.Lease) { lease.Spec.HolderIdentity = ptr.To("other") })
+		time.Sleep(a.source.opts.RetryPeriod)
+		if running := a.runningKeys(); len(running) > 0 {
+			g.Errorf("%d keys still run", len(running))
+		}
+	})
+}
+
+func TestAStandbyThatExitsLeavesTheLeaseAlone(t *testing.T) {
+	inGroup(t, func(g *group) {
+		leader, standby := g.join(1), g.join(1)
+		if err := standby.stop(); err != nil {
+			g.Fatal(err)
+		}
+		g.wantHolder(leader.source.Identity())
+	})
+}
+
+func TestALeaseIsNotReleasedWhileAKeyOfAnEarlierTermRuns(t *testing.T) {
+	inGroup(t, func(g *group) {
+		a := g.join(1)
+		release := a.hang()
+		defer release()
+		g.shardsUnreachable.Store(true)
+		time.Sleep(15 * time.Second) // the term is lost, and the next one campaigns
+		g.shardsUnreachable.Store(false)
+		_ = a.stop() // it names the stuck key
+		g.wantHolder(a.source.Identity())
+	})
+}
+
+// lateRenewal lands a write between the first read and what follows it.
+type lateRenewal struct {
+	*member
+	landed bool
+}
+
+func (l *lateRenewal) Get(ctx context.Context, name string, opts metav1.GetOptions) (*coordinationv1.Lease, error) {
+	lease, err := l.member.Get(ctx, name, opts)
+	if !l.landed {
+		l.landed = true
+		l.rewrite(name, func(*coordinationv1.Lease) {})
+	}
+	return lease, err
+}
+
+func TestAReleaseOutlastsARenewalThatLandsLate(t *testing.T) {
+	inGroup(t, func(g *group) {
+		g.store(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: firstShard}, Spec: coordinationv1.LeaseSpec{HolderIdentity: ptr.To("a")}})
+		opts := Options{Replica: "a", RenewDeadline: time.Minute}
+		lock := &leaseLock{name: firstShard, roster: &roster{opts: opts, leases: &lateRenewal{member: &member{group: g}}}}
+		lock.release(g.Context())
+		g.wantHolder("")
+	})
+}
+
+func TestOnlyOneOfTheStandbysThatSawALeaseExpireTakesIt(t *testing.T) {
+	inGroup(t, func(g *group) {
+		leader, b, c := g.join(1), g.join(1), g.join(1)
+		leader.cutOff.Store(true)
+		g.shardsUnreachable.Store(true)
+		time.Sleep(30 * time.Second)
+		b.cannotList.Store(true) // both go on believing that it has expired
+		c.cannotList.Store(true)
+		g.shardsUnreachable.Store(false)
+		time.Sleep(9500 * time.Millisecond)
+		if starts, _ := g.tally(); starts != 2*keyCount {
+			g.Errorf("%d starts, want the leader's and one successor's", starts)
+		}
+	})
+}
+
+// The member Lease stays in reach, or its lapse would stop the keys too.
+func TestARenewalCountsFromWhenItWasSent(t *testing.T) {
+	inGroup(t, func(g *group) {
+		a := g.join(1)
+		a.lag.Store(int64(4 * time.Second))
+		time.Sleep(3 * time.Second) // the last renewal was sent a second ago
+		g.shardsUnreachable.Store(true)
+		a.cutOff.Store(false)
+		time.Sleep(11*time.Second - time.Millisecond)
+		g.within(0, []int{1}, a)
+		time.Sleep(time.Millisecond)
+		if running := a.runningKeys(); len(running) > 0 {
+			g.Errorf("%d keys still run", len(running))
+		}
+	})
+}

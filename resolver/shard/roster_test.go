@@ -1,0 +1,88 @@
+package shard
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+)
+
+// stranger stores the member Lease of a replica that the test does not run.
+func (g *group) stranger(groupName string, shards int) (name string) {
+	opts := Options{Name: groupName, Replica: "stranger", Shards: shards}
+	lease := &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Name: opts.memberLease()},
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &opts.Replica, LeaseDurationSeconds: ptr.To[int32](15)},
+	}
+	opts.stamp(&lease.ObjectMeta, roleMember)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.store(lease).Name
+}
+
+func TestAnotherGroupInTheNamespaceIsIgnored(t *testing.T) {
+	inGroup(t, func(g *group) {
+		g.stranger("other-app", 4)
+		g.within(0, []int{4}, g.join(4))
+	})
+}
+
+func TestAMemberWithAnotherShardCountGetsNoShareAndIsDeletedOnceDead(t *testing.T) {
+	inGroup(t, func(g *group) {
+		a := g.join(4)
+		name := g.stranger("app", 6)
+		time.Sleep(10 * time.Second)
+		g.within(0, []int{4}, a)
+		time.Sleep(10 * time.Second)
+		if g.stored()[name] != nil {
+			g.Error("the dead member's Lease was left behind")
+		}
+	})
+}
+
+func TestANewcomerWithAnotherFormatRefusesToRun(t *testing.T) {
+	inGroup(t, func(g *group) {
+		name := g.stranger("app", 4)
+		renew := func(lease *coordinationv1.Lease) { lease.Annotations[annotationFormat] = "2" }
+		g.rewrite(name, renew)
+		a := g.join(4)
+		g.rewrite(name, renew)
+		time.Sleep(3 * time.Second)
+		if err := a.stop(); err == nil || !strings.Contains(err.Error(), `has Lease format "2"`) {
+			g.Errorf("Run returned %v", err)
+		}
+	})
+}
+
+func TestAnotherShardCountWaitsForAReplicaThatIsExiting(t *testing.T) {
+	inGroup(t, func(g *group) {
+		old := g.join(2)
+		old.stopTime.Store(int64(24 * time.Second))
+		go old.stop() //nolint:errcheck // the test's cleanup waits for it
+		time.Sleep(time.Second)
+		next := g.join(6)
+		time.Sleep(20 * time.Second)
+		if g.stored()[old.source.opts.memberLease()] == nil {
+			g.Error("the old replica stopped being a member before its keys had stopped")
+		}
+		g.within(10*time.Second, []int{6}, next)
+	})
+}
+
+func TestAReplicaTakesNoShareUntilItsSourceHasSynced(t *testing.T) {
+	inGroup(t, func(g *group) {
+		a := g.join(2)
+		g.unsynced = true
+		b := g.join(2)
+		time.Sleep(time.Minute)
+		g.within(0, []int{2}, a)
+		if b.lc.Health().Ready {
+			g.Error("it is ready")
+		}
+		b.inner.Synced()
+		g.within(10*time.Second, []int{1, 1}, a, b)
+	})
+}
