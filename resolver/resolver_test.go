@@ -196,3 +196,22 @@ func TestConcurrentChangesLeaveResolverAndLifecycleAgreed(t *testing.T) {
 		r.live(r.lc.Wanted()...)
 	})
 }
+
+func TestAFailedSourceIsReportedWhileAnotherIsSlowToReturn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release := make(chan struct{})
+		slow := script(func() error { <-release; return nil })
+		lc := lifecycle.New[string](lifecycle.Options{})
+		ran := make(chan error)
+		go func() { ran <- lc.Run(t.Context(), resolver.New(slow, script(func() error { return errBoom }))) }()
+		synctest.Wait()
+		mentions(t, lc.Health().SourceErr, "boom")
+		close(release)
+		mentions(t, <-ran, "boom")
+	})
+}
+
+// A script is a source that ignores its context and its Sink.
+type script func() error
+
+func (s script) Run(context.Context, lifecycle.Sink[string]) error { return s() }

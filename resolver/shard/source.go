@@ -95,13 +95,7 @@ func (s *Source[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 	defer s.disconnect()
 	s.gate.sink = sink
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		err := inner.Run(ctx, s.inner, s.gate)
-		if err != nil {
-			s.gate.Report(err) // a stuck key can keep Run from returning it
-		}
-		return err
-	})
+	group.Go(func() error { return inner.Run(ctx, s.inner, s.gate) })
 	group.Go(func() error {
 		select {
 		case <-s.gate.innerSynced:

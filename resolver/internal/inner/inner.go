@@ -18,6 +18,8 @@ func Run[K comparable](ctx context.Context, source lifecycle.Source[K], sink lif
 		return nil
 	case err == nil && ctx.Err() == nil:
 		sink.Synced()
+	case err != nil:
+		sink.Report(err) // the wrapper may be slow to return it, as while a key is stuck
 	}
 	return err
 }
