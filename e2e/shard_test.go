@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/e2e/internal/testcluster"
 )
@@ -40,10 +41,12 @@ spec: {environment: {name: go, namespace: ""}, package: {}, InvokeStrategy: {Exe
 // the renewals.
 func TestReplicasNeverRunAKeyTwiceAndTakeOverEveryKey(t *testing.T) {
 	f := newFleet(t)
-	a, b, c := f.start("a", fleetShards), f.start("b", fleetShards), f.start("c", fleetShards)
+	// Only c has a proxy: under the race detector, one costs more than the server does.
+	direct, proxy := f.account.Config, newProxy(t, f.cluster)
+	a, b, c := f.start("a", fleetShards, direct), f.start("b", fleetShards, direct), f.start("c", fleetShards, proxy.Config(direct))
 	f.settle("start", a.born, a, b, c)
 
-	odd := f.start("odd", fleetShards+1)
+	odd := f.start("odd", fleetShards+1, direct)
 	why := fmt.Sprintf("has %d shards, and this one %d", fleetShards, fleetShards+1)
 	if err := odd.Wait(); err == nil || !strings.Contains(odd.Output(), why) || len(odd.runs()) > 0 {
 		t.Errorf("a replica with another -shards ended with %v, want a failure before any run that says %q", err, why)
@@ -51,11 +54,11 @@ func TestReplicasNeverRunAKeyTwiceAndTakeOverEveryKey(t *testing.T) {
 
 	// Silence is the hardest outage: no error tells the replica of it.
 	began := time.Now()
-	must(t, c.proxy.Set(testcluster.Stall))
+	must(t, proxy.Set(testcluster.Stall))
 	f.settle("cut off", began, a, b)
 	must(t, c.holds(nil, f.tenants))
 	began = time.Now()
-	must(t, c.proxy.Set(testcluster.Pass))
+	must(t, proxy.Set(testcluster.Pass))
 	f.settle("back", began, a, b, c)
 
 	before := f.leases()
@@ -64,7 +67,7 @@ func TestReplicasNeverRunAKeyTwiceAndTakeOverEveryKey(t *testing.T) {
 	f.settle("SIGTERM", began, b, c)
 	f.checkReleased(a, before)
 
-	d := f.start("d", fleetShards)
+	d := f.start("d", fleetShards, direct)
 	f.settle("join", d.born, b, c, d)
 
 	began = time.Now()
@@ -124,10 +127,10 @@ func newFleet(t *testing.T) *fleet {
 	return f
 }
 
-func (f *fleet) start(name string, shards int) *replica {
+func (f *fleet) start(name string, shards int, config *rest.Config) *replica {
 	f.Helper()
-	r := &replica{fissionRun: &fissionRun{T: f.T, proxy: newProxy(f.T, f.cluster)}, name: name}
-	kubeconfig, err := f.cluster.Kubeconfig(r.proxy.Config(f.account.Config))
+	r := &replica{fissionRun: &fissionRun{T: f.T}, name: name}
+	kubeconfig, err := f.cluster.Kubeconfig(config)
 	must(f.T, err)
 	r.Process, err = f.cluster.Run(f.Context(), fissionExample, "-kubeconfig", kubeconfig, "-listen", "127.0.0.1:0", "-admin", "127.0.0.1:0",
 		"-selector", tenantLabel+"=fleet", "-shards", strconv.Itoa(shards), "-lease-namespace", fleetLeases)
