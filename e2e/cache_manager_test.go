@@ -31,6 +31,7 @@ import (
 	"github.com/tenure/tenure/e2e/internal/testcluster"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver"
 )
 
 // A managerFixture is a fixture whose Lifecycle is run by a real manager.
@@ -432,6 +433,23 @@ func TestManagerStartsBesideAForbiddenNamespaceWhichHeals(t *testing.T) {
 
 	m.grant(bad)
 	m.awaitReconciles(bad, "x")
+}
+
+func TestManagerReturnsTheErrorOfASourceThatFailsAtBoot(t *testing.T) {
+	t.Parallel()
+	m := newManagerFixture(t, func(opts *controllerruntime.Options, _ *ctrl.Options) {
+		opts.Selector, opts.Source = "", resolver.Static("")
+	})
+	done := make(chan error, 1)
+	go func() { done <- m.mgr.Start(t.Context()) }()
+	select {
+	case err := <-done:
+		if err == nil || !strings.Contains(err.Error(), "source") {
+			t.Errorf("got %v, want the source's error", err)
+		}
+	case <-m.reads.Done():
+		t.Fatal("the manager hangs")
+	}
 }
 
 func TestManagerCacheRunsOnAStandbyReplica(t *testing.T) {

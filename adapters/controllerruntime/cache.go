@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -31,6 +32,7 @@ type tenantCache struct {
 	cluster *clusterScope
 	started latch
 	synced  latch
+	failed  atomic.Bool // Start has ended unasked, with an error
 	crew    crew
 
 	mu    sync.RWMutex
@@ -65,7 +67,10 @@ func (c *tenantCache) Start(ctx context.Context) (err error) {
 	}
 	defer stopCrew()
 	stopCluster, err := c.cluster.start(ctx)
-	defer func() { err = errors.Join(err, stopCluster()) }()
+	defer func() {
+		err = errors.Join(err, stopCluster())
+		c.failed.Store(err != nil && ctx.Err() == nil)
+	}()
 	if err != nil {
 		return err
 	}
@@ -78,10 +83,7 @@ func (c *tenantCache) awaitFirstSync(ctx context.Context) {
 	if c.tenants.lifecycle.WaitReady(ctx) != nil {
 		return
 	}
-	c.mu.RLock()
-	kinds := slices.Collect(maps.Values(c.kinds))
-	c.mu.RUnlock()
-	for _, k := range kinds {
+	for _, k := range c.informers() {
 		if !k.synced.wait(ctx, k.removed.done) && ctx.Err() != nil {
 			return
 		}
@@ -89,8 +91,21 @@ func (c *tenantCache) awaitFirstSync(ctx context.Context) {
 	c.synced.release()
 }
 
+// WaitForCacheSync is also true once Start has failed: a manager reads that error
+// only afterwards, and would otherwise hang in silence.
 func (c *tenantCache) WaitForCacheSync(ctx context.Context) bool {
-	return c.synced.wait(ctx, c.crew.ended)
+	if c.syncWaitsFor(ctx) {
+		return false
+	}
+	return c.synced.wait(ctx, c.crew.ended) || c.failed.Load()
+}
+
+// syncWaitsFor reports whether ctx is a subscriber's, which the first sync is
+// still waiting for.
+func (c *tenantCache) syncWaitsFor(ctx context.Context) bool {
+	ctx, cancel := context.WithCancel(ctx)
+	cancel() // only to ask, not to wait
+	return errors.Is(c.tenants.lifecycle.WaitReady(ctx), lifecycle.ErrSelfWait)
 }
 
 // NeedLeaderElection keeps the cache warm on standby replicas.
@@ -105,10 +120,11 @@ func (c *tenantCache) GetInformer(ctx context.Context, obj client.Object, opts .
 }
 
 func (c *tenantCache) GetInformerForKind(ctx context.Context, gvk schema.GroupVersionKind, opts ...cache.InformerGetOption) (cache.Informer, error) {
-	if _, err := c.Scheme.New(gvk); err != nil {
+	obj, err := c.Scheme.New(gvk)
+	if err != nil {
 		return nil, err
 	}
-	return c.getInformer(ctx, kindID{gvk, typed}, opts)
+	return c.getInformer(ctx, kindID{gvk, formOf(obj)}, opts)
 }
 
 func (c *tenantCache) getInformer(ctx context.Context, id kindID, opts []cache.InformerGetOption) (cache.Informer, error) {
@@ -123,8 +139,8 @@ func (c *tenantCache) getInformer(ctx context.Context, id kindID, opts []cache.I
 	if !c.started.isDone() || k.HasSynced() || get.BlockUntilSynced != nil && !*get.BlockUntilSynced {
 		return k, nil
 	}
-	if !k.clusterScoped && errors.Is(c.tenants.lifecycle.WaitReady(ctx), lifecycle.ErrSelfWait) {
-		return k, nil // a subscriber's Start, which the sync is waiting for
+	if !k.clusterScoped && c.syncWaitsFor(ctx) {
+		return k, nil
 	}
 	if !k.synced.wait(ctx, c.crew.ended) {
 		return nil, apierrors.NewTimeoutError(fmt.Sprintf("gave up waiting for the informer of %s to sync", id.gvk.Kind), 0)
@@ -176,6 +192,20 @@ func (c *tenantCache) find(id kindID) *informer {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.kinds[id]
+}
+
+func (c *tenantCache) informers() []*informer {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.Collect(maps.Values(c.kinds))
+}
+
+// canRead reports whether some kind has synced in namespace.
+func (c *tenantCache) canRead(namespace string) bool {
+	return slices.ContainsFunc(c.informers(), func(k *informer) bool {
+		_, err := k.view.Get(namespace, "")
+		return !k.clusterScoped && apierrors.IsNotFound(err)
+	})
 }
 
 // declare returns id's informer, starting it in every namespace if it is new. A

@@ -3,6 +3,8 @@ package controllerruntime_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 	"math"
 	"sync/atomic"
 	"testing"
@@ -12,6 +14,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
@@ -20,6 +24,7 @@ import (
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
 	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
 
@@ -171,5 +176,94 @@ func TestCacheSyncsWithoutBookmarks(t *testing.T) {
 		f := newFixture(t, controllerruntime.Options{}, cache.Options{DefaultEnableWatchBookmarks: ptr.To(false)})
 		f.run("a")
 		must(t, f.Get(t.Context(), client.ObjectKey{Namespace: "a", Name: "settings"}, &corev1.ConfigMap{}))
+	})
+}
+
+func TestStrictListOfAClusterScopedKindFailsWhileATransformRefusesAnObject(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		mapper := meta.NewDefaultRESTMapper(nil)
+		mapper.Add(corev1.SchemeGroupVersion.WithKind("ConfigMap"), meta.RESTScopeRoot)
+		f := newFixture(t, controllerruntime.Options{}, cache.Options{
+			Mapper: mapper, DefaultTransform: func(any) (any, error) { return nil, errors.New("unreadable") },
+		})
+		f.run()
+		must(t, f.List(t.Context(), &corev1.ConfigMapList{}))
+		wantError(t, f.List(t.Context(), &corev1.ConfigMapList{}, controllerruntime.Strict{}), "unreadable")
+	})
+}
+
+func TestNamespacesDoNotShareARateLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fixture{T: t}
+		var err error
+		f.tenants, err = controllerruntime.New(controllerruntime.Options{Source: &f.wanted, Lifecycle: lifecycle.Options{Logger: slog.New(slog.DiscardHandler)}})
+		must(t, err)
+		config := f.server.config()
+		config.QPS = 0 // client-go's default of 5, which holds up lists but no watch-list
+		f.Cache, err = f.tenants.NewCache(config, cache.Options{Mapper: stubMapper(), DefaultEnableWatchBookmarks: ptr.To(false)})
+		must(t, err)
+		for i := range 100 {
+			must(t, f.wanted.Add(fmt.Sprint("tenant", i)))
+		}
+		began := time.Now()
+		f.run()
+		if !f.WaitForCacheSync(t.Context()) || time.Since(began) > time.Second {
+			t.Errorf("the cache took %v to sync", time.Since(began))
+		}
+	})
+}
+
+func TestGetInformerForKindFollowsTheSchemesType(t *testing.T) {
+	scheme, gvk, obj := runtime.NewScheme(), corev1.SchemeGroupVersion.WithKind("ConfigMap"), &unstructured.Unstructured{}
+	obj.SetGroupVersionKind(gvk)
+	scheme.AddKnownTypeWithName(gvk, obj)
+	f := newFixture(t, controllerruntime.Options{}, cache.Options{Scheme: scheme})
+	byKind, err := f.GetInformerForKind(t.Context(), gvk)
+	must(t, err)
+	byObject, err := f.GetInformer(t.Context(), obj)
+	if must(t, err); byKind != byObject {
+		t.Error("the kind has two informers")
+	}
+}
+
+func TestASubscriberDoesNotWaitForTheSyncThatWaitsForIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, controllerruntime.Options{}, cache.Options{})
+		must(t, f.tenants.Lifecycle().Register("waiter", lifecycle.Funcs[string]{Add: func(ctx context.Context, _ string) error {
+			if !f.WaitForCacheSync(ctx) {
+				return errors.New("not synced")
+			}
+			return nil
+		}}, controllerruntime.CacheSubscriber))
+		f.run("a")
+		time.Sleep(time.Second)
+		must(t, f.tenants.Ready(nil))
+		if status, _ := f.tenants.Lifecycle().Status("a"); status.Phase != lifecycle.Active {
+			t.Errorf("a is %v (%v)", status.Phase, status.Err)
+		}
+	})
+}
+
+func TestAFailedStartReleasesTheManager(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, controllerruntime.Options{Lifecycle: lifecycle.Options{StartTimeout: -1}}, cache.Options{})
+		wantError(t, f.Start(t.Context()), "StartTimeout")
+		if !f.WaitForCacheSync(t.Context()) {
+			t.Error("a manager would never read Start's error")
+		}
+		wantError(t, f.tenants.Ready(nil), "not running")
+		wantError(t, f.List(t.Context(), &corev1.ConfigMapList{}), "not synced")
+	})
+}
+
+func TestACacheThatIsStoppedEarlyHasNotSynced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, controllerruntime.Options{}, cache.Options{})
+		t.Cleanup(func() { // after the cache has stopped
+			if f.WaitForCacheSync(context.Background()) {
+				t.Error("WaitForCacheSync is true")
+			}
+		})
+		f.run("slow")
 	})
 }

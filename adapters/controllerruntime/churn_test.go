@@ -279,3 +279,43 @@ func TestANamespaceThatIsQueuedAtShutdownMakesNoRequest(t *testing.T) {
 		f.isNow("queued", lifecycle.Pending)
 	})
 }
+
+func TestTheFirstListOfAKindSkipsAHungNamespaceAsLaterOnesDo(t *testing.T) {
+	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
+		f.change("ADDED", "a", "x")
+		f.run("a")
+		must(t, f.RemoveInformer(t.Context(), &corev1.ConfigMap{}))
+		synctest.Wait()
+		must(t, f.wanted.Add("hung"))
+		f.isNow("hung", lifecycle.Active)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		var list corev1.ConfigMapList
+		var skipped controllerruntime.Skipped
+		if must(t, f.List(ctx, &list, &skipped)); len(list.Items) != 1 || len(skipped.Namespaces) != 1 {
+			t.Errorf("got %v, and skipped %v", list.Items, skipped.Namespaces)
+		}
+	})
+}
+
+func TestAHungNamespaceDoesNotOutlastAControllersSyncTimeout(t *testing.T) {
+	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
+		f.change("ADDED", "a", "x")
+		f.run("a")
+		must(t, f.RemoveInformer(t.Context(), &corev1.ConfigMap{}))
+		synctest.Wait()
+		must(t, f.wanted.Add("hung"))
+		f.isNow("hung", lifecycle.Active)
+		ctx, cancel := context.WithTimeout(t.Context(), 90*time.Second) // the controller allows 2 minutes
+		defer cancel()
+		_, err := f.GetInformer(ctx, &corev1.ConfigMap{})
+		must(t, err)
+		l := f.listen()
+		select {
+		case <-l.registration.HasSyncedChecker().Done():
+		case <-ctx.Done():
+			t.Error("the handler did not sync")
+		}
+		l.heard("add x")
+	})
+}

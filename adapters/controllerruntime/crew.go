@@ -75,6 +75,19 @@ func (l latch) wait(ctx context.Context, abort <-chan struct{}) bool {
 	return l.isDone()
 }
 
+// bound returns a context that also ends with a release that is still to come.
+func (l latch) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if l.isDone() {
+		return ctx, func() {}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		l.wait(ctx, nil)
+		cancel()
+	}()
+	return ctx, cancel
+}
+
 func isClosed(c <-chan struct{}) bool {
 	select {
 	case <-c:

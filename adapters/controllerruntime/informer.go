@@ -19,6 +19,9 @@ import (
 	"github.com/tenure/tenure/informerset"
 )
 
+// A controller has 2 minutes for two waits, of two rounds each if a namespace hangs.
+const progressRound = 15 * time.Second
+
 type event = informerset.Event[string, client.Object]
 
 // An informer is one kind across all namespaces. It implements cache.Informer.
@@ -52,9 +55,27 @@ func (k *informer) releaseWhenHeard(ctx context.Context, handler *informerset.Re
 	if !k.cache.started.wait(ctx, nil) || !k.clusterScoped && k.cache.tenants.lifecycle.WaitReady(ctx) != nil {
 		return
 	}
-	_ = handler.Wait(ctx) // a namespace that failed is in the Lifecycle's status
+	k.waitWhileProgressing(ctx, handler)
 	if ctx.Err() == nil {
 		l.release()
+	}
+}
+
+// waitWhileProgressing counts namespaces that hang as failed, or one of them would
+// make a controller time out and end the manager.
+func (k *informer) waitWhileProgressing(ctx context.Context, handler *informerset.Registration) {
+	for before := math.MaxInt; ; {
+		round, cancel := context.WithTimeout(ctx, progressRound)
+		_ = handler.Wait(round) // a namespace that failed is in the Lifecycle's status
+		timedOut := round.Err() != nil && ctx.Err() == nil
+		if cancel(); !timedOut {
+			return
+		}
+		_, missing := k.view.ListSynced()
+		if len(missing) > 0 && len(missing) >= before {
+			return
+		}
+		before = len(missing)
 	}
 }
 

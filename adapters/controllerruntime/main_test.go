@@ -1,6 +1,7 @@
 package controllerruntime_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -29,7 +30,8 @@ type stubServer struct{ slow chan struct{} }
 
 func (s stubServer) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, query := req.Context(), req.URL.Query()
-	namespace := strings.Split(req.URL.Path, "/")[4]
+	_, below, _ := strings.Cut(req.URL.Path, "/namespaces/")
+	namespace, _, _ := strings.Cut(below, "/")
 	if namespace == "slow" {
 		select {
 		case <-s.slow:
@@ -89,7 +91,8 @@ type fixture struct {
 func newFixture(t *testing.T, opts controllerruntime.Options, cacheOpts cache.Options) *fixture {
 	t.Helper()
 	f := &fixture{T: t, server: stubServer{make(chan struct{})}}
-	opts.Source, opts.Lifecycle.Logger, cacheOpts.Mapper = &f.wanted, slog.New(slog.DiscardHandler), stubMapper()
+	opts.Source, opts.Lifecycle.Logger = &f.wanted, slog.New(slog.DiscardHandler)
+	cacheOpts.Mapper = cmp.Or(cacheOpts.Mapper, stubMapper())
 	var err error
 	f.tenants, err = controllerruntime.New(opts)
 	must(t, err)

@@ -36,6 +36,9 @@ func newSettings(config *rest.Config, opts cache.Options) (s settings, err error
 	}
 	s = settings{Options: opts, config: rest.CopyConfig(config), byKind: map[schema.GroupVersionKind]cache.ByObject{}}
 	s.config.UserAgent = cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
+	// In controller-runtime QPS limits each kind in each namespace, and so never
+	// binds. Here namespaces share a client, and would queue behind each other.
+	s.config.QPS = -1
 	s.Scheme = cmp.Or(opts.Scheme, scheme.Scheme)
 	for obj, byObject := range opts.ByObject {
 		gvk, err := apiutil.GVKForObject(obj, s.Scheme)

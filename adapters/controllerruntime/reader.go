@@ -24,7 +24,8 @@ import (
 
 // Strict is a client.ListOption. It makes a List over all namespaces fail with
 // informerset.ErrNotSynced unless every wanted namespace has synced, and no
-// object is missing because a transform refused it.
+// object is missing because a transform refused it. The latter also holds for a
+// cluster-scoped kind.
 type Strict struct{}
 
 // ApplyToList changes nothing: the cache looks for the option itself.
@@ -119,16 +120,19 @@ func (c *tenantCache) List(ctx context.Context, out client.ObjectList, opts ...c
 	if err := q.parseFields(); err != nil {
 		return err
 	}
+	strict := c.tenants.opts.StrictLists || slices.ContainsFunc(opts, isStrict)
 	switch {
 	case k.clusterScoped:
-		err = q.collect(ctx, clusterKey, true)
+		if err = q.collect(ctx, clusterKey, true); err == nil && strict {
+			err = k.checkWhole()
+		}
 		if q.Namespace != "" { // none of them is in one
 			q.found = nil
 		}
 	case q.Namespace != "":
 		err = q.collect(ctx, q.Namespace, true)
 	default:
-		err = q.collectAll(ctx, c.tenants.opts.StrictLists || slices.ContainsFunc(opts, isStrict))
+		err = q.collectAll(ctx, strict)
 	}
 	for _, opt := range opts {
 		if skipped, ok := opt.(*Skipped); ok && skipped != nil {
@@ -190,12 +194,19 @@ func (q *query) parseFields() error {
 func (q *query) collectAll(ctx context.Context, strict bool) error {
 	lc := q.informer.cache.tenants.lifecycle
 	synced, namespaces := lc.Health().Synced, lc.Wanted()
-	// Once the kind has had its first sync, a newcomer must not hold readers up.
-	wait := strict || !q.informer.HasSynced()
+	// Once the kind has had its first sync, a namespace that is new or hung holds up
+	// only strict readers and its own reconciles.
+	own, _ := ctx.Value(namespaceKey{}).(string)
+	untilSynced, cancel := q.informer.synced.bound(ctx)
+	defer cancel()
 	var whySkipped error
 	anyRead := false
 	for _, namespace := range namespaces {
-		switch err := q.collect(ctx, namespace, wait); {
+		limit, wait := untilSynced, !q.informer.HasSynced()
+		if strict || namespace == own {
+			limit, wait = ctx, true
+		}
+		switch err := q.collect(limit, namespace, wait); {
 		case err == nil:
 			anyRead = true
 		case errors.Is(err, informerset.ErrNotWatched) && !q.informer.removed.isDone(): // it has just left
@@ -208,14 +219,19 @@ func (q *query) collectAll(ctx context.Context, strict bool) error {
 	if !synced || !lc.Health().Running {
 		return fmt.Errorf("the namespaces are not known: %w", informerset.ErrNotSynced)
 	}
-	if strict { // only ListAll knows of objects that a transform has refused
-		_, err := q.informer.view.ListAll()
-		return err
+	if strict {
+		return q.informer.checkWhole()
 	}
 	if !anyRead {
 		return whySkipped
 	}
 	return nil
+}
+
+// checkWhole asks ListAll, which alone knows of objects that a transform has refused.
+func (k *informer) checkWhole() error {
+	_, err := k.view.ListAll()
+	return err
 }
 
 func (q *query) collect(ctx context.Context, key string, wait bool) error {

@@ -15,6 +15,9 @@ const (
 	longestRequeue  = 30 * time.Second
 )
 
+// namespaceKey finds the namespace of a reconcile in its context.
+type namespaceKey struct{}
+
 // Wrap ties r to the life of each request's namespace. It drops the requests of
 // namespaces that have left, and requeues those of namespaces that are still
 // starting. A namespace's stop cancels its reconciles in flight, and waits for
@@ -27,7 +30,7 @@ func (t *Tenants) Wrap(r reconcile.Reconciler) reconcile.Reconciler {
 		if found, ok := t.scopes.Load(req.Namespace); ok {
 			scope := found.(*lifecycle.Scope[string])
 			err = scope.Do(ctx, func(ctx context.Context) (err error) {
-				result, err = r.Reconcile(ctx, req)
+				result, err = r.Reconcile(context.WithValue(ctx, namespaceKey{}, req.Namespace), req)
 				return err
 			})
 			if lifecycle.CauseOf(scope.Context()) == 0 {
@@ -40,7 +43,11 @@ func (t *Tenants) Wrap(r reconcile.Reconciler) reconcile.Reconciler {
 
 func (t *Tenants) notRunning(namespace string) reconcile.Result {
 	synced := t.lifecycle.Health().Synced // first: the namespace may be added just before
-	switch status, _ := t.lifecycle.Status(namespace); {
+	status, _ := t.lifecycle.Status(namespace)
+	switch c := t.cache.Load(); {
+	case status.Wanted && status.Phase != lifecycle.Stopping && c != nil && c.canRead(namespace):
+		// Handlers hear a namespace's objects just before its reconciles are admitted.
+		return reconcile.Result{RequeueAfter: shortestRequeue}
 	case status.Wanted:
 		return reconcile.Result{RequeueAfter: min(max(time.Since(status.Since), shortestRequeue), longestRequeue)}
 	case !synced:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -84,6 +85,47 @@ func TestRemovalCancelsAndAwaitsAReconcile(t *testing.T) {
 		synctest.Wait()
 		if status, known := f.tenants.Lifecycle().Status("a"); known {
 			t.Errorf("the stop did not end: %+v", status)
+		}
+	})
+}
+
+func TestTheFirstRequestsOfASlowNamespaceAreNotPutOff(t *testing.T) {
+	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
+		wrapped := f.tenants.Wrap(reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) {
+			return reconcile.Result{}, nil
+		}))
+		f.change("ADDED", "slow", "x")
+		l := f.listen(func(string) { // a worker that is quicker than the rest of the start
+			if result, err := wrapped.Reconcile(t.Context(), request("slow")); err != nil || result.RequeueAfter > time.Second {
+				t.Errorf("got %+v and %v", result, err)
+			}
+		})
+		f.run("slow")
+		time.Sleep(time.Minute)
+		if result, _ := wrapped.Reconcile(t.Context(), request("slow")); result.RequeueAfter < time.Second {
+			t.Errorf("a namespace that has not synced is polled every %v", result.RequeueAfter)
+		}
+		close(f.slow)
+		l.heard("add x")
+	})
+}
+
+func TestAReconcilesListOverAllNamespacesWaitsForItsOwn(t *testing.T) {
+	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
+		f.change("ADDED", "a", "x")
+		f.change("ADDED", "slow", "y")
+		wantError(t, f.List(t.Context(), &corev1.ConfigMapList{}), "not started") // a kind that is read first holds up no namespace
+		f.run("a")
+		must(t, f.wanted.Add("slow"))
+		must(t, f.wanted.Add("hung"))
+		f.isNow("slow", lifecycle.Active)
+		time.AfterFunc(time.Second, func() { close(f.slow) })
+		var list corev1.ConfigMapList
+		_, err := f.tenants.Wrap(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+			return reconcile.Result{}, f.List(ctx, &list)
+		})).Reconcile(t.Context(), request("slow"))
+		if must(t, err); len(list.Items) != 2 {
+			t.Errorf("got %d objects, want x and y", len(list.Items))
 		}
 	})
 }
