@@ -81,11 +81,15 @@ func (l latch) bound(ctx context.Context) (context.Context, context.CancelFunc) 
 		return ctx, func() {}
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	go func() {
+	var waiting sync.WaitGroup
+	waiting.Go(func() {
 		l.wait(ctx, nil)
 		cancel()
-	}()
-	return ctx, cancel
+	})
+	return ctx, func() {
+		cancel()
+		waiting.Wait()
+	}
 }
 
 func isClosed(c <-chan struct{}) bool {
