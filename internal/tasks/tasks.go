@@ -154,6 +154,9 @@ func (q *Queue[K]) done(name string, retry bool) {
 			q.tried = nil
 		}
 	}
+	if !retry {
+		it.backoff = 0
+	}
 	switch {
 	case it.dirty:
 		q.ready = append(q.ready, name) // this worker is about to look

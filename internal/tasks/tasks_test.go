@@ -158,3 +158,25 @@ func TestAddAfterCallsAgainOnceUnlessAnAddComesSooner(t *testing.T) {
 		}
 	})
 }
+
+func TestASuccessStartsTheBackoffOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var r *rig
+		calls := 0
+		r = start(t, 1, func(_ context.Context, name string) error {
+			switch calls++; calls {
+			case 9:
+				r.AddAfter(name, time.Second)
+				return nil
+			case 11:
+				return nil
+			}
+			return errors.New("not yet")
+		})
+		r.Add("a")
+		time.Sleep(time.Hour)
+		if at := r.attempts("a"); len(at) != 11 || at[10]-at[9] > 250*time.Millisecond {
+			t.Errorf("attempts at %v", at)
+		}
+	})
+}
