@@ -26,7 +26,7 @@ func (s *session[L]) syncOnceSent(ctx context.Context) (_ context.Context, retur
 // reportIfSlow returns a function to call when the request has returned.
 func (s *session[L]) reportIfSlow() (returned func()) {
 	reported := make(chan struct{})
-	timer := time.AfterFunc(slowAfter, func() {
+	timer := time.AfterFunc(SlowAfter, func() {
 		defer close(reported)
 		s.trouble(ErrSlow)
 	})

@@ -23,16 +23,16 @@ import (
 )
 
 const (
-	// slowAfter is when a request without an answer is reported. client-go
+	// SlowAfter is when a request without an answer is reported. client-go
 	// retries cut connections and 429s ten times before it returns an error.
-	slowAfter = 5 * time.Second
+	SlowAfter = 5 * time.Second
 	// Thousands of watches break together, so their retries skip the two
 	// shortest delays.
 	firstBackoff backoff.Backoff = 2
 )
 
 // ErrSlow is reported for a request that has not failed, but is taking long.
-var ErrSlow = fmt.Errorf("no answer from the API server for %v", slowAfter)
+var ErrSlow = fmt.Errorf("no answer from the API server for %v", SlowAfter)
 
 var (
 	errNoWatchList = errors.New("watch-list is off")
@@ -91,7 +91,7 @@ func Run[L runtime.Object](ctx context.Context, client Client[L], opts Options, 
 			delay, ends = firstBackoff, 1
 		}
 		switch {
-		case err != nil && !IsExpired(err):
+		case err != nil && (!IsExpired(err) || ends > 3): // new lists have not helped
 			s.trouble(err)
 		case ends > 3 && s.isHealthy(): // the Reflector swallows errors inside a watch
 			s.trouble(errUnsteady)

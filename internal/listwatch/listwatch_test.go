@@ -188,13 +188,27 @@ func TestAnExpiredWatchIsNoTrouble(t *testing.T) {
 	})
 }
 
+func TestAListThatIsAlwaysGoneIsReported(t *testing.T) {
+	inBothModes(t, func(t *testing.T, opts Options) {
+		gone := &apierrors.StatusError{ErrStatus: metav1.Status{Reason: metav1.StatusReasonGone, Code: 410}}
+		s := &script{
+			list:  func(context.Context) error { return gone },
+			watch: func(bool) (watch.Interface, error) { return nil, errors.New("no watch-list") },
+		}
+		s.runFor(time.Minute, opts)
+		if !errors.Is(s.trouble, gone) {
+			t.Errorf("the trouble is %v", s.trouble)
+		}
+	})
+}
+
 func TestAFirstListWithoutAnAnswerIsReported(t *testing.T) {
 	inBothModes(t, func(t *testing.T, opts Options) {
 		s := &script{
 			list:  func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() },
 			watch: func(bool) (watch.Interface, error) { return events(), nil },
 		}
-		s.runFor(slowAfter+time.Second, opts)
+		s.runFor(SlowAfter+time.Second, opts)
 		if !errors.Is(s.trouble, ErrSlow) {
 			t.Errorf("the trouble is %v", s.trouble)
 		}
