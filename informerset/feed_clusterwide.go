@@ -52,15 +52,15 @@ type sharedWatch[K ~string, T metav1.Object] struct {
 	cancel context.CancelFunc
 	done   chan struct{}
 
-	attached  int                     // streams whose tap is on this watch
-	objects   map[string]map[string]T // by namespace and name
-	malformed map[objectID]item[T]
+	attached  int // streams whose tap is on this watch
+	objects   byNamespace[T]
+	malformed byNamespace[item[T]]
 	synced    bool
 	err       error
 
 	versions map[string]string // of each namespace's last run, while objects of it are held
-	outdated map[string]bool   // namespaces that wait for a new list
-	listing  context.Context   // of the current call of run
+	outdated map[string]bool   // namespaces that wait for a new list; true once it has begun
+	listed   bool              // the current call of run has got as far as watching
 	relist   context.CancelFunc
 }
 
@@ -84,16 +84,14 @@ func (h *hub[K, T]) Fill(s *stream[K, T]) error {
 	w.attached++
 	if last, now := w.versions[namespace], s.run.version; last != "" && now != "" && last != now {
 		delete(w.versions, namespace)
-		w.outdated[namespace] = true
-		w.relist()
+		w.outdated[namespace] = false
+		w.relistIfDue()
 	}
 	for name, obj := range w.objects[namespace] {
 		t.backlog = append(t.backlog, item[T]{id: objectID{namespace, name}, uid: obj.GetUID(), obj: obj, decoded: true})
 	}
-	for id, it := range w.malformed {
-		if id.namespace == namespace {
-			t.backlog = append(t.backlog, it)
-		}
+	for _, it := range w.malformed[namespace] {
+		t.backlog = append(t.backlog, it)
 	}
 	if w.err != nil {
 		w.tell(s)
@@ -106,7 +104,7 @@ func (h *hub[K, T]) start(v *View[K, T]) *sharedWatch[K, T] {
 	ctx, cancel := context.WithCancel(context.Background()) //nolint:gosec // the last Release cancels it
 	w := &sharedWatch[K, T]{
 		hub: h, view: v, cancel: cancel, done: make(chan struct{}),
-		objects: map[string]map[string]T{}, malformed: map[objectID]item[T]{},
+		objects: byNamespace[T]{}, malformed: byNamespace[item[T]]{},
 		versions: map[string]string{}, outdated: map[string]bool{},
 	}
 	go func() {
@@ -127,10 +125,26 @@ func (w *sharedWatch[K, T]) listAndWatch(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	w.hub.mu.Lock()
-	w.listing, w.relist = ctx, cancel
+	w.listed, w.relist = false, cancel
+	for namespace := range w.outdated {
+		w.outdated[namespace] = true
+	}
 	again := w.synced
 	w.hub.mu.Unlock()
 	w.hub.run(ctx, w, again)
+}
+
+// relistIfDue lets a list in flight finish, or a run of re-created namespaces
+// would keep cancelling it while no key hears anything.
+func (w *sharedWatch[K, T]) relistIfDue() {
+	if w.listed && len(w.outdated) > 0 {
+		w.relist()
+	}
+}
+
+// holds reports whether a new run in namespace would start with anything.
+func (w *sharedWatch[K, T]) holds(namespace string) bool {
+	return w.objects[namespace] != nil || w.malformed[namespace] != nil
 }
 
 // Release blocks until the watch has ended, if s was its last stream.
@@ -143,7 +157,7 @@ func (h *hub[K, T]) Release(s *stream[K, T]) {
 	w := h.watch
 	s.tap = nil
 	w.attached--
-	if namespace := string(s.run.key); s.run.version != "" && w.objects[namespace] != nil {
+	if namespace := string(s.run.key); s.run.version != "" && w.holds(namespace) {
 		w.versions[namespace] = s.run.version
 	}
 	last := w.attached == 0
@@ -170,7 +184,7 @@ func (w *sharedWatch[K, T]) Replace(objs []runtime.Object) {
 	items := w.view.decodeAll(objs)
 	w.hub.mu.Lock()
 	defer w.hub.mu.Unlock()
-	for _, id := range missingFrom(items, w.ids, maps.Keys(w.malformed)) {
+	for _, id := range missingFrom(items, w.objects.ids, w.malformed.ids) {
 		w.change(item[T]{id: id, gone: true})
 	}
 	for _, it := range items {
@@ -178,13 +192,28 @@ func (w *sharedWatch[K, T]) Replace(objs []runtime.Object) {
 			w.change(it)
 		}
 	}
-	if w.listing.Err() == nil { // or this list began before a namespace asked for one
-		clear(w.outdated)
+	maps.DeleteFunc(w.outdated, func(_ string, begun bool) bool { return begun })
+}
+
+// byNamespace holds values by namespace and name, and no empty namespace.
+type byNamespace[V any] map[string]map[string]V
+
+func (m byNamespace[V]) put(id objectID, value V) {
+	if names := m[id.namespace]; names != nil {
+		names[id.name] = value
+	} else {
+		m[id.namespace] = map[string]V{id.name: value}
 	}
 }
 
-func (w *sharedWatch[K, T]) ids(yield func(objectID) bool) {
-	for namespace, objects := range w.objects {
+func (m byNamespace[V]) remove(id objectID) {
+	if delete(m[id.namespace], id.name); len(m[id.namespace]) == 0 {
+		delete(m, id.namespace)
+	}
+}
+
+func (m byNamespace[V]) ids(yield func(objectID) bool) {
+	for namespace, objects := range m {
 		for name := range objects {
 			if !yield(objectID{namespace, name}) {
 				return
@@ -194,20 +223,17 @@ func (w *sharedWatch[K, T]) ids(yield func(objectID) bool) {
 }
 
 func (w *sharedWatch[K, T]) change(it item[T]) {
-	namespace, objects := it.id.namespace, w.objects[it.id.namespace]
-	if delete(w.malformed, it.id); it.err != nil && !it.gone {
-		w.malformed[it.id] = it
+	namespace := it.id.namespace
+	if w.malformed.remove(it.id); it.err != nil && !it.gone {
+		w.malformed.put(it.id, it)
 	}
-	switch old, had := objects[it.id.name]; {
-	case it.decoded && !it.gone && objects == nil:
-		w.objects[namespace] = map[string]T{it.id.name: it.obj}
-	case it.decoded && !it.gone:
-		objects[it.id.name] = it.obj
-	case had && (it.gone || replaced(old, it)):
-		if delete(objects, it.id.name); len(objects) == 0 {
-			delete(w.objects, namespace)
-			delete(w.versions, namespace)
-		}
+	if it.decoded && !it.gone {
+		w.objects.put(it.id, it.obj)
+	} else if old, had := w.objects[namespace][it.id.name]; had && (it.gone || replaced(old, it)) {
+		w.objects.remove(it.id)
+	}
+	if it.gone && !w.holds(namespace) {
+		delete(w.versions, namespace)
 	}
 	if s := w.view.stream(K(namespace)); w.feeds(s) {
 		s.tap.backlog = append(s.tap.backlog, it)
@@ -227,7 +253,8 @@ func (w *sharedWatch[K, T]) Trouble(err error) { w.setHealth(err) }
 func (w *sharedWatch[K, T]) setHealth(err error) {
 	w.hub.mu.Lock()
 	defer w.hub.mu.Unlock()
-	w.synced, w.err = w.synced || err == nil, err
+	w.synced, w.listed, w.err = w.synced || err == nil, w.listed || err == nil, err
+	w.relistIfDue()
 	for s := range w.view.allStreams() {
 		if !w.feeds(s) {
 			continue
@@ -245,7 +272,8 @@ func (w *sharedWatch[K, T]) tell(s *stream[K, T]) {
 }
 
 func (w *sharedWatch[K, T]) syncedFor(s *stream[K, T]) bool {
-	return w.synced && !w.outdated[string(s.run.key)]
+	_, outdated := w.outdated[string(s.run.key)]
+	return w.synced && !outdated
 }
 
 func (w *sharedWatch[K, T]) wake(s *stream[K, T]) {
