@@ -21,10 +21,17 @@ import (
 type subscription[K comparable, T metav1.Object] struct {
 	handler *handler[K, T]
 	given   *[]T      // the part of the replay that it has heard, while replaying
-	panicOn *objectID // the object whose event made it panic
+	panics  *panicLog // nil while there are none
 	state   subscriptionState
 	owed    bool // the event in flight is in the store, but has not reached it
 	resync  bool
+}
+
+// A panicLog has the objects whose last event made a handler panic.
+type panicLog struct {
+	errs    map[objectID]error
+	shown   objectID // the one in status
+	deleted objectID // the only one that is kept although it is gone
 }
 
 type subscriptionState uint8
@@ -40,9 +47,13 @@ const (
 // beginTurn returns true with s.mu held, and the caller then defers endTurn. It
 // never waits on a silenced stream: finish holds the turn while it detaches the
 // feed, which may in turn wait for the caller.
+//
+// Turns go in order of asking, or a feed with a backlog would starve a replay.
 func (s *stream[K, T]) beginTurn() bool {
 	s.mu.Lock()
-	for s.turnTaken && !s.silenced {
+	ticket := s.tickets
+	s.tickets++
+	for (s.turnTaken || ticket != s.served) && !s.silenced {
 		s.changed.Wait()
 	}
 	if s.silenced {
@@ -50,6 +61,7 @@ func (s *stream[K, T]) beginTurn() bool {
 		return false
 	}
 	s.turnTaken = true
+	s.served++
 	return true
 }
 
@@ -140,10 +152,7 @@ func (s *stream[K, T]) broadcast(event Event[K, T]) {
 
 // call runs a handler with s.mu released. The turn is held.
 func (s *stream[K, T]) call(sub *subscription[K, T], event Event[K, T]) {
-	ctx := sub.handler.ctx
-	if ctx == nil {
-		ctx = s.ctx
-	}
+	ctx := s.contextFor(sub)
 	s.calling = sub
 	s.mu.Unlock()
 	panics.Guard(func() error { return s.invoke(ctx, sub, event) }, func(err error) {
@@ -152,10 +161,17 @@ func (s *stream[K, T]) call(sub *subscription[K, T], event Event[K, T]) {
 		if sub.state == leaving {
 			s.changed.Broadcast()
 		}
-		if (err != nil || sub.panicOn != nil) && sub.state != gone && !sub.handler.removed.Load() {
-			s.notePanic(sub, event.Object, err)
+		if (err != nil || sub.panics != nil) && sub.state != gone && !sub.handler.removed.Load() {
+			s.notePanic(sub, event, err)
 		}
 	})
+}
+
+func (s *stream[K, T]) contextFor(sub *subscription[K, T]) context.Context {
+	if ctx := sub.handler.ctx; ctx != nil {
+		return ctx
+	}
+	return s.ctx
 }
 
 func (s *stream[K, T]) invoke(ctx context.Context, sub *subscription[K, T], event Event[K, T]) error {
@@ -170,16 +186,37 @@ func (s *stream[K, T]) invoke(ctx context.Context, sub *subscription[K, T], even
 	return nil
 }
 
-// notePanic keeps the key Degraded until the handler gets past the same object.
-func (s *stream[K, T]) notePanic(sub *subscription[K, T], obj T, err error) {
-	id := objectID{obj.GetNamespace(), obj.GetName()}
-	switch {
-	case err != nil:
-		sub.panicOn = &id
-		s.run.report(sub.handler.topic, &resourceError{id.String(), err})
-	case *sub.panicOn == id:
-		s.forgetPanic(sub)
+// notePanic keeps the key Degraded until the handler gets past the same objects.
+func (s *stream[K, T]) notePanic(sub *subscription[K, T], event Event[K, T], err error) {
+	if sub.panics == nil {
+		sub.panics = &panicLog{errs: map[objectID]error{}}
 	}
+	log, id := sub.panics, objectID{event.Object.GetNamespace(), event.Object.GetName()}
+	if id == log.deleted {
+		log.deleted = objectID{}
+	}
+	if err != nil {
+		if event.Type == Deleted { // it may never come back, so these must not pile up
+			delete(log.errs, log.deleted)
+			log.deleted = id
+		}
+		log.errs[id] = err
+		s.showPanic(sub, id)
+		return
+	}
+	if delete(log.errs, id); id != log.shown {
+		return
+	}
+	for other := range log.errs {
+		s.showPanic(sub, other)
+		return
+	}
+	s.forgetPanic(sub)
+}
+
+func (s *stream[K, T]) showPanic(sub *subscription[K, T], id objectID) {
+	sub.panics.shown = id
+	s.run.report(sub.handler.topic, &resourceError{id.String(), sub.panics.errs[id]})
 }
 
 // subscribe returns nil if s is silenced.
@@ -212,8 +249,8 @@ func (s *stream[K, T]) unsubscribe(sub *subscription[K, T]) {
 }
 
 func (s *stream[K, T]) forgetPanic(sub *subscription[K, T]) {
-	if sub.panicOn != nil {
-		sub.panicOn = nil
+	if sub.panics != nil {
+		sub.panics = nil
 		s.run.report(sub.handler.topic, nil)
 	}
 }

@@ -22,6 +22,8 @@ import (
 // apart, so this long without a new error means that it has.
 const quietMeansHealed = 70 * time.Second
 
+var errNoSync = fmt.Errorf("the informer has not synced in %v", listwatch.SlowAfter)
+
 type sharedInformer = cache.SharedIndexInformer
 
 // FromFactory feeds a View from the informer that pick chooses in each key's
@@ -78,10 +80,15 @@ func (f *informerFiller[K, T, F]) Fill(s *stream[K, T]) error {
 	if err != nil {
 		return err
 	}
+	slowAt := time.Now().Add(listwatch.SlowAfter)
 	// client-go v0.34 has no channel for this, and its own wait polls at 100 ms.
 	for pause := time.Millisecond; !tap.registration.HasSynced(); pause = min(pause+pause/4, 50*time.Millisecond) {
 		if !backoff.Sleep(s.ctx, pause) {
 			return nil
+		}
+		if !slowAt.IsZero() && time.Now().After(slowAt) {
+			slowAt = time.Time{}
+			tap.slow()
 		}
 	}
 	s.markSynced()
@@ -106,7 +113,7 @@ func (f *informerFiller[K, T, F]) attach(s *stream[K, T]) (*informerTap[K, T], e
 		if !r.started[&f.factories.id] {
 			return nil, err
 		}
-		fanOut = &errorFanOut{} // it started with its factory, before this kind was declared
+		fanOut, tap.deaf = &errorFanOut{}, true // it started with its factory, before this kind was declared
 	}
 	f.Release(s) // of an attempt that panicked below
 	if tap.registration, err = tap.informer.AddEventHandler(tap); err != nil {
@@ -178,6 +185,7 @@ type informerTap[K comparable, T metav1.Object] struct {
 	stream       *stream[K, T]
 	informer     sharedInformer
 	registration cache.ResourceEventHandlerRegistration
+	deaf         bool // the informer's errors go elsewhere
 
 	mu            sync.Mutex
 	failedAt      time.Time // zero while healthy
@@ -224,6 +232,16 @@ func (t *informerTap[K, T]) failed(err error) {
 			for backoff.Sleep(t.stream.ctx, time.Second) && !t.healIfQuiet(false) {
 			}
 		})
+	}
+}
+
+// slow reports an informer that neither syncs nor says why. A deaf tap will never
+// hear of a failure, so this has to count as one.
+func (t *informerTap[K, T]) slow() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.failedAt.IsZero() {
+		t.stream.trouble(errNoSync, t.deaf)
 	}
 }
 

@@ -161,7 +161,7 @@ func (h *handler[K, T]) wait(ctx context.Context) error {
 		if interrupted != nil || h.ctx == nil && !s.run.gateIsOpen() {
 			return
 		}
-		interrupted = s.await(ctx, func() bool { return sub.state >= live || s.silenced || !s.synced && s.err != nil })
+		interrupted = s.await(ctx, func() bool { return sub.state >= live || s.silenced || !s.synced && s.failed })
 		if reason := s.err; !s.synced && reason != nil {
 			unsynced = append(unsynced, func() error { return h.view.keyError(s.run.key, notSynced(reason)) })
 		}

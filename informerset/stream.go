@@ -40,8 +40,10 @@ type stream[K comparable, T metav1.Object] struct {
 	err           error
 	slot          *time.Timer // set while it holds one of the Set's slots
 	goroutines    int32
-	failed        bool // err is more than slowness
-	gating        bool // the run's gate waits for it
+	tickets       uint16 // handed out to those who ask for a turn
+	served        uint16 // tickets that have had theirs
+	failed        bool   // there has been more than slowness since it was last healthy
+	gating        bool   // the run's gate waits for it
 	synced        bool
 	turnTaken     bool
 	silenced      bool
@@ -151,7 +153,7 @@ func (s *stream[K, T]) trouble(err error, failed bool) {
 	if s.silenced {
 		return
 	}
-	s.err, s.failed = err, failed
+	s.err, s.failed = err, failed || s.failed && err != nil
 	s.run.report(s.view.topic, err)
 	if failed {
 		s.leaveGate(&resourceError{s.view.topic, err})
@@ -203,13 +205,7 @@ func (s *stream[K, T]) silence(cause lifecycle.Cause) {
 // finish follows silence. It says farewell to the handlers, and blocks until
 // they and the feed have returned.
 func (s *stream[K, T]) finish(ctx context.Context, waitingFor func(error)) {
-	cause, _ := context.Cause(s.ctx).(lifecycle.Cause) //nolint:errorlint // silence put it there as it is
-	s.mu.RLock()
-	subscriptions := s.subscriptions
-	s.mu.RUnlock()
-	for _, sub := range subscriptions {
-		s.farewell(ctx, sub, cause, waitingFor)
-	}
+	s.farewellAll(func(*subscription[K, T]) context.Context { return ctx }, waitingFor)
 	s.mu.Lock()
 	if s.calling != nil { // a handler that was removed during its call
 		waitingFor(s.calling.handler.blocks)
@@ -225,6 +221,16 @@ func (s *stream[K, T]) finish(ctx context.Context, waitingFor func(error)) {
 		s.endTurn()
 	}()
 	s.view.filler.Release(s)
+}
+
+func (s *stream[K, T]) farewellAll(ctxFor func(*subscription[K, T]) context.Context, waitingFor func(error)) {
+	cause, _ := context.Cause(s.ctx).(lifecycle.Cause) //nolint:errorlint // silence put it there as it is
+	s.mu.RLock()
+	subscriptions := s.subscriptions
+	s.mu.RUnlock()
+	for _, sub := range subscriptions {
+		s.farewell(ctxFor(sub), sub, cause, waitingFor)
+	}
 }
 
 // withdraw takes a silenced stream out of a run that goes on without it.

@@ -96,8 +96,9 @@ func (v *View[K, T]) join(r *run[K], late bool) runStream {
 
 // Close stops watching the kind in all keys, for all who share the View, and
 // blocks until its handlers have heard LeftScope with CauseRemoved and
-// returned. They get ctx, and must not call Close. An informer in your own
-// factory runs on until its key stops.
+// returned. They get ctx, and must not call Close; Close waits for them even if
+// ctx ends. The informers of FromFactory and FromInformer run on until their
+// keys stop.
 //
 // The error holds the panics of those calls. A View that is to live as long as
 // its Set needs no Close.
@@ -113,15 +114,33 @@ func (v *View[K, T]) Close(ctx context.Context) (err error) {
 		s.withdraw()
 	}
 	v.set.mu.Unlock()
+	keepPanics := func(problem error) {
+		if errors.Is(problem, panics.Err) {
+			err = errors.Join(err, problem)
+		}
+	}
 	for _, s := range streams {
-		s.finish(ctx, func(problem error) {
-			if errors.Is(problem, panics.Err) {
-				err = errors.Join(err, problem)
-			}
-		})
+		s.farewellAll(func(sub *subscription[K, T]) context.Context { return closeContext[K]{ctx, s.contextFor(sub)} }, keepPanics)
+		s.finish(ctx, keepPanics)
 		s.run.dropStream(s)
 	}
 	return err
+}
+
+// closeContext is the context of Close's caller with the handler's scope behind
+// it, so that a handler that removes its own key does not wait on itself.
+type closeContext[K comparable] struct {
+	context.Context
+	own context.Context
+}
+
+func (c closeContext[K]) Value(key any) any {
+	if _, asksForScope := key.(*lifecycle.Lifecycle[K]); asksForScope {
+		if scope := c.own.Value(key); scope != nil {
+			return scope
+		}
+	}
+	return c.Context.Value(key)
 }
 
 // stream returns nil if key does not run. The stream may be silenced.
