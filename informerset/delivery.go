@@ -27,13 +27,6 @@ type subscription[K comparable, T metav1.Object] struct {
 	resync  bool
 }
 
-// A panicLog has the objects whose last event made a handler panic.
-type panicLog struct {
-	errs    map[objectID]error
-	shown   objectID // the one in status
-	deleted objectID // the only one that is kept although it is gone
-}
-
 type subscriptionState uint8
 
 const (
@@ -45,7 +38,7 @@ const (
 )
 
 // beginTurn returns true with s.mu held, and the caller then defers endTurn. It
-// never waits on a silenced stream: finish holds the turn while it detaches the
+// never waits on a silenced stream: releaseFeed holds the turn while it detaches the
 // feed, which may in turn wait for the caller.
 //
 // Turns go in order of asking, or a feed with a backlog would starve a replay.
@@ -186,39 +179,6 @@ func (s *stream[K, T]) invoke(ctx context.Context, sub *subscription[K, T], even
 	return nil
 }
 
-// notePanic keeps the key Degraded until the handler gets past the same objects.
-func (s *stream[K, T]) notePanic(sub *subscription[K, T], event Event[K, T], err error) {
-	if sub.panics == nil {
-		sub.panics = &panicLog{errs: map[objectID]error{}}
-	}
-	log, id := sub.panics, objectID{event.Object.GetNamespace(), event.Object.GetName()}
-	if id == log.deleted {
-		log.deleted = objectID{}
-	}
-	if err != nil {
-		if event.Type == Deleted { // it may never come back, so these must not pile up
-			delete(log.errs, log.deleted)
-			log.deleted = id
-		}
-		log.errs[id] = err
-		s.showPanic(sub, id)
-		return
-	}
-	if delete(log.errs, id); id != log.shown {
-		return
-	}
-	for other := range log.errs {
-		s.showPanic(sub, other)
-		return
-	}
-	s.forgetPanic(sub)
-}
-
-func (s *stream[K, T]) showPanic(sub *subscription[K, T], id objectID) {
-	sub.panics.shown = id
-	s.run.report(sub.handler.topic, &resourceError{id.String(), sub.panics.errs[id]})
-}
-
 // subscribe returns nil if s is silenced.
 func (s *stream[K, T]) subscribe(h *handler[K, T]) *subscription[K, T] {
 	s.mu.Lock()
@@ -246,13 +206,6 @@ func (s *stream[K, T]) unsubscribe(sub *subscription[K, T]) {
 	s.subscriptions = slices.DeleteFunc(slices.Clone(s.subscriptions), func(other *subscription[K, T]) bool { return other == sub })
 	s.forgetPanic(sub)
 	s.changed.Broadcast()
-}
-
-func (s *stream[K, T]) forgetPanic(sub *subscription[K, T]) {
-	if sub.panics != nil {
-		sub.panics = nil
-		s.run.report(sub.handler.topic, nil)
-	}
 }
 
 // scheduleCatchUp lets replays and resyncs wait for their turn on a goroutine,

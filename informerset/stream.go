@@ -206,6 +206,11 @@ func (s *stream[K, T]) silence(cause lifecycle.Cause) {
 // they and the feed have returned.
 func (s *stream[K, T]) finish(ctx context.Context, waitingFor func(error)) {
 	s.farewellAll(func(*subscription[K, T]) context.Context { return ctx }, waitingFor)
+	s.releaseFeed(waitingFor)
+}
+
+// releaseFeed follows farewellAll, and blocks until the feed has returned.
+func (s *stream[K, T]) releaseFeed(waitingFor func(error)) {
 	s.mu.Lock()
 	if s.calling != nil { // a handler that was removed during its call
 		waitingFor(s.calling.handler.blocks)

@@ -121,7 +121,7 @@ func (v *View[K, T]) Close(ctx context.Context) (err error) {
 	}
 	for _, s := range streams {
 		s.farewellAll(func(sub *subscription[K, T]) context.Context { return closeContext[K]{ctx, s.contextFor(sub)} }, keepPanics)
-		s.finish(ctx, keepPanics)
+		s.releaseFeed(keepPanics)
 		s.run.dropStream(s)
 	}
 	return err
