@@ -1,7 +1,6 @@
 package resolver_test
 
 import (
-	"context"
 	"testing"
 	"testing/synctest"
 
@@ -10,10 +9,6 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
-
-type panickingSource struct{}
-
-func (panickingSource) Run(context.Context, lifecycle.Sink[string]) error { panic("oops") }
 
 func TestBadSourceEndsRunAndIsNamed(t *testing.T) {
 	var twice resolver.Manual[string]
@@ -24,7 +19,7 @@ func TestBadSourceEndsRunAndIsNamed(t *testing.T) {
 		"name is empty":                       {resolver.Static("a", "")},
 		"source is nil":                       {nil},
 		"already running":                     {&twice, &twice},
-		"panic: oops":                         {panickingSource{}},
+		"panic: oops":                         {script(func() error { panic("oops") })},
 	} {
 		t.Run(want, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

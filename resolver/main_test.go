@@ -95,6 +95,11 @@ func (p *puppet) Run(ctx context.Context, sink lifecycle.Sink[string]) error {
 	return ctx.Err()
 }
 
+// A script is a source that ignores its context and its Sink.
+type script func() error
+
+func (s script) Run(context.Context, lifecycle.Sink[string]) error { return s() }
+
 func equal[T any](t *testing.T, want, got T) {
 	t.Helper()
 	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.SortSlices(strings.Compare)); diff != "" {

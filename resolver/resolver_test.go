@@ -210,8 +210,3 @@ func TestAFailedSourceIsReportedWhileAnotherIsSlowToReturn(t *testing.T) {
 		mentions(t, <-ran, "boom")
 	})
 }
-
-// A script is a source that ignores its context and its Sink.
-type script func() error
-
-func (s script) Run(context.Context, lifecycle.Sink[string]) error { return s() }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math"
 	"sync/atomic"
 	"testing"
@@ -17,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -194,14 +194,9 @@ func TestStrictListOfAClusterScopedKindFailsWhileATransformRefusesAnObject(t *te
 
 func TestNamespacesDoNotShareARateLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := &fixture{T: t}
-		var err error
-		f.tenants, err = controllerruntime.New(controllerruntime.Options{Source: &f.wanted, Lifecycle: lifecycle.Options{Logger: slog.New(slog.DiscardHandler)}})
-		must(t, err)
-		config := f.server.config()
-		config.QPS = 0 // client-go's default of 5, which holds up lists but no watch-list
-		f.Cache, err = f.tenants.NewCache(config, cache.Options{Mapper: stubMapper(), DefaultEnableWatchBookmarks: ptr.To(false)})
-		must(t, err)
+		f := newFixture(t, controllerruntime.Options{}, cache.Options{DefaultEnableWatchBookmarks: ptr.To(false)}, func(config *rest.Config) {
+			config.QPS = 0 // client-go's default of 5, which holds up lists but no watch-list
+		})
 		for i := range 100 {
 			must(t, f.wanted.Add(fmt.Sprint("tenant", i)))
 		}

@@ -280,14 +280,20 @@ func TestANamespaceThatIsQueuedAtShutdownMakesNoRequest(t *testing.T) {
 	})
 }
 
+// runWithoutAKind leaves "a" and "hung" Active, so that ConfigMaps are a late kind in both.
+func (f liveFixture) runWithoutAKind() {
+	f.Helper()
+	f.change("ADDED", "a", "x")
+	f.run("a")
+	must(f.T, f.RemoveInformer(f.Context(), &corev1.ConfigMap{}))
+	synctest.Wait()
+	must(f.T, f.wanted.Add("hung"))
+	f.isNow("hung", lifecycle.Active)
+}
+
 func TestTheFirstListOfAKindSkipsAHungNamespaceAsLaterOnesDo(t *testing.T) {
 	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
-		f.change("ADDED", "a", "x")
-		f.run("a")
-		must(t, f.RemoveInformer(t.Context(), &corev1.ConfigMap{}))
-		synctest.Wait()
-		must(t, f.wanted.Add("hung"))
-		f.isNow("hung", lifecycle.Active)
+		f.runWithoutAKind()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		var list corev1.ConfigMapList
@@ -300,12 +306,7 @@ func TestTheFirstListOfAKindSkipsAHungNamespaceAsLaterOnesDo(t *testing.T) {
 
 func TestAHungNamespaceDoesNotOutlastAControllersSyncTimeout(t *testing.T) {
 	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
-		f.change("ADDED", "a", "x")
-		f.run("a")
-		must(t, f.RemoveInformer(t.Context(), &corev1.ConfigMap{}))
-		synctest.Wait()
-		must(t, f.wanted.Add("hung"))
-		f.isNow("hung", lifecycle.Active)
+		f.runWithoutAKind()
 		ctx, cancel := context.WithTimeout(t.Context(), 90*time.Second) // the controller allows 2 minutes
 		defer cancel()
 		_, err := f.GetInformer(ctx, &corev1.ConfigMap{})

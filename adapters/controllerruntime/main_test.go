@@ -88,7 +88,7 @@ type fixture struct {
 	wanted  resolver.Manual[string]
 }
 
-func newFixture(t *testing.T, opts controllerruntime.Options, cacheOpts cache.Options) *fixture {
+func newFixture(t *testing.T, opts controllerruntime.Options, cacheOpts cache.Options, edits ...func(*rest.Config)) *fixture {
 	t.Helper()
 	f := &fixture{T: t, server: stubServer{make(chan struct{})}}
 	opts.Source, opts.Lifecycle.Logger = &f.wanted, slog.New(slog.DiscardHandler)
@@ -96,7 +96,11 @@ func newFixture(t *testing.T, opts controllerruntime.Options, cacheOpts cache.Op
 	var err error
 	f.tenants, err = controllerruntime.New(opts)
 	must(t, err)
-	f.Cache, err = f.tenants.NewCache(f.server.config(), cacheOpts)
+	config := f.server.config()
+	for _, edit := range edits {
+		edit(config)
+	}
+	f.Cache, err = f.tenants.NewCache(config, cacheOpts)
 	must(t, err)
 	return f
 }

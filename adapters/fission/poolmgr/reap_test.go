@@ -52,14 +52,19 @@ func TestRetainPodsSparesTheCurrentSpecUntilTheFunctionIsDeleted(t *testing.T) {
 	})
 }
 
+// serveInfinite serves the functions f and g from one pod, p.
+func (w *world) serveInfinite() {
+	env := w.Apply("Environment", "a", "go", "spec: {allowedFunctionsPerContainer: infinite}")
+	w.serve("a")
+	for _, name := range []string{"f", "g"} {
+		w.function(env, name, "")
+		w.specialize(env, name, "p")
+	}
+}
+
 func TestAnInfiniteEnvironmentsPodServesAllItsFunctionsAndIsSpared(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		env := w.Apply("Environment", "a", "go", "spec: {allowedFunctionsPerContainer: infinite}")
-		w.serve("a")
-		for _, name := range []string{"f", "g"} {
-			w.function(env, name, "")
-			w.specialize(env, name, "p")
-		}
+		w.serveInfinite()
 		w.reapAfter(time.Hour)
 		w.expectCached("a", "p", "p")
 		w.Delete("Pod", "a", "p")
@@ -83,12 +88,7 @@ func TestADeadPodTakesNoRetainedPlace(t *testing.T) {
 
 func TestAnInfiniteEnvironmentsPodKeepsNoEntryForADeletedFunction(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		env := w.Apply("Environment", "a", "go", "spec: {allowedFunctionsPerContainer: infinite}")
-		w.serve("a")
-		for _, name := range []string{"f", "g"} {
-			w.function(env, name, "")
-			w.specialize(env, name, "p")
-		}
+		w.serveInfinite()
 		release, _ := w.pools.Cache().Acquire("p")
 		defer release()
 		w.Delete("Function", "a", "f")
