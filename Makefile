@@ -20,6 +20,7 @@ test-oldest:
 test-install:
 	bash hack/goget.sh
 
+# BASE defaults to the latest release, which hack/released names.
 apidiff:
 	bash hack/apidiff.sh $(BASE)
 

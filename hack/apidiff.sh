@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Fails if the working tree breaks the exported API of the given commit.
+# Fails if the working tree breaks the exported API of the given commit, or of the
+# release that hack/released names.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-base=${1:?usage: make apidiff BASE=COMMIT}
+base=${1:-$(<hack/released)}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir "$work/base"
