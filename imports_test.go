@@ -17,6 +17,7 @@ func TestImportsPointOneWayAndStayLight(t *testing.T) {
 	forbidden := map[string][]string{
 		"":            {module + "resolver/shard", "github.com/fission/", "sigs.k8s.io/controller-runtime", "github.com/prometheus/"},
 		"lifecycle":   {"k8s.io/", "sigs.k8s.io/", module + "informerset", module + "resolver", module + "adapters"},
+		"internal":    {module + "lifecycle", module + "informerset", module + "resolver", module + "adapters"},
 		"informerset": {module + "resolver", module + "adapters"},
 		"resolver":    {module + "informerset", module + "adapters"},
 	}

@@ -1,6 +1,7 @@
 package informerset
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -167,6 +169,10 @@ func (s *stream[K, T]) contextFor(sub *subscription[K, T]) context.Context {
 	return s.ctx
 }
 
+func (s *stream[K, T]) scopeOf(sub *subscription[K, T]) *lifecycle.Scope[K] {
+	return cmp.Or(sub.handler.scope, s.run.values.scope.Load())
+}
+
 func (s *stream[K, T]) invoke(ctx context.Context, sub *subscription[K, T], event Event[K, T]) error {
 	switch {
 	case sub.handler.removed.Load():
@@ -299,7 +305,7 @@ func (s *stream[K, T]) farewell(ctx context.Context, sub *subscription[K, T], ca
 	for _, obj := range objs {
 		event := Event[K, T]{Type: LeftScope, Object: obj, Cause: cause}
 		if err := panics.Catch(func() error { return s.invoke(ctx, sub, event) }); err != nil {
-			waitingFor(&resourceError{sub.handler.topic, err})
+			waitingFor(problems.About(sub.handler.topic, err))
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -65,8 +66,9 @@ type handler[K comparable, T metav1.Object] struct {
 	blocks  error
 	removed atomic.Bool
 	// Set for a handler of one scope.
-	ctx context.Context
-	key K
+	scope *lifecycle.Scope[K]
+	ctx   context.Context
+	key   K
 }
 
 // A Registration is a Handler's place on a View.
@@ -115,7 +117,7 @@ func (v *View[K, T]) HandleScope(scope *lifecycle.Scope[K], h Handler[K, T]) (*R
 		return nil, fmt.Errorf("%s: %w", v.topic, errNilHandler)
 	}
 	added := v.newHandler(h, " of "+scope.Name())
-	added.ctx, added.key = scope.Context(), v.set.watched(scope.Key())
+	added.scope, added.ctx, added.key = scope, scope.Context(), v.set.watched(scope.Key())
 	var sub *subscription[K, T]
 	s := v.stream(added.key)
 	if s != nil {
@@ -170,7 +172,7 @@ func (h *handler[K, T]) wait(ctx context.Context) error {
 	for _, err := range unsynced {
 		errs = append(errs, err())
 	}
-	return errors.Join(errs...)
+	return problems.Join(errs...)
 }
 
 func (h *handler[K, T]) resync() {

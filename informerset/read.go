@@ -1,12 +1,14 @@
 package informerset
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tenure/tenure/internal/problems"
 )
 
 // Get returns the named object of key. Where a key's objects span namespaces,
@@ -50,7 +52,8 @@ func (v *View[K, T]) List(key K) ([]T, error) {
 
 // ListAll returns the objects of all wanted keys. It fails with ErrNotSynced
 // until the source and every one of them have synced, while there is an object
-// that Transform has never accepted, and at shutdown. Use it where a missing
+// that Transform has never accepted, and at shutdown. While other replicas hold
+// keys, the error also matches ErrHeldElsewhere. Use it where a missing
 // object has consequences, as in a prune loop.
 func (v *View[K, T]) ListAll() ([]T, error) {
 	if v.closed.Load() {
@@ -58,7 +61,7 @@ func (v *View[K, T]) ListAll() ([]T, error) {
 	}
 	err := v.set.knowsItsKeys()
 	objs, missing, malformed := v.collect()
-	switch err = errors.Join(err, v.set.knowsItsKeys()); { // shutdown may have begun meanwhile
+	switch err = cmp.Or(err, v.set.knowsItsKeys()); { // shutdown may have begun meanwhile
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", v.topic, err)
 	case len(missing) > 0:
@@ -89,7 +92,7 @@ func (v *View[K, T]) collect() (objs []T, missing []K, malformed error) {
 		}
 		for id, err := range s.malformed {
 			if _, held := s.objects[id]; !held {
-				malformed = &resourceError{id.String() + " is malformed", err}
+				malformed = problems.About(id.String()+" is malformed", err)
 				break
 			}
 		}
@@ -163,7 +166,7 @@ func (s *stream[K, T]) withIndex(name string, read func(*index[T])) error {
 	defer s.mu.Unlock()
 	ix, err := s.buildIndex(name, values)
 	if err != nil {
-		return &resourceError{s.view.topic + " index " + name, err}
+		return problems.About(s.view.topic+" index "+name, err)
 	}
 	read(ix)
 	return nil

@@ -2,11 +2,11 @@ package informerset
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 
+	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -25,7 +25,7 @@ type run[K comparable] struct {
 	mu       sync.Mutex
 	holders  []*lifecycle.Scope[K]
 	streams  atomic.Pointer[[]runStream] // copied on write, and read without mu
-	problems map[string]error
+	problems problems.Set
 	unsynced int
 	gate     chan struct{} // closed and dropped when they have synced, or one has failed
 	gateErr  error
@@ -71,7 +71,7 @@ func (r *run[K]) addHolder(scope *lifecycle.Scope[K]) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.holders = append(r.holders, scope)
-	for topic, err := range r.problems {
+	for topic, err := range r.problems.All {
 		scope.Report(topic, err)
 	}
 }
@@ -118,15 +118,8 @@ func (r *run[K]) allStreams() []runStream {
 func (r *run[K]) report(topic string, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch {
-	case err == nil && r.problems[topic] == nil:
+	if !r.problems.Put(topic, err) {
 		return
-	case err == nil:
-		delete(r.problems, topic)
-	case r.problems == nil:
-		r.problems = map[string]error{topic: err}
-	default:
-		r.problems[topic] = err
 	}
 	for _, scope := range r.holders {
 		scope.Report(topic, err)
@@ -161,11 +154,7 @@ func (r *run[K]) waitForGate(ctx context.Context) error {
 	if r.gate == nil {
 		return r.gateErr
 	}
-	errs := []error{ctx.Err()}
-	for topic, err := range r.problems {
-		errs = append(errs, &resourceError{topic, err})
-	}
-	return errors.Join(errs...)
+	return problems.Join(ctx.Err(), r.problems.Err())
 }
 
 func (r *run[K]) waitUntilUp(ctx context.Context) error {
@@ -199,12 +188,3 @@ func (r *run[K]) stop(ctx context.Context, scope *lifecycle.Scope[K]) error {
 	}
 	return r.factories.shutDown(waitingFor)
 }
-
-// resourceError formats lazily, so that it can be built under a lock.
-type resourceError struct {
-	resource string
-	err      error
-}
-
-func (e *resourceError) Error() string { return e.resource + ": " + e.err.Error() }
-func (e *resourceError) Unwrap() error { return e.err }

@@ -3,12 +3,12 @@ package informerset
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/tenure/tenure/internal/keys"
-	"github.com/tenure/tenure/internal/standalone"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 )
 
 // Options configure a Set. The zero value works.
@@ -16,7 +16,7 @@ type Options[K comparable] struct {
 	// Alias maps a Lifecycle's key to the key that is watched for it, as when
 	// a tenant's pods live in another namespace. Views use the mapped key,
 	// and it is watched until the last key that maps to it stops. Alias must
-	// be pure. The default maps each key to itself.
+	// be pure: it runs under a lock. The default maps each key to itself.
 	Alias func(K) K
 
 	// Lifecycle configures the Set when it is used alone.
@@ -27,8 +27,11 @@ type Options[K comparable] struct {
 // and fail together, so give components that should fail apart a Set each.
 type Set[K comparable] struct {
 	alias  func(K) K // nil for none
-	driver *standalone.Driver[K]
+	driver *kit.Driver[K]
 	slots  chan struct{} // paces kinds that are added while keys run
+
+	binding sync.Mutex
+	finders atomic.Pointer[map[*lifecycle.Lifecycle[K]]finder[K]] // copied on write
 
 	mu     sync.Mutex
 	runs   sync.Map // from K to *run[K]; written under mu, and read without waiting for other keys
@@ -45,12 +48,10 @@ type kind[K comparable] interface {
 // New returns a Set with no kinds and no keys.
 func New[K comparable](opts Options[K]) *Set[K] {
 	s := &Set[K]{alias: opts.Alias, topics: map[string]bool{}, slots: make(chan struct{}, lateSlots)}
-	s.driver = standalone.New("informerset", s, opts.Lifecycle)
+	s.driver = kit.NewDriver("informerset", s, opts.Lifecycle)
+	s.finders.Store(&map[*lifecycle.Lifecycle[K]]finder[K]{})
 	return s
 }
-
-// Bind implements lifecycle.Binder.
-func (s *Set[K]) Bind(l *lifecycle.Lifecycle[K]) { s.driver.Bind(l) }
 
 // Start implements lifecycle.Subscriber. It returns when the key's kinds have
 // synced and their handlers have heard the first objects, or with the first
@@ -59,12 +60,12 @@ func (s *Set[K]) Bind(l *lifecycle.Lifecycle[K]) { s.driver.Bind(l) }
 // Several subscribers may call Start with their own scopes, and pass Bind on.
 // They then share the key's watches, which end with the last of those scopes.
 func (s *Set[K]) Start(ctx context.Context, scope *lifecycle.Scope[K]) error {
-	if len(s.driver.Lifecycles()) == 0 {
+	if len(*s.finders.Load()) == 0 {
 		return lifecycle.Permanent(errors.New("informerset: a subscriber that wraps a Set must pass Bind on to it"))
 	}
 	key := s.watched(scope.Key())
 	if err := keys.Check(key); err != nil {
-		return lifecycle.Permanent(err)
+		return lifecycle.Permanent(startError[K]{s, err})
 	}
 	r, held := s.hold(key, scope)
 	for ; !held; r, held = s.hold(key, scope) {
@@ -75,7 +76,10 @@ func (s *Set[K]) Start(ctx context.Context, scope *lifecycle.Scope[K]) error {
 		}
 	}
 	scope.Defer(func(ctx context.Context) error { return s.release(ctx, r, scope) })
-	return r.waitUntilUp(ctx)
+	if err := r.waitUntilUp(ctx); err != nil {
+		return startError[K]{s, err}
+	}
+	return nil
 }
 
 func (s *Set[K]) hold(key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
@@ -119,11 +123,21 @@ func (s *Set[K]) release(ctx context.Context, r *run[K], scope *lifecycle.Scope[
 
 // Add starts key and waits until it has synced, like Lifecycle.Add. It is for a
 // Set that is not registered on a Lifecycle, and is idempotent.
-func (s *Set[K]) Add(ctx context.Context, key K) error { return s.driver.Add(ctx, key) }
+func (s *Set[K]) Add(ctx context.Context, key K) error {
+	if err := keys.Check(key); err != nil {
+		return err
+	}
+	return s.driver.Add(ctx, key)
+}
 
 // Remove stops key and waits until nothing of it is left, like
 // Lifecycle.Remove. It is the counterpart of Add, and is idempotent.
-func (s *Set[K]) Remove(ctx context.Context, key K) error { return s.driver.Remove(ctx, key) }
+func (s *Set[K]) Remove(ctx context.Context, key K) error {
+	if err := keys.Check(key); err != nil {
+		return err
+	}
+	return s.driver.Remove(ctx, key)
+}
 
 // Status reports on key, as the Lifecycle that drives the Set sees it.
 func (s *Set[K]) Status(key K) (lifecycle.Status[K], bool) { return s.driver.Status(key) }
@@ -140,67 +154,4 @@ func (s *Set[K]) run(key K) *run[K] {
 
 func (s *Set[K]) allRuns(yield func(*run[K]) bool) {
 	s.runs.Range(func(_, r any) bool { return yield(r.(*run[K])) })
-}
-
-func (s *Set[K]) watched(key K) K {
-	if s.alias == nil {
-		return key
-	}
-	return s.alias(key)
-}
-
-// wanted returns the keys that should be watched.
-func (s *Set[K]) wanted() []K {
-	var all []K
-	owners := s.driver.Lifecycles()
-	for _, l := range owners {
-		all = append(all, l.Wanted()...)
-	}
-	if s.alias == nil && len(owners) < 2 {
-		return all
-	}
-	seen := make(map[K]bool, len(all))
-	unique := all[:0]
-	for _, key := range all {
-		if key = s.watched(key); !seen[key] {
-			seen[key] = true
-			unique = append(unique, key)
-		}
-	}
-	return unique
-}
-
-// whyUnread explains why key has no cache: ErrNotWatched, or ErrNotSynced with
-// the reason if there is one.
-func (s *Set[K]) whyUnread(key K) error {
-	for _, l := range s.driver.Lifecycles() {
-		health := l.Health() // first: the key may be added just before the source syncs
-		candidates := []K{key}
-		if s.alias != nil {
-			candidates = slices.DeleteFunc(l.Wanted(), func(k K) bool { return s.alias(k) != key })
-		}
-		for _, candidate := range candidates {
-			if status, _ := l.Status(candidate); status.Wanted {
-				return notSynced(status.Err)
-			}
-		}
-		if !health.Synced {
-			return notSynced(health.SourceErr)
-		}
-	}
-	return ErrNotWatched
-}
-
-// knowsItsKeys fails while the wanted set is unknown. That includes shutdown,
-// when no key is wanted although none was removed.
-func (s *Set[K]) knowsItsKeys() error {
-	for _, l := range s.driver.Lifecycles() {
-		switch health := l.Health(); {
-		case !health.Synced:
-			return notSynced(health.SourceErr)
-		case !health.Running:
-			return notSynced(lifecycle.ErrShutdown)
-		}
-	}
-	return nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -156,7 +157,7 @@ func (s *stream[K, T]) trouble(err error, failed bool) {
 	s.err, s.failed = err, failed || s.failed && err != nil
 	s.run.report(s.view.topic, err)
 	if failed {
-		s.leaveGate(&resourceError{s.view.topic, err})
+		s.leaveGate(problems.About(s.view.topic, err))
 	}
 	s.changed.Broadcast()
 }

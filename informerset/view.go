@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -116,31 +117,15 @@ func (v *View[K, T]) Close(ctx context.Context) (err error) {
 	v.set.mu.Unlock()
 	keepPanics := func(problem error) {
 		if errors.Is(problem, panics.Err) {
-			err = errors.Join(err, problem)
+			err = problems.Join(err, problem)
 		}
 	}
 	for _, s := range streams {
-		s.farewellAll(func(sub *subscription[K, T]) context.Context { return closeContext[K]{ctx, s.contextFor(sub)} }, keepPanics)
+		s.farewellAll(func(sub *subscription[K, T]) context.Context { return s.scopeOf(sub).Attach(ctx) }, keepPanics)
 		s.releaseFeed(keepPanics)
 		s.run.dropStream(s)
 	}
 	return err
-}
-
-// closeContext is the context of Close's caller with the handler's scope behind
-// it, so that a handler that removes its own key does not wait on itself.
-type closeContext[K comparable] struct {
-	context.Context
-	own context.Context
-}
-
-func (c closeContext[K]) Value(key any) any {
-	if _, asksForScope := key.(*lifecycle.Lifecycle[K]); asksForScope {
-		if scope := c.own.Value(key); scope != nil {
-			return scope
-		}
-	}
-	return c.Context.Value(key)
 }
 
 // stream returns nil if key does not run. The stream may be silenced.

@@ -7,7 +7,8 @@ import "context"
 type Cause int
 
 const (
-	// CauseRemoved means that the key is no longer wanted.
+	// CauseRemoved means that the key is no longer wanted. It may still exist:
+	// [DepartureOf] says whether it was deleted.
 	CauseRemoved Cause = iota + 1
 	// CauseReplaced means that the key has a new version, as when a namespace
 	// is deleted and created again.
@@ -41,11 +42,6 @@ func (c Cause) String() string {
 // Error returns the same as String.
 func (c Cause) Error() string { return c.String() }
 
-// CauseOf returns why the scope behind ctx stopped, or zero. It works on every
-// context that a scope hands out, including the live one given to a cleanup.
-func CauseOf(ctx context.Context) Cause {
-	cause, _ := ctx.Value(causeKey{}).(Cause)
-	return cause
-}
-
-type causeKey struct{}
+// Is makes a Cause match context.Canceled, because net/http and others return a
+// context's cause in place of its error.
+func (c Cause) Is(target error) bool { return target == context.Canceled }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/signals"
 )
 
@@ -24,7 +25,7 @@ func guard(call func() error, done func(outcome)) {
 		err := call()
 		// Unwrapping is user code too, and panics on a nil pointer.
 		out = outcome{permanent: IsPermanent(err), panicked: errors.Is(err, panics.Err)}
-		return err
+		return problems.Bound(err)
 	}, func(err error) {
 		// done may let Remove return, and no goroutine is the key's after that.
 		pprof.SetGoroutineLabels(context.Background())
@@ -47,7 +48,7 @@ func (l *Lifecycle[K]) dispatch(call func() error, done func(outcome)) {
 func (s *Scope[K]) finish(apply func(*unit[K])) {
 	l := s.lifecycle
 	l.lock()
-	defer l.unlock()
+	defer l.advanceAndUnlock()
 	if u := &s.entry.run.units[s.index]; u.scope == s {
 		apply(u)
 		l.reconcile(s.entry)
@@ -66,16 +67,16 @@ func (l *Lifecycle[K]) dispatchStart(s *Scope[K]) {
 		}
 		ctx, release := context.WithTimeout(ctx, l.opts.StartTimeout)
 		defer release()
-		return l.subscribers[s.index].Start(s.label(&scopeContext[K]{Context: ctx, scope: s}), s)
+		return l.subscribers[s.index].Start(s.label(s.Attach(ctx)), s)
 	}, func(out outcome) {
 		s.finish(func(u *unit[K]) {
-			u.working, s.cancelStart = false, nil
-			switch {
-			case out.err != nil:
+			s.cancelStart = nil
+			if out.err != nil {
 				u.fail(out)
-			case !u.stopping():
-				u.started, s.startedAt = true, time.Now()
-				u.failure, u.stuck, u.stuckAt, u.errChanged = nil, false, time.Time{}, true
+			}
+			if u.on(returned); u.step == up {
+				s.startedAt, u.failure = time.Now(), nil
+				u.watchUntil(time.Time{})
 			}
 		})
 	})
@@ -95,7 +96,7 @@ func (l *Lifecycle[K]) dispatchCleanup(s *Scope[K]) {
 	}, func(out outcome) {
 		err := out.err
 		s.finish(func(u *unit[K]) {
-			u.working = false
+			u.on(returned)
 			u.errChanged = u.errChanged || u.cleanupErr != nil || err != nil
 			u.cleanupErr = err
 			switch {
@@ -118,29 +119,29 @@ func (l *Lifecycle[K]) dispatchCleanup(s *Scope[K]) {
 
 // abandon gives a failed cleanup up, and keeps its error for whoever waits.
 func (l *Lifecycle[K]) abandon(s *Scope[K], u *unit[K], err error) {
-	err = &prefixedError{"cleanup given up", err}
+	err = problems.About("cleanup given up", err)
 	r := s.entry.run
 	if r.cause == 0 {
-		u.failure, u.cleanupErr = errors.Join(u.failure, err), nil
+		u.failure, u.cleanupErr = problems.Join(u.failure, err), nil
 		return
 	}
 	err = subscriberError(l.subscribers[s.index].name, err)
-	r.abandoned = join(r.abandoned, err)
+	r.abandoned = problems.Join(r.abandoned, err)
 	if l.stage == shuttingDown {
-		l.runErrs = append(l.runErrs, &keyError[K]{s.Key(), err})
+		l.runErr = problems.Join(l.runErr, &keyError[K]{s.Key(), err})
 	}
 }
 
 // release forgets a scope that has nothing left to stop.
 func (l *Lifecycle[K]) release(s *Scope[K], u *unit[K]) {
-	retry := u.failed && s.entry.run.cause == 0
-	u.scope, u.started, u.doomed, u.failed = nil, false, false, false
-	u.stuck, u.stuckAt, u.errChanged = false, time.Time{}, true
-	if !retry {
+	then := u.then
+	u.on(released)
+	u.scope, u.then = nil, nothing
+	u.watchUntil(time.Time{})
+	if then == nothing || s.entry.run.cause != 0 {
 		return
 	}
-	u.backingOff = true
-	if !u.permanent {
+	if u.on(then); u.step == backingOff {
 		u.retryAt = time.Now().Add(u.backoff.Next())
 	}
 	l.answerFailure(s.entry, s.index)

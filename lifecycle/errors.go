@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/tenure/tenure/internal/problems"
 )
 
 // Errors for use with errors.Is.
@@ -45,9 +47,8 @@ type permanentError struct{ error }
 
 func (e permanentError) Unwrap() error { return e.error }
 
-// The errors below format lazily: they are built under the Lifecycle's lock,
-// and a key's String and a cause's Error are user code.
-
+// A keyError formats lazily: it is built under the Lifecycle's lock, and a key's
+// String and a cause's Error are user code.
 type keyError[K comparable] struct {
 	key K
 	err error
@@ -56,31 +57,7 @@ type keyError[K comparable] struct {
 func (e *keyError[K]) Error() string { return fmt.Sprintf("key %v: %v", e.key, e.err) }
 func (e *keyError[K]) Unwrap() error { return e.err }
 
-type prefixedError struct {
-	prefix string
-	err    error
-}
-
-func (e *prefixedError) Error() string { return e.prefix + ": " + e.err.Error() }
-func (e *prefixedError) Unwrap() error { return e.err }
-
-func subscriberError(name string, err error) error {
-	return &prefixedError{"subscriber " + name, err}
-}
-
-// join is errors.Join, but leaves a single error as it is.
-func join(errs ...error) error {
-	var only error
-	for _, err := range errs {
-		if err != nil && only != nil {
-			return errors.Join(errs...)
-		}
-		if err != nil {
-			only = err
-		}
-	}
-	return only
-}
+func subscriberError(name string, err error) error { return problems.About("subscriber "+name, err) }
 
 // unfinished names the subscribers that hold a key up, for a wait that gave up.
 func (s Status[K]) unfinished() string {

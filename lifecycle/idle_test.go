@@ -33,6 +33,7 @@ func TestOneChangeTouchesNoOtherKey(t *testing.T) {
 		for i := range 100 {
 			r.add(strconv.Itoa(i))
 		}
+		defer r.Poison()()
 		events := map[string]int{}
 		r.Observe(func(e lifecycle.Event[string]) { events[e.Key]++ })
 		r.add("a")

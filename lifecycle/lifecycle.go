@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/signals"
 )
 
@@ -19,7 +20,7 @@ import (
 // are safe for concurrent use, also from callbacks.
 type Lifecycle[K comparable] struct {
 	opts    Options
-	workers errgroup.Group // every goroutine that calls user code; Run waits for it
+	workers errgroup.Group // starts, cleanups, observers and the source; each Scope waits for its own goroutines
 	wake    chan struct{}  // tells Run's loop to look again
 
 	// mu guards everything below, and all entries, runs and units.
@@ -27,12 +28,14 @@ type Lifecycle[K comparable] struct {
 	stage       stage
 	subscribers []registration[K] // dependencies come first; fixed once Run begins
 	entries     map[K]*entry[K]
+	elsewhere   map[K]bool // keys that other replicas hold
+	aliases     []aliasIndex[K]
 	pacer       pacer[K]
 	alarms      alarms[K]
 	progress
 	observers  []*observer[K]
-	log        *observer[K] // nil without a Logger
-	delivering int          // observers that have a goroutine
+	log        *logger[K] // nil without a Logger
+	delivering int        // observers that have a goroutine
 
 	base          context.Context // Run's values without its cancellation
 	runDone       <-chan struct{}
@@ -40,7 +43,7 @@ type Lifecycle[K comparable] struct {
 	sourceRunning bool
 	sourceErr     error
 	giveUpAt      time.Time
-	runErrs       []error
+	runErr        error
 }
 
 type stage int
@@ -62,13 +65,14 @@ type registration[K comparable] struct {
 // invalid options.
 func New[K comparable](opts Options) *Lifecycle[K] {
 	l := &Lifecycle[K]{
-		opts:     opts.withDefaults(),
-		wake:     make(chan struct{}, 1),
-		entries:  map[K]*entry[K]{},
-		progress: progress{ready: make(chan struct{}), closing: make(chan struct{})},
+		opts:      opts.withDefaults(),
+		wake:      make(chan struct{}, 1),
+		entries:   map[K]*entry[K]{},
+		elsewhere: map[K]bool{},
+		progress:  progress{ready: make(chan struct{}), closing: make(chan struct{})},
 	}
 	if opts.Logger != nil {
-		l.log = l.addObserver(l.logEvent)
+		l.log = &logger[K]{out: opts.Logger, dampers: map[K]*keyLog{}}
 	}
 	return l
 }
@@ -88,7 +92,7 @@ func (l *Lifecycle[K]) Register(name string, s Subscriber[K], after ...string) e
 
 func (l *Lifecycle[K]) register(name string, s Subscriber[K], after []string) error {
 	l.lock()
-	defer l.unlock()
+	defer l.advanceAndUnlock()
 	find := func(name string) int {
 		return slices.IndexFunc(l.subscribers, func(r registration[K]) bool { return r.name == name })
 	}
@@ -145,14 +149,14 @@ func (l *Lifecycle[K]) Run(ctx context.Context, src Source[K]) error {
 		timedOut = l.leftovers()
 	}
 	l.lock()
-	defer l.unlock()
-	return join(append(slices.Clone(l.runErrs), timedOut)...)
+	defer l.advanceAndUnlock()
+	return problems.Join(l.runErr, timedOut)
 }
 
 func (l *Lifecycle[K]) begin(ctx context.Context, src Source[K]) error {
 	base, done := context.WithoutCancel(ctx), ctx.Done()
 	l.lock()
-	defer l.unlock()
+	defer l.advanceAndUnlock()
 	if l.stage != unstarted {
 		return errors.New("lifecycle: Run was called twice")
 	}
@@ -162,7 +166,7 @@ func (l *Lifecycle[K]) begin(ctx context.Context, src Source[K]) error {
 		err = fmt.Errorf("lifecycle: Add was called, but %w", ErrSourceOwned)
 	}
 	if err != nil {
-		l.runErrs = append(l.runErrs, err)
+		l.runErr = err
 		l.beginShutdown()
 	}
 	l.noticeShutdown()
@@ -183,8 +187,9 @@ func (l *Lifecycle[K]) lock() {
 	l.noticeShutdown()
 }
 
-// unlock acts on whatever changed under the lock.
-func (l *Lifecycle[K]) unlock() {
+// advanceAndUnlock ends a change: it starts the keys that have room now, and wakes
+// those who wait.
+func (l *Lifecycle[K]) advanceAndUnlock() {
 	l.admit()
 	if l.stage == running {
 		l.signalProgress()
@@ -212,7 +217,7 @@ func (l *Lifecycle[K]) beginShutdown() {
 		l.stopSource() // first, so that a resolver is empty before any teardown
 	}
 	for _, e := range l.entries {
-		e.unwant(CauseShutdown)
+		l.unwant(e, stop{cause: CauseShutdown})
 		e.hurry() // a cleanup in backoff gets its last try now
 		l.reconcile(e)
 	}
@@ -227,14 +232,14 @@ func (l *Lifecycle[K]) leftovers() error {
 	const most = 20
 	var left []string
 	for status := range l.All() {
-		left = append(left, status.unfinished())
+		left = append(left, problems.Clip(errors.New(status.unfinished()), problems.MaxText/(most+5)))
 	}
 	slices.Sort(left)
 	if len(left) > most {
 		left = append(left[:most], fmt.Sprintf("and %d more keys", len(left)-most))
 	}
 	l.lock()
-	defer l.unlock()
+	defer l.advanceAndUnlock()
 	if l.sourceRunning {
 		left = append(left, "the source has not returned")
 	}

@@ -2,7 +2,6 @@ package lifecycle
 
 import (
 	"context"
-	"log/slog"
 	"runtime/pprof"
 	"slices"
 	"sync/atomic"
@@ -19,7 +18,7 @@ type Event[K comparable] struct {
 
 // An observer has a goroutine only while it has a backlog.
 type observer[K comparable] struct {
-	hear      func(Event[K])
+	receive   func(Event[K])
 	backlog   []func()
 	active    bool
 	cancelled atomic.Bool
@@ -31,24 +30,24 @@ type observer[K comparable] struct {
 // wait for a call that is under way.
 func (l *Lifecycle[K]) Observe(f func(Event[K])) (stop func()) {
 	l.lock()
-	defer l.unlock()
-	o := l.addObserver(f)
+	defer l.advanceAndUnlock()
+	o := &observer[K]{receive: f}
+	l.observers = append(l.observers, o)
 	return func() {
 		o.cancelled.Store(true)
 		l.lock()
-		defer l.unlock()
+		defer l.advanceAndUnlock()
 		l.observers = slices.DeleteFunc(l.observers, func(other *observer[K]) bool { return other == o })
 	}
 }
 
-func (l *Lifecycle[K]) addObserver(f func(Event[K])) *observer[K] {
-	o := &observer[K]{hear: f}
-	l.observers = append(l.observers, o)
-	return o
-}
-
-func (l *Lifecycle[K]) notify(o *observer[K], event Event[K]) {
-	l.enqueue(o, func() { o.hear(event) })
+func (l *Lifecycle[K]) notify(event Event[K]) {
+	for _, o := range l.observers {
+		l.enqueue(o, func() { o.receive(event) })
+	}
+	if l.log != nil {
+		l.logEvent(event)
+	}
 }
 
 func (l *Lifecycle[K]) enqueue(o *observer[K], call func()) {
@@ -74,9 +73,13 @@ func (l *Lifecycle[K]) deliver(o *observer[K]) {
 		return nil
 	}, func(out outcome) {
 		l.lock()
-		defer l.unlock()
-		if out.err != nil && l.log != nil && o != l.log {
-			l.enqueue(l.log, func() { l.opts.Logger.Error("observer failed", "err", out.err) })
+		defer l.advanceAndUnlock()
+		if out.err != nil && l.log != nil && o != &l.log.observer {
+			l.enqueueLog(logBacklog, func() {
+				if l.log.observers.Failed(out.err) {
+					l.log.out.Error("observer failed", "err", out.err)
+				}
+			})
 		}
 		if o.backlog = append(batch, o.backlog...); len(o.backlog) > 0 && !o.cancelled.Load() {
 			l.deliver(o)
@@ -85,45 +88,4 @@ func (l *Lifecycle[K]) deliver(o *observer[K]) {
 		o.backlog, o.active = nil, false
 		l.delivering--
 	})
-}
-
-// logEvent is an observer, because a slog.Handler is user code.
-func (l *Lifecycle[K]) logEvent(e Event[K]) {
-	level, message := slog.LevelDebug, "subscriber changed"
-	switch {
-	case e.Subscriber == "" && e.New.Phase == e.Old.Phase:
-		return
-	case e.Subscriber == "":
-		message = "key changed"
-		if e.New.Phase == Active || e.New.Phase == Stopped {
-			level = slog.LevelInfo
-		}
-	case e.New.Stuck && !e.Old.Stuck:
-		level, message = slog.LevelError, "subscriber is stuck"
-	case e.New.Failures > e.Old.Failures:
-		level, message = slog.LevelWarn, "subscriber failed"
-	case e.New.Phase == Degraded:
-		level, message = slog.LevelWarn, "subscriber is degraded"
-	}
-	attrs := []slog.Attr{slog.Any("key", e.Key), slog.String("phase", e.New.Phase.String())}
-	if e.Subscriber != "" {
-		attrs = append(attrs, slog.String("subscriber", e.Subscriber))
-	}
-	if e.New.Cause != 0 {
-		attrs = append(attrs, slog.String("cause", e.New.Cause.String()))
-	}
-	if e.New.Err != nil {
-		attrs = append(attrs, slog.Any("err", e.New.Err))
-	}
-	l.opts.Logger.LogAttrs(context.Background(), level, message, attrs...)
-}
-
-func (l *Lifecycle[K]) logSource(err error) {
-	switch {
-	case l.log == nil:
-	case err == nil:
-		l.enqueue(l.log, func() { l.opts.Logger.Info("source recovered") })
-	default:
-		l.enqueue(l.log, func() { l.opts.Logger.Warn("source is in trouble", "err", err) })
-	}
 }

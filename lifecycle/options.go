@@ -30,7 +30,9 @@ type Options struct {
 	// never limited. The default is 8.
 	MaxConcurrentStarts int
 
-	// Logger hears of changes and failures. The default logs nothing.
+	// Logger gets changes, and a failure when it appears, changes or heals, and
+	// hourly while it lasts. If its handler falls 8,192 records behind, later
+	// ones are dropped and counted. The default logs nothing.
 	Logger *slog.Logger
 }
 

@@ -20,6 +20,9 @@ type Health struct {
 	Ready bool
 	// SourceErr is the source's current trouble. Its keys keep running.
 	SourceErr error
+	// Elsewhere counts the desired keys that other replicas hold. Unless it is
+	// zero, this replica sees only a part of them.
+	Elsewhere int
 }
 
 // progress counts what WaitReady and WaitSettled wait for, so that neither
@@ -36,10 +39,10 @@ type progress struct {
 // Health reports on the Lifecycle as a whole.
 func (l *Lifecycle[K]) Health() Health {
 	l.lock()
-	defer l.unlock()
+	defer l.mu.Unlock()
 	return Health{
 		Running: l.stage == running, ShutDown: l.stage == shuttingDown,
-		Synced: l.synced, Ready: signals.IsClosed(l.ready), SourceErr: l.sourceErr,
+		Synced: l.synced, Ready: signals.IsClosed(l.ready), SourceErr: l.sourceErr, Elsewhere: len(l.elsewhere),
 	}
 }
 
@@ -57,14 +60,13 @@ func (l *Lifecycle[K]) WaitSettled(ctx context.Context) error {
 		l.settled = make(chan struct{})
 	}
 	settled := l.settled
-	l.unlock()
+	l.advanceAndUnlock()
 	return l.waitFor(ctx, "settled", settled)
 }
 
 func (l *Lifecycle[K]) waitFor(ctx context.Context, what string, reached <-chan struct{}) error {
 	err := ErrSelfWait
-	// Only a scope's own context is given to code that nothing here waits for.
-	if c, ok := ctx.Value(l).(*scopeContext[K]); !ok || c == &c.scope.ctx {
+	if !l.Awaits(ctx) {
 		select {
 		case <-reached:
 		case <-l.closing:
@@ -95,7 +97,7 @@ func (p *progress) signalProgress() {
 // track updates the counts for e.
 func (l *Lifecycle[K]) track(e *entry[K]) {
 	r := e.run
-	busy := e.queued != nil || r.has(func(u *unit[K]) bool { return u.live() && !u.up() })
+	busy := e.queued != nil || r.has(func(u *unit[K]) bool { return u.live() && u.step != up })
 	switch {
 	case busy && !e.busy:
 		l.busyKeys++

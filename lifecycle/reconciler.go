@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -23,8 +24,8 @@ func (l *Lifecycle[K]) loop() bool {
 		for e := l.alarms.due(now); e != nil; e = l.alarms.due(now) {
 			l.reconcile(e)
 		}
-		next, giveUpAt, finished := l.alarms.next(), l.giveUpAt, l.finished()
-		l.unlock()
+		next, giveUpAt, finished := earliest(l.alarms.next(), l.remind(now)), l.giveUpAt, l.finished()
+		l.advanceAndUnlock()
 
 		if finished || due(giveUpAt, now) {
 			return finished
@@ -86,26 +87,24 @@ func (l *Lifecycle[K]) markStuck(e *entry[K], now time.Time) {
 // stopDoomed spreads doom to dependants, then stops from the leaves inwards.
 func (l *Lifecycle[K]) stopDoomed(e *entry[K], now time.Time) {
 	r := e.run
-	doomed := func(i int) bool { return r.units[i].doomed }
+	doomed := func(i int) bool { return r.units[i].doomed() }
 	live := func(i int) bool { return r.units[i].live() }
 	for i := range r.units {
 		u, sub := &r.units[i], &l.subscribers[i]
-		if u.live() && (r.cause != 0 || slices.ContainsFunc(sub.after, doomed)) {
-			u.doomed = true
+		if r.cause != 0 || slices.ContainsFunc(sub.after, doomed) {
+			u.on(doom)
 		}
-		if !u.doomed || slices.ContainsFunc(sub.dependants, live) {
+		if !u.doomed() || slices.ContainsFunc(sub.dependants, live) {
 			continue
 		}
 		if !u.stopping() {
-			cause := r.cause
-			if cause == 0 {
-				cause = CauseFailed
-			}
-			u.scope.stop(cause)
-			u.stuck, u.stuckAt, u.errChanged = false, now.Add(l.opts.StopTimeout), true
+			u.on(cancelled)
+			u.scope.stop(cmp.Or(r.stop, stop{cause: CauseFailed}))
+			u.watchUntil(now.Add(l.opts.StopTimeout))
 		}
-		if !u.working && !u.retryAt.After(now) {
-			u.working, u.retryAt = true, time.Time{}
+		if u.step == cleanupDue && !u.retryAt.After(now) {
+			u.on(dispatched)
+			u.retryAt = time.Time{}
 			l.dispatchCleanup(u.scope)
 		}
 	}
@@ -116,13 +115,14 @@ func (l *Lifecycle[K]) startReady(e *entry[K], now time.Time) {
 	if r.cause != 0 || !r.admitted {
 		return
 	}
-	down := func(i int) bool { return !r.units[i].up() }
+	down := func(i int) bool { return r.units[i].step != up }
 	for i := range r.units {
 		u := &r.units[i]
-		if u.live() || u.backingOff || slices.ContainsFunc(l.subscribers[i].after, down) {
+		if u.step != idle || slices.ContainsFunc(l.subscribers[i].after, down) {
 			continue
 		}
-		u.scope, u.working = l.newScope(e, i), true
+		u.on(dispatched)
+		u.scope = l.newScope(e, i)
 		u.stuckAt = now.Add(l.opts.StartTimeout).Add(startGrace)
 		l.dispatchStart(u.scope)
 	}

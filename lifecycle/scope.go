@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/backoff"
+	"github.com/tenure/tenure/internal/problems"
 )
 
 // The pprof labels on a scope's goroutines, and on those that they start.
@@ -30,12 +31,12 @@ type Scope[K comparable] struct {
 	version   string
 	ctx       scopeContext[K]
 	cancel    context.CancelCauseFunc
-	stopCause atomic.Int32
+	why       atomic.Int32 // a stop, packed; zero until then
 
 	// Guarded by the Lifecycle's lock.
 	cancelStart    context.CancelCauseFunc
 	startedAt      time.Time
-	problems       []problem
+	problems       problems.Set
 	cleanupBackoff backoff.Backoff
 
 	mu         sync.Mutex
@@ -49,27 +50,6 @@ type Scope[K comparable] struct {
 type cleanup struct {
 	run   func(context.Context) error
 	first bool
-}
-
-type problem struct {
-	topic string
-	err   error
-}
-
-// scopeContext lets CauseOf, Add and Remove find the scope behind a context.
-type scopeContext[K comparable] struct {
-	context.Context
-	scope *Scope[K]
-}
-
-func (c *scopeContext[K]) Value(key any) any {
-	switch key {
-	case c.scope.lifecycle:
-		return c
-	case causeKey{}:
-		return c.scope.cause()
-	}
-	return c.Context.Value(key)
 }
 
 func (l *Lifecycle[K]) newScope(e *entry[K], index int) *Scope[K] {
@@ -112,14 +92,14 @@ func (s *Scope[K]) Go(f func(ctx context.Context) error) {
 // or panic goes to the caller alone. Once the stop has begun, Do returns
 // ErrStopped without calling f.
 func (s *Scope[K]) Do(ctx context.Context, f func(ctx context.Context) error) (err error) {
-	if s.cause() != 0 || !s.enter() {
+	if s.why.Load() != 0 || !s.enter() {
 		return &keyError[K]{s.Key(), ErrStopped}
 	}
 	defer s.leave()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(s.ctx.Context, func() { cancel(s.cause()) })()
-	pprof.Do(&scopeContext[K]{Context: ctx, scope: s}, s.labels(), func(ctx context.Context) { err = f(ctx) })
+	defer context.AfterFunc(s.ctx.Context, func() { cancel(s.stopped().cause) })()
+	pprof.Do(s.Attach(ctx), s.labels(), func(ctx context.Context) { err = f(ctx) })
 	return err
 }
 
@@ -142,43 +122,23 @@ func (s *Scope[K]) DeferFirst(f func(ctx context.Context) error) {
 
 // Report marks the subscriber Degraded: running, but with a problem. Each topic
 // holds one error, which nil clears. The stop clears them all, so that later
-// reports can say what it waits for.
+// reports can say what it waits for. A call costs the same at any number of
+// topics.
 func (s *Scope[K]) Report(topic string, err error) {
-	s.finish(func(u *unit[K]) {
-		i := slices.IndexFunc(s.problems, func(p problem) bool { return p.topic == topic })
-		switch {
-		case i < 0 && err == nil:
-			return
-		case i < 0:
-			s.problems = append(s.problems, problem{topic, err})
-		case err == nil:
-			s.problems = slices.Delete(s.problems, i, i+1)
-		default:
-			s.problems[i].err = err
-		}
-		u.errChanged = true
-	})
+	s.finish(func(u *unit[K]) { u.errChanged = s.problems.Put(topic, err) || u.errChanged })
 }
 
-func (s *Scope[K]) problem() error {
-	errs := make([]error, len(s.problems))
-	for i, p := range s.problems {
-		errs[i] = p.err
-		if p.topic != "" {
-			errs[i] = &prefixedError{p.topic, p.err}
-		}
-	}
-	return join(errs...)
+func (s *Scope[K]) stopped() stop {
+	why := s.why.Load()
+	return stop{Cause(why >> 8), Departure(why & 0xff)}
 }
 
-func (s *Scope[K]) cause() Cause { return Cause(s.stopCause.Load()) }
-
-func (s *Scope[K]) stop(cause Cause) {
-	s.stopCause.Store(int32(cause)) //nolint:gosec // a handful of values
-	s.problems = nil
-	s.cancel(cause)
+func (s *Scope[K]) stop(why stop) {
+	s.why.Store(int32(why.cause)<<8 | int32(why.departure)) //nolint:gosec // a handful of values
+	s.problems = problems.Set{}
+	s.cancel(why.cause)
 	if s.cancelStart != nil {
-		s.cancelStart(cause)
+		s.cancelStart(why.cause)
 	}
 }
 
@@ -261,5 +221,5 @@ func (s *Scope[K]) popCleanup() cleanup {
 func (s *Scope[K]) runCleanup(ctx context.Context, f func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, s.lifecycle.opts.StopTimeout)
 	defer cancel()
-	return f(&scopeContext[K]{Context: ctx, scope: s})
+	return f(s.Attach(ctx))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/signals"
 )
 
@@ -16,7 +17,13 @@ type Source[K comparable] interface {
 	Run(ctx context.Context, sink Sink[K]) error
 }
 
-// A Sink hears a Source. Its methods are safe for concurrent use and never
+// SourceFunc makes a function a Source.
+type SourceFunc[K comparable] func(ctx context.Context, sink Sink[K]) error
+
+// Run calls f.
+func (f SourceFunc[K]) Run(ctx context.Context, sink Sink[K]) error { return f(ctx, sink) }
+
+// A Sink receives a Source's news. Its methods are safe for concurrent use and never
 // wait for a subscriber.
 type Sink[K comparable] interface {
 	// Add wants key. A change between two non-empty versions replaces the
@@ -28,6 +35,18 @@ type Sink[K comparable] interface {
 	Synced()
 	// Report says that the source's answer may be stale. Nil clears that.
 	Report(err error)
+}
+
+// A PartialSink is a Sink for a source that shares its keys between replicas.
+// Every Sink in this module is one; a source finds out with a type assertion.
+//
+// Its Remove also takes the zero Departure, which stops the key under either
+// RemovalStrategy without saying that it was deleted.
+type PartialSink[K comparable] interface {
+	Sink[K]
+	// Elsewhere says that another replica holds key, until the next Add or
+	// Remove of it. If key runs here, it is handed over as by Remove.
+	Elsewhere(key K) <-chan struct{}
 }
 
 // A Departure is a Source's reason for no longer wanting a key.
@@ -54,16 +73,22 @@ func (s sink[K]) Add(key K, version string) {
 		return
 	}
 	s.l.lock()
-	defer s.l.unlock()
+	defer s.l.advanceAndUnlock()
 	if s.l.stage == running {
 		s.l.reconcile(s.l.want(key, version))
 	}
 }
 
-func (s sink[K]) Remove(key K, why Departure) <-chan struct{} {
+func (s sink[K]) Remove(key K, why Departure) <-chan struct{} { return s.remove(key, why, false) }
+func (s sink[K]) Elsewhere(key K) <-chan struct{}             { return s.remove(key, HandedOver, true) }
+
+func (s sink[K]) remove(key K, why Departure, elsewhere bool) <-chan struct{} {
 	l := s.l
 	l.lock()
-	defer l.unlock()
+	defer l.advanceAndUnlock()
+	if l.stage == running {
+		l.noteDesire(key, elsewhere)
+	}
 	e := l.entries[key]
 	if e == nil {
 		return signals.Closed()
@@ -71,11 +96,13 @@ func (s sink[K]) Remove(key K, why Departure) <-chan struct{} {
 	ended := e.run.ended()
 	switch {
 	case why == HandedOver:
-		e.unwant(CauseHandedOver)
+		l.unwant(e, stop{CauseHandedOver, why})
+	case why == Deleted:
+		l.unwant(e, stop{CauseRemoved, why})
 	case why == Deselected && l.opts.Removal == TrackOnly:
 		e.retain(e.wanted)
 	default:
-		e.unwant(CauseRemoved)
+		l.unwant(e, stop{CauseRemoved, Deselected})
 	}
 	l.reconcile(e)
 	return ended
@@ -83,13 +110,14 @@ func (s sink[K]) Remove(key K, why Departure) <-chan struct{} {
 
 func (s sink[K]) Synced() {
 	s.l.lock()
-	defer s.l.unlock()
+	defer s.l.advanceAndUnlock()
 	s.l.synced = s.l.synced || s.l.stage == running
 }
 
 func (s sink[K]) Report(err error) {
+	err = problems.Bound(err)
 	s.l.lock()
-	defer s.l.unlock()
+	defer s.l.advanceAndUnlock()
 	if s.l.stage == running && (err != nil || s.l.sourceErr != nil) {
 		s.l.sourceErr = err
 		s.l.logSource(err)
@@ -110,11 +138,11 @@ func (l *Lifecycle[K]) dispatchSource(src Source[K]) {
 			sink[K]{l}.Synced()
 		}
 		l.lock()
-		defer l.unlock()
+		defer l.advanceAndUnlock()
 		l.sourceRunning = false
 		if err != nil {
 			l.sourceErr = err
-			l.runErrs = append(l.runErrs, &prefixedError{"lifecycle: source", err})
+			l.runErr = problems.Join(l.runErr, problems.About("lifecycle: source", err))
 			l.beginShutdown()
 		}
 	})

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/tenure/tenure/internal/problems"
 )
 
 // A Phase is where a key, or one of its subscribers, stands.
@@ -47,7 +49,8 @@ type State struct {
 	Failures int
 	// NextRetry is zero unless a retry is due.
 	NextRetry time.Time
-	// Err is what is wrong now, if anything.
+	// Err is what is wrong now, if anything. Its text shows at most five
+	// problems and a count, in under 9 KiB; errors.Is and errors.As find all.
 	Err error
 	// Cause is set while Stopping, and in the Event that follows.
 	Cause Cause
@@ -64,6 +67,9 @@ type Status[K comparable] struct {
 	Wanted bool
 	// Retained says that the key runs only because of TrackOnly.
 	Retained bool
+	// Queued says that a first attempt or a retry is due, and waits for one of
+	// Options.MaxConcurrentStarts. The NextRetry of such a retry is the present.
+	Queued bool
 	// Subscribers are in the order of registration.
 	Subscribers []SubscriberStatus
 }
@@ -78,23 +84,32 @@ type SubscriberStatus struct {
 // stopping.
 func (l *Lifecycle[K]) Status(key K) (Status[K], bool) {
 	l.lock()
-	defer l.unlock()
+	defer l.mu.Unlock()
 	e := l.entries[key]
 	if e == nil {
 		return Status[K]{Key: key}, false
 	}
-	status := Status[K]{State: e.state, Key: key, Version: e.version, Wanted: e.wanted, Retained: e.retained}
+	status := Status[K]{State: e.state, Key: key, Version: e.version, Wanted: e.wanted, Retained: e.retained, Queued: e.queued != nil}
+	now := time.Now()
+	status.notBefore(now)
 	status.Subscribers = make([]SubscriberStatus, len(e.run.units))
 	for i := range e.run.units {
 		status.Subscribers[i] = SubscriberStatus{e.run.units[i].state, l.subscribers[i].name}
+		status.Subscribers[i].notBefore(now)
 	}
 	return status, true
+}
+
+func (s *State) notBefore(now time.Time) {
+	if due(s.NextRetry, now) {
+		s.NextRetry = now
+	}
 }
 
 // Wanted returns the keys that run or are due to, in no order.
 func (l *Lifecycle[K]) Wanted() []K {
 	l.lock()
-	defer l.unlock()
+	defer l.mu.Unlock()
 	keys := make([]K, 0, len(l.entries))
 	for key, e := range l.entries {
 		if e.wanted {
@@ -110,7 +125,7 @@ func (l *Lifecycle[K]) All() iter.Seq[Status[K]] {
 	return func(yield func(Status[K]) bool) {
 		l.lock()
 		keys := slices.AppendSeq(make([]K, 0, len(l.entries)), maps.Keys(l.entries))
-		l.unlock()
+		l.mu.Unlock()
 		for _, key := range keys {
 			if status, ok := l.Status(key); ok && !yield(status) {
 				return
@@ -138,7 +153,7 @@ func (l *Lifecycle[K]) publish(e *entry[K], now time.Time) {
 				errs = append(errs, subscriberError(l.subscribers[i].name, err))
 			}
 		}
-		sum.Err = join(errs...)
+		sum.Err = problems.Join(errs...)
 	}
 	errChanged = errChanged && (sum.Err != nil || e.state.Err != nil)
 	l.transition(e, "", &e.state, sum, errChanged || e.changed, now)
@@ -159,8 +174,8 @@ func (l *Lifecycle[K]) transition(e *entry[K], subscriber string, state *State, 
 		next.Since = now
 	}
 	*state = next
-	for _, o := range l.observers {
-		l.notify(o, Event[K]{Key: e.key, Subscriber: subscriber, Old: old, New: next})
+	if len(l.observers) > 0 || l.log != nil {
+		l.notify(Event[K]{Key: e.key, Subscriber: subscriber, Old: old, New: next})
 	}
 }
 
@@ -174,9 +189,9 @@ func (r *run[K]) phase() Phase {
 		return Pending
 	case r.has(func(u *unit[K]) bool { return u.failure != nil }):
 		return Failed
-	case r.has(func(u *unit[K]) bool { return !u.up() }):
+	case r.has(func(u *unit[K]) bool { return u.step != up }):
 		return Starting
-	case r.has(func(u *unit[K]) bool { return len(u.scope.problems) > 0 }):
+	case r.has(func(u *unit[K]) bool { return u.scope.problems.Len() > 0 }):
 		return Degraded
 	}
 	return Active
@@ -189,7 +204,7 @@ func (u *unit[K]) current(r *run[K]) State {
 	}
 	switch {
 	case u.stopping():
-		s.Phase, s.Cause = Stopping, u.scope.cause()
+		s.Phase, s.Cause = Stopping, u.scope.stopped().cause
 	case u.starting():
 		s.Phase = Starting
 	case u.live() && s.Err != nil:
@@ -198,7 +213,7 @@ func (u *unit[K]) current(r *run[K]) State {
 		s.Phase = Active
 	case r.cause != 0:
 		s.Phase, s.Cause, s.NextRetry = Stopped, r.cause, time.Time{}
-	case u.backingOff:
+	case u.step != idle:
 		s.Phase = Failed
 	default:
 		s.Phase = Pending

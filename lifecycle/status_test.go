@@ -146,6 +146,7 @@ func TestLoggerHearsOfChangesAndFailures(t *testing.T) {
 			`level=WARN msg="source is in trouble" err=boom`,
 			`level=INFO msg="source recovered"`,
 			`level=WARN msg="subscriber failed" key=a phase=Stopping subscriber=s cause=failed err=boom`,
+			`level=INFO msg="subscriber recovered" key=a phase=Active subscriber=s`,
 			`level=INFO msg="key changed" key=a phase=Active`,
 			`level=WARN msg="subscriber is degraded" key=a phase=Degraded subscriber=s err="watch: boom"`,
 			`level=ERROR msg="subscriber is stuck" key=a phase=Stopping subscriber=s cause=removed err="still running after its deadline"`,

@@ -42,7 +42,7 @@ func (l *Lifecycle[K]) Add(ctx context.Context, key K) error {
 
 func (l *Lifecycle[K]) wishPresent(key K, reply chan error) (*entry[K], error) {
 	l.lock()
-	defer l.unlock()
+	defer l.advanceAndUnlock()
 	switch {
 	case l.stage == shuttingDown:
 		return nil, ErrShutdown
@@ -53,7 +53,7 @@ func (l *Lifecycle[K]) wishPresent(key K, reply chan error) (*entry[K], error) {
 	e.adders = append(e.adders, reply)
 	for i := range e.run.units {
 		// No further attempt is coming that could answer.
-		if u := &e.run.units[i]; e.run.cause == 0 && (u.stuck || u.backingOff && u.permanent) {
+		if u := &e.run.units[i]; e.run.cause == 0 && (u.stuck || u.step == parked) {
 			e.answer(subscriberError(l.subscribers[i].name, u.err()))
 		}
 	}
@@ -63,7 +63,7 @@ func (l *Lifecycle[K]) wishPresent(key K, reply chan error) (*entry[K], error) {
 
 func (l *Lifecycle[K]) stopListening(e *entry[K], reply chan error) {
 	l.lock()
-	defer l.unlock()
+	defer l.advanceAndUnlock()
 	e.adders = slices.DeleteFunc(e.adders, func(c chan error) bool { return c == reply })
 }
 
@@ -102,7 +102,7 @@ func (l *Lifecycle[K]) Remove(ctx context.Context, key K) error {
 
 func (l *Lifecycle[K]) wishAbsent(key K) (*run[K], error) {
 	l.lock()
-	defer l.unlock()
+	defer l.advanceAndUnlock()
 	e := l.entries[key]
 	if e == nil {
 		return nil, nil
@@ -112,7 +112,7 @@ func (l *Lifecycle[K]) wishAbsent(key K) (*run[K], error) {
 	}
 	r := e.run
 	r.ended()
-	e.unwant(CauseRemoved)
+	l.unwant(e, stop{CauseRemoved, Deselected})
 	l.reconcile(e)
 	return r, nil
 }
@@ -121,7 +121,7 @@ func (l *Lifecycle[K]) wishAbsent(key K) (*run[K], error) {
 // It leaves what is running alone, and does not wait.
 func (l *Lifecycle[K]) Resync(key K) {
 	l.lock()
-	defer l.unlock()
+	defer l.advanceAndUnlock()
 	if e := l.entries[key]; e != nil {
 		e.hurry()
 		l.reconcile(e)
@@ -136,13 +136,14 @@ func (l *Lifecycle[K]) want(key K, version string) *entry[K] {
 		l.entries[key] = e
 	}
 	if e.wanted && e.version != "" && version != "" && e.version != version {
-		e.run.end(CauseReplaced)
+		e.run.end(stop{cause: CauseReplaced})
 	}
 	if version != "" || !e.wanted {
 		e.version = version
 	}
 	e.wanted = true
 	e.retain(false)
+	l.noteDesire(key, false)
 	if !l.synced && !e.initial {
 		e.initial = true
 		l.initialLeft++
@@ -153,12 +154,6 @@ func (l *Lifecycle[K]) want(key K, version string) *entry[K] {
 func (l *Lifecycle[K]) gaveUp(ctx context.Context, key K) error {
 	status, _ := l.Status(key)
 	return fmt.Errorf("%s: %w", status.unfinished(), ctx.Err())
-}
-
-// isOwnKey looks at every scope behind ctx, because calls to Do can nest.
-func (l *Lifecycle[K]) isOwnKey(ctx context.Context, key K) bool {
-	c, ok := ctx.Value(l).(*scopeContext[K])
-	return ok && (c.scope.Key() == key || l.isOwnKey(c.Context, key))
 }
 
 func isEmptyName[K comparable](key K) bool {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
 // Static returns a source that always wants the given keys. An invalid one
@@ -62,7 +63,7 @@ func (m *Manual[K]) Remove(key K) {
 	defer m.mu.Unlock()
 	delete(m.wanted, key)
 	if m.sink != nil {
-		m.sink.Remove(key, lifecycle.Deleted)
+		inner.Remove(m.sink, key, inner.Withdrawn)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
 // A Client lists and watches one kind. Typed, dynamic and metadata clients all
@@ -42,7 +43,7 @@ func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.S
 		// All namespaces are watched, which takes the same rights. With the
 		// selector on the server, unlabelling would look like deletion.
 		listwatch.Run[L](ctx, client, listwatch.Options{}, &namespaceWatch{
-			SourceHealth: listwatch.SourceHealth[string]{Sink: sink, Resource: "namespaces"},
+			SourceHealth: inner.SourceHealth[string]{Sink: sink, Resource: "namespaces"},
 			selector:     matches,
 			seen:         map[string]seenNamespace{},
 		})
@@ -51,7 +52,7 @@ func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.S
 }
 
 type namespaceWatch struct {
-	listwatch.SourceHealth[string]
+	inner.SourceHealth[string]
 	selector labels.Selector
 	// seen holds the namespaces that match or once did: TrackOnly may still be
 	// running those, and must hear when they go.

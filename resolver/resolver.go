@@ -14,13 +14,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tenure/tenure/internal/keys"
+	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
@@ -36,7 +36,7 @@ type Resolver[K comparable] struct {
 	// order keeps the sink's calls in the order of the changes. Readers never
 	// take it.
 	order    sync.Mutex
-	troubles []error
+	troubles problems.Set
 
 	mu       sync.RWMutex
 	ctx      context.Context // Run's
@@ -46,14 +46,17 @@ type Resolver[K comparable] struct {
 
 // A claim is one source's wish for a key.
 type claim struct {
-	source  int
-	version string
+	source    int
+	version   string
+	elsewhere bool // it wants the key, but on another replica
 }
+
+func (c claim) isLocal() bool { return !c.elsewhere }
 
 // New returns the union of sources. A key stops when the last of them drops it,
 // and is replaced only when its version changes between two non-empty values.
 func New[K comparable](sources ...lifecycle.Source[K]) *Resolver[K] {
-	r := &Resolver[K]{sources: slices.Clone(sources), troubles: make([]error, len(sources)), live: map[K][]claim{}, unsynced: map[int]bool{}}
+	r := &Resolver[K]{sources: slices.Clone(sources), live: map[K][]claim{}, unsynced: map[int]bool{}}
 	for i := range sources {
 		r.unsynced[i] = true
 	}
@@ -68,14 +71,20 @@ func (r *Resolver[K]) Snapshot() []K {
 	if !r.running() {
 		return nil
 	}
-	return slices.AppendSeq(make([]K, 0, len(r.live)), maps.Keys(r.live))
+	live := make([]K, 0, len(r.live))
+	for key, claims := range r.live {
+		if slices.ContainsFunc(claims, claim.isLocal) {
+			live = append(live, key)
+		}
+	}
+	return live
 }
 
 // Has reports whether key is live.
 func (r *Resolver[K]) Has(key K) bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.running() && len(r.live[key]) > 0
+	return r.running() && slices.ContainsFunc(r.live[key], claim.isLocal)
 }
 
 // Synced reports whether Snapshot is complete: every source has synced, and
@@ -138,7 +147,7 @@ func (m member[K]) Add(key K, version string) {
 		return
 	}
 	m.update(func() {
-		m.resolver.live[key] = append(m.othersClaims(key), claim{m.index, version})
+		m.resolver.live[key] = append(m.othersClaims(key), claim{source: m.index, version: version})
 	}, func() { m.sink.Add(key, version) })
 }
 
@@ -147,17 +156,29 @@ func (m member[K]) othersClaims(key K) []claim {
 	return slices.DeleteFunc(m.resolver.live[key], func(c claim) bool { return c.source == m.index })
 }
 
-func (m member[K]) Remove(key K, why lifecycle.Departure) (ended <-chan struct{}) {
+func (m member[K]) Remove(key K, why lifecycle.Departure) <-chan struct{} { return m.drop(key, why) }
+
+func (m member[K]) Elsewhere(key K) <-chan struct{} {
+	return m.drop(key, lifecycle.HandedOver, claim{source: m.index, elsewhere: true})
+}
+
+func (m member[K]) drop(key K, why lifecycle.Departure, instead ...claim) (ended <-chan struct{}) {
 	var others []claim
+	var wasLocal bool
 	m.update(func() {
-		if others = m.othersClaims(key); len(others) > 0 {
+		wasLocal = slices.ContainsFunc(m.resolver.live[key], claim.isLocal)
+		if others = append(m.othersClaims(key), instead...); len(others) > 0 {
 			m.resolver.live[key] = others
 		} else {
 			delete(m.resolver.live, key)
 		}
 	}, func() {
 		if len(others) == 0 {
-			ended = m.sink.Remove(key, why)
+			ended = inner.Remove(m.sink, key, why)
+			return
+		}
+		if !slices.ContainsFunc(others, claim.isLocal) {
+			ended = inner.Elsewhere(m.sink, key, wasLocal)
 			return
 		}
 		// Watches lag each other, so m may have put a stale version in force.
@@ -185,8 +206,11 @@ func (m member[K]) Synced() {
 }
 
 func (m member[K]) Report(err error) {
-	troubles := m.resolver.troubles
-	m.update(func() { troubles[m.index] = err }, func() { m.sink.Report(errors.Join(troubles...)) })
+	r := m.resolver
+	r.order.Lock()
+	defer r.order.Unlock()
+	r.troubles.Put(problems.Unnamed(m.index), err)
+	m.sink.Report(r.troubles.Err())
 }
 
 // sourceFunc makes a function a lifecycle.Source.

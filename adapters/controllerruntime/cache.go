@@ -103,9 +103,7 @@ func (c *tenantCache) WaitForCacheSync(ctx context.Context) bool {
 // syncWaitsFor reports whether ctx is a subscriber's, which the first sync is
 // still waiting for.
 func (c *tenantCache) syncWaitsFor(ctx context.Context) bool {
-	ctx, cancel := context.WithCancel(ctx)
-	cancel() // only to ask, not to wait
-	return errors.Is(c.tenants.lifecycle.WaitReady(ctx), lifecycle.ErrSelfWait)
+	return c.tenants.lifecycle.Awaits(ctx) && !c.tenants.lifecycle.Health().Ready
 }
 
 // NeedLeaderElection keeps the cache warm on standby replicas.

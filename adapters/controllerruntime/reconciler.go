@@ -27,8 +27,7 @@ func (t *Tenants) Wrap(r reconcile.Reconciler) reconcile.Reconciler {
 		if req.Namespace == "" {
 			return r.Reconcile(ctx, req)
 		}
-		if found, ok := t.scopes.Load(req.Namespace); ok {
-			scope := found.(*lifecycle.Scope[string])
+		if scope, ok := t.scopes.Get(req.Namespace); ok {
 			err = scope.Do(ctx, func(ctx context.Context) (err error) {
 				result, err = r.Reconcile(context.WithValue(ctx, namespaceKey{}, req.Namespace), req)
 				return err
@@ -42,25 +41,21 @@ func (t *Tenants) Wrap(r reconcile.Reconciler) reconcile.Reconciler {
 }
 
 func (t *Tenants) notRunning(namespace string) reconcile.Result {
-	synced := t.lifecycle.Health().Synced // first: the namespace may be added just before
+	desire := t.lifecycle.Desire(namespace)
 	status, _ := t.lifecycle.Status(namespace)
 	switch c := t.cache.Load(); {
-	case status.Wanted && status.Phase != lifecycle.Stopping && c != nil && c.canRead(namespace):
+	case desire == lifecycle.Desired && status.Phase != lifecycle.Stopping && c != nil && c.canRead(namespace):
 		// Handlers hear a namespace's objects just before its reconciles are admitted.
 		return reconcile.Result{RequeueAfter: shortestRequeue}
-	case status.Wanted:
+	case desire == lifecycle.Desired:
 		return reconcile.Result{RequeueAfter: min(max(time.Since(status.Since), shortestRequeue), longestRequeue)}
-	case !synced:
+	case desire == lifecycle.Unknown && !t.lifecycle.Health().ShutDown:
 		return reconcile.Result{RequeueAfter: time.Second}
 	}
 	return reconcile.Result{}
 }
 
 func (t *Tenants) admitReconciles(_ context.Context, scope *lifecycle.Scope[string]) error {
-	t.scopes.Store(scope.Key(), scope)
-	scope.Defer(func(context.Context) error {
-		t.scopes.Delete(scope.Key())
-		return nil
-	})
+	t.scopes.Put(scope, scope)
 	return nil
 }

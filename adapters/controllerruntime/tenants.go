@@ -20,7 +20,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"sync"
 	"sync/atomic"
 
 	"github.com/go-logr/logr"
@@ -31,6 +30,7 @@ import (
 
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 )
 
 // CacheSubscriber is the cache's name on the Lifecycle. Register a subscriber
@@ -57,7 +57,7 @@ type Tenants struct {
 	lifecycle *lifecycle.Lifecycle[string]
 	set       *informerset.Set[string]
 	cache     atomic.Pointer[tenantCache]
-	scopes    sync.Map // from namespace to the *lifecycle.Scope[string] that its reconciles run in
+	scopes    kit.Values[string, *lifecycle.Scope[string]] // that each namespace's reconciles run in
 }
 
 // New returns Tenants that do nothing until their cache is started.

@@ -3,42 +3,51 @@ package fission
 import (
 	"context"
 
-	"github.com/tenure/tenure/internal/standalone"
+	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 )
 
 // A StopListener is the part of a host that every adapter has.
 type StopListener interface {
 	// NamespaceStopped is called last at every stop, when the adapter has let
 	// go of the namespace: also after a failed start, at a handover and at
-	// shutdown. Only lifecycle.CauseRemoved and CauseReplaced mean that the
-	// tenant is gone.
+	// shutdown. lifecycle.CauseRemoved also stands for a label that was removed,
+	// when the tenant and its data live on. The tenant is gone only if
+	// lifecycle.DepartureOf(ctx) is lifecycle.Deleted. With CauseReplaced, a new
+	// namespace has taken its name.
 	NamespaceStopped(ctx context.Context, namespace string, cause lifecycle.Cause) error
 }
 
 // A Driver runs an adapter without a Lifecycle of yours. Every adapter embeds
 // one. Its methods are safe for concurrent use.
 type Driver struct {
-	alone *standalone.Driver[string]
+	alone *kit.Driver[string]
 	parts []lifecycle.Binder[string]
 }
 
 // NewDriver returns a Driver for an adapter of your own, which embeds it. parts
 // are the informerset.Sets that the adapter's Start starts.
 func NewDriver(name string, adapter lifecycle.Subscriber[string], opts lifecycle.Options, parts ...lifecycle.Binder[string]) *Driver {
-	return &Driver{alone: standalone.New(name, adapter, opts), parts: parts}
+	return &Driver{alone: kit.NewDriver(name, adapter, opts), parts: parts}
 }
 
 // AddNamespace starts the namespace and waits until it is served. After an
 // error it stays wanted, and is retried until RemoveNamespace. AddNamespace is
 // idempotent, and refused if the adapter is registered on a Lifecycle.
 func (d *Driver) AddNamespace(ctx context.Context, namespace string) error {
+	if err := keys.Check(namespace); err != nil {
+		return err
+	}
 	return d.alone.Add(ctx, namespace)
 }
 
 // RemoveNamespace stops the namespace and waits until nothing of it is left. It
 // is idempotent, and refused if the adapter is registered on a Lifecycle.
 func (d *Driver) RemoveNamespace(ctx context.Context, namespace string) error {
+	if err := keys.Check(namespace); err != nil {
+		return err
+	}
 	return d.alone.Remove(ctx, namespace)
 }
 

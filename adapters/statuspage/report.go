@@ -16,6 +16,7 @@ type report struct {
 	NotReady    string            `json:"notReady,omitempty"`
 	Synced      bool              `json:"synced"`
 	SourceError string            `json:"sourceError,omitempty"`
+	Elsewhere   int               `json:"elsewhere,omitempty"`
 	Details     map[string]string `json:"details,omitempty"`
 	Total       int               `json:"total"`
 	Counts      map[string]int    `json:"phases"`
@@ -28,6 +29,7 @@ type keyReport struct {
 	Version  string `json:"version,omitempty"`
 	Wanted   bool   `json:"wanted"`
 	Retained bool   `json:"retained,omitempty"`
+	Queued   bool   `json:"queued,omitempty"`
 	stateReport
 	Subscribers []subscriberReport `json:"subscribers"`
 	Stacks      []stack            `json:"stacks,omitempty"`
@@ -55,7 +57,7 @@ func phases() []lifecycle.Phase {
 
 func newReport[K comparable](l *lifecycle.Lifecycle[K], q query) report {
 	health := l.Health()
-	r := report{NotReady: whyNotReady(health), Synced: health.Synced, SourceError: text(health.SourceErr), Counts: map[string]int{}, Keys: []keyReport{}}
+	r := report{NotReady: whyNotReady(health), Synced: health.Synced, Elsewhere: health.Elsewhere, SourceError: text(health.SourceErr), Counts: map[string]int{}, Keys: []keyReport{}}
 	r.Ready = r.NotReady == ""
 
 	type row struct {
@@ -87,7 +89,7 @@ func newReport[K comparable](l *lifecycle.Lifecycle[K], q query) report {
 
 	var stacks map[string][]stack // a profile costs time for each goroutine, so only if needed
 	for _, row := range rows {
-		key := keyReport{Key: row.name, Version: row.Version, Wanted: row.Wanted, Retained: row.Retained, stateReport: describe(row.State)}
+		key := keyReport{Key: row.name, Version: row.Version, Wanted: row.Wanted, Retained: row.Retained, Queued: row.Queued, stateReport: describe(row.State)}
 		key.Subscribers = make([]subscriberReport, len(row.Subscribers))
 		for i, sub := range row.Subscribers {
 			key.Subscribers[i] = subscriberReport{sub.Name, describe(sub.State)}
@@ -115,5 +117,5 @@ func text(err error) string {
 	if err == nil {
 		return ""
 	}
-	return err.Error()
+	return fmt.Sprint(err) // which survives a nil pointer
 }

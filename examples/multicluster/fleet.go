@@ -3,12 +3,12 @@ package main
 import (
 	"context"
 	"log/slog"
-	"sync"
 	"time"
 
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 	"github.com/tenure/tenure/resolver"
 	"github.com/tenure/tenure/resolver/kubeconfig"
 )
@@ -25,12 +25,12 @@ type fleet struct {
 	log      *slog.Logger
 
 	sink    lifecycle.Sink[tenant]
-	clients sync.Map // from kubeconfig.Cluster to a client that outlives its tenants
+	clients kit.Values[kubeconfig.Cluster, *corev1client.CoreV1Client] // each outlives its tenants
 }
 
 func (f *fleet) configMaps(t tenant) corev1client.ConfigMapInterface {
-	client, _ := f.clients.Load(t.cluster)
-	return client.(*corev1client.CoreV1Client).ConfigMaps(t.namespace)
+	client, _ := f.clients.Get(t.cluster)
+	return client.ConfigMaps(t.namespace)
 }
 
 // Run blocks until ctx ends and every cluster has stopped.
@@ -60,7 +60,7 @@ func (f *fleet) Start(ctx context.Context, scope *lifecycle.Scope[kubeconfig.Clu
 	if err != nil {
 		return err
 	}
-	f.clients.Store(scope.Key(), client)
+	f.clients.Put(scope, client)
 	scope.Defer(func(ctx context.Context) error { return f.leave(ctx, scope.Key()) })
 
 	waiting, synced := context.WithTimeout(ctx, patience)
@@ -76,7 +76,7 @@ func (f *fleet) Start(ctx context.Context, scope *lifecycle.Scope[kubeconfig.Clu
 func (f *fleet) leave(ctx context.Context, cluster kubeconfig.Cluster) error {
 	why := lifecycle.HandedOver // new credentials must never look like removal
 	if lifecycle.CauseOf(ctx) == lifecycle.CauseRemoved {
-		why = lifecycle.Deleted
+		why = lifecycle.Deselected // the cluster's namespaces live on
 	}
 	var stopping []<-chan struct{}
 	for status := range f.tenants.All() {
@@ -91,7 +91,6 @@ func (f *fleet) leave(ctx context.Context, cluster kubeconfig.Cluster) error {
 			return ctx.Err()
 		}
 	}
-	f.clients.Delete(cluster)
 	return nil
 }
 

@@ -18,11 +18,14 @@ const (
 // A Backoff counts failures in a row. The zero value is ready to use.
 type Backoff uint8
 
+// Longest is the count at which a Backoff stays.
+const Longest Backoff = 8
+
 // Next returns the next delay. Delays double, and are jittered so that things
 // that failed together do not retry together.
 func (b *Backoff) Next() time.Duration {
 	d := min(shortest<<*b, longest)
-	if d < longest {
+	if *b < Longest {
 		*b++
 	}
 	return d/2 + rand.N(d/2) //nolint:gosec // jitter needs no secrecy

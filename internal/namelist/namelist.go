@@ -2,18 +2,18 @@
 package namelist
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/tenure/tenure/internal/keys"
+	"github.com/tenure/tenure/internal/problems"
 )
 
 // Parse returns the names in text, sorted and without duplicates. Commas,
 // semicolons and white space separate them. Quotes, brackets, YAML's dashes,
-// comments after # and invisible characters are ignored. The error names every
-// entry that is not a namespace name.
+// comments after # and invisible characters are ignored. The error names a few
+// entries that are not namespace names, and counts them all.
 func Parse(text string) ([]string, error) {
 	var entries []string
 	for line := range strings.FieldsFuncSeq(text, isLineEnd) {
@@ -32,7 +32,7 @@ func Parse(text string) ([]string, error) {
 	for _, entry := range entries {
 		errs = append(errs, keys.Check(entry))
 	}
-	if err := errors.Join(errs...); err != nil {
+	if err := problems.Join(errs...); err != nil {
 		return nil, err
 	}
 	return entries, nil

@@ -31,8 +31,11 @@ func TestEverySpellingGivesTheSameList(t *testing.T) {
 
 func TestEachInvalidNameIsReportedByName(t *testing.T) {
 	invalid := []string{"Upper", "under_score", "-dash", "dot.ted", "namespaces:", "a#b", "*", strings.Repeat("x", 64)}
-	got, err := namelist.Parse("fine " + strings.Join(invalid, "\n"))
+	if _, err := namelist.Parse(strings.Repeat(strings.Join(invalid, " ")+" ", 2)); err == nil || !strings.HasPrefix(err.Error(), "8 problems") {
+		t.Errorf("got %v, want a count of the invalid names", err)
+	}
 	for _, name := range invalid {
+		got, err := namelist.Parse("fine Bad\n" + name)
 		if got != nil || err == nil || !strings.Contains(err.Error(), `"`+name+`"`) {
 			t.Errorf("got %v and %v, want an error that names %s", got, err, name)
 		}

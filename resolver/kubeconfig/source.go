@@ -24,6 +24,7 @@ import (
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
 // A Cluster is the key for one Secret.
@@ -53,7 +54,7 @@ type Options struct {
 // kubeconfig's bytes: new credentials stop the key with lifecycle.CauseReplaced
 // and start it again, and other edits do nothing. The server does not say whether
 // a Secret was deleted or unlabelled, so both stop the key under either removal
-// strategy.
+// strategy, and lifecycle.DepartureOf says Deselected.
 type Source struct {
 	client   resolver.Client[*corev1.SecretList]
 	opts     Options
@@ -92,13 +93,13 @@ func (s *Source) Run(ctx context.Context, sink lifecycle.Sink[Cluster]) error {
 		return errors.New("kubeconfig: Run was called twice")
 	}
 	defer s.secrets.Clear()
-	listwatch.Run(ctx, s.client, listwatch.Options{LabelSelector: s.opts.Selector}, secretWatch{s, listwatch.SourceHealth[Cluster]{Sink: sink, Resource: "secrets"}})
+	listwatch.Run(ctx, s.client, listwatch.Options{LabelSelector: s.opts.Selector}, secretWatch{s, inner.SourceHealth[Cluster]{Sink: sink, Resource: "secrets"}})
 	return nil
 }
 
 type secretWatch struct {
 	source *Source
-	listwatch.SourceHealth[Cluster]
+	inner.SourceHealth[Cluster]
 }
 
 func clusterOf(obj runtime.Object) Cluster {
@@ -137,7 +138,7 @@ func (w secretWatch) Replace(objs []runtime.Object) {
 
 func (w secretWatch) forget(cluster Cluster) {
 	if _, known := w.source.secrets.Load(cluster); known {
-		w.Sink.Remove(cluster, lifecycle.Deleted)
+		inner.Remove(w.Sink, cluster, inner.Withdrawn)
 		w.source.secrets.Delete(cluster)
 	}
 }

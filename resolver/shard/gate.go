@@ -1,14 +1,14 @@
 package shard
 
 import (
-	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 
+	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
 // A gate is the inner source's Sink. It remembers every key, and passes on those
@@ -20,22 +20,23 @@ type gate[K comparable] struct {
 
 	mu       sync.Mutex // also keeps the sink's calls in order
 	shards   []shardKeys[K]
-	troubles map[string]error
+	troubles problems.Set
 }
 
 type shardKeys[K comparable] struct {
 	held, open bool
 	versions   map[K]string
+	elsewhere  map[K]bool // the inner source has said so
 	// lingering holds the keys that were taken from the sink, and whose run may
 	// not have ended: they are stopping, or TrackOnly keeps them.
 	lingering map[K]<-chan struct{}
 }
 
 func newGate[K comparable](shards int) *gate[K] {
-	g := &gate[K]{innerSynced: make(chan struct{}), shards: make([]shardKeys[K], shards), troubles: map[string]error{}}
+	g := &gate[K]{innerSynced: make(chan struct{}), shards: make([]shardKeys[K], shards)}
 	g.markSynced = sync.OnceFunc(func() { close(g.innerSynced) })
 	for i := range g.shards {
-		g.shards[i] = shardKeys[K]{versions: map[K]string{}, lingering: map[K]<-chan struct{}{}}
+		g.shards[i] = shardKeys[K]{versions: map[K]string{}, elsewhere: map[K]bool{}, lingering: map[K]<-chan struct{}{}}
 	}
 	return g
 }
@@ -46,21 +47,40 @@ func (g *gate[K]) Add(key K, version string) {
 	s := &g.shards[g.shardOf(key)]
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	delete(s.elsewhere, key)
 	if _, known := s.versions[key]; !known || version != "" {
 		s.versions[key] = version
 	}
 	if s.open {
 		g.sink.Add(key, version)
+	} else {
+		inner.Elsewhere(g.sink, key, false)
 	}
 }
 
+// Elsewhere is for an inner source that is itself a part.
+func (g *gate[K]) Elsewhere(key K) <-chan struct{} {
+	return g.drop(key, lifecycle.HandedOver, true)
+}
+
 func (g *gate[K]) Remove(key K, why lifecycle.Departure) <-chan struct{} {
+	return g.drop(key, why, false)
+}
+
+func (g *gate[K]) drop(key K, why lifecycle.Departure, elsewhere bool) <-chan struct{} {
 	s := &g.shards[g.shardOf(key)]
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	delete(s.versions, key)
+	delete(s.elsewhere, key)
+	var ended <-chan struct{}
+	if _, partial := g.sink.(lifecycle.PartialSink[K]); elsewhere {
+		s.elsewhere[key], ended = true, inner.Elsewhere(g.sink, key, s.open)
+	} else if s.open || partial { // a plain sink has not been told of key
+		ended = inner.Remove(g.sink, key, why)
+	}
 	if s.open {
-		s.lingering[key] = g.sink.Remove(key, why)
+		s.lingering[key] = ended
 	}
 	if ended := s.lingering[key]; ended != nil {
 		return ended
@@ -73,24 +93,15 @@ func (g *gate[K]) Report(err error) { g.report("", err) }
 
 // report keeps one error for each topic, and tells the sink when one changes.
 func (g *gate[K]) report(topic string, err error) {
-	if err != nil && topic != "" {
-		err = fmt.Errorf("%s: %w", topic, err)
-	} else if err != nil {
+	if err != nil {
 		err = fmt.Errorf("%w", err) // formatted here, outside the lock
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if fmt.Sprint(g.troubles[topic]) == fmt.Sprint(err) {
-		return
+	if fmt.Sprint(g.troubles.Get(topic)) != fmt.Sprint(err) {
+		g.troubles.Put(topic, err)
+		g.sink.Report(g.troubles.Err())
 	}
-	if g.troubles[topic] = err; err == nil {
-		delete(g.troubles, topic)
-	}
-	var errs []error
-	for _, topic := range slices.Sorted(maps.Keys(g.troubles)) {
-		errs = append(errs, g.troubles[topic])
-	}
-	g.sink.Report(errors.Join(errs...))
 }
 
 // open starts the shard's keys, but for those in except.
@@ -119,7 +130,11 @@ func (g *gate[K]) shut(shard int) {
 		s.lingering[key] = nil
 	}
 	for key := range s.lingering {
-		s.lingering[key] = g.sink.Remove(key, lifecycle.HandedOver)
+		if _, wanted := s.versions[key]; wanted || s.elsewhere[key] {
+			s.lingering[key] = inner.Elsewhere(g.sink, key, true)
+		} else {
+			s.lingering[key] = g.sink.Remove(key, lifecycle.HandedOver)
+		}
 	}
 }
 
@@ -132,7 +147,7 @@ func (g *gate[K]) unfinished(shard int) map[K]<-chan struct{} {
 		if !signals.IsClosed(ended) {
 			continue
 		}
-		if _, wanted := s.versions[key]; s.open && !wanted {
+		if _, wanted := s.versions[key]; s.open && !wanted && !s.elsewhere[key] {
 			// Under TrackOnly, a key that was deselected while it restarted has a new run.
 			ended = g.sink.Remove(key, lifecycle.Deselected)
 			s.lingering[key] = ended

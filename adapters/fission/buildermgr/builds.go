@@ -15,8 +15,8 @@ import (
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/internal/panics"
-	"github.com/tenure/tenure/internal/tasks"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 )
 
 // environmentGrace allows for a Package that is heard of before the Environment
@@ -27,7 +27,7 @@ const environmentGrace = 10 * time.Second
 type builds struct {
 	watcher   *PackageWatcher
 	namespace string
-	queue     *tasks.Queue[string]
+	queue     *kit.Queue[string, string]
 	slots     *semaphore.Weighted
 	// An attempt lasts until the cache shows its end, so that the echoes of its
 	// own writes start no second build.
@@ -52,7 +52,7 @@ func (a *attempt) covers(pkg *fission.Package) bool {
 func newBuilds(w *PackageWatcher, scope *lifecycle.Scope[string]) *builds {
 	b := &builds{watcher: w, namespace: scope.Key(), slots: semaphore.NewWeighted(int64(w.opts.MaxBuildsPerNamespace))}
 	// The slots bound the builds; a bound here would queue status writes behind them.
-	b.queue = tasks.New(scope, "package", math.MaxInt, b.sync)
+	b.queue = kit.NewQueue(scope, "package", math.MaxInt, b.sync)
 	return b
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 )
 
 // An EnvironmentHost owns the builders' specs. Its methods must be idempotent,
@@ -63,7 +64,7 @@ type EnvironmentWatcher struct {
 	set          *informerset.Set[string]
 	environments *informerset.View[string, *fission.Environment]
 	// The builders that the host was last asked for, by Environment name.
-	builders adapter.Tenants[adapter.Map[*builderState]]
+	builders kit.Values[string, *adapter.Map[*builderState]]
 }
 
 type builderState struct {
@@ -91,7 +92,7 @@ func (w *EnvironmentWatcher) Start(ctx context.Context, scope *lifecycle.Scope[s
 		return err
 	}
 	builders := &adapter.Map[*builderState]{}
-	w.builders.Publish(scope, builders)
+	w.builders.Put(scope, builders)
 	mirror := &adapter.Mirror[*fission.Environment]{
 		Kind:   "environment",
 		Wanted: wantsBuilder,
@@ -145,7 +146,7 @@ func (w *EnvironmentWatcher) newBuilder(env *fission.Environment) Builder {
 // builderFor returns the builder that serves env. A write that leaves the spec
 // alone changes env's resource version, but not its builder's.
 func (w *EnvironmentWatcher) builderFor(env *fission.Environment) Builder {
-	if builders := w.builders.Get(env.Namespace); builders != nil {
+	if builders, ok := w.builders.Get(env.Namespace); ok {
 		if state := builders.Get(env.Name); state != nil && adapter.SameSpec(state.Environment, env) {
 			return state.Builder
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 )
 
 const labelFunctionUID = "functionUid"
@@ -65,7 +66,7 @@ type Manager struct {
 	set         *informerset.Set[string]
 	deployments *informerset.View[string, *appsv1.Deployment]
 	services    *informerset.View[string, *corev1.Service]
-	tenants     adapter.Tenants[tenant]
+	tenants     kit.Values[string, *tenant]
 }
 
 // New returns a Manager with no namespaces. Unless you have an executor type of
@@ -110,7 +111,7 @@ func (m *Manager) Start(ctx context.Context, scope *lifecycle.Scope[string]) err
 		return err
 	}
 	t := newTenant(m, scope.Key())
-	m.tenants.Publish(scope, t) // first, so that the host's first calls can use the lookups
+	m.tenants.Put(scope, t) // first, so that the host's first calls can use the lookups
 	return t.start(ctx, scope)
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 )
 
 // An Endpoint is where a function can be reached.
@@ -40,7 +41,7 @@ type Service struct {
 // ErrNotSynced unless it is served.
 type Cache struct {
 	shared  *Shared
-	tenants adapter.Tenants[cacheTenant]
+	tenants kit.Values[string, *cacheTenant]
 
 	mu        sync.Mutex
 	byAddress map[string]*cacheEntry
@@ -93,12 +94,17 @@ func (c *Cache) Start(_ context.Context, scope *lifecycle.Scope[string]) error {
 		clear(t.byFunction)
 		return nil
 	})
-	c.tenants.Publish(scope, t)
+	c.tenants.Put(scope, t)
 	return nil
 }
 
 // Namespaces returns those that are served. Without a resolver, give it to Reap.
-func (c *Cache) Namespaces() []string { return c.tenants.Namespaces() }
+func (c *Cache) Namespaces() (names []string) {
+	for name := range c.tenants.All() {
+		names = append(names, name)
+	}
+	return names
+}
 
 // Add runs a cold start, or an adoption, and caches its endpoint. create gets
 // the function's current version, and runs inside the namespace's scope: the

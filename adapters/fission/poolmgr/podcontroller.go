@@ -15,8 +15,8 @@ import (
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/informerset"
-	"github.com/tenure/tenure/internal/tasks"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 )
 
 // A podController is Fission's PoolPodController for one run of one namespace.
@@ -24,7 +24,7 @@ type podController struct {
 	manager      *Manager
 	scope        *lifecycle.Scope[string]
 	podNamespace string
-	cleanup      *tasks.Queue[string]
+	cleanup      *kit.Queue[string, string]
 	// condemned holds each pod from the decision to delete it until it is gone.
 	condemned adapter.Map[*corev1.Pod]
 	// deleted holds the UIDs of the Environments that this run saw go. Absence from
@@ -34,7 +34,7 @@ type podController struct {
 
 func newPodController(m *Manager, scope *lifecycle.Scope[string]) *podController {
 	c := &podController{manager: m, scope: scope, podNamespace: m.shared.Settings().FunctionNamespaceOf(scope.Key())}
-	c.cleanup = tasks.New(scope, "pod", adapter.Workers, c.deletePod)
+	c.cleanup = kit.NewQueue(scope, "pod", adapter.Workers, c.deletePod)
 	return c
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 )
 
 const (
@@ -68,7 +69,7 @@ type Manager struct {
 	set         *informerset.Set[string]
 	pods        *informerset.View[string, *corev1.Pod]
 	replicaSets *informerset.View[string, *appsv1.ReplicaSet]
-	tenants     adapter.Tenants[podController]
+	tenants     kit.Values[string, *podController]
 }
 
 // New returns a Manager with no namespaces.
@@ -97,7 +98,7 @@ func (m *Manager) Start(ctx context.Context, scope *lifecycle.Scope[string]) err
 		return err
 	}
 	c := newPodController(m, scope)
-	m.tenants.Publish(scope, c) // first, so that the host's first calls can use the lookups
+	m.tenants.Put(scope, c) // first, so that the host's first calls can use the lookups
 	return c.start(ctx)
 }
 

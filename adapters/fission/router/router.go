@@ -24,8 +24,8 @@ import (
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/informerset"
-	"github.com/tenure/tenure/internal/tasks"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 )
 
 // A Host does the proxying.
@@ -68,7 +68,7 @@ type HTTPTriggerSet struct {
 	set       *informerset.Set[string]
 	triggers  *informerset.View[string, *fission.HTTPTrigger]
 	functions *informerset.View[string, *fission.Function]
-	tenants   adapter.Tenants[tenant]
+	tenants   kit.Values[string, *tenant]
 	table     table
 }
 
@@ -108,7 +108,7 @@ func (s *HTTPTriggerSet) Start(ctx context.Context, scope *lifecycle.Scope[strin
 	t := newTenant(s, scope)
 	scope.Defer(t.withdraw)
 
-	queue := tasks.New(scope, "function", adapter.Workers, t.syncFunction)
+	queue := kit.NewQueue(scope, "function", adapter.Workers, t.syncFunction)
 	err := adapter.Follow(ctx, scope, s.functions, func(e informerset.Event[string, *fission.Function]) {
 		if e.Type == informerset.Deleted {
 			t.setBackend(e.Object.Name, nil) // now, even if the host is busy
@@ -124,7 +124,7 @@ func (s *HTTPTriggerSet) Start(ctx context.Context, scope *lifecycle.Scope[strin
 	if err := adapter.Follow(ctx, scope, s.triggers, t.hearTrigger); err != nil {
 		return err
 	}
-	s.tenants.Publish(scope, t)
+	s.tenants.Put(scope, t)
 	t.started.Store(true)
 	return nil
 }

@@ -2,11 +2,13 @@ package router
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"strings"
 
 	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/informerset"
 )
 
 const (
@@ -74,8 +76,8 @@ func (s *HTTPTriggerSet) serveInternal(w http.ResponseWriter, req *http.Request)
 		namespace = function
 		function, rest, _ = strings.Cut(rest, "/")
 	}
-	t := s.tenants.Get(namespace)
-	if t == nil && s.isWanted(namespace) {
+	t, err := s.tenants.Find(namespace)
+	if errors.Is(err, informerset.ErrNotSynced) {
 		http.Error(w, "the namespace is not ready", http.StatusServiceUnavailable)
 		return
 	}
@@ -89,7 +91,8 @@ func (s *HTTPTriggerSet) serveInternal(w http.ResponseWriter, req *http.Request)
 }
 
 func (s *HTTPTriggerSet) isWanted(namespace string) bool {
-	return s.tenants.Get(namespace) != nil || s.tenants.MayWant(namespace)
+	_, err := s.tenants.Find(namespace)
+	return !errors.Is(err, informerset.ErrNotWatched)
 }
 
 // pathOf returns the path to match, or answers with a redirect to the clean one.

@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure/tenure/informerset"
-	"github.com/tenure/tenure/internal/tasks"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 )
 
 // Workers is how many objects of one kind and namespace the host works on at once.
@@ -29,7 +29,7 @@ type Mirror[T metav1.Object] struct {
 	Remove func(context.Context, T) error
 
 	mu      sync.Mutex
-	queue   *tasks.Queue[string]
+	queue   *kit.Queue[string, string]
 	current map[string]T
 	gone    map[string][]T
 }
@@ -38,7 +38,7 @@ type Mirror[T metav1.Object] struct {
 func (m *Mirror[T]) Start(ctx context.Context, scope *lifecycle.Scope[string], view *informerset.View[string, T]) error {
 	m.mu.Lock()
 	m.current, m.gone = map[string]T{}, map[string][]T{}
-	m.queue = tasks.New(scope, m.Kind, Workers, m.sync)
+	m.queue = kit.NewQueue(scope, m.Kind, Workers, m.sync)
 	m.mu.Unlock()
 	return Follow(ctx, scope, view, m.hear)
 }

@@ -1,4 +1,4 @@
-package listwatch
+package inner
 
 import (
 	"fmt"
@@ -6,7 +6,7 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// SourceHealth is the half of a Sink that passes a watch's health on to a
+// SourceHealth is the half of a listwatch.Sink that passes a watch's health on to a
 // Lifecycle, for a source that is synced when its watch is.
 type SourceHealth[K comparable] struct {
 	Sink     lifecycle.Sink[K]

@@ -1,8 +1,9 @@
-// Package tasks is a work queue that lives and dies with a lifecycle.Scope.
-package tasks
+package kit
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -15,15 +16,15 @@ import (
 // is idle. An item is never handled twice at once, and repeats collapse. One
 // that fails or panics shows in the scope's status, and is retried with backoff
 // unless the error is lifecycle.Permanent.
-type Queue[K comparable] struct {
+type Queue[K, I comparable] struct {
 	scope  *lifecycle.Scope[K]
 	kind   string
 	limit  int
-	handle func(ctx context.Context, name string) error
+	handle func(ctx context.Context, name I) error
 
 	mu      sync.Mutex
-	items   map[string]*item
-	ready   []string
+	items   map[I]*item
+	ready   []I
 	workers int
 	untried int           // items whose first attempt is not over
 	tried   chan struct{} // nil until someone waits
@@ -33,18 +34,19 @@ type item struct {
 	dirty, tried bool
 	backoff      backoff.Backoff
 	hurry        chan struct{}      // set while it waits for a retry
+	dueAt        time.Time          // of that retry
 	again        time.Duration      // set by AddAfter
 	interrupt    context.CancelFunc // set while it runs
 }
 
-// New returns a Queue that handles up to workers items at once. kind prefixes
-// their names in status.
-func New[K comparable](scope *lifecycle.Scope[K], kind string, workers int, handle func(ctx context.Context, name string) error) *Queue[K] {
-	return &Queue[K]{scope: scope, kind: kind, limit: workers, handle: handle, items: map[string]*item{}}
+// NewQueue returns a Queue that handles up to workers items at once, and at least
+// one. kind prefixes their names in status.
+func NewQueue[K, I comparable](scope *lifecycle.Scope[K], kind string, workers int, handle func(ctx context.Context, name I) error) *Queue[K, I] {
+	return &Queue[K, I]{scope: scope, kind: kind, limit: max(workers, 1), handle: handle, items: map[I]*item{}}
 }
 
 // Add asks for name to be handled, cutting its backoff short. It never blocks.
-func (q *Queue[K]) Add(name string) {
+func (q *Queue[K, I]) Add(name I) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	it := q.items[name]
@@ -56,18 +58,25 @@ func (q *Queue[K]) Add(name string) {
 	q.markDirty(name, it)
 }
 
-// AddAfter is for the handler of name: it asks to be called again after d, unless
-// an Add comes sooner.
-func (q *Queue[K]) AddAfter(name string, d time.Duration) {
+// AddAfter asks for name to be handled after d, unless an Add or a retry comes
+// sooner. If name is being handled, d counts from when that ends.
+func (q *Queue[K, I]) AddAfter(name I, d time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if it := q.items[name]; it != nil {
-		it.again = max(d, time.Nanosecond)
+	switch it := q.items[name]; {
+	case it == nil:
+		q.items[name] = &item{tried: true}
+		q.later(name, q.items[name], d)
+	case it.interrupt != nil:
+		it.again = max(min(cmp.Or(it.again, d), d), time.Nanosecond)
+	case it.hurry != nil && time.Until(it.dueAt) > d:
+		close(it.hurry)
+		q.later(name, it, d)
 	}
 }
 
 // Interrupt cancels the context of name's handler, if that is running.
-func (q *Queue[K]) Interrupt(name string) {
+func (q *Queue[K, I]) Interrupt(name I) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if it := q.items[name]; it != nil && it.interrupt != nil {
@@ -76,7 +85,7 @@ func (q *Queue[K]) Interrupt(name string) {
 }
 
 // WaitTried blocks until every item has been tried once, or ctx ends.
-func (q *Queue[K]) WaitTried(ctx context.Context) error {
+func (q *Queue[K, I]) WaitTried(ctx context.Context) error {
 	q.mu.Lock()
 	if q.untried == 0 {
 		q.mu.Unlock()
@@ -95,7 +104,7 @@ func (q *Queue[K]) WaitTried(ctx context.Context) error {
 	}
 }
 
-func (q *Queue[K]) markDirty(name string, it *item) {
+func (q *Queue[K, I]) markDirty(name I, it *item) {
 	if it.hurry != nil {
 		close(it.hurry)
 		it.hurry = nil
@@ -110,7 +119,7 @@ func (q *Queue[K]) markDirty(name string, it *item) {
 	it.dirty = true
 }
 
-func (q *Queue[K]) work(ctx context.Context) error {
+func (q *Queue[K, I]) work(ctx context.Context) error {
 	for {
 		itemCtx, interrupt := context.WithCancel(ctx)
 		name, ok := q.next(ctx, interrupt)
@@ -121,28 +130,28 @@ func (q *Queue[K]) work(ctx context.Context) error {
 		err := panics.Catch(func() error { return q.handle(itemCtx, name) })
 		interrupt()
 		if ctx.Err() == nil {
-			q.scope.Report(q.kind+" "+name, err)
+			q.scope.Report(fmt.Sprint(q.kind, " ", name), err)
 		}
 		q.done(name, err != nil && !lifecycle.IsPermanent(err))
 	}
 }
 
-func (q *Queue[K]) next(ctx context.Context, interrupt context.CancelFunc) (string, bool) {
+func (q *Queue[K, I]) next(ctx context.Context, interrupt context.CancelFunc) (name I, ok bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.ready) == 0 || ctx.Err() != nil {
 		q.ready = nil
 		q.workers--
-		return "", false
+		return name, false
 	}
-	name := q.ready[0]
+	name = q.ready[0]
 	q.ready = q.ready[1:]
 	it := q.items[name]
 	it.dirty, it.again, it.interrupt = false, 0, interrupt
 	return name, true
 }
 
-func (q *Queue[K]) done(name string, retry bool) {
+func (q *Queue[K, I]) done(name I, retry bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	it := q.items[name]
@@ -169,9 +178,9 @@ func (q *Queue[K]) done(name string, retry bool) {
 	}
 }
 
-func (q *Queue[K]) later(name string, it *item, delay time.Duration) {
+func (q *Queue[K, I]) later(name I, it *item, delay time.Duration) {
 	hurry := make(chan struct{})
-	it.hurry = hurry
+	it.hurry, it.dueAt = hurry, time.Now().Add(delay)
 	q.scope.Go(func(ctx context.Context) error {
 		timer := time.NewTimer(delay)
 		defer timer.Stop()

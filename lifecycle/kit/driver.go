@@ -1,21 +1,19 @@
-// Package standalone lets a subscriber be driven without a Lifecycle of the
-// user's, by giving it a private one.
-package standalone
+package kit
 
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"sync"
 
-	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A Driver runs one subscriber alone. It starts no goroutine before the first
+// A Driver runs one subscriber alone, on a private Lifecycle. It starts no goroutine before the first
 // Add, so a subscriber that is registered elsewhere needs no Close.
 type Driver[K comparable] struct {
-	Owners[K]
+	owners     owners[K]
 	name       string
 	subscriber lifecycle.Subscriber[K]
 	private    *lifecycle.Lifecycle[K]
@@ -26,12 +24,21 @@ type Driver[K comparable] struct {
 	err    error
 }
 
-// New returns a Driver for s, whose Bind method must call the Driver's.
-func New[K comparable](name string, s lifecycle.Subscriber[K], opts lifecycle.Options) *Driver[K] {
+// NewDriver returns a Driver for s. s must be a lifecycle.Binder that passes Bind
+// on to the Driver, as it is if it embeds it.
+func NewDriver[K comparable](name string, s lifecycle.Subscriber[K], opts lifecycle.Options) *Driver[K] {
 	return &Driver[K]{name: name, subscriber: s, private: lifecycle.New[K](opts), done: make(chan struct{})}
 }
 
-// Add is Lifecycle.Add on the private Lifecycle.
+// Bind implements lifecycle.Binder.
+func (d *Driver[K]) Bind(l *lifecycle.Lifecycle[K]) { d.owners.bind(l) }
+
+// Lifecycles returns those that drive the subscriber, the private one included
+// once it runs. One that has shut down is forgotten at the next Bind.
+func (d *Driver[K]) Lifecycles() []*lifecycle.Lifecycle[K] { return slices.Clone(d.owners.all()) }
+
+// Add is Lifecycle.Add on the private Lifecycle. It is refused if the subscriber
+// is registered on another.
 func (d *Driver[K]) Add(ctx context.Context, key K) error {
 	if err := d.check(key); err != nil {
 		return err
@@ -55,7 +62,7 @@ func (d *Driver[K]) Remove(ctx context.Context, key K) error {
 
 // Status reports on key, whoever drives it.
 func (d *Driver[K]) Status(key K) (lifecycle.Status[K], bool) {
-	for _, l := range d.Lifecycles() {
+	for _, l := range d.owners.all() {
 		if status, ok := l.Status(key); ok {
 			return status, true
 		}
@@ -65,7 +72,7 @@ func (d *Driver[K]) Status(key K) (lifecycle.Status[K], bool) {
 
 // Close shuts the private Lifecycle down and waits for it.
 func (d *Driver[K]) Close() error {
-	if d.registeredElsewhere() && !slices.Contains(d.Lifecycles(), d.private) {
+	if d.registeredElsewhere() && !slices.Contains(d.owners.all(), d.private) {
 		return nil
 	}
 	d.start.Do(d.run)
@@ -78,11 +85,14 @@ func (d *Driver[K]) check(key K) error {
 	if d.registeredElsewhere() {
 		return errors.New(d.name + " is registered on a Lifecycle, which decides its keys")
 	}
-	return keys.Check(key)
+	if v := reflect.ValueOf(key); v.Kind() == reflect.String && v.Len() == 0 { // before Add starts anything
+		return errors.New("the key is empty, which Kubernetes clients read as all namespaces")
+	}
+	return nil
 }
 
 func (d *Driver[K]) registeredElsewhere() bool {
-	return slices.ContainsFunc(d.Lifecycles(), func(l *lifecycle.Lifecycle[K]) bool { return l != d.private })
+	return slices.ContainsFunc(d.owners.all(), func(l *lifecycle.Lifecycle[K]) bool { return l != d.private })
 }
 
 func (d *Driver[K]) run() {

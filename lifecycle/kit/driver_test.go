@@ -1,4 +1,4 @@
-package standalone_test
+package kit_test
 
 import (
 	"context"
@@ -8,24 +8,21 @@ import (
 	"testing/synctest"
 
 	"github.com/google/go-cmp/cmp"
-	"go.uber.org/goleak"
 
-	"github.com/tenure/tenure/internal/standalone"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 )
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // component records its starts and stops.
 type component struct {
-	*standalone.Driver[string]
+	*kit.Driver[string]
 	calls   []string
 	stopErr error
 }
 
 func newComponent(opts lifecycle.Options) *component {
 	c := &component{}
-	c.Driver = standalone.New("component", c, opts)
+	c.Driver = kit.NewDriver("component", c, opts)
 	return c
 }
 
@@ -92,7 +89,7 @@ func TestBadInputIsNamedAndLeavesNothingRunning(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newComponent(lifecycle.Options{})
 		wantError(t, c.Add(t.Context(), ""), "all namespaces")
-		wantError(t, c.Remove(t.Context(), "Not Valid"), "invalid namespace name")
+		wantError(t, c.Remove(t.Context(), ""), "all namespaces")
 		wantError(t, newComponent(lifecycle.Options{StopTimeout: -1}).Add(t.Context(), "a"), "StopTimeout")
 	})
 }

@@ -1,4 +1,4 @@
-package tasks_test
+package kit_test
 
 import (
 	"context"
@@ -12,15 +12,15 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 
-	"github.com/tenure/tenure/internal/tasks"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // rig records when each item began, counted from the start of the test.
 type rig struct {
-	*tasks.Queue[string]
+	*kit.Queue[string, string]
 	lc    *lifecycle.Lifecycle[string]
 	mu    sync.Mutex
 	began map[string][]time.Duration
@@ -29,7 +29,7 @@ type rig struct {
 func start(t *testing.T, workers int, handle func(context.Context, string) error) *rig {
 	r, zero := &rig{lc: lifecycle.New[string](lifecycle.Options{}), began: map[string][]time.Duration{}}, time.Now()
 	err := r.lc.Register("s", lifecycle.StartFunc[string](func(_ context.Context, s *lifecycle.Scope[string]) error {
-		r.Queue = tasks.New(s, "item", workers, func(ctx context.Context, name string) error {
+		r.Queue = kit.NewQueue(s, "item", workers, func(ctx context.Context, name string) error {
 			r.mu.Lock()
 			r.began[name] = append(r.began[name], time.Since(zero))
 			r.mu.Unlock()
@@ -153,7 +153,7 @@ func TestAddAfterCallsAgainOnceUnlessAnAddComesSooner(t *testing.T) {
 		r.Add("hurried")
 		time.Sleep(time.Hour)
 		got := [][]time.Duration{r.attempts("waits"), r.attempts("hurried"), r.attempts("overdue"), r.attempts("unknown")}
-		if diff := cmp.Diff([][]time.Duration{{0, time.Minute}, {0, time.Second}, {0, time.Nanosecond}, nil}, got); diff != "" {
+		if diff := cmp.Diff([][]time.Duration{{0, time.Minute}, {0, time.Second}, {0, time.Nanosecond}, {time.Second}}, got); diff != "" {
 			t.Error(diff)
 		}
 	})
@@ -177,6 +177,19 @@ func TestASuccessStartsTheBackoffOver(t *testing.T) {
 		time.Sleep(time.Hour)
 		if at := r.attempts("a"); len(at) != 11 || at[10]-at[9] > 250*time.Millisecond {
 			t.Errorf("attempts at %v", at)
+		}
+	})
+}
+
+func TestAddAfterKeepsTheEarliestTimeAndWorksOutsideAHandler(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, 0, func(context.Context, string) error { return nil })
+		for _, d := range []time.Duration{time.Hour, time.Second, time.Minute} {
+			r.AddAfter("a", d)
+		}
+		time.Sleep(2 * time.Hour)
+		if diff := cmp.Diff([]time.Duration{time.Second}, r.attempts("a")); diff != "" {
+			t.Error(diff)
 		}
 	})
 }

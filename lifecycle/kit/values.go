@@ -1,0 +1,67 @@
+package kit
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"sync"
+
+	"github.com/tenure/tenure/internal/unread"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// Values holds a subscriber's state for each key that it serves. The zero value
+// is ready to use, and is safe for concurrent use. Reads take no lock.
+type Values[K comparable, V any] struct {
+	owners owners[K]
+	values sync.Map // from K to *V
+}
+
+// Put makes value visible under scope's key. It goes during the stop, in its turn
+// among the scope's Defers.
+func (v *Values[K, V]) Put(scope *lifecycle.Scope[K], value V) {
+	v.values.Store(scope.Key(), &value)
+	scope.Defer(func(context.Context) error {
+		v.values.CompareAndDelete(scope.Key(), &value)
+		return nil
+	})
+}
+
+// Get returns key's value, if it has one.
+func (v *Values[K, V]) Get(key K) (value V, ok bool) {
+	found, ok := v.values.Load(key)
+	if ok {
+		value = *found.(*V)
+	}
+	return value, ok
+}
+
+// All yields the keys and their values, in no order.
+func (v *Values[K, V]) All() iter.Seq2[K, V] {
+	return func(yield func(K, V) bool) {
+		v.values.Range(func(key, value any) bool { return yield(key.(K), *value.(*V)) })
+	}
+}
+
+// Bind implements lifecycle.Binder. Only Find needs it.
+func (v *Values[K, V]) Bind(l *lifecycle.Lifecycle[K]) { v.owners.bind(l) }
+
+// Find is Get with the errors of an informerset.View's reads: ErrNotSynced if key
+// is or may be desired, and otherwise ErrNotWatched. The subscriber must pass
+// Bind on to v.
+func (v *Values[K, V]) Find(key K) (V, error) {
+	value, ok := v.Get(key)
+	if ok {
+		return value, nil
+	}
+	why := unread.ErrNotWatched
+	for _, l := range v.owners.all() {
+		switch desire := l.Desire(key); {
+		case desire == lifecycle.Desired || desire == lifecycle.Unknown && !l.Health().ShutDown:
+			return value, fmt.Errorf("key %v: %w", key, unread.ErrNotSynced)
+		case desire == lifecycle.HeldElsewhere:
+			why = unread.Elsewhere()
+		}
+	}
+	return value, fmt.Errorf("key %v: %w", key, why)
+}

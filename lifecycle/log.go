@@ -1,0 +1,182 @@
+package lifecycle
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"time"
+
+	"github.com/tenure/tenure/internal/problems"
+)
+
+const (
+	logBacklog   = 8192 // records, of which those for the debug level may take half
+	remindEvery  = time.Hour
+	reminderText = 512 // bytes
+)
+
+// A logger is an observer, because a slog.Handler is user code. Unlike the others
+// it drops what it cannot keep up with.
+type logger[K comparable] struct {
+	observer[K]
+	out *slog.Logger
+
+	// Guarded by the Lifecycle's lock.
+	dropped  int
+	remindAt time.Time // zero while nothing is in trouble
+
+	// Used by the observer's goroutine alone.
+	dampers           map[K]*keyLog
+	source, observers problems.Damper
+}
+
+// A keyLog exists once a key has been in trouble.
+type keyLog struct {
+	bySubscriber map[string]problems.Damper
+	recovered    bool // a recovery was logged, so its turning Active is news
+}
+
+func (l *Lifecycle[K]) enqueueLog(limit int, write func()) {
+	if len(l.log.backlog) < limit {
+		l.enqueue(&l.log.observer, write)
+		return
+	}
+	if limit < logBacklog { // probably not enabled, and so not missed
+		return
+	}
+	if l.log.dropped++; l.log.dropped == 1 {
+		l.enqueue(&l.log.observer, l.logDropped)
+	}
+}
+
+func (l *Lifecycle[K]) logDropped() {
+	l.lock()
+	count := l.log.dropped
+	l.log.dropped = 0
+	maps.DeleteFunc(l.log.dampers, func(key K, _ *keyLog) bool { return l.entries[key] == nil })
+	l.mu.Unlock()
+	l.log.out.Warn("log records were dropped", "count", count)
+}
+
+// logEvent picks the level under the lock, so that retries take no room.
+func (l *Lifecycle[K]) logEvent(e Event[K]) {
+	level, message, limit := slog.LevelDebug, "subscriber changed", logBacklog
+	switch now, old := e.New, e.Old; {
+	case e.Subscriber == "" && now.Phase == old.Phase:
+		return
+	case e.Subscriber == "" && (now.Phase == Stopped || now.Phase == Active):
+		level, message = slog.LevelInfo, "key changed"
+	case e.Subscriber == "":
+		message = "key changed"
+	case now.Stuck && !old.Stuck:
+		level, message = slog.LevelError, "subscriber is stuck"
+	case now.Failures > old.Failures:
+		level, message = slog.LevelWarn, "subscriber failed"
+	case now.Phase == Degraded:
+		level, message = slog.LevelWarn, "subscriber is degraded"
+	case now.Phase == Active && (old.Phase == Degraded || now.Failures > 0):
+		level, message = slog.LevelInfo, "subscriber recovered"
+	}
+	switch {
+	case level >= slog.LevelWarn:
+		l.remindLater()
+	case level == slog.LevelDebug && (e.New.Failures > 0 || e.New.Phase == Degraded || e.Old.Phase == Degraded):
+		return // the steps of a retry, or of flapping
+	case level == slog.LevelDebug:
+		limit /= 2
+	}
+	l.enqueueLog(limit, func() { l.log.write(level, message, e) })
+}
+
+func (g *logger[K]) write(level slog.Level, message string, e Event[K]) {
+	if level > slog.LevelDebug && !g.isNews(e, level >= slog.LevelWarn) {
+		return
+	}
+	attrs := []slog.Attr{slog.Any("key", e.Key), slog.String("phase", e.New.Phase.String())}
+	if e.Subscriber != "" {
+		attrs = append(attrs, slog.String("subscriber", e.Subscriber))
+	}
+	if e.New.Cause != 0 {
+		attrs = append(attrs, slog.String("cause", e.New.Cause.String()))
+	}
+	if e.New.Err != nil {
+		attrs = append(attrs, slog.Any("err", e.New.Err))
+	}
+	g.out.LogAttrs(context.Background(), level, message, attrs...)
+}
+
+func (g *logger[K]) isNews(e Event[K], trouble bool) (news bool) {
+	k := g.dampers[e.Key]
+	switch {
+	case e.Subscriber == "" && e.New.Phase == Stopped:
+		delete(g.dampers, e.Key)
+		return true
+	case e.Subscriber == "" && k != nil:
+		news, k.recovered = k.recovered, false
+		return news
+	case k == nil && !trouble:
+		return e.Subscriber == ""
+	case k == nil:
+		k = &keyLog{bySubscriber: map[string]problems.Damper{}}
+		g.dampers[e.Key] = k
+	}
+	damper := k.bySubscriber[e.Subscriber]
+	if trouble {
+		news = damper.Failed(e.New.Err)
+	} else if news = damper.Healed(); news {
+		k.recovered = true
+	}
+	k.bySubscriber[e.Subscriber] = damper
+	return news
+}
+
+func (l *Lifecycle[K]) logSource(err error) {
+	if l.log == nil {
+		return
+	}
+	if err != nil {
+		l.remindLater()
+	}
+	l.enqueueLog(logBacklog, func() {
+		if err == nil && l.log.source.Healed() {
+			l.log.out.Info("source recovered")
+		} else if err != nil && l.log.source.Failed(err) {
+			l.log.out.Warn("source is in trouble", "err", err)
+		}
+	})
+}
+
+func (l *Lifecycle[K]) remindLater() {
+	if l.log.remindAt.IsZero() {
+		l.log.remindAt = time.Now().Add(remindEvery)
+		l.wakeLoop()
+	}
+}
+
+// remind logs whatever is still in trouble, if that is due, and returns when it
+// next will be.
+func (l *Lifecycle[K]) remind(now time.Time) time.Time {
+	if l.log == nil {
+		return time.Time{}
+	}
+	if !due(l.log.remindAt, now) {
+		return l.log.remindAt
+	}
+	l.log.remindAt = time.Time{}
+	again := func(message string, err error, attrs ...slog.Attr) {
+		l.remindLater()
+		l.enqueueLog(logBacklog, func() {
+			attrs = append(attrs, slog.String("err", problems.Clip(err, reminderText)))
+			l.log.out.LogAttrs(context.Background(), slog.LevelWarn, message, attrs...)
+		})
+	}
+	if l.sourceErr != nil {
+		again("source is still in trouble", l.sourceErr)
+	}
+	for key, e := range l.entries {
+		if e.state.Err != nil {
+			again("key is still in trouble", e.state.Err, slog.Any("key", key), slog.String("phase", e.state.Phase.String()))
+		}
+	}
+	return l.log.remindAt
+}

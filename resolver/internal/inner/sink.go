@@ -1,0 +1,29 @@
+package inner
+
+import (
+	"github.com/tenure/tenure/internal/signals"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// Withdrawn stops a key under either removal strategy, although it may still exist.
+const Withdrawn lifecycle.Departure = 0
+
+// Remove is sink.Remove. A plain Sink does not know Withdrawn, and gets the only
+// other Departure that always stops the key.
+func Remove[K comparable](sink lifecycle.Sink[K], key K, why lifecycle.Departure) <-chan struct{} {
+	if _, partial := sink.(lifecycle.PartialSink[K]); !partial && why == Withdrawn {
+		why = lifecycle.Deleted
+	}
+	return sink.Remove(key, why)
+}
+
+// Elsewhere is sink.Elsewhere. A plain Sink is told only of a key that it has.
+func Elsewhere[K comparable](sink lifecycle.Sink[K], key K, added bool) <-chan struct{} {
+	if partial, ok := sink.(lifecycle.PartialSink[K]); ok {
+		return partial.Elsewhere(key)
+	}
+	if added {
+		return sink.Remove(key, lifecycle.HandedOver)
+	}
+	return signals.Closed()
+}
