@@ -1,0 +1,268 @@
+package lifecycle_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// A logbook keeps what a Logger writes at the default level.
+type logbook struct {
+	blocked <-chan struct{} // if set, writes wait for it
+
+	mu    sync.Mutex
+	lines []logLine
+	size  int
+}
+
+type logLine struct {
+	Time                 time.Time
+	Level, Msg, Key, Err string
+	Count                int
+}
+
+func withLog(t *testing.T, test func(*testing.T, *rig, *logbook)) {
+	t.Helper()
+	log := &logbook{}
+	withRig(t, lifecycle.Options{Logger: slog.New(slog.NewJSONHandler(log, nil))}, func(t *testing.T, r *rig) { test(t, r, log) })
+}
+
+func (b *logbook) Write(p []byte) (int, error) {
+	if b.blocked != nil {
+		<-b.blocked
+	}
+	var line logLine
+	err := json.Unmarshal(p, &line)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.lines, b.size = append(b.lines, line), b.size+len(p)
+	return len(p), err
+}
+
+// take returns the new lines and their size, once all goroutines are at rest.
+func (b *logbook) take() (lines []logLine, size int) {
+	synctest.Wait()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	lines, size, b.lines, b.size = b.lines, b.size, nil, 0
+	return lines, size
+}
+
+// gained checks the new lines, but for those on a key's phase.
+func (b *logbook) gained(t *testing.T, want ...string) {
+	t.Helper()
+	var got []string
+	lines, _ := b.take()
+	for _, line := range lines {
+		if line.Msg != "key changed" {
+			got = append(got, line.Level+" "+line.Msg)
+		}
+	}
+	if !slices.Equal(got, want) {
+		t.Fatalf("logged %d lines, beginning %q; want %q", len(got), got[:min(len(got), 4)], want)
+	}
+}
+
+func addMany(sink lifecycle.Sink[string], n int) {
+	for i := range n {
+		sink.Add(fmt.Sprint("tenant-", i), "")
+	}
+	synctest.Wait()
+}
+
+// A reporter is one of the two ways to tell of trouble while running on.
+type reporter struct {
+	begin                    func(*rig) (report func(error))
+	trouble, still, recovery string
+}
+
+func forEachReporter(t *testing.T, test func(*testing.T, reporter, func(error), *logbook)) {
+	for name, c := range map[string]reporter{
+		"scope": {func(r *rig) func(error) {
+			scopes := r.scopes("s")
+			r.run(nil)
+			r.add("a")
+			s := <-scopes
+			return func(err error) { s.Report("topic", err) }
+		}, "WARN subscriber is degraded", "WARN key is still in trouble", "INFO subscriber recovered"},
+		"source": {func(r *rig) func(error) { return r.runSourced().Report },
+			"WARN source is in trouble", "WARN source is still in trouble", "INFO source recovered"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withLog(t, func(t *testing.T, r *rig, log *logbook) { test(t, c, c.begin(r), log) })
+		})
+	}
+}
+
+func TestManyProblemsLogLittle(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		scopes := r.scopes("s")
+		r.run(nil)
+		r.add("a")
+		reportMany(<-scopes, 1000)
+		if _, size := log.take(); size == 0 || size > 100<<10 {
+			t.Errorf("1,000 problems logged %d bytes", size)
+		}
+	})
+}
+
+func TestAFailedStartIsLoggedWhenItAppearsChangesAndHeals(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		var problem atomic.Int32
+		r.register("s", func(context.Context, *scope) error {
+			if n := problem.Load(); n > 0 {
+				return numberedError(n)
+			}
+			return nil
+		})
+		problem.Store(1)
+		r.runSourced().Add("a", "")
+		time.Sleep(10 * time.Minute)
+		log.gained(t, "WARN subscriber failed")
+		problem.Store(2)
+		time.Sleep(10 * time.Minute)
+		log.gained(t, "WARN subscriber failed")
+		problem.Store(0)
+		time.Sleep(2 * time.Hour)
+		log.gained(t, "INFO subscriber recovered")
+	})
+}
+
+func TestAReportIsLoggedWhenItAppearsChangesAndHeals(t *testing.T) {
+	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logbook) {
+		for i := range 8 {
+			report(numberedError(i))
+			report(numberedError(i))
+			log.gained(t, c.trouble)
+		}
+		for i := range 80 {
+			report(numberedError(i % 8))
+			time.Sleep(time.Second)
+		}
+		log.gained(t)
+		report(nil)
+		log.gained(t, c.recovery)
+	})
+}
+
+func TestLastingTroubleIsLoggedHourly(t *testing.T) {
+	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logbook) {
+		report(errBoom)
+		log.gained(t, c.trouble)
+		time.Sleep(3*time.Hour + time.Minute)
+		log.gained(t, c.still, c.still, c.still)
+		report(nil)
+		time.Sleep(3 * time.Hour)
+		log.gained(t, c.recovery)
+	})
+}
+
+func TestAPermanentFailureIsLoggedHourly(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		r.register("s", func(context.Context, *scope) error { return lifecycle.Permanent(errBoom) })
+		r.runSourced().Add("a", "")
+		log.gained(t, "WARN subscriber failed")
+		time.Sleep(2*time.Hour + time.Minute)
+		lines, _ := log.take()
+		equal(t, 2, len(lines))
+		for _, line := range lines {
+			equal(t, []string{"WARN", "key is still in trouble", "a"}, []string{line.Level, line.Msg, line.Key})
+			equal(t, true, strings.Contains(line.Err, "boom"))
+		}
+	})
+}
+
+func TestRestlessTroubleIsLoggedEverMoreRarely(t *testing.T) {
+	for name, next := range map[string]func(int) error{
+		"flapping":      func(i int) error { return []error{errBoom, nil}[i%2] },
+		"changing text": func(i int) error { return numberedError(i) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			forEachReporter(t, func(t *testing.T, _ reporter, report func(error), log *logbook) {
+				// The limits allow for each line of trouble to bring two of recovery.
+				for _, period := range []struct {
+					steps int
+					step  time.Duration
+					most  int
+				}{{600, time.Second, 60}, {600, time.Minute, 35}, {600, time.Minute, 30}} {
+					for i := range period.steps {
+						report(next(i))
+						time.Sleep(period.step)
+					}
+					if lines, _ := log.take(); len(lines) < 4 || len(lines) > period.most {
+						t.Fatalf("%d changes, %v apart, logged %d lines; want 4 to %d", period.steps, period.step, len(lines), period.most)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestForbiddenNamespacesLogUnder50MiBADay(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		const keys, hours = 10, 4
+		r.register("informers", func(_ context.Context, s *scope) error {
+			return fmt.Errorf(`configmaps is forbidden: User "system:serviceaccount:platform:controller" `+
+				`cannot list resource "configmaps" in API group "" in the namespace %q`, s.Key())
+		})
+		addMany(r.runSourced(), keys)
+		time.Sleep(30 * time.Minute)
+		log.take()
+		time.Sleep(hours * time.Hour)
+		lines, size := log.take()
+		if daily := size * (2000 / keys) * (24 / hours) >> 20; daily >= 50 {
+			t.Errorf("2,000 keys would log %d MiB a day", daily)
+		}
+		equal(t, keys*hours, len(lines))
+	})
+}
+
+func TestABlockedLogDropsRecordsAndCountsThem(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		const keys, backlog = 9000, 8192
+		opened, open := r.gate()
+		log.blocked = opened
+		r.register("s", func(context.Context, *scope) error { return lifecycle.Permanent(errBoom) })
+		addMany(r.runSourced(), keys)
+		open()
+		lines, _ := log.take()
+		written, dropped := 0, 0
+		for _, line := range lines {
+			switch line.Level + " " + line.Msg {
+			case "WARN subscriber failed":
+				written++
+			case "WARN log records were dropped":
+				dropped += line.Count
+			}
+		}
+		if written == 0 || written > backlog+1 || written+dropped < keys {
+			t.Errorf("of %d failures, %d were written and %d counted as dropped", keys, written, dropped)
+		}
+	})
+}
+
+func TestABlockedLogStopsGrowing(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		log.blocked, _ = r.gate()
+		r.register("s", func(context.Context, *scope) error { return errBoom })
+		addMany(r.runSourced(), 300)
+		time.Sleep(10 * time.Minute) // enough to fill the backlog
+		synctest.Wait()
+		before := liveMemory()
+		time.Sleep(10 * time.Minute)
+		synctest.Wait()
+		if grown := (liveMemory() - before) / (1 << 20); grown > 1 {
+			t.Errorf("memory grew by %.1f MiB in 10 minutes", grown)
+		}
+	})
+}
