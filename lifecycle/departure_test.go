@@ -1,0 +1,72 @@
+package lifecycle_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+func TestACleanupLearnsWhyItsKeyLeft(t *testing.T) {
+	type sink = lifecycle.PartialSink[string]
+	for name, c := range map[string]struct {
+		removal lifecycle.RemovalStrategy
+		leave   func(*rig, sink)
+		want    lifecycle.Departure
+	}{
+		"deleted":     {leave: func(_ *rig, s sink) { s.Remove("a", lifecycle.Deleted) }, want: lifecycle.Deleted},
+		"deselected":  {leave: func(_ *rig, s sink) { s.Remove("a", lifecycle.Deselected) }, want: lifecycle.Deselected},
+		"handed over": {leave: func(_ *rig, s sink) { s.Remove("a", lifecycle.HandedOver) }, want: lifecycle.HandedOver},
+		"elsewhere":   {leave: func(_ *rig, s sink) { s.Elsewhere("a") }, want: lifecycle.HandedOver},
+		"replaced":    {leave: func(_ *rig, s sink) { s.Add("a", "2") }},
+		"shutdown":    {leave: func(r *rig, _ sink) { r.cancel() }},
+		"retained, then deleted": {lifecycle.TrackOnly, func(_ *rig, s sink) {
+			s.Remove("a", lifecycle.Deselected)
+			s.Remove("a", lifecycle.Deleted)
+		}, lifecycle.Deleted},
+		"retained, then removed": {lifecycle.TrackOnly, func(r *rig, s sink) {
+			s.Remove("a", lifecycle.Deselected)
+			r.remove("a")
+		}, lifecycle.Deselected},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, lifecycle.Options{Removal: c.removal}, func(t *testing.T, r *rig) {
+				heard := r.departures(nil)
+				s := r.runSourced().(sink)
+				s.Add("a", "1")
+				r.in("a", lifecycle.Active)
+				c.leave(r, s)
+				equal(t, c.want, <-heard)
+			})
+		})
+	}
+}
+
+func TestRemoveIsNoDeletion(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		heard := r.departures(nil)
+		r.run(nil)
+		r.add("a")
+		r.remove("a")
+		equal(t, lifecycle.Deselected, <-heard)
+	})
+}
+
+func TestAFailureIsNoDeparture(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		heard := r.departures(lifecycle.Permanent(errBoom))
+		r.runSourced().Add("a", "")
+		equal(t, 0, <-heard)
+		equal(t, 0, lifecycle.DepartureOf(t.Context()))
+	})
+}
+
+// departures registers a subscriber whose cleanups tell the test what they hear.
+func (r *rig) departures(startErr error) <-chan lifecycle.Departure {
+	heard := make(chan lifecycle.Departure, 10)
+	r.register("s", func(_ context.Context, s *scope) error {
+		s.Defer(func(ctx context.Context) error { heard <- lifecycle.DepartureOf(ctx); return nil })
+		return startErr
+	})
+	return heard
+}

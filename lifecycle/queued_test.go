@@ -1,0 +1,33 @@
+package lifecycle_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+func TestStatusSaysWhileAKeyWaitsForAStartSlot(t *testing.T) {
+	withRig(t, lifecycle.Options{MaxConcurrentStarts: 1}, func(t *testing.T, r *rig) {
+		r.register("s", func(ctx context.Context, s *scope) error {
+			if s.Key() == "hung" {
+				return untilDone(ctx)
+			}
+			return errBoom
+		})
+		sink := r.runSourced()
+		sink.Add("failing", "")
+		equal(t, false, r.in("failing", lifecycle.Failed).Queued) // backing off
+		sink.Add("hung", "")
+		sink.Add("new", "")
+		equal(t, false, r.in("hung", lifecycle.Starting).Queued)
+		equal(t, true, r.in("new", lifecycle.Pending).Queued)
+
+		time.Sleep(225 * time.Millisecond) // the retry is due, and the slot still taken
+		equal(t, true, r.in("failing", lifecycle.Failed).Queued)
+		time.Sleep(50 * time.Millisecond)
+		equal(t, false, r.in("failing", lifecycle.Failed).Queued)
+		equal(t, false, r.in("new", lifecycle.Failed).Queued)
+	})
+}
