@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -10,7 +11,7 @@ import (
 )
 
 const (
-	logBacklog   = 8192 // records, of which those for the debug level may take half
+	logBacklog   = 8192 // records, and two more for each key; those for the debug level may take half
 	remindEvery  = time.Hour
 	reminderText = 512 // bytes
 )
@@ -23,6 +24,7 @@ type logger[K comparable] struct {
 
 	// Guarded by the Lifecycle's lock.
 	dropped  int
+	mostKeys int       // since the backlog was last empty, as all may stop at once
 	remindAt time.Time // zero while nothing is in trouble
 
 	// Used by the observer's goroutine alone.
@@ -32,12 +34,16 @@ type logger[K comparable] struct {
 
 // A keyLog exists once a key has been in trouble.
 type keyLog struct {
-	bySubscriber map[string]problems.Damper
-	recovered    bool // a recovery was logged, so its turning Active is news
+	bySubscriber map[string]*[3]problems.Damper // apart, so that flapping hides no failure and no stuck stop
+	recovered    bool                           // a recovery was logged, so its turning Active is news
 }
 
 func (l *Lifecycle[K]) enqueueLog(limit int, write func()) {
-	if len(l.log.backlog) < limit {
+	if !l.log.active {
+		l.log.mostKeys = 0
+	}
+	l.log.mostKeys = max(l.log.mostKeys, len(l.entries))
+	if queued := len(l.log.backlog); queued < limit || limit == logBacklog && queued < limit+2*l.log.mostKeys {
 		l.enqueue(&l.log.observer, write)
 		return
 	}
@@ -80,7 +86,7 @@ func (l *Lifecycle[K]) logEvent(e Event[K]) {
 	switch {
 	case level >= slog.LevelWarn:
 		l.remindLater()
-	case level == slog.LevelDebug && (e.New.Failures > 0 || e.New.Phase == Degraded || e.Old.Phase == Degraded):
+	case level == slog.LevelDebug && (e.New.Cause == 0 || e.New.Cause == CauseFailed) && (e.New.Failures > 0 || e.New.Err != nil):
 		return // the steps of a retry, or of flapping
 	case level == slog.LevelDebug:
 		limit /= 2
@@ -117,16 +123,24 @@ func (g *logger[K]) isNews(e Event[K], trouble bool) (news bool) {
 	case k == nil && !trouble:
 		return e.Subscriber == ""
 	case k == nil:
-		k = &keyLog{bySubscriber: map[string]problems.Damper{}}
+		k = &keyLog{bySubscriber: map[string]*[3]problems.Damper{}}
 		g.dampers[e.Key] = k
 	}
-	damper := k.bySubscriber[e.Subscriber]
-	if trouble {
-		news = damper.Failed(e.New.Err)
-	} else if news = damper.Healed(); news {
-		k.recovered = true
+	dampers := cmp.Or(k.bySubscriber[e.Subscriber], &[3]problems.Damper{})
+	k.bySubscriber[e.Subscriber] = dampers
+	switch {
+	case !trouble:
+		for i := range dampers {
+			news = dampers[i].Healed() || news
+		}
+		k.recovered = k.recovered || news
+	case e.New.Stuck && !e.Old.Stuck:
+		news = dampers[0].Failed(e.New.Err)
+	case e.New.Failures > e.Old.Failures:
+		news = dampers[1].Failed(e.New.Err)
+	default:
+		news = dampers[2].Failed(e.New.Err)
 	}
-	k.bySubscriber[e.Subscriber] = damper
 	return news
 }
 

@@ -233,7 +233,11 @@ func TestABlockedLogDropsRecordsAndCountsThem(t *testing.T) {
 		opened, open := r.gate()
 		log.blocked = opened
 		r.register("s", func(context.Context, *scope) error { return lifecycle.Permanent(errBoom) })
-		addMany(r.runSourced(), keys)
+		r.run(nil)
+		for range keys {
+			fails(t, r.Add(t.Context(), "a"), errBoom)
+			r.remove("a")
+		}
 		open()
 		lines, _ := log.take()
 		written, dropped := 0, 0
@@ -264,5 +268,16 @@ func TestABlockedLogStopsGrowing(t *testing.T) {
 		if grown := (liveMemory() - before) / (1 << 20); grown > 1 {
 			t.Errorf("memory grew by %.1f MiB in 10 minutes", grown)
 		}
+	})
+}
+
+func TestAShutdownOfManyKeysDropsNoRecord(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		r.register("s", func(context.Context, *scope) error { return nil })
+		addMany(r.runSourced(), 6000)
+		log.take()
+		succeeds(t, r.shutdown())
+		lines, _ := log.take()
+		equal(t, 6000, len(lines))
 	})
 }

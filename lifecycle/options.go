@@ -31,8 +31,8 @@ type Options struct {
 	MaxConcurrentStarts int
 
 	// Logger gets changes, and a failure when it appears, changes or heals, and
-	// hourly while it lasts. If its handler falls 8,192 records behind, later
-	// ones are dropped and counted. The default logs nothing.
+	// hourly while it lasts. If its handler falls behind by 8,192 records and two for
+	// each key, later ones are dropped and counted. The default logs nothing.
 	Logger *slog.Logger
 }
 

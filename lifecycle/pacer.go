@@ -10,12 +10,17 @@ import (
 // slotTime is the longest that one key holds a start slot.
 const slotTime = 250 * time.Millisecond
 
+// Every fairShare-th slot goes to a retry that has waited for longer than overdue,
+// so that none starves.
+const fairShare, overdue = 4, 30 * time.Second
+
 // pacer limits how many keys start at once. It has a queue for each number of
 // failures in a row, and serves the lowest first. First attempts join the front
 // of theirs, so a healthy newcomer never waits behind a crowd of hung keys.
 type pacer[K comparable] struct {
 	queues [backoff.Longest + 1]list.List // of *entry[K]
 	taken  int
+	served int
 }
 
 // pace frees e's slot if it is done with it, and keeps e queued exactly while
@@ -46,16 +51,34 @@ func (l *Lifecycle[K]) pace(e *entry[K], now time.Time) {
 	}
 }
 
+// next takes the key whose turn it is out of its queue, or returns nil.
+func (p *pacer[K]) next() (best *entry[K]) {
+	for rank := range p.queues {
+		if p.queues[rank].Len() == 0 {
+			continue
+		}
+		e := p.queues[rank].Front().Value.(*entry[K])
+		starves := p.served%fairShare == 0 && rank > 0 && time.Since(e.state.NextRetry) > overdue
+		if best == nil || starves && (best.rank == 0 || e.state.NextRetry.Before(best.state.NextRetry)) {
+			best = e
+		}
+	}
+	if best != nil {
+		p.served++
+		p.queues[best.rank].Remove(best.queued)
+	}
+	return best
+}
+
 // admit hands free slots to queued keys.
 func (l *Lifecycle[K]) admit() {
 	p := &l.pacer
-	for rank := 0; rank < len(p.queues) && l.stage == running && p.taken < l.opts.MaxConcurrentStarts; {
-		queue := &p.queues[rank]
-		if queue.Len() == 0 {
-			rank++
-			continue
+	for l.stage == running && p.taken < l.opts.MaxConcurrentStarts {
+		e := p.next()
+		if e == nil {
+			return
 		}
-		e, now := queue.Remove(queue.Front()).(*entry[K]), time.Now()
+		now := time.Now()
 		if e.slotUntil.IsZero() {
 			p.taken++
 		}

@@ -251,3 +251,33 @@ func TestStuckStopLetsNoSuccessorStart(t *testing.T) {
 		equal(t, false, r.in("a", lifecycle.Active).Stuck)
 	})
 }
+
+func TestAChronicRetryIsNotStarvedByFirstRetries(t *testing.T) {
+	withRig(t, lifecycle.Options{MaxConcurrentStarts: 1}, func(t *testing.T, r *rig) {
+		healedAt := time.Now().Add(10 * time.Minute)
+		r.register("s", func(_ context.Context, s *scope) error {
+			if s.Key() == "chronic" && time.Now().Before(healedAt) {
+				return errBoom
+			} else if s.Key() == "chronic" {
+				return nil
+			}
+			time.Sleep(300 * time.Millisecond)
+			s.Go(func(ctx context.Context) error {
+				select {
+				case <-ctx.Done():
+				case <-time.After(61 * time.Second): // long enough for its backoff to start over
+				}
+				return errBoom
+			})
+			return nil
+		})
+		sink := r.runSourced()
+		sink.Add("chronic", "")
+		time.Sleep(5 * time.Minute)
+		for i := range 300 {
+			sink.Add(strconv.Itoa(i), "")
+		}
+		time.Sleep(10 * time.Minute)
+		r.in("chronic", lifecycle.Active)
+	})
+}

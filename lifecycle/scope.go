@@ -125,6 +125,9 @@ func (s *Scope[K]) DeferFirst(f func(ctx context.Context) error) {
 // reports can say what it waits for. A call costs the same at any number of
 // topics.
 func (s *Scope[K]) Report(topic string, err error) {
+	if topic == "" { // with one, the error is wrapped and bounded anyway
+		err = problems.Bound(err)
+	}
 	s.finish(func(u *unit[K]) { u.errChanged = s.problems.Put(topic, err) || u.errChanged })
 }
 

@@ -40,6 +40,10 @@ type Sink[K comparable] interface {
 // A PartialSink is a Sink for a source that shares its keys between replicas.
 // Every Sink in this module is one; a source finds out with a type assertion.
 //
+// A Sink that wraps another should be one too. Otherwise reads cannot tell that
+// other replicas hold keys, and sources that must stop a key, such as
+// resolver.Manual, can only call it Deleted.
+//
 // Its Remove also takes the zero Departure, which stops the key under either
 // RemovalStrategy without saying that it was deleted.
 type PartialSink[K comparable] interface {
@@ -60,7 +64,8 @@ const (
 	// Deleted means that the key is gone. It stops with CauseRemoved.
 	Deleted
 	// HandedOver means that another replica takes the key. It stops with
-	// CauseHandedOver.
+	// CauseHandedOver, and then counts as Undesired; PartialSink.Elsewhere keeps
+	// it known.
 	HandedOver
 )
 

@@ -178,6 +178,11 @@ func (m member[K]) drop(key K, why lifecycle.Departure, instead ...claim) (ended
 			return
 		}
 		if !slices.ContainsFunc(others, claim.isLocal) {
+			if why == lifecycle.Deleted && wasLocal { // the others' watches lag
+				ended = m.sink.Remove(key, why)
+				inner.Elsewhere(m.sink, key, false)
+				return
+			}
 			ended = inner.Elsewhere(m.sink, key, wasLocal)
 			return
 		}

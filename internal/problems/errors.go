@@ -86,9 +86,10 @@ func Bound(err error) (bounded error) {
 }
 
 // Clip returns at most limit bytes of err's text. It survives a nil pointer.
-func Clip(err error, limit int) string {
+func Clip(err error, limit int) string { return clip(fmt.Sprint(err), limit) }
+
+func clip(text string, limit int) string {
 	const mark = " [cut]"
-	text := fmt.Sprint(err)
 	if len(text) <= limit {
 		return text
 	}
@@ -112,5 +113,5 @@ type topicError struct {
 	err   error
 }
 
-func (e *topicError) Error() string { return fmt.Sprintf("%s: %v", e.topic, e.err) }
+func (e *topicError) Error() string { return clip(fmt.Sprintf("%s: %v", e.topic, e.err), MaxText) }
 func (e *topicError) Unwrap() error { return e.err }

@@ -96,10 +96,14 @@ func (s *Set) All(yield func(string, error) bool) {
 }
 
 // Err returns nil, or an error that shows a few problems and wraps them all.
-// Later changes to s do not affect it, and it needs no lock.
+// Later changes to s do not affect it, and it needs no lock. A lone error whose
+// topic does not show is returned as it is.
 func (s *Set) Err() error {
 	if s.contents == nil {
 		return nil
+	}
+	if s.Len() == 1 {
+		return s.order.Front().Value.(*problem).error()
 	}
 	history, version := s.history, s.version
 	sum := &summary{count: s.Len(), all: func() (errs []error) {

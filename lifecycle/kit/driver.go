@@ -18,10 +18,11 @@ type Driver[K comparable] struct {
 	subscriber lifecycle.Subscriber[K]
 	private    *lifecycle.Lifecycle[K]
 
-	start  sync.Once
-	cancel context.CancelFunc
-	done   chan struct{}
-	err    error
+	start   sync.Once
+	cancel  context.CancelFunc
+	done    chan struct{}
+	err     error
+	refused error // by Register
 }
 
 // NewDriver returns a Driver for s. s must be a lifecycle.Binder that passes Bind
@@ -43,7 +44,9 @@ func (d *Driver[K]) Add(ctx context.Context, key K) error {
 	if err := d.check(key); err != nil {
 		return err
 	}
-	d.start.Do(d.run)
+	if d.start.Do(d.run); d.refused != nil {
+		return d.Close()
+	}
 	err := d.private.Add(ctx, key)
 	if errors.Is(err, lifecycle.ErrShutdown) && !d.private.Health().Synced {
 		<-d.done // Run refused its options, and says why
@@ -98,9 +101,9 @@ func (d *Driver[K]) registeredElsewhere() bool {
 func (d *Driver[K]) run() {
 	ctx, cancel := context.WithCancel(context.Background()) //nolint:gosec // Close cancels it
 	d.cancel = cancel
-	registered := d.private.Register(d.name, d.subscriber)
+	d.refused = d.private.Register(d.name, d.subscriber)
 	go func() {
 		defer close(d.done)
-		d.err = errors.Join(registered, d.private.Run(ctx, nil))
+		d.err = errors.Join(d.refused, d.private.Run(ctx, nil))
 	}()
 }

@@ -90,6 +90,7 @@ func TestBadInputIsNamedAndLeavesNothingRunning(t *testing.T) {
 		c := newComponent(lifecycle.Options{})
 		wantError(t, c.Add(t.Context(), ""), "all namespaces")
 		wantError(t, c.Remove(t.Context(), ""), "all namespaces")
+		wantError(t, kit.NewDriver[string]("", c, lifecycle.Options{}).Add(t.Context(), "a"), "name is empty")
 		wantError(t, newComponent(lifecycle.Options{StopTimeout: -1}).Add(t.Context(), "a"), "StopTimeout")
 	})
 }
