@@ -54,13 +54,13 @@ func benchView(b *testing.B, feed informerset.Feed[string, *corev1.ConfigMap]) (
 // BenchmarkEvents sends updates from an in-memory watch to three handlers.
 func BenchmarkEvents(b *testing.B) {
 	type options = informerset.FeedOptions[*corev1.ConfigMap]
-	onView := func(feed func(func(string) memoryClient, options) informerset.Feed[string, *corev1.ConfigMap]) func(*testing.B, memoryClient, []func()) {
-		return func(b *testing.B, c memoryClient, handlers []func()) {
+	onView := func(feed func(func(string) memoryClient, options) informerset.Feed[string, *corev1.ConfigMap]) func(*testing.B, memoryClient, []func(*corev1.ConfigMap)) {
+		return func(b *testing.B, c memoryClient, handlers []func(*corev1.ConfigMap)) {
 			_, view := benchView(b, feed(func(string) memoryClient { return c }, options{}))
 			for _, updated := range handlers {
 				_ = view.Handle(func(_ context.Context, e informerset.Event[string, *corev1.ConfigMap]) {
 					if e.Type == informerset.Updated {
-						updated()
+						updated(e.Object)
 					}
 				}).Wait(b.Context())
 			}
@@ -68,7 +68,7 @@ func BenchmarkEvents(b *testing.B) {
 	}
 	for _, contender := range []struct {
 		name  string
-		start func(*testing.B, memoryClient, []func())
+		start func(*testing.B, memoryClient, []func(*corev1.ConfigMap))
 	}{
 		{"SharedIndexInformer", startSharedInformer},
 		{"Reflector", onView(informerset.Reflector)},
@@ -76,13 +76,14 @@ func BenchmarkEvents(b *testing.B) {
 	} {
 		b.Run(contender.name, func(b *testing.B) {
 			client := memoryClient{"a", make(chan watch.Event, 1024)}
+			// A backlog may be coalesced, so the figure counts what was delivered.
 			var all sync.WaitGroup
-			var handlers []func()
-			for range 3 {
+			var handlers []func(*corev1.ConfigMap)
+			var delivered [3]int
+			for i := range delivered {
 				all.Add(1)
-				left := b.N
-				handlers = append(handlers, func() {
-					if left--; left == 0 {
+				handlers = append(handlers, func(obj *corev1.ConfigMap) {
+					if delivered[i]++; obj.ResourceVersion == "last" {
 						all.Done()
 					}
 				})
@@ -101,19 +102,22 @@ func BenchmarkEvents(b *testing.B) {
 			for i := range b.N {
 				client.events <- watch.Event{Type: watch.Modified, Object: updates[i%len(updates)]}
 			}
+			last := updates[0].DeepCopy()
+			last.ResourceVersion = "last"
+			client.events <- watch.Event{Type: watch.Modified, Object: last}
 			all.Wait()
-			b.ReportMetric(float64(b.N)/b.Elapsed().Seconds()/1e6, "Mevents/s")
+			b.ReportMetric(float64(min(delivered[0], delivered[1], delivered[2]))/b.Elapsed().Seconds()/1e6, "Mevents/s")
 		})
 	}
 }
 
-func startSharedInformer(b *testing.B, c memoryClient, handlers []func()) {
+func startSharedInformer(b *testing.B, c memoryClient, handlers []func(*corev1.ConfigMap)) {
 	informer := cache.NewSharedIndexInformer(plainListWatch{&cache.ListWatch{
 		ListWithContextFunc:  func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return c.List(ctx, o) },
 		WatchFuncWithContext: c.Watch,
 	}}, &corev1.ConfigMap{}, 0, cache.Indexers{})
 	for _, updated := range handlers {
-		if _, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, _ any) { updated() }}); err != nil {
+		if _, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, obj any) { updated(obj.(*corev1.ConfigMap)) }}); err != nil {
 			b.Fatal(err)
 		}
 	}

@@ -24,7 +24,7 @@ func handlersHearAWholeStory(w *world) {
 	w.maps.put("a/y", "2")
 	w.maps.delete("a/x")
 	w.heard(r, "Added a/x=1 initial", "Added a/y=1", "Updated a/y=2 was 1", "Deleted a/x=1")
-	time.Sleep(3 * resyncPeriod)
+	time.Sleep(time.Minute)
 	w.heard(r)
 
 	w.remove("a")

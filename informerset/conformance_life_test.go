@@ -265,16 +265,17 @@ func aLateKindGatesOnlyItself(w *world) {
 
 func lateKindsArePacedButNotHeldUp(w *world) {
 	w.run()
-	for i := range 20 {
+	for i := range 100 {
 		w.add(fmt.Sprint("key", i))
 	}
 	w.maps.hold("")
 	w.watch(w.maps, feedOptions{})
-	for _, want := range []int{8, 16, 20} {
-		synctest.Wait()
-		w.equal("requests", len(w.maps.seen()), want)
-		time.Sleep(250 * time.Millisecond)
+	synctest.Wait()
+	if n := len(w.maps.seen()); n < 8 || n > 64 {
+		w.Fatalf("%d requests at once", n)
 	}
+	time.Sleep(10 * time.Second)
+	w.equal("requests", len(w.maps.seen()), 100)
 }
 
 func anOptionalKindDegradesInsteadOfFailing(w *world) {

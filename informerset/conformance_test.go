@@ -9,8 +9,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/features"
 	featuretesting "k8s.io/client-go/features/testing"
 	"k8s.io/client-go/informers"
@@ -47,6 +49,7 @@ func feedRows() []feedRow {
 		{name: "Reflector", traits: perNamespace | ownRequests, watchListGate: true, newFeeds: reflectorFeeds(false)},
 		{name: "ReflectorWatchList", traits: perNamespace | ownRequests, watchListGate: true, newFeeds: reflectorFeeds(true)},
 		{name: "ClusterWide", traits: ownRequests, watchListGate: true, newFeeds: clusterWideFeeds},
+		{name: "FromFunc", traits: perNamespace, newFeeds: funcFeeds},
 		{name: "FromFactory", traits: perNamespace, newFeeds: factoryFeeds},
 		{name: "FromInformer", traits: perNamespace, watchListGate: true, newFeeds: informerFeeds},
 	}
@@ -172,7 +175,7 @@ func (s *server) pick(f namespaceFactory) cache.SharedIndexInformer {
 
 // resyncPeriod is not zero, or client-go v0.34 would wait on a global channel
 // and so stop the bubble's clock.
-const resyncPeriod = 10 * time.Second
+const resyncPeriod = 1000 * time.Hour
 
 func (s *server) newInformer(namespace string) cache.SharedIndexInformer {
 	c := s.client(namespace)
@@ -190,14 +193,61 @@ func factoryFeeds() func(*server, feedOptions) feed {
 }
 
 func informerFeeds() func(*server, feedOptions) feed {
-	plain := map[*server]feed{} // only one and the same Feed shares its informers
+	return sharedIfPlain(func(s *server, opts feedOptions) feed { return informerset.FromInformer(s.newInformer, opts) })
+}
+
+func sharedIfPlain(newFeed func(*server, feedOptions) feed) func(*server, feedOptions) feed {
+	plain := map[*server]feed{} // only one and the same Feed is shared
 	return func(s *server, opts feedOptions) feed {
 		if !reflect.ValueOf(opts).IsZero() {
-			return informerset.FromInformer(s.newInformer, opts)
+			return newFeed(s, opts)
 		}
 		if _, ok := plain[s]; !ok {
-			plain[s] = informerset.FromInformer(s.newInformer, opts)
+			plain[s] = newFeed(s, opts)
 		}
 		return plain[s]
+	}
+}
+
+// funcFeeds lists and watches as a user might, with the public Sink alone.
+func funcFeeds() func(*server, feedOptions) feed {
+	return sharedIfPlain(func(s *server, opts feedOptions) feed {
+		return informerset.FromFunc(func(ctx context.Context, namespace string, sink informerset.Sink) error {
+			for ctx.Err() == nil {
+				if err := listAndWatch(ctx, s.client(namespace), sink); err != nil {
+					return err
+				}
+			}
+			return nil
+		}, opts)
+	})
+}
+
+func listAndWatch(ctx context.Context, c client, sink informerset.Sink) error {
+	list, err := c.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	objs, _ := meta.ExtractListWithAlloc(list)
+	sink.Replace(objs)
+	w, err := c.Watch(ctx, metav1.ListOptions{ResourceVersion: list.ResourceVersion})
+	if err != nil {
+		return err
+	}
+	defer w.Stop()
+	for sink.Synced(); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case e := <-w.ResultChan():
+			switch e.Type {
+			case watch.Added, watch.Modified:
+				sink.Put(e.Object)
+			case watch.Deleted:
+				sink.Delete(e.Object)
+			default:
+				return nil
+			}
+		}
 	}
 }

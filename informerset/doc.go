@@ -10,6 +10,7 @@
 //   - [Reflector]: one watch per key and kind. It needs a Role per namespace.
 //   - [FromFactory] and [FromInformer]: your own informers, one set per key.
 //   - [ClusterWide]: one watch per kind for all keys. It needs a ClusterRole.
+//   - [FromFunc]: a function of your own.
 //
 // A key of type string is a namespace, and must be a valid name for one. Give
 // other keys, such as clusters, a type of their own.

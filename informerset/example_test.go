@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -96,4 +97,27 @@ func ExampleFromFactory() {
 	must(err)
 	fmt.Println(len(all), "pod")
 	// Output: 1 pod
+}
+
+// A feed of your own needs only a Sink. This one serves a fixed object in each key.
+func ExampleFromFunc() {
+	set := informerset.New(informerset.Options[string]{})
+	defer set.Close()
+	defaults, err := informerset.Watch(set, "defaults", informerset.FromFunc(func(_ context.Context, namespace string, sink informerset.Sink) error {
+		sink.Put(&corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "limits"},
+			Data:       map[string]string{"pods": "10"},
+		})
+		sink.Synced() // a feed that follows changes goes on from here, until its context ends
+		return nil
+	}, informerset.FeedOptions[*corev1.ConfigMap]{}))
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := set.Add(context.Background(), "blue"); err != nil {
+		log.Fatal(err)
+	}
+	limits, err := defaults.Get("blue", "limits")
+	fmt.Println(limits.Data, err)
+	// Output: map[pods:10] <nil>
 }

@@ -45,13 +45,7 @@ type factoryRuns struct {
 	// v0.37 wraps the same informer anew each time that it is asked for it.
 	informers map[cache.Store]*errorFanOut
 
-	once sync.Once
-	stop chan struct{}
-}
-
-func (r *factoryRuns) stopChannel() chan struct{} {
-	r.once.Do(func() { r.stop = make(chan struct{}) })
-	return r.stop
+	stop chan struct{} // closed before shutDown, which waits but stops nothing
 }
 
 // errorsOf takes over informer's watch error handler, which is possible only
@@ -69,12 +63,17 @@ func (r *factoryRuns) errorsOf(informer sharedInformer) (*errorFanOut, error) {
 	return fanOut, nil
 }
 
+// An informerUser is a stream, which may need an informer from a factory.
+type informerUser interface {
+	informerIn(origin *factoryID, f Factory) sharedInformer
+}
+
 // start starts what is new in f. That includes informers that were requested
 // when f was made, so the other streams' error handlers must be in place first.
 // r.setup is held.
-func (r *factoryRuns) start(origin *factoryID, f Factory, streams []runStream) {
+func (r *factoryRuns) start(origin *factoryID, f Factory, kinds []informerUser) {
 	if !r.started[origin] {
-		for _, s := range streams {
+		for _, s := range kinds {
 			_ = panics.Catch(func() (err error) { // the stream meets the same error itself
 				if informer := s.informerIn(origin, f); informer != nil {
 					_, err = r.errorsOf(informer)
@@ -84,11 +83,8 @@ func (r *factoryRuns) start(origin *factoryID, f Factory, streams []runStream) {
 		}
 		r.started[origin] = true
 	}
-	f.Start(r.stopChannel())
+	f.Start(r.stop)
 }
-
-// cancel comes before shutDown, which waits but stops nothing.
-func (r *factoryRuns) cancel() { close(r.stopChannel()) }
 
 func (r *factoryRuns) shutDown(waitingFor func(error)) error {
 	var errs []error

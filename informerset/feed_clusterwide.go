@@ -1,16 +1,19 @@
 package informerset
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"maps"
+	"math"
 	"runtime/pprof"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/listwatch"
+	"github.com/tenure/tenure/internal/scheduler"
 )
 
 // ClusterWide feeds a View from one watch on all namespaces, and so needs a
@@ -19,44 +22,42 @@ import (
 //
 // The watch runs from the first key's start to the last key's stop. In between,
 // a new key makes no request, because the objects of every namespace are held,
-// wanted or not. While a handler blocks, its own key's events queue up.
+// wanted or not.
 //
 // A namespace that was deleted and created again waits for a new list if objects
 // from its last run are still held, since the watch may have missed their end.
 func ClusterWide[K ~string, T metav1.Object, L runtime.Object, C Client[L]](
 	clientFor func(namespace K) C, opts FeedOptions[T],
 ) Feed[K, T] {
-	run := func(ctx context.Context, sink listwatch.Sink, current bool) {
-		request := opts.request()
-		request.Current = current
-		listwatch.Run[L](ctx, clientFor(metav1.NamespaceAll), request, sink)
+	run := func(ctx context.Context, requests listwatch.Options, sink listwatch.Sink[store.Item[T]]) {
+		listwatch.Run[L](ctx, clientFor(metav1.NamespaceAll), requests, sink)
 	}
-	return Feed[K, T]{
-		opts: opts, mode: "cluster-wide", err: required(clientFor != nil),
-		newFiller: func() filler[K, T] { return &hub[K, T]{run: run} },
-	}
+	return Feed[K, T]{opts: opts, mode: "cluster-wide", err: required(clientFor != nil), newFill: func(d *decoder[T]) fillFunc[K, T] {
+		return (&hub[K, T]{run: run, decoder: d, requests: opts.request()}).attach
+	}}
 }
 
-// A hub shares one watch between a View's streams. Its lock comes before theirs.
+// A hub shares one watch between a View's keys. Its lock comes before theirs.
 type hub[K ~string, T metav1.Object] struct {
-	run func(ctx context.Context, sink listwatch.Sink, current bool)
+	*decoder[T]
+	requests listwatch.Options
+	run      func(context.Context, listwatch.Options, listwatch.Sink[store.Item[T]])
 
 	mu    sync.Mutex
-	watch *sharedWatch[K, T] // nil while no stream is attached
+	watch *sharedWatch[K, T] // nil while no key is attached
 }
 
-// A sharedWatch is one life of a hub's watch. The hub's lock guards it.
+// A sharedWatch is one life of a hub's watch. It keeps a store for each namespace,
+// which that key reads directly. The hub's lock guards it.
 type sharedWatch[K ~string, T metav1.Object] struct {
-	hub    *hub[K, T]
-	view   *View[K, T]
+	*hub[K, T]
 	cancel context.CancelFunc
 	done   chan struct{}
 
-	attached  int // streams whose tap is on this watch
-	objects   byNamespace[T]
-	malformed byNamespace[item[T]]
-	synced    bool
-	err       error
+	keys   map[string]sink[K, T]
+	stores map[string]*store.Store[T] // those that are not empty
+	synced bool
+	err    error
 
 	versions map[string]string // of each namespace's last run, while objects of it are held
 	outdated map[string]bool   // namespaces that wait for a new list; true once it has begun
@@ -64,103 +65,36 @@ type sharedWatch[K ~string, T metav1.Object] struct {
 	relist   context.CancelFunc
 }
 
-// A tap queues one stream's news, and has a goroutine only while there is some.
-// It hangs on the stream, and the hub's lock guards it.
-type tap[T metav1.Object] struct {
-	backlog  []item[T]
-	draining bool
-	synced   bool // the stream has been told
-}
-
-func (h *hub[K, T]) Fill(s *stream[K, T]) error {
+func (h *hub[K, T]) attach(_ context.Context, to sink[K, T]) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.watch == nil {
-		h.watch = h.start(s.view)
+		h.watch = h.start(to.requests(h.requests).Scheduler)
 	}
-	w, namespace := h.watch, string(s.run.key)
-	t := &tap[T]{}
-	s.tap = t
-	w.attached++
-	if last, now := w.versions[namespace], s.run.version; last != "" && now != "" && last != now {
+	w, namespace := h.watch, string(to.key())
+	w.keys[namespace] = to
+	to.onRelease(func() { h.detach(to) })
+	if last, now := w.versions[namespace], to.version(); last != "" && now != "" && last != now {
 		delete(w.versions, namespace)
 		w.outdated[namespace] = false
 		w.relistIfDue()
 	}
-	for name, obj := range w.objects[namespace] {
-		t.backlog = append(t.backlog, item[T]{id: objectID{namespace, name}, uid: obj.GetUID(), obj: obj, decoded: true})
+	if objects := w.stores[namespace]; objects != nil {
+		to.share(objects)
 	}
-	for _, it := range w.malformed[namespace] {
-		t.backlog = append(t.backlog, it)
-	}
-	if w.err != nil {
-		w.tell(s)
-	}
-	w.wake(s)
+	w.tell(namespace, to)
 	return nil
 }
 
-func (h *hub[K, T]) start(v *View[K, T]) *sharedWatch[K, T] {
-	ctx, cancel := context.WithCancel(context.Background()) //nolint:gosec // the last Release cancels it
-	w := &sharedWatch[K, T]{
-		hub: h, view: v, cancel: cancel, done: make(chan struct{}),
-		objects: byNamespace[T]{}, malformed: byNamespace[item[T]]{},
-		versions: map[string]string{}, outdated: map[string]bool{},
-	}
-	go func() {
-		defer close(w.done)
-		pprof.SetGoroutineLabels(ctx) // it belongs to no one key
-		keepTrying(ctx, w.Trouble, func() error {
-			for ctx.Err() == nil {
-				w.listAndWatch(ctx)
-			}
-			return nil
-		})
-	}()
-	return w
-}
-
-// listAndWatch blocks until ctx ends or relist is called.
-func (w *sharedWatch[K, T]) listAndWatch(ctx context.Context) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	w.hub.mu.Lock()
-	w.listed, w.relist = false, cancel
-	for namespace := range w.outdated {
-		w.outdated[namespace] = true
-	}
-	again := w.synced
-	w.hub.mu.Unlock()
-	w.hub.run(ctx, w, again)
-}
-
-// relistIfDue lets a list in flight finish, or a run of re-created namespaces
-// would keep cancelling it while no key hears anything.
-func (w *sharedWatch[K, T]) relistIfDue() {
-	if w.listed && len(w.outdated) > 0 {
-		w.relist()
-	}
-}
-
-// holds reports whether a new run in namespace would start with anything.
-func (w *sharedWatch[K, T]) holds(namespace string) bool {
-	return w.objects[namespace] != nil || w.malformed[namespace] != nil
-}
-
-// Release blocks until the watch has ended, if s was its last stream.
-func (h *hub[K, T]) Release(s *stream[K, T]) {
+// detach blocks until the watch has ended, if that was its last key.
+func (h *hub[K, T]) detach(to sink[K, T]) {
 	h.mu.Lock()
-	if s.tap == nil {
-		h.mu.Unlock()
-		return
+	w, namespace := h.watch, string(to.key())
+	delete(w.keys, namespace)
+	if to.version() != "" && w.stores[namespace] != nil {
+		w.versions[namespace] = to.version()
 	}
-	w := h.watch
-	s.tap = nil
-	w.attached--
-	if namespace := string(s.run.key); s.run.version != "" && w.holds(namespace) {
-		w.versions[namespace] = s.run.version
-	}
-	last := w.attached == 0
+	last := len(w.keys) == 0
 	if last {
 		h.watch = nil
 	}
@@ -171,140 +105,117 @@ func (h *hub[K, T]) Release(s *stream[K, T]) {
 	}
 }
 
-func (w *sharedWatch[K, T]) Put(obj runtime.Object)    { w.apply(w.view.decode(obj, false)) }
-func (w *sharedWatch[K, T]) Delete(obj runtime.Object) { w.apply(w.view.decode(obj, true)) }
-
-func (w *sharedWatch[K, T]) apply(it item[T]) {
-	w.hub.mu.Lock()
-	defer w.hub.mu.Unlock()
-	w.change(it)
+func (h *hub[K, T]) start(s *scheduler.Scheduler) *sharedWatch[K, T] {
+	ctx, cancel := context.WithCancel(context.Background()) //nolint:gosec // the last detach cancels it
+	w := &sharedWatch[K, T]{
+		hub: h, cancel: cancel, done: make(chan struct{}),
+		keys: map[string]sink[K, T]{}, stores: map[string]*store.Store[T]{},
+		versions: map[string]string{}, outdated: map[string]bool{},
+	}
+	requests := h.requests
+	requests.Scheduler, requests.First.Added = s, math.MaxUint64 // every key waits for it
+	go func() {
+		defer close(w.done)
+		pprof.SetGoroutineLabels(ctx) // it belongs to no one key
+		keepTrying(ctx, w.Trouble, func() error {
+			for ctx.Err() == nil {
+				w.listAndWatch(ctx, requests)
+			}
+			return nil
+		})
+	}()
+	return w
 }
 
-func (w *sharedWatch[K, T]) Replace(objs []runtime.Object) {
-	items := w.view.decodeAll(objs)
-	w.hub.mu.Lock()
-	defer w.hub.mu.Unlock()
-	for _, id := range missingFrom(items, w.objects.ids, w.malformed.ids) {
-		w.change(item[T]{id: id, gone: true})
+// listAndWatch blocks until ctx ends or relist is called.
+func (w *sharedWatch[K, T]) listAndWatch(ctx context.Context, requests listwatch.Options) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	w.mu.Lock()
+	w.listed, w.relist = false, cancel
+	for namespace := range w.outdated {
+		w.outdated[namespace] = true
 	}
-	for _, it := range items {
-		if old, ok := w.objects[it.id.namespace][it.id.name]; !ok || !unchanged(old, it) {
-			w.change(it)
-		}
+	w.mu.Unlock()
+	w.run(ctx, requests, w)
+}
+
+// relistIfDue lets a list in flight finish, or a run of re-created namespaces
+// would keep cancelling it while no key receives anything.
+func (w *sharedWatch[K, T]) relistIfDue() {
+	if w.listed && len(w.outdated) > 0 {
+		w.relist()
+	}
+}
+
+func (w *sharedWatch[K, T]) Keep(obj runtime.Object) store.Item[T] { return w.decode(obj, false) }
+func (w *sharedWatch[K, T]) Put(obj runtime.Object)                { w.apply(w.decode(obj, false)) }
+func (w *sharedWatch[K, T]) Delete(obj runtime.Object)             { w.apply(w.decode(obj, true)) }
+
+func (w *sharedWatch[K, T]) apply(it store.Item[T]) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.storeOf(it.Namespace).Apply(it)
+	if it.Gone {
+		w.dropIfEmpty(it.Namespace)
+	}
+}
+
+func (w *sharedWatch[K, T]) Replace(list []store.Item[T]) {
+	lists := map[string][]store.Item[T]{}
+	for _, it := range list {
+		lists[it.Namespace] = append(lists[it.Namespace], it)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for namespace := range lists {
+		w.storeOf(namespace)
+	}
+	for namespace, objects := range w.stores {
+		objects.Replace(lists[namespace])
+		w.dropIfEmpty(namespace)
 	}
 	maps.DeleteFunc(w.outdated, func(_ string, begun bool) bool { return begun })
 }
 
-// byNamespace holds values by namespace and name, and no empty namespace.
-type byNamespace[V any] map[string]map[string]V
-
-func (m byNamespace[V]) put(id objectID, value V) {
-	if names := m[id.namespace]; names != nil {
-		names[id.name] = value
-	} else {
-		m[id.namespace] = map[string]V{id.name: value}
-	}
-}
-
-func (m byNamespace[V]) remove(id objectID) {
-	if delete(m[id.namespace], id.name); len(m[id.namespace]) == 0 {
-		delete(m, id.namespace)
-	}
-}
-
-func (m byNamespace[V]) ids(yield func(objectID) bool) {
-	for namespace, objects := range m {
-		for name := range objects {
-			if !yield(objectID{namespace, name}) {
-				return
-			}
+func (w *sharedWatch[K, T]) storeOf(namespace string) *store.Store[T] {
+	objects := w.stores[namespace]
+	if objects == nil {
+		if to, attached := w.keys[namespace]; attached {
+			objects = to.store()
 		}
+		objects = cmp.Or(objects, &store.Store[T]{})
+		w.stores[namespace] = objects
 	}
+	return objects
 }
 
-func (w *sharedWatch[K, T]) change(it item[T]) {
-	namespace := it.id.namespace
-	if w.malformed.remove(it.id); it.err != nil && !it.gone {
-		w.malformed.put(it.id, it)
-	}
-	if it.decoded && !it.gone {
-		w.objects.put(it.id, it.obj)
-	} else if old, had := w.objects[namespace][it.id.name]; had && (it.gone || replaced(old, it)) {
-		w.objects.remove(it.id)
-	}
-	if it.gone && !w.holds(namespace) {
+func (w *sharedWatch[K, T]) dropIfEmpty(namespace string) {
+	if w.stores[namespace].Empty() { // no lock: the hub alone changes what this reads
+		delete(w.stores, namespace)
 		delete(w.versions, namespace)
 	}
-	if s := w.view.stream(K(namespace)); w.feeds(s) {
-		s.tap.backlog = append(s.tap.backlog, it)
-		w.wake(s)
-	}
 }
 
-// feeds is false for all streams once w is ending, because a successor may run.
-func (w *sharedWatch[K, T]) feeds(s *stream[K, T]) bool {
-	return s != nil && s.tap != nil && w.hub.watch == w
-}
+func (w *sharedWatch[K, T]) Watching() { w.Trouble(nil) }
 
-func (w *sharedWatch[K, T]) Watching() { w.setHealth(nil) }
-
-func (w *sharedWatch[K, T]) Trouble(err error) { w.setHealth(err) }
-
-func (w *sharedWatch[K, T]) setHealth(err error) {
-	w.hub.mu.Lock()
-	defer w.hub.mu.Unlock()
+func (w *sharedWatch[K, T]) Trouble(err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	w.synced, w.listed, w.err = w.synced || err == nil, w.listed || err == nil, err
 	w.relistIfDue()
-	for s := range w.view.allStreams() {
-		if !w.feeds(s) {
-			continue
-		}
-		if w.wake(s); s.tap.synced || err != nil { // drain clears the others' trouble
-			w.tell(s)
-		}
+	for namespace, to := range w.keys {
+		w.tell(namespace, to)
 	}
 }
 
-// tell passes the watch's health on at once, ahead of any backlog. Once it has
-// synced, a key can start from the cache even during an outage.
-func (w *sharedWatch[K, T]) tell(s *stream[K, T]) {
-	s.trouble(w.err, !w.syncedFor(s) && !errors.Is(w.err, listwatch.ErrSlow))
-}
-
-func (w *sharedWatch[K, T]) syncedFor(s *stream[K, T]) bool {
-	_, outdated := w.outdated[string(s.run.key)]
-	return w.synced && !outdated
-}
-
-func (w *sharedWatch[K, T]) wake(s *stream[K, T]) {
-	if t := s.tap; !t.draining && w.syncedFor(s) && (len(t.backlog) > 0 || !t.synced) {
-		t.draining = true
-		s.spawn(func() { w.drain(s) })
+// tell passes the watch's health on. Once it has synced, a key can start from the
+// cache even during an outage.
+func (w *sharedWatch[K, T]) tell(namespace string, to sink[K, T]) {
+	if _, outdated := w.outdated[namespace]; w.synced && !outdated {
+		to.synced()
+		to.report(w.err, false)
+	} else if w.err != nil {
+		to.Trouble(w.err)
 	}
-}
-
-// drain blocks while the stream's handlers do, without the hub's lock.
-func (w *sharedWatch[K, T]) drain(s *stream[K, T]) {
-	for batch := w.take(s); len(batch) > 0; batch = w.take(s) {
-		for _, it := range batch {
-			s.apply(it)
-		}
-	}
-}
-
-func (w *sharedWatch[K, T]) take(s *stream[K, T]) (batch []item[T]) {
-	w.hub.mu.Lock()
-	defer w.hub.mu.Unlock()
-	t := s.tap
-	if !t.synced { // no handler runs before markSynced, so this cannot block
-		for _, it := range t.backlog {
-			s.apply(it)
-		}
-		t.backlog, t.synced = nil, true
-		s.markSynced()
-		w.tell(s)
-	}
-	batch, t.backlog = t.backlog, nil
-	t.draining = len(batch) > 0
-	return batch
 }

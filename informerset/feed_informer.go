@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/internal/listwatch"
 )
@@ -22,16 +23,17 @@ import (
 // apart, so this long without a new error means that it has.
 const quietMeansHealed = 70 * time.Second
 
-var errNoSync = fmt.Errorf("the informer has not synced in %v", listwatch.SlowAfter)
+var errNoSync = fmt.Errorf("%w: it has not synced in %v", listwatch.ErrSlow, listwatch.SlowAfter)
 
 type sharedInformer = cache.SharedIndexInformer
 
 // FromFactory feeds a View from the informer that pick chooses in each key's
 // factory. pick may be called more than once. The Set sets that informer's
 // watch error handler, unless the kind is declared while the informer runs.
+// Handlers receive its resyncs as Updated.
 //
-// An informer hides refused connections and 429s from that handler, and sleeps
-// through cancellation after them. During an outage, status may therefore stay
+// An informer hides refused connections, cut connections and 429s from that
+// handler, and sleeps through cancellation after them. During an outage, status may therefore stay
 // Active, and a stop silences handlers at once but may wait a minute for
 // Shutdown. [Reflector] has neither limit.
 func FromFactory[K comparable, T metav1.Object, F Factory](
@@ -41,7 +43,7 @@ func FromFactory[K comparable, T metav1.Object, F Factory](
 	if feed.err == nil {
 		feed.origin = &factories.id
 		feed.pick = func(f Factory) sharedInformer { return pick(f.(F)) }
-		feed.newFiller = func() filler[K, T] { return &informerFiller[K, T, F]{factories: factories, pick: pick} }
+		feed.newFill = always((&informerFiller[K, T, F]{factories: factories, pick: pick}).fill)
 	}
 	return feed
 }
@@ -75,15 +77,20 @@ type informerFiller[K comparable, T metav1.Object, F Factory] struct {
 	pick      func(F) sharedInformer
 }
 
-func (f *informerFiller[K, T, F]) Fill(s *stream[K, T]) error {
-	tap, err := f.attach(s)
+func (f *informerFiller[K, T, F]) fill(ctx context.Context, to sink[K, T]) error {
+	answered, err := to.awaitTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer answered()
+	tap, err := f.attach(&informerTap[K, T]{ctx: ctx, to: to, answered: answered})
 	if err != nil {
 		return err
 	}
 	slowAt := time.Now().Add(listwatch.SlowAfter)
 	// client-go v0.34 has no channel for this, and its own wait polls at 100 ms.
 	for pause := time.Millisecond; !tap.registration.HasSynced(); pause = min(pause+pause/4, 50*time.Millisecond) {
-		if !backoff.Sleep(s.ctx, pause) {
+		if !backoff.Sleep(ctx, pause) {
 			return nil
 		}
 		if !slowAt.IsZero() && time.Now().After(slowAt) {
@@ -91,21 +98,20 @@ func (f *informerFiller[K, T, F]) Fill(s *stream[K, T]) error {
 			tap.slow()
 		}
 	}
-	s.markSynced()
+	to.synced()
 	tap.healIfQuiet(true)
 	return nil
 }
 
-func (f *informerFiller[K, T, F]) attach(s *stream[K, T]) (*informerTap[K, T], error) {
-	r := &s.run.factories
+func (f *informerFiller[K, T, F]) attach(tap *informerTap[K, T]) (*informerTap[K, T], error) {
+	r, siblings := tap.to.factories()
 	r.setup.Lock()
 	defer r.setup.Unlock()
-	factory, err := f.factories.get(r, s.run.key)
+	factory, err := f.factories.get(r, tap.to.key())
 	if err != nil {
 		return nil, err
 	}
-	tap := &informerTap[K, T]{stream: s, informer: f.pick(factory)}
-	if tap.informer == nil {
+	if tap.informer = f.pick(factory); tap.informer == nil {
 		return nil, errors.New("got a nil informer")
 	}
 	fanOut, err := r.errorsOf(tap.informer)
@@ -115,16 +121,15 @@ func (f *informerFiller[K, T, F]) attach(s *stream[K, T]) (*informerTap[K, T], e
 		}
 		fanOut, tap.deaf = &errorFanOut{}, true // it started with its factory, before this kind was declared
 	}
-	f.Release(s) // of an attempt that panicked below
 	if tap.registration, err = tap.informer.AddEventHandler(tap); err != nil {
 		return nil, err
 	}
-	s.detach = func() {
+	tap.to.onRelease(func() {
 		fanOut.remove(tap)
 		_ = tap.informer.RemoveEventHandler(tap.registration) // fails only for another informer's registration
-	}
+	})
 	fanOut.add(tap, tap.informer.HasSynced())
-	r.start(&f.factories.id, factory, s.run.allStreams())
+	r.start(&f.factories.id, factory, siblings)
 	return tap, nil
 }
 
@@ -134,13 +139,6 @@ func (s *stream[K, T]) informerIn(origin *factoryID, f Factory) sharedInformer {
 		return nil
 	}
 	return s.view.pick(f)
-}
-
-func (f *informerFiller[K, T, F]) Release(s *stream[K, T]) {
-	if s.detach != nil {
-		s.detach()
-		s.detach = nil
-	}
 }
 
 // errorFanOut shares an informer's one watch error handler between Views.
@@ -169,7 +167,7 @@ func (f *errorFanOut) remove(tap errorTap) {
 }
 
 func (f *errorFanOut) hear(_ context.Context, _ *cache.Reflector, err error) {
-	if errors.Is(err, io.EOF) || listwatch.IsExpired(err) {
+	if err == io.EOF || listwatch.IsExpired(err) { //nolint:errorlint // a list that was cut off wraps it
 		return // a watch ended in the ordinary way
 	}
 	f.mu.Lock()
@@ -182,7 +180,9 @@ func (f *errorFanOut) hear(_ context.Context, _ *cache.Reflector, err error) {
 
 // An informerTap passes one informer's events and errors to a stream.
 type informerTap[K comparable, T metav1.Object] struct {
-	stream       *stream[K, T]
+	ctx          context.Context
+	to           sink[K, T]
+	answered     func()
 	informer     sharedInformer
 	registration cache.ResourceEventHandlerRegistration
 	deaf         bool // the informer's errors go elsewhere
@@ -197,7 +197,8 @@ type informerTap[K comparable, T metav1.Object] struct {
 func (t *informerTap[K, T]) OnAdd(obj any, _ bool) { t.apply(obj, false) }
 
 func (t *informerTap[K, T]) OnUpdate(old, obj any) {
-	if !reflect.DeepEqual(old, obj) { // an informer repeats all objects at a resync or a new list
+	// A resync passes one object as both. A new list repeats all, as copies.
+	if v := reflect.ValueOf(obj); v.Kind() == reflect.Pointer && old == obj || !reflect.DeepEqual(old, obj) {
 		t.apply(obj, false)
 	}
 }
@@ -207,7 +208,7 @@ func (t *informerTap[K, T]) OnDelete(obj any) {
 	if !ok {
 		t.apply(obj, true)
 	} else if namespace, name, err := cache.SplitMetaNamespaceKey(tombstone.Key); err == nil {
-		t.stream.apply(item[T]{id: objectID{namespace, name}, gone: true})
+		t.to.apply(store.Item[T]{Name: store.Name{Namespace: namespace, Name: name}, Gone: true})
 	}
 }
 
@@ -217,7 +218,11 @@ func (t *informerTap[K, T]) apply(obj any, deleted bool) {
 		t.failed(fmt.Errorf("the informer holds a %T, which is not a runtime.Object", obj))
 		return
 	}
-	t.stream.apply(t.stream.view.decode(raw, deleted))
+	if deleted {
+		t.to.Delete(raw)
+	} else {
+		t.to.Put(raw)
+	}
 }
 
 func (t *informerTap[K, T]) failed(err error) {
@@ -225,11 +230,12 @@ func (t *informerTap[K, T]) failed(err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.failedAt, t.failedVersion = time.Now(), version
-	t.stream.trouble(err, true)
+	t.answered()
+	t.to.report(err, true)
 	if !t.polling {
 		t.polling = true
-		t.stream.spawn(func() {
-			for backoff.Sleep(t.stream.ctx, time.Second) && !t.healIfQuiet(false) {
+		t.to.spawn(func() {
+			for backoff.Sleep(t.ctx, time.Second) && !t.healIfQuiet(false) {
 			}
 		})
 	}
@@ -241,7 +247,7 @@ func (t *informerTap[K, T]) slow() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.failedAt.IsZero() {
-		t.stream.trouble(errNoSync, t.deaf)
+		t.to.report(errNoSync, t.deaf)
 	}
 }
 
@@ -258,6 +264,6 @@ func (t *informerTap[K, T]) healIfQuiet(justSynced bool) bool {
 		return false
 	}
 	t.failedAt, t.polling = time.Time{}, t.polling && justSynced
-	t.stream.trouble(nil, false)
+	t.to.report(nil, false)
 	return true
 }

@@ -18,8 +18,9 @@ type Client[L runtime.Object] interface {
 	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
 }
 
-// Reflector feeds a View from one client-go Reflector per key. It stops at
-// once, also during an outage, and reports every failed request in status.
+// Reflector feeds a View from one list and watch per key. It stops at once, also
+// during an outage, and reports every failed request in status. Every list is
+// consistent, so the View never goes back in time.
 //
 // A plain first list counts as synced once the watch has a connection, so a
 // watch that is then forbidden usually shows as Degraded, not Failed.
@@ -29,10 +30,11 @@ type Client[L runtime.Object] interface {
 func Reflector[K comparable, T metav1.Object, L runtime.Object, C Client[L]](
 	clientFor func(key K) C, opts FeedOptions[T],
 ) Feed[K, T] {
-	f := reflectorFiller[K, T](func(s *stream[K, T]) {
-		listwatch.Run[L](s.ctx, clientFor(s.run.key), opts.request(), streamSink[K, T]{s})
-	})
-	return Feed[K, T]{opts: opts, mode: "reflector", err: required(clientFor != nil), newFiller: func() filler[K, T] { return f }}
+	fill := func(ctx context.Context, to sink[K, T]) error {
+		listwatch.Run[L](ctx, clientFor(to.key()), to.requests(opts.request()), to)
+		return nil
+	}
+	return Feed[K, T]{opts: opts, mode: "reflector", err: required(clientFor != nil), newFill: always(fill)}
 }
 
 func required(given bool) error {
@@ -41,27 +43,3 @@ func required(given bool) error {
 	}
 	return nil
 }
-
-type reflectorFiller[K comparable, T metav1.Object] func(*stream[K, T])
-
-func (f reflectorFiller[K, T]) Fill(s *stream[K, T]) error {
-	f(s)
-	return nil
-}
-
-// Release has nothing to do: the watch ends with Fill.
-func (reflectorFiller[K, T]) Release(*stream[K, T]) {}
-
-type streamSink[K comparable, T metav1.Object] struct{ *stream[K, T] }
-
-func (s streamSink[K, T]) Put(obj runtime.Object)    { s.apply(s.view.decode(obj, false)) }
-func (s streamSink[K, T]) Delete(obj runtime.Object) { s.apply(s.view.decode(obj, true)) }
-
-func (s streamSink[K, T]) Replace(objs []runtime.Object) { s.replace(s.view.decodeAll(objs)) }
-
-func (s streamSink[K, T]) Watching() {
-	s.markSynced() // first, so that a key that turns Active can be read
-	s.trouble(nil, false)
-}
-
-func (s streamSink[K, T]) Trouble(err error) { s.trouble(err, !errors.Is(err, listwatch.ErrSlow)) }

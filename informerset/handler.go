@@ -2,7 +2,6 @@ package informerset
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tenure/tenure/informerset/internal/queue"
 	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/lifecycle"
 )
@@ -53,23 +53,31 @@ type Event[K comparable, T metav1.Object] struct {
 	Cause lifecycle.Cause
 }
 
-// A Handler hears a View's events: one at a time and in order for each key, and
-// concurrently across keys. It may read any View. While it blocks, it holds up
-// that kind in that key, and the key's stop; ctx ends when the stop begins. A
-// panic marks the key Degraded.
+// A Handler receives a View's events: one at a time and in order for each key, and
+// concurrently across keys. It may read any View, which can be ahead of the event.
+//
+// While it blocks, it holds up the View's other handlers in that key, and the key's
+// stop; ctx ends when the stop begins. Reads stay current. The key is Degraded once
+// a call or a backlog is five seconds old, or if the handler panics.
+//
+// A backlog is coalesced once it has been over 1,000 events for a second, and at
+// once over 10,000. The handler then skips versions of an object, and never learns
+// of one that came and went meanwhile.
 type Handler[K comparable, T metav1.Object] func(ctx context.Context, event Event[K, T])
 
 type handler[K comparable, T metav1.Object] struct {
-	view    *View[K, T]
-	hear    Handler[K, T]
-	topic   string
-	blocks  error
-	removed atomic.Bool
+	view        *View[K, T]
+	receive     Handler[K, T]
+	topic       string
+	independent bool
+	removed     atomic.Bool
 	// Set for a handler of one scope.
 	scope *lifecycle.Scope[K]
-	ctx   context.Context
 	key   K
 }
+
+func (h *handler[K, T]) Topic() string     { return h.topic }
+func (h *handler[K, T]) Independent() bool { return h.independent }
 
 // A Registration is a Handler's place on a View.
 type Registration struct {
@@ -117,8 +125,8 @@ func (v *View[K, T]) HandleScope(scope *lifecycle.Scope[K], h Handler[K, T]) (*R
 		return nil, fmt.Errorf("%s: %w", v.topic, errNilHandler)
 	}
 	added := v.newHandler(h, " of "+scope.Name())
-	added.scope, added.ctx, added.key = scope, scope.Context(), v.set.watched(scope.Key())
-	var sub *subscription[K, T]
+	added.scope, added.key = scope, v.set.watched(scope.Key())
+	var sub *queue.Subscription[T, *handler[K, T]]
 	s := v.stream(added.key)
 	if s != nil {
 		sub = s.subscribe(added)
@@ -127,7 +135,7 @@ func (v *View[K, T]) HandleScope(scope *lifecycle.Scope[K], h Handler[K, T]) (*R
 		return nil, v.unread(added.key)
 	}
 	scope.DeferFirst(func(ctx context.Context) error {
-		s.farewell(ctx, sub, lifecycle.CauseOf(ctx), func(what error) { scope.Report("waiting", what) })
+		s.detach(ctx, sub, lifecycle.CauseOf(ctx), func(what error) { scope.Report("waiting", what) })
 		return nil
 	})
 	return &Registration{added}, nil
@@ -135,19 +143,19 @@ func (v *View[K, T]) HandleScope(scope *lifecycle.Scope[K], h Handler[K, T]) (*R
 
 func (v *View[K, T]) newHandler(h Handler[K, T], owner string) *handler[K, T] {
 	topic := fmt.Sprintf("%s handler %d%s", v.topic, v.handlerCount.Add(1), owner)
-	return &handler[K, T]{view: v, hear: h, topic: topic, blocks: errors.New("for " + topic + " to return")}
+	return &handler[K, T]{view: v, receive: h, topic: topic}
 }
 
-// each calls f, under the stream's lock, for each stream that h is on.
-func (h *handler[K, T]) each(f func(*stream[K, T], *subscription[K, T])) {
+// each calls f for each stream that h is on.
+func (h *handler[K, T]) each(f func(*stream[K, T], *queue.Subscription[T, *handler[K, T]])) {
 	visit := func(s *stream[K, T]) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if sub := s.subscriptionOf(h); sub != nil {
-			f(s, sub)
+		for _, sub := range s.queue.Subscriptions() {
+			if sub.Handler == h {
+				f(s, sub)
+			}
 		}
 	}
-	if h.ctx == nil {
+	if h.scope == nil {
 		for s := range h.view.allStreams() {
 			visit(s)
 		}
@@ -157,30 +165,25 @@ func (h *handler[K, T]) each(f func(*stream[K, T], *subscription[K, T])) {
 }
 
 func (h *handler[K, T]) wait(ctx context.Context) error {
-	var unsynced []func() error // formatted outside the lock
-	var interrupted error
-	h.each(func(s *stream[K, T], sub *subscription[K, T]) {
-		if interrupted != nil || h.ctx == nil && !s.run.gateIsOpen() {
+	var unsynced, interrupted error
+	h.each(func(s *stream[K, T], sub *queue.Subscription[T, *handler[K, T]]) {
+		if interrupted != nil || h.scope == nil && !s.run.gateIsOpen() {
 			return
 		}
-		interrupted = s.await(ctx, func() bool { return sub.state >= live || s.silenced || !s.synced && s.failed })
-		if reason := s.err; !s.synced && reason != nil {
-			unsynced = append(unsynced, func() error { return h.view.keyError(s.run.key, notSynced(reason)) })
+		if interrupted = s.awaitFirstAttempt(ctx, h.removed.Load); interrupted == nil && s.state.Load() == synced {
+			interrupted = s.awaitReplay(ctx, sub, h.scope)
+		} else if reason := s.trouble(); reason != nil {
+			unsynced = problems.Join(unsynced, h.view.keyError(s.run.key, notSynced(reason)))
 		}
 	})
-	errs := []error{interrupted}
-	for _, err := range unsynced {
-		errs = append(errs, err())
-	}
-	return problems.Join(errs...)
+	return problems.Join(interrupted, unsynced)
 }
 
 func (h *handler[K, T]) resync() {
-	h.each(func(s *stream[K, T], sub *subscription[K, T]) {
-		if sub.state == live && !sub.resync {
-			sub.resync = true
-			s.scheduleCatchUp()
-		}
+	h.each(func(s *stream[K, T], sub *queue.Subscription[T, *handler[K, T]]) {
+		objects := s.read()
+		defer objects.RUnlock()
+		s.queue.Resync(sub, objects.All)
 	})
 }
 
@@ -190,13 +193,12 @@ func (h *handler[K, T]) remove() {
 	v.set.mu.Lock()
 	v.handlers = slices.DeleteFunc(v.handlers, func(other *handler[K, T]) bool { return other == h })
 	v.set.mu.Unlock()
-	h.each(func(s *stream[K, T], sub *subscription[K, T]) {
-		switch {
-		case sub.state >= leaving:
-		case h.ctx != nil && s.calling == sub: // its scope's stop must wait for this call
-			s.forgetPanic(sub)
-		default:
-			s.unsubscribe(sub)
+	h.each(func(s *stream[K, T], sub *queue.Subscription[T, *handler[K, T]]) {
+		if _, first := s.queue.Leave(sub, nil); first {
+			s.queue.Drop(sub)
 		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.changed.Notify() // for wait
 	})
 }

@@ -8,6 +8,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/tenure/tenure/informerset/internal/store"
 )
 
 var errReadOnly = errors.New("informerset: the indexer is read-only")
@@ -19,11 +21,11 @@ var errReadOnly = errors.New("informerset: the indexer is read-only")
 // each piece of work, and do not keep it. Once key has stopped, one that was
 // kept fails its Gets with ErrNotWatched and lists the objects it last held.
 func (v *View[K, T]) Indexer(key K) (cache.Indexer, error) {
-	s, err := v.readable(key)
+	s, objects, err := v.readable(key)
 	if err != nil {
 		return nil, err
 	}
-	s.mu.RUnlock()
+	objects.RUnlock()
 	return indexer[K, T]{v.emptyIndexer, s}, nil
 }
 
@@ -40,9 +42,9 @@ func (indexer[K, T]) Resync() error                    { return errReadOnly }
 func (indexer[K, T]) AddIndexers(cache.Indexers) error { return errReadOnly }
 
 func (x indexer[K, T]) List() []any {
-	x.stream.mu.RLock()
-	defer x.stream.mu.RUnlock()
-	return untyped(x.stream.list())
+	objects := x.stream.read()
+	defer objects.RUnlock()
+	return untyped(objects.AppendTo(nil))
 }
 
 func (x indexer[K, T]) ListKeys() []string { return cacheKeys(x.List()) }
@@ -60,13 +62,11 @@ func (x indexer[K, T]) GetByKey(key string) (any, bool, error) {
 	if err != nil {
 		return nil, false, err
 	}
-	s, id := x.stream, objectID{namespace, name}
-	s.mu.RLock()
-	obj, found := s.objects[id]
-	open, malformed := s.open(), s.malformed[id]
-	s.mu.RUnlock()
+	s, objects := x.stream, x.stream.read()
+	obj, found, malformed := objects.Get(store.Name{Namespace: namespace, Name: name})
+	objects.RUnlock()
 	switch {
-	case !open:
+	case !s.open():
 		return nil, false, s.view.keyError(s.run.key, ErrNotWatched)
 	case !found:
 		return nil, false, neverNotFound(malformed)
@@ -79,7 +79,7 @@ func (x indexer[K, T]) ByIndex(name, value string) ([]any, error) {
 		return slices.DeleteFunc(x.List(), func(obj any) bool { return obj.(T).GetNamespace() != value }), nil
 	}
 	var objs []T
-	err := x.stream.withIndex(name, func(ix *index[T]) { objs = x.stream.lookUp(ix, value) })
+	err := x.stream.withIndex(name, func(ix *store.Index[T]) { objs = ix.LookUp(value) })
 	return untyped(objs), err
 }
 
@@ -117,7 +117,7 @@ func (x indexer[K, T]) ListIndexFuncValues(name string) []string {
 	var values []string
 	if name != cache.NamespaceIndex {
 		// Like client-go's, this has no way to report an unknown index.
-		_ = x.stream.withIndex(name, func(ix *index[T]) { values = slices.Collect(maps.Keys(ix.ids)) })
+		_ = x.stream.withIndex(name, func(ix *store.Index[T]) { values = ix.Values() })
 		return values
 	}
 	for _, obj := range x.List() {

@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/problems"
 )
 
@@ -17,17 +18,17 @@ import (
 // The error is a NotFound only if key has synced and has no such object.
 // Otherwise it is ErrNotWatched, ErrNotSynced or the object's Transform error.
 func (v *View[K, T]) Get(key K, name string) (obj T, err error) {
-	s, err := v.readable(key)
+	_, objects, err := v.readable(key)
 	if err != nil {
 		return obj, err
 	}
-	id, qualified := objectID{s.namespace, name}, false
+	namespace, only := objects.Namespace()
+	id, ambiguous := store.Name{Namespace: namespace, Name: name}, !only
 	if i := strings.IndexByte(name, '/'); i >= 0 {
-		id, qualified = objectID{name[:i], name[i+1:]}, true
+		id, ambiguous = store.Name{Namespace: name[:i], Name: name[i+1:]}, false
 	}
-	held, found := s.objects[id]
-	malformed, ambiguous := s.malformed[id], s.mixed && !qualified
-	s.mu.RUnlock()
+	held, found, malformed := objects.Get(id)
+	objects.RUnlock()
 	switch {
 	case ambiguous:
 		return obj, v.keyError(key, fmt.Errorf("they span namespaces, so ask for %q as namespace/name", name))
@@ -36,18 +37,18 @@ func (v *View[K, T]) Get(key K, name string) (obj T, err error) {
 	case malformed != nil:
 		return obj, v.keyError(key, fmt.Errorf("%s is malformed: %w", name, neverNotFound(malformed)))
 	}
-	return obj, apierrors.NewNotFound(v.resource, id.name)
+	return obj, apierrors.NewNotFound(v.resource, id.Name)
 }
 
 // List returns key's objects in no order, or ErrNotWatched or ErrNotSynced. It
 // leaves out an object that Transform has never accepted.
 func (v *View[K, T]) List(key K) ([]T, error) {
-	s, err := v.readable(key)
+	_, objects, err := v.readable(key)
 	if err != nil {
 		return nil, err
 	}
-	defer s.mu.RUnlock()
-	return s.list(), nil
+	defer objects.RUnlock()
+	return objects.AppendTo([]T{}), nil
 }
 
 // ListAll returns the objects of all wanted keys. It fails with ErrNotSynced
@@ -82,21 +83,16 @@ func (v *View[K, T]) ListSynced() (objs []T, missing []K) {
 // collect also returns the error of one object that exists but is not in objs.
 func (v *View[K, T]) collect() (objs []T, missing []K, malformed error) {
 	for _, key := range v.set.wanted() {
-		s := v.lockIfOpen(key)
-		if s == nil {
+		_, objects := v.lockIfOpen(key)
+		if objects == nil {
 			missing = append(missing, key)
 			continue
 		}
-		for _, obj := range s.objects {
-			objs = append(objs, obj)
+		objs = objects.AppendTo(objs)
+		if malformed == nil {
+			malformed = problems.About("an object is malformed", objects.Lacks())
 		}
-		for id, err := range s.malformed {
-			if _, held := s.objects[id]; !held {
-				malformed = problems.About(id.String()+" is malformed", err)
-				break
-			}
-		}
-		s.mu.RUnlock()
+		objects.RUnlock()
 	}
 	return objs, missing, malformed
 }
@@ -106,16 +102,13 @@ func (v *View[K, T]) collect() (objs []T, missing []K, malformed error) {
 // a read would then: nil, ErrNotWatched or ErrNotSynced.
 func (v *View[K, T]) Wait(ctx context.Context, key K) error {
 	if s := v.stream(key); s != nil && s.run.gateIsOpen() {
-		s.mu.Lock()
-		err := s.await(ctx, func() bool { return s.open() || s.silenced || s.failed })
-		s.mu.Unlock()
-		if err != nil {
+		if err := s.awaitFirstAttempt(ctx, v.closed.Load); err != nil {
 			return v.keyError(key, notSynced(err))
 		}
 	}
-	s, err := v.readable(key)
+	_, objects, err := v.readable(key)
 	if err == nil {
-		s.mu.RUnlock()
+		objects.RUnlock()
 	}
 	return err
 }
@@ -134,17 +127,17 @@ func (v *View[K, T]) AddIndex(name string, values func(T) []string) error {
 
 // ByIndex returns key's objects for which the index gives value, in no order.
 func (v *View[K, T]) ByIndex(key K, name, value string) ([]T, error) {
-	s, err := v.readable(key)
+	s, objects, err := v.readable(key)
 	if err != nil {
 		return nil, err
 	}
-	if ix := s.indexes[name]; ix != nil {
-		defer s.mu.RUnlock()
-		return s.lookUp(ix, value), nil
+	if ix := objects.Index(name); ix != nil {
+		defer objects.RUnlock()
+		return ix.LookUp(value), nil
 	}
-	s.mu.RUnlock()
+	objects.RUnlock()
 	var objs []T
-	err = s.withIndex(name, func(ix *index[T]) { objs = s.lookUp(ix, value) })
+	err = s.withIndex(name, func(ix *store.Index[T]) { objs = ix.LookUp(value) })
 	return objs, err
 }
 
@@ -157,14 +150,15 @@ func (v *View[K, T]) indexFunc(name string) (func(T) []string, error) {
 }
 
 // withIndex calls read under the lock, building the index first if need be.
-func (s *stream[K, T]) withIndex(name string, read func(*index[T])) error {
+func (s *stream[K, T]) withIndex(name string, read func(*store.Index[T])) error {
 	values, err := s.view.indexFunc(name)
 	if err != nil {
 		return err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	ix, err := s.buildIndex(name, values)
+	objects := s.store.Load()
+	objects.Lock()
+	defer objects.Unlock()
+	ix, err := objects.BuildIndex(name, values)
 	if err != nil {
 		return problems.About(s.view.topic+" index "+name, err)
 	}
@@ -172,24 +166,19 @@ func (s *stream[K, T]) withIndex(name string, read func(*index[T])) error {
 	return nil
 }
 
-// readable returns key's stream with its read lock held, or why it cannot.
-func (v *View[K, T]) readable(key K) (*stream[K, T], error) {
-	if s := v.lockIfOpen(key); s != nil {
-		return s, nil
+// readable returns key's store with its read lock held, or why it cannot.
+func (v *View[K, T]) readable(key K) (*stream[K, T], *store.Store[T], error) {
+	if s, objects := v.lockIfOpen(key); objects != nil {
+		return s, objects, nil
 	}
-	return nil, v.unread(key)
+	return nil, nil, v.unread(key)
 }
 
-func (v *View[K, T]) lockIfOpen(key K) *stream[K, T] {
-	s := v.stream(key)
-	if s == nil {
-		return nil
+func (v *View[K, T]) lockIfOpen(key K) (*stream[K, T], *store.Store[T]) {
+	if s := v.stream(key); s != nil && s.open() {
+		return s, s.read()
 	}
-	if s.mu.RLock(); !s.open() {
-		s.mu.RUnlock()
-		return nil
-	}
-	return s
+	return nil, nil
 }
 
 func (v *View[K, T]) unread(key K) error {
@@ -197,10 +186,7 @@ func (v *View[K, T]) unread(key K) error {
 		return v.keyError(key, ErrNotWatched)
 	}
 	if s := v.stream(key); s != nil {
-		s.mu.RLock()
-		reason := s.err
-		s.mu.RUnlock()
-		if reason != nil {
+		if reason := s.trouble(); reason != nil {
 			return v.keyError(key, notSynced(reason))
 		}
 	}

@@ -2,6 +2,8 @@ package informerset
 
 import (
 	"context"
+	"fmt"
+	"runtime/pprof"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,43 +13,43 @@ import (
 )
 
 // A run is one life of one key in a Set: a stream for each kind, held by one
-// scope or more. Locks are taken in the order Set, stream, run.
+// scope or more. docs/architecture.md has the order of locks.
 type run[K comparable] struct {
-	key        K
-	version    string // empty if there is none, or key is an alias
-	subscriber string
-	base       context.Context // a holder's values, without its cancellation
-	values     holderContext[K]
-	ended      chan struct{} // made when the stop begins; guarded by the Set's lock
-	open       atomic.Bool   // the gating kinds have synced; all of them become readable in this one step
-	factories  factoryRuns
+	key     K
+	version string          // empty if there is none, or key is an alias
+	base    context.Context // a holder's values, without its cancellation
+	values  holderContext[K]
+	ended   chan struct{} // made when the stop begins; guarded by the Set's lock
+	open    atomic.Bool   // the gating kinds have synced; all of them become readable in this one step
 
-	mu       sync.Mutex
-	holders  []*lifecycle.Scope[K]
-	streams  atomic.Pointer[[]runStream] // copied on write, and read without mu
-	problems problems.Set
-	unsynced int
-	gate     chan struct{} // closed and dropped when they have synced, or one has failed
-	gateErr  error
+	mu        sync.Mutex
+	holders   []*lifecycle.Scope[K]
+	streams   atomic.Pointer[[]runStream[K]] // copied on write, and read without mu
+	problems  problems.Set
+	factories *factoryRuns // nil until a feed needs one
+	queued    int32        // gating kinds that wait for their turn
+	resumes   []func()     // of the holders' Starts, while there are any
+	unsynced  int32
+	gate      chan struct{} // closed and dropped when they have synced, or one has failed
+	gateErr   error
 }
 
 // runStream is a stream without its type.
-type runStream interface {
-	start(paced bool)
-	informerIn(origin *factoryID, f Factory) sharedInformer
-	wakeHandlers()
-	waitForHandlers(ctx context.Context) error
+type runStream[K comparable] interface {
+	start()
+	informerUser
+	replay()
+	awaitReplays(ctx context.Context, starting *lifecycle.Scope[K]) error
 	silence(cause lifecycle.Cause)
 	finish(ctx context.Context, waitingFor func(error))
 }
 
 func newRun[K comparable](key K, scope *lifecycle.Scope[K]) *run[K] {
 	r := &run[K]{
-		key:        key,
-		subscriber: scope.Name(),
-		gate:       make(chan struct{}),
-		holders:    []*lifecycle.Scope[K]{scope},
-		unsynced:   1, // the Set's own count, until every kind has joined
+		key:      key,
+		gate:     make(chan struct{}),
+		holders:  []*lifecycle.Scope[K]{scope},
+		unsynced: 1, // the Set's own count, until every kind has joined
 	}
 	if scope.Key() == key {
 		r.version = scope.Version()
@@ -71,9 +73,43 @@ func (r *run[K]) addHolder(scope *lifecycle.Scope[K]) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.holders = append(r.holders, scope)
+	if r.queued > 0 {
+		r.resumes = append(r.resumes, scope.PauseStart())
+	}
 	for topic, err := range r.problems.All {
 		scope.Report(topic, err)
 	}
+}
+
+// addQueued pauses the holders' Starts while any gating kind waits for its turn.
+func (r *run[K]) addQueued(n int32) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.queued += n; r.queued == 0 {
+		for _, resume := range r.resumes {
+			resume()
+		}
+		r.resumes = nil
+	} else if r.resumes == nil {
+		for _, scope := range r.holders {
+			r.resumes = append(r.resumes, scope.PauseStart())
+		}
+	}
+}
+
+func (r *run[K]) factoryRuns() *factoryRuns {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.factories == nil {
+		r.factories = &factoryRuns{stop: make(chan struct{})}
+	}
+	return r.factories
+}
+
+// label marks the calling goroutine as the key's.
+func (r *run[K]) label() {
+	labels := pprof.Labels(lifecycle.ProfileLabelKey, fmt.Sprint(r.key), lifecycle.ProfileLabelSubscriber, r.values.scope.Load().Name())
+	pprof.SetGoroutineLabels(pprof.WithLabels(r.base, labels))
 }
 
 // dropHolder reports whether scope was the last.
@@ -90,24 +126,24 @@ func (r *run[K]) dropHolder(scope *lifecycle.Scope[K]) bool {
 	return i >= 0 && len(r.holders) == 0
 }
 
-func (r *run[K]) addStream(s runStream, gating bool) {
+func (r *run[K]) addStream(s runStream[K], gating bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	streams := slices.Concat(r.allStreams(), []runStream{s})
+	streams := slices.Concat(r.allStreams(), []runStream[K]{s})
 	r.streams.Store(&streams)
 	if gating {
 		r.unsynced++
 	}
 }
 
-func (r *run[K]) dropStream(s runStream) {
+func (r *run[K]) dropStream(s runStream[K]) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	streams := slices.DeleteFunc(slices.Clone(r.allStreams()), func(other runStream) bool { return other == s })
+	streams := slices.DeleteFunc(slices.Clone(r.allStreams()), func(other runStream[K]) bool { return other == s })
 	r.streams.Store(&streams)
 }
 
-func (r *run[K]) allStreams() []runStream {
+func (r *run[K]) allStreams() []runStream[K] {
 	if streams := r.streams.Load(); streams != nil {
 		return *streams
 	}
@@ -157,16 +193,16 @@ func (r *run[K]) waitForGate(ctx context.Context) error {
 	return problems.Join(ctx.Err(), r.problems.Err())
 }
 
-func (r *run[K]) waitUntilUp(ctx context.Context) error {
+func (r *run[K]) waitUntilUp(ctx context.Context, scope *lifecycle.Scope[K]) error {
 	if err := r.waitForGate(ctx); err != nil {
 		return err
 	}
 	streams := r.allStreams()
 	for _, s := range streams {
-		s.wakeHandlers()
+		s.replay()
 	}
 	for _, s := range streams {
-		if err := s.waitForHandlers(ctx); err != nil {
+		if err := s.awaitReplays(ctx, scope); err != nil {
 			return err
 		}
 	}
@@ -182,9 +218,10 @@ func (r *run[K]) stop(ctx context.Context, scope *lifecycle.Scope[K]) error {
 	for _, s := range streams {
 		s.silence(lifecycle.CauseOf(ctx))
 	}
-	r.factories.cancel()
+	factories := r.factoryRuns()
+	close(factories.stop)
 	for _, s := range streams {
 		s.finish(ctx, waitingFor)
 	}
-	return r.factories.shutDown(waitingFor)
+	return factories.shutDown(waitingFor)
 }

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tenure/tenure/internal/keys"
+	"github.com/tenure/tenure/internal/scheduler"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
 )
@@ -26,9 +27,9 @@ type Options[K comparable] struct {
 // A Set runs the watches of its Views for each key. The kinds of one Set sync
 // and fail together, so give components that should fail apart a Set each.
 type Set[K comparable] struct {
-	alias  func(K) K // nil for none
-	driver *kit.Driver[K]
-	slots  chan struct{} // paces kinds that are added while keys run
+	alias     func(K) K // nil for none
+	driver    *kit.Driver[K]
+	scheduler scheduler.Scheduler
 
 	binding sync.Mutex
 	finders atomic.Pointer[map[*lifecycle.Lifecycle[K]]finder[K]] // copied on write
@@ -42,20 +43,21 @@ type Set[K comparable] struct {
 // kind is a View without its type.
 type kind[K comparable] interface {
 	// join adds the kind to r, but does not start it. The Set's lock is held.
-	join(r *run[K], late bool) runStream
+	join(r *run[K], late bool) runStream[K]
 }
 
 // New returns a Set with no kinds and no keys.
 func New[K comparable](opts Options[K]) *Set[K] {
-	s := &Set[K]{alias: opts.Alias, topics: map[string]bool{}, slots: make(chan struct{}, lateSlots)}
+	s := &Set[K]{alias: opts.Alias, topics: map[string]bool{}}
 	s.driver = kit.NewDriver("informerset", s, opts.Lifecycle)
 	s.finders.Store(&map[*lifecycle.Lifecycle[K]]finder[K]{})
 	return s
 }
 
 // Start implements lifecycle.Subscriber. It returns when the key's kinds have
-// synced and their handlers have heard the first objects, or with the first
-// error of a list or a watch.
+// synced and their handlers have received the first objects, or with the first
+// error of a list or a watch. Neither the wait for a turn to make a request nor a
+// replay that makes progress uses up StartTimeout.
 //
 // Several subscribers may call Start with their own scopes, and pass Bind on.
 // They then share the key's watches, which end with the last of those scopes.
@@ -76,7 +78,7 @@ func (s *Set[K]) Start(ctx context.Context, scope *lifecycle.Scope[K]) error {
 		}
 	}
 	scope.Defer(func(ctx context.Context) error { return s.release(ctx, r, scope) })
-	if err := r.waitUntilUp(ctx); err != nil {
+	if err := r.waitUntilUp(ctx, scope); err != nil {
 		return startError[K]{s, err}
 	}
 	return nil
@@ -98,7 +100,7 @@ func (s *Set[K]) hold(key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
 		k.join(r, false)
 	}
 	for _, joined := range r.allStreams() {
-		joined.start(false)
+		joined.start()
 	}
 	r.passGate(nil)
 	return r, true

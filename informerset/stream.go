@@ -2,68 +2,89 @@ package informerset
 
 import (
 	"context"
-	"fmt"
-	"runtime/pprof"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tenure/tenure/informerset/internal/queue"
+	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A kind that is added to running keys starts in a few of them at a time.
-// Thousands of watches at once would each dial a TLS connection.
-const (
-	lateSlots    = 8
-	lateSlotTime = 250 * time.Millisecond
-)
-
-// A stream is one kind in one run of one key: its store, its health and its
-// handlers. This file has its life; delivery.go has its events.
+// A stream is one kind in one run of one key. It joins a feed to a store, and the
+// store to a queue. This file has its life; sink.go is all that feeds use of it,
+// and delivery.go is its side of the queue.
 type stream[K comparable, T metav1.Object] struct {
 	view   *View[K, T]
 	run    *run[K]
 	ctx    context.Context // ends when it is silenced
 	cancel context.CancelCauseFunc
-	detach func()  // for the informer feed
-	tap    *tap[T] // for the cluster-wide feed
+	store  atomic.Pointer[store.Store[T]] // swapped under the old one's lock
+	queue  queue.Queue[T, *handler[K, T]]
+	state  atomic.Uint32 // a streamState; written under mu
 
-	mu      sync.RWMutex // never held while a handler runs
-	changed sync.Cond
-	store[T]
-	subscriptions []*subscription[K, T] // copied on write
-	calling       *subscription[K, T]
-	inFlight      Event[K, T]
-	err           error
-	slot          *time.Timer // set while it holds one of the Set's slots
-	goroutines    int32
-	tickets       uint16 // handed out to those who ask for a turn
-	served        uint16 // tickets that have had theirs
-	failed        bool   // there has been more than slowness since it was last healthy
-	gating        bool   // the run's gate waits for it
-	synced        bool
-	turnTaken     bool
-	silenced      bool
+	gating     bool // the run's gate still waits for it
+	late       bool // it joined a key that ran
+	goroutines int16
+	mu         sync.Mutex
+	changed    signals.Change
+	err        error
+	release    func() // undoes what the feed has left behind
 }
 
-func newStream[K comparable, T metav1.Object](v *View[K, T], r *run[K], gating bool) *stream[K, T] {
-	s := &stream[K, T]{view: v, run: r, gating: gating}
-	s.changed.L = &s.mu
+type streamState = uint32
+
+// A stream only moves down this list, though it may skip states.
+const (
+	syncing  streamState = iota
+	failing              // it has had more trouble than a delay, and has not synced
+	synced               // it stays readable through trouble
+	silenced             // reads and events have ended
+	released             // and so has the feed
+)
+
+func newStream[K comparable, T metav1.Object](v *View[K, T], r *run[K], late bool) *stream[K, T] {
+	s := &stream[K, T]{view: v, run: r, late: late, gating: !late && !v.optional}
 	s.ctx, s.cancel = context.WithCancelCause(r.base)
+	s.queue.Owner = delivery[K, T]{s}
+	first := &store.Store[T]{}
+	first.Listen(delivery[K, T]{s})
+	s.store.Store(first)
 	return s
 }
 
-func (s *stream[K, T]) start(paced bool) {
-	s.spawn(func() {
-		if paced && !s.takeSlot() {
-			return
+// advance reports whether s was not yet that far. s.mu is held.
+func (s *stream[K, T]) advance(to streamState) bool {
+	behind := s.state.Load() < to
+	if behind {
+		s.state.Store(to)
+	}
+	s.changed.Notify()
+	return behind
+}
+
+// open reports whether readers and handlers may see s.
+func (s *stream[K, T]) open() bool { return s.state.Load() == synced && s.run.gateIsOpen() }
+
+// read returns the store with its read lock held.
+func (s *stream[K, T]) read() *store.Store[T] {
+	for {
+		objects := s.store.Load()
+		if objects.RLock(); objects == s.store.Load() {
+			return objects
 		}
-		keepTrying(s.ctx, func(err error) { s.trouble(err, true) }, func() error { return s.view.filler.Fill(s) })
-	})
+		objects.RUnlock()
+	}
+}
+
+func (s *stream[K, T]) start() {
+	to := sink[K, T]{s}
+	to.spawn(func() { keepTrying(s.ctx, to.Trouble, func() error { return s.view.fill(s.ctx, to) }) })
 }
 
 // keepTrying blocks until try returns nil or ctx ends.
@@ -77,165 +98,68 @@ func keepTrying(ctx context.Context, failed func(error), try func() error) {
 	}
 }
 
-// spawn runs f on a goroutine that finish waits for, unless s is silenced.
-func (s *stream[K, T]) spawn(f func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.spawnLocked(f)
-}
-
-func (s *stream[K, T]) spawnLocked(f func()) {
-	if s.silenced {
-		return
-	}
-	s.goroutines++
-	go func() {
-		defer func() {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.goroutines--
-			s.changed.Broadcast()
-		}()
-		labels := pprof.Labels(lifecycle.ProfileLabelKey, fmt.Sprint(s.run.key), lifecycle.ProfileLabelSubscriber, s.run.subscriber)
-		pprof.SetGoroutineLabels(pprof.WithLabels(s.run.base, labels))
-		f()
-	}()
-}
-
-func (s *stream[K, T]) takeSlot() bool {
-	select {
-	case s.view.set.slots <- struct{}{}:
-	case <-s.ctx.Done():
-		return false
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.slot = time.AfterFunc(lateSlotTime, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.freeSlot()
-	})
-	if s.silenced {
-		s.freeSlot()
-	}
-	return !s.silenced
-}
-
-func (s *stream[K, T]) freeSlot() {
-	if s.slot != nil {
-		s.slot.Stop()
-		s.slot = nil
-		<-s.view.set.slots
-	}
-}
-
-// leaveGate tells the run and the pacing that the first attempt is over.
+// leaveGate tells the run that the first attempt is over. s.mu is held.
 func (s *stream[K, T]) leaveGate(err error) {
-	s.freeSlot()
 	if s.gating {
 		s.gating = false
 		s.run.passGate(err)
 	}
 }
 
-func (s *stream[K, T]) markSynced() {
-	s.mu.Lock()
-	s.synced = true
-	s.leaveGate(nil)
-	s.mu.Unlock()
-	s.wakeHandlers()
-}
-
-// trouble records the health of the watch. Before it has synced, a failure
-// fails the start of a key that waits for it.
-func (s *stream[K, T]) trouble(err error, failed bool) {
+// trouble returns what is wrong with the watch, if anything.
+func (s *stream[K, T]) trouble() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.silenced {
-		return
-	}
-	s.err, s.failed = err, failed || s.failed && err != nil
-	s.run.report(s.view.topic, err)
-	if failed {
-		s.leaveGate(problems.About(s.view.topic, err))
-	}
-	s.changed.Broadcast()
+	return s.err
 }
 
-// open reports whether readers and handlers may see s. s.mu is held.
-func (s *stream[K, T]) open() bool { return s.synced && !s.silenced && s.run.gateIsOpen() }
-
-// wakeHandlers follows each step towards being open.
-func (s *stream[K, T]) wakeHandlers() {
+// awaitFirstAttempt blocks until s has synced, failed or stopped, or ctx ends,
+// or giveUp returns true after a change.
+func (s *stream[K, T]) awaitFirstAttempt(ctx context.Context, giveUp func() bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.scheduleCatchUp()
-	s.changed.Broadcast()
+	return s.changed.Await(ctx, &s.mu, func() bool { return s.state.Load() != syncing || giveUp() })
 }
 
-// await blocks until done returns true or ctx ends. s.mu is held.
-func (s *stream[K, T]) await(ctx context.Context, done func() bool) error {
-	if done() {
-		return nil
-	}
-	defer context.AfterFunc(ctx, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.changed.Broadcast()
-	})()
-	for !done() {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		s.changed.Wait()
-	}
-	return nil
-}
-
-// silence ends reads and events at once, and tells the feed to stop.
+// silence ends reads and events at once, and tells the feed to stop. The stream
+// keeps the objects as they are now, for the handlers' last events.
 func (s *stream[K, T]) silence(cause lifecycle.Cause) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.silenced = true
+	if !s.advance(silenced) {
+		return
+	}
 	s.err = nil
 	s.cancel(cause)
-	s.freeSlot()
-	s.changed.Broadcast()
+	s.queue.Stop()
+	objects := s.store.Load()
+	objects.Lock()
+	defer objects.Unlock()
+	s.store.Store(objects.Detach())
 }
 
-// finish follows silence. It says farewell to the handlers, and blocks until
+// finish follows silence. It sends the handlers' last events, and blocks until
 // they and the feed have returned.
 func (s *stream[K, T]) finish(ctx context.Context, waitingFor func(error)) {
-	s.farewellAll(func(*subscription[K, T]) context.Context { return ctx }, waitingFor)
-	s.releaseFeed(waitingFor)
+	s.detachAll(func(*handler[K, T]) context.Context { return ctx }, waitingFor)
+	s.releaseFeed()
 }
 
-// releaseFeed follows farewellAll, and blocks until the feed has returned.
-func (s *stream[K, T]) releaseFeed(waitingFor func(error)) {
+// releaseFeed blocks until the feed has returned. View.Close and the key's stop
+// may both be here.
+func (s *stream[K, T]) releaseFeed() {
 	s.mu.Lock()
-	if s.calling != nil { // a handler that was removed during its call
-		waitingFor(s.calling.handler.blocks)
-		defer waitingFor(nil)
-	}
-	for s.goroutines > 0 || s.turnTaken {
-		s.changed.Wait()
-	}
-	s.turnTaken = true // View.Close and the key's stop may both be here
-	s.mu.Unlock()
-	defer func() {
-		s.mu.Lock()
-		s.endTurn()
-	}()
-	s.view.filler.Release(s)
-}
-
-func (s *stream[K, T]) farewellAll(ctxFor func(*subscription[K, T]) context.Context, waitingFor func(error)) {
-	cause, _ := context.Cause(s.ctx).(lifecycle.Cause) //nolint:errorlint // silence put it there as it is
-	s.mu.RLock()
-	subscriptions := s.subscriptions
-	s.mu.RUnlock()
-	for _, sub := range subscriptions {
-		s.farewell(ctxFor(sub), sub, cause, waitingFor)
+	defer s.mu.Unlock()
+	_ = s.changed.Await(context.Background(), &s.mu, func() bool { return s.goroutines == 0 })
+	if s.advance(released) && s.release != nil {
+		s.goroutines++
+		s.mu.Unlock()
+		defer func() {
+			s.mu.Lock()
+			s.goroutines, s.release = 0, nil
+			s.changed.Notify()
+		}()
+		s.release()
 	}
 }
 
@@ -245,9 +169,5 @@ func (s *stream[K, T]) withdraw() {
 	defer s.mu.Unlock()
 	s.leaveGate(nil)
 	s.run.report(s.view.topic, nil)
-	for id := range s.malformed {
-		s.run.report(s.objectTopic(id), nil)
-	}
+	s.run.report(problems.Hidden(s.view.topic), nil)
 }
-
-func (s *stream[K, T]) objectTopic(id objectID) string { return s.view.topic + " " + id.String() }

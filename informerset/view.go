@@ -24,9 +24,8 @@ type View[K comparable, T metav1.Object] struct {
 	decoder[T]
 	set          *Set[K]
 	id           feedID
-	topic        string // its name in status and errors
 	resource     schema.GroupResource
-	filler       filler[K, T]
+	fill         fillFunc[K, T]
 	pick         func(Factory) sharedInformer // set for a user's informers
 	emptyIndexer cache.Indexer
 
@@ -46,7 +45,7 @@ type View[K comparable, T metav1.Object] struct {
 // Calls that agree on resource, T, the sort of Feed and its selectors return
 // the same View and share one watch, so give different clients different
 // resource names. A Feed with a Transform is never shared, nor are Feeds from
-// different Factories or from different calls of FromInformer.
+// different Factories or from different calls of FromInformer or FromFunc.
 func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Feed[K, T]) (*View[K, T], error) {
 	id, decoder, err := feed.parse(resource)
 	if set == nil {
@@ -65,12 +64,12 @@ func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Fee
 			return twin, nil
 		}
 	}
-	v.topic, v.filler, v.pick = set.takeTopic(resource), feed.newFiller(), feed.pick
+	v.topic, v.fill, v.pick = set.takeTopic(resource), feed.newFill(&v.decoder), feed.pick
 	v.emptyIndexer = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	set.kinds = append(set.kinds, v)
 	for r := range set.allRuns {
 		if r.ended == nil {
-			v.join(r, true).start(true)
+			v.join(r, true).start()
 		}
 	}
 	return v, nil
@@ -86,10 +85,10 @@ func (s *Set[K]) takeTopic(resource string) string {
 	return topic
 }
 
-func (v *View[K, T]) join(r *run[K], late bool) runStream {
-	s := newStream(v, r, !late && !v.optional)
+func (v *View[K, T]) join(r *run[K], late bool) runStream[K] {
+	s := newStream(v, r, late)
 	for _, h := range v.handlers {
-		s.subscribe(h)
+		s.queue.Subscribe(h)
 	}
 	r.addStream(s, s.gating)
 	return s
@@ -121,8 +120,8 @@ func (v *View[K, T]) Close(ctx context.Context) (err error) {
 		}
 	}
 	for _, s := range streams {
-		s.farewellAll(func(sub *subscription[K, T]) context.Context { return s.scopeOf(sub).Attach(ctx) }, keepPanics)
-		s.releaseFeed(keepPanics)
+		s.detachAll(func(h *handler[K, T]) context.Context { return s.scopeOf(h).Attach(ctx) }, keepPanics)
+		s.releaseFeed()
 		s.run.dropStream(s)
 	}
 	return err

@@ -58,19 +58,17 @@ func (s *Scope[K]) finish(apply func(*unit[K])) {
 func (l *Lifecycle[K]) dispatchStart(s *Scope[K]) {
 	// Not a child of the scope's context, which would keep a map of children
 	// for as long as the key lives.
-	ctx, cancel := context.WithCancelCause(l.base)
-	s.cancelStart = cancel
+	start, ctx := newDeadline(l.base, time.Now().Add(l.opts.StartTimeout))
+	s.start = start
 	l.dispatch(func() error {
-		defer cancel(nil)
+		defer start.cancel(nil)
 		if ctx.Err() != nil || signals.IsClosed(l.runDone) {
 			return context.Canceled
 		}
-		ctx, release := context.WithTimeout(ctx, l.opts.StartTimeout)
-		defer release()
 		return l.subscribers[s.index].Start(s.label(s.Attach(ctx)), s)
 	}, func(out outcome) {
 		s.finish(func(u *unit[K]) {
-			s.cancelStart = nil
+			s.start = nil
 			if out.err != nil {
 				u.fail(out)
 			}

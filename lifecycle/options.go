@@ -14,7 +14,8 @@ type Options struct {
 	// default is DispatchRemove.
 	Removal RemovalStrategy
 
-	// StartTimeout bounds the context of each Start. The default is 2 minutes.
+	// StartTimeout bounds the context of each Start, not counting the time in
+	// Scope.PauseStart. The default is 2 minutes.
 	StartTimeout time.Duration
 
 	// StopTimeout bounds the context of each cleanup, and a stop that takes

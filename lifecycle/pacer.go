@@ -27,7 +27,7 @@ type pacer[K comparable] struct {
 // it has something to start.
 func (l *Lifecycle[K]) pace(e *entry[K], now time.Time) {
 	r, p := e.run, &l.pacer
-	if !e.slotUntil.IsZero() && (due(e.slotUntil, now) || !r.has((*unit[K]).starting)) {
+	if !e.slotUntil.IsZero() && (due(e.slotUntil, now) || !r.has((*unit[K]).needsSlot)) {
 		e.slotUntil = time.Time{}
 		p.taken--
 	}
@@ -94,3 +94,7 @@ func (l *Lifecycle[K]) admit() {
 }
 
 func (u *unit[K]) retryDue(now time.Time) bool { return u.step == backingOff && due(u.retryAt, now) }
+
+func (u *unit[K]) needsSlot() bool {
+	return u.starting() && (u.scope.start == nil || u.scope.start.pauses == 0)
+}

@@ -49,7 +49,7 @@ func (l *Lifecycle[K]) wakeLoop() { signals.Poke(l.wake) }
 // decides: the dispatcher calls user code, and reconciles again afterwards.
 func (l *Lifecycle[K]) reconcile(e *entry[K]) {
 	now := time.Now()
-	l.markStuck(e, now)
+	l.enforceDeadlines(e, now)
 	l.stopDoomed(e, now)
 	if r := e.run; r.cause != 0 && !r.has((*unit[K]).live) {
 		l.pace(e, now)
@@ -75,9 +75,13 @@ func (l *Lifecycle[K]) reconcile(e *entry[K]) {
 	}
 }
 
-func (l *Lifecycle[K]) markStuck(e *entry[K], now time.Time) {
+func (l *Lifecycle[K]) enforceDeadlines(e *entry[K], now time.Time) {
 	for i := range e.run.units {
-		if u := &e.run.units[i]; due(u.stuckAt, now) {
+		u := &e.run.units[i]
+		if u.live() {
+			u.scope.start.expireIfDue(now)
+		}
+		if due(u.stuckAt, now) {
 			u.stuck, u.stuckAt, u.errChanged = true, time.Time{}, true
 			l.answerFailure(e, i)
 		}
@@ -139,7 +143,9 @@ func (e *entry[K]) nextAlarm(now time.Time) time.Time {
 	next := e.slotUntil
 	for i := range e.run.units {
 		u := &e.run.units[i]
-		next = earliest(next, u.stuckAt)
+		if next = earliest(next, u.stuckAt); u.live() {
+			next = earliest(next, u.scope.start.next())
+		}
 		if u.retryAt.After(now) { // one that is already due waits in the pacer's queue
 			next = earliest(next, u.retryAt)
 		}

@@ -281,3 +281,34 @@ func TestAChronicRetryIsNotStarvedByFirstRetries(t *testing.T) {
 		r.in("chronic", lifecycle.Active)
 	})
 }
+
+func TestAPausedStartUsesNeitherItsTimeoutNorItsSlot(t *testing.T) {
+	withRig(t, lifecycle.Options{StartTimeout: 10 * time.Second, MaxConcurrentStarts: 1}, func(t *testing.T, r *rig) {
+		began := time.Now()
+		r.register("s", func(ctx context.Context, s *scope) error {
+			child, cancel := context.WithCancel(ctx)
+			defer cancel()
+			r.note("%s began at %v", s.Key(), time.Since(began))
+			resume, overlapping := s.PauseStart(), s.PauseStart()
+			overlapping()
+			overlapping()
+			time.Sleep(time.Minute)
+			resume()
+			deadline, _ := ctx.Deadline()
+			<-child.Done()
+			if s.Key() == "a" {
+				r.note("%v at %v, due at %v", child.Err(), time.Since(began), deadline.Sub(began))
+			}
+			return nil
+		})
+		sink := r.runSourced()
+		sink.Add("a", "")
+		r.noted("a began at 0s")
+		sink.Add("b", "")
+		r.noted("b began at 0s")
+		time.Sleep(30 * time.Second)
+		equal(t, false, r.in("a", lifecycle.Starting).Stuck)
+		time.Sleep(time.Minute)
+		r.noted("context deadline exceeded at 1m10s, due at 1m10s")
+	})
+}

@@ -28,13 +28,15 @@ type Scope[K comparable] struct {
 	lifecycle *Lifecycle[K]
 	entry     *entry[K]
 	index     int
+	added     uint64
 	version   string
 	ctx       scopeContext[K]
 	cancel    context.CancelCauseFunc
 	why       atomic.Int32 // a stop, packed; zero until then
+	failures  backoff.Backoff
 
 	// Guarded by the Lifecycle's lock.
-	cancelStart    context.CancelCauseFunc
+	start          *deadline // while Start runs
 	startedAt      time.Time
 	problems       problems.Set
 	cleanupBackoff backoff.Backoff
@@ -53,7 +55,7 @@ type cleanup struct {
 }
 
 func (l *Lifecycle[K]) newScope(e *entry[K], index int) *Scope[K] {
-	s := &Scope[K]{lifecycle: l, entry: e, index: index, version: e.version}
+	s := &Scope[K]{lifecycle: l, entry: e, index: index, version: e.version, added: e.run.serial, failures: e.run.units[index].backoff}
 	s.ctx.scope = s
 	s.ctx.Context, s.cancel = context.WithCancelCause(l.base)
 	return s
@@ -140,8 +142,8 @@ func (s *Scope[K]) stop(why stop) {
 	s.why.Store(int32(why.cause)<<8 | int32(why.departure)) //nolint:gosec // a handful of values
 	s.problems = problems.Set{}
 	s.cancel(why.cause)
-	if s.cancelStart != nil {
-		s.cancelStart(why.cause)
+	if s.start != nil {
+		s.start.cancel(why.cause)
 	}
 }
 

@@ -58,6 +58,8 @@ type listWatch struct {
 	listErr, watchingErr error
 }
 
+func (w *listWatch) Keep(obj runtime.Object) runtime.Object { return obj }
+
 func (w *listWatch) Put(obj runtime.Object) {
 	if configMap, ok := obj.(*corev1.ConfigMap); ok && configMap.Name == w.name {
 		w.listErr = w.adopt(configMap)

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -214,7 +215,7 @@ func (m member[K]) Report(err error) {
 	r := m.resolver
 	r.order.Lock()
 	defer r.order.Unlock()
-	r.troubles.Put(problems.Unnamed(m.index), err)
+	r.troubles.Put(problems.Hidden(strconv.Itoa(m.index)), err)
 	m.sink.Report(r.troubles.Err())
 }
 

@@ -1,44 +1,33 @@
-// Package listwatch runs a client-go Reflector so that it stops at once and
-// says what is wrong, neither of which it does by itself during an outage.
+// Package listwatch keeps a Sink current with one kind: it lists, watches,
+// resumes, lists again and backs off. Unlike client-go's Reflector it stops at
+// once, reports every failure, and lets a scheduler admit its requests.
 package listwatch
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
+	"math/rand/v2"
 	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/features"
 
 	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/internal/scheduler"
 )
 
-const (
-	// SlowAfter is when a request without an answer is reported. client-go
-	// retries cut connections and 429s ten times before it returns an error.
-	SlowAfter = 5 * time.Second
-	// Thousands of watches break together, so their retries skip the two
-	// shortest delays.
-	firstBackoff backoff.Backoff = 2
-)
+// Thousands of watches break together, so their retries skip the two shortest delays.
+const firstBackoff backoff.Backoff = 2
 
-// ErrSlow is reported for a request that has not failed, but is taking long.
-var ErrSlow = fmt.Errorf("no answer from the API server for %v", SlowAfter)
-
-var (
-	errNoWatchList = errors.New("watch-list is off")
-	errHungUp      = errors.New("failed to watch: the connection closed without an answer")
-	errUnsteady    = errors.New("the watch keeps ending with an error")
-)
+var errHungUp = errors.New("the connection closed without an answer")
 
 // Client is the part of a typed, dynamic or metadata client that is needed.
 type Client[L runtime.Object] interface {
@@ -46,150 +35,163 @@ type Client[L runtime.Object] interface {
 	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
 }
 
-// Options narrow the requests.
+// Options configure a loop. The zero value works.
 type Options struct {
 	LabelSelector, FieldSelector string
-	// WatchList lets the Reflector stream its lists, if client-go's gate is on.
+	// WatchList streams lists through the watch, if client-go's gate is on.
 	WatchList bool
-	// Current makes the first list as recent as the server can give, for a Sink
-	// that holds objects already and must not go back in time.
-	Current bool
+	// Scheduler defaults to one for this loop alone.
+	Scheduler *scheduler.Scheduler
+	// First is the precedence of the first list.
+	First scheduler.Request
+	// Queued is called when a request has to wait for its turn. It may be nil.
+	Queued func() (over func())
 }
 
-// A Sink hears of objects and of the watch's health, one call at a time.
-type Sink interface {
+// A Sink receives objects and the watch's health, one call at a time. I is the
+// form in which it wants a list's objects to be held until the list is complete.
+type Sink[I any] interface {
+	// Keep must change nothing, as it alone may overlap with Trouble.
+	Keep(obj runtime.Object) I
+	Replace(list []I)
 	Put(obj runtime.Object)
 	Delete(obj runtime.Object)
-	Replace(objs []runtime.Object)
 	// Watching says that the last list is in and a watch follows it. It ends
 	// any trouble, and comes again after each.
 	Watching()
 	Trouble(err error)
 }
 
+type loop[L runtime.Object, I any] struct {
+	client Client[L]
+	opts   Options
+	sink   Sink[I]
+
+	version  string // to resume from; empty if the next attempt must list
+	failures int    // attempts in a row that ended badly
+	timeouts int    // how often the deadline has doubled
+	unsteady bool   // watches open and then fail, so opening one proves nothing
+
+	mu     sync.Mutex // a request's timers and trace tell the Sink too
+	health health
+}
+
 // Run feeds sink until ctx ends. No call to client or sink outlives it.
-func Run[L runtime.Object](ctx context.Context, client Client[L], opts Options, sink Sink) {
-	// What client-go would print to stderr reaches the user through sink.
-	ctx = logr.NewContext(ctx, logr.Discard())
-	s := &session[L]{client: client, opts: opts, sink: sink}
-	defer s.close()
-	reflector := cache.NewReflectorWithOptions(s, nil, store[L]{s}, cache.ReflectorOptions{
-		Name:            "tenure",
-		TypeDescription: "objects",
-		ResyncPeriod:    noResync,
-		Clock:           &interruptibleClock{ctx: ctx, sleeping: s.backingOff},
+func Run[L runtime.Object, I any](ctx context.Context, client Client[L], opts Options, sink Sink[I]) {
+	ctx = logr.NewContext(ctx, logr.Discard()) // what client-go would print reaches the user through sink
+	opts.WatchList = opts.WatchList && features.FeatureGates().Enabled(features.WatchListClient)
+	if opts.Scheduler == nil {
+		opts.Scheduler = &scheduler.Scheduler{}
+	}
+	l := &loop[L, I]{client: client, opts: opts, sink: sink}
+	for delay := firstBackoff; ctx.Err() == nil; {
+		lasted, err := l.attempt(ctx)
+		if err == nil || lasted >= backoff.Stable {
+			delay, l.failures, l.unsteady = firstBackoff, 0, false
+		}
+		if err != nil && ctx.Err() == nil {
+			retryAfter, _ := apierrors.SuggestsClientDelay(err)
+			l.failed(err, lasted >= 0)
+			backoff.Sleep(ctx, delay.Next()+min(time.Duration(retryAfter)*time.Second, 5*time.Minute))
+		}
+	}
+}
+
+// attempt returns how long the watch was open, or -1. Requests grow a goroutine's
+// stack for good, so they get their own, and this one waits on a small stack.
+func (l *loop[L, I]) attempt(ctx context.Context) (lasted time.Duration, err error) {
+	var w *openWatch
+	connected := make(chan error)
+	go panics.Guard(func() (err error) {
+		w, err = l.connect(ctx)
+		return err
+	}, func(err error) { connected <- err })
+	if err := <-connected; err != nil {
+		return -1, err
+	}
+	began := time.Now()
+	err = panics.Catch(func() error {
+		defer w.close()
+		return l.follow(ctx, w)
 	})
-	delay := firstBackoff
-	for ends := 1; ; ends++ {
-		began := time.Now()
-		err := panics.Catch(func() error { return reflector.ListAndWatchWithContext(ctx) })
-		if ctx.Err() != nil {
-			return
-		}
-		s.streamEnded()
-		if time.Since(began) >= backoff.Stable {
-			delay, ends = firstBackoff, 1
-		}
-		switch {
-		case err != nil && (!IsExpired(err) || ends > 3): // new lists have not helped
-			s.trouble(err)
-		case ends > 3 && s.isHealthy(): // the Reflector swallows errors inside a watch
-			s.trouble(errUnsteady)
-		}
-		if !backoff.Sleep(ctx, delay.Next()) {
-			return
-		}
-	}
+	return time.Since(began), err
 }
 
-// A session is the Reflector's ListerWatcher. The Reflector lists on a
-// goroutine of its own, but waits for it unless it is being stopped.
-type session[L runtime.Object] struct {
-	client    Client[L]
-	opts      Options
-	sink      Sink
-	streaming bool   // the open watch began as a watch-list
-	refused   bool   // the last watch request failed, and the Sink knows
-	answered  func() // set while a watch-list's first objects are awaited
-
-	telling       sync.Mutex // a request's timer and its trace tell the Sink too
-	told, healthy bool
-
-	mu     sync.Mutex
-	closed bool
-	lists  sync.WaitGroup
-}
-
-func (s *session[L]) ListWithContext(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-	s.mu.Lock()
-	if s.closed {
-		s.mu.Unlock()
-		return nil, context.Canceled
+// failed decides whether to resume or to list, and whether err is worth telling.
+func (l *loop[L, I]) failed(err error, inWatch bool) {
+	l.failures++
+	var status apierrors.APIStatus
+	throttled, expired := apierrors.IsTooManyRequests(err), IsExpired(err)
+	refused := errors.As(err, &status) && status.Status().Code < 500 && !throttled
+	if expired || refused || errors.Is(err, errHungUp) || isTooLarge(err) || errors.Is(err, panics.Err) || inWatch && !throttled && l.failures > 1 {
+		l.version = ""
 	}
-	s.lists.Add(1)
-	s.mu.Unlock()
-	defer s.lists.Done()
-	s.streamEnded()
-	defer s.reportIfSlow()()
-	s.streaming = false
-	if s.opts.Current && opts.ResourceVersion == "0" {
-		opts.ResourceVersion = ""
-	}
-	return s.client.List(ctx, s.narrow(opts))
-}
-
-func (s *session[L]) WatchWithContext(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-	s.streamEnded()
-	s.refused = false
-	s.streaming = opts.SendInitialEvents != nil && *opts.SendInitialEvents
-	if s.streaming && !s.opts.WatchList {
-		return nil, errNoWatchList // client-go v0.34 does not ask first
-	}
-	w, err := func() (watch.Interface, error) {
-		defer s.reportIfSlow()()
-		ctx, returned := s.syncOnceSent(ctx)
-		defer returned()
-		return s.client.Watch(ctx, s.narrow(opts))
-	}()
 	switch {
-	case ctx.Err() != nil:
-	case utilnet.IsConnectionRefused(err) || apierrors.IsTooManyRequests(err):
-		s.refused = true
-		s.trouble(fmt.Errorf("failed to watch: %w", err)) // the Reflector retries these in silence
-	case err != nil:
-	case reflect.TypeOf(w) == reflect.TypeOf(watch.NewEmptyWatch()):
-		s.trouble(errHungUp) // client-go's stand-in for an EOF or a timeout
-	case s.streaming:
-		s.answered = s.reportIfSlow()
+	case expired && l.failures <= 3: // a new list is all that it takes
+	case inWatch && l.failures == 1 && !throttled && !isTooLarge(err): // as when a server goes away
 	default:
-		s.watching()
+		l.unsteady = l.unsteady || inWatch && !expired
+		l.tell(failing, err)
 	}
-	return w, err
 }
 
-// List and Watch complete cache.ListerWatcher; the Reflector prefers the above.
-
-func (s *session[L]) List(opts metav1.ListOptions) (runtime.Object, error) {
-	return s.ListWithContext(context.Background(), opts)
+// follow returns nil if the watch ended in the ordinary way, or ctx did.
+func (l *loop[L, I]) follow(ctx context.Context, w *openWatch) error {
+	began, from, events := time.Now(), l.version, w.ResultChan()
+	var proven <-chan time.Time
+	if l.unsteady {
+		proven = time.After(SlowAfter)
+	} else {
+		l.tell(healthy, nil)
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-proven:
+			l.unsteady = false
+			l.tell(healthy, nil)
+		case event, open := <-events:
+			if !open && time.Since(began) < time.Second && l.version == from {
+				return fmt.Errorf("failed to watch: %w", errHungUp)
+			} else if !open {
+				return nil
+			}
+			obj, err := objectOf(event)
+			if err != nil {
+				return fmt.Errorf("the watch ended: %w", err)
+			}
+			switch event.Type {
+			case watch.Added, watch.Modified:
+				l.sink.Put(event.Object)
+			case watch.Deleted:
+				l.sink.Delete(event.Object)
+			}
+			if l.version != "" { // else the list had none, as a fake's has not
+				l.version = obj.GetResourceVersion()
+			}
+		}
+	}
 }
 
-func (s *session[L]) Watch(opts metav1.ListOptions) (watch.Interface, error) {
-	return s.WatchWithContext(context.Background(), opts)
+func objectOf(event watch.Event) (metav1.Object, error) {
+	if event.Type == watch.Error {
+		return nil, apierrors.FromObject(event.Object)
+	}
+	if gvk := event.Object.GetObjectKind().GroupVersionKind(); isTable(gvk) {
+		return nil, errTable
+	}
+	return meta.Accessor(event.Object)
 }
 
-func (s *session[L]) IsWatchListSemanticsUnSupported() bool { return !s.opts.WatchList }
+func (l *loop[L, I]) watchOptions() metav1.ListOptions {
+	timeout := 300 + rand.Int64N(300) //nolint:gosec // so that watches that began together end apart
+	return l.narrow(metav1.ListOptions{ResourceVersion: l.version, AllowWatchBookmarks: true, TimeoutSeconds: &timeout})
+}
 
-func (s *session[L]) narrow(opts metav1.ListOptions) metav1.ListOptions {
-	opts.LabelSelector, opts.FieldSelector = s.opts.LabelSelector, s.opts.FieldSelector
+func (l *loop[L, I]) narrow(opts metav1.ListOptions) metav1.ListOptions {
+	opts.LabelSelector, opts.FieldSelector = l.opts.LabelSelector, l.opts.FieldSelector
 	return opts
-}
-
-func (s *session[L]) close() {
-	s.mu.Lock()
-	s.closed = true
-	s.mu.Unlock()
-	s.lists.Wait()
-	s.streamEnded()
 }
 
 // IsExpired reports whether err only asks for a new list, and so is no trouble.

@@ -49,8 +49,8 @@ func events(all ...watch.Event) watch.Interface {
 	return w
 }
 
-// healthy returns a watch that has its initial events, if any, and then more.
-func healthy(streaming bool, more ...watch.Event) watch.Interface {
+// working returns a watch that has its initial events, if any, and then more.
+func working(streaming bool, more ...watch.Event) watch.Interface {
 	if !streaming {
 		return events(more...)
 	}
@@ -81,10 +81,11 @@ func (s *script) Watch(_ context.Context, opts metav1.ListOptions) (watch.Interf
 	return s.watch(opts.SendInitialEvents != nil)
 }
 
-func (s *script) Put(runtime.Object)            { s.note("Put") }
-func (s *script) Delete(runtime.Object)         { s.note("Delete") }
-func (s *script) Replace(objs []runtime.Object) { s.note(fmt.Sprint("Replace ", len(objs))) }
-func (s *script) Watching()                     { s.note("Watching") }
+func (s *script) Keep(obj runtime.Object) runtime.Object { return obj }
+func (s *script) Put(runtime.Object)                     { s.note("Put") }
+func (s *script) Delete(runtime.Object)                  { s.note("Delete") }
+func (s *script) Replace(objs []runtime.Object)          { s.note(fmt.Sprint("Replace ", len(objs))) }
+func (s *script) Watching()                              { s.note("Watching") }
 
 func (s *script) Trouble(err error) {
 	s.note("Trouble")
@@ -120,7 +121,7 @@ func inBothModes(t *testing.T, test func(*testing.T, Options)) {
 func TestAHealthyWatchStaysQuiet(t *testing.T) {
 	inBothModes(t, func(t *testing.T, opts Options) {
 		s := &script{watch: func(streaming bool) (watch.Interface, error) {
-			return healthy(streaming, watch.Event{Type: watch.Modified, Object: pod()}, watch.Event{Type: watch.Deleted, Object: pod()}), nil
+			return working(streaming, watch.Event{Type: watch.Modified, Object: pod()}, watch.Event{Type: watch.Deleted, Object: pod()}), nil
 		}}
 		s.runFor(time.Hour, opts)
 		want := []string{"list", "Replace 1", "watch", "Watching", "Put", "Delete"}
@@ -148,8 +149,8 @@ func TestBrokenWatchesAreReportedRetriedAndStopAtOnce(t *testing.T) {
 			func(bool) (watch.Interface, error) { return events(failure(throttled)), nil }, apierrors.IsTooManyRequests,
 		},
 		"500 inside the watch": {func(streaming bool) (watch.Interface, error) {
-			return healthy(streaming, failure(apierrors.NewInternalError(errors.New("etcd")))), nil
-		}, is(errUnsteady)},
+			return working(streaming, failure(apierrors.NewInternalError(errors.New("etcd")))), nil
+		}, apierrors.IsInternalError},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBothModes(t, func(t *testing.T, opts Options) {
@@ -178,7 +179,7 @@ func TestAnExpiredWatchIsNoTrouble(t *testing.T) {
 		next := []watch.Event{failure(apierrors.NewResourceExpired("too old"))}
 		s := &script{watch: func(streaming bool) (watch.Interface, error) {
 			defer func() { next = nil }()
-			return healthy(streaming, next...), nil
+			return working(streaming, next...), nil
 		}}
 		s.runFor(time.Minute, opts)
 		lists := slices.DeleteFunc(s.calls, func(call string) bool { return call != "Replace 1" })

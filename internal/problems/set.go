@@ -3,7 +3,6 @@ package problems
 import (
 	"container/list"
 	"slices"
-	"strconv"
 	"sync/atomic"
 )
 
@@ -31,8 +30,8 @@ func (p *problem) error() error {
 	return &p.topicError
 }
 
-// Unnamed returns the nth of the topics that show in no text, as "" does not.
-func Unnamed(n int) string { return "\x00" + strconv.Itoa(n) }
+// Hidden returns a topic that shows in no text, as "" does not.
+func Hidden(name string) string { return "\x00" + name }
 
 // Put replaces topic's error, or clears it for nil. It reports false if there
 // was nothing to clear.

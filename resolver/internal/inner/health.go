@@ -3,6 +3,8 @@ package inner
 import (
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/runtime"
+
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -12,6 +14,9 @@ type SourceHealth[K comparable] struct {
 	Sink     lifecycle.Sink[K]
 	Resource string
 }
+
+// Keep implements Sink.
+func (SourceHealth[K]) Keep(obj runtime.Object) runtime.Object { return obj }
 
 // Watching implements Sink.
 func (h SourceHealth[K]) Watching() {

@@ -1,0 +1,104 @@
+package queue
+
+import (
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenure/tenure/informerset/internal/store"
+)
+
+// A backlog is coalesced once it has been over longBacklog for longEnough, so
+// that a quick handler gets all of a burst, and at once when it is over hugeBacklog.
+const (
+	longBacklog, hugeBacklog = 1_000, 10_000
+	longEnough               = time.Second
+)
+
+// An Event is a Change as a handler receives it.
+type Event[T metav1.Object] struct {
+	store.Change[T]
+	// Initial marks the replay of an object that was there before the handler.
+	Initial bool
+
+	serial uint64    // the order across handlers; zero for a replay
+	at     time.Time // when it was queued; zero for a replay
+}
+
+// A backlog is what one handler has yet to receive, oldest first.
+type backlog[T metav1.Object] struct {
+	events []Event[T]
+	next   int
+	floor  int    // the length that coalescing last left, or that of a replay
+	resync uint64 // the serial of a resync that has not begun
+}
+
+func (b *backlog[T]) len() int {
+	if b == nil {
+		return 0
+	}
+	return len(b.events) - b.next
+}
+
+func (b *backlog[T]) first() *Event[T] { return &b.events[b.next] }
+
+func (b *backlog[T]) pop() Event[T] {
+	e := *b.first()
+	*b.first() = Event[T]{}
+	if b.next++; b.next == len(b.events) {
+		b.events, b.next = b.events[:0], 0
+	}
+	if b.floor = min(b.floor, b.len()); e.serial >= b.resync {
+		b.resync = 0
+	}
+	return e
+}
+
+// push coalesces only after the backlog has doubled, so each event costs the same.
+func (b *backlog[T]) push(e Event[T]) {
+	if len(b.events) == cap(b.events) && b.next > len(b.events)/2 {
+		b.events, b.next = slices.Delete(b.events, 0, b.next), 0
+	}
+	b.events = append(b.events, e)
+	if n := b.len(); n > max(longBacklog, 2*b.floor) && (n > hugeBacklog || e.at.Sub(b.events[b.next+longBacklog].at) >= longEnough) {
+		b.coalesce()
+	}
+}
+
+// coalesce leaves at most a Deleted and one other event for each ID, in the place
+// of the first that it stands for.
+func (b *backlog[T]) coalesce() {
+	var merged []Event[T]
+	open := map[string]int{} // the Added or Updated that later events merge into
+	for _, e := range b.events[b.next:] {
+		i, ok := open[e.ID]
+		switch {
+		case !ok && e.Kind == store.Deleted:
+			merged = append(merged, e)
+		case !ok:
+			open[e.ID], merged = len(merged), append(merged, e)
+		case e.Kind != store.Deleted:
+			merged[i].Object = e.Object
+		case merged[i].Kind == store.Added:
+			merged[i].Kind = 0
+			delete(open, e.ID)
+		default:
+			merged[i].Kind, merged[i].Object = store.Deleted, e.Object
+			delete(open, e.ID)
+		}
+	}
+	b.events, b.next = slices.DeleteFunc(merged, func(e Event[T]) bool { return e.Kind == 0 }), 0
+	b.floor = b.len()
+}
+
+// undo turns what the store holds into what the handler has received.
+func (b *backlog[T]) undo(held map[string]T) {
+	for i := b.len() - 1; i >= 0; i-- {
+		if e := b.events[b.next+i]; e.Kind == store.Added {
+			delete(held, e.ID)
+		} else {
+			held[e.ID] = e.Old
+		}
+	}
+}

@@ -1,0 +1,173 @@
+package informerset
+
+import (
+	"context"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/tenure/tenure/informerset/internal/store"
+	"github.com/tenure/tenure/internal/listwatch"
+	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/internal/scheduler"
+)
+
+// A sink is a stream as its feed sees it. No method waits for a handler, and none
+// has any effect once the stream is silenced.
+type sink[K comparable, T metav1.Object] struct{ s *stream[K, T] }
+
+func (to sink[K, T]) key() K { return to.s.run.key }
+
+// version is the key's. It is empty if there is none, or the key is an alias.
+func (to sink[K, T]) version() string { return to.s.run.version }
+
+func (to sink[K, T]) Keep(obj runtime.Object) store.Item[T] { return to.s.view.decode(obj, false) }
+func (to sink[K, T]) Put(obj runtime.Object)                { to.apply(to.Keep(obj)) }
+func (to sink[K, T]) Delete(obj runtime.Object)             { to.apply(to.s.view.decode(obj, true)) }
+
+func (to sink[K, T]) apply(it store.Item[T]) {
+	if objects := to.store(); objects != nil {
+		objects.Apply(it)
+	}
+}
+
+func (to sink[K, T]) Replace(list []store.Item[T]) {
+	if objects := to.store(); objects != nil {
+		objects.Replace(list)
+	}
+}
+
+// store returns nil in place of the copy that a silenced stream keeps.
+func (to sink[K, T]) store() *store.Store[T] {
+	if objects := to.s.store.Load(); to.s.state.Load() < silenced {
+		return objects
+	}
+	return nil
+}
+
+// share makes the stream use a store that the feed has filled already.
+func (to sink[K, T]) share(objects *store.Store[T]) {
+	s := to.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.state.Load() < silenced {
+		objects.Lock()
+		defer objects.Unlock()
+		objects.Listen(delivery[K, T]{s})
+		s.store.Store(objects)
+	}
+}
+
+// Watching says that the store is complete and follows the server.
+func (to sink[K, T]) Watching() {
+	to.synced() // first, so that a key that turns Active can be read
+	to.report(nil, false)
+}
+
+func (to sink[K, T]) synced() {
+	s := to.s
+	s.mu.Lock()
+	first := s.advance(synced)
+	if first {
+		s.leaveGate(nil)
+	}
+	s.mu.Unlock()
+	if first {
+		s.replay()
+	}
+}
+
+func (to sink[K, T]) Trouble(err error) { to.report(err, !listwatch.IsDelay(err)) }
+
+// report records the health of the watch. Before it has synced, a failure fails
+// the start of a key that waits for it.
+func (to sink[K, T]) report(err error, failed bool) {
+	s := to.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.state.Load() >= silenced {
+		return
+	}
+	s.err = err
+	s.run.report(s.view.topic, err)
+	if failed {
+		s.advance(failing)
+		s.leaveGate(problems.About(s.view.topic, err))
+	}
+}
+
+// spawn runs f on a goroutine that the stop waits for, unless that has begun.
+func (to sink[K, T]) spawn(f func()) {
+	s := to.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.state.Load() >= silenced {
+		return
+	}
+	s.goroutines++
+	go func() {
+		defer func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.goroutines--
+			s.changed.Notify()
+		}()
+		s.run.label()
+		f()
+	}()
+}
+
+// onRelease is for the feed's first goroutine. f is called once they have all
+// returned, or when a later attempt replaces it.
+func (to sink[K, T]) onRelease(f func()) {
+	if to.s.release != nil {
+		to.s.release()
+	}
+	to.s.release = f
+}
+
+// factories returns those of the run, and all its kinds.
+func (to sink[K, T]) factories() (_ *factoryRuns, kinds []informerUser) {
+	for _, s := range to.s.run.allStreams() {
+		kinds = append(kinds, s)
+	}
+	return to.s.run.factoryRuns(), kinds
+}
+
+// requests returns how the stream's requests are admitted.
+func (to sink[K, T]) requests(opts listwatch.Options) listwatch.Options {
+	opts.Scheduler, opts.Queued = &to.s.view.set.scheduler, to.queued
+	if !to.s.late {
+		opts.First.Failures, opts.First.Added = to.s.run.values.scope.Load().Precedence()
+	}
+	return opts
+}
+
+func (to sink[K, T]) queued() (over func()) {
+	to.s.mu.Lock()
+	defer to.s.mu.Unlock()
+	if !to.s.gating {
+		return func() {}
+	}
+	to.s.run.addQueued(1)
+	return func() { to.s.run.addQueued(-1) }
+}
+
+// awaitTurn is for a feed whose requests are not ours. It blocks until the feed
+// may begin them, and the feed calls done at its first answer.
+func (to sink[K, T]) awaitTurn(ctx context.Context) (done func(), err error) {
+	opts := to.requests(listwatch.Options{First: scheduler.Request{Opaque: true}})
+	failedBefore := to.s.trouble() != nil
+	if failedBefore {
+		opts.First.Failures++
+	}
+	ticket, err := opts.Scheduler.Admit(ctx, opts.First, func() func() {
+		return listwatch.ReportWait(opts.Queued, func() {
+			if !failedBefore {
+				to.Trouble(listwatch.ErrWaiting)
+			}
+		})
+	})
+	return sync.OnceFunc(func() { ticket.Done(ctx.Err() == nil) }), err
+}
