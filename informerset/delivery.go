@@ -28,17 +28,17 @@ func (d delivery[K, T]) Report(topic string, err error) { d.s.run.report(topic, 
 func (d delivery[K, T]) Label()                         { d.s.run.label() }
 
 func (d delivery[K, T]) Call(h *handler[K, T], e queue.Event[T]) error {
-	ctx, event := d.s.ctx, Event[K, T]{Type: Added, Key: d.s.run.key, Object: e.Object, Initial: e.Initial}
-	if h.scope != nil {
-		ctx = h.scope.Context()
-	}
+	event := Event[K, T]{Type: Added, Key: d.s.run.key, Object: e.Object, Initial: e.Initial}
 	switch e.Kind {
 	case store.Updated:
 		event.Type, event.Old = Updated, e.Old
 	case store.Deleted:
 		event.Type = Deleted
 	}
-	return h.call(ctx, event)
+	if h.scope != nil {
+		return h.call(h.scope.Context(), event)
+	}
+	return h.call(d.s.context(), event)
 }
 
 // subscribe returns nil if s is silenced.
@@ -96,9 +96,8 @@ func (s *stream[K, T]) awaitReplay(ctx context.Context, sub *queue.Subscription[
 
 // detachAll follows silence, and blocks until no handler runs.
 func (s *stream[K, T]) detachAll(ctxFor func(*handler[K, T]) context.Context, waitingFor func(error)) {
-	cause, _ := context.Cause(s.ctx).(lifecycle.Cause) //nolint:errorlint // silence put it there as it is
 	for _, sub := range s.queue.Subscriptions() {
-		s.detach(ctxFor(sub.Handler), sub, cause, waitingFor)
+		s.detach(ctxFor(sub.Handler), sub, lifecycle.Cause(s.cause), waitingFor)
 	}
 	waited := false // for a handler that was removed during its call
 	s.queue.AwaitIdle(func(h *handler[K, T]) {

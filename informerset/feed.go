@@ -56,16 +56,21 @@ type Feed[K comparable, T metav1.Object] struct {
 	pick   func(Factory) sharedInformer
 	mode   string
 	err    error
-	// newFill is called once for each View.
-	newFill func(*decoder[T]) fillFunc[K, T]
+	// newFeeder is called once for each View.
+	newFeeder func(*decoder[T]) feeder[K, T]
 }
 
-// A fillFunc feeds one stream. It may block until ctx ends, and is called again
-// after an error.
-type fillFunc[K comparable, T metav1.Object] func(ctx context.Context, to sink[K, T]) error
+// A feeder has either fill, or attach and detach.
+type feeder[K comparable, T metav1.Object] struct {
+	// fill runs on a goroutine of one stream's, and may block until ctx ends. It is
+	// called again after an error.
+	fill func(ctx context.Context, to sink[K, T]) error
+	// attach adds a stream to a feed that all share, under the Set's lock.
+	attach, detach func(sink[K, T])
+}
 
-func always[K comparable, T metav1.Object](fill fillFunc[K, T]) func(*decoder[T]) fillFunc[K, T] {
-	return func(*decoder[T]) fillFunc[K, T] { return fill }
+func each[K comparable, T metav1.Object](fill func(context.Context, sink[K, T]) error) func(*decoder[T]) feeder[K, T] {
+	return func(*decoder[T]) feeder[K, T] { return feeder[K, T]{fill: fill} }
 }
 
 // feedID is equal for feeds that can share a watch.
@@ -82,7 +87,7 @@ func (f Feed[K, T]) parse(resource string) (feedID, decoder[T], error) {
 	case err != nil:
 	case resource == "":
 		err = errors.New("the resource name is empty")
-	case f.newFill == nil:
+	case f.newFeeder == nil:
 		err = errors.New("the Feed is the zero value")
 	case labelErr != nil:
 		err = fmt.Errorf("invalid label selector %q: %w", f.opts.LabelSelector, labelErr)

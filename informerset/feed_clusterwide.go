@@ -32,8 +32,9 @@ func ClusterWide[K ~string, T metav1.Object, L runtime.Object, C Client[L]](
 	run := func(ctx context.Context, requests listwatch.Options, sink listwatch.Sink[store.Item[T]]) {
 		listwatch.Run[L](ctx, clientFor(metav1.NamespaceAll), requests, sink)
 	}
-	return Feed[K, T]{opts: opts, mode: "cluster-wide", err: required(clientFor != nil), newFill: func(d *decoder[T]) fillFunc[K, T] {
-		return (&hub[K, T]{run: run, decoder: d, requests: opts.request()}).attach
+	return Feed[K, T]{opts: opts, mode: "cluster-wide", err: required(clientFor != nil), newFeeder: func(d *decoder[T]) feeder[K, T] {
+		h := &hub[K, T]{run: run, decoder: d, requests: opts.request()}
+		return feeder[K, T]{attach: h.attach, detach: h.detach}
 	}}
 }
 
@@ -65,7 +66,7 @@ type sharedWatch[K ~string, T metav1.Object] struct {
 	relist   context.CancelFunc
 }
 
-func (h *hub[K, T]) attach(_ context.Context, to sink[K, T]) error {
+func (h *hub[K, T]) attach(to sink[K, T]) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.watch == nil {
@@ -73,7 +74,6 @@ func (h *hub[K, T]) attach(_ context.Context, to sink[K, T]) error {
 	}
 	w, namespace := h.watch, string(to.key())
 	w.keys[namespace] = to
-	to.onRelease(func() { h.detach(to) })
 	if last, now := w.versions[namespace], to.version(); last != "" && now != "" && last != now {
 		delete(w.versions, namespace)
 		w.outdated[namespace] = false
@@ -83,7 +83,6 @@ func (h *hub[K, T]) attach(_ context.Context, to sink[K, T]) error {
 		to.share(objects)
 	}
 	w.tell(namespace, to)
-	return nil
 }
 
 // detach blocks until the watch has ended, if that was its last key.

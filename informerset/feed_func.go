@@ -52,7 +52,7 @@ func FromFunc[K comparable, T metav1.Object](feed func(ctx context.Context, key 
 		}
 		return err
 	}
-	return Feed[K, T]{opts: opts, mode: "func", origin: &factoryID{}, err: required(feed != nil), newFill: always(fill)}
+	return Feed[K, T]{opts: opts, mode: "func", origin: &factoryID{}, err: required(feed != nil), newFeeder: each(fill)}
 }
 
 type funcSink[K comparable, T metav1.Object] struct {

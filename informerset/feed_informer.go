@@ -43,7 +43,7 @@ func FromFactory[K comparable, T metav1.Object, F Factory](
 	if feed.err == nil {
 		feed.origin = &factories.id
 		feed.pick = func(f Factory) sharedInformer { return pick(f.(F)) }
-		feed.newFill = always((&informerFiller[K, T, F]{factories: factories, pick: pick}).fill)
+		feed.newFeeder = each((&informerFiller[K, T, F]{factories: factories, pick: pick}).fill)
 	}
 	return feed
 }

@@ -34,7 +34,7 @@ func Reflector[K comparable, T metav1.Object, L runtime.Object, C Client[L]](
 		listwatch.Run[L](ctx, clientFor(to.key()), to.requests(opts.request()), to)
 		return nil
 	}
-	return Feed[K, T]{opts: opts, mode: "reflector", err: required(clientFor != nil), newFill: always(fill)}
+	return Feed[K, T]{opts: opts, mode: "reflector", err: required(clientFor != nil), newFeeder: each(fill)}
 }
 
 func required(given bool) error {

@@ -155,7 +155,7 @@ func (s *stream[K, T]) withIndex(name string, read func(*store.Index[T])) error 
 	if err != nil {
 		return err
 	}
-	objects := s.store.Load()
+	objects := cmp.Or(s.store.Load(), &store.Store[T]{})
 	objects.Lock()
 	defer objects.Unlock()
 	ix, err := objects.BuildIndex(name, values)

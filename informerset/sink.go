@@ -33,6 +33,9 @@ func (to sink[K, T]) apply(it store.Item[T]) {
 }
 
 func (to sink[K, T]) Replace(list []store.Item[T]) {
+	if len(list) == 0 && to.s.store.Load() == nil {
+		return
+	}
 	if objects := to.store(); objects != nil {
 		objects.Replace(list)
 	}
@@ -40,21 +43,26 @@ func (to sink[K, T]) Replace(list []store.Item[T]) {
 
 // store returns nil in place of the copy that a silenced stream keeps.
 func (to sink[K, T]) store() *store.Store[T] {
+	if to.s.store.Load() == nil {
+		to.share(&store.Store[T]{})
+	}
 	if objects := to.s.store.Load(); to.s.state.Load() < silenced {
 		return objects
 	}
 	return nil
 }
 
-// share makes the stream use a store that the feed has filled already.
+// share makes the stream use a store that the feed has filled, unless it has one.
 func (to sink[K, T]) share(objects *store.Store[T]) {
 	s := to.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.state.Load() < silenced {
+	if s.state.Load() < silenced && s.store.Load() == nil {
 		objects.Lock()
 		defer objects.Unlock()
 		objects.Listen(delivery[K, T]{s})
+		s.view.empty.Lock() // so that a replay of nothing ends before the first change
+		defer s.view.empty.Unlock()
 		s.store.Store(objects)
 	}
 }
@@ -121,10 +129,10 @@ func (to sink[K, T]) spawn(f func()) {
 // onRelease is for the feed's first goroutine. f is called once they have all
 // returned, or when a later attempt replaces it.
 func (to sink[K, T]) onRelease(f func()) {
-	if to.s.release != nil {
-		to.s.release()
+	if to.s.extra.release != nil {
+		to.s.extra.release()
 	}
-	to.s.release = f
+	to.s.extra.release = f
 }
 
 // factories returns those of the run, and all its kinds.

@@ -1,6 +1,7 @@
 package informerset
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -20,21 +21,26 @@ import (
 // store to a queue. This file has its life; sink.go is all that feeds use of it,
 // and delivery.go is its side of the queue.
 type stream[K comparable, T metav1.Object] struct {
-	view   *View[K, T]
-	run    *run[K]
-	ctx    context.Context // ends when it is silenced
-	cancel context.CancelCauseFunc
-	store  atomic.Pointer[store.Store[T]] // swapped under the old one's lock
-	queue  queue.Queue[T, *handler[K, T]]
-	state  atomic.Uint32 // a streamState; written under mu
+	view  *View[K, T]
+	run   *run[K]
+	store atomic.Pointer[store.Store[T]] // nil until it is written; swapped under the old one's lock
+	queue queue.Queue[T, *handler[K, T]]
+	state atomic.Uint32 // a streamState; written under mu
 
-	gating     bool // the run's gate still waits for it
-	late       bool // it joined a key that ran
-	goroutines int16
+	gating     bool  // the run's gate still waits for it
+	late       bool  // it joined a key that ran
+	cause      uint8 // a lifecycle.Cause, once it is silenced
+	goroutines int8
 	mu         sync.Mutex
 	changed    signals.Change
 	err        error
-	release    func() // undoes what the feed has left behind
+	extra      *streamExtra // nil until it is needed, as by most streams of a shared feed it is not
+}
+
+type streamExtra struct {
+	ctx     context.Context // ends when the stream is silenced
+	cancel  context.CancelCauseFunc
+	release func() // undoes what the feed has left behind
 }
 
 type streamState = uint32
@@ -50,12 +56,21 @@ const (
 
 func newStream[K comparable, T metav1.Object](v *View[K, T], r *run[K], late bool) *stream[K, T] {
 	s := &stream[K, T]{view: v, run: r, late: late, gating: !late && !v.optional}
-	s.ctx, s.cancel = context.WithCancelCause(r.base)
 	s.queue.Owner = delivery[K, T]{s}
-	first := &store.Store[T]{}
-	first.Listen(delivery[K, T]{s})
-	s.store.Store(first)
 	return s
+}
+
+// context ends when s is silenced.
+func (s *stream[K, T]) context() context.Context {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.extra == nil {
+		s.extra = &streamExtra{}
+		if s.extra.ctx, s.extra.cancel = context.WithCancelCause(s.run.base); s.cause != 0 {
+			s.extra.cancel(lifecycle.Cause(s.cause))
+		}
+	}
+	return s.extra.ctx
 }
 
 // advance reports whether s was not yet that far. s.mu is held.
@@ -74,8 +89,9 @@ func (s *stream[K, T]) open() bool { return s.state.Load() == synced && s.run.ga
 // read returns the store with its read lock held.
 func (s *stream[K, T]) read() *store.Store[T] {
 	for {
-		objects := s.store.Load()
-		if objects.RLock(); objects == s.store.Load() {
+		held := s.store.Load()
+		objects := cmp.Or(held, &s.view.empty)
+		if objects.RLock(); held == s.store.Load() {
 			return objects
 		}
 		objects.RUnlock()
@@ -84,7 +100,12 @@ func (s *stream[K, T]) read() *store.Store[T] {
 
 func (s *stream[K, T]) start() {
 	to := sink[K, T]{s}
-	to.spawn(func() { keepTrying(s.ctx, to.Trouble, func() error { return s.view.fill(s.ctx, to) }) })
+	if s.view.feeder.attach != nil {
+		s.view.feeder.attach(to)
+		return
+	}
+	ctx := s.context()
+	to.spawn(func() { keepTrying(ctx, to.Trouble, func() error { return s.view.feeder.fill(ctx, to) }) })
 }
 
 // keepTrying blocks until try returns nil or ctx ends.
@@ -129,13 +150,15 @@ func (s *stream[K, T]) silence(cause lifecycle.Cause) {
 	if !s.advance(silenced) {
 		return
 	}
-	s.err = nil
-	s.cancel(cause)
+	if s.err, s.cause = nil, uint8(cause); s.extra != nil { //nolint:gosec // a handful of values
+		s.extra.cancel(cause)
+	}
 	s.queue.Stop()
-	objects := s.store.Load()
-	objects.Lock()
-	defer objects.Unlock()
-	s.store.Store(objects.Detach())
+	if objects := s.store.Load(); objects != nil {
+		objects.Lock()
+		defer objects.Unlock()
+		s.store.Store(objects.Detach())
+	}
 }
 
 // finish follows silence. It sends the handlers' last events, and blocks until
@@ -151,15 +174,20 @@ func (s *stream[K, T]) releaseFeed() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_ = s.changed.Await(context.Background(), &s.mu, func() bool { return s.goroutines == 0 })
-	if s.advance(released) && s.release != nil {
-		s.goroutines++
-		s.mu.Unlock()
-		defer func() {
-			s.mu.Lock()
-			s.goroutines, s.release = 0, nil
-			s.changed.Notify()
-		}()
-		s.release()
+	if !s.advance(released) {
+		return
+	}
+	s.goroutines++
+	s.mu.Unlock()
+	defer func() {
+		s.mu.Lock()
+		s.goroutines--
+		s.changed.Notify()
+	}()
+	if s.view.feeder.detach != nil {
+		s.view.feeder.detach(sink[K, T]{s})
+	} else {
+		sink[K, T]{s}.onRelease(nil)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/lifecycle"
@@ -25,7 +26,8 @@ type View[K comparable, T metav1.Object] struct {
 	set          *Set[K]
 	id           feedID
 	resource     schema.GroupResource
-	fill         fillFunc[K, T]
+	feeder       feeder[K, T]
+	empty        store.Store[T]               // read in place of a store that was never written
 	pick         func(Factory) sharedInformer // set for a user's informers
 	emptyIndexer cache.Indexer
 
@@ -64,7 +66,7 @@ func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Fee
 			return twin, nil
 		}
 	}
-	v.topic, v.fill, v.pick = set.takeTopic(resource), feed.newFill(&v.decoder), feed.pick
+	v.topic, v.feeder, v.pick = set.takeTopic(resource), feed.newFeeder(&v.decoder), feed.pick
 	v.emptyIndexer = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	set.kinds = append(set.kinds, v)
 	for r := range set.allRuns {

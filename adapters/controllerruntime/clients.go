@@ -122,8 +122,9 @@ func (s *settings) feed(id kindID, mapping *meta.RESTMapping, optional bool) (in
 	opts := informerset.FeedOptions[client.Object]{
 		Optional:  optional,
 		Transform: func(raw runtime.Object) (client.Object, error) { return transform(id, config, raw) },
-		// As in controller-runtime. A watch-list ends with a bookmark.
-		WatchList: *config.EnableWatchBookmarks,
+		// Only to skip a rate limit: plain lists are quicker and leave less behind.
+		// A watch-list ends with a bookmark.
+		WatchList: s.config.RateLimiter != nil && *config.EnableWatchBookmarks,
 	}
 	if config.Label != nil {
 		opts.LabelSelector = config.Label.String()

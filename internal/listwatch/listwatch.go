@@ -103,10 +103,15 @@ func (l *loop[L, I]) attempt(ctx context.Context) (lasted time.Duration, err err
 	var w *openWatch
 	connected := make(chan error)
 	go panics.Guard(func() (err error) {
-		w, err = l.connect(ctx)
+		if w, err = l.connect(ctx); err == nil && !l.unsteady {
+			l.tell(healthy, nil)
+		}
 		return err
 	}, func(err error) { connected <- err })
 	if err := <-connected; err != nil {
+		if w != nil { // the Sink has panicked
+			w.close()
+		}
 		return -1, err
 	}
 	began := time.Now()
@@ -141,8 +146,6 @@ func (l *loop[L, I]) follow(ctx context.Context, w *openWatch) error {
 	var proven <-chan time.Time
 	if l.unsteady {
 		proven = time.After(SlowAfter)
-	} else {
-		l.tell(healthy, nil)
 	}
 	for {
 		select {

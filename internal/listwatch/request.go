@@ -64,7 +64,7 @@ func (l *loop[L, I]) tellLocked(h health, err error) {
 
 // A request is one list, with all its pages, or the opening of one watch.
 type request struct {
-	ticket       *scheduler.Ticket
+	ticket       *scheduler.Ticket // nil once it is over, under the loop's lock
 	slow, giveUp *time.Timer
 	patience     time.Duration
 }
@@ -90,11 +90,11 @@ func (l *loop[L, I]) request(
 	}
 	// A watch's context keeps the trace for its life, so the trace lets go of this.
 	var hooks atomic.Pointer[func(connected bool)]
-	over := false // guarded by l.mu
+	r := &request{ticket: ticket, patience: giveUpAfter << min(l.timeouts, 3)}
 	whileOpen := func(f func()) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if !over {
+		if r.ticket != nil {
 			f()
 		}
 	}
@@ -111,17 +111,18 @@ func (l *loop[L, I]) request(
 		}
 	}
 	hooks.Store(&hook)
-	r := &request{ticket: ticket, patience: giveUpAfter << min(l.timeouts, 3)}
 	r.giveUp = time.AfterFunc(r.patience, func() { cancel(fmt.Errorf("%w for %v", ErrSlow, r.patience)) })
 	r.slow = time.AfterFunc(SlowAfter, func() {
-		why := fmt.Errorf("%w for %v", ErrSlow, SlowAfter)
-		if ticket.MayBeLimited() {
-			why = fmt.Errorf("%w: the client's rate limit holds it", ErrWaiting)
-		}
-		whileOpen(func() { l.tellLocked(delayed, why) })
+		whileOpen(func() {
+			if r.ticket.MayBeLimited() {
+				l.tellLocked(delayed, fmt.Errorf("%w: the client's rate limit holds it", ErrWaiting))
+			} else {
+				l.tellLocked(delayed, fmt.Errorf("%w for %v", ErrSlow, SlowAfter))
+			}
+		})
 	})
 	defer func() {
-		whileOpen(func() { over = true })
+		whileOpen(func() { r.ticket = nil })
 		hooks.Store(nil)
 		r.slow.Stop()
 		if !r.giveUp.Stop() && err != nil && errors.Is(context.Cause(ctx), ErrSlow) {

@@ -44,6 +44,7 @@ type Queue[T metav1.Object, H Handler] struct {
 	mu      sync.Mutex
 	subs    []*Subscription[T, H]
 	workers []*worker[T, H]
+	panics  map[*Subscription[T, H]]*panicLog // nil until there is one
 	serial  uint64
 	changed signals.Change
 	stopped bool
@@ -53,7 +54,6 @@ type Queue[T metav1.Object, H Handler] struct {
 type Subscription[T metav1.Object, H Handler] struct {
 	Handler H
 	backlog *backlog[T] // nil while its worker is idle
-	panics  *panicLog   // nil while there are none
 	state   state
 	calling bool
 }
@@ -189,8 +189,8 @@ func (q *Queue[T, H]) Drop(sub *Subscription[T, H]) {
 	defer q.mu.Unlock()
 	sub.state, sub.backlog = gone, nil
 	q.subs = slices.DeleteFunc(q.subs, func(other *Subscription[T, H]) bool { return other == sub })
-	if sub.panics != nil {
-		sub.panics = nil
+	if q.panics[sub] != nil {
+		delete(q.panics, sub)
 		q.Owner.Report(sub.Handler.Topic(), nil)
 	}
 	q.changed.Notify()

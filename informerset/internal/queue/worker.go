@@ -102,7 +102,7 @@ func (q *Queue[T, H]) called(w *worker[T, H], sub *Subscription[T, H], e Event[T
 	if sub.settle() || sub.state >= leaving {
 		q.changed.Notify()
 	}
-	if (err != nil || sub.panics != nil) && sub.state != gone {
+	if (err != nil || q.panics[sub] != nil) && sub.state != gone {
 		q.notePanic(sub, e, err)
 	}
 	if w.blocked {
@@ -188,10 +188,11 @@ type panicLog struct {
 
 // notePanic keeps the key Degraded until the handler gets past the same objects.
 func (q *Queue[T, H]) notePanic(sub *Subscription[T, H], e Event[T], err error) {
-	if sub.panics == nil {
-		sub.panics = &panicLog{}
+	if q.panics == nil {
+		q.panics = map[*Subscription[T, H]]*panicLog{}
 	}
-	log, name := sub.panics, store.Name{Namespace: e.Object.GetNamespace(), Name: e.Object.GetName()}.String()
+	q.panics[sub] = cmp.Or(q.panics[sub], &panicLog{})
+	log, name := q.panics[sub], store.Name{Namespace: e.Object.GetNamespace(), Name: e.Object.GetName()}.String()
 	if name == log.deleted {
 		log.deleted = ""
 	}
@@ -203,6 +204,6 @@ func (q *Queue[T, H]) notePanic(sub *Subscription[T, H], e Event[T], err error) 
 		q.Owner.Report(sub.Handler.Topic(), log.Err())
 	}
 	if log.Len() == 0 {
-		sub.panics = nil
+		delete(q.panics, sub)
 	}
 }
