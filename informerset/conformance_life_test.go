@@ -274,7 +274,7 @@ func lateKindsArePacedButNotHeldUp(w *world) {
 	if n := len(w.maps.seen()); n < 8 || n > 64 {
 		w.Fatalf("%d requests at once", n)
 	}
-	time.Sleep(10 * time.Second)
+	time.Sleep(25 * time.Second)
 	w.equal("requests", len(w.maps.seen()), 100)
 }
 

@@ -36,7 +36,7 @@
 //  9. Handlers hear a whole story. Per key and kind, events come in order, and
 //     only once the key's kinds have synced. Each object that a handler was
 //     given ends with exactly one event: deleted, or left scope and why.
-//     Shutdown sends none.
+//     Shutdown sends none. A long backlog is coalesced for each object.
 //  10. Status is true. Per key and subscriber it holds the phase, since when,
 //     the failures, the next retry and the real error. A watch that breaks
 //     after it synced marks the key Degraded and keeps its cache.

@@ -31,20 +31,9 @@ var (
 	errTable       = errors.New("the client asks for tables, not objects")
 )
 
-type openWatch struct {
-	watch.Interface
-	cancel context.CancelCauseFunc
-}
-
-func (w *openWatch) close() {
-	if w.cancel(nil); w.Interface != nil {
-		w.Stop()
-	}
-}
-
 // connect returns a watch that goes on from what the Sink holds. Every list is
 // consistent, so none goes back in time, whichever server answers it.
-func (l *loop[L, I]) connect(ctx context.Context) (*openWatch, error) {
+func (l *loop[L, I]) connect(ctx context.Context) (watch.Interface, error) {
 	turn := l.opts.First
 	turn.Failures += l.failures
 	if l.version != "" {
@@ -72,9 +61,7 @@ func (l *loop[L, I]) connect(ctx context.Context) (*openWatch, error) {
 func (l *loop[L, I]) list(ctx context.Context, turn scheduler.Request) error {
 	var items []I
 	var version string
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	err := l.request(ctx, cancel, turn, func(ctx context.Context, r *request) error {
+	err := l.request(ctx, turn, func(ctx context.Context, r *request) error {
 		// The pager follows continue tokens, and lists whole if one expires. It
 		// gets no objects, which it would hold as they came.
 		_, _, err := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
@@ -115,24 +102,24 @@ func (l *loop[L, I]) replace(items []I, version string) {
 // watch opens a watch. With receive, it begins with the list, which that reads.
 func (l *loop[L, I]) watch(
 	ctx context.Context, turn scheduler.Request, receive func(context.Context, *request, watch.Interface) ([]I, string, error),
-) (opened *openWatch, err error) {
-	w, opts := &openWatch{}, l.watchOptions()
-	ctx, w.cancel = context.WithCancelCause(ctx)
+) (opened watch.Interface, err error) {
+	var w watch.Interface
 	defer func() {
-		if opened == nil {
-			w.close()
+		if opened == nil && w != nil {
+			w.Stop()
 		}
 	}()
+	opts := l.watchOptions()
 	if receive != nil {
 		initial := true
 		opts.SendInitialEvents, opts.ResourceVersionMatch = &initial, metav1.ResourceVersionMatchNotOlderThan
 	}
 	var items []I
 	var version string
-	err = l.request(ctx, w.cancel, turn, func(ctx context.Context, r *request) error {
+	err = l.request(ctx, turn, func(ctx context.Context, r *request) error {
 		stream, err := l.client.Watch(ctx, opts)
 		if err == nil {
-			if w.Interface = stream; receive != nil {
+			if w = stream; receive != nil {
 				items, version, err = receive(ctx, r, stream)
 			}
 		}

@@ -67,10 +67,11 @@ type loop[L runtime.Object, I any] struct {
 	opts   Options
 	sink   Sink[I]
 
-	version  string // to resume from; empty if the next attempt must list
-	failures int    // attempts in a row that ended badly
-	timeouts int    // how often the deadline has doubled
-	unsteady bool   // watches open and then fail, so opening one proves nothing
+	cancel   context.CancelCauseFunc // ends the present attempt's requests
+	version  string                  // to resume from; empty if the next attempt must list
+	failures int                     // attempts in a row that ended badly
+	timeouts int                     // how often the deadline has doubled
+	unsteady bool                    // watches open and then fail, so opening one proves nothing
 
 	mu     sync.Mutex // a request's timers and trace tell the Sink too
 	health health
@@ -97,29 +98,44 @@ func Run[L runtime.Object, I any](ctx context.Context, client Client[L], opts Op
 	}
 }
 
-// attempt returns how long the watch was open, or -1. Requests grow a goroutine's
-// stack for good, so they get their own, and this one waits on a small stack.
+// attempt returns how long the watch was open, or -1.
 func (l *loop[L, I]) attempt(ctx context.Context) (lasted time.Duration, err error) {
-	var w *openWatch
-	connected := make(chan error)
-	go panics.Guard(func() (err error) {
-		if w, err = l.connect(ctx); err == nil && !l.unsteady {
-			l.tell(healthy, nil)
-		}
-		return err
-	}, func(err error) { connected <- err })
-	if err := <-connected; err != nil {
-		if w != nil { // the Sink has panicked
-			w.close()
-		}
+	// Not a child of ctx, which would keep a map of children for the watch's life.
+	requests, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	l.cancel = cancel
+	defer cancel(nil)
+	w, err := l.connectAside(ctx, requests)
+	if err != nil {
 		return -1, err
 	}
 	began := time.Now()
 	err = panics.Catch(func() error {
-		defer w.close()
+		defer w.Stop()
 		return l.follow(ctx, w)
 	})
 	return time.Since(began), err
+}
+
+// connectAside makes the requests on a goroutine of their own. They grow a stack
+// for good, and the caller is to wait for events on a small one.
+func (l *loop[L, I]) connectAside(ctx, requests context.Context) (w watch.Interface, err error) {
+	connected := make(chan error)
+	go panics.Guard(func() (err error) {
+		if w, err = l.connect(requests); err == nil && !l.unsteady {
+			l.tell(healthy, nil)
+		}
+		return err
+	}, func(err error) { connected <- err })
+	select {
+	case err = <-connected:
+	case <-ctx.Done():
+		l.cancel(context.Cause(ctx))
+		err = <-connected
+	}
+	if err != nil && w != nil { // the Sink has panicked
+		w.Stop()
+	}
+	return w, err
 }
 
 // failed decides whether to resume or to list, and whether err is worth telling.
@@ -141,7 +157,7 @@ func (l *loop[L, I]) failed(err error, inWatch bool) {
 }
 
 // follow returns nil if the watch ended in the ordinary way, or ctx did.
-func (l *loop[L, I]) follow(ctx context.Context, w *openWatch) error {
+func (l *loop[L, I]) follow(ctx context.Context, w watch.Interface) error {
 	began, from, events := time.Now(), l.version, w.ResultChan()
 	var proven <-chan time.Time
 	if l.unsteady {

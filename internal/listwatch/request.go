@@ -81,9 +81,7 @@ func (r *request) nextPage() {
 
 // request waits for its turn, then calls send under a deadline. That is a timer,
 // because client-go's limiter refuses at once a context that would expire in it.
-func (l *loop[L, I]) request(
-	ctx context.Context, cancel context.CancelCauseFunc, turn scheduler.Request, send func(context.Context, *request) error,
-) (err error) {
+func (l *loop[L, I]) request(ctx context.Context, turn scheduler.Request, send func(context.Context, *request) error) (err error) {
 	ticket, err := l.opts.Scheduler.Admit(ctx, turn, l.queued)
 	if err != nil {
 		return err
@@ -111,6 +109,7 @@ func (l *loop[L, I]) request(
 		}
 	}
 	hooks.Store(&hook)
+	cancel := l.cancel
 	r.giveUp = time.AfterFunc(r.patience, func() { cancel(fmt.Errorf("%w for %v", ErrSlow, r.patience)) })
 	r.slow = time.AfterFunc(SlowAfter, func() {
 		whileOpen(func() {

@@ -45,11 +45,12 @@ type Scheduler struct {
 	lanes    [lanes]line
 	lastLane int
 	serial   uint64
-	inFlight []*Ticket // in order of admission, without those that hang
+	inFlight []*Ticket // without those that hang
 	timer    *time.Timer
 
 	traced     bool // some request has fired a trace hook
 	admittedAt time.Time
+	newestKey  uint64           // that was ever admitted; its lists are probes at once
 	progressAt time.Time        // when a list last left the limiter
 	gaps       [2]time.Duration // between the last such times, while lists waited
 	rate       float64          // such lists in about the last second
@@ -107,7 +108,7 @@ func (s *Scheduler) leftLimiter(t *Ticket) {
 	s.rate = s.rate*math.Exp(-now.Sub(s.progressAt).Seconds()) + 1
 	s.progressAt = now
 	for _, earlier := range s.inFlight {
-		if earlier.phase == unsent && earlier.serial < t.serial {
+		if earlier.phase == unsent && t.since.Sub(earlier.since) >= time.Millisecond { // closer ones race to the limiter
 			earlier.phase, earlier.since = sent, now
 		}
 	}
@@ -127,8 +128,9 @@ func (s *Scheduler) admit(handedOn bool) {
 			break
 		}
 		heap.Pop(&s.lanes[t.lane])
-		s.serial++
-		t.serial, t.since = s.serial, c.now
+		if t.since = c.now; t.Added != math.MaxUint64 { // which is no key
+			s.newestKey = max(s.newestKey, t.Added)
+		}
 		switch {
 		case t.Watch && s.traced:
 			t.phase = searching
@@ -157,15 +159,10 @@ func (s *Scheduler) admit(handedOn bool) {
 }
 
 // room says which sorts of request may go now.
-type room struct{ place, connection, tracedList, untracedList bool }
+type room struct{ place, connection, tracedList, untracedList, newestKey bool }
 
 func (s *Scheduler) room(c *clock, handedOn bool) room {
-	s.inFlight = slices.DeleteFunc(s.inFlight, func(t *Ticket) bool {
-		if t.phase == unsent {
-			return c.passed(latest(t.since, s.progressAt).Add(max(hungAfter, 3*s.gap())))
-		}
-		return c.passed(t.since.Add(hungAfter))
-	})
+	s.inFlight = slices.DeleteFunc(s.inFlight, func(t *Ticket) bool { return t.phase != unsent && c.passed(t.since.Add(hungAfter)) })
 	var (
 		places                      int
 		searchers, traced, untraced crowd
@@ -177,29 +174,26 @@ func (s *Scheduler) room(c *clock, handedOn bool) room {
 		case t.phase == unsent && s.traced && !t.Opaque:
 			traced.add(t)
 		case t.phase == unsent:
-			untraced.add(t)
+			if untraced.add(t); c.passed(latest(t.since, s.progressAt).Add(max(hungAfter, 3*s.gap()))) {
+				continue // nothing will ever say whether it hangs, unless a probe has room
+			}
 		}
 		if !t.FollowsList {
 			places++
 		}
 	}
-	// The door to the limiter widens, up to eightfold, while nothing comes out.
-	fits := func(limited crowd, width int) bool {
-		stalledAt := latest(limited.oldest, s.progressAt)
-		for range 3 {
-			if stalledAt = stalledAt.Add(max(probeEvery, 3*s.gap())); limited.size < width || !c.passed(stalledAt) {
-				break
-			}
-			width *= 2
-		}
-		return limited.size < width
+	// While nothing comes out of the limiter, probes go in, more slowly than
+	// client-go's default limit lets them out.
+	fits := func(limited crowd, width int, probeEvery time.Duration) bool {
+		return limited.size < width || c.passed(latest(limited.newest, s.progressAt).Add(max(probeEvery, 3*s.gap())))
 	}
 	return room{
 		place: places < usualInFlight || places < mostInFlight && (handedOn || c.passed(s.admittedAt.Add(probeEvery))),
 		// Dials that hang, as to a cluster that is down, hold the others ever more briefly.
 		connection:   searchers.size == 0 || c.passed(searchers.newest.Add(probeEvery/time.Duration(searchers.size))),
-		tracedList:   fits(traced, 1),
-		untracedList: fits(untraced, min(max(int(s.rate), fewestUntraced), mostUntraced)),
+		newestKey:    untraced.size > 0 && c.passed(latest(untraced.oldest, s.progressAt).Add(max(probeEvery, 3*s.gap()))),
+		tracedList:   fits(traced, 1, min(probeEvery*time.Duration(traced.size), hungAfter)),
+		untracedList: fits(untraced, min(max(int(s.rate), fewestUntraced), mostUntraced), probeEvery),
 	}
 }
 
@@ -214,7 +208,7 @@ func (s *Scheduler) next(r room, now time.Time) *Ticket {
 		switch {
 		case lane == repairs && t.dueAt.After(now) && len(s.lanes[newKeys]) > 0:
 		case !r.place && !t.FollowsList, !r.connection && !t.Opaque:
-		case t.Watch, traced && r.tracedList, !traced && r.untracedList:
+		case t.Watch, traced && r.tracedList, !traced && (r.untracedList || r.newestKey && lane == newKeys && t.Added >= s.newestKey):
 			return t
 		}
 	}
@@ -227,7 +221,7 @@ type crowd struct {
 }
 
 func (c *crowd) add(t *Ticket) {
-	if c.size++; c.size == 1 {
+	if c.size++; c.size == 1 || t.since.Before(c.oldest) {
 		c.oldest = t.since
 	}
 	c.newest = latest(c.newest, t.since)

@@ -80,11 +80,7 @@ func (t *Ticket) NextPage() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.leftLimiter(t)
-	if i := slices.Index(s.inFlight, t); i >= 0 {
-		s.inFlight = append(slices.Delete(s.inFlight, i, i+1), t)
-	}
-	s.serial++
-	t.phase, t.since, t.serial = unsent, time.Now(), s.serial
+	t.phase, t.since = unsent, time.Now()
 	s.admit(false)
 }
 
