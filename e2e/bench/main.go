@@ -3,7 +3,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -66,7 +65,7 @@ func referee(ctx context.Context, w workload, rounds int, only string) (err erro
 	}
 	defer func() { err = errors.Join(err, cluster.Stop()) }()
 	fmt.Fprintf(os.Stderr, "creating %d namespaces\n", w.namespaces+w.newcomers)
-	if err := w.create(ctx, cluster); err != nil {
+	if err := errors.Join(w.create(ctx, cluster), createLeases(ctx, cluster)); err != nil {
 		return err
 	}
 	kubeconfig, err := cluster.Kubeconfig(cluster.Admin)
@@ -74,31 +73,57 @@ func referee(ctx context.Context, w workload, rounds int, only string) (err erro
 		return err
 	}
 	results := map[string][]result{}
-	for round := range rounds {
-		for _, c := range field {
-			backoff.Sleep(ctx, rest)
-			r, err := runContender(ctx, c.name, kubeconfig)
-			if err != nil {
-				return fmt.Errorf("%s: %w", c.name, err)
+	// Restarts come last, so that all other rows are measured on the same, warm server.
+	for _, restarts := range []bool{false, true} {
+		for round := range rounds {
+			for _, c := range field {
+				if (c.disturbance == restart) != restarts {
+					continue
+				}
+				backoff.Sleep(ctx, rest)
+				r, err := runContender(ctx, cluster, c, kubeconfig)
+				if err != nil {
+					return fmt.Errorf("%s: %w", c.name, err)
+				}
+				fmt.Fprintf(os.Stderr, "round %d: %s %v\n", round+1, c.name, r)
+				results[c.name] = append(results[c.name], r)
 			}
-			fmt.Fprintf(os.Stderr, "round %d: %s %v\n", round+1, c.name, r)
-			results[c.name] = append(results[c.name], r)
 		}
 	}
 	return report(os.Stdout, w, field, results)
 }
 
-func runContender(ctx context.Context, name, kubeconfig string) (r result, err error) {
+func runContender(ctx context.Context, cluster *testcluster.Cluster, c contender, kubeconfig string) (r result, err error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	var out bytes.Buffer
-	cmd := exec.CommandContext(ctx, self, slices.Concat(os.Args[1:], []string{"-contender", name, "-kubeconfig", kubeconfig})...) //nolint:gosec // this program
-	cmd.Stdout, cmd.Stderr = &out, os.Stderr
-	if err := cmd.Run(); err != nil {
+	cmd := exec.CommandContext(ctx, self, slices.Concat(os.Args[1:], []string{"-contender", c.name, "-kubeconfig", kubeconfig})...) //nolint:gosec // this program
+	cmd.Stderr = os.Stderr
+	stdin, inErr := cmd.StdinPipe()
+	stdout, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr); err != nil {
 		return nil, err
 	}
-	err = json.Unmarshal(out.Bytes(), &r)
-	return r, err
+	r = result{}
+	if c.disturbance == writer {
+		stop := startWriter(ctx, cluster)
+		defer func() {
+			perSecond, writeErr := stop()
+			r[writeRate], err = perSecond, errors.Join(err, writeErr)
+		}()
+	}
+	if err := cmd.Start(); err != nil {
+		return r, err
+	}
+	printed := json.NewDecoder(stdout)
+	err = printed.Decode(&r)
+	if err == nil && c.disturbance == restart {
+		if err = errors.Join(cluster.StopAPIServer(), cluster.StartAPIServer(), stdin.Close()); err == nil {
+			err = printed.Decode(&r)
+		} else {
+			err = errors.Join(err, cmd.Process.Kill())
+		}
+	}
+	return r, errors.Join(err, cmd.Wait())
 }

@@ -40,10 +40,22 @@ const (
 	addMedian  = "add ms"
 	addP99     = "add p99"
 	addCalls   = "requests/add"
-	labelled   = "label ms"
+	labelled   = "label ms" // labels 10 ms apart
 	getOne     = "Get ns"
 	listOne    = "List ns"
 	listAll    = "List all ms"
+	loneLabel  = "lone label ms"
+	writeRate  = "writes/s"
+	redials    = "restart dials"
+)
+
+const (
+	// shortPause keeps a newcomer from paying for the last one's watches.
+	shortPause = 10 * time.Millisecond
+	// lonePause outlasts the 100 ms between the server's requests for etcd's
+	// progress, which a consistent list may have to wait for.
+	lonePause   = 150 * time.Millisecond
+	loneSamples = 20
 )
 
 // An arena is what a contender is given. Its process ends without cleanup.
@@ -53,14 +65,16 @@ type arena struct {
 	client *kubernetes.Clientset
 	// heard counts the ConfigMaps of the workload that consumers were given.
 	heard           atomic.Int64
-	dials, requests atomic.Int64
-	listeners       int // how many consumers there should be
+	dials, requests atomic.Int64 // a refused dial does not count
+	watches         atomic.Int64 // those that are open; see countWatches
+	listeners       int          // how many consumers there should be
 }
 
 // A contender's start returns once every initial namespace has synced.
 type contender struct {
-	name  string
-	start func(context.Context, *arena) (running, error)
+	name        string
+	start       func(context.Context, *arena) (running, error)
+	disturbance disturbance
 }
 
 // running says what else a contender can do. Any field may be nil.
@@ -85,7 +99,7 @@ func compete(ctx context.Context, w workload, name, kubeconfig string) error {
 	if i < 0 || kubeconfig == "" {
 		return errors.New("-contender needs a known name and -kubeconfig")
 	}
-	a, err := newArena(w, kubeconfig)
+	a, err := newArena(w, kubeconfig, all[i].disturbance)
 	if err != nil {
 		return err
 	}
@@ -95,25 +109,38 @@ func compete(ctx context.Context, w workload, name, kubeconfig string) error {
 		return err
 	}
 	r := result{ready: time.Since(began).Seconds()}
-	if err := a.settle(ctx); err != nil {
-		return err
+	switch all[i].disturbance {
+	case undisturbed:
+		err = a.measureAll(ctx, name, run, before, r)
+	case writer:
+		err = a.settle(ctx)
+		r[dials] = float64(a.dials.Load())
+	case restart:
+		err = a.measureRestart(ctx, r)
 	}
-	for column, now := range footprint() {
-		r[column] = (now - before[column]) / float64(w.namespaces)
-	}
-	r[dials] = float64(a.dials.Load())
-	if err := errors.Join(writeHeapProfile(w.heapProfile, name), a.measureReads(ctx, run.reader, r), a.measureNewcomers(ctx, run, r)); err != nil {
+	if err != nil {
 		return err
 	}
 	runtime.KeepAlive(run)
 	return json.NewEncoder(os.Stdout).Encode(r)
 }
 
+func (a *arena) measureAll(ctx context.Context, name string, run running, before, r result) error {
+	if err := a.settle(ctx); err != nil {
+		return err
+	}
+	for column, now := range footprint() {
+		r[column] = (now - before[column]) / float64(a.namespaces)
+	}
+	r[dials] = float64(a.dials.Load())
+	return errors.Join(writeHeapProfile(a.heapProfile, name), a.measureReads(ctx, run.reader, r), a.measureNewcomers(ctx, run, r))
+}
+
 type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
-func newArena(w workload, kubeconfig string) (a *arena, err error) {
+func newArena(w workload, kubeconfig string, d disturbance) (a *arena, err error) {
 	a = &arena{workload: w, listeners: consumers}
 	if a.config, err = clientcmd.BuildConfigFromFlags("", kubeconfig); err != nil {
 		return nil, err
@@ -121,8 +148,14 @@ func newArena(w workload, kubeconfig string) (a *arena, err error) {
 	a.config.QPS, a.config.Burst = float32(w.qps), 2*int(w.qps)
 	a.config.ContentType = "application/vnd.kubernetes.protobuf"
 	a.config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
-		a.dials.Add(1)
-		return new(net.Dialer).DialContext(ctx, network, address)
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err == nil {
+			a.dials.Add(1)
+		}
+		return conn, err
+	}
+	if d == restart {
+		a.config.Wrap(a.countWatches)
 	}
 	a.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(req *http.Request) (*http.Response, error) {
@@ -173,21 +206,27 @@ func (a *arena) measureNewcomers(ctx context.Context, run running, r result) err
 		_, err := a.client.CoreV1().Namespaces().Patch(ctx, namespace, types.MergePatchType, patch, metav1.PatchOptions{})
 		return err
 	}
-	if run.awaitActive != nil {
-		times, err := a.timeEach(ctx, func(ns string) error { return errors.Join(label(ns, true), run.awaitActive(ns)) })
-		for _, namespace := range a.later() {
+	measureLabels := func(column string, namespaces []string, pause time.Duration) error {
+		times, err := timeEach(ctx, namespaces, pause, func(ns string) error { return errors.Join(label(ns, true), run.awaitActive(ns)) })
+		for _, namespace := range namespaces {
 			err = errors.Join(err, label(namespace, false))
 		}
-		if err = errors.Join(err, a.settle(ctx)); err != nil {
+		r[column] = quantile(times, 0.5)
+		return errors.Join(err, a.settle(ctx))
+	}
+	if run.awaitActive != nil {
+		if err := measureLabels(labelled, a.later(), shortPause); err != nil {
 			return err
 		}
-		r[labelled] = quantile(times, 0.5)
+		if err := measureLabels(loneLabel, a.later()[:min(a.newcomers, loneSamples)], lonePause); err != nil {
+			return err
+		}
 	}
 	if run.add == nil {
 		return nil
 	}
 	requests := a.requests.Load()
-	times, err := a.timeEach(ctx, run.add)
+	times, err := timeEach(ctx, a.later(), shortPause, run.add)
 	if err != nil {
 		return err
 	}
@@ -196,14 +235,14 @@ func (a *arena) measureNewcomers(ctx context.Context, run running, r result) err
 	return nil
 }
 
-func (a *arena) timeEach(ctx context.Context, step func(namespace string) error) (milliseconds []float64, err error) {
-	for _, namespace := range a.later() {
+func timeEach(ctx context.Context, namespaces []string, pause time.Duration, step func(namespace string) error) (milliseconds []float64, err error) {
+	for _, namespace := range namespaces {
 		began := time.Now()
 		if err := step(namespace); err != nil {
 			return nil, err
 		}
 		milliseconds = append(milliseconds, time.Since(began).Seconds()*1000)
-		backoff.Sleep(ctx, 10*time.Millisecond) // so that no newcomer pays for the last one's watches
+		backoff.Sleep(ctx, pause)
 	}
 	return milliseconds, nil
 }

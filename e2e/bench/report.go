@@ -16,18 +16,28 @@ type target struct {
 	most             float64
 }
 
+// overColumn is the column of the figure that t divides by.
+func (t target) overColumn() string {
+	if t.column == redials {
+		return dials
+	}
+	return t.column
+}
+
 func targets() []target {
 	return []target{
-		{goroutines, "tenure-reflector", "cr-list", 0.30},
-		{memory, "tenure-reflector", "cr-list", 0.30},
-		{ready, "tenure-reflector", "cr-list", 0.6},
+		{goroutines, "tenure-reflector", "cr-list", 0.20},
+		{memory, "tenure-reflector", "cr-list", 0.16},
+		{ready, "tenure-reflector", "cr-list", 0.4},
+		{ready, "tenure-reflector-writer", "cr-list-writer", 1},
 		{dials, "tenure-reflector", "cr-list", 0.2},
+		{redials, "tenure-reflector-restart", "tenure-reflector-restart", 2},
 		{addMedian, "tenure-reflector", "reflectors", 1.25},
 		{addMedian, "tenure-reflector-watchlist", "reflectors-watchlist", 1.25},
 		{memory, "tenure-factory", "factories", 1.15},
-		{memory, "tenure-clusterwide", "cr-clusterwide", 2},
+		{memory, "tenure-clusterwide", "cr-clusterwide", 1.5},
 		{goroutines, "tenure-cache", "cr-list", 0.35},
-		{memory, "tenure-cache", "cr-list", 0.35},
+		{memory, "tenure-cache", "cr-list", 0.18},
 		{getOne, "tenure-cache", "cr-list", 1},
 		{listOne, "tenure-cache", "cr-list", 1},
 		{listAll, "tenure-cache", "cr-list", 1},
@@ -44,7 +54,7 @@ func report(out io.Writer, w workload, field []contender, results map[string][]r
 		}
 		return quantile(values, 0.5)
 	}
-	columns := []string{goroutines, memory, ready, dials, addMedian, addP99, addCalls, labelled, getOne, listOne, listAll}
+	columns := []string{goroutines, memory, ready, dials, addMedian, addP99, addCalls, labelled, getOne, listOne, listAll, loneLabel, writeRate, redials}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "%d namespaces, medians\t%s\n", w.namespaces, strings.Join(columns, "\t"))
 	for _, c := range field {
@@ -56,12 +66,12 @@ func report(out io.Writer, w workload, field []contender, results map[string][]r
 	}
 	fmt.Fprintln(table)
 	for _, t := range targets() {
-		ratio, verdict := median(t.of, t.column)/median(t.over, t.column), "met"
+		ratio, verdict := median(t.of, t.column)/median(t.over, t.overColumn()), "met"
 		if ratio > t.most {
 			verdict = "MISSED"
 		}
 		if !math.IsNaN(ratio) {
-			fmt.Fprintf(table, "%s\t%s / %s\t%.2f\tat most %.2f\t%s\n", t.column, t.of, t.over, ratio, t.most, verdict)
+			fmt.Fprintf(table, "%s\t%s / %s\t%.3f\tat most %.2f\t%s\n", t.column, t.of, t.over, ratio, t.most, verdict)
 		}
 	}
 	return table.Flush()

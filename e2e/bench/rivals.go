@@ -18,16 +18,19 @@ import (
 // for the caches and factories, off for tenure's Reflector feed.
 func contenders() []contender {
 	return []contender{
-		{"cr-list", fixedListCache},
-		{"tenure-cache", tenureCache},
-		{"reflectors", bareReflectors(false)},
-		{"reflectors-watchlist", bareReflectors(true)},
-		{"tenure-reflector", tenureReflector(false)},
-		{"tenure-reflector-watchlist", tenureReflector(true)},
-		{"factories", bareFactories},
-		{"tenure-factory", tenureFactory},
-		{"cr-clusterwide", clusterWideCache},
-		{"tenure-clusterwide", tenureClusterWide},
+		{"cr-list", fixedListCache, undisturbed},
+		{"tenure-cache", tenureCache, undisturbed},
+		{"reflectors", bareReflectors(false), undisturbed},
+		{"reflectors-watchlist", bareReflectors(true), undisturbed},
+		{"tenure-reflector", tenureReflector(false), undisturbed},
+		{"tenure-reflector-watchlist", tenureReflector(true), undisturbed},
+		{"factories", bareFactories, undisturbed},
+		{"tenure-factory", tenureFactory, undisturbed},
+		{"cr-clusterwide", clusterWideCache, undisturbed},
+		{"tenure-clusterwide", tenureClusterWide, undisturbed},
+		{"cr-list-writer", fixedListCache, writer},
+		{"tenure-reflector-writer", tenureReflector(false), writer},
+		{"tenure-reflector-restart", tenureReflector(false), restart},
 	}
 }
 

@@ -87,7 +87,7 @@ func (l *loop[L, I]) request(ctx context.Context, turn scheduler.Request, send f
 		return err
 	}
 	// A watch's context keeps the trace for its life, so the trace lets go of this.
-	var hooks atomic.Pointer[func(connected bool)]
+	var hooks atomic.Pointer[func(host string)]
 	r := &request{ticket: ticket, patience: giveUpAfter << min(l.timeouts, 3)}
 	whileOpen := func(f func()) {
 		l.mu.Lock()
@@ -96,11 +96,11 @@ func (l *loop[L, I]) request(ctx context.Context, turn scheduler.Request, send f
 			f()
 		}
 	}
-	hook := func(connected bool) {
-		ticket.Traced(connected)
+	hook := func(host string) {
+		ticket.Traced(host)
 		// This spares the first sync a round trip. A real server resumes from the
 		// list's version, so nothing is lost. A fake, which would, has no connection.
-		if connected && turn.FollowsList {
+		if host == "" && turn.FollowsList {
 			whileOpen(func() {
 				if l.health == untold {
 					l.tellLocked(healthy, nil)
@@ -133,13 +133,13 @@ func (l *loop[L, I]) request(ctx context.Context, turn scheduler.Request, send f
 	return send(httptrace.WithClientTrace(ctx, traceTo(&hooks)), r)
 }
 
-func traceTo(hooks *atomic.Pointer[func(bool)]) *httptrace.ClientTrace {
-	fire := func(connected bool) {
+func traceTo(hooks *atomic.Pointer[func(string)]) *httptrace.ClientTrace {
+	fire := func(host string) {
 		if hook := hooks.Load(); hook != nil {
-			(*hook)(connected)
+			(*hook)(host)
 		}
 	}
-	return &httptrace.ClientTrace{GetConn: func(string) { fire(false) }, GotConn: func(httptrace.GotConnInfo) { fire(true) }}
+	return &httptrace.ClientTrace{GetConn: fire, GotConn: func(httptrace.GotConnInfo) { fire("") }}
 }
 
 // queued says after a while what the loop waits for, unless that would hide a failure.

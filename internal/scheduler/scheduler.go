@@ -48,12 +48,14 @@ type Scheduler struct {
 	inFlight []*Ticket // without those that hang
 	timer    *time.Timer
 
-	traced     bool // some request has fired a trace hook
-	admittedAt time.Time
-	newestKey  uint64           // that was ever admitted; its lists are probes at once
-	progressAt time.Time        // when a list last left the limiter
-	gaps       [2]time.Duration // between the last such times, while lists waited
-	rate       float64          // such lists in about the last second
+	traced       bool   // some request has fired a trace hook
+	host         string // that the first was for
+	severalHosts bool
+	admittedAt   time.Time
+	newestKey    uint64           // that was ever admitted; its lists are probes at once
+	progressAt   time.Time        // when a list last left the limiter
+	gaps         [2]time.Duration // between the last such times, while lists waited
+	rate         float64          // such lists in about the last second
 }
 
 // Lanes take turns, so that each sort of work goes on beside a flood of another.
@@ -187,10 +189,15 @@ func (s *Scheduler) room(c *clock, handedOn bool) room {
 	fits := func(limited crowd, width int, probeEvery time.Duration) bool {
 		return limited.size < width || c.passed(latest(limited.newest, s.progressAt).Add(max(probeEvery, 3*s.gap())))
 	}
+	// With one server, nothing could get past a slow dial anyway. With several, dials
+	// that hang, as to a cluster that is down, hold the others ever more briefly.
+	dialTime := hungAfter
+	if s.severalHosts {
+		dialTime = probeEvery / time.Duration(max(searchers.size, 1))
+	}
 	return room{
-		place: places < usualInFlight || places < mostInFlight && (handedOn || c.passed(s.admittedAt.Add(probeEvery))),
-		// Dials that hang, as to a cluster that is down, hold the others ever more briefly.
-		connection:   searchers.size == 0 || c.passed(searchers.newest.Add(probeEvery/time.Duration(searchers.size))),
+		place:        places < usualInFlight || places < mostInFlight && (handedOn || c.passed(s.admittedAt.Add(probeEvery))),
+		connection:   searchers.size == 0 || c.passed(searchers.newest.Add(dialTime)),
 		newestKey:    untraced.size > 0 && c.passed(latest(untraced.oldest, s.progressAt).Add(max(probeEvery, 3*s.gap()))),
 		tracedList:   fits(traced, 1, min(probeEvery*time.Duration(traced.size), hungAfter)),
 		untracedList: fits(untraced, min(max(int(s.rate), fewestUntraced), mostUntraced), probeEvery),

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"container/heap"
 	"slices"
 	"time"
@@ -60,14 +61,17 @@ func (t *Ticket) Done(answered bool) {
 	s.admit(i >= 0 && answered && !t.FollowsList)
 }
 
-// Traced records that the request looks for a connection, or has one.
-func (t *Ticket) Traced(connected bool) {
+// Traced records that the request looks for a connection to host or, if that is
+// empty, has one.
+func (t *Ticket) Traced(host string) {
 	s := t.scheduler
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.host = cmp.Or(s.host, host)
+	s.severalHosts = s.severalHosts || host != "" && host != s.host
 	if s.traced = true; t.phase != done {
 		s.leftLimiter(t)
-		if t.phase, t.since = searching, time.Now(); connected {
+		if t.phase, t.since = searching, time.Now(); host == "" {
 			t.phase = sent
 		}
 		s.admit(false)

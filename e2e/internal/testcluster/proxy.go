@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -63,8 +64,9 @@ type Proxy struct {
 	forward     *httputil.ReverseProxy
 	// reserved is a connection to ourselves. It keeps the kernel from giving the
 	// port to someone else while Refuse has closed the listener.
-	reserved [2]net.Conn
-	running  sync.WaitGroup // the listener, connections and requests
+	reserved   [2]net.Conn
+	running    sync.WaitGroup // the listener, connections and requests
+	expirePage atomic.Bool
 
 	mu       sync.Mutex
 	server   *http.Server // nil during Refuse
@@ -163,6 +165,10 @@ func (p *Proxy) EndWatches() {
 		end()
 	}
 }
+
+// ExpireNextPage answers the next list that carries a continue token with 410,
+// as the server does once etcd has compacted the list's revision.
+func (p *Proxy) ExpireNextPage() { p.expirePage.Store(true) }
 
 // Requests returns every request so far, oldest first.
 func (p *Proxy) Requests() []Request {
@@ -269,6 +275,8 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 	case mode == Gone && request.Watch && !query.Has("sendInitialEvents"):
 		// Like the server, it accepts the watch and then sends the error.
 		writeJSON(w, http.StatusOK, map[string]any{"type": "ERROR", "object": status(apierrors.NewResourceExpired("too old resource version"))})
+	case query.Has("continue") && p.expirePage.Swap(false):
+		writeJSON(w, http.StatusGone, status(apierrors.NewResourceExpired("the provided continue parameter is too old")))
 	default:
 		p.forward.ServeHTTP(w, r.WithContext(ctx))
 	}
