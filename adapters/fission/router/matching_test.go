@@ -155,7 +155,7 @@ func TestInternalRoutes(t *testing.T) {
 		expect(t, w.router.Internal(), map[string]string{
 			"GET /fission-function/a/f": "a/f /", "PURGE /fission-function/a/f/x/y": "a/f /x/y",
 			"GET /fission-function/g": "default/g /", "GET /fission-function/g/x": "default/g /x",
-			"GET /fission-function/default/g": "404", "GET /fission-function/": "404", "GET /g": "404",
+			"GET /fission-function/default/g": "default/g /", "GET /fission-function/": "404", "GET /g": "404",
 			// A function of "default" never gets a tenant's traffic.
 			"GET /fission-function/a": "default/a /", "GET /fission-function/a/missing": "404",
 			"GET /fission-function/late/f": "503",

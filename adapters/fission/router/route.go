@@ -17,6 +17,7 @@ type route struct {
 	trigger *trigger
 	slot    slot
 	path    string
+	subtree bool
 	// Set for a template only. pattern does not depend on the variables' names.
 	pattern *regexp.Regexp
 	names   []string // one for each of pattern's groups
@@ -41,7 +42,7 @@ func newRoute(tr *trigger, host, path string, subtree bool) (*route, error) {
 	if !strings.HasPrefix(path, "/") {
 		return nil, fmt.Errorf("the path %q does not begin with a slash", path)
 	}
-	r := &route{trigger: tr, path: path, slot: slot{host, path, subtree}}
+	r := &route{trigger: tr, path: path, subtree: subtree, slot: slot{host, path, subtree}}
 	brace := strings.IndexAny(path, "{}")
 	if brace < 0 {
 		if path != cleanPath(path) {
@@ -50,20 +51,20 @@ func newRoute(tr *trigger, host, path string, subtree bool) (*route, error) {
 		return r, nil
 	}
 	r.slot = slot{host, path[:strings.LastIndexByte(path[:brace], '/')+1], true}
-	if err := r.compile(subtree); err != nil {
+	if err := r.compile(); err != nil {
 		return nil, fmt.Errorf("invalid template %q: %w", path, err)
 	}
 	return r, nil
 }
 
-func (r *route) compile(subtree bool) (err error) {
+func (r *route) compile() (err error) {
 	defer func() {
 		if recover() != nil { // mux's way of refusing them
 			err = errors.New("capturing groups are not allowed; use (?:...)")
 		}
 	}()
 	template := mux.NewRouter().NewRoute()
-	if subtree {
+	if r.subtree {
 		template.PathPrefix(r.path)
 	} else {
 		template.Path(r.path)
@@ -77,14 +78,6 @@ func (r *route) compile(subtree bool) (err error) {
 	}
 	r.pattern, err = regexp.Compile(pattern)
 	return err
-}
-
-// identity is equal for routes of one slot that match the same paths.
-func (r *route) identity() string {
-	if r.pattern == nil {
-		return ""
-	}
-	return r.pattern.String()
 }
 
 // variables takes a path that r matches. It does not ask mux, which panics if a

@@ -12,6 +12,9 @@
 //
 // A trigger that loses its own route to an older one, is invalid, or names a
 // missing function marks its namespace Degraded. No other route is harmed.
+//
+// A path may have 8,192 bytes. A template may have 1,024, and its patterns 2,000
+// steps with their repeats written out.
 package router
 
 import (
@@ -20,6 +23,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"strings"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
@@ -32,8 +36,8 @@ import (
 type Host interface {
 	fission.StopListener
 
-	// FunctionHandler returns the handler for one version of a function, and is
-	// called again when that changes. If it fails, the previous handler serves
+	// FunctionHandler returns the handler for one generation of a function, and
+	// is called again when that changes. If it fails, the previous handler serves
 	// until a retry succeeds. It should not block: a namespace's start waits for
 	// the first call for each of its functions.
 	//
@@ -46,7 +50,7 @@ type Host interface {
 // Options configure an HTTPTriggerSet. The zero value works.
 type Options struct {
 	// Reserved holds exact paths, such as /router-healthz, that no trigger can
-	// shadow.
+	// shadow. A key such as "GET /" reserves one method, and leaves triggers the rest.
 	Reserved map[string]http.Handler
 
 	// NotFound answers what no trigger matches. The default is a plain 404.
@@ -77,9 +81,13 @@ func New(cluster fission.Cluster, host Host, opts Options) (*HTTPTriggerSet, err
 	if host == nil {
 		return nil, errors.New("router: the Host is nil")
 	}
-	for path, handler := range opts.Reserved {
+	for key, handler := range opts.Reserved {
+		path := key
+		if method, rest, _ := strings.Cut(key, " "); methodBit(method) != 0 {
+			path = rest
+		}
 		if handler == nil || path != cleanPath(path) {
-			return nil, fmt.Errorf("router: reserved path %q must be clean and have a handler", path)
+			return nil, fmt.Errorf("router: reserved path %q must be clean and have a handler", key)
 		}
 	}
 	opts.Reserved = maps.Clone(opts.Reserved)

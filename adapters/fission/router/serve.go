@@ -32,7 +32,7 @@ func (s *HTTPTriggerSet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if !clean {
 		return
 	}
-	if reserved := s.opts.Reserved[path]; reserved != nil {
+	if reserved := s.reserved(req.Method, path); reserved != nil {
 		reserved.ServeHTTP(w, req)
 		return
 	}
@@ -51,13 +51,24 @@ func (s *HTTPTriggerSet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 }
 
+func (s *HTTPTriggerSet) reserved(method, path string) http.Handler {
+	if len(s.opts.Reserved) == 0 {
+		return nil
+	}
+	if handler := s.opts.Reserved[method+" "+path]; handler != nil {
+		return handler
+	}
+	return s.opts.Reserved[path]
+}
+
 // Internal returns the handler that reaches every function, by any method, at
 // /fission-function/<namespace>/<name> and below. It bypasses triggers, so keep
 // it off the public listener.
 //
 // Functions of the namespace "default" are at /fission-function/<name>. One that
 // is named like a live namespace keeps that exact path only: everything below
-// belongs to the namespace.
+// belongs to the namespace. They are at /fission-function/default/<name> too, unless
+// one of them is named "default".
 func (s *HTTPTriggerSet) Internal() http.Handler { return http.HandlerFunc(s.serveInternal) }
 
 func (s *HTTPTriggerSet) serveInternal(w http.ResponseWriter, req *http.Request) {
@@ -72,7 +83,7 @@ func (s *HTTPTriggerSet) serveInternal(w http.ResponseWriter, req *http.Request)
 	}
 	namespace := defaultNamespace
 	function, rest, _ := strings.Cut(rest, "/")
-	if rest != "" && function != defaultNamespace && s.isWanted(function) {
+	if rest != "" && s.isNamespace(function) {
 		namespace = function
 		function, rest, _ = strings.Cut(rest, "/")
 	}
@@ -90,8 +101,12 @@ func (s *HTTPTriggerSet) serveInternal(w http.ResponseWriter, req *http.Request)
 	}
 }
 
-func (s *HTTPTriggerSet) isWanted(namespace string) bool {
-	_, err := s.tenants.Find(namespace)
+func (s *HTTPTriggerSet) isNamespace(name string) bool {
+	if name == defaultNamespace {
+		fn, _ := s.functions.Get(name, name)
+		return fn == nil
+	}
+	_, err := s.tenants.Find(name)
 	return !errors.Is(err, informerset.ErrNotWatched)
 }
 

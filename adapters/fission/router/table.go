@@ -2,17 +2,18 @@ package router
 
 import (
 	"fmt"
+	"math/bits"
 	"slices"
 	"strings"
 	"sync"
 )
 
 // The table holds the routes of all namespaces, by slot. A lookup costs a few
-// map reads for each directory in the path, and a change touches only the slots
-// of one trigger, however large the table is.
+// map reads for each directory in the path, and a change touches only the routes
+// that match the same paths as one trigger's, however large the table is.
 type table struct {
 	mu    sync.RWMutex
-	slots map[slot][]candidate // each in order of precedence
+	slots map[slot]*shelf
 	// longest bounds the work that a very deep request path can cause.
 	longest int
 }
@@ -24,7 +25,6 @@ type candidate struct {
 	tenant  *tenant
 	only    *backend // nil if the trigger has several
 	methods methodSet
-	plain   bool
 }
 
 // A match is the outcome of a lookup.
@@ -39,8 +39,8 @@ func (t *table) lookUp(host, path string, method methodSet) match {
 	defer t.mu.RUnlock()
 	var m match
 	search := func(slotPath string, below bool) bool {
-		return m.search(t.slots[slot{host, slotPath, below}], path, method) ||
-			host != "" && m.search(t.slots[slot{"", slotPath, below}], path, method)
+		return m.search(t.slots[slot{host, slotPath, below}], path, len(slotPath), method) ||
+			host != "" && m.search(t.slots[slot{"", slotPath, below}], path, len(slotPath), method)
 	}
 	if search(path, false) {
 		return m
@@ -53,43 +53,89 @@ func (t *table) lookUp(host, path string, method methodSet) match {
 	return m
 }
 
-func (m *match) search(candidates []candidate, path string, method methodSet) bool {
-	for _, c := range candidates {
-		if !c.tenant.serving() || !c.plain && !c.pattern.MatchString(path) {
-			continue
-		}
-		if c.methods&method != 0 {
-			if m.route, m.backend = c.route, c.only; m.backend == nil {
-				m.backend = c.trigger.pick()
-			}
-			return true
-		}
-		m.wrongMethod = true
+// search looks on one shelf, whose directory is so many bytes of path.
+func (m *match) search(s *shelf, path string, directory int, method methodSet) bool {
+	if s == nil {
+		return false
 	}
-	return false
+	var best *candidate
+	if len(s.templates) > 0 {
+		s.eachTemplate(path[directory:], func(g *group) {
+			if !g.routes[0].pattern.MatchString(path) {
+				return
+			}
+			if c := m.first(g, method); c != nil && (best == nil || comparePrecedence(*c, *best) < 0) {
+				best = c
+			}
+		})
+	}
+	if best == nil {
+		best = m.first(&s.plain, method)
+	}
+	if best == nil {
+		return false
+	}
+	if m.route, m.backend = best.route, best.only; m.backend == nil {
+		m.backend = best.trigger.pick()
+	}
+	return true
+}
+
+// first takes a group that matches the path.
+func (m *match) first(g *group, method methodSet) *candidate {
+	for i := range g.routes {
+		switch c := &g.routes[i]; {
+		case !c.tenant.serving():
+		case c.methods&method != 0:
+			return c
+		case method == 0 || g.owners[bits.TrailingZeros16(uint16(method))] == nil:
+			m.wrongMethod = true
+			return nil
+		default:
+			m.wrongMethod = true
+		}
+	}
+	return nil
 }
 
 // update takes old's routes out and puts next's in. Either may be nil.
 func (t *table) update(old, next *trigger, backends []*backend) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var touched []slot
-	if old != nil && old.backends != nil {
-		old.backends = nil
-		for _, r := range old.routes {
-			t.remove(r)
-			touched = append(touched, r.slot)
-		}
-	}
-	if next != nil {
+	if old != nil && old == next && old.backends != nil { // only its functions have changed
 		next.backends = backends
 		for _, r := range next.routes {
-			t.insert(r)
-			touched = append(touched, r.slot)
+			g := t.slots[r.slot].groupOf(r)
+			g.routes[g.place(r)] = candidateOf(r)
 		}
+		return
 	}
-	for _, s := range touched {
-		t.findConflicts(t.slots[s])
+	var gone, added []*route
+	if old != nil && old.backends != nil {
+		gone, old.backends = old.routes, nil
+	}
+	if next != nil {
+		added, next.backends = next.routes, backends
+	}
+	// Both before any verdict, or an edit would show its rivals a win that never was.
+	for _, r := range gone {
+		g := t.slots[r.slot].groupOf(r)
+		at := g.place(r)
+		g.routes, r.lost = slices.Delete(g.routes, at, at+1), loss{}
+	}
+	for _, r := range added {
+		t.insert(r)
+	}
+	for _, r := range gone {
+		t.slots[r.slot].groupOf(r).settle(r, false)
+	}
+	for _, r := range added {
+		t.slots[r.slot].groupOf(r).settle(r, true)
+	}
+	for _, r := range gone {
+		if s := t.slots[r.slot]; s != nil && s.prune(r) {
+			delete(t.slots, r.slot)
+		}
 	}
 	if next != nil {
 		next.reportConflict()
@@ -98,61 +144,34 @@ func (t *table) update(old, next *trigger, backends []*backend) {
 
 func (t *table) insert(r *route) {
 	if t.slots == nil {
-		t.slots = map[slot][]candidate{}
+		t.slots = map[slot]*shelf{}
 	}
-	c := candidate{route: r, tenant: r.trigger.tenant, methods: r.trigger.methods, plain: r.pattern == nil}
-	if len(r.trigger.backends) == 1 {
-		c.only = r.trigger.backends[0]
+	if t.slots[r.slot] == nil {
+		t.slots[r.slot] = &shelf{}
 	}
-	at, _ := slices.BinarySearchFunc(t.slots[r.slot], c, comparePrecedence)
-	t.slots[r.slot] = slices.Insert(t.slots[r.slot], at, c)
+	g := t.slots[r.slot].groupOf(r)
+	g.routes = slices.Insert(g.routes, g.place(r), candidateOf(r))
 	t.longest = max(t.longest, len(r.slot.path))
 }
 
-func (t *table) remove(r *route) {
-	r.lost = loss{}
-	t.slots[r.slot] = slices.DeleteFunc(t.slots[r.slot], func(c candidate) bool { return c.route == r })
-	if len(t.slots[r.slot]) == 0 {
-		delete(t.slots, r.slot)
+func candidateOf(r *route) candidate {
+	c := candidate{route: r, tenant: r.trigger.tenant, methods: r.trigger.methods}
+	if len(r.trigger.backends) == 1 {
+		c.only = r.trigger.backends[0]
 	}
+	return c
+}
+
+func (g *group) place(r *route) int {
+	at, _ := slices.BinarySearchFunc(g.routes, candidate{route: r}, comparePrecedence)
+	return at
 }
 
 func comparePrecedence(a, b candidate) int {
-	switch {
-	case a.trigger == b.trigger: // a prefix itself comes before what is below it
+	if a.trigger == b.trigger { // a prefix itself comes before what is below it
 		return len(a.path) - len(b.path)
-	case a.plain == b.plain:
-		return compareAge(a.trigger, b.trigger)
-	case a.plain:
-		return 1
 	}
-	return -1
-}
-
-// findConflicts tells each trigger of a slot whose standing has changed.
-func (t *table) findConflicts(routes []candidate) {
-	type claim struct {
-		identity string
-		method   methodSet
-	}
-	owners := map[claim]*trigger{}
-	for _, r := range routes {
-		var lost loss
-		for i, method := range standardMethods() {
-			c := claim{r.identity(), 1 << i}
-			switch {
-			case r.trigger.methods&c.method == 0:
-			case owners[c] == nil:
-				owners[c] = r.trigger
-			case lost.to == nil:
-				lost = loss{owners[c], method}
-			}
-		}
-		if lost != r.lost {
-			r.lost = lost
-			r.trigger.reportConflict()
-		}
-	}
+	return compareAge(a.trigger, b.trigger)
 }
 
 // reportConflict sets the status of a trigger that is in the table.
@@ -167,5 +186,5 @@ func (tr *trigger) reportConflict() {
 			problem = fmt.Errorf("conflict: %s %q is taken by the older trigger %s/%s", r.lost.method, r.path, winner.Namespace, winner.Name)
 		}
 	}
-	tr.tenant.report(tr.object.Name, problem)
+	tr.tenant.report(tr.object, problem)
 }

@@ -18,10 +18,11 @@ import (
 // A tenant is one run of one namespace. It keeps the table in step with its
 // triggers and functions, one trigger at a time.
 type tenant struct {
-	set     *HTTPTriggerSet
-	scope   *lifecycle.Scope[string]
-	started atomic.Bool
-	done    <-chan struct{} // the scope's
+	set      *HTTPTriggerSet
+	scope    *lifecycle.Scope[string]
+	started  atomic.Bool
+	done     <-chan struct{} // the scope's
+	outcomes *outcomes       // may be nil
 
 	mu       sync.RWMutex // taken before the table's
 	backends map[string]*backend
@@ -37,7 +38,7 @@ type backend struct {
 
 func newTenant(set *HTTPTriggerSet, scope *lifecycle.Scope[string]) *tenant {
 	return &tenant{
-		set: set, scope: scope, done: scope.Context().Done(),
+		set: set, scope: scope, done: scope.Context().Done(), outcomes: newOutcomes(scope, set.host),
 		backends: map[string]*backend{}, triggers: map[string]*trigger{}, users: map[string]map[*trigger]bool{},
 	}
 }
@@ -56,6 +57,9 @@ func (t *tenant) syncFunction(ctx context.Context, name string) error {
 	fn, err := adapter.NilIfAbsent(t.set.functions.Get(t.scope.Key(), name))
 	if fn == nil {
 		return err
+	}
+	if b := t.backend(name); b != nil && adapter.SameSpec(b.function, fn) {
+		return nil
 	}
 	handler, err := t.set.host.FunctionHandler(ctx, fn)
 	if err != nil {
@@ -100,7 +104,10 @@ func (t *tenant) hearTrigger(e informerset.Event[string, *fission.HTTPTrigger]) 
 	}
 	if next == nil {
 		t.set.table.update(old, nil, nil)
-		t.report(e.Object.Name, nil)
+		t.scope.Report(topicOf(e.Object), nil)
+		if t.outcomes != nil {
+			t.outcomes.forget(e.Object.Name)
+		}
 		return
 	}
 	if old != nil && old.object.UID == next.object.UID {
@@ -130,14 +137,19 @@ func (t *tenant) replace(old, next *trigger) {
 		return
 	}
 	t.set.table.update(old, nil, nil)
-	t.report(next.object.Name, problem)
+	t.report(next.object, problem)
 }
 
-func (t *tenant) report(trigger string, err error) {
-	if !t.stopped() {
-		t.scope.Report("httptrigger "+trigger, err)
+func (t *tenant) report(trigger *fission.HTTPTrigger, problem error) {
+	if t.stopped() {
+		return
+	}
+	if t.scope.Report(topicOf(trigger), problem); t.outcomes != nil {
+		t.outcomes.note(trigger, problem)
 	}
 }
+
+func topicOf(trigger *fission.HTTPTrigger) string { return "httptrigger " + trigger.Name }
 
 func (t *tenant) withdraw(context.Context) error {
 	t.mu.Lock()

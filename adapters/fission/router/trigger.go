@@ -110,7 +110,10 @@ func (tr *trigger) parseRoutes(opts Options) error {
 		return fmt.Errorf("invalid host %q: %s", spec.Host, strings.Join(problems, "; "))
 	}
 	path := cmp.Or(spec.Prefix, spec.RelativeURL)
-	if opts.Reserved[path] != nil && (spec.Prefix == "" || !strings.HasSuffix(path, "/")) {
+	if err := checkSize(path); err != nil {
+		return err
+	}
+	if opts.reserves(path, tr.methods) && (spec.Prefix == "" || !strings.HasSuffix(path, "/")) {
 		return fmt.Errorf("the path %q is reserved", path)
 	}
 	add := func(path string, subtree bool) error {
@@ -127,6 +130,17 @@ func (tr *trigger) parseRoutes(opts Options) error {
 		return err
 	}
 	return add(path+"/", true)
+}
+
+// reserves reports whether the host answers path for all of methods.
+func (o Options) reserves(path string, methods methodSet) bool {
+	left := methods
+	for i, method := range standardMethods() {
+		if o.Reserved[method+" "+path] != nil {
+			left &^= 1 << i
+		}
+	}
+	return o.Reserved[path] != nil || methods != 0 && left == 0
 }
 
 // pick draws a function by weight. The table's lock is held.
