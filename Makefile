@@ -44,7 +44,7 @@ bench-cluster:
 	assets=$$(bash hack/testbins.sh) && KUBEBUILDER_ASSETS="$$assets" go run ./e2e/bench $(BENCHFLAGS)
 
 bench-memory:
-	go test -run='^$$' -bench=. -count=3 -p=1 ./lifecycle ./informerset ./adapters/fission/router
+	go test -run='^$$' -bench=. -count=3 -p=1 ./lifecycle ./informerset ./adapters/fission/router ./adapters/fission/deployer
 
 # About ten minutes. SOAKFLAGS takes the flags of e2e/soak.
 soak:

@@ -19,6 +19,16 @@ type StopListener interface {
 	NamespaceStopped(ctx context.Context, namespace string, cause lifecycle.Cause) error
 }
 
+// A ScopeListener is a host that has goroutines or state of its own for a namespace.
+// Every adapter looks for it.
+type ScopeListener interface {
+	// NamespaceStarted is called once the adapter's watches have synced, before any
+	// other call for the namespace, and before the adapter's lookups work. What the
+	// host gives to scope.Go and scope.Defer ends before NamespaceStopped. An error
+	// fails the start, which is retried.
+	NamespaceStarted(ctx context.Context, scope *lifecycle.Scope[string]) error
+}
+
 // A Driver runs an adapter without a Lifecycle of yours. Every adapter embeds
 // one. Its methods are safe for concurrent use.
 type Driver struct {

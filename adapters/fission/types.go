@@ -109,16 +109,27 @@ type Package struct {
 
 // PackageSpec is part of a Package's spec.
 type PackageSpec struct {
-	Environment Reference `json:"environment"`
-	Source      Archive   `json:"source"`
-	Deployment  Archive   `json:"deployment"`
+	Environment  Reference `json:"environment"`
+	Source       Archive   `json:"source"`
+	Deployment   Archive   `json:"deployment"`
+	BuildCommand string    `json:"buildcmd,omitempty"`
 }
 
-// An Archive holds or points to code. It is absent if both fields are empty.
+// An Archive holds or points to code. It is absent if Literal and URL are empty,
+// unless it is of a sort that a later Fission has added.
 type Archive struct {
+	// Type is "literal", "url" or empty for the sorts that the adapters know.
+	Type string `json:"type,omitempty"`
 	// Literal is in base64.
-	Literal string `json:"literal,omitempty"`
-	URL     string `json:"url,omitempty"`
+	Literal  string   `json:"literal,omitempty"`
+	URL      string   `json:"url,omitempty"`
+	Checksum Checksum `json:"checksum,omitzero"`
+}
+
+// A Checksum is that of the code at an Archive's URL.
+type Checksum struct {
+	Type string `json:"type,omitempty"`
+	Sum  string `json:"sum,omitempty"`
 }
 
 // PackageStatus is part of a Package's status.

@@ -39,6 +39,7 @@ type builds struct {
 type attempt struct {
 	uid     types.UID
 	request string // the resource version that asked for it
+	input   fission.PackageSpec
 	began   time.Time
 	outcome *fission.PackageStatus
 	written bool
@@ -46,7 +47,7 @@ type attempt struct {
 
 // covers reports whether pkg still stands for this attempt, and asks for no other.
 func (a *attempt) covers(pkg *fission.Package) bool {
-	return a.uid == pkg.UID && (pkg.Status.BuildStatus == fission.BuildRunning || a.request == pkg.ResourceVersion)
+	return a.uid == pkg.UID && a.input == inputOf(pkg) && (pkg.Status.BuildStatus == fission.BuildRunning || a.request == pkg.ResourceVersion)
 }
 
 func newBuilds(w *PackageWatcher, scope *lifecycle.Scope[string]) *builds {
@@ -57,7 +58,7 @@ func newBuilds(w *PackageWatcher, scope *lifecycle.Scope[string]) *builds {
 }
 
 func (b *builds) hearPackage(e informerset.Event[string, *fission.Package]) {
-	if e.Type == informerset.Deleted {
+	if e.Type == informerset.Deleted || e.Old != nil && inputOf(e.Old) != inputOf(e.Object) {
 		b.queue.Interrupt(e.Object.Name)
 	}
 	b.queue.Add(e.Object.Name)
@@ -75,7 +76,7 @@ func (b *builds) sync(ctx context.Context, name string) error {
 	if err != nil {
 		return lifecycle.Permanent(err) // malformed, until its next event
 	}
-	if pkg == nil {
+	if pkg == nil || isForeign(pkg) {
 		b.attempts.Delete(name)
 		return nil
 	}
@@ -91,16 +92,6 @@ func (b *builds) sync(ctx context.Context, name string) error {
 	}
 }
 
-func firstStatus(pkg *fission.Package) fission.PackageStatus {
-	switch absent := (fission.Archive{}); {
-	case pkg.Spec.Deployment != absent:
-		return fission.PackageStatus{BuildStatus: fission.BuildNone}
-	case pkg.Spec.Source != absent:
-		return fission.PackageStatus{BuildStatus: fission.BuildPending}
-	}
-	return *failed("the package has neither a source nor a deployment archive")
-}
-
 func (b *builds) advance(ctx context.Context, pkg *fission.Package) error {
 	host, pending := b.watcher.host, pkg.Status.BuildStatus == fission.BuildPending
 	a := b.attempts.Get(pkg.Name)
@@ -112,7 +103,7 @@ func (b *builds) advance(ctx context.Context, pkg *fission.Package) error {
 				return err
 			}
 		}
-		a = &attempt{uid: pkg.UID, request: pkg.ResourceVersion, began: time.Now()}
+		a = &attempt{uid: pkg.UID, request: pkg.ResourceVersion, input: inputOf(pkg), began: time.Now()}
 		b.attempts.Set(pkg.Name, a)
 	}
 	if a.outcome == nil {

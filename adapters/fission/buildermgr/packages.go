@@ -25,7 +25,8 @@ type PackageHost interface {
 	// Build builds and uploads the package, and updates its deployment archive
 	// and the functions that use it. An error fails the build, and is not
 	// retried. A build that the namespace's stop cancels stays "running", and is
-	// made again when the namespace returns.
+	// made again when the namespace returns. An edit of the source, the Environment
+	// or the build command cancels it too, and the new version is built.
 	Build(ctx context.Context, b Build) (log string, err error)
 }
 
@@ -54,7 +55,8 @@ type PackageOptions struct {
 }
 
 // A PackageWatcher takes each Package from "pending" through "running" to
-// "succeeded" or "failed", once. It gives one with no status its first.
+// "succeeded" or "failed", once. It gives one with no status its first, and leaves
+// alone one whose archive is of a sort that it does not know.
 type PackageWatcher struct {
 	*fission.Driver
 	environments *EnvironmentWatcher

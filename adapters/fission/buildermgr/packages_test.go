@@ -208,3 +208,29 @@ func TestDeletingAPackageCancelsItsBuild(t *testing.T) {
 		w.expect("running a/p", "build a/p", "succeeded a/p")
 	})
 }
+
+func TestASourceThatIsEditedDuringItsBuildIsBuiltInstead(t *testing.T) {
+	for _, edit := range []string{"source: {url: other}", "source: {url: src, checksum: {sum: other}}", "source: {url: src}, buildcmd: other"} {
+		inWorld(t, true, func(t *testing.T, w *world) {
+			w.serve("a")
+			w.blockBuilds()
+			w.request("a", "p")
+			w.expect("running a/p", "build a/p")
+			w.host.On("build", nil)
+			w.Apply("Package", "a", "p", "{spec: {environment: {name: env}, "+edit+"}, status: {buildstatus: running}}")
+			w.expect("cancelled", "build a/p", "succeeded a/p")
+		})
+	}
+}
+
+func TestAnArchiveOfAnUnknownSortIsLeftAlone(t *testing.T) {
+	inWorld(t, true, func(t *testing.T, w *world) {
+		w.serve("a")
+		w.Apply("Package", "a", "typed", "spec: {deployment: {type: oci, oci: {image: x}}}")
+		w.Apply("Package", "a", "untyped", "{spec: {deployment: {oci: {image: x}}}, status: {buildstatus: pending}}")
+		w.Apply("Package", "a", "source", "spec: {source: {type: git}}")
+		w.Apply("Package", "a", "empty", "spec: {source: {type: url, checksum: {}}}")
+		time.Sleep(time.Hour)
+		w.expect("failed a/empty")
+	})
+}

@@ -19,6 +19,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
 )
@@ -30,7 +31,7 @@ const labelFunctionUID = "functionUid"
 type Host interface {
 	fission.StopListener
 	// Deploy creates or updates the workload's objects. They must carry
-	// Fission's labels executorType and functionUid.
+	// Fission's labels executorType and functionUid. Deleting the function cancels ctx.
 	Deploy(ctx context.Context, w Workload, change Change) error
 	// Undeploy deletes them, because the function was deleted or has moved to
 	// another executor type while its namespace was served.
@@ -51,6 +52,9 @@ type Preset struct {
 
 // Options configure a Manager. The zero value works.
 type Options struct {
+	// Workers is how many functions of one namespace the host works on at once. A
+	// Deploy that waits for its pods holds one. The default is 4.
+	Workers int
 	// Lifecycle configures the adapter when it is driven alone.
 	Lifecycle lifecycle.Options
 }
@@ -62,6 +66,7 @@ type Manager struct {
 	preset      Preset
 	shared      *executor.Shared
 	host        Host
+	workers     int
 	cache       *executor.Cache
 	set         *informerset.Set[string]
 	deployments *informerset.View[string, *appsv1.Deployment]
@@ -78,13 +83,16 @@ func New(preset Preset, shared *executor.Shared, host Host, opts Options) (*Mana
 	if preset.IdleTimeout < 0 {
 		return nil, fmt.Errorf("%s: the IdleTimeout is negative", preset.Type)
 	}
+	if opts.Workers < 0 {
+		return nil, fmt.Errorf("%s: Options.Workers is negative", preset.Type)
+	}
 	if shared == nil || host == nil {
 		return nil, fmt.Errorf("%s: the shared watches or the Host is nil", preset.Type)
 	}
 	selector := "executorType=" + string(preset.Type)
 	watches := adapter.NewWatches(shared.Cluster(), shared.Settings().FunctionNamespaceOf)
 	m := &Manager{
-		preset: preset, shared: shared, host: host, cache: executor.NewCache(shared),
+		preset: preset, shared: shared, host: host, workers: opts.Workers, cache: executor.NewCache(shared),
 		set: watches.Set, deployments: watches.Deployments(selector), services: watches.Services(selector),
 	}
 	err := watches.Err()
@@ -170,7 +178,7 @@ func (m *Manager) ReapIdle(_ context.Context, namespace string) error {
 	}
 	services, err := m.cache.List(namespace)
 	for _, s := range services {
-		err = errors.Join(err, t.reap(s))
+		err = problems.Join(err, t.reap(s))
 	}
 	return err
 }

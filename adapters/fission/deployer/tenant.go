@@ -8,6 +8,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/executor"
@@ -25,7 +26,9 @@ type tenant struct {
 	functions adapter.Mirror[*fission.Function]
 	deployed  adapter.Map[*Workload] // as of the last Deploy that succeeded
 	owed      adapter.Map[debt]
-	idle      adapter.Map[bool] // the reaper has asked for a Scale
+	idle      adapter.Map[bool]   // the reaper has asked for a Scale
+	lost      adapter.Map[bool]   // its Deployment or Service was seen to go
+	names     adapter.Map[string] // by UID, of the functions that Deploy was called for
 }
 
 // A debt is left by a Deploy that failed, perhaps halfway.
@@ -37,16 +40,37 @@ type debt struct {
 
 func newTenant(m *Manager, namespace string) *tenant {
 	t := &tenant{manager: m, namespace: namespace}
-	t.functions = adapter.Mirror[*fission.Function]{Kind: "function", Wanted: t.isOurs, Ensure: t.ensure, Remove: t.undeploy}
+	t.functions = adapter.Mirror[*fission.Function]{Kind: "function", Workers: m.workers, Wanted: t.isOurs, Ensure: t.ensure, Remove: t.undeploy}
 	return t
 }
 
 func (t *tenant) start(ctx context.Context, scope *lifecycle.Scope[string]) error {
 	m := t.manager
-	if err := t.functions.Start(ctx, scope, m.shared.Functions()); err != nil || !m.preset.UsesEnvironment {
+	err := errors.Join(followLosses(ctx, scope, t, m.deployments), followLosses(ctx, scope, t, m.services), t.functions.Start(ctx, scope, m.shared.Functions()))
+	if err != nil || !m.preset.UsesEnvironment {
 		return err
 	}
 	return adapter.Follow(ctx, scope, m.shared.Environments(), t.hearEnvironment)
+}
+
+func followLosses[T metav1.Object](ctx context.Context, scope *lifecycle.Scope[string], t *tenant, view *informerset.View[string, T]) error {
+	return adapter.Follow(ctx, scope, view, func(e informerset.Event[string, T]) {
+		if name := t.names.Get(e.Object.GetLabels()[labelFunctionUID]); name != "" && e.Type == informerset.Deleted {
+			t.lost.Set(name, true)
+			t.functions.Again(name)
+		}
+	})
+}
+
+// takeLoss reports whether an object of fn's has gone and is not back.
+func (t *tenant) takeLoss(fn *fission.Function) bool {
+	if !t.lost.Get(fn.Name) {
+		return false
+	}
+	t.lost.Delete(fn.Name)
+	_, deploymentErr := t.manager.Deployment(fn)
+	_, serviceErr := t.manager.Service(fn)
+	return deploymentErr != nil || serviceErr != nil
 }
 
 func (t *tenant) isOurs(fn *fission.Function) bool {
@@ -54,9 +78,9 @@ func (t *tenant) isOurs(fn *fission.Function) bool {
 }
 
 func (t *tenant) hearEnvironment(e informerset.Event[string, *fission.Environment]) {
-	functions, _ := t.manager.shared.Functions().List(t.namespace) // fails only once the watch has stopped
+	functions, _ := t.manager.shared.Functions().ByIndex(t.namespace, adapter.ByEnvironment, e.Object.Name) // fails only once the watch has stopped
 	for _, fn := range functions {
-		if t.isOurs(fn) && fn.Spec.Environment.Name == e.Object.Name {
+		if t.isOurs(fn) {
 			t.functions.Again(fn.Name)
 		}
 	}
@@ -81,17 +105,25 @@ func (t *tenant) deploy(ctx context.Context, fn *fission.Function) error {
 		return err
 	}
 	w := t.manager.workload(fn, env)
-	owed := t.owed.Get(fn.Name)
+	if t.takeLoss(fn) {
+		t.deployed.Delete(fn.Name)
+		t.owed.Delete(fn.Name)
+	}
+	owed, deployed := t.owed.Get(fn.Name), t.deployed.Get(fn.Name)
+	if deployed != nil {
+		w.Previous = deployed.Function
+	}
 	if owed.workload == w && lifecycle.IsPermanent(owed.err) {
 		return owed.err // only a new version is worth another try
 	}
-	change := w.changeSince(t.deployed.Get(fn.Name))
+	change := w.changeSince(deployed)
 	if change == 0 || owed.change == Rollout {
 		change = owed.change // even if the spec has gone back to what was deployed
 	}
 	if change == 0 {
 		return nil
 	}
+	t.names.Set(string(fn.UID), fn.Name)
 	t.owed.Set(fn.Name, debt{change: change}) // in case of a panic
 	if err := t.manager.host.Deploy(ctx, w, change); err != nil {
 		t.owed.Set(fn.Name, debt{change, w, err})
@@ -128,6 +160,8 @@ func (t *tenant) undeploy(ctx context.Context, fn *fission.Function) error {
 	t.deployed.Delete(fn.Name)
 	t.owed.Delete(fn.Name)
 	t.idle.Delete(fn.Name)
+	t.names.Delete(string(fn.UID))
+	t.lost.Delete(fn.Name)
 	services, err := t.servicesOf(fn)
 	for _, s := range services {
 		t.manager.cache.Evict(s)
@@ -174,10 +208,8 @@ func (t *tenant) scaleIfIdle(ctx context.Context, fn *fission.Function) error {
 
 // servicesOf includes those of fn's older specs, which Cache.Get leaves out.
 func (t *tenant) servicesOf(fn *fission.Function) ([]executor.Service, error) {
-	services, err := t.manager.cache.List(t.namespace)
-	return slices.DeleteFunc(services, func(s executor.Service) bool {
-		return s.Function.Name != fn.Name || s.Function.UID != fn.UID
-	}), err
+	services, err := t.manager.cache.Of(t.namespace, fn.Name)
+	return slices.DeleteFunc(services, func(s executor.Service) bool { return s.Function.UID != fn.UID }), err
 }
 
 // oversized returns fn's Deployment if it is above its MinScale, and services are idle.

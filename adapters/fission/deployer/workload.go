@@ -15,21 +15,30 @@ import (
 // A Workload is the Deployment, Service and autoscaler of one function.
 type Workload struct {
 	Function *fission.Function
+	// Previous is the Function of the last Deploy that succeeded. It is set for
+	// Rollout and Reconfigure, unless there was none.
+	Previous *fission.Function
 	// Environment is nil if the Preset uses none, and in Undeploy.
 	Environment *fission.Environment
 	// Namespace and Name are those that Fission gives all three objects.
 	Namespace, Name string
 }
 
+// ScaleChanged reports whether MinScale or MaxScale differ from those of Previous.
+func (w Workload) ScaleChanged() bool {
+	return w.Previous != nil && w.Previous.Spec.InvokeStrategy != w.Function.Spec.InvokeStrategy
+}
+
 // A Change says why Deploy is called.
 type Change int
 
 const (
-	// Create means that the function is new to this run of the namespace. Its
-	// objects may be left from an earlier one.
+	// Create means that the function is new to this run of the namespace, or that
+	// its Deployment or Service was deleted. Some of its objects may exist.
 	Create Change = iota + 1
 	// Rollout means that the pods must be replaced: the secrets, ConfigMaps or
-	// podspec have changed, or the Environment, its image or the package.
+	// podspec have changed, or the Environment, its image or the package. The
+	// same edit may have changed more: see Workload.ScaleChanged and Previous.
 	Rollout
 	// Reconfigure means any other change to the spec, such as to its scaling.
 	Reconfigure

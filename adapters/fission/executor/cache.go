@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"iter"
 	"maps"
 	"slices"
 	"sync"
@@ -28,10 +29,10 @@ type Service struct {
 	// Function is the version that the endpoint was made for.
 	Function *fission.Function
 	LastUsed time.Time
-	// InUse counts the calls of Acquire that have not been released.
+	// InUse counts the requests that were taken or acquired, and not released.
 	InUse int
-	// ColdStarts counts the calls of Add in flight for the function. Only Get and
-	// List set it.
+	// ColdStarts counts the calls of Add in flight for the function. Only Get,
+	// List and Of set it.
 	ColdStarts int
 }
 
@@ -43,15 +44,32 @@ type Cache struct {
 	shared  *Shared
 	tenants kit.Values[string, *cacheTenant]
 
-	mu        sync.Mutex
+	mu        sync.Mutex // taken after a tenant's, and never for long
 	byAddress map[string]*cacheEntry
 }
 
 type cacheTenant struct {
 	scope *lifecycle.Scope[string]
-	// By function name, and guarded by the Cache's lock.
-	byFunction map[string][]*cacheEntry
+
+	mu         sync.Mutex // guards its entries too
+	byFunction entriesByName
+	byEndpoint entriesByName
 	coldStarts map[string]int
+}
+
+type entriesByName map[string]map[*cacheEntry]bool
+
+func (m entriesByName) add(name string, e *cacheEntry) {
+	if m[name] == nil {
+		m[name] = map[*cacheEntry]bool{}
+	}
+	m[name][e] = true
+}
+
+func (m entriesByName) remove(name string, e *cacheEntry) {
+	if delete(m[name], e); len(m[name]) == 0 {
+		delete(m, name)
+	}
 }
 
 // A cacheEntry is one endpoint. It has several functions if it is the pod of an
@@ -82,16 +100,15 @@ func (c *Cache) Start(_ context.Context, scope *lifecycle.Scope[string]) error {
 	if c.shared == nil {
 		return lifecycle.Permanent(errors.New("executor: the Cache has no shared watches"))
 	}
-	t := &cacheTenant{scope: scope, byFunction: map[string][]*cacheEntry{}, coldStarts: map[string]int{}}
+	t := &cacheTenant{scope: scope, byFunction: entriesByName{}, byEndpoint: entriesByName{}, coldStarts: map[string]int{}}
 	scope.Defer(func(context.Context) error {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		for _, entries := range t.byFunction {
-			for _, e := range entries {
-				delete(c.byAddress, e.Address)
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		for _, entries := range t.byEndpoint {
+			for e := range entries {
+				c.drop(e)
 			}
 		}
-		clear(t.byFunction)
 		return nil
 	})
 	c.tenants.Put(scope, t)
@@ -115,6 +132,12 @@ func (c *Cache) Namespaces() (names []string) {
 // had the same address is dropped.
 func (c *Cache) Add(
 	ctx context.Context, namespace, function string, create func(context.Context, *fission.Function) (Endpoint, error),
+) (Service, error) {
+	return c.add(ctx, namespace, function, create, 0)
+}
+
+func (c *Cache) add(
+	ctx context.Context, namespace, function string, create func(context.Context, *fission.Function) (Endpoint, error), requests int,
 ) (added Service, err error) {
 	if create == nil {
 		return Service{}, errors.New("executor: create is nil")
@@ -128,8 +151,8 @@ func (c *Cache) Add(
 		if err != nil {
 			return err
 		}
-		c.countColdStart(t, function, 1)
-		defer c.countColdStart(t, function, -1)
+		t.countColdStart(function, 1)
+		defer t.countColdStart(function, -1)
 		endpoint, err := create(ctx, fn)
 		if err != nil {
 			return err
@@ -137,69 +160,101 @@ func (c *Cache) Add(
 		if endpoint.Address == "" {
 			return errors.New("executor: the endpoint has no address")
 		}
-		added = c.put(t, fn, endpoint)
+		added = c.put(t, fn, endpoint, requests)
 		return nil
 	})
 	return added, err
 }
 
-func (c *Cache) countColdStart(t *cacheTenant, function string, delta int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (t *cacheTenant) countColdStart(function string, delta int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if t.coldStarts[function] += delta; t.coldStarts[function] == 0 {
 		delete(t.coldStarts, function)
 	}
 }
 
-func (c *Cache) put(t *cacheTenant, fn *fission.Function, endpoint Endpoint) Service {
+func (c *Cache) at(address string) *cacheEntry {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	return c.byAddress[address]
+}
+
+func (c *Cache) put(t *cacheTenant, fn *fission.Function, endpoint Endpoint, requests int) Service {
+	var displaced *cacheEntry
+	defer func() { // it may be another tenant's, so only once t's lock is free
+		if displaced != nil {
+			displaced.tenant.mu.Lock()
+			defer displaced.tenant.mu.Unlock()
+			c.drop(displaced)
+		}
+	}()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c.mu.Lock()
 	e := c.byAddress[endpoint.Address]
 	// The same endpoint keeps its entry, and with it the requests in flight.
-	if e != nil && (e.tenant != t || e.Endpoint != endpoint) {
-		for function := range e.functions {
-			c.remove(e, function)
-		}
-		e = nil
-	}
-	if e == nil {
-		e = &cacheEntry{Endpoint: endpoint, tenant: t, functions: map[string]*fission.Function{}}
+	if e == nil || e.tenant != t || e.Endpoint != endpoint {
+		displaced, e = e, &cacheEntry{Endpoint: endpoint, tenant: t, functions: map[string]*fission.Function{}}
 		c.byAddress[endpoint.Address] = e
 	}
-	if known := e.functions[fn.Name]; known == nil {
-		t.byFunction[fn.Name] = append(t.byFunction[fn.Name], e)
-	} else if known.UID == fn.UID && known.Generation > fn.Generation {
+	c.mu.Unlock()
+	t.byEndpoint.add(e.Name, e)
+	t.byFunction.add(fn.Name, e)
+	if known := e.functions[fn.Name]; known != nil && known.UID == fn.UID && known.Generation > fn.Generation {
 		fn = known // a slow cold start was overtaken
 	}
-	e.functions[fn.Name], e.lastUsed = fn, time.Now()
+	e.functions[fn.Name] = fn
+	e.use(requests)
 	return e.service(fn.Name)
 }
 
+// drop and remove need the lock of e's tenant.
+func (c *Cache) drop(e *cacheEntry) {
+	for function := range e.functions {
+		c.remove(e, function)
+	}
+}
+
 func (c *Cache) remove(e *cacheEntry, function string) {
-	if delete(e.functions, function); len(e.functions) == 0 {
+	e.tenant.byFunction.remove(function, e)
+	if delete(e.functions, function); len(e.functions) > 0 {
+		return
+	}
+	e.tenant.byEndpoint.remove(e.Name, e)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.byAddress[e.Address] == e {
 		delete(c.byAddress, e.Address)
 	}
-	byFunction := e.tenant.byFunction
-	byFunction[function] = slices.DeleteFunc(byFunction[function], func(other *cacheEntry) bool { return other == e })
-	if len(byFunction[function]) == 0 {
-		delete(byFunction, function)
+}
+
+func (c *Cache) find(namespace, function string) (*cacheTenant, *fission.Function, error) {
+	t, err := c.tenants.Find(namespace)
+	if err != nil {
+		return nil, nil, err
 	}
+	fn, err := c.shared.functions.Get(namespace, function)
+	return t, fn, err
 }
 
 // Get returns the services of the function's current spec, most recently used
 // first. The error is a NotFound if the function does not exist.
 func (c *Cache) Get(namespace, function string) ([]Service, error) {
+	t, fn, err := c.find(namespace, function)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(t.snapshot(slices.Values([]string{function})), func(s Service) bool { return !adapter.SameSpec(s.Function, fn) }), nil
+}
+
+// Of is Get for every spec that the name has had, also of a function that is gone.
+func (c *Cache) Of(namespace, function string) ([]Service, error) {
 	t, err := c.tenants.Find(namespace)
 	if err != nil {
 		return nil, err
 	}
-	fn, err := c.shared.functions.Get(namespace, function)
-	if err != nil {
-		return nil, err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.DeleteFunc(t.snapshot(function), func(s Service) bool { return !adapter.SameSpec(s.Function, fn) }), nil
+	return t.snapshot(slices.Values([]string{function})), nil
 }
 
 // List returns all of a namespace's services, most recently used first.
@@ -208,43 +263,34 @@ func (c *Cache) List(namespace string) ([]Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return t.snapshot(slices.Collect(maps.Keys(t.byFunction))...), nil
+	return t.snapshot(maps.Keys(t.byFunction)), nil
 }
 
-func (t *cacheTenant) snapshot(functions ...string) (services []Service) {
-	for _, function := range functions {
-		for _, e := range t.byFunction[function] {
+func (t *cacheTenant) snapshot(functions iter.Seq[string]) (services []Service) {
+	t.mu.Lock()
+	for function := range functions {
+		for e := range t.byFunction[function] {
 			s := e.service(function)
 			s.ColdStarts = t.coldStarts[function]
 			services = append(services, s)
 		}
 	}
+	t.mu.Unlock()
 	slices.SortFunc(services, func(a, b Service) int {
 		return cmp.Or(b.LastUsed.Compare(a.LastUsed), cmp.Compare(a.Address, b.Address), cmp.Compare(a.Function.Name, b.Function.Name))
 	})
 	return services
 }
 
-// Acquire marks the service at address as in use, by a request or a websocket,
-// until release. The reaper spares it meanwhile, and counts its idle time from
-// the release. ok is false, and release does nothing, for an unknown address.
-func (c *Cache) Acquire(address string) (release func(), ok bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	e := c.byAddress[address]
-	if e == nil {
-		return func() {}, false
+// EvictEndpoint drops the services of the Pod or Deployment with this name.
+func (c *Cache) EvictEndpoint(namespace, name string) {
+	if t, ok := c.tenants.Get(namespace); ok {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		for e := range t.byEndpoint[name] {
+			c.drop(e)
+		}
 	}
-	e.inUse++
-	e.lastUsed = time.Now()
-	return sync.OnceFunc(func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		e.inUse--
-		e.lastUsed = time.Now()
-	}), true
 }
 
 // Evict drops s, such as one that has stopped answering. It leaves alone another
@@ -256,12 +302,12 @@ func (c *Cache) Evict(s Service) { c.evict(s, false) }
 func (c *Cache) EvictUnused(s Service) bool { return c.evict(s, true) }
 
 func (c *Cache) evict(s Service, onlyUnused bool) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	e := c.byAddress[s.Address]
+	e := c.at(s.Address)
 	if e == nil || e.Endpoint != s.Endpoint || s.Function == nil {
 		return false
 	}
+	e.tenant.mu.Lock()
+	defer e.tenant.mu.Unlock()
 	if fn := e.functions[s.Function.Name]; fn == nil || fn.UID != s.Function.UID {
 		return false
 	}

@@ -63,7 +63,7 @@ func NewShared(cluster fission.Cluster, settings fission.Settings) (*Shared, err
 	if err := errors.Join(adapter.CheckSettings(settings), watches.Err()); err != nil {
 		return nil, fmt.Errorf("executor: %w", err)
 	}
-	return s, nil
+	return s, s.functions.AddIndex(adapter.ByEnvironment, func(fn *fission.Function) []string { return []string{fn.Spec.Environment.Name} })
 }
 
 // Cluster returns what NewShared was given.

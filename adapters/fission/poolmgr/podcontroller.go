@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
@@ -30,10 +32,12 @@ type podController struct {
 	// deleted holds the UIDs of the Environments that this run saw go. Absence from
 	// the cache would not do: it may be behind, or the Environment malformed.
 	deleted adapter.Map[bool]
+	claims  claims
 }
 
 func newPodController(m *Manager, scope *lifecycle.Scope[string]) *podController {
 	c := &podController{manager: m, scope: scope, podNamespace: m.shared.Settings().FunctionNamespaceOf(scope.Key())}
+	c.claims.taken = map[types.UID]bool{}
 	c.cleanup = kit.NewQueue(scope, "pod", adapter.Workers, c.deletePod)
 	return c
 }
@@ -62,21 +66,33 @@ func (c *podController) ensurePool(ctx context.Context, env *fission.Environment
 }
 
 func (c *podController) deletePool(ctx context.Context, env *fission.Environment) error {
+	c.claims.drop("") // those who wait for its pods give up
 	err := c.manager.host.DeletePool(ctx, c.manager.poolOf(env))
 	c.deleted.Set(string(env.UID), env.UID != "")
-	return errors.Join(err, c.condemnSpecialized(func(pod *corev1.Pod) bool { return isFrom(pod, env) }))
+	return errors.Join(err, c.condemnSpecialized(string(env.UID), func(pod *corev1.Pod) bool { return isFrom(pod, env) }))
 }
 
 // hearReplicaSet retires the pods that were specialized from an old version of
 // a pool. They have left their ReplicaSet, so nothing else would.
 func (c *podController) hearReplicaSet(e informerset.Event[string, *appsv1.ReplicaSet]) {
 	if retired := retiredBy(e.Object); retired != nil {
-		_ = c.condemnSpecialized(retired) // fails only once the watch has stopped
+		_ = c.condemnSpecialized(poolRetiredBy(e.Object)[0], retired) // fails only once the watch has stopped
 	}
 }
 
 func (c *podController) hearPod(e informerset.Event[string, *corev1.Pod]) {
 	pod := e.Object
+	if e.Type == informerset.Deleted || pod.Labels[labelManaged] != "true" {
+		c.claims.drop(pod.UID)
+	} else if adapter.IsReady(pod) {
+		c.claims.drop("")
+	}
+	// A container that restarts has lost the function that it was given.
+	if e.Old != nil && restarts(pod) > restarts(e.Old) && c.owns(pod) {
+		if c.evict(pod); c.isSpecialized(e.Old) && c.isSpecialized(pod) {
+			c.condemn(pod)
+		}
+	}
 	if e.Type == informerset.Deleted {
 		c.evict(pod)
 		if c.condemned.Get(pod.Name) != nil {
@@ -93,12 +109,19 @@ func (c *podController) hearPod(e informerset.Event[string, *corev1.Pod]) {
 		c.condemn(pod)
 		return
 	}
-	replicaSets, _ := c.manager.replicaSets.List(c.podNamespace)
-	for _, rs := range replicaSets {
-		if retired := retiredBy(rs); retired != nil && retired(pod) {
+	for _, environment := range []string{pod.Labels[labelEnvironmentUID], ""} {
+		replicaSets, _ := c.manager.replicaSets.ByIndex(c.podNamespace, byPool, environment)
+		if slices.ContainsFunc(replicaSets, func(rs *appsv1.ReplicaSet) bool { return retiredBy(rs)(pod) }) {
 			c.condemn(pod)
 		}
 	}
+}
+
+func restarts(pod *corev1.Pod) (n int32) {
+	for _, container := range pod.Status.ContainerStatuses {
+		n += container.RestartCount
+	}
+	return n
 }
 
 // retiredBy returns a test for the pods that came from rs, or nil if rs is in use.
@@ -116,8 +139,12 @@ func retiredBy(rs *appsv1.ReplicaSet) func(*corev1.Pod) bool {
 	return func(pod *corev1.Pod) bool { return selector.Matches(labels.Set(pod.Labels)) }
 }
 
-func (c *podController) condemnSpecialized(match func(*corev1.Pod) bool) error {
-	pods, err := c.manager.pods.List(c.podNamespace)
+// condemnSpecialized looks among the pods of one Environment, or for "" among all.
+func (c *podController) condemnSpecialized(environment string, match func(*corev1.Pod) bool) error {
+	pods, err := c.manager.pods.ByIndex(c.podNamespace, byPool, "false "+environment)
+	if environment == "" {
+		pods, err = c.manager.pods.List(c.podNamespace)
+	}
 	for _, pod := range pods {
 		if c.isSpecialized(pod) && match(pod) {
 			c.condemn(pod)
@@ -135,12 +162,7 @@ func (c *podController) condemn(pod *corev1.Pod) {
 }
 
 func (c *podController) evict(pod *corev1.Pod) {
-	services, _ := c.manager.cache.List(c.scope.Key())
-	for _, s := range services {
-		if s.Name == pod.Name {
-			c.manager.cache.Evict(s)
-		}
-	}
+	c.manager.cache.EvictEndpoint(c.scope.Key(), pod.Name)
 }
 
 func (c *podController) deletePod(ctx context.Context, name string) error {

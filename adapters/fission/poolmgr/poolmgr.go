@@ -27,7 +27,21 @@ const (
 	labelManaged              = "managed" // "true" while a pod is warm, "false" once it is specialized
 	labelEnvironmentUID       = "environmentUid"
 	labelEnvironmentNamespace = "environmentNamespace"
+
+	byPool = "tenure/pool"
 )
+
+func poolOfPod(pod *corev1.Pod) []string {
+	return []string{pod.Labels[labelManaged] + " " + pod.Labels[labelEnvironmentUID]}
+}
+
+// poolRetiredBy gives the Environment that rs selects, if rs is no longer in use.
+func poolRetiredBy(rs *appsv1.ReplicaSet) []string {
+	if retiredBy(rs) == nil {
+		return nil
+	}
+	return []string{rs.Spec.Selector.MatchLabels[labelEnvironmentUID]}
+}
 
 // A Host owns pod specs and specialization. Its methods must be idempotent, and
 // take an object that is already gone for success.
@@ -39,8 +53,8 @@ type Host interface {
 	EnsurePool(ctx context.Context, pool Pool) error
 	// DeletePool is called when the Environment has been deleted.
 	DeletePool(ctx context.Context, pool Pool) error
-	// DeletePod deletes a specialized pod that is idle, or whose Environment or
-	// version of it is gone.
+	// DeletePod deletes a specialized pod that is idle, has had a container
+	// restart, or whose Environment or version of it is gone.
 	DeletePod(ctx context.Context, pod *corev1.Pod) error
 }
 
@@ -54,6 +68,9 @@ type Pool struct {
 
 // Options configure a Manager. The zero value works.
 type Options struct {
+	// ThroughService says that pods are reached at the address of a Service, as under
+	// Istio. IsValid then does not compare an address with its pod's.
+	ThroughService bool
 	// Lifecycle configures the adapter when it is driven alone.
 	Lifecycle lifecycle.Options
 }
@@ -65,6 +82,7 @@ type Manager struct {
 	*fission.Driver
 	shared      *executor.Shared
 	host        Host
+	opts        Options
 	cache       *executor.Cache
 	set         *informerset.Set[string]
 	pods        *informerset.View[string, *corev1.Pod]
@@ -79,10 +97,14 @@ func New(shared *executor.Shared, host Host, opts Options) (*Manager, error) {
 	}
 	watches := adapter.NewWatches(shared.Cluster(), shared.Settings().FunctionNamespaceOf)
 	m := &Manager{
-		shared: shared, host: host, cache: executor.NewCache(shared),
+		shared: shared, host: host, opts: opts, cache: executor.NewCache(shared),
 		set: watches.Set, pods: watches.Pods(selector), replicaSets: watches.ReplicaSets(selector),
 	}
-	if err := watches.Err(); err != nil {
+	err := watches.Err()
+	if err == nil {
+		err = errors.Join(m.pods.AddIndex(byPool, poolOfPod), m.replicaSets.AddIndex(byPool, poolRetiredBy))
+	}
+	if err != nil {
 		return nil, fmt.Errorf("poolmgr: %w", err)
 	}
 	m.Driver = fission.NewDriver(string(fission.ExecutorPoolmgr), m, opts.Lifecycle, shared, m.set, m.cache, &m.tenants)
@@ -104,6 +126,10 @@ func (m *Manager) Start(ctx context.Context, scope *lifecycle.Scope[string]) err
 
 // Cache returns the specialized pods. An Endpoint's Name must be its pod's.
 func (m *Manager) Cache() *executor.Cache { return m.cache }
+
+// Pods returns the watch on warm and specialized pods, in place of an informer for
+// each pool. Its keys are the namespaces that the pods run in, as in Pool.Namespace.
+func (m *Manager) Pods() *informerset.View[string, *corev1.Pod] { return m.pods }
 
 // Pool returns the pool that an Environment wants, or a NotFound.
 func (m *Manager) Pool(namespace, environment string) (Pool, error) {
@@ -143,16 +169,18 @@ func (m *Manager) Pod(namespace, name string) (*corev1.Pod, error) {
 }
 
 // WarmPods returns the pods of an Environment's pool that are ready to be
-// specialized, sorted by name.
+// specialized, sorted by name. A cold start should call ClaimWarmPod instead.
 func (m *Manager) WarmPods(namespace, environment string) ([]*corev1.Pod, error) {
 	pool, err := m.Pool(namespace, environment)
 	if err != nil {
 		return nil, err
 	}
-	pods, err := m.pods.List(pool.Namespace)
-	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
-		return pod.Labels[labelManaged] != "true" || !isFrom(pod, pool.Environment) || !adapter.IsReady(pod)
-	})
+	return m.warmPods(pool)
+}
+
+func (m *Manager) warmPods(pool Pool) ([]*corev1.Pod, error) {
+	pods, err := m.pods.ByIndex(pool.Namespace, byPool, "true "+string(pool.Environment.UID))
+	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !isFrom(pod, pool.Environment) || !adapter.IsReady(pod) })
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 	return pods, err
 }
@@ -161,7 +189,8 @@ func isFrom(pod *corev1.Pod, env *fission.Environment) bool {
 	return env.UID != "" && pod.Labels[labelEnvironmentUID] == string(env.UID)
 }
 
-// IsValid reports whether the service's pod is ready and has its address.
+// IsValid reports whether the service's pod is ready and, unless
+// Options.ThroughService is set, has its address.
 func (m *Manager) IsValid(s executor.Service) (bool, error) {
 	if s.Function == nil {
 		return false, errors.New("poolmgr: the service has no function")
@@ -174,5 +203,5 @@ func (m *Manager) IsValid(s executor.Service) (bool, error) {
 	if bare, _, err := net.SplitHostPort(ip); err == nil {
 		ip = bare
 	}
-	return adapter.IsReady(pod) && pod.Status.PodIP == ip, nil
+	return adapter.IsReady(pod) && (m.opts.ThroughService || pod.Status.PodIP == ip), nil
 }

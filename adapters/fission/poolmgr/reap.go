@@ -7,6 +7,7 @@ import (
 
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
+	"github.com/tenure/tenure/internal/problems"
 )
 
 const defaultIdleTimeout = 2 * time.Minute
@@ -23,7 +24,7 @@ func (m *Manager) ReapIdle(_ context.Context, namespace string) error {
 	services, err := m.cache.List(namespace)
 	retained := map[string]int{}
 	for _, s := range services {
-		err = errors.Join(err, c.reap(s, retained))
+		err = problems.Join(err, c.reap(s, retained))
 	}
 	return err
 }

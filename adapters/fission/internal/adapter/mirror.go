@@ -3,8 +3,10 @@ package adapter
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -13,8 +15,12 @@ import (
 	"github.com/tenure/tenure/lifecycle/kit"
 )
 
-// Workers is how many objects of one kind and namespace the host works on at once.
-const Workers = 4
+const (
+	// Workers is how many objects of one kind and namespace the host works on at once.
+	Workers = 4
+	// longCall is when a call to the host shows in status.
+	longCall = 30 * time.Second
+)
 
 // A Mirror keeps something of the host's for each wanted object of one
 // namespace. For each name, calls are serial and a predecessor's Remove succeeds
@@ -22,23 +28,28 @@ const Workers = 4
 type Mirror[T metav1.Object] struct {
 	Kind   string
 	Wanted func(T) bool
-	// Ensure gets the latest version.
+	// Workers defaults to the constant.
+	Workers int
+	// Ensure gets the latest version. It is cancelled if the object is no longer wanted.
 	Ensure func(context.Context, T) error
 	// Remove gets the last wanted version of an object that was deleted, or is
 	// no longer wanted. The end of the watch is neither.
 	Remove func(context.Context, T) error
 
-	mu      sync.Mutex
-	queue   *kit.Queue[string, string]
-	current map[string]T
-	gone    map[string][]T
+	mu       sync.Mutex
+	scope    *lifecycle.Scope[string]
+	ensuring map[string]context.CancelFunc
+	queue    *kit.Queue[string, string]
+	current  map[string]T
+	gone     map[string][]T
 }
 
 // Start returns once the objects that exist are queued.
 func (m *Mirror[T]) Start(ctx context.Context, scope *lifecycle.Scope[string], view *informerset.View[string, T]) error {
 	m.mu.Lock()
 	m.current, m.gone = map[string]T{}, map[string][]T{}
-	m.queue = kit.NewQueue(scope, m.Kind, Workers, m.sync)
+	m.scope, m.ensuring = scope, map[string]context.CancelFunc{}
+	m.queue = kit.NewQueue(scope, m.Kind, cmp.Or(m.Workers, Workers), m.sync)
 	m.mu.Unlock()
 	return Follow(ctx, scope, view, m.hear)
 }
@@ -63,6 +74,9 @@ func (m *Mirror[T]) hear(e informerset.Event[string, T]) {
 	case had:
 		delete(m.current, name)
 		m.gone[name] = append(m.gone[name], old)
+		if cancel := m.ensuring[name]; cancel != nil {
+			cancel()
+		}
 	default:
 		return
 	}
@@ -70,15 +84,16 @@ func (m *Mirror[T]) hear(e informerset.Event[string, T]) {
 }
 
 func (m *Mirror[T]) sync(ctx context.Context, name string) error {
+	defer m.reportIfLong(name)()
 	var abandoned error
 	for ctx.Err() == nil {
 		m.mu.Lock()
 		gone := m.gone[name]
 		obj, wanted := m.current[name]
-		m.mu.Unlock()
 		if len(gone) == 0 && wanted {
-			return cmp.Or(m.Ensure(ctx, obj), abandoned)
+			return cmp.Or(m.ensureAndUnlock(ctx, name, obj), abandoned)
 		}
+		m.mu.Unlock()
 		if len(gone) == 0 {
 			return abandoned
 		}
@@ -92,4 +107,34 @@ func (m *Mirror[T]) sync(ctx context.Context, name string) error {
 		m.mu.Unlock()
 	}
 	return ctx.Err()
+}
+
+func (m *Mirror[T]) ensureAndUnlock(ctx context.Context, name string, obj T) error {
+	ctx, cancel := context.WithCancel(ctx)
+	m.ensuring[name] = cancel
+	m.mu.Unlock()
+	defer func() {
+		cancel()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.ensuring, name)
+	}()
+	if err := m.Ensure(ctx, obj); ctx.Err() == nil {
+		return err
+	}
+	return nil // its removal is queued, or the namespace is stopping
+}
+
+// reportIfLong uses the queue's topic, so that the outcome of the call replaces it.
+func (m *Mirror[T]) reportIfLong(name string) (returned func()) {
+	reported := make(chan struct{})
+	timer := time.AfterFunc(longCall, func() {
+		defer close(reported)
+		m.scope.Report(m.Kind+" "+name, fmt.Errorf("a call to the host has not returned in %v", longCall))
+	})
+	return func() {
+		if !timer.Stop() {
+			<-reported
+		}
+	}
 }

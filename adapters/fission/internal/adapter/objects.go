@@ -11,6 +11,9 @@ import (
 	"github.com/tenure/tenure/internal/keys"
 )
 
+// ByEnvironment is the index of the shared Functions by the name of their Environment.
+const ByEnvironment = "tenure/environment"
+
 // IsActive reports whether pod has neither finished nor been told to.
 func IsActive(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed

@@ -11,7 +11,7 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// Begin opens an adapter's Start. It starts the Sets, and arranges for host to
+// Begin opens an adapter's Start. It starts the Sets, gives host the scope, and arranges for host to
 // hear of the stop last, when they are gone.
 func Begin(ctx context.Context, scope *lifecycle.Scope[string], host fission.StopListener, sets ...lifecycle.Subscriber[string]) error {
 	scope.Defer(func(ctx context.Context) error {
@@ -21,6 +21,9 @@ func Begin(ctx context.Context, scope *lifecycle.Scope[string], host fission.Sto
 		if err := set.Start(ctx, scope); err != nil {
 			return err
 		}
+	}
+	if listener, ok := host.(fission.ScopeListener); ok {
+		return listener.NamespaceStarted(ctx, scope)
 	}
 	return nil
 }

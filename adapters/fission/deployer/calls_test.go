@@ -1,0 +1,152 @@
+package deployer_test
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/container"
+	"github.com/tenure/tenure/adapters/fission/deployer"
+	"github.com/tenure/tenure/adapters/fission/executor"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+)
+
+func TestAHungDeployShowsIsCancelledByDeletionAndHoldsOneWorker(t *testing.T) {
+	withEachPreset(t, func(t *testing.T, w *world) {
+		var err error
+		w.manager, err = w.make(w.shared, w.host, deployer.Options{Workers: 5})
+		must(t, err)
+		w.host.On("Create a/bad", func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+		fixture.Add(t, w.manager, "a")
+		for i := range 4 {
+			w.function("a", fmt.Sprint("bad", i), "")
+		}
+		w.host.Take()
+		w.function("a", "good", "")
+		w.host.Expect(t, "Create a/good")
+		time.Sleep(time.Minute)
+		fixture.ExpectProblem(t, w.manager, "a", "function bad3: a call to the host has not returned")
+		for i := range 4 {
+			w.Delete("Function", "a", fmt.Sprint("bad", i))
+			w.host.Expect(t, fmt.Sprint("Undeploy a/bad", i))
+		}
+		fixture.ExpectProblem(t, w.manager, "a", "")
+	})
+}
+
+type scaleHost struct{ host }
+
+func (h *scaleHost) Deploy(ctx context.Context, w deployer.Workload, change deployer.Change) error {
+	return h.Record(ctx, "%v, previous %t, scale %t", change, w.Previous != nil, w.ScaleChanged())
+}
+
+func TestARolloutShowsThatTheScaleChangedToo(t *testing.T) {
+	withEachPreset(t, func(t *testing.T, w *world) {
+		h := &scaleHost{}
+		manager, err := w.make(w.shared, h, deployer.Options{})
+		must(t, err)
+		fixture.Add(t, manager, "a")
+		w.function("a", "f", "")
+		w.function("a", "f", "secrets: [{name: s}]")
+		w.Apply("Function", "a", "f", fmt.Sprintf("spec: {environment: {name: env}, InvokeStrategy: {ExecutionStrategy: {ExecutorType: %s, MaxScale: 9}}}", w.name))
+		h.Expect(t, "Create, previous false, scale false", "Rollout, previous true, scale false", "Rollout, previous true, scale true")
+	})
+}
+
+func TestAnObjectThatIsDeletedByHandIsDeployedAgain(t *testing.T) {
+	withEachPreset(t, func(t *testing.T, w *world) {
+		fixture.Add(t, w.manager, "a")
+		uid := w.function("a", "f", "")
+		for _, kind := range []string{"Deployment", "Service"} {
+			w.object("Deployment", "a", uid, "spec: {}")
+			w.object("Service", "a", uid, "spec: {}")
+			w.host.Take()
+			w.Delete(kind, "a", "obj")
+			w.host.Expect(t, "Create a/f")
+		}
+		w.Delete("Function", "a", "f")
+		w.Delete("Deployment", "a", "obj")
+		w.host.Expect(t, "Undeploy a/f")
+	})
+}
+
+// A scaleCounter is a host with idle functions that are all above their MinScale.
+type scaleCounter struct {
+	fixture.Calls
+	deployed, scaled sync.WaitGroup
+}
+
+func (h *scaleCounter) Deploy(context.Context, deployer.Workload, deployer.Change) error {
+	h.deployed.Done()
+	return nil
+}
+
+func (h *scaleCounter) Undeploy(context.Context, deployer.Workload) error { return nil }
+
+func (h *scaleCounter) Scale(context.Context, *appsv1.Deployment, int) error {
+	h.scaled.Done()
+	return nil
+}
+
+// idleFunctions returns a function that scales n of them down, and waits for that.
+func idleFunctions(t testing.TB, n int) (m *deployer.Manager, reap func()) {
+	c, h := fixture.New(t), &scaleCounter{}
+	for i := range n {
+		fn := c.Store("Function", "a", fmt.Sprint("f", i), spec("container", "idletimeout: 0"))
+		c.Store("Deployment", "a", fn.GetName(), fmt.Sprintf("{metadata: {labels: {executorType: container, functionUid: %s}}, spec: {replicas: 3}}", fn.GetUID()))
+	}
+	c.Store("Function", "other", "f", spec("container", ""))
+	h.deployed.Add(n + 1)
+	shared, err := executor.NewShared(c.Fission(), fission.Settings{})
+	if err == nil {
+		m, err = container.New(shared, h, deployer.Options{})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	fixture.Add(t, m, "a", "other")
+	h.deployed.Wait()
+	time.Sleep(6 * time.Second) // nothing is idle sooner
+	return m, func() {
+		h.scaled.Add(n)
+		if err := m.ReapIdle(t.Context(), "a"); err != nil {
+			t.Fatal(err)
+		}
+		h.scaled.Wait()
+	}
+}
+
+func TestScalingDownCostsTheSameForEachFunction(t *testing.T) {
+	fixture.ExpectLinear(t, func(n int, measure func(func())) {
+		synctest.Test(t, func(t *testing.T) {
+			_, reap := idleFunctions(t, n)
+			measure(reap)
+		})
+	})
+}
+
+func BenchmarkReap(b *testing.B) {
+	for _, n := range []int{500, 5_000} {
+		b.Run(fmt.Sprint("functions=", n), func(b *testing.B) {
+			m, reap := idleFunctions(b, n)
+			defer fixture.Meanwhile(b, func() {
+				if services, err := m.Cache().Get("other", "f"); len(services) != 1 {
+					b.Error(services, err)
+				}
+			})()
+			b.ReportAllocs()
+			for b.Loop() {
+				reap()
+				b.StopTimer()
+				time.Sleep(20 * time.Millisecond) // for the last calls to be noted, or the next round would skip them
+				b.StartTimer()
+			}
+		})
+	}
+}

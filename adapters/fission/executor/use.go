@@ -1,0 +1,79 @@
+package executor
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/internal/adapter"
+)
+
+// Take finds a service of the function's current spec that has fewer than limit
+// requests, and counts one more on it, in one step. It prefers the one that was used
+// last. ok is false if there is none; call AddAndTake then. Give it back with Release.
+func (c *Cache) Take(namespace, function string, limit int) (s Service, ok bool, err error) {
+	if limit < 1 {
+		return s, false, fmt.Errorf("executor: the limit must be at least 1, not %d", limit)
+	}
+	t, fn, err := c.find(namespace, function)
+	if err != nil {
+		return s, false, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var best *cacheEntry
+	for e := range t.byFunction[function] {
+		if e.inUse < limit && adapter.SameSpec(e.functions[function], fn) && (best == nil || e.lastUsed.After(best.lastUsed)) {
+			best = e
+		}
+	}
+	if best == nil {
+		return s, false, nil
+	}
+	best.use(1)
+	return best.service(function), true, nil
+}
+
+// AddAndTake is Add, and counts the caller's request on the new service before
+// Take can find it. Give it back with Release.
+func (c *Cache) AddAndTake(
+	ctx context.Context, namespace, function string, create func(context.Context, *fission.Function) (Endpoint, error),
+) (Service, error) {
+	return c.add(ctx, namespace, function, create, 1)
+}
+
+// Release ends one request that Take or AddAndTake counted at address. It does
+// nothing if the address is unknown or has none.
+func (c *Cache) Release(address string) {
+	if e := c.at(address); e != nil {
+		e.release()
+	}
+}
+
+// Acquire marks the service at address as in use, by a request or a websocket,
+// until release. The reaper spares it meanwhile, and counts its idle time from
+// the release. ok is false, and release does nothing, for an unknown address.
+// It knows no limit; Take does.
+func (c *Cache) Acquire(address string) (release func(), ok bool) {
+	if e := c.at(address); e != nil {
+		e.tenant.mu.Lock()
+		defer e.tenant.mu.Unlock()
+		if len(e.functions) > 0 { // else it was evicted meanwhile
+			e.use(1)
+			return sync.OnceFunc(e.release), true
+		}
+	}
+	return func() {}, false
+}
+
+func (e *cacheEntry) use(requests int) { e.inUse, e.lastUsed = e.inUse+requests, time.Now() }
+
+func (e *cacheEntry) release() {
+	e.tenant.mu.Lock()
+	defer e.tenant.mu.Unlock()
+	if e.inUse > 0 {
+		e.use(-1)
+	}
+}

@@ -1,0 +1,142 @@
+package poolmgr_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/executor"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/adapters/fission/poolmgr"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+func TestEachColdStartClaimsAPodOfItsOwnOrWaits(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		env := w.env("a", "go", 2)
+		w.serve("a")
+		w.pod(env, "p1", warm, ready)
+		w.pod(env, "p2", warm, ready)
+		var claims fixture.Calls
+		var backs sync.Map
+		for range 5 {
+			go func() {
+				pod, giveBack, err := w.pools.ClaimWarmPod(t.Context(), "a", "go")
+				if err != nil {
+					_ = claims.Record(t.Context(), "%v", err)
+					return
+				}
+				backs.Store(pod.Name, giveBack)
+				_ = claims.Record(t.Context(), "%s", pod.Name)
+			}()
+		}
+		claims.ExpectInAnyOrder(t, "p1", "p2")
+		w.pod(env, "p1", specialized, ready)
+		w.pod(env, "p3", warm, ready)
+		claims.Expect(t, "p3")
+		giveBack, _ := backs.Load("p2")
+		giveBack.(func())()
+		claims.Expect(t, "p2")
+		fixture.Remove(t, w.pools, "a")
+		claims.Expect(t, "removed")
+	})
+}
+
+func TestRequestsUnderALimitNeverShareAPod(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.function(w.env("a", "go", 1), "f", "")
+		w.serve("a")
+		var pods atomic.Int32
+		var users sync.Map
+		var requests sync.WaitGroup
+		cache := w.pools.Cache()
+		for range 16 {
+			requests.Go(func() {
+				for range 200 {
+					s, ok, err := cache.Take("a", "f", 1)
+					if err == nil && !ok {
+						s, err = cache.AddAndTake(t.Context(), "a", "f", func(context.Context, *fission.Function) (executor.Endpoint, error) {
+							name := fmt.Sprint(pods.Add(1))
+							return executor.Endpoint{Name: name, Address: name}, nil
+						})
+					}
+					if _, shared := users.LoadOrStore(s.Address, true); shared || err != nil || s.InUse != 1 {
+						t.Errorf("got %+v and %v; shared is %t", s, err, shared)
+					}
+					time.Sleep(time.Millisecond)
+					users.Delete(s.Address)
+					cache.Release(s.Address)
+				}
+			})
+		}
+		requests.Wait()
+		equal(t, "pods", pods.Load(), 16)
+	})
+}
+
+func TestAPodWhoseContainerRestartsIsEvictedAndDeleted(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		env := w.env("a", "go", 1)
+		w.function(env, "f", "")
+		w.serve("a")
+		w.specialize(env, "f", "p")
+		w.pod(env, "p", specialized, "podIP: 192.0.2.1, containerStatuses: [{ready: true, restartCount: 1}]")
+		w.expectCached("a")
+		w.host.Expect(t, "delete pod a/p")
+	})
+}
+
+type scopedHost struct{ host }
+
+func (h *scopedHost) NamespaceStarted(ctx context.Context, scope *lifecycle.Scope[string]) error {
+	scope.Go(func(ctx context.Context) error {
+		<-ctx.Done()
+		return h.Record(ctx, "ticker stopped")
+	})
+	return h.Record(ctx, "started")
+}
+
+func TestAHostGetsTheScopeAndThePodsAndMayGoThroughAService(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		h := &scopedHost{}
+		shared, err := executor.NewShared(w.Fission(), w.settings)
+		must(t, err)
+		w.pools, err = poolmgr.New(shared, h, poolmgr.Options{ThroughService: true})
+		must(t, err)
+		env := w.env("a", "go", 1)
+		w.function(env, "f", "")
+		fixture.Add(t, w.pools, "a")
+		h.Expect(t, "started", "ensure a/go 1")
+
+		valid, err := w.pools.IsValid(w.specialize(env, "f", "p"))
+		must(t, errors.Join(err, errOf(w.pools.Pods().Get("a", "p"))))
+		equal(t, "valid", valid, true)
+		fixture.Remove(t, w.pools, "a")
+		h.Expect(t, "ticker stopped", "stopped a: removed")
+	})
+}
+
+func TestReapingPodsCostsTheSameForEach(t *testing.T) {
+	fixture.ExpectLinear(t, func(n int, measure func(func())) {
+		inWorld(t, func(t *testing.T, w *world) {
+			env := w.env("a", "go", 1)
+			w.function(env, "f", "")
+			w.serve("a")
+			for i := range n {
+				w.specialize(env, "f", fmt.Sprint("p", i))
+			}
+			time.Sleep(time.Hour)
+			measure(func() {
+				must(t, w.pools.ReapIdle(t.Context(), "a"))
+				synctest.Wait()
+			})
+			equal(t, "deletions", len(w.host.Take()), n)
+		})
+	})
+}
