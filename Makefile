@@ -12,9 +12,11 @@ test:
 	assets=$$(bash hack/testbins.sh) && KUBEBUILDER_ASSETS="$$assets" \
 	  TENURE_FISSION_CRDS="$(abspath $(TENURE_FISSION_CRDS))" go test $(TESTFLAGS) $(PACKAGES)
 
-# The root module alone, on the oldest client-go that it supports.
+# Outside the workspace, each module gets the oldest client-go or
+# controller-runtime that it supports.
 test-oldest:
 	GOWORK=off go test $(TESTFLAGS) ./...
+	GOWORK=off go -C adapters/controllerruntime test $(TESTFLAGS) ./...
 
 # go get of HEAD, not of the working tree.
 test-install:

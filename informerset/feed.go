@@ -1,6 +1,7 @@
 package informerset
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,10 +55,21 @@ type Feed[K comparable, T metav1.Object] struct {
 	opts   FeedOptions[T]
 	origin *factoryID // set for a user's informers and functions
 	pick   func(Factory) sharedInformer
+	only   func(K) bool
 	mode   string
 	err    error
 	// newFeeder is called once for each View.
 	newFeeder func(*decoder[T]) feeder[K, T]
+}
+
+// Only returns a Feed for just the keys that keep accepts. In the others the kind
+// is not watched: reads give ErrNotWatched, and ListAll leaves them out. keep must
+// be pure, because it runs under a lock.
+func (f Feed[K, T]) Only(keep func(K) bool) Feed[K, T] {
+	earlier := f.only
+	f.err = cmp.Or(f.err, required(keep != nil))
+	f.only = func(key K) bool { return keep(key) && (earlier == nil || earlier(key)) }
+	return f
 }
 
 // A feeder has either fill, or attach and detach.

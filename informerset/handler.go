@@ -102,8 +102,16 @@ func (r *Registration) Remove() { r.handler.remove() }
 
 // Handle adds a handler for all keys, present and future. It hears the objects
 // that are already there first. Handle never blocks.
-func (v *View[K, T]) Handle(h Handler[K, T]) *Registration {
+func (v *View[K, T]) Handle(h Handler[K, T]) *Registration { return v.handle(h, false) }
+
+// HandleIndependently is Handle with a queue of its own, as a client-go informer
+// gives each handler. Its calls may overlap with those of the View's other handlers,
+// and while it blocks it holds up neither them nor a key's start.
+func (v *View[K, T]) HandleIndependently(h Handler[K, T]) *Registration { return v.handle(h, true) }
+
+func (v *View[K, T]) handle(h Handler[K, T], independent bool) *Registration {
 	added := v.newHandler(h, "")
+	added.independent = independent
 	v.set.mu.Lock()
 	defer v.set.mu.Unlock()
 	v.handlers = append(v.handlers, added)

@@ -84,7 +84,9 @@ func (v *View[K, T]) ListSynced() (objs []T, missing []K) {
 func (v *View[K, T]) collect() (objs []T, missing []K, malformed error) {
 	for _, key := range v.set.wanted() {
 		_, objects := v.lockIfOpen(key)
-		if objects == nil {
+		if objects == nil && !v.isFor(key) {
+			continue
+		} else if objects == nil {
 			missing = append(missing, key)
 			continue
 		}
@@ -102,7 +104,7 @@ func (v *View[K, T]) collect() (objs []T, missing []K, malformed error) {
 // a read would then: nil, ErrNotWatched or ErrNotSynced.
 func (v *View[K, T]) Wait(ctx context.Context, key K) error {
 	if s := v.stream(key); s != nil && s.run.gateIsOpen() {
-		if err := s.awaitFirstAttempt(ctx, v.closed.Load); err != nil {
+		if err := s.awaitFirstAttempt(ctx, func() bool { return v.set.tolerant && s.state.Load() == delayed }); err != nil {
 			return v.keyError(key, notSynced(err))
 		}
 	}
@@ -182,7 +184,7 @@ func (v *View[K, T]) lockIfOpen(key K) (*stream[K, T], *store.Store[T]) {
 }
 
 func (v *View[K, T]) unread(key K) error {
-	if v.closed.Load() {
+	if v.closed.Load() || !v.isFor(key) {
 		return v.keyError(key, ErrNotWatched)
 	}
 	if s := v.stream(key); s != nil {

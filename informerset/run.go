@@ -15,6 +15,7 @@ import (
 // A run is one life of one key in a Set: a stream for each kind, held by one
 // scope or more. docs/architecture.md has the order of locks.
 type run[K comparable] struct {
+	set     *Set[K]
 	key     K
 	version string          // empty if there is none, or key is an alias
 	base    context.Context // a holder's values, without its cancellation
@@ -38,14 +39,16 @@ type run[K comparable] struct {
 type runStream[K comparable] interface {
 	start()
 	informerUser
+	standing() (state streamState, counts bool)
 	replay()
 	awaitReplays(ctx context.Context, starting *lifecycle.Scope[K]) error
 	silence(cause lifecycle.Cause)
 	finish(ctx context.Context, waitingFor func(error))
 }
 
-func newRun[K comparable](key K, scope *lifecycle.Scope[K]) *run[K] {
+func newRun[K comparable](set *Set[K], key K, scope *lifecycle.Scope[K]) *run[K] {
 	r := &run[K]{
+		set:      set,
 		key:      key,
 		gate:     make(chan struct{}),
 		holders:  []*lifecycle.Scope[K]{scope},
@@ -160,37 +163,6 @@ func (r *run[K]) report(topic string, err error) {
 	for _, scope := range r.holders {
 		scope.Report(topic, err)
 	}
-}
-
-// passGate counts one gating kind as synced, or shuts the gate for good.
-func (r *run[K]) passGate(err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.unsynced--; r.gateErr == nil && (err != nil || r.unsynced == 0) {
-		r.gateErr = err
-		r.open.Store(err == nil)
-		close(r.gate)
-		r.gate = nil
-	}
-}
-
-func (r *run[K]) gateIsOpen() bool { return r.open.Load() }
-
-func (r *run[K]) waitForGate(ctx context.Context) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if gate := r.gate; gate != nil {
-		r.mu.Unlock()
-		select {
-		case <-gate:
-		case <-ctx.Done():
-		}
-		r.mu.Lock()
-	}
-	if r.gate == nil {
-		return r.gateErr
-	}
-	return problems.Join(ctx.Err(), r.problems.Err())
 }
 
 func (r *run[K]) waitUntilUp(ctx context.Context, scope *lifecycle.Scope[K]) error {

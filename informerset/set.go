@@ -20,14 +20,22 @@ type Options[K comparable] struct {
 	// be pure: it runs under a lock. The default maps each key to itself.
 	Alias func(K) K
 
+	// Tolerant starts a key with the kinds that it can get, and marks it Degraded
+	// for the rest. The key waits until each kind has synced, has failed or has had
+	// no answer for five seconds, and View.Wait does the same. It fails only while
+	// every kind that is not Optional has failed without ever syncing, whether those
+	// were declared before its start or after.
+	Tolerant bool
+
 	// Lifecycle configures the Set when it is used alone.
 	Lifecycle lifecycle.Options
 }
 
 // A Set runs the watches of its Views for each key. The kinds of one Set sync
-// and fail together, so give components that should fail apart a Set each.
+// and fail together unless it is Tolerant, so give components that should fail apart a Set each.
 type Set[K comparable] struct {
 	alias     func(K) K // nil for none
+	tolerant  bool
 	driver    *kit.Driver[K]
 	scheduler scheduler.Scheduler
 
@@ -42,13 +50,14 @@ type Set[K comparable] struct {
 
 // kind is a View without its type.
 type kind[K comparable] interface {
-	// join adds the kind to r, but does not start it. The Set's lock is held.
+	// join adds the kind to r, but does not start it. It returns nil if the kind is
+	// not for that key. The Set's lock is held.
 	join(r *run[K], late bool) runStream[K]
 }
 
 // New returns a Set with no kinds and no keys.
 func New[K comparable](opts Options[K]) *Set[K] {
-	s := &Set[K]{alias: opts.Alias, topics: map[string]bool{}}
+	s := &Set[K]{alias: opts.Alias, tolerant: opts.Tolerant, topics: map[string]bool{}}
 	s.driver = kit.NewDriver("informerset", s, opts.Lifecycle)
 	s.finders.Store(&map[*lifecycle.Lifecycle[K]]finder[K]{})
 	return s
@@ -94,7 +103,7 @@ func (s *Set[K]) hold(key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
 		r.addHolder(scope)
 		return r, true
 	}
-	r := newRun(key, scope)
+	r := newRun(s, key, scope)
 	s.runs.Store(key, r)
 	for _, k := range s.kinds {
 		k.join(r, false)
@@ -103,6 +112,7 @@ func (s *Set[K]) hold(key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
 		joined.start()
 	}
 	r.passGate(nil)
+	r.review()
 	return r, true
 }
 

@@ -2,6 +2,7 @@ package informerset
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -79,6 +80,7 @@ func (to sink[K, T]) synced() {
 	first := s.advance(synced)
 	if first {
 		s.leaveGate(nil)
+		s.run.review()
 	}
 	s.mu.Unlock()
 	if first {
@@ -100,8 +102,10 @@ func (to sink[K, T]) report(err error, failed bool) {
 	s.err = err
 	s.run.report(s.view.topic, err)
 	if failed {
-		s.advance(failing)
 		s.leaveGate(problems.About(s.view.topic, err))
+	}
+	if failed && s.advance(failing) || errors.Is(err, listwatch.ErrSlow) && s.advance(delayed) {
+		s.run.review()
 	}
 }
 

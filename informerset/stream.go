@@ -27,7 +27,8 @@ type stream[K comparable, T metav1.Object] struct {
 	queue queue.Queue[T, *handler[K, T]]
 	state atomic.Uint32 // a streamState; written under mu
 
-	gating     bool  // the run's gate still waits for it
+	gating     bool // the run's gate still waits for it
+	optional   bool
 	late       bool  // it joined a key that ran
 	cause      uint8 // a lifecycle.Cause, once it is silenced
 	goroutines int8
@@ -48,6 +49,7 @@ type streamState = uint32
 // A stream only moves down this list, though it may skip states.
 const (
 	syncing  streamState = iota
+	delayed              // its first request has had no answer
 	failing              // it has had more trouble than a delay, and has not synced
 	synced               // it stays readable through trouble
 	silenced             // reads and events have ended
@@ -55,7 +57,7 @@ const (
 )
 
 func newStream[K comparable, T metav1.Object](v *View[K, T], r *run[K], late bool) *stream[K, T] {
-	s := &stream[K, T]{view: v, run: r, late: late, gating: !late && !v.optional}
+	s := &stream[K, T]{view: v, run: r, late: late, optional: v.optional, gating: !late && !v.optional}
 	s.queue.Owner = delivery[K, T]{s}
 	return s
 }
@@ -81,6 +83,10 @@ func (s *stream[K, T]) advance(to streamState) bool {
 	}
 	s.changed.Notify()
 	return behind
+}
+
+func (s *stream[K, T]) standing() (state streamState, counts bool) {
+	return s.state.Load(), !s.optional
 }
 
 // open reports whether readers and handlers may see s.
@@ -139,7 +145,7 @@ func (s *stream[K, T]) trouble() error {
 func (s *stream[K, T]) awaitFirstAttempt(ctx context.Context, giveUp func() bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.changed.Await(ctx, &s.mu, func() bool { return s.state.Load() != syncing || giveUp() })
+	return s.changed.Await(ctx, &s.mu, func() bool { return s.state.Load() > delayed || giveUp() })
 }
 
 // silence ends reads and events at once, and tells the feed to stop. The stream
@@ -197,5 +203,6 @@ func (s *stream[K, T]) withdraw() {
 	defer s.mu.Unlock()
 	s.leaveGate(nil)
 	s.run.report(s.view.topic, nil)
+	s.run.review()
 	s.run.report(problems.Hidden(s.view.topic), nil)
 }

@@ -29,6 +29,7 @@ type View[K comparable, T metav1.Object] struct {
 	feeder       feeder[K, T]
 	empty        store.Store[T]               // read in place of a store that was never written
 	pick         func(Factory) sharedInformer // set for a user's informers
+	only         func(K) bool                 // nil for all keys
 	emptyIndexer cache.Indexer
 
 	indexes      sync.Map // from name to func(T) []string
@@ -46,7 +47,7 @@ type View[K comparable, T metav1.Object] struct {
 //
 // Calls that agree on resource, T, the sort of Feed and its selectors return
 // the same View and share one watch, so give different clients different
-// resource names. A Feed with a Transform is never shared, nor are Feeds from
+// resource names. A Feed with a Transform or Only is never shared, nor are Feeds from
 // different Factories or from different calls of FromInformer or FromFunc.
 func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Feed[K, T]) (*View[K, T], error) {
 	id, decoder, err := feed.parse(resource)
@@ -56,12 +57,12 @@ func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Fee
 	if err != nil {
 		return nil, fmt.Errorf("informerset: watch %q: %w", resource, err)
 	}
-	v := &View[K, T]{decoder: decoder, set: set, id: id, resource: schema.ParseGroupResource(resource), optional: feed.opts.Optional}
+	v := &View[K, T]{decoder: decoder, set: set, id: id, resource: schema.ParseGroupResource(resource), optional: feed.opts.Optional, only: feed.only}
 
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	for _, k := range set.kinds {
-		if twin, ok := k.(*View[K, T]); ok && twin.id == id && twin.transform == nil && v.transform == nil {
+		if twin, ok := k.(*View[K, T]); ok && twin.id == id && twin.transform == nil && v.transform == nil && twin.only == nil && v.only == nil {
 			twin.optional = twin.optional && v.optional
 			return twin, nil
 		}
@@ -70,7 +71,7 @@ func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Fee
 	v.emptyIndexer = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	set.kinds = append(set.kinds, v)
 	for r := range set.allRuns {
-		if r.ended == nil {
+		if r.ended == nil && v.isFor(r.key) {
 			v.join(r, true).start()
 		}
 	}
@@ -88,6 +89,9 @@ func (s *Set[K]) takeTopic(resource string) string {
 }
 
 func (v *View[K, T]) join(r *run[K], late bool) runStream[K] {
+	if !v.isFor(r.key) {
+		return nil
+	}
 	s := newStream(v, r, late)
 	for _, h := range v.handlers {
 		s.queue.Subscribe(h)
@@ -95,6 +99,8 @@ func (v *View[K, T]) join(r *run[K], late bool) runStream[K] {
 	r.addStream(s, s.gating)
 	return s
 }
+
+func (v *View[K, T]) isFor(key K) bool { return v.only == nil || v.only(key) }
 
 // Close stops watching the kind in all keys, for all who share the View, and
 // blocks until its handlers have heard LeftScope with CauseRemoved and

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/metadata"
@@ -29,24 +31,24 @@ type tenantCache struct {
 	settings
 	tenants *Tenants
 	source  lifecycle.Source[string]
-	cluster *clusterScope
 	started latch
 	synced  latch
 	failed  atomic.Bool // Start has ended unasked, with an error
 	crew    crew
+	left    atomic.Pointer[[]string] // the tenants when it was stopped
+	types   sync.Map                 // from the reflect.Type of a typed object to its kindID
 
 	mu    sync.RWMutex
 	kinds map[kindID]*informer
 }
 
 func newTenantCache(t *Tenants, config *rest.Config, opts cache.Options) (*tenantCache, error) {
-	s, err := newSettings(config, opts)
+	s, err := newSettings(config, opts, t.opts)
 	if err != nil {
 		return nil, err
 	}
 	c := &tenantCache{
 		settings: s, tenants: t, source: t.opts.Source, kinds: map[kindID]*informer{},
-		cluster: newClusterScope(),
 		started: newLatch("cache start"), synced: newLatch("cache"), crew: crew{ended: make(chan struct{})},
 	}
 	if c.source == nil {
@@ -59,24 +61,59 @@ func newTenantCache(t *Tenants, config *rest.Config, opts cache.Options) (*tenan
 	return c, nil
 }
 
-// Start blocks until ctx ends and every namespace has stopped.
+// Start blocks until ctx ends and, unless another cache goes on, every namespace
+// has stopped. Reads then get what the cache last held.
 func (c *tenantCache) Start(ctx context.Context) (err error) {
 	stopCrew, ok := c.crew.start(ctx)
 	if !ok {
 		return errors.New("controllerruntime: the cache was started twice")
 	}
 	defer stopCrew()
-	stopCluster, err := c.cluster.start(ctx)
-	defer func() {
-		err = errors.Join(err, stopCluster())
-		c.failed.Store(err != nil && ctx.Err() == nil)
-	}()
-	if err != nil {
+	defer func() { c.failed.Store(err != nil && ctx.Err() == nil) }()
+	t := c.tenants
+	if err := t.join(ctx, c.source); err != nil {
 		return err
+	}
+	for _, key := range append(slices.Collect(maps.Keys(c.pinned)), clusterKey) {
+		_ = t.fixed.lifecycle.Add(ctx, key) // it fails only once ctx or the engine has ended
 	}
 	c.started.release()
 	c.crew.run(c.awaitFirstSync)
-	return c.tenants.lifecycle.Run(ctx, resolver.New(c.source, c.cluster))
+	select {
+	case <-t.engine.done:
+	case <-ctx.Done():
+		c.keep()
+	}
+	if t.engine.leave() {
+		return t.engine.err
+	}
+	for _, k := range c.informers() {
+		k.removed.release()
+		k.uninstall(context.WithoutCancel(ctx))
+	}
+	return nil
+}
+
+func (c *tenantCache) keep() {
+	synced, tenants := c.tenants.lifecycle.Health().Synced, c.tenants.lifecycle.Wanted()
+	for _, k := range c.informers() {
+		if p := k.parts.Load(); p != nil {
+			p.keep(tenants)
+		}
+	}
+	if synced {
+		c.left.Store(&tenants)
+	}
+}
+
+// namespaces returns the tenants that are desired, and whether that is all of them.
+func (c *tenantCache) namespaces() (_ []string, known bool) {
+	lc := c.tenants.lifecycle
+	synced, tenants, running := lc.Health().Synced, lc.Wanted(), lc.Health().Running
+	if left := c.left.Load(); left != nil {
+		return *left, true
+	}
+	return tenants, synced && running
 }
 
 func (c *tenantCache) awaitFirstSync(ctx context.Context) {
@@ -137,7 +174,7 @@ func (c *tenantCache) getInformer(ctx context.Context, id kindID, opts []cache.I
 	if !c.started.isDone() || k.HasSynced() || get.BlockUntilSynced != nil && !*get.BlockUntilSynced {
 		return k, nil
 	}
-	if !k.clusterScoped && c.syncWaitsFor(ctx) {
+	if p := k.parts.Load(); p != nil && p.tenants != nil && c.syncWaitsFor(ctx) {
 		return k, nil
 	}
 	if !k.synced.wait(ctx, c.crew.ended) {
@@ -172,18 +209,27 @@ func (c *tenantCache) RemoveInformer(_ context.Context, obj client.Object) error
 		return nil
 	}
 	k.removed.release()
-	closeView := func(ctx context.Context) { _ = k.view.Close(ctx) } // LeftScope reaches no user code that could fail
 	if c.started.isDone() {
-		c.crew.run(closeView)
+		c.crew.run(k.uninstall)
 	} else {
-		closeView(context.Background()) // at once, or it would gate the first namespaces
+		k.uninstall(context.Background()) // at once, or it would gate the first namespaces
 	}
 	return nil
 }
 
+// identify remembers typed objects, because asking the Scheme is a good part of a Get.
 func (c *tenantCache) identify(obj runtime.Object) (kindID, error) {
+	if id, ok := c.types.Load(reflect.TypeOf(obj)); ok && !reflect.ValueOf(obj).IsNil() {
+		return id.(kindID), nil
+	}
 	gvk, err := apiutil.GVKForObject(obj, c.Scheme)
-	return kindID{gvk, formOf(obj)}, err
+	id := kindID{gvk, formOf(obj)}
+	if err == nil && id.form == typed {
+		if gvks, _, _ := c.Scheme.ObjectKinds(obj); len(gvks) == 1 {
+			c.types.Store(reflect.TypeOf(obj), id)
+		}
+	}
+	return id, err
 }
 
 func (c *tenantCache) find(id kindID) *informer {
@@ -201,28 +247,25 @@ func (c *tenantCache) informers() []*informer {
 // canRead reports whether some kind has synced in namespace.
 func (c *tenantCache) canRead(namespace string) bool {
 	return slices.ContainsFunc(c.informers(), func(k *informer) bool {
-		_, err := k.view.Get(namespace, "")
-		return !k.clusterScoped && apierrors.IsNotFound(err)
+		p := k.parts.Load()
+		if p == nil || p.tenants == nil {
+			return false
+		}
+		_, err := p.tenants.view.Get(namespace, "")
+		return apierrors.IsNotFound(err)
 	})
 }
 
 // declare returns id's informer, starting it in every namespace if it is new. A
-// kind that is only read is optional: one stray read of a forbidden kind must
-// not fail the start of every later namespace.
-func (c *tenantCache) declare(id kindID, optional bool) (*informer, error) {
+// kind that is only read holds up no namespace's start.
+func (c *tenantCache) declare(id kindID, onlyRead bool) (*informer, error) {
 	if k := c.find(id); k != nil {
 		return k, nil
 	}
 	mapping, err := c.Mapper.RESTMapping(id.gvk.GroupKind(), id.gvk.Version) // may ask the server
-	if err != nil {
-		return nil, err
-	}
-	set, clusterScoped := c.tenants.set, isClusterScoped(mapping)
-	if clusterScoped {
-		set = c.cluster.set
-	}
-	feed, err := c.feed(id, mapping, optional || clusterScoped)
-	if err != nil {
+	if meta.IsNoMatchError(err) && c.optional[id.gvk.GroupKind()] {
+		mapping = nil
+	} else if err != nil {
 		return nil, err
 	}
 	c.mu.Lock()
@@ -230,10 +273,12 @@ func (c *tenantCache) declare(id kindID, optional bool) (*informer, error) {
 	if k := c.kinds[id]; k != nil {
 		return k, nil
 	}
-	view, err := informerset.Watch(set, mapping.Resource.GroupResource().String(), feed)
-	if err != nil {
-		return nil, err
+	if c.left.Load() != nil {
+		return nil, fmt.Errorf("%s: %w, and the cache has stopped", id.gvk.Kind, informerset.ErrNotSynced)
 	}
-	c.kinds[id] = newInformer(c, id.gvk, view, clusterScoped)
-	return c.kinds[id], nil
+	k, err := newInformer(c, id, mapping, onlyRead)
+	if err == nil {
+		c.kinds[id] = k
+	}
+	return k, err
 }

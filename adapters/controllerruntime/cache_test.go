@@ -45,11 +45,9 @@ func TestNewCacheRefusesOptionsByName(t *testing.T) {
 	must(t, err)
 	config := stubServer{}.config()
 	for name, opts := range map[string]cache.Options{
-		"DefaultNamespaces":        {DefaultNamespaces: map[string]cache.Config{"a": {}}},
-		"DefaultWatchErrorHandler": {DefaultWatchErrorHandler: toolscache.DefaultWatchErrorHandler},
-		"NewInformer":              {NewInformer: toolscache.NewSharedIndexInformer},
-		"ByObject.Namespaces":      {ByObject: map[client.Object]cache.ByObject{&corev1.Pod{}: {Namespaces: map[string]cache.Config{}}}},
-		"ByObject:":                {Scheme: runtime.NewScheme(), ByObject: map[client.Object]cache.ByObject{&corev1.Pod{}: {}}},
+		"DefaultNamespaces": {DefaultNamespaces: map[string]cache.Config{"Not Valid": {}}},
+		"NewInformer":       {NewInformer: toolscache.NewSharedIndexInformer},
+		"ByObject:":         {Scheme: runtime.NewScheme(), ByObject: map[client.Object]cache.ByObject{&corev1.Pod{}: {}}},
 	} {
 		_, err := tenants.NewCache(config, opts)
 		wantError(t, err, "cache.Options."+name)
@@ -58,8 +56,6 @@ func TestNewCacheRefusesOptionsByName(t *testing.T) {
 	wantError(t, err, "nil")
 	_, err = tenants.NewCache(config, cache.Options{})
 	must(t, err) // a refusal does not use the Tenants up
-	_, err = tenants.NewCache(config, cache.Options{})
-	wantError(t, err, "twice")
 }
 
 func TestCacheRefusesBadInput(t *testing.T) {

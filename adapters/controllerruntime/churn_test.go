@@ -217,7 +217,7 @@ func TestNamespacesThatFailTogetherRetryApart(t *testing.T) {
 		for i := range namespaces {
 			namespaces[i] = fmt.Sprint("tenant", i)
 		}
-		f.run(namespaces...)
+		f.start(namespaces...)
 		began, crowds := time.Now(), map[time.Duration]int{}
 		for _, namespace := range namespaces {
 			status, _ := f.tenants.Lifecycle().Status(namespace)
@@ -246,23 +246,51 @@ func TestANamespaceThatNeverSyncsHoldsUpReadinessForOneAttempt(t *testing.T) {
 	})
 }
 
-func TestAStartThatFailsHalfwayShowsNothingAndIsUndone(t *testing.T) {
+func TestANamespaceThatLacksOneKindIsServedAndDegraded(t *testing.T) {
 	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
 		f.change("ADDED", "a", "x")
 		l := f.listen()
 		_, err := f.GetInformer(t.Context(), &corev1.Secret{})
 		must(t, err)
 		f.run("a")
-		if err := f.reaches("a", lifecycle.Failed).Err; !apierrors.IsForbidden(err) {
+		if err := f.reaches("a", lifecycle.Degraded).Err; !apierrors.IsForbidden(err) {
 			t.Errorf("got %v, want the 403", err)
 		}
-		if open := f.openWatches("a"); open != 0 {
-			t.Errorf("%d watches are open", open)
-		}
-		if err := f.Get(t.Context(), client.ObjectKey{Namespace: "a", Name: "x"}, &corev1.ConfigMap{}); !errors.Is(err, informerset.ErrNotSynced) {
+		if err := f.Get(t.Context(), client.ObjectKey{Namespace: "a", Name: "x"}, &corev1.Secret{}); !errors.Is(err, informerset.ErrNotSynced) {
 			t.Errorf("got %v, want ErrNotSynced", err)
 		}
-		l.heard()
+		f.lists(client.InNamespace("a"), "x")
+		l.heard("add x")
+	})
+}
+
+func TestRegistrationsAreIndependent(t *testing.T) {
+	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
+		blocked, other := f.listen(func(string) { <-t.Context().Done() }), f.listen()
+		f.change("ADDED", "a", "x")
+		f.run("a")
+		f.change("ADDED", "a", "y")
+		blocked.heard("add x")
+		other.heard("add x", "add y")
+	})
+}
+
+func TestAReadThatGivesUpIsATimeoutAndOneOfAHungKindFailsByItself(t *testing.T) {
+	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
+		f.runWithoutAKind()
+		key := client.ObjectKey{Namespace: "hung", Name: "x"}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		for _, err := range []error{f.Get(ctx, key, &corev1.ConfigMap{}), f.List(ctx, &corev1.ConfigMapList{}, client.InNamespace("hung"))} {
+			if !apierrors.IsTimeout(err) || !errors.Is(err, informerset.ErrNotSynced) {
+				t.Errorf("got %v, want a timeout and ErrNotSynced", err)
+			}
+		}
+		began := time.Now()
+		wantError(t, f.Get(t.Context(), key, &corev1.ConfigMap{}), "no answer")
+		if took := time.Since(began); took > 5*time.Second {
+			t.Errorf("the read took %v", took)
+		}
 	})
 }
 

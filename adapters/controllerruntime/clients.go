@@ -2,20 +2,19 @@ package controllerruntime
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/tenure/tenure/informerset"
 )
@@ -46,16 +45,17 @@ func formOf(obj runtime.Object) form {
 
 // requests lists and watches one kind. An empty namespace means that it has none.
 type requests struct {
-	list  func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error)
-	watch func(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error)
+	list   func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error)
+	watch  func(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error)
+	failed func(error)
 }
 
 func requestsOn[L runtime.Object, C informerset.Client[L]](in func(namespace string) C) requests {
 	return requests{
-		func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error) {
+		list: func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error) {
 			return in(namespace).List(ctx, opts)
 		},
-		func(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error) {
+		watch: func(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error) {
 			return in(namespace).Watch(ctx, opts)
 		},
 	}
@@ -80,7 +80,7 @@ func (s *settings) requestsFor(id kindID, resource schema.GroupVersionResource) 
 	if err != nil {
 		return requests{}, err
 	}
-	c, err := apiutil.RESTClientForGVK(id.gvk, false, false, s.config, serializer.NewCodecFactory(s.Scheme), s.HTTPClient)
+	c, err := s.typedClient(id.gvk, emptyList)
 	if err != nil {
 		return requests{}, err
 	}
@@ -89,11 +89,15 @@ func (s *settings) requestsFor(id kindID, resource schema.GroupVersionResource) 
 			SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 	}
 	return requests{
-		func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error) {
+		list: func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error) {
 			list := emptyList.DeepCopyObject()
-			return list, get(namespace, opts).Do(ctx).Into(list)
+			err := get(namespace, opts).Do(ctx).Into(list)
+			if apart := (*takenApart)(nil); errors.As(err, &apart) {
+				return apart.list, nil
+			}
+			return list, err
 		},
-		func(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error) {
+		watch: func(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error) {
 			opts.Watch = true
 			return get(namespace, opts).Watch(ctx)
 		},
@@ -102,23 +106,35 @@ func (s *settings) requestsFor(id kindID, resource schema.GroupVersionResource) 
 
 // namespaceClient is an informerset.Client.
 type namespaceClient struct {
-	requests
+	*requests
 	namespace string
 	bookmarks bool
 }
 
+func (r *requests) in(namespace string, config cache.Config) namespaceClient {
+	return namespaceClient{r, namespace, *config.EnableWatchBookmarks}
+}
+
 func (c namespaceClient) List(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-	return c.list(ctx, c.namespace, opts)
+	list, err := c.list(ctx, c.namespace, opts)
+	c.note(ctx, err)
+	return list, err
 }
 
 func (c namespaceClient) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	opts.AllowWatchBookmarks = c.bookmarks
-	return c.watch(ctx, c.namespace, opts)
+	w, err := c.watch(ctx, c.namespace, opts)
+	c.note(ctx, err)
+	return w, err
 }
 
-func (s *settings) feed(id kindID, mapping *meta.RESTMapping, optional bool) (informerset.Feed[string, client.Object], error) {
-	r, err := s.requestsFor(id, mapping.Resource)
-	config := s.of(id.gvk)
+func (c namespaceClient) note(ctx context.Context, err error) {
+	if err != nil && ctx.Err() == nil {
+		c.failed(err)
+	}
+}
+
+func (s *settings) feedOptions(id kindID, config cache.Config, optional bool) informerset.FeedOptions[client.Object] {
 	opts := informerset.FeedOptions[client.Object]{
 		Optional:  optional,
 		Transform: func(raw runtime.Object) (client.Object, error) { return transform(id, config, raw) },
@@ -126,25 +142,23 @@ func (s *settings) feed(id kindID, mapping *meta.RESTMapping, optional bool) (in
 		// A watch-list ends with a bookmark.
 		WatchList: s.config.RateLimiter != nil && *config.EnableWatchBookmarks,
 	}
-	if config.Label != nil {
-		opts.LabelSelector = config.Label.String()
+	if config.LabelSelector != nil {
+		opts.LabelSelector = config.LabelSelector.String()
 	}
-	if config.Field != nil {
-		opts.FieldSelector = config.Field.String()
+	if config.FieldSelector != nil {
+		opts.FieldSelector = config.FieldSelector.String()
 	}
-	return informerset.Reflector(func(namespace string) namespaceClient {
-		if isClusterScoped(mapping) {
-			namespace = ""
-		}
-		return namespaceClient{r, namespace, *config.EnableWatchBookmarks}
-	}, opts), err
+	return opts
 }
 
 func isClusterScoped(mapping *meta.RESTMapping) bool {
 	return mapping.Scope.Name() == meta.RESTScopeNameRoot
 }
 
-func transform(id kindID, config cache.ByObject, raw runtime.Object) (_ client.Object, err error) {
+func transform(id kindID, config cache.Config, raw runtime.Object) (_ client.Object, err error) {
+	if bad, ok := raw.(*malformed); ok {
+		return nil, bad.err
+	}
 	if id.form == metadataOnly { // the server calls them all PartialObjectMetadata
 		raw.GetObjectKind().SetGroupVersionKind(id.gvk)
 	}

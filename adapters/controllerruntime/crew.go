@@ -37,6 +37,16 @@ func (c *crew) start(ctx context.Context) (stop func(), ok bool) {
 	}, true
 }
 
+// context is that of the goroutines, or an empty one before the start.
+func (c *crew) context() context.Context {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx == nil {
+		return context.Background()
+	}
+	return c.ctx
+}
+
 // run does nothing after stop.
 func (c *crew) run(f func(context.Context)) {
 	c.mu.Lock()

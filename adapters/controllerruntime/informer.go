@@ -5,14 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -25,37 +26,119 @@ const progressRound = 15 * time.Second
 type event = informerset.Event[string, client.Object]
 
 // An informer is one kind across all namespaces. It implements cache.Informer.
+// registration.go has its handlers.
 type informer struct {
-	cache         *tenantCache
-	gvk           schema.GroupVersionKind
-	config        cache.ByObject
-	view          *informerset.View[string, client.Object]
-	clusterScoped bool
-	synced        latch
-	removed       latch
-	indexes       sync.Map // from name to client.IndexerFunc
+	cache   *tenantCache
+	id      kindID
+	parts   atomic.Pointer[parts] // nil while an optional kind is absent
+	synced  latch
+	removed latch
+	indexes sync.Map // from name to client.IndexerFunc
+
+	missed     chan struct{}         // a request has got a 404
+	lookFailed atomic.Pointer[error] // the last look for an absent kind
+
+	mu            sync.Mutex // for changes to parts, indexes and registrations
+	registrations map[*registration]bool
 }
 
-func newInformer(c *tenantCache, gvk schema.GroupVersionKind, view *informerset.View[string, client.Object], clusterScoped bool) *informer {
+// newInformer takes a nil mapping for an optional kind that is absent.
+func newInformer(c *tenantCache, id kindID, mapping *meta.RESTMapping, onlyRead bool) (*informer, error) {
 	k := &informer{
-		cache: c, gvk: gvk, config: c.of(gvk), view: view, clusterScoped: clusterScoped,
-		synced: newLatch(gvk.String()), removed: newLatch(gvk.String()),
+		cache: c, id: id, synced: newLatch(id.gvk.String()), removed: newLatch(id.gvk.String()),
+		missed: make(chan struct{}, 1), registrations: map[*registration]bool{},
+	}
+	if mapping != nil {
+		if err := k.install(mapping, onlyRead); err != nil {
+			return nil, err
+		}
+	}
+	if c.optional[id.gvk.GroupKind()] {
+		c.crew.run(k.followInstallation)
 	}
 	c.crew.run(func(ctx context.Context) {
-		probe := view.Handle(func(context.Context, event) {})
-		defer probe.Remove()
-		k.releaseWhenHeard(ctx, probe, k.synced)
+		probes := map[*part]*informerset.Registration{}
+		if p := k.parts.Load(); p != nil {
+			for _, part := range p.all {
+				probes[part] = part.view.Handle(func(context.Context, event) {})
+				defer probes[part].Remove()
+			}
+		}
+		k.releaseWhenReceived(ctx, probes, k.synced)
 	})
-	return k
+	return k, nil
 }
 
-// releaseWhenHeard blocks until each initial namespace has failed once, or has
-// synced and been heard by the handler.
-func (k *informer) releaseWhenHeard(ctx context.Context, handler *informerset.Registration, l latch) {
-	if !k.cache.started.wait(ctx, nil) || !k.clusterScoped && k.cache.tenants.lifecycle.WaitReady(ctx) != nil {
+// install starts the watches, and gives them the indexes and handlers so far.
+func (k *informer) install(mapping *meta.RESTMapping, onlyRead bool) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.removed.isDone() {
+		return nil
+	}
+	p, err := k.watch(mapping, onlyRead)
+	if err != nil {
+		return err
+	}
+	err = p.index(namespaceIndex, anyObject)
+	for name, values := range k.indexes.Range {
+		err = errors.Join(err, p.index(name.(string), values.(client.IndexerFunc)))
+	}
+	k.parts.Store(p)
+	for r := range k.registrations {
+		r.attach(p)
+	}
+	return err
+}
+
+// uninstall blocks until the handlers have returned.
+func (k *informer) uninstall(ctx context.Context) {
+	k.mu.Lock()
+	p := k.parts.Load()
+	if !k.removed.isDone() {
+		k.parts.Store(nil)
+	}
+	k.mu.Unlock()
+	if p != nil {
+		p.close(ctx)
+	}
+}
+
+// requestFailed returns what to call with the error of a list or a watch.
+func (k *informer) requestFailed(resource string) func(error) {
+	// Handlers such as client-go's default take names from it. It never runs.
+	named := toolscache.NewReflectorWithOptions(&toolscache.ListWatch{}, nil, nil, toolscache.ReflectorOptions{Name: resource, TypeDescription: k.id.gvk.String()})
+	return func(err error) {
+		if apierrors.IsNotFound(err) {
+			select {
+			case k.missed <- struct{}{}:
+			default:
+			}
+		}
+		if handler := k.cache.DefaultWatchErrorHandler; handler != nil {
+			handler(k.cache.crew.context(), named, err)
+		}
+	}
+}
+
+// periods returns each resync period that one of the kind's parts can have.
+func (k *informer) periods() []time.Duration {
+	periods := []time.Duration{*k.cache.configOf(k.id.gvk, cache.Config{}, cache.Config{}).SyncPeriod}
+	for _, config := range k.cache.placesOf(k.id.gvk) {
+		periods = append(periods, *config.SyncPeriod)
+	}
+	slices.Sort(periods)
+	return slices.Compact(periods)
+}
+
+// releaseWhenReceived blocks until each initial namespace has failed once, or has
+// synced and been received by the handlers.
+func (k *informer) releaseWhenReceived(ctx context.Context, handlers map[*part]*informerset.Registration, l latch) {
+	p := k.parts.Load()
+	if !k.cache.started.wait(ctx, nil) || p != nil && p.tenants != nil && k.cache.tenants.lifecycle.WaitReady(ctx) != nil {
 		return
 	}
-	k.waitWhileProgressing(ctx, handler)
+	waitWhileProgressing(ctx, handlers)
 	if ctx.Err() == nil {
 		l.release()
 	}
@@ -63,19 +146,25 @@ func (k *informer) releaseWhenHeard(ctx context.Context, handler *informerset.Re
 
 // waitWhileProgressing counts namespaces that hang as failed, or one of them would
 // make a controller time out and end the manager.
-func (k *informer) waitWhileProgressing(ctx context.Context, handler *informerset.Registration) {
+func waitWhileProgressing(ctx context.Context, handlers map[*part]*informerset.Registration) {
 	for before := math.MaxInt; ; {
 		round, cancel := context.WithTimeout(ctx, progressRound)
-		_ = handler.Wait(round) // a namespace that failed is in the Lifecycle's status
+		for _, handler := range handlers {
+			_ = handler.Wait(round) // a namespace that failed is in the Lifecycle's status
+		}
 		timedOut := round.Err() != nil && ctx.Err() == nil
 		if cancel(); !timedOut {
 			return
 		}
-		_, missing := k.view.ListSynced()
-		if len(missing) > 0 && len(missing) >= before {
+		unsynced := 0
+		for part := range handlers {
+			_, missing := part.view.ListSynced()
+			unsynced += len(missing)
+		}
+		if unsynced > 0 && unsynced >= before {
 			return
 		}
-		before = len(missing)
+		before = unsynced
 	}
 }
 
@@ -84,54 +173,7 @@ func (k *informer) HasSyncedChecker() toolscache.DoneChecker { return k.synced }
 func (k *informer) IsStopped() bool                          { return k.removed.isDone() || isClosed(k.cache.crew.ended) }
 
 func (k *informer) stoppedError() error {
-	return fmt.Errorf("controllerruntime: the informer of %s has stopped", k.gvk.Kind)
-}
-
-func (k *informer) AddEventHandler(h toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
-	return k.AddEventHandlerWithOptions(h, toolscache.HandlerOptions{})
-}
-
-func (k *informer) AddEventHandlerWithResyncPeriod(h toolscache.ResourceEventHandler, period time.Duration) (toolscache.ResourceEventHandlerRegistration, error) {
-	return k.AddEventHandlerWithOptions(h, toolscache.HandlerOptions{ResyncPeriod: &period})
-}
-
-func (k *informer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler, opts toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
-	if h == nil {
-		return nil, errors.New("controllerruntime: the event handler is nil")
-	}
-	if k.IsStopped() {
-		return nil, k.stoppedError()
-	}
-	r := &registration{informer: k, synced: newLatch("handler of " + k.gvk.String()), removed: newLatch("")}
-	r.handler = k.view.Handle(func(_ context.Context, e event) {
-		if k.removed.isDone() { // its View closes in the background
-			return
-		}
-		switch e.Type {
-		case informerset.Added:
-			h.OnAdd(e.Object, e.Initial)
-		case informerset.Updated:
-			h.OnUpdate(e.Old, e.Object)
-		case informerset.Deleted:
-			h.OnDelete(e.Object)
-		case informerset.LeftScope: // a reconciler would take it for a deletion
-		}
-	})
-	k.cache.crew.run(func(ctx context.Context) {
-		k.releaseWhenHeard(ctx, r.handler, r.synced)
-		r.resyncEvery(ctx, ptr.Deref(opts.ResyncPeriod, *k.config.SyncPeriod))
-	})
-	return r, nil
-}
-
-func (k *informer) RemoveEventHandler(handle toolscache.ResourceEventHandlerRegistration) error {
-	r, ok := handle.(*registration)
-	if !ok || r == nil || r.informer != k {
-		return fmt.Errorf("controllerruntime: the registration is not from the informer of %s", k.gvk.Kind)
-	}
-	r.handler.Remove()
-	r.removed.release()
-	return nil
+	return fmt.Errorf("controllerruntime: the informer of %s has stopped", k.id.gvk.Kind)
 }
 
 // AddIndexers takes controller-runtime's convention, in which a field's values
@@ -168,44 +210,47 @@ func (k *informer) addIndex(name string, values client.IndexerFunc) error {
 	if k.IsStopped() {
 		return k.stoppedError()
 	}
-	err := k.view.AddIndex(name, values)
-	if err == nil {
-		k.indexes.Store(name, values)
+	if name == "" || values == nil {
+		return fmt.Errorf("controllerruntime: an index of %s needs a name and a function", k.id.gvk.Kind)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if _, taken := k.indexes.Load(name); taken {
+		return fmt.Errorf("controllerruntime: indexer conflict: duplicate index %q of %s", name, k.id.gvk.Kind)
+	}
+	if p := k.parts.Load(); p != nil {
+		if err := p.index(name, values); err != nil {
+			return err
+		}
+	}
+	k.indexes.Store(name, values)
+	return nil
+}
+
+// index adds an index to each part. One that spans namespaces gets it a second
+// time, with the namespace in its values.
+func (p *parts) index(name string, values client.IndexerFunc) (err error) {
+	for _, part := range p.all {
+		err = errors.Join(err, part.view.AddIndex(name, values))
+		if part.spanning {
+			err = errors.Join(err, part.view.AddIndex(inNamespace+name, qualified(values)))
+		}
 	}
 	return err
 }
 
-func fieldIndex(field string) string { return "field:" + field }
+// No user's index can have a name that begins like these.
+const inNamespace, namespaceIndex = "\x00in ", "\x00any"
 
-type registration struct {
-	informer *informer
-	handler  *informerset.Registration
-	synced   latch
-	removed  latch
-}
+func anyObject(client.Object) []string { return []string{""} }
 
-func (r *registration) HasSynced() bool                          { return r.synced.isDone() }
-func (r *registration) HasSyncedChecker() toolscache.DoneChecker { return r.synced }
-
-// resyncEvery blocks until the handler, its informer or the cache is gone.
-func (r *registration) resyncEvery(ctx context.Context, period time.Duration) {
-	if period <= 0 {
-		return
-	}
-	// client-go's floor, and controller-runtime's jitter, which must not overflow.
-	period = min(max(period, time.Second), math.MaxInt64/2)
-	ticker := time.NewTicker(period - period/10 + rand.N(period/5)) //nolint:gosec // jitter needs no secrecy
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			r.handler.Resync()
-		case <-r.removed.done:
-			return
-		case <-r.informer.removed.done:
-			return
-		case <-ctx.Done():
-			return
+func qualified(values client.IndexerFunc) client.IndexerFunc {
+	return func(obj client.Object) (all []string) {
+		for _, value := range values(obj) {
+			all = append(all, obj.GetNamespace()+"/"+value)
 		}
+		return all
 	}
 }
+
+func fieldIndex(field string) string { return "field:" + field }

@@ -110,6 +110,12 @@ func (f *fixture) run(namespaces ...string) cache.Informer {
 	f.Helper()
 	informer, err := f.GetInformer(f.Context(), &corev1.ConfigMap{})
 	must(f.T, err)
+	f.start(namespaces...)
+	return informer
+}
+
+func (f *fixture) start(namespaces ...string) {
+	f.Helper()
 	for _, namespace := range namespaces {
 		must(f.T, f.wanted.Add(namespace))
 	}
@@ -117,7 +123,6 @@ func (f *fixture) run(namespaces ...string) cache.Informer {
 	go func() { done <- f.Start(f.Context()) }()
 	f.Cleanup(func() { must(f.T, <-done) })
 	synctest.Wait()
-	return informer
 }
 
 func must(t *testing.T, err error) {

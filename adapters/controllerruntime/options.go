@@ -4,13 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 )
 
@@ -19,63 +23,141 @@ const defaultSyncPeriod = 10 * time.Hour
 // settings are cache.Options with their defaults filled in.
 type settings struct {
 	cache.Options
-	config *rest.Config
-	byKind map[schema.GroupVersionKind]cache.ByObject
+	config                *rest.Config
+	byKind                map[schema.GroupVersionKind]cache.ByObject
+	optional, clusterWide map[schema.GroupKind]bool
+
+	pinned       map[string]bool // namespaces that some kind is watched in, tenants or not
+	wholeCluster bool            // some namespaced kind is watched in all of them
 }
 
-func newSettings(config *rest.Config, opts cache.Options) (s settings, err error) {
+func newSettings(config *rest.Config, opts cache.Options, own Options) (s settings, err error) {
 	switch {
 	case config == nil:
 		return s, errors.New("the rest.Config is nil")
-	case len(opts.DefaultNamespaces) > 0:
-		return s, errors.New("cache.Options.DefaultNamespaces is not supported; pin namespaces with resolver.Static in Options.Source")
-	case opts.DefaultWatchErrorHandler != nil:
-		return s, errors.New("cache.Options.DefaultWatchErrorHandler is not supported; watch errors are in the Lifecycle's status")
 	case opts.NewInformer != nil:
 		return s, errors.New("cache.Options.NewInformer is not supported; this cache runs no SharedIndexInformer")
 	}
-	s = settings{Options: opts, config: rest.CopyConfig(config), byKind: map[schema.GroupVersionKind]cache.ByObject{}}
+	s = settings{Options: opts, config: rest.CopyConfig(config), byKind: map[schema.GroupVersionKind]cache.ByObject{}, pinned: map[string]bool{}}
 	s.config.UserAgent = cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
 	// In controller-runtime QPS limits each kind in each namespace, and so never
 	// binds. Here namespaces share a client, and would queue behind each other.
 	s.config.QPS = -1
-	s.Scheme = cmp.Or(opts.Scheme, scheme.Scheme)
-	for obj, byObject := range opts.ByObject {
-		gvk, err := apiutil.GVKForObject(obj, s.Scheme)
-		if err != nil {
-			return s, fmt.Errorf("cache.Options.ByObject: %w", err)
-		}
-		// Even an empty map means something: all namespaces.
-		if byObject.Namespaces != nil {
-			return s, fmt.Errorf("cache.Options.ByObject.Namespaces is not supported, and is set for %s", gvk.Kind)
-		}
-		s.byKind[gvk] = byObject
-	}
+	s.Scheme, s.DefaultNamespaces = cmp.Or(opts.Scheme, scheme.Scheme), maps.Clone(opts.DefaultNamespaces)
 	if s.HTTPClient == nil {
 		if s.HTTPClient, err = rest.HTTPClientFor(s.config); err != nil {
 			return s, err
 		}
 	}
 	if s.Mapper == nil {
-		s.Mapper, err = apiutil.NewDynamicRESTMapper(s.config, s.HTTPClient)
+		if s.Mapper, err = apiutil.NewDynamicRESTMapper(s.config, s.HTTPClient); err != nil {
+			return s, err
+		}
 	}
-	return s, err
+	if s.optional, err = s.kindsOf(own.OptionalKinds); err != nil {
+		return s, fmt.Errorf("Options.OptionalKinds: %w", err)
+	}
+	if s.clusterWide, err = s.kindsOf(own.ClusterWideKinds); err != nil {
+		return s, fmt.Errorf("Options.ClusterWideKinds: %w", err)
+	}
+	if err := s.pin(s.DefaultNamespaces); err != nil {
+		return s, fmt.Errorf("cache.Options.DefaultNamespaces: %w", err)
+	}
+	for obj, byObject := range opts.ByObject {
+		if err := s.addKind(obj, byObject); err != nil {
+			return s, fmt.Errorf("cache.Options.ByObject: %w", err)
+		}
+	}
+	return s, nil
 }
 
-// of returns a kind's settings. Its pointers are never nil.
-func (s *settings) of(gvk schema.GroupVersionKind) cache.ByObject {
-	k := s.byKind[gvk]
-	if k.Label == nil {
-		k.Label = s.DefaultLabelSelector
+func (s *settings) kindsOf(objs []client.Object) (map[schema.GroupKind]bool, error) {
+	kinds := map[schema.GroupKind]bool{}
+	for _, obj := range objs {
+		gvk, err := apiutil.GVKForObject(obj, s.Scheme)
+		if err != nil {
+			return nil, err
+		}
+		kinds[gvk.GroupKind()] = true
 	}
-	if k.Field == nil {
-		k.Field = s.DefaultFieldSelector
+	return kinds, nil
+}
+
+func (s *settings) pin(namespaces map[string]cache.Config) error {
+	for name := range namespaces {
+		if name == cache.AllNamespaces {
+			continue
+		}
+		if len(validation.IsDNS1123Label(name)) > 0 {
+			return fmt.Errorf("%q is not a valid name for a namespace", name)
+		}
+		s.pinned[name] = true
 	}
-	if k.Transform == nil {
-		k.Transform = s.DefaultTransform
+	return nil
+}
+
+func (s *settings) addKind(obj client.Object, byObject cache.ByObject) error {
+	gvk, err := apiutil.GVKForObject(obj, s.Scheme)
+	if err != nil {
+		return err
 	}
-	k.UnsafeDisableDeepCopy = cmp.Or(k.UnsafeDisableDeepCopy, s.DefaultUnsafeDisableDeepCopy, ptr.To(false))
-	k.EnableWatchBookmarks = cmp.Or(k.EnableWatchBookmarks, s.DefaultEnableWatchBookmarks, ptr.To(true))
-	k.SyncPeriod = cmp.Or(k.SyncPeriod, s.SyncPeriod, ptr.To(defaultSyncPeriod))
-	return k
+	byObject.Namespaces = maps.Clone(byObject.Namespaces)
+	if s.byKind[gvk] = byObject; byObject.Namespaces == nil {
+		return nil
+	}
+	switch mapping, err := s.Mapper.RESTMapping(gvk.GroupKind(), gvk.Version); {
+	case meta.IsNoMatchError(err) && s.optional[gvk.GroupKind()]:
+	case err != nil:
+		return fmt.Errorf("failed to determine if %T is namespaced: %w", obj, err)
+	case isClusterScoped(mapping):
+		return fmt.Errorf("type %T is not namespaced, but its ByObject.Namespaces setting is not nil", obj)
+	}
+	s.wholeCluster = s.wholeCluster || len(byObject.Namespaces) == 0
+	return s.pin(byObject.Namespaces)
+}
+
+// placesOf returns where a namespaced kind is watched, by namespace, with
+// cache.AllNamespaces for the tenants. None means the whole cluster.
+func (s *settings) placesOf(gvk schema.GroupVersionKind) map[string]cache.Config {
+	named, places := s.byKind[gvk].Namespaces, map[string]cache.Config{}
+	if named == nil {
+		named = map[string]cache.Config{cache.AllNamespaces: {}}
+		maps.Copy(named, s.DefaultNamespaces)
+	}
+	for namespace, own := range named {
+		places[namespace] = s.configOf(gvk, own, s.DefaultNamespaces[namespace])
+	}
+	return places
+}
+
+// configOf takes each setting from the first that has it, in controller-runtime's
+// order. Its pointers are never nil.
+func (s *settings) configOf(gvk schema.GroupVersionKind, own, ofNamespace cache.Config) cache.Config {
+	k, c := s.byKind[gvk], own
+	for _, next := range []cache.Config{
+		{
+			LabelSelector: k.Label, FieldSelector: k.Field, Transform: k.Transform,
+			UnsafeDisableDeepCopy: k.UnsafeDisableDeepCopy, EnableWatchBookmarks: k.EnableWatchBookmarks, SyncPeriod: k.SyncPeriod,
+		},
+		ofNamespace,
+		{
+			LabelSelector: s.DefaultLabelSelector, FieldSelector: s.DefaultFieldSelector, Transform: s.DefaultTransform,
+			UnsafeDisableDeepCopy: s.DefaultUnsafeDisableDeepCopy, EnableWatchBookmarks: s.DefaultEnableWatchBookmarks, SyncPeriod: s.SyncPeriod,
+		},
+		{UnsafeDisableDeepCopy: ptr.To(false), EnableWatchBookmarks: ptr.To(true), SyncPeriod: ptr.To(defaultSyncPeriod)},
+	} {
+		if c.LabelSelector == nil {
+			c.LabelSelector = next.LabelSelector
+		}
+		if c.FieldSelector == nil {
+			c.FieldSelector = next.FieldSelector
+		}
+		if c.Transform == nil {
+			c.Transform = next.Transform
+		}
+		c.UnsafeDisableDeepCopy = cmp.Or(c.UnsafeDisableDeepCopy, next.UnsafeDisableDeepCopy)
+		c.EnableWatchBookmarks = cmp.Or(c.EnableWatchBookmarks, next.EnableWatchBookmarks)
+		c.SyncPeriod = cmp.Or(c.SyncPeriod, next.SyncPeriod)
+	}
+	return c
 }

@@ -20,12 +20,14 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"sync/atomic"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tenure/tenure/informerset"
@@ -46,6 +48,16 @@ type Options struct {
 	// StrictLists makes every List over all namespaces [Strict], for
 	// reconcilers that cannot be changed.
 	StrictLists bool
+	// ClusterWide serves the tenants from one watch on the whole cluster for each
+	// kind. That needs a ClusterRole, and holds the objects of other namespaces too,
+	// but a tenant then costs no watch, and a new one no request.
+	ClusterWide bool
+	// ClusterWideKinds does the same for only these kinds.
+	ClusterWideKinds []client.Object
+	// OptionalKinds may be absent, be installed later, or go. The manager starts
+	// without them, and reads give [ErrKindAbsent] meanwhile. Their handlers receive
+	// events within about ten seconds of an installation.
+	OptionalKinds []client.Object
 	// Lifecycle's Logger defaults to controller-runtime's.
 	Lifecycle lifecycle.Options
 }
@@ -56,7 +68,9 @@ type Tenants struct {
 	opts      Options
 	lifecycle *lifecycle.Lifecycle[string]
 	set       *informerset.Set[string]
-	cache     atomic.Pointer[tenantCache]
+	fixed     *fixedKeys
+	engine    engine
+	caches    atomic.Pointer[[]*tenantCache]               // copied on write, under the engine's lock
 	scopes    kit.Values[string, *lifecycle.Scope[string]] // that each namespace's reconciles run in
 }
 
@@ -72,25 +86,41 @@ func New(opts Options) (*Tenants, error) {
 	if opts.Lifecycle.Logger == nil {
 		opts.Lifecycle.Logger = slog.New(logr.ToSlogHandler(log.Log.WithName("tenure")))
 	}
-	t := &Tenants{opts: opts, lifecycle: lifecycle.New[string](opts.Lifecycle), set: informerset.New(informerset.Options[string]{})}
-	return t, errors.Join(
+	if slices.Contains(slices.Concat(opts.ClusterWideKinds, opts.OptionalKinds), nil) {
+		return nil, errors.New("controllerruntime: Options.ClusterWideKinds or OptionalKinds holds a nil")
+	}
+	t := &Tenants{opts: opts, lifecycle: lifecycle.New[string](opts.Lifecycle), set: informerset.New(informerset.Options[string]{Tolerant: true})}
+	t.engine.done = make(chan struct{})
+	t.caches.Store(&[]*tenantCache{})
+	t.fixed, err = newFixedKeys()
+	return t, errors.Join(err,
 		t.lifecycle.Register(CacheSubscriber, t.set),
 		t.lifecycle.Register("reconcilers", lifecycle.StartFunc[string](t.admitReconciles), CacheSubscriber),
 	)
 }
 
-// NewCache is for manager.Options.NewCache, and can be used once. It refuses, by
-// name, the options that it cannot honour: DefaultNamespaces,
-// ByObject.Namespaces, DefaultWatchErrorHandler and NewInformer.
+// NewCache is for manager.Options.NewCache. Call it again for another cache on the
+// same tenants, which run from the first cache's start to the last one's stop.
+//
+// It honours all of opts but NewInformer. In DefaultNamespaces and
+// ByObject.Namespaces, cache.AllNamespaces stands for the tenants, and the other
+// names are pinned: watched whether they are tenants or not. DefaultNamespaces adds
+// to the tenants. ByObject.Namespaces is exact, and if it is empty but not nil, the
+// kind is watched in the whole cluster.
 func (t *Tenants) NewCache(config *rest.Config, opts cache.Options) (cache.Cache, error) {
 	c, err := newTenantCache(t, config, opts)
 	if err != nil {
 		return nil, fmt.Errorf("controllerruntime: %w", err)
 	}
-	if !t.cache.CompareAndSwap(nil, c) {
-		return nil, errors.New("controllerruntime: NewCache was called twice; each manager needs Tenants of its own")
-	}
+	t.engine.mu.Lock()
+	defer t.engine.mu.Unlock()
+	caches := append(slices.Clone(*t.caches.Load()), c)
+	t.caches.Store(&caches)
 	return c, nil
+}
+
+func (t *Tenants) anyCache(match func(*tenantCache) bool) bool {
+	return slices.ContainsFunc(*t.caches.Load(), match)
 }
 
 // Lifecycle returns what starts and stops the namespaces, for its status and to
@@ -102,10 +132,11 @@ func (t *Tenants) Lifecycle() *lifecycle.Lifecycle[string] { return t.lifecycle 
 // Ready is a check for manager.AddReadyzCheck. It passes once each initial
 // namespace has synced or failed once, so one bad tenant never fails it.
 func (t *Tenants) Ready(*http.Request) error {
-	switch c, health := t.cache.Load(), t.lifecycle.Health(); {
+	switch health := t.lifecycle.Health(); {
 	case !health.Running:
 		return errors.New("the cache is not running")
-	case c != nil && c.synced.isDone():
+	case health.Ready && t.anyCache(func(c *tenantCache) bool { return c.synced.isDone() }) &&
+		!t.anyCache(func(c *tenantCache) bool { return c.started.isDone() && !c.synced.isDone() && !isClosed(c.crew.ended) }):
 		return nil
 	case !health.Synced && health.SourceErr != nil:
 		return fmt.Errorf("the namespaces are not known yet: %w", health.SourceErr)
