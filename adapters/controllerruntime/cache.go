@@ -66,7 +66,7 @@ func newTenantCache(t *Tenants, config *rest.Config, opts cache.Options) (*tenan
 func (c *tenantCache) Start(ctx context.Context) (err error) {
 	stopCrew, ok := c.crew.start(ctx)
 	if !ok {
-		return errors.New("controllerruntime: the cache was started twice")
+		return errors.New("controllerruntime: informer already started: the cache was started twice")
 	}
 	defer stopCrew()
 	defer func() { c.failed.Store(err != nil && ctx.Err() == nil) }()

@@ -41,6 +41,11 @@ func targets() []target {
 		{getOne, "tenure-cache", "cr-list", 1},
 		{listOne, "tenure-cache", "cr-list", 1},
 		{listAll, "tenure-cache", "cr-list", 1},
+		{memory, "tenure-cache-clusterwide", "cr-clusterwide", 1.75},
+		{getOne, "tenure-cache", "cr-clusterwide", 1.5},
+		{listOne, "tenure-cache", "cr-clusterwide", 1.5},
+		{getOne, "tenure-cache-clusterwide", "cr-clusterwide", 1.5},
+		{listOne, "tenure-cache-clusterwide", "cr-clusterwide", 1.5},
 	}
 }
 

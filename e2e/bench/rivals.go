@@ -19,7 +19,7 @@ import (
 func contenders() []contender {
 	return []contender{
 		{"cr-list", fixedListCache, undisturbed},
-		{"tenure-cache", tenureCache, undisturbed},
+		{"tenure-cache", tenureCache(false), undisturbed},
 		{"reflectors", bareReflectors(false), undisturbed},
 		{"reflectors-watchlist", bareReflectors(true), undisturbed},
 		{"tenure-reflector", tenureReflector(false), undisturbed},
@@ -28,6 +28,7 @@ func contenders() []contender {
 		{"tenure-factory", tenureFactory, undisturbed},
 		{"cr-clusterwide", clusterWideCache, undisturbed},
 		{"tenure-clusterwide", tenureClusterWide, undisturbed},
+		{"tenure-cache-clusterwide", tenureCache(true), undisturbed},
 		{"cr-list-writer", fixedListCache, writer},
 		{"tenure-reflector-writer", tenureReflector(false), writer},
 		{"tenure-reflector-restart", tenureReflector(false), restart},

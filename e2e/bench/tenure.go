@@ -34,14 +34,24 @@ func tenureReflector(watchList bool) func(context.Context, *arena) (running, err
 	}
 }
 
-func tenureCache(ctx context.Context, a *arena) (running, error) {
-	tenants, err := controllerruntime.New(controllerruntime.Options{Selector: wantedLabel + "=true"})
-	if err != nil {
-		return running{}, err
+func tenureCache(clusterWide bool) func(context.Context, *arena) (running, error) {
+	return func(ctx context.Context, a *arena) (running, error) {
+		var manual resolver.Manual[string]
+		opts := controllerruntime.Options{Selector: wantedLabel + "=true"}
+		if clusterWide { // with a way to add a namespace that makes no request itself
+			opts = controllerruntime.Options{Source: resolver.New(a.labelled(), &manual), ClusterWide: true}
+		}
+		tenants, err := controllerruntime.New(opts)
+		if err != nil {
+			return running{}, err
+		}
+		run, err := runCache(ctx, a, tenants.NewCache, cache.Options{})
+		run.awaitActive = observeNewcomers(ctx, tenants.Lifecycle())
+		if clusterWide {
+			run.add = func(namespace string) error { return errors.Join(manual.Add(namespace), run.awaitActive(namespace)) }
+		}
+		return run, err
 	}
-	run, err := runCache(ctx, a, tenants.NewCache, cache.Options{})
-	run.awaitActive = observeNewcomers(ctx, tenants.Lifecycle())
-	return run, err
 }
 
 func tenureClusterWide(ctx context.Context, a *arena) (running, error) {
