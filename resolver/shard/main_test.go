@@ -36,6 +36,7 @@ type group struct {
 	*testing.T
 	keys              []string
 	shardsUnreachable atomic.Bool
+	leader            Leader
 	unsynced          bool // inner sources leave Synced to the test
 
 	mu       sync.Mutex
@@ -89,7 +90,7 @@ func (g *group) joinWith(shards int, opts lifecycle.Options) *member {
 	ctx, cancel := context.WithCancel(g.Context())
 	go func() {
 		defer close(m.exited)
-		err = m.lc.Run(ctx, m.live)
+		err = m.lc.Run(WithLeader(ctx, g.leader), m.live)
 	}()
 	m.stop = func() error {
 		cancel()

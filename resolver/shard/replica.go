@@ -17,6 +17,7 @@ import (
 type replica[K comparable] struct {
 	*Source[K]
 	roster *roster
+	office *office // nil without a Leader
 	terms  map[int]*term[K]
 	poke   chan struct{} // a term has won
 
@@ -29,8 +30,12 @@ type replica[K comparable] struct {
 	synced        bool
 }
 
-func newReplica[K comparable](s *Source[K]) *replica[K] {
-	return &replica[K]{Source: s, roster: &roster{opts: s.opts, leases: s.leases}, terms: map[int]*term[K]{}, poke: make(chan struct{}, 1)}
+func newReplica[K comparable](s *Source[K], leader Leader) *replica[K] {
+	r := &replica[K]{Source: s, roster: &roster{opts: s.opts, leases: s.leases}, terms: map[int]*term[K]{}, poke: make(chan struct{}, 1)}
+	if leader != nil {
+		r.office = &office{leader: leader, group: s.opts.Name, done: signals.Closed()}
+	}
+	return r
 }
 
 // run blocks until ctx has ended and every term has too.
@@ -53,6 +58,7 @@ func (r *replica[K]) run(ctx context.Context) error {
 		}
 	}
 	r.retire(lasting, ticker)
+	<-r.office.resign()
 	return refusal
 }
 

@@ -93,13 +93,20 @@ func (s *Source[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 		return errors.New("shard: Run was called twice")
 	}
 	defer s.disconnect()
+	leader, _ := ctx.Value(leaderKey{}).(Leader)
+	if leader != nil {
+		if err := leader.Join(s.opts.Name); err != nil {
+			return fmt.Errorf("shard: %w", err)
+		}
+		ctx = WithLeader(ctx, nil) // an inner Source holds only a part of shard 0
+	}
 	s.gate.sink = sink
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return inner.Run(ctx, s.inner, s.gate) })
 	group.Go(func() error {
 		select {
 		case <-s.gate.innerSynced:
-			return newReplica(s).run(ctx)
+			return newReplica(s, leader).run(ctx)
 		case <-ctx.Done():
 			return nil
 		}

@@ -2,6 +2,7 @@ package shard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,6 +27,7 @@ type term[K comparable] struct {
 	shard   int
 	opts    Options
 	gate    *gate[K]
+	office  *office // nil but for shard 0
 	aim     atomic.Int32
 	changed chan struct{} // aim has
 	done    chan struct{} // the replica waits for this
@@ -33,6 +35,9 @@ type term[K comparable] struct {
 
 func (r *replica[K]) beginTerm(ctx context.Context, shard int) *term[K] {
 	t := &term[K]{shard: shard, opts: r.opts, gate: r.gate, changed: make(chan struct{}, 1), done: make(chan struct{})}
+	if shard == 0 {
+		t.office = r.office
+	}
 	go func() {
 		defer close(t.done)
 		t.run(ctx, r.roster, r.poke)
@@ -76,6 +81,7 @@ func (t *term[K]) run(ctx context.Context, roster *roster, poke chan<- struct{})
 		t.hold(lead)
 	}
 	lost := lead.Err() != nil
+	t.office.resign()
 	t.gate.shut(t.shard)
 	t.gate.letGo(t.shard)
 	stopLeading()
@@ -110,11 +116,15 @@ func (t *term[K]) hold(lead context.Context) {
 			if !allOpen {
 				t.gate.open(t.shard, nil)
 			}
+			t.office.assume(lead)
 			patience, allOpen = t.opts.HandoverTimeout, true
 			select {
 			case <-lead.Done():
 			case <-t.changed:
 			}
+			continue
+		}
+		if !t.awaitResignation(lead) {
 			continue
 		}
 		t.gate.shut(t.shard)
@@ -130,6 +140,25 @@ func (t *term[K]) hold(lead context.Context) {
 		t.outlast(lead, aim, stuck)
 		patience *= 2 // or slow keys could take turns at being stuck for ever
 	}
+}
+
+// awaitResignation comes before the keys are stopped, so that they run on while a
+// Leader hangs. It reports false if the aim has changed or the Lease is lost.
+func (t *term[K]) awaitResignation(lead context.Context) bool {
+	defer t.report("leader", nil)
+	resigned, overdue := t.office.resign(), time.After(t.opts.HandoverTimeout)
+	for !signals.IsClosed(resigned) {
+		select {
+		case <-resigned:
+		case <-overdue:
+			t.report("leader", errors.New("keeping the Lease, because the leader's work has not stopped"))
+		case <-t.changed:
+			return false
+		case <-lead.Done():
+			return false
+		}
+	}
+	return true
 }
 
 // outlast waits for the stuck keys. Unless the replica is exiting, it resumes the

@@ -1,0 +1,71 @@
+package shard
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// A referee is the Leader of all replicas, and fails the test if two lead at once.
+type referee struct {
+	*testing.T
+	refusal        error
+	leading, terms atomic.Int32
+	hang           chan struct{}
+}
+
+func (r *referee) Join(string) error { return r.refusal }
+
+func (r *referee) Lead(ctx context.Context, group string) {
+	if r.terms.Add(1); r.leading.Add(1) != 1 || group != "app" {
+		r.Errorf("a second leader, of %q", group)
+	}
+	<-ctx.Done()
+	<-r.hang
+	r.leading.Add(-1)
+}
+
+func TestOneReplicaLeadsAndAHungLeaderStopsNoKey(t *testing.T) {
+	inGroup(t, func(g *group) {
+		r := &referee{T: g.T, hang: make(chan struct{})}
+		g.leader = r
+		members := []*member{g.join(4)}
+		g.within(time.Minute, []int{4}, members...)
+		for members[0].lc.Health().SourceErr == nil && len(members) < 30 { // until one is assigned shard 0
+			members = append(members, g.join(4))
+			time.Sleep(time.Minute)
+		}
+		running := 0
+		for _, m := range members {
+			running += len(m.runningKeys())
+		}
+		if err := members[0].lc.Health().SourceErr; err != nil && !strings.Contains(err.Error(), "leader") || running != keyCount || r.terms.Load() != 1 {
+			g.Errorf("%d keys run after %d terms, and status says %v", running, r.terms.Load(), err)
+		}
+		close(r.hang)
+		for _, m := range members[:len(members)-1] {
+			if err := m.stop(); err != nil {
+				g.Error(err)
+			}
+		}
+		g.within(time.Minute, []int{4}, members[len(members)-1])
+		if r.leading.Load() != 1 || r.terms.Load() < 2 {
+			g.Errorf("%d lead after %d terms", r.leading.Load(), r.terms.Load())
+		}
+	})
+}
+
+func TestALeaderThatRefusesFailsTheSourceBeforeAnyLease(t *testing.T) {
+	inGroup(t, func(g *group) {
+		r := &referee{T: g.T, refusal: lifecycle.Permanent(errors.New("no"))}
+		g.leader = r
+		if err := g.join(4).stop(); !errors.Is(err, r.refusal) || len(g.stored()) > 0 {
+			g.Errorf("got %v and %d Leases", err, len(g.stored()))
+		}
+	})
+}
