@@ -215,9 +215,11 @@ func (a *arena) measureNewcomers(ctx context.Context, run running, r result) err
 		return errors.Join(err, a.settle(ctx))
 	}
 	if run.awaitActive != nil {
+		requests := a.requests.Load()
 		if err := measureLabels(labelled, a.later(), shortPause); err != nil {
 			return err
 		}
+		r[addCalls] = float64(a.requests.Load()-requests)/float64(a.newcomers) - 2 // the patches are ours
 		if err := measureLabels(loneLabel, a.later()[:min(a.newcomers, loneSamples)], lonePause); err != nil {
 			return err
 		}

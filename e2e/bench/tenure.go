@@ -36,20 +36,12 @@ func tenureReflector(watchList bool) func(context.Context, *arena) (running, err
 
 func tenureCache(clusterWide bool) func(context.Context, *arena) (running, error) {
 	return func(ctx context.Context, a *arena) (running, error) {
-		var manual resolver.Manual[string]
-		opts := controllerruntime.Options{Selector: wantedLabel + "=true"}
-		if clusterWide { // with a way to add a namespace that makes no request itself
-			opts = controllerruntime.Options{Source: resolver.New(a.labelled(), &manual), ClusterWide: true}
-		}
-		tenants, err := controllerruntime.New(opts)
+		tenants, err := controllerruntime.New(controllerruntime.Options{Selector: wantedLabel + "=true", ClusterWide: clusterWide})
 		if err != nil {
 			return running{}, err
 		}
 		run, err := runCache(ctx, a, tenants.NewCache, cache.Options{})
 		run.awaitActive = observeNewcomers(ctx, tenants.Lifecycle())
-		if clusterWide {
-			run.add = func(namespace string) error { return errors.Join(manual.Add(namespace), run.awaitActive(namespace)) }
-		}
 		return run, err
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/tenure/tenure/internal/unread"
@@ -11,35 +13,54 @@ import (
 )
 
 // Values holds a subscriber's state for each key that it serves. The zero value
-// is ready to use, and is safe for concurrent use. Reads take no lock.
+// is ready to use, and is safe for concurrent use.
 type Values[K comparable, V any] struct {
 	owners owners[K]
-	values sync.Map // from K to *V
+	mu     sync.RWMutex
+	values map[K]*V
 }
 
 // Put makes value visible under scope's key. It goes during the stop, in its turn
 // among the scope's Defers.
 func (v *Values[K, V]) Put(scope *lifecycle.Scope[K], value V) {
-	v.values.Store(scope.Key(), &value)
+	v.mu.Lock()
+	if v.values == nil {
+		v.values = map[K]*V{}
+	}
+	v.values[scope.Key()] = &value
+	v.mu.Unlock()
 	scope.Defer(func(context.Context) error {
-		v.values.CompareAndDelete(scope.Key(), &value)
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		if v.values[scope.Key()] == &value {
+			delete(v.values, scope.Key())
+		}
 		return nil
 	})
 }
 
 // Get returns key's value, if it has one.
 func (v *Values[K, V]) Get(key K) (value V, ok bool) {
-	found, ok := v.values.Load(key)
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	found, ok := v.values[key]
 	if ok {
-		value = *found.(*V)
+		value = *found
 	}
 	return value, ok
 }
 
-// All yields the keys and their values, in no order.
+// All yields the keys and their values, in no order. The loop's body may call v.
 func (v *Values[K, V]) All() iter.Seq2[K, V] {
 	return func(yield func(K, V) bool) {
-		v.values.Range(func(key, value any) bool { return yield(key.(K), *value.(*V)) })
+		v.mu.RLock()
+		keys := slices.Collect(maps.Keys(v.values))
+		v.mu.RUnlock()
+		for _, key := range keys {
+			if value, ok := v.Get(key); ok && !yield(key, value) {
+				return
+			}
+		}
 	}
 }
 

@@ -76,7 +76,7 @@ func (q *Queue[T, H]) Subscribe(h H) *Subscription[T, H] {
 	if q.stopped {
 		return nil
 	}
-	q.subs = append(q.subs, &Subscription[T, H]{Handler: h})
+	q.subs = slices.Concat(q.subs, []*Subscription[T, H]{{Handler: h}}) // no spare room, as every key has this
 	return q.subs[len(q.subs)-1]
 }
 
