@@ -46,7 +46,8 @@ bench-cluster:
 	assets=$$(bash hack/testbins.sh) && KUBEBUILDER_ASSETS="$$assets" go run ./e2e/bench $(BENCHFLAGS)
 
 bench-memory:
-	go test -run='^$$' -bench=. -count=3 -p=1 ./lifecycle ./informerset ./adapters/fission/router ./adapters/fission/deployer
+	go test -run='^$$' -bench=. -count=3 -p=1 ./lifecycle ./informerset ./adapters/fission/router ./adapters/fission/deployer \
+	  ./adapters/controllerruntime/internal/fair
 
 # About ten minutes. SOAKFLAGS takes the flags of e2e/soak.
 soak:

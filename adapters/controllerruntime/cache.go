@@ -26,7 +26,7 @@ import (
 	"github.com/tenure/tenure/resolver"
 )
 
-// tenantCache implements cache.Cache. reader.go has its Get and List.
+// tenantCache implements cache.Cache. read.go has its Get and List.
 type tenantCache struct {
 	settings
 	tenants *Tenants
@@ -35,6 +35,7 @@ type tenantCache struct {
 	synced  latch
 	failed  atomic.Bool // Start has ended unasked, with an error
 	crew    crew
+	replays chan struct{}            // asks for the objects that do not follow the tenants
 	left    atomic.Pointer[[]string] // the tenants when it was stopped
 	types   sync.Map                 // from the reflect.Type of a typed object to its kindID
 
@@ -50,6 +51,7 @@ func newTenantCache(t *Tenants, config *rest.Config, opts cache.Options) (*tenan
 	c := &tenantCache{
 		settings: s, tenants: t, source: t.opts.Source, kinds: map[kindID]*informer{},
 		started: newLatch("cache start"), synced: newLatch("cache"), crew: crew{ended: make(chan struct{})},
+		replays: make(chan struct{}, 1),
 	}
 	if c.source == nil {
 		namespaces, err := metadata.NewForConfigAndClient(s.config, s.HTTPClient)
@@ -79,6 +81,7 @@ func (c *tenantCache) Start(ctx context.Context) (err error) {
 	}
 	c.started.release()
 	c.crew.run(c.awaitFirstSync)
+	c.crew.run(c.replayOnRequest)
 	select {
 	case <-t.engine.done:
 	case <-ctx.Done():

@@ -134,14 +134,7 @@ func (c namespaceClient) note(ctx context.Context, err error) {
 	}
 }
 
-func (s *settings) feedOptions(id kindID, config cache.Config, optional bool) informerset.FeedOptions[client.Object] {
-	opts := informerset.FeedOptions[client.Object]{
-		Optional:  optional,
-		Transform: func(raw runtime.Object) (client.Object, error) { return transform(id, config, raw) },
-		// Only to skip a rate limit: plain lists are quicker and leave less behind.
-		// A watch-list ends with a bookmark.
-		WatchList: s.config.RateLimiter != nil && *config.EnableWatchBookmarks,
-	}
+func selectorsOf(config cache.Config) (opts metav1.ListOptions) {
 	if config.LabelSelector != nil {
 		opts.LabelSelector = config.LabelSelector.String()
 	}
@@ -149,6 +142,18 @@ func (s *settings) feedOptions(id kindID, config cache.Config, optional bool) in
 		opts.FieldSelector = config.FieldSelector.String()
 	}
 	return opts
+}
+
+func (s *settings) feedOptions(id kindID, config cache.Config, optional bool) informerset.FeedOptions[client.Object] {
+	selectors := selectorsOf(config)
+	return informerset.FeedOptions[client.Object]{
+		LabelSelector: selectors.LabelSelector, FieldSelector: selectors.FieldSelector,
+		Optional:  optional,
+		Transform: func(raw runtime.Object) (client.Object, error) { return transform(id, config, raw) },
+		// Only to skip a rate limit: plain lists are quicker and leave less behind.
+		// A watch-list ends with a bookmark.
+		WatchList: s.config.RateLimiter != nil && *config.EnableWatchBookmarks,
+	}
 }
 
 func isClusterScoped(mapping *meta.RESTMapping) bool {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/shard"
 )
 
 // An engine runs the Lifecycles from when the first cache starts until the last
@@ -36,7 +37,7 @@ func (t *Tenants) join(ctx context.Context, source lifecycle.Source[string]) err
 		defer close(e.done)
 		fixed := make(chan error)
 		go func() { fixed <- t.fixed.lifecycle.Run(lasting, nil) }()
-		err := t.lifecycle.Run(ctx, resolver.New(source, t.fixed))
+		err := t.lifecycle.Run(shard.WithLeader(ctx, &t.lead), resolver.New(source, t.fixed))
 		stopFixed()
 		e.err = errors.Join(err, <-fixed)
 	}()

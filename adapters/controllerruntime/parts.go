@@ -23,6 +23,7 @@ type parts struct {
 	pinned        map[string]*part
 	whole         *part // if set, it is the only one
 	clusterScoped bool
+	requests      *requests
 	uninstalled   atomic.Bool // the kind is gone, and its objects with it
 }
 
@@ -49,7 +50,7 @@ func (k *informer) watch(mapping *meta.RESTMapping, onlyRead bool) (_ *parts, er
 		return nil, err
 	}
 	requests.failed = k.requestFailed(resource)
-	p := &parts{clusterScoped: isClusterScoped(mapping), pinned: map[string]*part{}}
+	p := &parts{clusterScoped: isClusterScoped(mapping), pinned: map[string]*part{}, requests: &requests}
 	places := c.placesOf(k.id.gvk)
 	add := func(set *informerset.Set[string], name string, config cache.Config, feed informerset.Feed[string, client.Object]) *part {
 		view, watchErr := informerset.Watch(set, name, feed)

@@ -32,7 +32,10 @@ type fieldMatch struct {
 	values       client.IndexerFunc
 }
 
-func (q *query) parseFields() error {
+func (q *query) parse() error {
+	if q.Continue != "" {
+		return errors.New("continue list option is not supported by the cache")
+	}
 	if q.FieldSelector == nil {
 		return nil
 	}
@@ -112,7 +115,7 @@ func (q *query) collect(ctx context.Context, namespace string, wait bool) error 
 	}
 	match := q.firstMatch(part, namespace)
 	objs, err := part.list(key, match)
-	if wait && errors.Is(err, informerset.ErrNotSynced) {
+	if err != nil && wait && errors.Is(err, informerset.ErrNotSynced) {
 		if err = part.wait(ctx, key); err == nil {
 			objs, err = part.list(key, match)
 		}
@@ -121,10 +124,10 @@ func (q *query) collect(ctx context.Context, namespace string, wait bool) error 
 		q.found = make([]runtime.Object, 0, len(objs))
 	}
 	for _, obj := range objs {
-		if q.Limit > 0 && int64(len(q.found)) >= q.Limit {
+		if q.isFull() {
 			break
 		}
-		if q.matches(obj) {
+		if q.matches(obj, q.fields[min(1, len(q.fields)):]) { // the first has chosen objs
 			q.found = append(q.found, q.informer.export(part, obj, q.UnsafeDisableDeepCopy))
 		}
 	}
@@ -144,9 +147,11 @@ func (q *query) firstMatch(in *part, namespace string) *fieldMatch {
 	return &fieldMatch{inNamespace + match.index, namespace + "/" + match.value, qualified(match.values)}
 }
 
-func (q *query) matches(obj client.Object) bool {
-	for i := 1; i < len(q.fields); i++ {
-		if !slices.Contains(q.fields[i].values(obj), q.fields[i].value) {
+func (q *query) isFull() bool { return q.Limit > 0 && int64(len(q.found)) >= q.Limit }
+
+func (q *query) matches(obj client.Object, fields []fieldMatch) bool {
+	for _, field := range fields {
+		if !slices.Contains(field.values(obj), field.value) {
 			return false
 		}
 	}

@@ -64,6 +64,10 @@ func (k *informer) outOfScope(namespace string) error {
 	return fmt.Errorf("%s in namespace %q: %w: ByObject.Namespaces leaves it out", k.id.gvk.Kind, namespace, informerset.ErrNotWatched)
 }
 
+func (id kindID) notFound(name string) error {
+	return apierrors.NewNotFound(schema.GroupResource{Group: id.gvk.Group, Resource: id.gvk.Kind}, name)
+}
+
 func (c *tenantCache) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
 	id, err := c.identify(out)
 	if err != nil {
@@ -88,7 +92,7 @@ func (c *tenantCache) Get(ctx context.Context, key client.ObjectKey, out client.
 		}
 	}
 	if err != nil && apierrors.IsNotFound(err) {
-		return apierrors.NewNotFound(schema.GroupResource{Group: id.gvk.Group, Resource: id.gvk.Kind}, key.Name)
+		return id.notFound(key.Name)
 	} else if err != nil {
 		return err
 	}
@@ -96,7 +100,11 @@ func (c *tenantCache) Get(ctx context.Context, key client.ObjectKey, out client.
 	if len(opts) > 0 {
 		share = (&client.GetOptions{}).ApplyOptions(opts).UnsafeDisableDeepCopy
 	}
-	from, to := reflect.ValueOf(k.export(part, obj, share)), reflect.ValueOf(out)
+	return assign(out, k.export(part, obj, share))
+}
+
+func assign(out client.Object, obj runtime.Object) error {
+	from, to := reflect.ValueOf(obj), reflect.ValueOf(out)
 	if from.Type() != to.Type() {
 		return fmt.Errorf("the cache holds a %v, but was asked for a %v", from.Type(), to.Type())
 	}
@@ -125,10 +133,8 @@ func (c *tenantCache) List(ctx context.Context, out client.ObjectList, opts ...c
 		return err
 	}
 	q := query{informer: k, parts: parts}
-	if q.ApplyOptions(opts); q.Continue != "" {
-		return errors.New("continue list option is not supported by the cache")
-	}
-	if err := q.parseFields(); err != nil {
+	q.ApplyOptions(opts)
+	if err := q.parse(); err != nil {
 		return err
 	}
 	strict := c.tenants.opts.StrictLists || slices.ContainsFunc(opts, isStrict)

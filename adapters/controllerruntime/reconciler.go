@@ -3,6 +3,7 @@ package controllerruntime
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -17,41 +18,96 @@ const (
 	longestRequeue  = 30 * time.Second
 )
 
+// A replica keeps so many of another's requests in its queue, in case it takes over.
+// Those that come from the cache need no keeping, as a takeover replays them.
+const (
+	mostKept  = 256
+	keptAgain = 2 * time.Second
+)
+
 // namespaceKey finds the namespace of a reconcile in its context.
 type namespaceKey struct{}
 
 // Wrap ties r to the life of each request's namespace. It drops the requests of
 // namespaces that have left, and requeues those of namespaces that are still
-// starting. A namespace's stop cancels its reconciles in flight, and waits for
-// them. Requests without a namespace pass through, as do those of a namespace that
-// cache.Options pin, and of any that is no tenant if a kind is watched in the whole
-// cluster.
+// starting. A namespace's stop cancels its reconciles in flight, and waits for them.
+//
+// Requests without a namespace pass through. So do those of a namespace that
+// cache.Options pin, and those of any namespace if a kind is watched in the whole
+// cluster. With a sharded source they pass on one replica only: the tenant's holder
+// if the namespace is a tenant, and otherwise the holder of shard 0.
 func (t *Tenants) Wrap(r reconcile.Reconciler) reconcile.Reconciler {
-	return reconcile.Func(func(ctx context.Context, req reconcile.Request) (result reconcile.Result, err error) {
-		if req.Namespace == "" {
-			return r.Reconcile(ctx, req)
-		}
-		if scope, ok := t.scopes.Get(req.Namespace); ok {
-			err = scope.Do(ctx, func(ctx context.Context) (err error) {
-				result, err = r.Reconcile(context.WithValue(ctx, namespaceKey{}, req.Namespace), req)
-				return err
-			})
-			if lifecycle.CauseOf(scope.Context()) == 0 {
-				return result, err
-			}
-			if t.isPinned(req.Namespace) {
-				return reconcile.Result{RequeueAfter: shortestRequeue}, nil
-			}
-		}
-		if !t.isPinned(req.Namespace) {
-			return t.notRunning(req.Namespace), nil
-		}
-		result, err = r.Reconcile(ctx, req)
-		if errors.Is(err, informerset.ErrNotWatched) { // it was for a kind of a tenant that has left
-			return t.notRunning(req.Namespace), nil
-		}
+	return WrapTyped(t, requestNamespace, r)
+}
+
+func requestNamespace(req reconcile.Request) string { return req.Namespace }
+
+// WrapTyped is [Tenants.Wrap] for a request type of your own. namespaceOf returns ""
+// for a request that has none.
+func WrapTyped[R comparable](t *Tenants, namespaceOf func(R) string, r reconcile.TypedReconciler[R]) reconcile.TypedReconciler[R] {
+	return &wrapped[R]{tenants: t, namespaceOf: namespaceOf, inner: r, kept: map[R]bool{}}
+}
+
+type wrapped[R comparable] struct {
+	tenants     *Tenants
+	namespaceOf func(R) string
+	inner       reconcile.TypedReconciler[R]
+
+	mu   sync.Mutex
+	kept map[R]bool
+}
+
+func (w *wrapped[R]) Reconcile(ctx context.Context, req R) (result reconcile.Result, err error) {
+	t, namespace := w.tenants, w.namespaceOf(req)
+	if _, err := t.firstCache(); err != nil {
 		return result, err
-	})
+	}
+	w.mu.Lock()
+	delete(w.kept, req)
+	w.mu.Unlock()
+	if scope, ok := t.scopes.Get(namespace); ok {
+		err = scope.Do(ctx, func(ctx context.Context) (err error) {
+			result, err = w.inner.Reconcile(context.WithValue(ctx, namespaceKey{}, namespace), req)
+			return err
+		})
+		if lifecycle.CauseOf(scope.Context()) == 0 {
+			return result, err
+		}
+		if t.isPinned(namespace) {
+			return reconcile.Result{RequeueAfter: shortestRequeue}, nil
+		}
+	}
+	if namespace != "" && !t.isPinned(namespace) {
+		return t.notRunning(namespace), nil
+	}
+	return w.reconcileOutsideTenants(ctx, req, namespace)
+}
+
+func (w *wrapped[R]) reconcileOutsideTenants(ctx context.Context, req R, namespace string) (result reconcile.Result, err error) {
+	t := w.tenants
+	call := func(ctx context.Context) { result, err = w.inner.Reconcile(ctx, req) }
+	switch desire := t.lifecycle.Desire(namespace); {
+	case !t.lead.isSharded():
+		call(ctx)
+	case desire == lifecycle.Desired:
+		return t.notRunning(namespace), nil
+	case desire == lifecycle.HeldElsewhere || !t.lead.do(ctx, call):
+		return w.keep(req), nil
+	}
+	if namespace != "" && errors.Is(err, informerset.ErrNotWatched) { // it was for a kind of a tenant that has left
+		return t.notRunning(namespace), nil
+	}
+	return result, err
+}
+
+func (w *wrapped[R]) keep(req R) reconcile.Result {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.kept) >= mostKept {
+		return reconcile.Result{}
+	}
+	w.kept[req] = true
+	return reconcile.Result{RequeueAfter: keptAgain}
 }
 
 // isPinned reports whether some kind is watched in namespace for another reason
@@ -65,7 +121,7 @@ func (t *Tenants) notRunning(namespace string) reconcile.Result {
 	status, _ := t.lifecycle.Status(namespace)
 	switch {
 	case desire == lifecycle.Desired && status.Phase != lifecycle.Stopping && t.anyCache(func(c *tenantCache) bool { return c.canRead(namespace) }):
-		// Handlers hear a namespace's objects just before its reconciles are admitted.
+		// Handlers receive a namespace's objects just before its reconciles are admitted.
 		return reconcile.Result{RequeueAfter: shortestRequeue}
 	case desire == lifecycle.Desired:
 		return reconcile.Result{RequeueAfter: min(max(time.Since(status.Since), shortestRequeue), longestRequeue)}
@@ -77,5 +133,18 @@ func (t *Tenants) notRunning(namespace string) reconcile.Result {
 
 func (t *Tenants) admitReconciles(_ context.Context, scope *lifecycle.Scope[string]) error {
 	t.scopes.Put(scope, scope)
+	// Here and not in an observer, which could run after the namespace has returned.
+	scope.Defer(func(ctx context.Context) error {
+		if lifecycle.CauseOf(ctx) != lifecycle.CauseFailed && !t.isPinned(scope.Key()) {
+			t.queues.notify(scope.Key())
+		}
+		return nil
+	})
+	if t.lead.isSharded() && t.isPinned(scope.Key()) {
+		t.replayFixed()
+	}
+	if len(t.changes.all()) > 0 {
+		t.announceJoin(scope, t.changes.notify)
+	}
 	return nil
 }

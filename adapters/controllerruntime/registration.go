@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	toolscache "k8s.io/client-go/tools/cache"
@@ -22,6 +23,7 @@ type registration struct {
 	period   *time.Duration // of its resync, if not each part's
 	synced   latch
 	removed  latch
+	asAdds   atomic.Bool                         // its last resync was a replay
 	on       map[*part]*informerset.Registration // guarded by the informer's lock
 }
 
@@ -63,12 +65,17 @@ func (r *registration) attach(p *parts) {
 	if r.on = map[*part]*informerset.Registration{}; p == nil {
 		return
 	}
+	tenants := r.informer.cache.tenants
 	for _, part := range p.all {
 		r.on[part] = part.view.HandleIndependently(func(_ context.Context, e event) {
 			switch {
 			case r.informer.removed.isDone(): // its Views close in the background
 			case e.Type == informerset.Added:
-				r.handler.OnAdd(e.Object, e.Initial)
+				// The initial list gets a low priority. A tenant that joins, or is handed
+				// over, would then wait for as long as another keeps the queue busy.
+				r.handler.OnAdd(e.Object, e.Initial && !r.synced.isDone() && !tenants.lead.isSharded())
+			case e.Type == informerset.Updated && e.Old == e.Object && part != p.tenants && r.asAdds.Load():
+				r.handler.OnAdd(e.Object, false) // predicates would drop an update that changes nothing
 			case e.Type == informerset.Updated:
 				r.handler.OnUpdate(e.Old, e.Object)
 			case e.Type == informerset.Deleted || p.uninstalled.Load(): // else a reconciler would take LeftScope for a deletion
@@ -106,6 +113,7 @@ func (r *registration) resyncEvery(ctx context.Context, period time.Duration) {
 	for {
 		select {
 		case <-ticker.C:
+			r.asAdds.Store(false)
 			r.resync(func(p *part) bool { return ptr.Deref(r.period, *p.config.SyncPeriod) == period })
 		case <-r.removed.done:
 			return

@@ -3,8 +3,7 @@
 // list and watch namespaces.
 //
 //	tenants, err := controllerruntime.New(controllerruntime.Options{Selector: "example.com/managed=true"})
-//	mgr, err := ctrl.NewManager(config, ctrl.Options{NewCache: tenants.NewCache})
-//	err = mgr.AddReadyzCheck("tenants", tenants.Ready)
+//	mgr, err := tenants.NewManager(config, ctrl.Options{})
 //	err = ctrl.NewControllerManagedBy(mgr).For(&Thing{}).Complete(tenants.Wrap(reconciler))
 //
 // A read in a namespace that is not watched, or not synced, fails with
@@ -19,7 +18,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"slices"
 	"sync/atomic"
 
@@ -70,6 +68,10 @@ type Tenants struct {
 	set       *informerset.Set[string]
 	fixed     *fixedKeys
 	engine    engine
+	lead      leadership
+	queues    listeners[string] // drop a namespace's requests
+	changes   listeners[string]
+	elected   atomic.Bool                                  // the manager runs its controllers on one replica only
 	caches    atomic.Pointer[[]*tenantCache]               // copied on write, under the engine's lock
 	scopes    kit.Values[string, *lifecycle.Scope[string]] // that each namespace's reconciles run in
 }
@@ -90,6 +92,7 @@ func New(opts Options) (*Tenants, error) {
 		return nil, errors.New("controllerruntime: Options.ClusterWideKinds or OptionalKinds holds a nil")
 	}
 	t := &Tenants{opts: opts, lifecycle: lifecycle.New[string](opts.Lifecycle), set: informerset.New(informerset.Options[string]{Tolerant: true})}
+	t.lead.tenants = t
 	t.engine.done = make(chan struct{})
 	t.caches.Store(&[]*tenantCache{})
 	t.fixed, err = newFixedKeys()
@@ -129,17 +132,27 @@ func (t *Tenants) anyCache(match func(*tenantCache) bool) bool {
 // must not wait for leadership.
 func (t *Tenants) Lifecycle() *lifecycle.Lifecycle[string] { return t.lifecycle }
 
-// Ready is a check for manager.AddReadyzCheck. It passes once each initial
-// namespace has synced or failed once, so one bad tenant never fails it.
-func (t *Tenants) Ready(*http.Request) error {
-	switch health := t.lifecycle.Health(); {
-	case !health.Running:
-		return errors.New("the cache is not running")
-	case health.Ready && t.anyCache(func(c *tenantCache) bool { return c.synced.isDone() }) &&
-		!t.anyCache(func(c *tenantCache) bool { return c.started.isDone() && !c.synced.isDone() && !isClosed(c.crew.ended) }):
-		return nil
-	case !health.Synced && health.SourceErr != nil:
-		return fmt.Errorf("the namespaces are not known yet: %w", health.SourceErr)
+// Has reports whether namespace is a tenant, whichever replica holds it, as far as
+// the source has seen. It fails with informerset.ErrNotSynced while that is unknown.
+func (t *Tenants) Has(namespace string) (bool, error) {
+	desire := t.lifecycle.Desire(namespace)
+	if desire != lifecycle.Unknown {
+		return desire != lifecycle.Undesired, nil
 	}
-	return errors.New("the initial namespaces are still starting")
+	for _, c := range *t.caches.Load() {
+		if left := c.left.Load(); left != nil && t.lifecycle.Health().ShutDown {
+			return slices.Contains(*left, namespace), nil
+		}
+	}
+	return false, fmt.Errorf("controllerruntime: the tenants are not known: %w", informerset.ErrNotSynced)
+}
+
+var errNoCache = errors.New("controllerruntime: these Tenants have no cache; use their NewManager, or set manager.Options.NewCache to their NewCache")
+
+// firstCache is the manager's.
+func (t *Tenants) firstCache() (*tenantCache, error) {
+	if caches := *t.caches.Load(); len(caches) > 0 {
+		return caches[0], nil
+	}
+	return nil, errNoCache
 }

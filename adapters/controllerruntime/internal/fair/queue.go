@@ -1,0 +1,317 @@
+// Package fair is a priority queue for controller-runtime that goes round the
+// tenants. It cannot wrap the stock queue, which hands out only its own first item
+// and can drop none.
+package fair
+
+import (
+	"container/list"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+)
+
+// A Queue implements priorityqueue.PriorityQueue.
+type Queue[T comparable] struct {
+	// OnShutDown is called once, if it is set before the Queue is used.
+	OnShutDown func()
+
+	limiter   workqueue.TypedRateLimiter[T]
+	tenantOf  func(T) string
+	perTenant int
+	metrics   metrics
+	closed    chan struct{}
+	measuring sync.WaitGroup
+
+	mu       sync.Mutex
+	changed  sync.Cond
+	tenants  map[string]*tenant[T]
+	inFlight map[T]work[T]
+	rounds   rounds[T]
+	ready    int
+	idle     int // calls of Get that wait
+	workers  int // the most that were ever idle or busy at once
+	shutDown bool
+}
+
+// A tenant is forgotten when it has nothing queued, in flight or in backoff.
+type tenant[T comparable] struct {
+	name     string
+	queued   map[T]*item[T]
+	limited  map[T]bool
+	inFlight int
+}
+
+// An item is delayed while it has a timer, and ready after that. A ready item is in a
+// lane, unless its key is in flight.
+type item[T comparable] struct {
+	key      T
+	tenant   *tenant[T]
+	priority int
+	readyAt  time.Time
+	timer    *time.Timer
+	lane     *lane[T]
+	place    *list.Element
+}
+
+type work[T comparable] struct {
+	tenant *tenant[T]
+	since  time.Time
+}
+
+// New returns a Queue, which must be shut down. limiter may be nil. If perTenant is
+// not positive, a tenant may have all workers but one.
+func New[T comparable](name string, limiter workqueue.TypedRateLimiter[T], tenantOf func(T) string, perTenant int) *Queue[T] {
+	defaults := stockDefaults[T]()
+	if limiter == nil {
+		limiter = defaults.RateLimiter
+	}
+	q := &Queue[T]{
+		limiter: limiter, tenantOf: tenantOf, perTenant: perTenant, metrics: newMetrics(defaults.MetricProvider, name),
+		closed: make(chan struct{}), tenants: map[string]*tenant[T]{}, inFlight: map[T]work[T]{},
+	}
+	q.changed.L = &q.mu
+	q.measuring.Go(q.measureUnfinished)
+	return q
+}
+
+// Add queues key at priority 0.
+func (q *Queue[T]) Add(key T) { q.AddWithOpts(priorityqueue.AddOpts{}, key) }
+
+// AddAfter queues key once the delay is over.
+func (q *Queue[T]) AddAfter(key T, delay time.Duration) {
+	q.AddWithOpts(priorityqueue.AddOpts{After: delay}, key)
+}
+
+// AddRateLimited queues key when the limiter allows it.
+func (q *Queue[T]) AddRateLimited(key T) {
+	q.AddWithOpts(priorityqueue.AddOpts{RateLimited: true}, key)
+}
+
+// AddWithOpts gives a key that is already queued the higher priority and the shorter delay.
+func (q *Queue[T]) AddWithOpts(opts priorityqueue.AddOpts, keys ...T) {
+	for _, key := range keys {
+		delay := opts.After
+		if opts.RateLimited {
+			if allowed := q.limiter.When(key); delay == 0 || allowed < delay {
+				delay = allowed
+			}
+		}
+		q.add(q.tenantOf(key), key, ptr.Deref(opts.Priority, 0), delay, opts.RateLimited)
+	}
+}
+
+func (q *Queue[T]) add(name string, key T, priority int, delay time.Duration, limited bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.shutDown {
+		return
+	}
+	t := q.tenants[name]
+	if t == nil {
+		t = &tenant[T]{name: name, queued: map[T]*item[T]{}, limited: map[T]bool{}}
+		q.tenants[name] = t
+	}
+	if limited {
+		t.limited[key] = true
+	}
+	if delay > 0 {
+		q.metrics.retries.Inc()
+	}
+	switch it := t.queued[key]; {
+	case it == nil:
+		t.queued[key] = &item[T]{key: key, tenant: t, priority: priority}
+		q.schedule(t.queued[key], delay)
+	case it.timer != nil:
+		if it.priority = max(it.priority, priority); delay <= 0 || delay < time.Until(it.readyAt) {
+			it.timer.Stop()
+			q.schedule(it, delay)
+		}
+	case priority > it.priority:
+		q.rounds.remove(it)
+		q.metrics.depth.Dec(it.priority)
+		q.metrics.depth.Inc(priority)
+		it.priority = priority
+		q.offer(it)
+	}
+}
+
+func (q *Queue[T]) schedule(it *item[T], delay time.Duration) {
+	if delay <= 0 {
+		it.timer, it.readyAt = nil, time.Now()
+		q.ready++
+		q.metrics.adds.Inc()
+		q.metrics.depth.Inc(it.priority)
+		q.offer(it)
+		return
+	}
+	var timer *time.Timer
+	timer = time.AfterFunc(delay, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if it.timer == timer {
+			q.schedule(it, 0)
+		}
+	})
+	it.timer, it.readyAt = timer, time.Now().Add(delay)
+}
+
+func (q *Queue[T]) offer(it *item[T]) {
+	if _, busy := q.inFlight[it.key]; !busy {
+		q.rounds.push(it)
+		q.wake()
+	}
+}
+
+func (q *Queue[T]) wake() {
+	if q.idle > 0 && q.next() != nil {
+		q.changed.Signal()
+	}
+}
+
+func (q *Queue[T]) next() *lane[T] {
+	if q.perTenant > 0 {
+		return q.rounds.next(q.perTenant)
+	}
+	return q.rounds.next(max(q.workers-1, 1))
+}
+
+// Get is GetWithPriority without the priority.
+func (q *Queue[T]) Get() (key T, shutDown bool) {
+	key, _, shutDown = q.GetWithPriority()
+	return key, shutDown
+}
+
+// GetWithPriority blocks until there is a key to work on, or the Queue is shut down.
+func (q *Queue[T]) GetWithPriority() (key T, priority int, shutDown bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.idle++
+	q.workers = max(q.workers, q.idle+len(q.inFlight))
+	lane := q.next()
+	for ; lane == nil && !q.shutDown; lane = q.next() {
+		q.changed.Wait()
+	}
+	if q.idle--; q.shutDown {
+		return key, 0, true
+	}
+	it, now := q.rounds.take(lane), time.Now()
+	q.dequeue(it)
+	q.metrics.latency.Observe(now.Sub(it.readyAt).Seconds())
+	q.inFlight[it.key] = work[T]{it.tenant, now}
+	it.tenant.inFlight++
+	q.wake()
+	return it.key, it.priority, false
+}
+
+func (q *Queue[T]) dequeue(it *item[T]) {
+	delete(it.tenant.queued, it.key)
+	if it.timer != nil {
+		it.timer.Stop()
+		it.timer = nil
+		return
+	}
+	q.rounds.remove(it)
+	q.ready--
+	q.metrics.depth.Dec(it.priority)
+}
+
+// Done ends the work on a key from Get.
+func (q *Queue[T]) Done(key T) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	w, ok := q.inFlight[key]
+	if !ok {
+		return
+	}
+	delete(q.inFlight, key)
+	w.tenant.inFlight--
+	q.metrics.work.Observe(time.Since(w.since).Seconds())
+	if again := w.tenant.queued[key]; again != nil && again.timer == nil {
+		q.rounds.push(again)
+	}
+	q.tidy(w.tenant)
+	q.wake()
+}
+
+func (q *Queue[T]) tidy(t *tenant[T]) {
+	if len(t.queued)+len(t.limited)+t.inFlight == 0 {
+		delete(q.tenants, t.name)
+	}
+}
+
+// Forget resets key's backoff.
+func (q *Queue[T]) Forget(key T) {
+	q.limiter.Forget(key)
+	name := q.tenantOf(key)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if t := q.tenants[name]; t != nil {
+		delete(t.limited, key)
+		q.tidy(t)
+	}
+}
+
+// Drop forgets a tenant's queued keys and their backoff.
+func (q *Queue[T]) Drop(name string) {
+	for key := range q.clear(name) {
+		q.limiter.Forget(key)
+	}
+}
+
+func (q *Queue[T]) clear(name string) (limited map[T]bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	t := q.tenants[name]
+	if t == nil {
+		return nil
+	}
+	for _, it := range t.queued {
+		q.dequeue(it)
+	}
+	limited, t.limited = t.limited, map[T]bool{}
+	q.tidy(t)
+	return limited
+}
+
+// NumRequeues asks the limiter.
+func (q *Queue[T]) NumRequeues(key T) int { return q.limiter.NumRequeues(key) }
+
+// Len counts the keys that are queued and not delayed.
+func (q *Queue[T]) Len() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.ready
+}
+
+// ShuttingDown reports whether ShutDown was called.
+func (q *Queue[T]) ShuttingDown() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.shutDown
+}
+
+// ShutDown drops what is queued, and ends every Get.
+func (q *Queue[T]) ShutDown() {
+	q.mu.Lock()
+	first := !q.shutDown
+	q.shutDown = true
+	for _, t := range q.tenants {
+		for _, it := range t.queued {
+			q.dequeue(it)
+		}
+	}
+	q.changed.Broadcast()
+	q.mu.Unlock()
+	if first {
+		if close(q.closed); q.OnShutDown != nil {
+			q.OnShutDown()
+		}
+	}
+	q.measuring.Wait()
+}
+
+// ShutDownWithDrain is ShutDown, as in the stock queue.
+func (q *Queue[T]) ShutDownWithDrain() { q.ShutDown() }

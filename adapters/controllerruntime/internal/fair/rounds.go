@@ -1,0 +1,91 @@
+package fair
+
+import (
+	"cmp"
+	"container/list"
+	"slices"
+)
+
+// rounds holds the items that can be handed out: for each priority a ring of lanes,
+// and in each lane one tenant's items in order.
+type rounds[T comparable] struct {
+	levels []*level[T] // highest priority first
+}
+
+type level[T comparable] struct {
+	priority int
+	ring     list.List // of *lane[T]
+	lanes    map[*tenant[T]]*lane[T]
+	last     *lane[T] // the one just served, if it has more
+}
+
+type lane[T comparable] struct {
+	level  *level[T]
+	tenant *tenant[T]
+	place  *list.Element
+	items  list.List // of *item[T]
+}
+
+func (r *rounds[T]) find(priority int) (int, bool) {
+	return slices.BinarySearchFunc(r.levels, priority, func(l *level[T], p int) int { return cmp.Compare(p, l.priority) })
+}
+
+func (r *rounds[T]) push(it *item[T]) {
+	i, found := r.find(it.priority)
+	if !found {
+		r.levels = slices.Insert(r.levels, i, &level[T]{priority: it.priority, lanes: map[*tenant[T]]*lane[T]{}})
+	}
+	level := r.levels[i]
+	if it.lane = level.lanes[it.tenant]; it.lane == nil {
+		it.lane = &lane[T]{level: level, tenant: it.tenant}
+		if level.lanes[it.tenant] = it.lane; level.last != nil { // which has had its turn
+			it.lane.place = level.ring.InsertBefore(it.lane, level.last.place)
+		} else {
+			it.lane.place = level.ring.PushBack(it.lane)
+		}
+	}
+	it.place = it.lane.items.PushBack(it)
+}
+
+// remove does nothing for an item that is in no lane.
+func (r *rounds[T]) remove(it *item[T]) {
+	lane := it.lane
+	if lane == nil {
+		return
+	}
+	lane.items.Remove(it.place)
+	if it.lane, it.place = nil, nil; lane.items.Len() > 0 {
+		return
+	}
+	level := lane.level
+	level.ring.Remove(lane.place)
+	if delete(level.lanes, lane.tenant); level.last == lane {
+		level.last = nil
+	}
+	if level.ring.Len() == 0 {
+		i, _ := r.find(level.priority)
+		r.levels = slices.Delete(r.levels, i, i+1)
+	}
+}
+
+// next returns the lane whose turn it is, or nil. It passes over the tenants that
+// have most items in flight, of which there cannot be more than workers.
+func (r *rounds[T]) next(most int) *lane[T] {
+	for _, level := range r.levels {
+		for place := level.ring.Front(); place != nil; place = place.Next() {
+			if lane := place.Value.(*lane[T]); lane.tenant.inFlight < most {
+				return lane
+			}
+		}
+	}
+	return nil
+}
+
+// take ends the lane's turn.
+func (r *rounds[T]) take(lane *lane[T]) *item[T] {
+	it := lane.items.Front().Value.(*item[T])
+	lane.level.ring.MoveToBack(lane.place)
+	lane.level.last = lane
+	r.remove(it)
+	return it
+}

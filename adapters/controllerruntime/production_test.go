@@ -1,0 +1,142 @@
+package controllerruntime_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/tenure/tenure/adapters/controllerruntime"
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+func TestAReadInAHungNamespaceFailsAndFreesItsWorker(t *testing.T) {
+	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
+		f.start("a", "hung")
+		began := time.Now()
+		for range 100 {
+			if err := f.Get(t.Context(), request("hung").NamespacedName, &corev1.ConfigMap{}); !errors.Is(err, informerset.ErrNotSynced) {
+				t.Fatalf("got %v", err)
+			}
+		}
+		if took := time.Since(began); took > 5*time.Second {
+			t.Errorf("the reads took %v", took)
+		}
+	})
+}
+
+func TestOnlyTheTenantsAtBootAreInTheInitialList(t *testing.T) {
+	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
+		f.change("ADDED", "boot", "x")
+		f.change("ADDED", "later", "x")
+		initial := map[string]bool{}
+		_, err := f.run("boot").AddEventHandler(toolscache.ResourceEventHandlerDetailedFuncs{
+			AddFunc: func(obj any, isInitial bool) { initial[obj.(client.Object).GetNamespace()] = isInitial },
+		})
+		must(t, err)
+		synctest.Wait()
+		must(t, f.wanted.Add("later"))
+		synctest.Wait()
+		if got := fmt.Sprint(initial); got != "map[boot:true later:false]" {
+			t.Errorf("in the initial list: %s", got)
+		}
+	})
+}
+
+// A recorder is a queue that handles each request at once.
+type recorder struct {
+	workqueue.TypedRateLimitingInterface[string]
+	add func(string)
+}
+
+func (r recorder) Add(req string) { r.add(req) }
+
+func TestChangesFireOnceTheCacheReflectsThem(t *testing.T) {
+	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
+		f.change("ADDED", "a", "x")
+		f.change("ADDED", "slow", "y")
+		f.start("a")
+		f.lists(client.InNamespace(""), "x") // a kind that is only read holds up no start
+		seen := make(chan string, 10)
+		changes := controllerruntime.Changes(f.tenants, func(namespace string) []string { return []string{namespace} })
+		must(t, changes.Start(t.Context(), recorder{add: func(namespace string) {
+			var list corev1.ConfigMapList
+			err := f.List(t.Context(), &list)
+			seen <- fmt.Sprint(namespace, " ", len(list.Items), " ", err)
+		}}))
+		expect := func(want ...string) {
+			t.Helper()
+			synctest.Wait()
+			var got []string
+			for len(seen) > 0 {
+				got = append(got, <-seen)
+			}
+			if fmt.Sprint(got) != fmt.Sprint(want) {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		}
+		expect("a 1 <nil>")
+		must(t, f.wanted.Add("slow"))
+		expect()
+		close(f.slow)
+		expect("slow 2 <nil>")
+		f.wanted.Remove("a")
+		expect("a 1 <nil>")
+	})
+}
+
+func TestWrapSaysThatTheManagerLacksTheCache(t *testing.T) {
+	tenants, err := controllerruntime.New(controllerruntime.Options{Selector: "a=b"})
+	must(t, err)
+	_, err = tenants.Wrap(nil).Reconcile(t.Context(), request("a"))
+	wantError(t, err, "NewCache")
+	wantError(t, tenants.Ready(nil), "NewCache")
+}
+
+func TestWatchingFailsWhileAKindIsRefusedEverywhere(t *testing.T) {
+	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
+		both, one := f.tenants.Watching(&corev1.ConfigMap{}, &corev1.Secret{}), f.tenants.Watching(&corev1.ConfigMap{})
+		f.run()
+		must(t, both(nil))
+		must(t, errors.Join(f.wanted.Add("a"), f.wanted.Add("hung")))
+		f.reaches("a", lifecycle.Degraded)
+		must(t, errors.Join(f.tenants.Ready(nil), one(nil)))
+		wantError(t, both(nil), "secrets")
+	})
+}
+
+func TestTypedRequestsAreWrappedAndDroppedWithTheirTenant(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		type job struct{ tenant string }
+		tenantOf := func(j job) string { return j.tenant }
+		f := newFixture(t, controllerruntime.Options{}, cache.Options{})
+		f.run("a", "b")
+		reached := errors.New("reached")
+		wrapped := controllerruntime.WrapTyped(f.tenants, tenantOf, reconcile.TypedFunc[job](func(context.Context, job) (reconcile.Result, error) {
+			return reconcile.Result{}, reached
+		}))
+		queue := controllerruntime.FairQueueTyped(f.tenants, tenantOf, controllerruntime.QueueOptions{})("jobs", nil)
+		defer queue.ShutDown()
+		queue.AddRateLimited(job{"a"})
+		queue.AddRateLimited(job{"b"})
+		f.wanted.Remove("a")
+		time.Sleep(time.Second)
+		for tenant, want := range map[string]error{"a": nil, "b": reached} {
+			has, unknown := f.tenants.Has(tenant)
+			_, err := wrapped.Reconcile(t.Context(), job{tenant})
+			if !errors.Is(err, want) || unknown != nil || has != (want != nil) || has != (queue.NumRequeues(job{tenant}) == 1) || queue.Len() != 1 {
+				t.Errorf("%s: got %v, tenant: %t, %v; %d queued", tenant, err, has, unknown, queue.Len())
+			}
+		}
+	})
+}

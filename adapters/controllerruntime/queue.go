@@ -1,0 +1,36 @@
+package controllerruntime
+
+import (
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/fair"
+)
+
+// QueueOptions configure a fair queue. The zero value works.
+type QueueOptions struct {
+	// MaxPerTenant caps the reconciles in flight for one namespace. Requests without
+	// one count as another tenant's. The default is one less than the controller's
+	// workers, so that one hung tenant stalls no other. With one worker the cap is 1:
+	// tenants still take turns, but a reconcile that hangs stalls them all.
+	MaxPerTenant int
+}
+
+// FairQueue returns a function for controller.Options.NewQueue. Its queue has the
+// priorities, delays, rate limits and metrics of controller-runtime's priority queue,
+// but within a priority it goes round the namespaces. It forgets the requests and the
+// backoff of a tenant that leaves.
+func (t *Tenants) FairQueue(opts QueueOptions) func(string, workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
+	return FairQueueTyped(t, requestNamespace, opts)
+}
+
+// FairQueueTyped is [Tenants.FairQueue] for a request type of your own.
+func FairQueueTyped[R comparable](
+	t *Tenants, namespaceOf func(R) string, opts QueueOptions,
+) func(string, workqueue.TypedRateLimiter[R]) workqueue.TypedRateLimitingInterface[R] {
+	return func(name string, limiter workqueue.TypedRateLimiter[R]) workqueue.TypedRateLimitingInterface[R] {
+		queue := fair.New(name, limiter, namespaceOf, opts.MaxPerTenant)
+		queue.OnShutDown = t.queues.add(queue.Drop)
+		return queue
+	}
+}
