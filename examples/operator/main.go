@@ -1,12 +1,12 @@
 // Operator is a controller-runtime operator that follows a namespace label. For
 // each ConfigMap labelled example.com/mirror=true it keeps an owned copy.
 //
-// The lines that tenure adds to an ordinary main are marked.
+// The lines that tenure adds to an ordinary main are marked. tenants.go has the
+// optional parts.
 package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -15,17 +15,27 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/tenure/tenure/adapters/controllerruntime" // tenure
 	"github.com/tenure/tenure/examples/internal/kubeconfig"
 )
 
+type options struct {
+	kubeconfig, selector, probes string
+	shards                       int
+	leaseNamespace               string
+}
+
 func main() {
+	var opts options
 	flags := flag.NewFlagSet("operator", flag.ExitOnError)
-	path := flags.String("kubeconfig", "", "the cluster's `file` (required)")
-	selector := flags.String("selector", "example.com/managed=true", "label `selector` for the namespaces to serve") // tenure
-	probes := flags.String("probes", "", "`address` for /readyz; none by default")
+	flags.StringVar(&opts.kubeconfig, "kubeconfig", "", "the cluster's `file` (required)")
+	flags.StringVar(&opts.selector, "selector", "example.com/managed=true", "label `selector` for the namespaces to serve")
+	flags.StringVar(&opts.probes, "probes", "", "`address` for /readyz; none by default")
+	flags.IntVar(&opts.shards, "shards", 0, "split the tenants between replicas, in this `number` of shards")
+	flags.StringVar(&opts.leaseNamespace, "lease-namespace", "tenure-system", "the `namespace` of the shards' Leases")
 	_ = flags.Parse(os.Args[1:]) // exits on an error
 	if flags.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "operator: unexpected argument %q\n", flags.Arg(0))
@@ -33,34 +43,34 @@ func main() {
 	}
 
 	ctrl.SetLogger(logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil)))
-	if err := run(ctrl.SetupSignalHandler(), *path, *selector, *probes); err != nil {
+	if err := run(ctrl.SetupSignalHandler(), opts); err != nil {
 		fmt.Fprintln(os.Stderr, "operator:", err)
 		os.Exit(1)
 	}
 }
 
-func run(ctx context.Context, path, selector, probes string) error {
-	config, err := kubeconfig.Load(path)
+func run(ctx context.Context, opts options) error {
+	config, err := kubeconfig.Load(opts.kubeconfig)
 	if err != nil {
 		return err
 	}
-	tenants, err := controllerruntime.New(controllerruntime.Options{Selector: selector}) // tenure
-	if err != nil {                                                                      // tenure
+	tenants, err := newTenants(config, opts) // tenure
+	if err != nil {                          // tenure
 		return err // tenure
 	} // tenure
-	mgr, err := ctrl.NewManager(config, ctrl.Options{
-		NewCache:               tenants.NewCache, // tenure
+	mgr, err := tenants.NewManager(config, ctrl.Options{ // tenure
 		Metrics:                metrics.Options{BindAddress: "0"},
-		HealthProbeBindAddress: probes,
+		HealthProbeBindAddress: opts.probes,
 	})
 	if err != nil {
 		return err
 	}
-	err = errors.Join(
-		mgr.AddReadyzCheck("tenants", tenants.Ready), // tenure
-		ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Owns(&corev1.ConfigMap{}).
-			Complete(tenants.Wrap(&mirrorer{mgr.GetClient()})), // tenure
-	)
+	err = ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Owns(&corev1.ConfigMap{}).
+		WithOptions(controller.Options{
+			MaxConcurrentReconciles: 4,
+			NewQueue:                tenants.FairQueue(controllerruntime.QueueOptions{}), // tenure
+		}).
+		Complete(tenants.Wrap(&mirrorer{Client: mgr.GetClient()})) // tenure
 	if err != nil {
 		return err
 	}

@@ -43,7 +43,7 @@ func TestBadInputIsNamed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second) // ends an operator that took the input
 			defer cancel()
-			err := run(ctx, test.path, test.selector, test.probes)
+			err := run(ctx, options{kubeconfig: test.path, selector: test.selector, probes: test.probes})
 			if err == nil || !regexp.MustCompile(test.want).MatchString(err.Error()) {
 				t.Errorf("got error %v, want one that matches %q", err, test.want)
 			}

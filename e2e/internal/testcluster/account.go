@@ -45,6 +45,9 @@ func (c *Cluster) Account(ctx context.Context, namespace, name string) (*Account
 	return &Account{Config: config, cluster: c, namespace: namespace, name: name}, nil
 }
 
+// Name returns the ServiceAccount's name.
+func (a *Account) Name() string { return a.name }
+
 // ListWatch returns the rule that an informer on resources needs.
 func ListWatch(group string, resources ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: resources, Verbs: []string{"list", "watch"}}

@@ -1,0 +1,22 @@
+# The further rights that -shards needs: kubectl apply -n LEASE_NAMESPACE -f shards.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: tenure-operator-shards
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, create, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: tenure-operator-shards
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: tenure-operator-shards
+subjects:
+  - kind: ServiceAccount
+    name: tenure-operator
+    namespace: tenure-system
