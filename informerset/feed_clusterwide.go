@@ -57,6 +57,7 @@ type sharedWatch[K ~string, T metav1.Object] struct {
 
 	keys   map[string]sink[K, T]
 	stores map[string]*store.Store[T] // those that are not empty
+	paused map[string]func()          // while a list of several pages comes in, what resumes each key's start
 	synced bool
 	err    error
 
@@ -73,7 +74,9 @@ func (h *hub[K, T]) attach(to sink[K, T]) {
 		h.watch = h.start(to.requests(h.requests).Scheduler)
 	}
 	w, namespace := h.watch, string(to.key())
-	w.keys[namespace] = to
+	if w.keys[namespace] = to; w.paused != nil {
+		w.paused[namespace] = to.queued()
+	}
 	if last, now := w.versions[namespace], to.version(); last != "" && now != "" && last != now {
 		delete(w.versions, namespace)
 		w.outdated[namespace] = false
@@ -90,6 +93,10 @@ func (h *hub[K, T]) detach(to sink[K, T]) {
 	h.mu.Lock()
 	w, namespace := h.watch, string(to.key())
 	delete(w.keys, namespace)
+	if resume := w.paused[namespace]; resume != nil {
+		resume()
+		delete(w.paused, namespace)
+	}
 	if to.version() != "" && w.stores[namespace] != nil {
 		w.versions[namespace] = to.version()
 	}
@@ -112,6 +119,7 @@ func (h *hub[K, T]) start(s *scheduler.Scheduler) *sharedWatch[K, T] {
 		versions: map[string]string{}, outdated: map[string]bool{},
 	}
 	requests := h.requests
+	requests.Paging = w.pauseStarts
 	requests.Scheduler, requests.First.Added = s, math.MaxUint64 // every key waits for it
 	go func() {
 		defer close(w.done)
@@ -124,6 +132,24 @@ func (h *hub[K, T]) start(s *scheduler.Scheduler) *sharedWatch[K, T] {
 		})
 	}()
 	return w
+}
+
+// pauseStarts keeps a long list that makes progress from using up StartTimeout.
+func (w *sharedWatch[K, T]) pauseStarts() (resume func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.paused = map[string]func(){}
+	for namespace, to := range w.keys {
+		w.paused[namespace] = to.queued()
+	}
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		for _, resume := range w.paused {
+			resume()
+		}
+		w.paused = nil
+	}
 }
 
 // listAndWatch blocks until ctx ends or relist is called.

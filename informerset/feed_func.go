@@ -60,8 +60,12 @@ type funcSink[K comparable, T metav1.Object] struct {
 	answered func()
 }
 
-func (s funcSink[K, T]) Put(obj runtime.Object)    { s.to.Put(obj) }
-func (s funcSink[K, T]) Delete(obj runtime.Object) { s.to.Delete(obj) }
+func (s funcSink[K, T]) Put(obj runtime.Object) { s.to.Put(obj) }
+
+// Delete gives handlers the object that was held, as obj may be a stub.
+func (s funcSink[K, T]) Delete(obj runtime.Object) {
+	s.to.apply(store.Item[T]{Name: s.to.Keep(obj).Name, Gone: true})
+}
 
 func (s funcSink[K, T]) Replace(objs []runtime.Object) {
 	list := make([]store.Item[T], len(objs))

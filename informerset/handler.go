@@ -149,6 +149,19 @@ func (v *View[K, T]) HandleScope(scope *lifecycle.Scope[K], h Handler[K, T]) (*R
 	return &Registration{added}, nil
 }
 
+// Resync sends every handler an Updated for those of key's objects that match. It
+// does not wait. match must be pure, because it runs under a lock.
+func (v *View[K, T]) Resync(key K, match func(T) bool) {
+	s, objects := v.lockIfOpen(key)
+	if objects == nil {
+		return
+	}
+	defer objects.RUnlock()
+	s.queue.Repeat(func(yield func(string, T) bool) {
+		objects.All(func(id string, obj T) bool { return !match(obj) || yield(id, obj) })
+	})
+}
+
 func (v *View[K, T]) newHandler(h Handler[K, T], owner string) *handler[K, T] {
 	topic := fmt.Sprintf("%s handler %d%s", v.topic, v.handlerCount.Add(1), owner)
 	return &handler[K, T]{view: v, receive: h, topic: topic}

@@ -104,10 +104,10 @@ func (s *Set[K]) hold(key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
 		return r, true
 	}
 	r := newRun(s, key, scope)
-	s.runs.Store(key, r)
 	for _, k := range s.kinds {
 		k.join(r, false)
 	}
+	s.runs.Store(key, r) // only now, as a Feed's predicate may panic
 	for _, joined := range r.allStreams() {
 		joined.start()
 	}

@@ -149,7 +149,7 @@ func (to sink[K, T]) factories() (_ *factoryRuns, kinds []informerUser) {
 
 // requests returns how the stream's requests are admitted.
 func (to sink[K, T]) requests(opts listwatch.Options) listwatch.Options {
-	opts.Scheduler, opts.Queued = &to.s.view.set.scheduler, to.queued
+	opts.Scheduler, opts.Queued, opts.Paging = &to.s.view.set.scheduler, to.queued, to.queued
 	if !to.s.late {
 		opts.First.Failures, opts.First.Added = to.s.run.values.scope.Load().Precedence()
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -61,12 +62,20 @@ func (l *loop[L, I]) connect(ctx context.Context) (watch.Interface, error) {
 func (l *loop[L, I]) list(ctx context.Context, turn scheduler.Request) error {
 	var items []I
 	var version string
+	var paged func()
 	err := l.request(ctx, turn, func(ctx context.Context, r *request) error {
+		defer func() {
+			if paged != nil {
+				paged()
+			}
+		}()
 		// The pager follows continue tokens, and lists whole if one expires. It
 		// gets no objects, which it would hold as they came.
 		_, _, err := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 			if opts.Continue != "" || opts.Limit == 0 {
-				r.nextPage()
+				if r.nextPage(); paged == nil && l.opts.Paging != nil {
+					paged = l.opts.Paging()
+				}
 			}
 			page, err := l.client.List(ctx, l.narrow(opts))
 			if err != nil {
@@ -118,7 +127,9 @@ func (l *loop[L, I]) watch(
 	var version string
 	err = l.request(ctx, turn, func(ctx context.Context, r *request) error {
 		stream, err := l.client.Watch(ctx, opts)
-		if err == nil {
+		if reflect.TypeOf(stream) == reflect.TypeOf(watch.NewEmptyWatch()) { // client-go's answer to ten cut connections
+			err = errHungUp
+		} else if err == nil {
 			if w = stream; receive != nil {
 				items, version, err = receive(ctx, r, stream)
 			}

@@ -27,6 +27,9 @@ import (
 // Thousands of watches break together, so their retries skip the two shortest delays.
 const firstBackoff backoff.Backoff = 2
 
+// The server ends a watch within ten minutes. One that is older has lost its server.
+const longestWatch = 11 * time.Minute
+
 var errHungUp = errors.New("the connection closed without an answer")
 
 // Client is the part of a typed, dynamic or metadata client that is needed.
@@ -46,6 +49,8 @@ type Options struct {
 	First scheduler.Request
 	// Queued is called when a request has to wait for its turn. It may be nil.
 	Queued func() (over func())
+	// Paging is called when a list turns out to have a second page. It may be nil.
+	Paging func() (over func())
 }
 
 // A Sink receives objects and the watch's health, one call at a time. I is the
@@ -159,13 +164,18 @@ func (l *loop[L, I]) failed(err error, inWatch bool) {
 // follow returns nil if the watch ended in the ordinary way, or ctx did.
 func (l *loop[L, I]) follow(ctx context.Context, w watch.Interface) error {
 	began, from, events := time.Now(), l.version, w.ResultChan()
-	var proven <-chan time.Time
+	var proven, overdue <-chan time.Time
+	if from != "" { // a fake ends no watch
+		overdue = time.After(longestWatch)
+	}
 	if l.unsteady {
 		proven = time.After(SlowAfter)
 	}
 	for {
 		select {
 		case <-ctx.Done():
+			return nil
+		case <-overdue:
 			return nil
 		case <-proven:
 			l.unsteady = false

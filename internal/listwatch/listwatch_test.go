@@ -123,7 +123,7 @@ func TestAHealthyWatchStaysQuiet(t *testing.T) {
 		s := &script{watch: func(streaming bool) (watch.Interface, error) {
 			return working(streaming, watch.Event{Type: watch.Modified, Object: pod()}, watch.Event{Type: watch.Deleted, Object: pod()}), nil
 		}}
-		s.runFor(time.Hour, opts)
+		s.runFor(10*time.Minute, opts) // the longest that a server keeps it open
 		want := []string{"list", "Replace 1", "watch", "Watching", "Put", "Delete"}
 		if opts.WatchList {
 			want = []string{"watch", "Replace 1", "Watching", "Put", "Delete"}

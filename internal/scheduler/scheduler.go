@@ -191,15 +191,16 @@ func (s *Scheduler) room(c *clock, handedOn bool) room {
 	}
 	// With one server, nothing could get past a slow dial anyway. With several, dials
 	// that hang, as to a cluster that is down, hold the others ever more briefly.
-	dialTime := hungAfter
-	if s.severalHosts {
+	dialTime, tracedProbe := hungAfter, min(probeEvery*time.Duration(traced.size), hungAfter)
+	if s.severalHosts { // which share no limiter either
+		tracedProbe = probeEvery
 		dialTime = probeEvery / time.Duration(max(searchers.size, 1))
 	}
 	return room{
 		place:        places < usualInFlight || places < mostInFlight && (handedOn || c.passed(s.admittedAt.Add(probeEvery))),
 		connection:   searchers.size == 0 || c.passed(searchers.newest.Add(dialTime)),
 		newestKey:    untraced.size > 0 && c.passed(latest(untraced.oldest, s.progressAt).Add(max(probeEvery, 3*s.gap()))),
-		tracedList:   fits(traced, 1, min(probeEvery*time.Duration(traced.size), hungAfter)),
+		tracedList:   fits(traced, 1, tracedProbe),
 		untracedList: fits(untraced, min(max(int(s.rate), fewestUntraced), mostUntraced), probeEvery),
 	}
 }

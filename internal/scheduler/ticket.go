@@ -70,8 +70,10 @@ func (t *Ticket) Traced(host string) {
 	s.host = cmp.Or(s.host, host)
 	s.severalHosts = s.severalHosts || host != "" && host != s.host
 	if s.traced = true; t.phase != done {
-		s.leftLimiter(t)
-		if t.phase, t.since = searching, time.Now(); host == "" {
+		if s.leftLimiter(t); t.phase == unsent { // client-go's own retries must not keep a place for longer
+			t.since = time.Now()
+		}
+		if t.phase = searching; host == "" {
 			t.phase = sent
 		}
 		s.admit(false)

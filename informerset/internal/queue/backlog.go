@@ -89,7 +89,7 @@ func (b *backlog[T]) coalesce() {
 		}
 	}
 	b.events, b.next = slices.DeleteFunc(merged, func(e Event[T]) bool { return e.Kind == 0 }), 0
-	b.floor = b.len()
+	b.floor, b.resync = b.len(), 0 // a resync's events may have merged into earlier ones
 }
 
 // undo turns what the store holds into what the handler has received.

@@ -128,10 +128,20 @@ func (q *Queue[T, H]) Resync(sub *Subscription[T, H], objects iter.Seq2[string, 
 		return
 	}
 	q.serial++
-	at := time.Now()
+	at, first := time.Now(), true
 	for id, obj := range objects {
 		q.push(sub, Event[T]{Change: store.Change[T]{Kind: store.Updated, ID: id, Object: obj, Old: obj}, serial: q.serial, at: at})
-		sub.backlog.resync = q.serial
+		if first && sub.backlog.events[len(sub.backlog.events)-1].serial == q.serial {
+			sub.backlog.resync = q.serial
+		}
+		first = false
+	}
+}
+
+// Repeat queues an Updated for each object, for every handler.
+func (q *Queue[T, H]) Repeat(objects iter.Seq2[string, T]) {
+	for id, obj := range objects {
+		q.Push(store.Change[T]{Kind: store.Updated, ID: id, Object: obj, Old: obj})
 	}
 }
 
