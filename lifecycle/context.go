@@ -13,6 +13,7 @@ type scopeContext[K comparable] struct {
 type (
 	scopeKey[K comparable] struct{ of *Lifecycle[K] }
 	stopKey                struct{}
+	drainingKey            struct{}
 )
 
 func (c *scopeContext[K]) Value(key any) any {
@@ -21,6 +22,8 @@ func (c *scopeContext[K]) Value(key any) any {
 		return c
 	case stopKey{}:
 		return c.scope.stopped()
+	case drainingKey{}:
+		return c.scope.entry.staging.Load().isDraining()
 	}
 	return c.Context.Value(key)
 }

@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"container/list"
+	"sync/atomic"
 	"time"
 
 	"github.com/tenure/tenure/internal/backoff"
@@ -14,6 +15,8 @@ type entry[K comparable] struct {
 	version  string
 	wanted   bool
 	retained bool
+	restaged bool                    // staging's error has changed
+	staging  atomic.Pointer[staging] // nil for most keys; IsDraining reads it without the lock
 	run      *run[K]
 	adders   []chan error // calls to Add that wait for an outcome
 
@@ -71,6 +74,7 @@ func (r *run[K]) has(match func(*unit[K]) bool) bool {
 func (l *Lifecycle[K]) unwant(e *entry[K], why stop) {
 	e.wanted = false
 	e.retain(false)
+	e.stage(nil)
 	e.run.end(why)
 	l.noteDesire(e.key, l.elsewhere[e.key])
 	if why.cause == CauseShutdown {

@@ -68,6 +68,9 @@ func (l *Lifecycle[K]) logDropped() {
 func (l *Lifecycle[K]) logEvent(e Event[K]) {
 	level, message, limit := slog.LevelDebug, "subscriber changed", logBacklog
 	switch now, old := e.New, e.Old; {
+	case now.Draining != old.Draining && now.Cause == 0:
+		l.enqueueLog(limit, func() { l.log.out.Info("key changed", "key", e.Key, "draining", now.Draining) })
+		return
 	case e.Subscriber == "" && now.Phase == old.Phase:
 		return
 	case e.Subscriber == "" && (now.Phase == Stopped || now.Phase == Active):

@@ -31,7 +31,7 @@ func (l *Lifecycle[K]) pace(e *entry[K], now time.Time) {
 		e.slotUntil = time.Time{}
 		p.taken--
 	}
-	wantsSlot, rank := !r.admitted, backoff.Longest
+	wantsSlot, rank := !r.admitted && !e.staging.Load().isHeld(), backoff.Longest
 	for i := range r.units {
 		if u := &r.units[i]; u.retryDue(now) {
 			wantsSlot, rank = true, min(rank, u.backoff)

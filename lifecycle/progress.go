@@ -97,7 +97,8 @@ func (p *progress) signalProgress() {
 // track updates the counts for e.
 func (l *Lifecycle[K]) track(e *entry[K]) {
 	r := e.run
-	busy := e.queued != nil || r.has(func(u *unit[K]) bool { return u.live() && u.step != up })
+	staged := e.staging.Load()
+	busy := e.queued != nil || staged.isHeld() && staged.err == nil || r.has(func(u *unit[K]) bool { return u.live() && u.step != up })
 	switch {
 	case busy && !e.busy:
 		l.busyKeys++
@@ -110,7 +111,7 @@ func (l *Lifecycle[K]) track(e *entry[K]) {
 		return
 	}
 	undecided := func(u *unit[K]) bool { return u.starting() && u.failures == 0 && !u.stuck }
-	tried := r.cause == 0 && r.admitted && !r.has(undecided)
+	tried := r.cause == 0 && r.admitted && !r.has(undecided) || staged.isHeld() && staged.err != nil
 	if tried || !e.wanted || e.state.Stuck && r.cause != 0 {
 		e.initial = false
 		l.initialLeft--

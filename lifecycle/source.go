@@ -72,16 +72,24 @@ const (
 // sink keeps the Sink methods out of Lifecycle's API.
 type sink[K comparable] struct{ l *Lifecycle[K] }
 
-func (s sink[K]) Add(key K, version string) {
+func (s sink[K]) Add(key K, version string) { s.add(key, version, nil) }
+
+func (s sink[K]) add(key K, version string, staged *staging) (earlierRunEnded <-chan struct{}) {
 	if isEmptyName(key) {
 		s.Report(fmt.Errorf("ignored a key: %w", errEmptyKey))
-		return
+		return signals.Closed()
 	}
 	s.l.lock()
 	defer s.l.advanceAndUnlock()
 	if s.l.stage == running {
-		s.l.reconcile(s.l.want(key, version))
+		e := s.l.want(key, version)
+		e.stage(staged)
+		s.l.reconcile(e)
 	}
+	if staged.isHeld() {
+		return s.l.entries[key].earlierRunEnded()
+	}
+	return nil
 }
 
 func (s sink[K]) Remove(key K, why Departure) <-chan struct{} { return s.remove(key, why, false) }

@@ -16,7 +16,7 @@ type Phase int
 const (
 	// Stopped means that nothing runs and nothing is due to.
 	Stopped Phase = iota
-	// Pending means waiting for a start slot or a dependency.
+	// Pending means waiting for a start slot, a dependency or the source.
 	Pending
 	// Starting means that Start has not returned yet.
 	Starting
@@ -56,6 +56,9 @@ type State struct {
 	Cause Cause
 	// Stuck says that a start or a stop has outlasted its deadline.
 	Stuck bool
+	// Draining says that the key has been deselected, and runs on to finish its work.
+	// It is never set for a subscriber.
+	Draining bool
 }
 
 // Status is a snapshot of one key.
@@ -137,7 +140,11 @@ func (l *Lifecycle[K]) All() iter.Seq[Status[K]] {
 // publish brings e's visible state up to date, and tells the observers.
 func (l *Lifecycle[K]) publish(e *entry[K], now time.Time) {
 	r := e.run
-	sum, errChanged := State{Phase: r.phase(), Cause: r.cause, Err: e.state.Err}, false
+	staged, errChanged := e.staging.Load(), e.restaged
+	sum := State{Phase: r.phase(), Cause: r.cause, Err: e.state.Err, Draining: staged.isDraining()}
+	if e.restaged = false; sum.Phase == Active && staged.problem() != nil {
+		sum.Phase = Degraded
+	}
 	for i := range r.units {
 		u := &r.units[i]
 		l.transition(e, l.subscribers[i].name, &u.state, u.current(r), u.errChanged, now)
@@ -147,7 +154,7 @@ func (l *Lifecycle[K]) publish(e *entry[K], now time.Time) {
 		sum.Stuck = sum.Stuck || u.stuck
 	}
 	if errChanged || e.state.Phase == Stopped {
-		var errs []error
+		errs := []error{staged.problem()}
 		for i := range r.units {
 			if err := r.units[i].state.Err; err != nil {
 				errs = append(errs, subscriberError(l.subscribers[i].name, err))
@@ -166,7 +173,7 @@ func (l *Lifecycle[K]) publish(e *entry[K], now time.Time) {
 func (l *Lifecycle[K]) transition(e *entry[K], subscriber string, state *State, next State, force bool, now time.Time) {
 	old := *state
 	if !force && next.Phase == old.Phase && next.Failures == old.Failures &&
-		next.Stuck == old.Stuck && next.NextRetry.Equal(old.NextRetry) {
+		next.Stuck == old.Stuck && next.Draining == old.Draining && next.NextRetry.Equal(old.NextRetry) {
 		return
 	}
 	next.Since = old.Since

@@ -40,12 +40,18 @@ func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.S
 		if err != nil {
 			return fmt.Errorf("invalid label selector %q: %w", selector, err)
 		}
+		seen := map[string]seenNamespace{}
+		for name, version := range inner.Remembered[string](ctx) {
+			if version != "" {
+				seen[name] = seenNamespace{uid: types.UID(version)}
+			}
+		}
 		// All namespaces are watched, which takes the same rights. With the
 		// selector on the server, unlabelling would look like deletion.
 		listwatch.Run[L](ctx, client, listwatch.Options{}, &namespaceWatch{
 			SourceHealth: inner.SourceHealth[string]{Sink: sink, Resource: "namespaces"},
 			selector:     matches,
-			seen:         map[string]seenNamespace{},
+			seen:         seen,
 		})
 		return nil
 	})
@@ -54,8 +60,8 @@ func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.S
 type namespaceWatch struct {
 	inner.SourceHealth[string]
 	selector labels.Selector
-	// seen holds the namespaces that match or once did: TrackOnly may still be
-	// running those, and must hear when they go.
+	// seen holds the namespaces that match or once did: those may still be
+	// retained or draining, and the sink must learn when they go.
 	seen map[string]seenNamespace
 }
 

@@ -143,13 +143,42 @@ func (m member[K]) update(change, tell func()) {
 }
 
 func (m member[K]) Add(key K, version string) {
+	m.claim(key, version, func() { m.sink.Add(key, version) })
+}
+
+func (m member[K]) claim(key K, version string, tell func()) {
 	if err := keys.Check(key); err != nil {
 		m.Report(fmt.Errorf("ignored a key: %w", err))
 		return
 	}
 	m.update(func() {
 		m.resolver.live[key] = append(m.othersClaims(key), claim{source: m.index, version: version})
-	}, func() { m.sink.Add(key, version) })
+	}, tell)
+}
+
+// Next lets inner.Staging find out whether Hold and Drain would have an effect.
+func (m member[K]) Next() lifecycle.Sink[K] { return m.sink }
+
+func (m member[K]) Hold(key K, version string, err error) <-chan struct{} {
+	ended := signals.Closed()
+	m.stage(key, version, func(sink lifecycle.StagingSink[K]) { ended = sink.Hold(key, version, err) })
+	return ended
+}
+
+func (m member[K]) Drain(key K, version string, err error) {
+	m.stage(key, version, func(sink lifecycle.StagingSink[K]) { sink.Drain(key, version, err) })
+}
+
+// stage is Add for a key that another source wants too.
+func (m member[K]) stage(key K, version string, tell func(lifecycle.StagingSink[K])) {
+	m.claim(key, version, func() {
+		claims := m.resolver.live[key] // only those who hold order change it
+		if sink, ok := m.sink.(lifecycle.StagingSink[K]); ok && !slices.ContainsFunc(claims[:len(claims)-1], claim.isLocal) {
+			tell(sink)
+		} else {
+			m.sink.Add(key, version)
+		}
+	})
 }
 
 // othersClaims takes m's claim out of key's, in place.

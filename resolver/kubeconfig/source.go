@@ -9,7 +9,6 @@ package kubeconfig
 import (
 	"context"
 	"crypto/hmac"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -59,7 +58,6 @@ type Source struct {
 	client   resolver.Client[*corev1.SecretList]
 	opts     Options
 	selector labels.Selector
-	salt     []byte // so that a version cannot be used to guess at its kubeconfig
 	running  atomic.Bool
 	secrets  sync.Map // from Cluster to secret
 }
@@ -84,7 +82,7 @@ func New(client resolver.Client[*corev1.SecretList], opts Options) (*Source, err
 	if opts.Key == "" {
 		opts.Key = "kubeconfig"
 	}
-	return &Source{client: client, opts: opts, selector: selector, salt: []byte(rand.Text())}, nil
+	return &Source{client: client, opts: opts, selector: selector}, nil
 }
 
 // Run implements lifecycle.Source. It blocks until ctx ends. A Source runs once.
@@ -114,7 +112,9 @@ func (w secretWatch) Put(obj runtime.Object) {
 		w.Delete(obj)
 		return
 	}
-	kubeconfig, mac := found.Data[s.opts.Key], hmac.New(sha256.New, s.salt)
+	// The salt keeps a version from being used to guess at its kubeconfig. It is the
+	// same in every process, as a record of versions needs.
+	kubeconfig, mac := found.Data[s.opts.Key], hmac.New(sha256.New, []byte(found.UID))
 	mac.Write(kubeconfig)
 	version := hex.EncodeToString(mac.Sum(nil)[:12])
 	s.secrets.Store(clusterOf(obj), secret{version, kubeconfig})

@@ -33,7 +33,10 @@ func TestVersionFollowsTheKubeconfigsBytesAlone(t *testing.T) {
 		r.update(secret(one))
 		r.noted("stop two: replaced", "start one")
 		equal(t, first, r.status().Version)
-		equal(t, false, run(t, kubeconfig.Options{}, one).status().Version == first) // salted
+		equal(t, first, run(t, kubeconfig.Options{}, one).status().Version) // as another process would see it
+		namesake := secret(one)
+		namesake.UID = "another"
+		equal(t, false, newRig(t, kubeconfig.Options{}, namesake).run().status().Version == first) // salted
 	})
 }
 

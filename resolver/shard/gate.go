@@ -58,6 +58,14 @@ func (g *gate[K]) Add(key K, version string) {
 	}
 }
 
+// Divert implements inner.Splitter.
+func (g *gate[K]) Divert(to lifecycle.Sink[K]) (from lifecycle.Sink[K]) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	from, g.sink = g.sink, to
+	return from
+}
+
 // Elsewhere is for an inner source that is itself a part.
 func (g *gate[K]) Elsewhere(key K) <-chan struct{} {
 	return g.drop(key, lifecycle.HandedOver, true)

@@ -3,6 +3,7 @@ package shard
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -66,6 +67,25 @@ func TestALeaderThatRefusesFailsTheSourceBeforeAnyLease(t *testing.T) {
 		g.leader = r
 		if err := g.join(4).stop(); !errors.Is(err, r.refusal) || len(g.stored()) > 0 {
 			g.Errorf("got %v and %d Leases", err, len(g.stored()))
+		}
+	})
+}
+
+func TestAStuckKeyLeavesTheGroupItsLeader(t *testing.T) {
+	inGroup(t, func(g *group) {
+		r, release := &referee{T: g.T, hang: make(chan struct{})}, make(chan struct{})
+		close(r.hang)
+		defer close(release)
+		g.leader = r
+		first := g.join(4)
+		g.within(time.Minute, []int{4}, first)
+		first.hung.Store(g.keys[slices.IndexFunc(g.keys, func(key string) bool { return first.source.Of(key) == 0 })], release)
+		for i := 0; i < 100 && first.lc.Health().SourceErr == nil; i++ { // until another is assigned shard 0
+			g.join(4)
+			time.Sleep(time.Minute)
+		}
+		if r.leading.Load() != 1 {
+			g.Errorf("%d lead, and status says %v", r.leading.Load(), first.lc.Health().SourceErr)
 		}
 	})
 }

@@ -37,7 +37,8 @@ type group struct {
 	keys              []string
 	shardsUnreachable atomic.Bool
 	leader            Leader
-	unsynced          bool // inner sources leave Synced to the test
+	wrap              func(lifecycle.Source[string]) lifecycle.Source[string] // around the inner source
+	unsynced          bool                                                    // inner sources leave Synced to the test
 
 	mu       sync.Mutex
 	leases   map[string]*coordinationv1.Lease
@@ -82,7 +83,11 @@ func (g *group) join(shards int) *member { return g.joinWith(shards, lifecycle.O
 func (g *group) joinWith(shards int, opts lifecycle.Options) *member {
 	m := &member{group: g, lc: lifecycle.New[string](opts), exited: make(chan struct{}), fail: make(chan error)}
 	var err error
-	m.source, err = New[string](&rest.Config{Host: "127.0.0.1:1"}, m, Options{Namespace: "system", Name: "app", Shards: shards})
+	var source lifecycle.Source[string] = m
+	if g.wrap != nil {
+		source = g.wrap(m)
+	}
+	m.source, err = New(&rest.Config{Host: "127.0.0.1:1"}, source, Options{Namespace: "system", Name: "app", Shards: shards})
 	if err = errors.Join(err, m.lc.Register("app", m)); err != nil {
 		g.Fatal(err)
 	}

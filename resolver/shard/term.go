@@ -171,6 +171,7 @@ func (t *term[K]) outlast(lead context.Context, aim int32, stuck map[K]<-chan st
 			t.report("handover", stuckError(stuck))
 			if aim == handOver {
 				t.gate.open(t.shard, stuck)
+				t.office.assume(lead)
 			}
 		}
 		t.awaitStops(lead, aim, t.opts.HandoverTimeout, stuck)

@@ -23,3 +23,17 @@ func Run[K comparable](ctx context.Context, source lifecycle.Source[K], sink lif
 	}
 	return err
 }
+
+type rememberedKey[K comparable] struct{}
+
+// Remember tells the sources that run under ctx which keys and versions an earlier
+// process wanted, so that they can say which of them have been deleted.
+func Remember[K comparable](ctx context.Context, versions map[K]string) context.Context {
+	return context.WithValue(ctx, rememberedKey[K]{}, versions)
+}
+
+// Remembered returns what Remember was given, which must not be changed.
+func Remembered[K comparable](ctx context.Context) map[K]string {
+	versions, _ := ctx.Value(rememberedKey[K]{}).(map[K]string)
+	return versions
+}

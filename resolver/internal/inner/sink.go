@@ -27,3 +27,19 @@ func Elsewhere[K comparable](sink lifecycle.Sink[K], key K, added bool) <-chan s
 	}
 	return signals.Closed()
 }
+
+// Staging returns sink as a StagingSink, if its calls reach a Lifecycle.
+func Staging[K comparable](sink lifecycle.Sink[K]) (lifecycle.StagingSink[K], bool) {
+	staging, ok := sink.(lifecycle.StagingSink[K])
+	if relay, relays := sink.(interface{ Next() lifecycle.Sink[K] }); ok && relays {
+		_, ok = Staging(relay.Next())
+	}
+	return staging, ok
+}
+
+// A Splitter is a Sink that passes on only the keys of this replica.
+type Splitter[K comparable] interface {
+	// Divert makes it pass them to another Sink, and returns the one that it had.
+	// It must be the first call.
+	Divert(to lifecycle.Sink[K]) lifecycle.Sink[K]
+}

@@ -1,0 +1,86 @@
+package shard
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/fake"
+
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver/offboard"
+)
+
+func TestDeparturesAndDrainsFollowTheirShard(t *testing.T) {
+	inGroup(t, func(g *group) {
+		records := fake.NewSimpleClientset().CoreV1().ConfigMaps("system")
+		var drained atomic.Bool
+		var departed, busy sync.Map
+		alone := func(key string, work func()) {
+			if _, twice := busy.LoadOrStore(key, true); twice {
+				g.Errorf("two replicas offboard %s", key)
+			}
+			work()
+			busy.Delete(key)
+		}
+		g.wrap = func(source lifecycle.Source[string]) lifecycle.Source[string] {
+			source, err := offboard.New(source, offboard.Options[string]{
+				Records: records, Name: "app",
+				Drain: func(ctx context.Context, key string) error {
+					alone(key, func() {
+						for ctx.Err() == nil && !drained.Load() {
+							time.Sleep(5 * time.Second)
+						}
+					})
+					return ctx.Err()
+				},
+				Departed: func(_ context.Context, d offboard.Departure[string]) error {
+					g.mu.Lock()
+					defer g.mu.Unlock()
+					if _, twice := departed.LoadOrStore(d.Key, true); twice || g.running[d.Key] != nil {
+						g.Errorf("%s departs twice, or while it runs", d.Key)
+					}
+					return nil
+				},
+			})
+			if err != nil {
+				g.Fatal(err)
+			}
+			return source
+		}
+		a := g.join(8)
+		g.within(time.Minute, []int{8}, a)
+		leaving := g.keys[:20]
+		for _, key := range leaving {
+			a.inner.Remove(key, lifecycle.Deselected)
+		}
+		g.keys = g.keys[20:]
+		b := g.join(8)
+		g.within(time.Minute, []int{4, 4}, a, b) // all 40 still run
+		for _, key := range leaving {
+			onA, _ := a.lc.Status(key)
+			if onB, _ := b.lc.Status(key); onA.Draining == onB.Draining || max(a.lc.Desire(key), b.lc.Desire(key)) != lifecycle.Desired {
+				g.Errorf("%s: %+v and %+v", key, onA, onB)
+			}
+		}
+
+		a.cutOff.Store(true)
+		time.Sleep(13 * time.Second) // its shards have no holder now
+		for _, key := range g.keys[:10] {
+			b.inner.Remove(key, lifecycle.Deleted)
+		}
+		drained.Store(true)
+		time.Sleep(time.Minute)
+		count := 0
+		for range departed.Range {
+			count++
+		}
+		left, err := records.List(g.Context(), metav1.ListOptions{})
+		if err != nil || count != 30 || len(left.Items) != 10 || len(b.runningKeys()) != 10 || b.lc.Health().Elsewhere != 0 {
+			g.Errorf("%d departed, %d records and %d keys are left; %v", count, len(left.Items), len(b.runningKeys()), err)
+		}
+	})
+}
