@@ -31,18 +31,24 @@ data: {value: %s}`
 type operatorRun struct {
 	*testing.T
 	*testcluster.Process
-	proxy *testcluster.Proxy
+	cluster *testcluster.Cluster
+	proxy   *testcluster.Proxy
 }
 
 func startOperator(t *testing.T, args ...string) *operatorRun {
 	t.Helper()
-	must(t, shared.ApplyFile(t.Context(), "", operatorDeploy+"cluster.yaml"))
-	account, err := shared.Account(t.Context(), "tenure-system", "tenure-operator")
+	return startOperatorOn(t, shared, args...)
+}
+
+func startOperatorOn(t *testing.T, cluster *testcluster.Cluster, args ...string) *operatorRun {
+	t.Helper()
+	must(t, cluster.ApplyFile(t.Context(), "", operatorDeploy+"cluster.yaml"))
+	account, err := cluster.Account(t.Context(), "tenure-system", "tenure-operator")
 	must(t, err)
-	r := &operatorRun{T: t, proxy: newProxy(t, shared)}
-	kubeconfig, err := shared.Kubeconfig(r.proxy.Config(account.Config))
+	r := &operatorRun{T: t, cluster: cluster, proxy: newProxy(t, cluster)}
+	kubeconfig, err := cluster.Kubeconfig(r.proxy.Config(account.Config))
 	must(t, err)
-	r.Process, err = shared.Run(t.Context(), operatorExample, append([]string{"-kubeconfig", kubeconfig}, args...)...)
+	r.Process, err = cluster.Run(t.Context(), operatorExample, append([]string{"-kubeconfig", kubeconfig}, args...)...)
 	must(t, err)
 	t.Cleanup(func() {
 		_ = r.Wait() // the end of the test's context has killed it, if the test did not stop it
@@ -56,10 +62,10 @@ func startOperator(t *testing.T, args ...string) *operatorRun {
 
 func (r *operatorRun) tenant(sources ...string) string {
 	r.Helper()
-	namespace := shared.Name("tenant")
-	_, err := shared.CreateNamespace(r.Context(), namespace, nil)
+	namespace := r.cluster.Name("tenant")
+	_, err := r.cluster.CreateNamespace(r.Context(), namespace, nil)
 	must(r.T, err)
-	must(r.T, shared.ApplyFile(r.Context(), namespace, operatorDeploy+"tenant.yaml"))
+	must(r.T, r.cluster.ApplyFile(r.Context(), namespace, operatorDeploy+"tenant.yaml"))
 	for _, name := range sources {
 		r.write(namespace, name, "first")
 	}
@@ -68,12 +74,12 @@ func (r *operatorRun) tenant(sources ...string) string {
 
 func (r *operatorRun) write(namespace, name, value string) {
 	r.Helper()
-	must(r.T, shared.Apply(r.Context(), namespace, fmt.Sprintf(sourceManifest, name, value)))
+	must(r.T, r.cluster.Apply(r.Context(), namespace, fmt.Sprintf(sourceManifest, name, value)))
 }
 
 // mirrors compares every owned ConfigMap, as "name=value", in order of name.
 func (r *operatorRun) mirrors(namespace string, want ...string) error {
-	list, err := shared.Client.CoreV1().ConfigMaps(namespace).List(r.Context(), metav1.ListOptions{})
+	list, err := r.cluster.Client.CoreV1().ConfigMaps(namespace).List(r.Context(), metav1.ListOptions{})
 	if err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ type tenantCache struct {
 	synced  latch
 	failed  atomic.Bool // Start has ended unasked, with an error
 	crew    crew
-	replays chan struct{}            // asks for the objects that do not follow the tenants
+	replays replays
 	left    atomic.Pointer[[]string] // the tenants when it was stopped
 	types   sync.Map                 // from the reflect.Type of a typed object to its kindID
 
@@ -51,7 +51,7 @@ func newTenantCache(t *Tenants, config *rest.Config, opts cache.Options) (*tenan
 	c := &tenantCache{
 		settings: s, tenants: t, source: t.opts.Source, kinds: map[kindID]*informer{},
 		started: newLatch("cache start"), synced: newLatch("cache"), crew: crew{ended: make(chan struct{})},
-		replays: make(chan struct{}, 1),
+		replays: replays{asked: make(chan struct{}, 1)},
 	}
 	if c.source == nil {
 		namespaces, err := metadata.NewForConfigAndClient(s.config, s.HTTPClient)

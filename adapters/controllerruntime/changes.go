@@ -6,10 +6,12 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -35,7 +37,7 @@ func Changes[R comparable](t *Tenants, requests func(namespace string) []R) sour
 		}
 		stopListening := t.changes.add(fire)
 		stopObserving := t.lifecycle.Observe(func(e lifecycle.Event[string]) {
-			if e.Subscriber == "" && e.New.Cause != lifecycle.CauseShutdown && changesReads(e) {
+			if e.Subscriber == "" && hasLeft(e.New) {
 				fire(e.Key)
 			}
 		})
@@ -47,31 +49,38 @@ func Changes[R comparable](t *Tenants, requests func(namespace string) []R) sour
 			case <-cacheCtx.Done():
 			}
 		})
-		for _, scope := range t.scopes.All() {
-			t.announceJoin(scope, fire)
+		for _, admitted := range t.scopes.All() {
+			t.announceJoin(admitted.scope, fire)
 		}
 		return nil
 	})
 }
 
-// changesReads is true of a stop that is over or stuck, and of a kind that syncs late.
-func changesReads(e lifecycle.Event[string]) bool {
-	return e.New.Phase == lifecycle.Stopped || e.New.Phase == lifecycle.Stopping && e.New.Stuck ||
-		e.Old.Phase == lifecycle.Degraded && e.New.Phase == lifecycle.Active
+// hasLeft is true of a stop that is over or stuck.
+func hasLeft(s lifecycle.State) bool {
+	return s.Cause != lifecycle.CauseShutdown && (s.Phase == lifecycle.Stopped || s.Phase == lifecycle.Stopping && s.Stuck)
 }
 
-// announceJoin first waits for the kinds that do not hold up a namespace's start.
+// announceJoin first waits for the kinds that do not hold up a namespace's start. It
+// fires again when one that had failed syncs.
 func (t *Tenants) announceJoin(scope *lifecycle.Scope[string], fire func(string)) {
 	scope.Go(func(ctx context.Context) error {
+		var unsynced []*part
 		for _, c := range *t.caches.Load() {
 			for _, k := range c.informers() {
 				if p := k.parts.Load(); p != nil && p.tenants != nil {
-					_ = p.tenants.view.Wait(ctx, scope.Key()) // one that fails makes the namespace Degraded
+					unsynced = append(unsynced, p.tenants)
 				}
 			}
 		}
-		if ctx.Err() == nil {
-			fire(scope.Key())
+		for pause, before := shortestRequeue, -1; before != 0 && sleep(ctx, pause); pause = min(2*pause, 5*time.Second) {
+			unsynced = slices.DeleteFunc(unsynced, func(p *part) bool {
+				return !errors.Is(p.view.Wait(ctx, scope.Key()), informerset.ErrNotSynced)
+			})
+			if len(unsynced) != before && ctx.Err() == nil {
+				fire(scope.Key())
+			}
+			before = len(unsynced)
 		}
 		return nil
 	})

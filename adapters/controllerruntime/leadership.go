@@ -3,14 +3,8 @@ package controllerruntime
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
-	"time"
 )
-
-// replayPause spaces out the replays that a stream of handovers asks for.
-const replayPause = 2 * time.Second
 
 // leadership is the shard.Leader of Tenants. It says whether this replica is the one
 // that reconciles the requests that are for no tenant.
@@ -47,7 +41,7 @@ func (l *leadership) Lead(ctx context.Context, group string) {
 	l.mu.Lock()
 	l.terms[group] = current
 	l.mu.Unlock()
-	l.tenants.replayFixed()
+	l.tenants.replayFixed("")
 	<-ctx.Done()
 	l.mu.Lock()
 	delete(l.terms, group)
@@ -77,43 +71,4 @@ func (l *leadership) do(ctx context.Context, f func(context.Context)) bool {
 	defer context.AfterFunc(current.ctx, func() { cancel(context.Cause(current.ctx)) })()
 	f(ctx)
 	return current.ctx.Err() == nil
-}
-
-// replayFixed is for when this replica takes on requests that it has been dropping.
-func (t *Tenants) replayFixed() {
-	for _, c := range *t.caches.Load() {
-		select {
-		case c.replays <- struct{}{}:
-		default:
-		}
-	}
-}
-
-// replayOnRequest gives handlers, as new, the objects that are cached on every replica.
-func (c *tenantCache) replayOnRequest(ctx context.Context) {
-	var requests <-chan struct{} = c.replays
-	var rested <-chan time.Time
-	for {
-		select {
-		case <-requests:
-			for _, k := range c.informers() {
-				k.replayFixed()
-			}
-			requests, rested = nil, time.After(replayPause)
-		case <-rested:
-			requests = c.replays
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func (k *informer) replayFixed() {
-	k.mu.Lock()
-	p, registrations := k.parts.Load(), slices.Collect(maps.Keys(k.registrations))
-	k.mu.Unlock()
-	for _, r := range registrations {
-		r.asAdds.Store(true)
-		r.resync(func(part *part) bool { return p != nil && part != p.tenants })
-	}
 }

@@ -76,7 +76,7 @@ func TestChangesFireOnceTheCacheReflectsThem(t *testing.T) {
 		}}))
 		expect := func(want ...string) {
 			t.Helper()
-			synctest.Wait()
+			time.Sleep(time.Second)
 			var got []string
 			for len(seen) > 0 {
 				got = append(got, <-seen)
@@ -137,6 +137,19 @@ func TestTypedRequestsAreWrappedAndDroppedWithTheirTenant(t *testing.T) {
 			if !errors.Is(err, want) || unknown != nil || has != (want != nil) || has != (queue.NumRequeues(job{tenant}) == 1) || queue.Len() != 1 {
 				t.Errorf("%s: got %v, tenant: %t, %v; %d queued", tenant, err, has, unknown, queue.Len())
 			}
+		}
+	})
+}
+
+func TestAPinnedRequestKeepsTheErrorOfAnotherNamespace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, controllerruntime.Options{}, cache.Options{DefaultNamespaces: map[string]cache.Config{"own": {}}})
+		f.run()
+		_, err := f.tenants.Wrap(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+			return reconcile.Result{}, f.Get(ctx, request("unlabelled").NamespacedName, &corev1.ConfigMap{})
+		})).Reconcile(t.Context(), request("own"))
+		if !errors.Is(err, informerset.ErrNotWatched) {
+			t.Errorf("got %v", err)
 		}
 	})
 }

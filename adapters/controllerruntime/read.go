@@ -64,6 +64,21 @@ func (k *informer) outOfScope(namespace string) error {
 	return fmt.Errorf("%s in namespace %q: %w: ByObject.Namespaces leaves it out", k.id.gvk.Kind, namespace, informerset.ErrNotWatched)
 }
 
+// A notWatchedError lets Wrap tell a request's own namespace from one that it refers to.
+type notWatchedError struct {
+	error
+	namespace string
+}
+
+func (e notWatchedError) Unwrap() error { return e.error }
+
+func inNamespaceOf(namespace string, err error) error {
+	if namespace != "" && errors.Is(err, informerset.ErrNotWatched) {
+		return notWatchedError{err, namespace}
+	}
+	return err
+}
+
 func (id kindID) notFound(name string) error {
 	return apierrors.NewNotFound(schema.GroupResource{Group: id.gvk.Group, Resource: id.gvk.Kind}, name)
 }
@@ -94,7 +109,7 @@ func (c *tenantCache) Get(ctx context.Context, key client.ObjectKey, out client.
 	if err != nil && apierrors.IsNotFound(err) {
 		return id.notFound(key.Name)
 	} else if err != nil {
-		return err
+		return inNamespaceOf(key.Namespace, err)
 	}
 	var share *bool
 	if len(opts) > 0 {
@@ -157,7 +172,7 @@ func (c *tenantCache) List(ctx context.Context, out client.ObjectList, opts ...c
 		}
 	}
 	if err != nil {
-		return err
+		return inNamespaceOf(q.Namespace, err)
 	}
 	out.SetContinue("continue-not-supported") // controller-runtime's marker
 	return meta.SetList(out, q.found)

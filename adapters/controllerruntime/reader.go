@@ -2,7 +2,6 @@ package controllerruntime
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -31,8 +31,9 @@ const (
 // asks before it returns NotFound, as the object may have been created just now.
 //
 // The server's answers follow the cache's selectors, transforms and indexes, and need
-// only the right to list. A List over all namespaces is strict, and needs that right in
-// the whole cluster when the cache cannot answer.
+// only the right to list. A List over all namespaces is strict, takes a Degraded
+// tenant's objects from the cache, and needs that right in the whole cluster when the
+// cache cannot answer.
 func (t *Tenants) Reader() client.Reader { return fallbackReader{t} }
 
 type fallbackReader struct{ tenants *Tenants }
@@ -42,7 +43,7 @@ func (r fallbackReader) Get(ctx context.Context, key client.ObjectKey, out clien
 	if err != nil {
 		return err
 	}
-	if c.tryCache(ctx, key.Namespace, func(ctx context.Context) error { return c.Get(ctx, key, out, opts...) }) {
+	if c.tryCache(ctx, out, key.Namespace, func(ctx context.Context) error { return c.Get(ctx, key, out, opts...) }) {
 		return nil
 	}
 	k, p, err := c.partsFor(out)
@@ -55,14 +56,19 @@ func (r fallbackReader) Get(ctx context.Context, key client.ObjectKey, out clien
 	if p.clusterScoped {
 		key.Namespace = ""
 	}
-	found, err := k.askServer(ctx, p, key.Namespace, k.configIn(p, key.Namespace), key.Name)
+	config := k.configIn(p, key.Namespace)
+	found, err := k.askServer(ctx, p, key.Namespace, config, key.Name)
 	if err != nil {
 		return err
 	}
 	if len(found) == 0 {
 		return k.id.notFound(key.Name)
 	}
-	return assign(out, found[0])
+	obj, err := k.admit(config, found[0])
+	if err != nil {
+		return err
+	}
+	return assign(out, obj)
 }
 
 func (r fallbackReader) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
@@ -73,7 +79,7 @@ func (r fallbackReader) List(ctx context.Context, out client.ObjectList, opts ..
 	var q query
 	q.ApplyOptions(opts)
 	strict := append(slices.Clone(opts), Strict{})
-	if c.tryCache(ctx, q.Namespace, func(ctx context.Context) error { return c.List(ctx, out, strict...) }) {
+	if c.tryCache(ctx, out, q.Namespace, func(ctx context.Context) error { return c.List(ctx, out, strict...) }) {
 		return nil
 	}
 	if q.informer, q.parts, err = c.partsFor(out); err != nil {
@@ -89,10 +95,18 @@ func (r fallbackReader) List(ctx context.Context, out client.ObjectList, opts ..
 }
 
 // tryCache reports whether read has succeeded on a cache that is current.
-func (c *tenantCache) tryCache(ctx context.Context, namespace string, read func(context.Context) error) bool {
+func (c *tenantCache) tryCache(ctx context.Context, obj runtime.Object, namespace string, read func(context.Context) error) bool {
 	ctx, cancel := context.WithTimeout(ctx, waitForCache)
 	defer cancel()
 	lc := c.tenants.lifecycle
+	id, _ := c.identifyItem(obj) // read fails with the same error
+	if k := c.find(id); k != nil {
+		if p := k.parts.Load(); p != nil {
+			if part, key := p.locate(namespace); part != p.tenants {
+				lc, namespace = c.tenants.fixed.lifecycle, key
+			}
+		}
+	}
 	for pause := shortestRequeue; ; pause *= 2 {
 		before, _ := lc.Status(namespace)
 		if before.Phase == lifecycle.Degraded {
@@ -106,14 +120,19 @@ func (c *tenantCache) tryCache(ctx context.Context, namespace string, read func(
 	}
 }
 
+func (c *tenantCache) identifyItem(obj runtime.Object) (kindID, error) {
+	id, err := c.identify(obj)
+	if _, isItem := obj.(client.Object); !isItem {
+		id.gvk.Kind = strings.TrimSuffix(id.gvk.Kind, "List")
+	}
+	return id, err
+}
+
 // partsFor works before the start and after the stop too.
 func (c *tenantCache) partsFor(obj runtime.Object) (*informer, *parts, error) {
-	id, err := c.identify(obj)
+	id, err := c.identifyItem(obj)
 	if err != nil {
 		return nil, nil, err
-	}
-	if meta.IsListType(obj) {
-		id.gvk.Kind = strings.TrimSuffix(id.gvk.Kind, "List")
 	}
 	k := c.find(id)
 	if k == nil { // a stand-in, which watches nothing
@@ -142,7 +161,7 @@ func (k *informer) configIn(p *parts, namespace string) cache.Config {
 }
 
 // askServer lists a namespace, or the cluster for "". name may be empty too.
-func (k *informer) askServer(ctx context.Context, p *parts, namespace string, config cache.Config, name string) (found []client.Object, err error) {
+func (k *informer) askServer(ctx context.Context, p *parts, namespace string, config cache.Config, name string) ([]runtime.Object, error) {
 	opts := selectorsOf(config)
 	if name != "" {
 		opts.FieldSelector = strings.TrimPrefix(opts.FieldSelector+","+fields.OneTermEqualSelector("metadata.name", name).String(), ",")
@@ -155,16 +174,17 @@ func (k *informer) askServer(ctx context.Context, p *parts, namespace string, co
 	if err != nil {
 		return nil, err
 	}
-	err = meta.EachListItem(list, func(raw runtime.Object) error {
-		obj, err := transform(k.id, config, raw)
-		if err != nil {
-			return fmt.Errorf("a %s is malformed: %w", k.id.gvk.Kind, err)
-		}
-		obj.GetObjectKind().SetGroupVersionKind(k.id.gvk)
-		found = append(found, obj)
-		return nil
-	})
-	return found, err
+	return meta.ExtractList(list)
+}
+
+// admit makes of raw what the cache would.
+func (k *informer) admit(config cache.Config, raw runtime.Object) (client.Object, error) {
+	obj, err := transform(k.id, config, raw)
+	if err != nil {
+		return nil, fmt.Errorf("a %s is malformed: %w", k.id.gvk.Kind, err)
+	}
+	obj.GetObjectKind().SetGroupVersionKind(k.id.gvk)
+	return obj, nil
 }
 
 // collectFromServer finds what the caches of all replicas hold together.
@@ -180,21 +200,25 @@ func (q *query) collectFromServer(ctx context.Context) error {
 	}
 	for place, config := range places {
 		objs, err := k.askServer(ctx, p, place, config, "")
-		for _, obj := range objs {
-			inScope := true
-			if namespace := obj.GetNamespace(); byPlace && place == cache.AllNamespaces {
-				_, pinned := places[namespace]
-				isTenant, unknown := k.cache.tenants.Has(namespace)
-				if inScope = isTenant && !pinned; unknown != nil {
-					return errors.Join(err, unknown)
-				}
-			}
-			if inScope && q.matches(obj, q.fields) && !q.isFull() {
-				q.found = append(q.found, obj)
-			}
-		}
 		if err != nil {
 			return err
+		}
+		for _, raw := range objs {
+			if item, ok := raw.(metav1.Object); ok && byPlace && place == cache.AllNamespaces {
+				isTenant, err := k.cache.tenants.Has(item.GetNamespace())
+				if err != nil {
+					return err
+				}
+				if _, pinned := places[item.GetNamespace()]; pinned || !isTenant {
+					continue
+				}
+			}
+			switch obj, err := k.admit(config, raw); {
+			case err != nil && q.Namespace == "": // as a strict List would
+				return err
+			case err == nil && q.matches(obj, q.fields) && !q.isFull():
+				q.found = append(q.found, obj)
+			}
 		}
 	}
 	return nil

@@ -8,7 +8,6 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -35,7 +34,8 @@ type namespaceKey struct{}
 // Requests without a namespace pass through. So do those of a namespace that
 // cache.Options pin, and those of any namespace if a kind is watched in the whole
 // cluster. With a sharded source they pass on one replica only: the tenant's holder
-// if the namespace is a tenant, and otherwise the holder of shard 0.
+// if the namespace is a tenant, and otherwise the holder of shard 0. So under shards,
+// do not wrap the reconciler of a controller that has a leader election of its own.
 func (t *Tenants) Wrap(r reconcile.Reconciler) reconcile.Reconciler {
 	return WrapTyped(t, requestNamespace, r)
 }
@@ -45,7 +45,7 @@ func requestNamespace(req reconcile.Request) string { return req.Namespace }
 // WrapTyped is [Tenants.Wrap] for a request type of your own. namespaceOf returns ""
 // for a request that has none.
 func WrapTyped[R comparable](t *Tenants, namespaceOf func(R) string, r reconcile.TypedReconciler[R]) reconcile.TypedReconciler[R] {
-	return &wrapped[R]{tenants: t, namespaceOf: namespaceOf, inner: r, kept: map[R]bool{}}
+	return &wrapped[R]{tenants: t, namespaceOf: namespaceOf, inner: r, kept: [2]map[R]bool{{}, {}}}
 }
 
 type wrapped[R comparable] struct {
@@ -54,7 +54,7 @@ type wrapped[R comparable] struct {
 	inner       reconcile.TypedReconciler[R]
 
 	mu   sync.Mutex
-	kept map[R]bool
+	kept [2]map[R]bool // without and with a namespace, so that no tenant crowds out the first
 }
 
 func (w *wrapped[R]) Reconcile(ctx context.Context, req R) (result reconcile.Result, err error) {
@@ -63,10 +63,12 @@ func (w *wrapped[R]) Reconcile(ctx context.Context, req R) (result reconcile.Res
 		return result, err
 	}
 	w.mu.Lock()
-	delete(w.kept, req)
+	delete(w.kept[min(len(namespace), 1)], req)
 	w.mu.Unlock()
-	if scope, ok := t.scopes.Get(namespace); ok {
+	if admitted, ok := t.scopes.Get(namespace); ok {
+		scope := admitted.scope
 		err = scope.Do(ctx, func(ctx context.Context) (err error) {
+			defer admitted.enter(ctx)()
 			result, err = w.inner.Reconcile(context.WithValue(ctx, namespaceKey{}, namespace), req)
 			return err
 		})
@@ -92,21 +94,21 @@ func (w *wrapped[R]) reconcileOutsideTenants(ctx context.Context, req R, namespa
 	case desire == lifecycle.Desired:
 		return t.notRunning(namespace), nil
 	case desire == lifecycle.HeldElsewhere || !t.lead.do(ctx, call):
-		return w.keep(req), nil
+		return w.keep(req, w.kept[min(len(namespace), 1)]), nil
 	}
-	if namespace != "" && errors.Is(err, informerset.ErrNotWatched) { // it was for a kind of a tenant that has left
+	if unwatched := (notWatchedError{}); errors.As(err, &unwatched) && unwatched.namespace == namespace { // it was for a tenant that has left
 		return t.notRunning(namespace), nil
 	}
 	return result, err
 }
 
-func (w *wrapped[R]) keep(req R) reconcile.Result {
+func (w *wrapped[R]) keep(req R, kept map[R]bool) reconcile.Result {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.kept) >= mostKept {
+	if len(kept) >= mostKept {
 		return reconcile.Result{}
 	}
-	w.kept[req] = true
+	kept[req] = true
 	return reconcile.Result{RequeueAfter: keptAgain}
 }
 
@@ -132,7 +134,7 @@ func (t *Tenants) notRunning(namespace string) reconcile.Result {
 }
 
 func (t *Tenants) admitReconciles(_ context.Context, scope *lifecycle.Scope[string]) error {
-	t.scopes.Put(scope, scope)
+	t.scopes.Put(scope, &admission{scope: scope})
 	// Here and not in an observer, which could run after the namespace has returned.
 	scope.Defer(func(ctx context.Context) error {
 		if lifecycle.CauseOf(ctx) != lifecycle.CauseFailed && !t.isPinned(scope.Key()) {
@@ -141,7 +143,7 @@ func (t *Tenants) admitReconciles(_ context.Context, scope *lifecycle.Scope[stri
 		return nil
 	})
 	if t.lead.isSharded() && t.isPinned(scope.Key()) {
-		t.replayFixed()
+		t.replayFixed(scope.Key())
 	}
 	if len(t.changes.all()) > 0 {
 		t.announceJoin(scope, t.changes.notify)

@@ -74,7 +74,7 @@ func (r *registration) attach(p *parts) {
 				// The initial list gets a low priority. A tenant that joins, or is handed
 				// over, would then wait for as long as another keeps the queue busy.
 				r.handler.OnAdd(e.Object, e.Initial && !r.synced.isDone() && !tenants.lead.isSharded())
-			case e.Type == informerset.Updated && e.Old == e.Object && part != p.tenants && r.asAdds.Load():
+			case e.Type == informerset.Updated && e.Old == e.Object && r.asAdds.Load():
 				r.handler.OnAdd(e.Object, false) // predicates would drop an update that changes nothing
 			case e.Type == informerset.Updated:
 				r.handler.OnUpdate(e.Old, e.Object)

@@ -56,6 +56,9 @@ type Options struct {
 	// without them, and reads give [ErrKindAbsent] meanwhile. Their handlers receive
 	// events within about ten seconds of an installation.
 	OptionalKinds []client.Object
+	// Before starts in each namespace before the cache does, and stops after it, as
+	// the holder of package rights should.
+	Before lifecycle.Subscriber[string]
 	// Lifecycle's Logger defaults to controller-runtime's.
 	Lifecycle lifecycle.Options
 }
@@ -71,9 +74,9 @@ type Tenants struct {
 	lead      leadership
 	queues    listeners[string] // drop a namespace's requests
 	changes   listeners[string]
-	elected   atomic.Bool                                  // the manager runs its controllers on one replica only
-	caches    atomic.Pointer[[]*tenantCache]               // copied on write, under the engine's lock
-	scopes    kit.Values[string, *lifecycle.Scope[string]] // that each namespace's reconciles run in
+	elected   atomic.Bool                    // the manager runs its controllers on one replica only
+	caches    atomic.Pointer[[]*tenantCache] // copied on write, under the engine's lock
+	scopes    kit.Values[string, *admission]
 }
 
 // New returns Tenants that do nothing until their cache is started.
@@ -96,8 +99,12 @@ func New(opts Options) (*Tenants, error) {
 	t.engine.done = make(chan struct{})
 	t.caches.Store(&[]*tenantCache{})
 	t.fixed, err = newFixedKeys()
+	var before []string
+	if opts.Before != nil {
+		before, err = []string{"before"}, errors.Join(err, t.lifecycle.Register("before", opts.Before))
+	}
 	return t, errors.Join(err,
-		t.lifecycle.Register(CacheSubscriber, t.set),
+		t.lifecycle.Register(CacheSubscriber, t.set, before...),
 		t.lifecycle.Register("reconcilers", lifecycle.StartFunc[string](t.admitReconciles), CacheSubscriber),
 	)
 }

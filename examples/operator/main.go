@@ -19,13 +19,14 @@ import (
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/tenure/tenure/adapters/controllerruntime" // tenure
+	"github.com/tenure/tenure/adapters/events"            // tenure
 	"github.com/tenure/tenure/examples/internal/kubeconfig"
 )
 
 type options struct {
-	kubeconfig, selector, probes string
-	shards                       int
-	leaseNamespace               string
+	kubeconfig, selector, probes                string
+	shards                                      int
+	leaseNamespace, stateNamespace, holdBinding string
 }
 
 func main() {
@@ -36,6 +37,8 @@ func main() {
 	flags.StringVar(&opts.probes, "probes", "", "`address` for /readyz; none by default")
 	flags.IntVar(&opts.shards, "shards", 0, "split the tenants between replicas, in this `number` of shards")
 	flags.StringVar(&opts.leaseNamespace, "lease-namespace", "tenure-system", "the `namespace` of the shards' Leases")
+	flags.StringVar(&opts.stateNamespace, "state-namespace", "", "keep finalizers, drain them when a tenant leaves, and record the tenants in this `namespace`")
+	flags.StringVar(&opts.holdBinding, "hold-binding", "", "keep the RoleBinding of this `name`, and its Role, until a tenant has no finalizer left")
 	_ = flags.Parse(os.Args[1:]) // exits on an error
 	if flags.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "operator: unexpected argument %q\n", flags.Arg(0))
@@ -70,9 +73,12 @@ func run(ctx context.Context, opts options) error {
 			MaxConcurrentReconciles: 4,
 			NewQueue:                tenants.FairQueue(controllerruntime.QueueOptions{}), // tenure
 		}).
-		Complete(tenants.Wrap(&mirrorer{Client: mgr.GetClient()})) // tenure
+		Complete(tenants.Wrap(&mirrorer{mgr.GetClient(), opts.stateNamespace != ""})) // tenure
 	if err != nil {
 		return err
 	}
+	if opts.stateNamespace != "" { // tenure
+		defer events.Record(tenants.Lifecycle(), mgr.GetEventRecorderFor(name), events.Namespace)() //nolint:staticcheck // its recorder drops floods
+	} // tenure
 	return mgr.Start(ctx)
 }

@@ -8,13 +8,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/tenure/tenure/lifecycle"
 )
 
-const mirrorLabel = "example.com/mirror"
+const (
+	mirrorLabel = "example.com/mirror"
+	finalizer   = "example.com/mirror"
+)
 
-// mirrorer is an ordinary reconciler, which knows nothing of tenure. Like most,
-// it takes NotFound to mean that an object was deleted.
-type mirrorer struct{ client.Client }
+// mirrorer is an ordinary reconciler. Like most, it takes NotFound to mean that an
+// object was deleted. All that it knows of tenure is whether its namespace drains.
+type mirrorer struct {
+	client.Client
+	finalize bool
+}
 
 func (m *mirrorer) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	var source corev1.ConfigMap
@@ -23,7 +32,16 @@ func (m *mirrorer) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result
 	}
 	mirror := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: req.Namespace, Name: req.Name + "-mirror"}}
 	if source.Labels[mirrorLabel] != "true" || source.DeletionTimestamp != nil {
-		return ctrl.Result{}, client.IgnoreNotFound(m.deleteIfOurs(ctx, mirror, req.Name))
+		if err := m.deleteIfOurs(ctx, mirror, req.Name); client.IgnoreNotFound(err) != nil {
+			return ctrl.Result{}, err
+		}
+		return ctrl.Result{}, m.edit(ctx, &source, controllerutil.RemoveFinalizer)
+	}
+	if lifecycle.IsDraining(ctx) { // the mirror stays, as it does when no finalizer is kept
+		return ctrl.Result{}, m.edit(ctx, &source, controllerutil.RemoveFinalizer)
+	}
+	if err := m.edit(ctx, &source, controllerutil.AddFinalizer); err != nil {
+		return ctrl.Result{}, err
 	}
 	_, err := ctrl.CreateOrUpdate(ctx, m, mirror, func() error {
 		if mirror.UID != "" && !mirrors(mirror, req.Name) {
@@ -33,6 +51,13 @@ func (m *mirrorer) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result
 		return ctrl.SetControllerReference(&source, mirror, m.Scheme())
 	})
 	return ctrl.Result{}, err
+}
+
+func (m *mirrorer) edit(ctx context.Context, source *corev1.ConfigMap, change func(client.Object, string) bool) error {
+	if !m.finalize || !change(source, finalizer) {
+		return nil
+	}
+	return client.IgnoreNotFound(m.Update(ctx, source))
 }
 
 func (m *mirrorer) deleteIfOurs(ctx context.Context, mirror *corev1.ConfigMap, source string) error {

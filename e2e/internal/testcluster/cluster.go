@@ -2,7 +2,7 @@
 // RBAC on and Fission's CRDs installed. It returns errors instead of taking a
 // testing.TB, so that TestMain and benchmark programs can use it too.
 //
-// No controller manager runs: no pod starts and no garbage is collected.
+// No controller runs unless asked for: no pod starts and no garbage is collected.
 package testcluster
 
 import (
@@ -36,6 +36,7 @@ type Cluster struct {
 
 	env     *envtest.Environment
 	applier client.Client
+	assets  string
 	root    string
 	dir     string
 	names   atomic.Int64
@@ -58,7 +59,7 @@ func Start() (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{root: root, dir: dir}
+	c := &Cluster{assets: assets, root: root, dir: dir}
 	if err := c.start(assets); err != nil {
 		return nil, errors.Join(fmt.Errorf("start the test cluster: %w", err), c.Stop())
 	}

@@ -32,7 +32,11 @@ func (c *Cluster) Run(ctx context.Context, folder string, args ...string) (*Proc
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{cmd: exec.CommandContext(ctx, binary, args...), exited: make(chan struct{})} //nolint:gosec // built just above
+	return start(ctx, binary, args...)
+}
+
+func start(ctx context.Context, binary string, args ...string) (*Process, error) {
+	p := &Process{cmd: exec.CommandContext(ctx, binary, args...), exited: make(chan struct{})} //nolint:gosec // our own programs and servers
 	p.cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
 	p.cmd.Stdout, p.cmd.Stderr = &p.output, &p.output
 	if err := p.cmd.Start(); err != nil {

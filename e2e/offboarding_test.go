@@ -1,0 +1,196 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenure/tenure/e2e/internal/testcluster"
+)
+
+const operatorName = "tenure-operator"
+
+// An offboarding is the example operator with its record, drain and hold on its rights.
+type offboarding struct {
+	*operatorRun
+	state, label string
+}
+
+func startOffboarding(t *testing.T, cluster *testcluster.Cluster) *offboarding {
+	t.Helper()
+	o := &offboarding{operatorRun: &operatorRun{T: t, cluster: cluster}, state: cluster.Name("state"), label: cluster.Name("operator")}
+	_, err := cluster.CreateNamespace(t.Context(), o.state, nil)
+	must(t, errors.Join(err, cluster.ApplyFile(t.Context(), o.state, operatorDeploy+"state.yaml"),
+		cluster.ApplyFile(t.Context(), "", operatorDeploy+"offboarding.yaml")))
+	o.restart()
+	return o
+}
+
+func (o *offboarding) restart() {
+	o.operatorRun = startOperatorOn(o.T, o.cluster, "-selector", tenantLabel+"="+o.label, "-state-namespace", o.state, "-hold-binding", operatorName)
+}
+
+// onboard returns tenants whose source, Role and RoleBinding all have a finalizer.
+func (o *offboarding) onboard(n int) (tenants []string) {
+	o.Helper()
+	for range n {
+		tenants = append(tenants, o.tenant("source"))
+		must(o.T, o.cluster.Label(o.Context(), tenants[len(tenants)-1], tenantLabel, o.label))
+	}
+	for _, namespace := range tenants {
+		o.awaitHeld(namespace, "binding", "role", "source")
+	}
+	return tenants
+}
+
+func (o *offboarding) awaitHeld(namespace string, want ...string) {
+	o.Helper()
+	eventually(o.T, func() (err error) {
+		var held []string
+		note := func(what string) func(metav1.Object, error) {
+			return func(obj metav1.Object, getErr error) {
+				if getErr == nil && len(obj.GetFinalizers()) > 0 {
+					held = append(held, what)
+				} else if !apierrors.IsNotFound(getErr) {
+					err = errors.Join(err, getErr)
+				}
+			}
+		}
+		note("binding")(o.cluster.Client.RbacV1().RoleBindings(namespace).Get(o.Context(), operatorName, metav1.GetOptions{}))
+		note("role")(o.cluster.Client.RbacV1().Roles(namespace).Get(o.Context(), operatorName, metav1.GetOptions{}))
+		note("source")(o.cluster.Client.CoreV1().ConfigMaps(namespace).Get(o.Context(), "source", metav1.GetOptions{}))
+		return errors.Join(err, differ("finalizers in "+namespace, want, held))
+	})
+}
+
+// awaitRecords takes each as "namespace state".
+func (o *offboarding) awaitRecords(want ...string) {
+	o.Helper()
+	eventually(o.T, func() error {
+		list, err := o.cluster.Client.CoreV1().ConfigMaps(o.state).List(o.Context(), metav1.ListOptions{})
+		must(o.T, err)
+		var got []string
+		for _, record := range list.Items {
+			got = append(got, strings.Trim(record.Data["key"], `"`)+" "+record.Data["state"])
+		}
+		return differ("records", slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(got)))
+	})
+}
+
+func (o *offboarding) awaitEvent(namespace, reason string) {
+	o.Helper()
+	eventually(o.T, func() error {
+		list, err := o.cluster.Client.CoreV1().Events(metav1.NamespaceDefault).List(o.Context(),
+			metav1.ListOptions{FieldSelector: "involvedObject.name=" + namespace + ",reason=" + reason})
+		must(o.T, err)
+		return differ("has an Event "+reason, true, len(list.Items) > 0)
+	})
+}
+
+func TestFiftyTenantsThatHoldFinalizersAreDeletedAndNoneWedges(t *testing.T) {
+	cluster, err := testcluster.Start()
+	must(t, err)
+	t.Cleanup(func() { must(t, cluster.Stop()) })
+	o := startOffboarding(t, cluster)
+	for _, mayBeReal := range []bool{true, false} {
+		ctx, cancel := context.WithCancel(t.Context())
+		isReal, wait, err := cluster.RunNamespaceController(ctx, mayBeReal)
+		must(t, err)
+		t.Cleanup(wait)
+		t.Log("the namespace controller is kube-controller-manager's:", isReal)
+		tenants := o.onboard(50)
+		for _, namespace := range tenants {
+			must(t, cluster.Client.CoreV1().Namespaces().Delete(ctx, namespace, metav1.DeleteOptions{}))
+		}
+		for _, namespace := range tenants {
+			eventually(t, func() error {
+				found, err := cluster.Client.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{})
+				if apierrors.IsNotFound(err) {
+					return nil
+				}
+				return errors.Join(err, fmt.Errorf("%s is still there: %v", namespace, found.Status.Conditions))
+			})
+		}
+		o.awaitRecords()
+		cancel()
+		if wait(); !isReal {
+			break
+		}
+	}
+	must(t, o.Stop(syscall.SIGTERM))
+}
+
+func TestOperatorDrainsAnUnlabelledTenantAndYieldsToARevocation(t *testing.T) {
+	t.Parallel()
+	ctx, o := t.Context(), startOffboarding(t, shared)
+	tenants := o.onboard(4)
+	unlabelled, revoked, roleRevoked, stays := tenants[0], tenants[1], tenants[2], tenants[3]
+	o.awaitEvent(stays, "Served")
+
+	must(t, shared.Unlabel(ctx, unlabelled, tenantLabel))
+	o.awaitHeld(unlabelled)
+	o.awaitEvent(unlabelled, "Draining")
+	must(t, o.mirrors(unlabelled, "source-mirror=first"))
+
+	must(t, shared.Client.RbacV1().RoleBindings(revoked).Delete(ctx, operatorName, metav1.DeleteOptions{}))
+	o.awaitHeld(revoked, "source")
+	must(t, shared.Client.RbacV1().Roles(roleRevoked).Delete(ctx, operatorName, metav1.DeleteOptions{}))
+	o.awaitHeld(roleRevoked, "binding", "source")
+
+	unbound := newNamespace(t)
+	must(t, shared.Label(ctx, unbound, tenantLabel, o.label))
+	o.awaitEvent(unbound, "Failed")
+
+	must(t, o.Stop(syscall.SIGTERM))
+	o.awaitHeld(stays, "binding", "role", "source")
+	o.awaitRecords(revoked+" serving", roleRevoked+" serving", stays+" serving", unbound+" serving")
+}
+
+func TestOperatorFinishesDeparturesAfterItWasKilled(t *testing.T) {
+	t.Parallel()
+	ctx, o := t.Context(), startOffboarding(t, shared)
+	tenants := o.onboard(4)
+	halfway, unlabelled, deleted, stays := tenants[0], tenants[1], tenants[2], tenants[3]
+	setVerbs := func(verbs string) {
+		_, err := shared.Client.RbacV1().Roles(halfway).Patch(ctx, operatorName, types.JSONPatchType,
+			[]byte(`[{"op": "replace", "path": "/rules/0/verbs", "value": [`+verbs+`]}]`), metav1.PatchOptions{})
+		must(t, err)
+	}
+	setVerbs(`"list", "watch"`) // so that its drain cannot finish
+	o.write(halfway, "source", "second")
+	_, err := o.Await(ctx, "cannot update resource")
+	must(t, errors.Join(err, shared.Unlabel(ctx, halfway, tenantLabel)))
+	o.awaitRecords(halfway+" draining", unlabelled+" serving", deleted+" serving", stays+" serving")
+	_ = o.Stop(syscall.SIGKILL) // its exit status is the signal
+
+	setVerbs(`"list", "watch", "update"`)
+	must(t, errors.Join(shared.Unlabel(ctx, unlabelled, tenantLabel), shared.Client.CoreV1().Namespaces().Delete(ctx, deleted, metav1.DeleteOptions{})))
+	ns, err := shared.Client.CoreV1().Namespaces().Get(ctx, deleted, metav1.GetOptions{})
+	must(t, err)
+	ns.Spec.Finalizers = nil // by force, as an impatient administrator would
+	_, err = shared.Client.CoreV1().Namespaces().Finalize(ctx, ns, metav1.UpdateOptions{})
+	must(t, err)
+
+	o.restart()
+	o.awaitRecords(stays + " serving")
+	o.awaitHeld(halfway)
+	o.awaitHeld(unlabelled)
+	o.awaitHeld(stays, "binding", "role", "source")
+	for namespace, reason := range map[string]string{halfway: "deselected", unlabelled: "deselected", deleted: "deleted"} {
+		_, err := o.Await(ctx, "departed namespace="+namespace+" reason="+reason)
+		must(t, err)
+	}
+	for _, request := range o.proxy.Requests() {
+		if request.Namespace == stays && request.Method != "GET" {
+			t.Errorf("a tenant that stayed got %s %s", request.Method, request.Path)
+		}
+	}
+}
