@@ -93,7 +93,7 @@ func (s *Set[K]) ownFailure(l *lifecycle.Lifecycle[K], key K) error {
 func (s *Set[K]) knowsItsKeys() error {
 	for _, l := range s.driver.Lifecycles() {
 		switch health := l.Health(); {
-		case !health.Synced:
+		case !health.Synced || health.Incomplete:
 			return notSynced(health.SourceErr)
 		case !health.Running:
 			return notSynced(lifecycle.ErrShutdown)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -137,6 +138,27 @@ func TestAFeedOfYourOwnSurvivesAPanicStubsAndRepeatedResyncs(t *testing.T) {
 		time.Sleep(time.Second)
 		if got := fmt.Sprint(received()); got != "map[7:uid 8:uid]" {
 			t.Errorf("got %s", got)
+		}
+	})
+}
+
+// A stubborn client ignores its context, as an exec plugin does.
+type stubborn struct{ plodder }
+
+func (s *stubborn) List(ctx context.Context, opts metav1.ListOptions) (*corev1.PodList, error) {
+	time.Sleep(40 * time.Second)
+	return s.plodder.List(ctx, opts)
+}
+
+func TestStatusNamesARequestThatCannotBeCancelled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		set, _ := withPods(t, informerset.Reflector(func(string) *stubborn { return &stubborn{} }, informerset.FeedOptions[*corev1.Pod]{}))
+		for _, call := range []func(context.Context, string) error{set.Add, set.Remove} {
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+			if err := call(ctx, "a"); !strings.Contains(fmt.Sprint(err), "credential plugin") {
+				t.Errorf("got %v", err)
+			}
+			cancel()
 		}
 	})
 }

@@ -3,6 +3,7 @@ package informerset
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/tenure/tenure/informerset/internal/queue"
 	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/backoff"
+	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/signals"
@@ -171,6 +173,9 @@ func (s *stream[K, T]) silence(cause lifecycle.Cause) {
 // they and the feed have returned.
 func (s *stream[K, T]) finish(ctx context.Context, waitingFor func(error)) {
 	s.detachAll(func(*handler[K, T]) context.Context { return ctx }, waitingFor)
+	defer listwatch.ReportWait(nil, func() {
+		waitingFor(problems.About(s.view.topic, errors.New("its feed has not returned; a request that is in a credential plugin cannot be cancelled")))
+	})()
 	s.releaseFeed()
 }
 

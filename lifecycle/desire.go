@@ -6,7 +6,7 @@ import "github.com/tenure/tenure/internal/panics"
 type Desire int
 
 const (
-	// Unknown means that the source has not synced, or that shutdown has begun.
+	// Unknown means that the source has not synced or cannot tell, or that shutdown has begun.
 	Unknown Desire = iota
 	// Undesired means that no replica should run the key.
 	Undesired
@@ -29,10 +29,14 @@ func (l *Lifecycle[K]) desire(key K) Desire {
 		return Desired
 	case l.elsewhere[key]:
 		return HeldElsewhere
-	case l.synced && l.stage == running:
+	case l.knowsOf(key):
 		return Undesired
 	}
 	return Unknown
+}
+
+func (l *Lifecycle[K]) knowsOf(key K) bool {
+	return l.synced && l.stage == running && (l.unsure == nil || !l.unsure(key))
 }
 
 // DesireByAlias is for a subscriber that maps keys to other keys. It returns a
@@ -62,7 +66,7 @@ func (l *Lifecycle[K]) DesireByAlias(alias func(K) K) func(K) (K, Desire) {
 				return key, desire
 			}
 		}
-		if l.synced && l.stage == running {
+		if l.knowsOf(target) {
 			return target, Undesired
 		}
 		return target, Unknown

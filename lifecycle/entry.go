@@ -74,7 +74,11 @@ func (r *run[K]) has(match func(*unit[K]) bool) bool {
 func (l *Lifecycle[K]) unwant(e *entry[K], why stop) {
 	e.wanted = false
 	e.retain(false)
-	e.stage(nil)
+	if e.staging.Load().isDraining() { // to the end of the run, whose code must not resume its work
+		e.stage(&staging{draining: true})
+	} else {
+		e.stage(nil)
+	}
 	e.run.end(why)
 	l.noteDesire(e.key, l.elsewhere[e.key])
 	if why.cause == CauseShutdown {

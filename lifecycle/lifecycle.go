@@ -28,7 +28,8 @@ type Lifecycle[K comparable] struct {
 	stage       stage
 	subscribers []registration[K] // dependencies come first; fixed once Run begins
 	entries     map[K]*entry[K]
-	elsewhere   map[K]bool // keys that other replicas hold
+	elsewhere   map[K]bool   // keys that other replicas hold
+	unsure      func(K) bool // nil unless the source lacks some keys
 	aliases     []aliasIndex[K]
 	runs        uint64 // ever made
 	pacer       pacer[K]

@@ -23,6 +23,8 @@ type Health struct {
 	// Elsewhere counts the desired keys that other replicas hold. Unless it is
 	// zero, this replica sees only a part of them.
 	Elsewhere int
+	// Incomplete says that the source, though synced, cannot name all of its keys.
+	Incomplete bool
 }
 
 // progress counts what WaitReady and WaitSettled wait for, so that neither
@@ -43,6 +45,7 @@ func (l *Lifecycle[K]) Health() Health {
 	return Health{
 		Running: l.stage == running, ShutDown: l.stage == shuttingDown,
 		Synced: l.synced, Ready: signals.IsClosed(l.ready), SourceErr: l.sourceErr, Elsewhere: len(l.elsewhere),
+		Incomplete: l.unsure != nil,
 	}
 }
 

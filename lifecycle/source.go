@@ -37,7 +37,8 @@ type Sink[K comparable] interface {
 	Report(err error)
 }
 
-// A PartialSink is a Sink for a source that shares its keys between replicas.
+// A PartialSink is a Sink for a source that shares its keys between replicas, or
+// knows only a part of them.
 // Every Sink in this module is one; a source finds out with a type assertion.
 //
 // A Sink that wraps another should be one too. Otherwise reads cannot tell that
@@ -51,6 +52,10 @@ type PartialSink[K comparable] interface {
 	// Elsewhere says that another replica holds key, until the next Add or
 	// Remove of it. If key runs here, it is handed over as by Remove.
 	Elsewhere(key K) <-chan struct{}
+	// Unsure says that the keys that which accepts may be wanted, although they have
+	// not been added, as when one cluster of many is down. Nil says that there are none.
+	// which runs under a lock, and must be quick. Call Unsure again when its answers change.
+	Unsure(which func(K) bool)
 }
 
 // A Departure is a Source's reason for no longer wanting a key.
@@ -119,6 +124,12 @@ func (s sink[K]) remove(key K, why Departure, elsewhere bool) <-chan struct{} {
 	}
 	l.reconcile(e)
 	return ended
+}
+
+func (s sink[K]) Unsure(which func(K) bool) {
+	s.l.lock()
+	defer s.l.advanceAndUnlock()
+	s.l.unsure = which
 }
 
 func (s sink[K]) Synced() {

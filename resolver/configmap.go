@@ -26,6 +26,8 @@ import (
 //
 // An invalid name, a missing key or a deleted ConfigMap keeps the last good list,
 // and shows in Health.SourceErr. So does a blank list: write [] to mean none.
+// A lone null or map[], which templates print for an unset list, counts as blank;
+// write "null" in quotes for a namespace of that name.
 // Until there is a good list, the source has not synced.
 //
 // The source cannot see namespaces themselves, so one that is deleted and created

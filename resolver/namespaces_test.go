@@ -92,7 +92,7 @@ func TestLabelledNamespaceBecomesActiveByWatch(t *testing.T) {
 		status, _ := r.lc.Status("a")
 		equal(t, lifecycle.Active, status.Phase)
 
-		time.Sleep(time.Hour)
+		time.Sleep(10 * time.Minute) // a server would end the watch by then
 		var verbs []string
 		for _, action := range c.clientset.Actions() {
 			verbs = append(verbs, action.GetVerb())

@@ -68,6 +68,22 @@ func (t *Tenants) Drain(ctx context.Context, namespace string, finalizers []stri
 	}
 }
 
+// undoDrain lets the reconcilers put back their finalizers when a drain is called off.
+func (t *Tenants) undoDrain(e lifecycle.Event[string]) {
+	if !e.Old.Draining || e.New.Draining || e.New.Cause != 0 {
+		return
+	}
+	for _, c := range *t.caches.Load() {
+		for _, k := range c.informers() {
+			if p := k.parts.Load(); p != nil && !p.clusterScoped {
+				if part, key := p.locate(e.Key); part != nil {
+					k.replay(part, key, func(obj client.Object) bool { return obj.GetNamespace() == e.Key })
+				}
+			}
+		}
+	}
+}
+
 type drain struct {
 	cache      *tenantCache
 	namespace  string

@@ -99,6 +99,7 @@ func New(opts Options) (*Tenants, error) {
 	t.engine.done = make(chan struct{})
 	t.caches.Store(&[]*tenantCache{})
 	t.fixed, err = newFixedKeys()
+	t.lifecycle.Observe(t.undoDrain)
 	var before []string
 	if opts.Before != nil {
 		before, err = []string{"before"}, errors.Join(err, t.lifecycle.Register("before", opts.Before))

@@ -64,6 +64,7 @@ func describe(s lifecycle.State) (reason, message string) {
 	switch {
 	case s.Stuck:
 		return "Stuck", "A start or a stop has outlasted its deadline"
+	case s.Cause != 0:
 	case s.Phase == lifecycle.Failed || s.Phase == lifecycle.Pending && s.Err != nil:
 		return "Failed", "The tenant is not served"
 	case s.Draining && s.Err != nil:

@@ -65,10 +65,11 @@ func (h *hold) reconcile(ctx context.Context, _ string) error {
 	if !h.holds(binding) && !h.holds(role) {
 		return nil
 	}
+	roleIsLoose := err == nil && roleOf(binding) != "" && !h.holds(role)
 	switch found, err := h.find(ctx, "Namespace", "", namespace); {
 	case err != nil:
 		return err
-	case isGoing(found) && roleOf(binding) != "" && !h.holds(role): // a release was cut short, and the rights go with the Role
+	case isGoing(found) && roleIsLoose: // a release was cut short, and the rights go with the Role
 	case isGoing(found):
 		if err := h.opts.Finished(ctx, namespace); err != nil {
 			return errors.Join(errors.New("kept until the namespace is finished with"), err)

@@ -21,18 +21,18 @@ import (
 	hubconfig "github.com/tenure/tenure/examples/internal/kubeconfig"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
+	"github.com/tenure/tenure/resolver"
 	"github.com/tenure/tenure/resolver/kubeconfig"
 )
 
 // A tenant is the key: one namespace in one cluster.
-type tenant struct {
-	cluster   kubeconfig.Cluster
-	namespace string
+type tenant = resolver.Nested[kubeconfig.Cluster, string]
+
+type options struct {
+	kubeconfig, namespace, clusters, selector string
+	rotate                                    bool
 }
-
-func (t tenant) String() string { return t.cluster.Name + "/" + t.namespace }
-
-type options struct{ kubeconfig, namespace, clusters, selector string }
 
 func main() {
 	var opts options
@@ -41,6 +41,7 @@ func main() {
 	flags.StringVar(&opts.namespace, "namespace", "tenure-clusters", "the hub's `namespace` that holds the Secrets")
 	flags.StringVar(&opts.clusters, "clusters", "example.com/cluster=true", "label `selector` for those Secrets")
 	flags.StringVar(&opts.selector, "selector", "example.com/managed=true", "label `selector` for the namespaces to serve")
+	flags.BoolVar(&opts.rotate, "rotate-in-place", false, "take a cluster's new credentials without stopping its tenants")
 	_ = flags.Parse(os.Args[1:]) // exits on an error
 	if flags.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "multicluster: unexpected argument %q\n", flags.Arg(0))
@@ -65,16 +66,33 @@ func run(ctx context.Context, opts options, log *slog.Logger) error {
 		return fmt.Errorf("-selector %q: %w", opts.selector, err)
 	}
 	tenants := lifecycle.New[tenant](lifecycle.Options{Logger: log})
-	source := &fleet{secrets: secrets, selector: opts.selector, tenants: tenants, log: log}
+	var clients kit.Values[kubeconfig.Cluster, *corev1client.CoreV1Client] // each outlives its tenants
+	source := resolver.Nest(secrets, func(scope *lifecycle.Scope[kubeconfig.Cluster]) (lifecycle.Source[string], error) {
+		config, err := secrets.Config(scope)
+		if err != nil {
+			return nil, err
+		}
+		config.QPS, config.Burst = 200, 400 // each tenant's start is a list
+		client, err := corev1client.NewForConfig(config)
+		if err != nil {
+			return nil, err
+		}
+		clients.Put(scope, client)
+		return resolver.Namespaces(client.Namespaces(), opts.selector), nil
+	})
+	configMapsOf := func(t tenant) corev1client.ConfigMapInterface {
+		client, _ := clients.Get(t.Outer)
+		return client.ConfigMaps(t.Inner)
+	}
 
 	set := informerset.New(informerset.Options[tenant]{})
 	configMaps, err := informerset.Watch(set, "configmaps",
-		informerset.Reflector(source.configMaps, informerset.FeedOptions[*corev1.ConfigMap]{}))
+		informerset.Reflector(configMapsOf, informerset.FeedOptions[*corev1.ConfigMap]{}))
 	if err != nil {
 		return err
 	}
 	serve := func(_ context.Context, scope *lifecycle.Scope[tenant]) error {
-		log := log.With("tenant", scope.Key())
+		log := log.With("tenant", scope.Key().Outer.Name+"/"+scope.Key().Inner)
 		log.Info("start")
 		scope.Defer(func(ctx context.Context) error {
 			log.Info("stop", "cause", lifecycle.CauseOf(ctx))
@@ -113,7 +131,7 @@ func hubSecrets(opts options) (*kubeconfig.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	secrets, err := kubeconfig.New(hub.Secrets(opts.namespace), kubeconfig.Options{Selector: opts.clusters})
+	secrets, err := kubeconfig.New(hub.Secrets(opts.namespace), kubeconfig.Options{Selector: opts.clusters, RotateInPlace: opts.rotate})
 	if err != nil {
 		return nil, fmt.Errorf("-clusters: %w", err)
 	}

@@ -27,13 +27,13 @@ func TestBadInputIsNamed(t *testing.T) {
 	}
 
 	for want, opts := range map[string]options{
-		"-kubeconfig is required":         {"", "hub", "a=b", "a=b"},
-		"no such file":                    {valid + ".absent", "hub", "a=b", "a=b"},
-		`-namespace ""`:                   {valid, "", "a=b", "a=b"},
-		`-namespace "Hub"`:                {valid, "Hub", "a=b", "a=b"},
-		"Selector is empty":               {valid, "hub", "", "a=b"},
-		`invalid label selector "a in b"`: {valid, "hub", "a in b", "a=b"},
-		`-selector "a in b"`:              {valid, "hub", "a=b", "a in b"},
+		"-kubeconfig is required":         {"", "hub", "a=b", "a=b", false},
+		"no such file":                    {valid + ".absent", "hub", "a=b", "a=b", false},
+		`-namespace ""`:                   {valid, "", "a=b", "a=b", false},
+		`-namespace "Hub"`:                {valid, "Hub", "a=b", "a=b", false},
+		"Selector is empty":               {valid, "hub", "", "a=b", false},
+		`invalid label selector "a in b"`: {valid, "hub", "a in b", "a=b", false},
+		`-selector "a in b"`:              {valid, "hub", "a=b", "a in b", false},
 	} {
 		t.Run(want, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second) // ends a run that took the input

@@ -115,6 +115,8 @@ func (l *loop[L, I]) request(ctx context.Context, turn scheduler.Request, send f
 		whileOpen(func() {
 			if r.ticket.MayBeLimited() {
 				l.tellLocked(delayed, fmt.Errorf("%w: the client's rate limit holds it", ErrWaiting))
+			} else if r.ticket.IsUnsent() {
+				l.tellLocked(delayed, fmt.Errorf("%w for %v; the request may not have been sent, as when a credential plugin hangs", ErrSlow, SlowAfter))
 			} else {
 				l.tellLocked(delayed, fmt.Errorf("%w for %v", ErrSlow, SlowAfter))
 			}

@@ -15,17 +15,7 @@ import (
 // comments after # and invisible characters are ignored. The error names a few
 // entries that are not namespace names, and counts them all.
 func Parse(text string) ([]string, error) {
-	var entries []string
-	for line := range strings.FieldsFuncSeq(text, isLineEnd) {
-		for _, entry := range strings.FieldsFunc(line, isSeparator) {
-			if strings.HasPrefix(entry, "#") || strings.HasPrefix(entry, "```") { // a pasted code fence names its language
-				break
-			}
-			if entry = strings.TrimFunc(entry, isWrapping); entry != "" && entry != "-" && entry != "---" {
-				entries = append(entries, entry)
-			}
-		}
-	}
+	entries := Split(text)
 	slices.Sort(entries)
 	entries = slices.Compact(entries)
 	var errs []error
@@ -38,16 +28,42 @@ func Parse(text string) ([]string, error) {
 	return entries, nil
 }
 
+// Split returns the entries of text, in order. It returns none for what a template
+// prints for a list that is not set: null, unless that is quoted, or map[].
+func Split(text string) (entries []string) {
+	unset := true
+	for _, word := range words(text) {
+		if entry := strings.TrimFunc(word, isWrapping); entry != "" && entry != "-" && entry != "---" && !(entry == "map" && strings.Contains(word, "map[]")) {
+			entries, unset = append(entries, entry), unset && strings.TrimFunc(word, isInvisible) == "null"
+		}
+	}
+	if unset {
+		return nil
+	}
+	return entries
+}
+
+// words leaves out comments.
+func words(text string) (all []string) {
+	for line := range strings.FieldsFuncSeq(text, isLineEnd) {
+		for _, word := range strings.FieldsFunc(line, isSeparator) {
+			if strings.HasPrefix(word, "#") || strings.HasPrefix(word, "```") { // a pasted code fence names its language
+				break
+			}
+			all = append(all, word)
+		}
+	}
+	return all
+}
+
 // SaysNone reports whether a text without names is empty on purpose: it has an
 // empty pair of brackets outside its comments.
 func SaysNone(text string) bool {
-	for line := range strings.FieldsFuncSeq(text, isLineEnd) {
-		if line, _, _ = strings.Cut(line, "#"); strings.Contains(strings.Join(strings.Fields(line), ""), "[]") {
-			return true
-		}
-	}
-	return false
+	joined := strings.Join(words(text), "")
+	return strings.Contains(joined, "[]") && !strings.Contains(joined, "map[]") && !strings.Contains(joined, "null")
 }
+
+func isInvisible(r rune) bool { return unicode.Is(unicode.Cf, r) }
 
 func isLineEnd(r rune) bool { return r == '\n' || r == '\r' }
 

@@ -31,6 +31,7 @@ type Ticket struct {
 	index     int // in that lane, or -1
 	admitted  chan struct{}
 	phase     phase
+	traced    bool
 	since     time.Time
 }
 
@@ -69,7 +70,7 @@ func (t *Ticket) Traced(host string) {
 	defer s.mu.Unlock()
 	s.host = cmp.Or(s.host, host)
 	s.severalHosts = s.severalHosts || host != "" && host != s.host
-	if s.traced = true; t.phase != done {
+	if s.traced, t.traced = true, true; t.phase != done {
 		if s.leftLimiter(t); t.phase == unsent { // client-go's own retries must not keep a place for longer
 			t.since = time.Now()
 		}
@@ -88,6 +89,13 @@ func (t *Ticket) NextPage() {
 	s.leftLimiter(t)
 	t.phase, t.since = unsent, time.Now()
 	s.admit(false)
+}
+
+// IsUnsent reports whether the request has shown no sign of looking for a connection.
+func (t *Ticket) IsUnsent() bool {
+	t.scheduler.mu.Lock()
+	defer t.scheduler.mu.Unlock()
+	return !t.traced
 }
 
 // MayBeLimited reports whether the signs are that the rate limiter holds the request.

@@ -8,9 +8,6 @@ package kubeconfig
 
 import (
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"sync"
@@ -18,12 +15,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
-	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
 // A Cluster is the key for one Secret.
@@ -39,19 +35,33 @@ type Options struct {
 	// Key is the entry that holds the kubeconfig. The default is "kubeconfig".
 	Key string
 
+	// RotateInPlace keeps a cluster running when only its token, password or client
+	// certificate changes. Clients made from Config use the new ones for their next
+	// request, and open watches go on. Such a Config has a Transport in place of its TLS
+	// settings and credentials, so it does not serve exec or port-forward. A kubeconfig
+	// with an exec plugin or an auth provider is replaced as without this option.
+	RotateInPlace bool
+
 	// AllowExec accepts exec plugins, which run a program on this machine.
 	// client-go gives it the process's stderr, and keeps each distinct plugin
-	// configuration until the process ends.
+	// configuration until the process ends. It cannot cancel a plugin, so one that
+	// hangs holds up its cluster's stop.
 	AllowExec bool
 	// AllowAuthProviders accepts the auth providers that the program links.
+	// client-go keeps each version of an OIDC kubeconfig until the process ends.
 	AllowAuthProviders bool
 	// AllowFiles accepts paths to tokens, keys and certificates on this machine.
+	// A token file is followed. Keys and certificates are read once for each version
+	// of the Secret, so edit that after rotating them.
 	AllowFiles bool
 }
 
 // A Source wants a Cluster for each Secret that matches. Its version follows the
 // kubeconfig's bytes: new credentials stop the key with lifecycle.CauseReplaced
-// and start it again, and other edits do nothing. The server does not say whether
+// and start it again, unless Options.RotateInPlace is set. Other edits do nothing.
+// Secrets that hold the same kubeconfig all run, and Health.SourceErr names them.
+//
+// The server does not say whether
 // a Secret was deleted or unlabelled, so both stop the key under either removal
 // strategy, and lifecycle.DepartureOf says Deselected.
 type Source struct {
@@ -59,12 +69,13 @@ type Source struct {
 	opts     Options
 	selector labels.Selector
 	running  atomic.Bool
-	secrets  sync.Map // from Cluster to secret
+	secrets  sync.Map // from Cluster to *secret
 }
 
 type secret struct {
 	version    string
 	kubeconfig []byte
+	config     *rest.Config // set if its credentials can rotate in place
 }
 
 // New returns a Source. client is usually clientset.CoreV1().Secrets(namespace),
@@ -91,54 +102,6 @@ func (s *Source) Run(ctx context.Context, sink lifecycle.Sink[Cluster]) error {
 		return errors.New("kubeconfig: Run was called twice")
 	}
 	defer s.secrets.Clear()
-	listwatch.Run(ctx, s.client, listwatch.Options{LabelSelector: s.opts.Selector}, secretWatch{s, inner.SourceHealth[Cluster]{Sink: sink, Resource: "secrets"}})
+	listwatch.Run(ctx, s.client, listwatch.Options{LabelSelector: s.opts.Selector}, &secretWatch{source: s, sink: sink, holders: map[string][]Cluster{}})
 	return nil
-}
-
-type secretWatch struct {
-	source *Source
-	inner.SourceHealth[Cluster]
-}
-
-func clusterOf(obj runtime.Object) Cluster {
-	s := obj.(*corev1.Secret)
-	return Cluster{s.Namespace, s.Name}
-}
-
-// Put wants even a Secret that cannot be used, so that status names it.
-func (w secretWatch) Put(obj runtime.Object) {
-	s, found := w.source, obj.(*corev1.Secret)
-	if !s.selector.Matches(labels.Set(found.Labels)) { // a fake watch ignores the selector
-		w.Delete(obj)
-		return
-	}
-	// The salt keeps a version from being used to guess at its kubeconfig. It is the
-	// same in every process, as a record of versions needs.
-	kubeconfig, mac := found.Data[s.opts.Key], hmac.New(sha256.New, []byte(found.UID))
-	mac.Write(kubeconfig)
-	version := hex.EncodeToString(mac.Sum(nil)[:12])
-	s.secrets.Store(clusterOf(obj), secret{version, kubeconfig})
-	w.Sink.Add(clusterOf(obj), version)
-}
-
-func (w secretWatch) Delete(obj runtime.Object) { w.forget(clusterOf(obj)) }
-
-func (w secretWatch) Replace(objs []runtime.Object) {
-	listed := map[Cluster]bool{}
-	for _, obj := range objs {
-		listed[clusterOf(obj)] = true
-		w.Put(obj)
-	}
-	for cluster := range w.source.secrets.Range {
-		if !listed[cluster.(Cluster)] {
-			w.forget(cluster.(Cluster))
-		}
-	}
-}
-
-func (w secretWatch) forget(cluster Cluster) {
-	if _, known := w.source.secrets.Load(cluster); known {
-		inner.Remove(w.Sink, cluster, inner.Withdrawn)
-		w.source.secrets.Delete(cluster)
-	}
 }

@@ -92,12 +92,13 @@ type world struct {
 	*testing.T
 	namespaces, records table
 	opts                offboard.Options[string]
+	static              []string
 	failing             sync.Map // has the names of the steps that fail
 
-	mu      sync.Mutex
-	journal []string
-	running map[string]bool
-	writes  int
+	mu            sync.Mutex
+	journal       []string
+	running       map[string]bool
+	reads, writes int
 }
 
 func inWorld(t *testing.T, test func(*world)) {
@@ -161,7 +162,7 @@ func (w *world) startFor(steps int64) *process {
 		w.mu.Unlock()
 		return p.step("depart", d.Key, d.Version, d.Reason, d.DrainTimedOut)
 	}
-	source, err := offboard.New(resolver.Namespaces(&w.namespaces, "tenant=yes"), opts)
+	source, err := offboard.New(resolver.New(resolver.Static(w.static...), resolver.Namespaces(&w.namespaces, "tenant=yes")), opts)
 	succeeds(w.T, errors.Join(err, p.lc.Register("app", p)))
 	ctx, cancel := context.WithCancel(w.Context())
 	done := make(chan error)
@@ -186,6 +187,8 @@ func (p *process) step(name string, subject ...any) error {
 		p.journal = append(p.journal, strings.TrimSuffix(strings.TrimSpace(fmt.Sprintln(append([]any{name}, subject...)...)), " false"))
 	} else if name == "write" {
 		p.writes++
+	} else {
+		p.reads++
 	}
 	return nil
 }

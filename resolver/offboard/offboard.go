@@ -120,6 +120,7 @@ type offboarder[K comparable] struct {
 	byName  map[string]*tenant[K] // of their records
 	damaged map[string]bool
 	stale   bool // the source reports trouble
+	unsure  func(K) bool
 }
 
 // New returns a source that wants what source wants, and finishes each departure.

@@ -109,7 +109,7 @@ func TestARestartWritesNothing(t *testing.T) {
 		first.stop()
 		w.start()
 		equal(w.T, 3*90, len(w.news()))
-		equal(w.T, 90, w.writes)
+		equal(w.T, []int{90, 90}, []int{w.reads, w.writes})
 	})
 }
 
@@ -301,4 +301,39 @@ func TestMisuseIsNamed(t *testing.T) {
 	wrapped, err := offboard.New(resolver.Static("a"), drain)
 	succeeds(t, err)
 	mentions(t, wrapped.Run(t.Context(), struct{ lifecycle.Sink[string] }{}), "put other wrappers inside it")
+}
+
+func TestADrainEndsOnTimeThoughItsRecordCannotBeWritten(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.opts.DrainTimeout = 10 * time.Second
+		w.label("a", "1")
+		w.start()
+		w.failing.Store("write", true)
+		w.unlabel("a", "1")
+		w.noted("start a 1", "stop a removed")
+		w.failing.Clear()
+		w.noted("depart a 1 deselected true")
+	})
+}
+
+func TestAKeyThatStartedWithoutAVersionIsReplacedToo(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.records.write(watch.Added, recordOfA(formatOne()["serving"]))
+		w.static = []string{"a"}
+		w.label("a", "2")
+		w.start()
+		news := w.news()
+		equal(w.T, []string{"depart a 1 replaced", "start a 2"}, news[len(news)-2:])
+	})
+}
+
+func TestARecordThatAFinalizerKeepsIsNotFinishedAgain(t *testing.T) {
+	inWorld(t, func(w *world) {
+		record := recordOfA(formatOne()["departed"])
+		record.DeletionTimestamp = &metav1.Time{Time: time.Now()}
+		w.records.write(watch.Added, record)
+		p := w.start()
+		w.noted()
+		mentions(w.T, p.lc.Health().SourceErr, "a finalizer keeps it")
+	})
 }

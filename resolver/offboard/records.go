@@ -104,6 +104,9 @@ func (o *offboarder[K]) write(ctx context.Context, key K, old *corev1.ConfigMap,
 }
 
 func (t *tenant[K]) setRecord(r *record) {
+	if !t.held && !t.wanted && t.record != nil && t.record.state != serving && r != nil && r.state == serving {
+		t.left, t.seen = "", nil // its holder has seen it return, which this replica's source has yet to
+	}
 	if t.record = r; r == nil { // or it would grow with every version
 		t.seen = slices.DeleteFunc(t.seen, func(version string) bool { return version != t.version })
 	}

@@ -14,8 +14,9 @@ var errDeparting = errors.New("waiting until its last departure has been dealt w
 // share is the Sink that learns which of the offered keys this replica holds.
 type share[K comparable] struct{ *offboarder[K] }
 
-func (s share[K]) Synced()          { s.out.Synced() }
-func (s share[K]) Report(err error) { s.out.Report(err) }
+func (s share[K]) Unsure(which func(K) bool) { inner.Unsure(s.out, which) }
+func (s share[K]) Synced()                   { s.out.Synced() }
+func (s share[K]) Report(err error)          { s.out.Report(err) }
 
 func (s share[K]) Add(key K, _ string) {
 	s.mu.Lock()
@@ -44,6 +45,9 @@ func (s share[K]) letGo(key K, stop func() <-chan struct{}) <-chan struct{} {
 		return ended
 	}
 	t.held, t.started = false, false
+	if s.relay(t, ended); s.isVolatile(t) {
+		t.record = nil
+	}
 	if t.worker == nil {
 		return ended
 	}
@@ -77,7 +81,7 @@ func (o *offboarder[K]) review(t *tenant[K]) (ended <-chan struct{}) {
 			t.started, t.runVersion = true, t.record.version
 		}
 		t.runVersion = cmp.Or(t.version, t.runVersion)
-		o.out.Add(t.key, t.version)
+		o.out.Add(t.key, t.runVersion)
 	case t.wanted && t.owed != nil:
 		ended = o.out.Hold(t.key, t.version, cmp.Or(t.problem, errDeparting))
 	case t.wanted:
@@ -89,7 +93,7 @@ func (o *offboarder[K]) review(t *tenant[K]) (ended <-chan struct{}) {
 	default:
 		ended = inner.Remove(o.out, t.key, inner.Withdrawn)
 	}
-	if t.worker == nil && t.hasWork() {
+	if o.relay(t, ended); t.worker == nil && t.hasWork() {
 		ctx, cancel := context.WithCancel(o.ctx)
 		t.worker = &worker{cancel: cancel, done: make(chan struct{})}
 		o.workers.Go(func() { o.work(ctx, t) })

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/tenure/tenure/internal/backoff"
@@ -28,7 +29,7 @@ func (o *offboarder[K]) work(ctx context.Context, t *tenant[K]) {
 			continue
 		}
 		if o.show(t, err); err != nil {
-			backoff.Sleep(news, o.untilDeadline(t, failures.Next()))
+			backoff.Sleep(news, min(failures.Next(), o.enforceDeadline(t)))
 		}
 	}
 	o.show(t, nil)
@@ -62,35 +63,47 @@ func (o *offboarder[K]) show(t *tenant[K], err error) {
 	o.review(t)
 }
 
-func (o *offboarder[K]) untilDeadline(t *tenant[K], atMost time.Duration) time.Duration {
+// enforceDeadline ends a drain on time also when its record cannot be written. It returns
+// how long it need not be called.
+func (o *offboarder[K]) enforceDeadline(t *tenant[K]) time.Duration {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if t.record != nil && t.record.state == draining && o.opts.DrainTimeout > 0 {
-		if left := time.Until(t.record.since.Add(o.opts.DrainTimeout)); left > 0 {
-			return min(atMost, left)
-		}
+	if o.opts.DrainTimeout == 0 || !t.started || t.wanted {
+		return math.MaxInt64
 	}
-	return atMost
+	left := time.Until(t.deselectedAt.Add(o.opts.DrainTimeout))
+	if left <= 0 {
+		t.stop(Deselected)
+		t.owed.timedOut = true
+		o.review(t)
+	}
+	return left
 }
 
 // step reads the record afresh, as the watch may lag this replica's own writes.
 func (o *offboarder[K]) step(ctx, news context.Context, t *tenant[K]) error {
+	o.mu.Lock()
+	stays := t.wanted && t.owed == nil && (t.record == nil || matches(t.record.version, t.version))
+	o.mu.Unlock()
+	if !stays { // no departure before the source has synced, when most keys turn out to be wanted
+		select {
+		case <-o.synced:
+		case <-news.Done():
+		}
+	}
+	if err := news.Err(); err != nil {
+		return err
+	}
 	stored, err := o.load(ctx, t)
 	if err != nil {
 		return err
 	}
 	o.mu.Lock()
-	wanted, idle := t.wanted && t.owed == nil && (t.record == nil || matches(t.record.version, t.version)), !t.hasWork()
+	idle := !t.hasWork()
+	early := !o.hasSynced() && stored.record != nil && !matches(stored.record.version, t.version)
 	o.mu.Unlock()
-	if idle {
+	if idle || early {
 		return nil
-	}
-	if !wanted { // no departure before the source has synced
-		select {
-		case <-o.synced:
-		case <-news.Done():
-			return news.Err()
-		}
 	}
 	next, err := o.decide(news, t, stored.record)
 	switch {
@@ -100,6 +113,8 @@ func (o *offboarder[K]) step(ctx, news context.Context, t *tenant[K]) error {
 		return o.save(ctx, t, stored, next)
 	case next.state == draining:
 		return o.drain(news, t, next)
+	case next.state == departed && stored.object != nil && stored.object.DeletionTimestamp != nil:
+		return errors.New("its record has been deleted, but a finalizer keeps it")
 	case next.state == departed:
 		return o.finish(ctx, t, stored)
 	}
@@ -150,11 +165,14 @@ func (o *offboarder[K]) decide(news context.Context, t *tenant[K], stored *recor
 
 // doubts reports whether the key may not have left after all.
 func (o *offboarder[K]) doubts(t *tenant[K], stored *record) bool {
+	if !t.wanted && o.unsure != nil && o.unsure(t.key) {
+		return true
+	}
 	explained := t.hasSeen(stored.version) || stored.state == draining
 	if explained {
 		t.doubtedSince = time.Time{}
 		told := t.wanted || t.left != "" || stored.state == draining
-		return !told && o.stale
+		return !told && o.stale && o.unsure == nil // or else the source has said which keys its trouble concerns
 	}
 	if t.doubtedSince.IsZero() || o.stale {
 		t.doubtedSince = time.Now()
@@ -164,7 +182,7 @@ func (o *offboarder[K]) doubts(t *tenant[K], stored *record) bool {
 
 // drain starts the key if need be, and stops it once Drain is done or out of time.
 func (o *offboarder[K]) drain(news context.Context, t *tenant[K], stored *record) error {
-	o.unlessInterrupted(news, t, func() { t.started, t.runVersion = true, stored.version })
+	o.unlessInterrupted(news, t, func() { t.started, t.runVersion, t.deselectedAt = true, stored.version, stored.since })
 	ctx := news
 	if o.opts.DrainTimeout > 0 {
 		var cancel context.CancelFunc

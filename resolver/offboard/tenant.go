@@ -26,9 +26,12 @@ type tenant[K comparable] struct {
 	held         bool
 	started      bool
 	runVersion   string
-	owed         *record // a departure that has stopped the key, and is not finished
+	owed         *record       // a departure that has stopped the key, and is not finished
+	awaited      func()        // closes the channel of the source's Remove
+	ended        chan struct{} // that channel
 	problem      error
 	worker       *worker
+	deselectedAt time.Time
 	doubtedSince time.Time
 }
 

@@ -1,13 +1,17 @@
 package offboard
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
 // wishes is the Sink of the wrapped source.
@@ -30,22 +34,62 @@ func (w wishes[K]) Add(key K, version string) {
 	})
 }
 
-// Remove's channel does not wait for a drain.
-func (w wishes[K]) Remove(key K, why lifecycle.Departure) <-chan struct{} {
-	if why == lifecycle.HandedOver {
-		return w.Elsewhere(key)
-	}
+// Remove's channel waits for the drain too. HandedOver is no departure: the source
+// cannot serve the key for now.
+func (w wishes[K]) Remove(key K, why lifecycle.Departure) (ended <-chan struct{}) {
 	w.change(key, func(t *tenant[K]) {
 		left := Deselected
 		if why == lifecycle.Deleted || t.left == Deleted {
 			left = Deleted
 		}
-		if t.left != left {
-			t.wanted, t.left = false, left
+		switch {
+		case why == lifecycle.HandedOver || w.ctx.Err() != nil:
+			if t.interrupt(); t.started {
+				ended = w.out.Remove(key, lifecycle.HandedOver)
+			}
+			t.wanted, t.started = false, false
+			return
+		case t.left != left:
+			t.wanted, t.left, t.deselectedAt = false, left, time.Now()
 			t.interrupt()
 		}
+		if t.started && t.ended == nil {
+			stopped := make(chan struct{})
+			release := sync.OnceFunc(func() { close(stopped) })
+			keep := context.AfterFunc(w.ctx, release)
+			t.ended, t.awaited = stopped, func() { keep(); release() }
+		}
+		if t.ended != nil {
+			ended = t.ended
+		}
 	})
-	return signals.Closed()
+	if ended == nil {
+		return signals.Closed()
+	}
+	return ended
+}
+
+// relay tells the source, under mu, once a run that it has removed has ended.
+func (o *offboarder[K]) relay(t *tenant[K], ended <-chan struct{}) {
+	if release := t.awaited; release != nil && ended != nil && o.ctx.Err() == nil {
+		t.ended, t.awaited = nil, nil
+		o.workers.Go(func() {
+			defer release()
+			select {
+			case <-ended:
+			case <-o.ctx.Done():
+			}
+		})
+	}
+}
+
+func (w wishes[K]) Unsure(which func(K) bool) {
+	w.offering.Lock()
+	defer w.offering.Unlock()
+	w.mu.Lock()
+	w.unsure = which
+	w.mu.Unlock()
+	inner.Unsure(w.offers, which)
 }
 
 // Elsewhere is fatal, because nothing would say which replica finishes a departure.

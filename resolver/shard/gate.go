@@ -96,8 +96,9 @@ func (g *gate[K]) drop(key K, why lifecycle.Departure, elsewhere bool) <-chan st
 	return signals.Closed()
 }
 
-func (g *gate[K]) Synced()          { g.markSynced() }
-func (g *gate[K]) Report(err error) { g.report("", err) }
+func (g *gate[K]) Unsure(which func(K) bool) { inner.Unsure(g.sink, which) }
+func (g *gate[K]) Synced()                   { g.markSynced() }
+func (g *gate[K]) Report(err error)          { g.report("", err) }
 
 // report keeps one error for each topic, and tells the sink when one changes.
 func (g *gate[K]) report(topic string, err error) {

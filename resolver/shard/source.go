@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 
@@ -58,6 +57,7 @@ func New[K comparable](config *rest.Config, inner lifecycle.Source[K], opts Opti
 	if config.Proxy == nil {
 		config.Proxy = http.ProxyFromEnvironment // the default, but any Proxy turns the shared transport off
 	}
+	disconnect := dropDeadConnections(config)
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("shard: %w", err)
@@ -68,7 +68,7 @@ func New[K comparable](config *rest.Config, inner lifecycle.Source[K], opts Opti
 	}
 	return &Source[K]{
 		inner: inner, opts: opts, leases: client.Leases(opts.Namespace), gate: newGate[K](opts.Shards),
-		disconnect: func() { utilnet.CloseIdleConnectionsFor(httpClient.Transport) },
+		disconnect: disconnect,
 	}, nil
 }
 

@@ -2,6 +2,8 @@ package shard
 
 import (
 	"errors"
+	"log/slog"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -131,4 +133,28 @@ func TestAnotherShardCountWaitsForShardsThatOutliveTheirMemberLease(t *testing.T
 		next := g.join(6)
 		g.within(45*time.Second, []int{6}, next)
 	})
+}
+
+type byteCounter struct{ atomic.Int64 }
+
+func (c *byteCounter) Write(p []byte) (int, error) {
+	c.Add(int64(len(p)))
+	return len(p), nil
+}
+
+func TestAnOutagesLogGrowsNoFasterThanTheShards(t *testing.T) {
+	logged := map[int]int64{}
+	for _, shards := range []int{64, 640} {
+		inGroup(t, func(g *group) {
+			var log byteCounter
+			m := g.joinWith(shards, lifecycle.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+			g.within(time.Minute, []int{shards}, m)
+			m.cutOff.Store(true)
+			time.Sleep(time.Minute)
+			logged[shards] = log.Load()
+		})
+	}
+	if logged[64] == 0 || logged[640] > 10*logged[64] {
+		t.Errorf("bytes by shards: %v", logged)
+	}
 }

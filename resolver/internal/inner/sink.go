@@ -1,6 +1,8 @@
 package inner
 
 import (
+	"slices"
+
 	"github.com/tenure/tenure/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
 )
@@ -42,4 +44,19 @@ type Splitter[K comparable] interface {
 	// Divert makes it pass them to another Sink, and returns the one that it had.
 	// It must be the first call.
 	Divert(to lifecycle.Sink[K]) lifecycle.Sink[K]
+}
+
+// Unsure is sink.Unsure, which a plain Sink cannot be told.
+func Unsure[K comparable](sink lifecycle.Sink[K], which func(K) bool) {
+	if partial, ok := sink.(lifecycle.PartialSink[K]); ok {
+		partial.Unsure(which)
+	}
+}
+
+// Either returns a function for Unsure that accepts what any of all does, or nil.
+func Either[K comparable](all ...func(K) bool) func(K) bool {
+	if all = slices.DeleteFunc(slices.Clone(all), func(f func(K) bool) bool { return f == nil }); len(all) == 0 {
+		return nil
+	}
+	return func(key K) bool { return slices.ContainsFunc(all, func(f func(K) bool) bool { return f(key) }) }
 }

@@ -1,0 +1,226 @@
+package resolver_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/fake"
+
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver"
+)
+
+func listing(name, namespaces string) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: name, Labels: blue}, Data: map[string]string{"namespaces": namespaces}}
+}
+
+func listed(obj *corev1.ConfigMap) ([]string, error) {
+	if obj.Data["namespaces"] == "panic" {
+		panic("boom")
+	}
+	return strings.Fields(obj.Data["namespaces"]), nil
+}
+
+func TestAKeyStaysWhileAnyObjectAsksForIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := fake.NewSimpleClientset(listing("one", "a b b"), listing("two", "b c")).CoreV1().ConfigMaps("system")
+		edit := func(obj *corev1.ConfigMap) {
+			_, err := client.Update(t.Context(), obj, metav1.UpdateOptions{})
+			succeeds(t, err)
+		}
+		r := run(t, lifecycle.DispatchRemove, resolver.FromObjects(client, selector, listed))
+		r.noted("start a", "start b", "start c")
+		edit(listing("one", "a d"))
+		r.noted("start d")
+
+		for bad, want := range map[string]string{"a Not_Valid": `"Not_Valid"`, "panic": "boom"} {
+			edit(listing("one", bad))
+			r.noted()
+			mentions(t, r.lc.Health().SourceErr, "object system/one")
+			mentions(t, r.lc.Health().SourceErr, want)
+			equal(t, lifecycle.Undesired, r.lc.Desire("other"))
+		}
+		succeeds(t, client.Delete(t.Context(), "one", metav1.DeleteOptions{}))
+		r.noted("stop a: removed", "stop d: removed")
+		succeeds(t, r.lc.Health().SourceErr)
+	})
+}
+
+func TestTheKeysOfAnObjectThatFailsAtBootAreUnknown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := fake.NewSimpleClientset(listing("one", "a"), listing("two", "panic")).CoreV1().ConfigMaps("system")
+		r := run(t, lifecycle.DispatchRemove, resolver.FromObjects(client, "", listed))
+		r.noted("start a")
+		equal(t, []any{true, true, false, lifecycle.Unknown}, []any{r.lc.Health().Ready, r.lc.Health().Incomplete, r.Synced(), r.lc.Desire("b")})
+		succeeds(t, client.Delete(t.Context(), "two", metav1.DeleteOptions{}))
+		r.noted()
+		equal(t, []any{false, true, lifecycle.Undesired}, []any{r.lc.Health().Incomplete, r.Synced(), r.lc.Desire("b")})
+	})
+}
+
+func TestNamePatternsAsPeopleTypeThem(t *testing.T) {
+	for _, list := range []string{
+		"team-*,!team-old-*,db-?", " team-* ;\t!team-old-*\r\ndb-?\r\n", "\uFEFF- team-*\n- '!team-old-*' # retired\n- db-?\n", `["team-*", “!team-old-*”, "db-?", "team-*"]`,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			keep, err := resolver.NamePatterns(list)
+			succeeds(t, err)
+			r := run(t, lifecycle.DispatchRemove, resolver.Filter(resolver.Static("team-a", "team-old-b", "kube-system", "db-1", "db-10"), keep))
+			r.live("team-a", "db-1")
+		})
+	}
+	keep, err := resolver.NamePatterns("!kube-*")
+	succeeds(t, err)
+	equal(t, []bool{true, false}, []bool{keep("default"), keep("kube-system")})
+	for list, want := range map[string]string{"team-[ab]x": "team-[ab]x", "Team-*": "Team-*", "a, !": `"!"`, "^team-.*$": "^team", " ": "blank", "null": "blank"} {
+		_, err := resolver.NamePatterns(list)
+		mentions(t, err, want)
+	}
+}
+
+func TestExceptAdmitsNothingThatMayBeExcluded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		all, excluded := &puppet{}, &puppet{}
+		r := run(t, lifecycle.DispatchRemove, resolver.Except[string](all, excluded))
+		for _, key := range []string{"a", "b", "c"} {
+			all.Add(key, "1")
+		}
+		all.Synced()
+		excluded.Add("b", "")
+		r.noted()
+		equal(t, lifecycle.Unknown, r.lc.Desire("a"))
+
+		excluded.Sink.(lifecycle.PartialSink[string]).Unsure(func(key string) bool { return key == "c" })
+		excluded.Synced()
+		r.noted("start a1")
+		equal(t, []lifecycle.Desire{lifecycle.Undesired, lifecycle.Unknown}, []lifecycle.Desire{r.lc.Desire("b"), r.lc.Desire("c")})
+		excluded.Sink.(lifecycle.PartialSink[string]).Unsure(nil)
+		excluded.Remove("b", lifecycle.Deleted)
+		excluded.elsewhere("a")
+		r.noted("start b1", "start c1", "stop a1: removed")
+		all.elsewhere("b")
+		all.Remove("c", lifecycle.Deleted)
+		r.noted("stop b1: handed over", "stop c1: removed")
+		r.desires("b", lifecycle.HeldElsewhere, 1)
+	})
+}
+
+func TestNilArgumentsAreNamed(t *testing.T) {
+	client := fake.NewSimpleClientset().CoreV1().ConfigMaps("system")
+	for want, source := range map[string]lifecycle.Source[string]{
+		"Filter": resolver.Filter(resolver.Static("a"), nil), "Except": resolver.Except(resolver.Static("a"), nil),
+		"FromObjects": resolver.FromObjects[string, *corev1.ConfigMap](client, "", nil), `"a in b"`: resolver.FromObjects(client, "a in b", listed),
+	} {
+		mentions(t, source.Run(t.Context(), nil), want)
+	}
+	mentions(t, resolver.Nest[string, string](resolver.Static("a"), nil).Run(t.Context(), nil), "Nest")
+}
+
+func TestADeadClusterDelaysNoOtherAndItsNamespacesAreUnknown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		type tenant = resolver.Nested[string, string]
+		outer, late, journal := &puppet{}, make(chan struct{}), &rig{t: t}
+		lc := lifecycle.New[tenant](lifecycle.Options{Removal: lifecycle.TrackOnly})
+		succeeds(t, lc.Register("app", lifecycle.StartFunc[tenant](func(_ context.Context, s *lifecycle.Scope[tenant]) error {
+			journal.note("start %v", s.Key())
+			s.Defer(func(ctx context.Context) error {
+				time.Sleep(time.Second)
+				journal.note("stop %v: %v", s.Key(), lifecycle.CauseOf(ctx))
+				return nil
+			})
+			return nil
+		})))
+		source := resolver.Nest(outer, func(scope *lifecycle.Scope[string]) (lifecycle.Source[string], error) {
+			if scope.Key() == "broken" {
+				return nil, lifecycle.Permanent(errBoom)
+			}
+			scope.Defer(func(context.Context) error {
+				if _, running := lc.Status(tenant{scope.Key(), "a"}); running {
+					t.Errorf("%s closes before its tenants", scope.Key())
+				}
+				return nil
+			})
+			return lifecycle.SourceFunc[string](func(ctx context.Context, sink lifecycle.Sink[string]) error {
+				if strings.HasPrefix(scope.Key(), "dead") || scope.Version() == "2" {
+					select {
+					case <-late:
+					case <-ctx.Done():
+						return nil
+					}
+				}
+				if !strings.HasPrefix(scope.Key(), "dead") {
+					sink.Add("a", "")
+				}
+				return nil
+			}), nil
+		})
+		ctx, cancel := context.WithCancel(t.Context())
+		done := make(chan error)
+		go func() { done <- lc.Run(ctx, resolver.New(source)) }()
+		synctest.Wait()
+		outer.Add("east", "1")
+		outer.Add("broken", "")
+		for i := range 1000 {
+			outer.Add(fmt.Sprint("dead", i), "")
+		}
+		outer.Synced()
+		journal.noted("start east/a")
+		time.Sleep(5 * time.Second)
+		succeeds(t, lc.WaitReady(ctx))
+		mentions(t, lc.Health().SourceErr, "broken: boom")
+		desires := func(clusters ...string) (all []lifecycle.Desire) {
+			synctest.Wait()
+			for _, cluster := range clusters {
+				all = append(all, lc.Desire(tenant{cluster, "x"}))
+			}
+			return all
+		}
+		equal(t, []lifecycle.Desire{lifecycle.Undesired, lifecycle.Unknown, lifecycle.Unknown, lifecycle.Undesired}, desires("east", "dead0", "broken", "other"))
+
+		outer.Add("east", "2")
+		time.Sleep(time.Minute)
+		journal.noted("stop east/a: handed over")
+		equal(t, []lifecycle.Desire{lifecycle.Unknown}, desires("east"))
+		close(late)
+		outer.Remove("broken", lifecycle.Deselected)
+		journal.noted("start east/a")
+		equal(t, []any{false, nil}, []any{lc.Health().Incomplete, lc.Health().SourceErr})
+
+		<-outer.Remove("east", lifecycle.Deselected)
+		journal.noted("stop east/a: removed")
+		cancel()
+		succeeds(t, <-done)
+	})
+}
+
+func TestATemplatesUnsetListEvictsNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		list := newTenantList(t, "a")
+		r := list.run()
+		r.noted("start a")
+		for _, text := range []string{"null", "map[]", "\uFEFFnull\r\n", "---\nnull # none\n", "null,map[]", "<no value>", "<nil>", "~"} {
+			list.write(text)
+			r.noted()
+			if r.lc.Health().SourceErr == nil {
+				t.Errorf("%q is no error", text)
+			}
+		}
+		list.write(`a, "null"`)
+		r.noted("start null")
+		list.write(`"null"`)
+		r.noted("stop a: removed")
+		var invalid strings.Builder
+		for i := range 10_000 {
+			fmt.Fprintf(&invalid, "Bad_%d,", i)
+		}
+		list.write(invalid.String())
+		r.noted()
+		equal(t, true, len(r.lc.Health().SourceErr.Error()) < 10_000)
+	})
+}

@@ -1,0 +1,161 @@
+package resolver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/tenure/tenure/internal/keys"
+	"github.com/tenure/tenure/internal/listwatch"
+	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver/internal/inner"
+)
+
+// FromObjects returns a source that wants a key while any object asks for it, such as
+// the namespaces that Tenant resources list. It watches the objects of client that match
+// selector; an empty one matches all. Keys have no version, and leave as Deselected.
+//
+// If keysOf fails, panics or returns an invalid key, the object keeps its last keys and
+// Health.SourceErr names it. If it fails when the source starts, its keys are unknown,
+// and Health.Incomplete is true until it is mended.
+func FromObjects[K comparable, T metav1.Object, L runtime.Object](
+	client Client[L], selector string, keysOf func(T) ([]K, error),
+) lifecycle.Source[K] {
+	return sourceFunc[K](func(ctx context.Context, sink lifecycle.Sink[K]) error {
+		if client == nil || keysOf == nil {
+			return errors.New("FromObjects was given a nil client or function")
+		}
+		matches, err := labels.Parse(selector)
+		if err != nil {
+			return fmt.Errorf("invalid label selector %q: %w", selector, err)
+		}
+		listwatch.Run(ctx, client, listwatch.Options{LabelSelector: selector}, &objectWatch[K, T]{
+			sink: sink, selector: matches, keysOf: keysOf, asked: map[string][]K{}, askers: map[K]int{}, unread: map[string]bool{},
+		})
+		return nil
+	})
+}
+
+type objectWatch[K comparable, T metav1.Object] struct {
+	sink     lifecycle.Sink[K]
+	selector labels.Selector
+	keysOf   func(T) ([]K, error)
+
+	asked    map[string][]K // by every object, if only nil
+	askers   map[K]int
+	listed   bool
+	unread   map[string]bool // objects that have failed ever since the first list
+	troubles problems.Set
+}
+
+// An ask is what one object asks for.
+type ask[K comparable] struct {
+	object string
+	keys   []K
+	err    error
+	gone   bool
+}
+
+func (w *objectWatch[K, T]) Keep(raw runtime.Object) (a ask[K]) {
+	a.object = objectName(raw)
+	obj, ok := raw.(T)
+	if !ok {
+		a.err = fmt.Errorf("it is a %T, but the function takes a %v", raw, reflect.TypeFor[T]())
+	} else if a.gone = !w.selector.Matches(labels.Set(obj.GetLabels())); !a.gone { // a fake watch ignores the selector
+		a.err = panics.Catch(func() error {
+			asked, err := w.keysOf(obj)
+			for i := 0; err == nil && i < len(asked); i++ {
+				err = keys.Check(asked[i])
+			}
+			a.keys = slices.Clone(asked)
+			return err
+		})
+	}
+	return a
+}
+
+func objectName(raw runtime.Object) string {
+	if obj, ok := raw.(metav1.Object); ok {
+		return cache.MetaObjectToName(obj).String()
+	}
+	return ""
+}
+
+func (w *objectWatch[K, T]) Put(obj runtime.Object) { w.apply(w.Keep(obj)) }
+
+func (w *objectWatch[K, T]) Delete(obj runtime.Object) {
+	w.apply(ask[K]{object: objectName(obj), gone: true})
+}
+
+func (w *objectWatch[K, T]) Replace(list []ask[K]) {
+	listed := make(map[string]bool, len(list))
+	for _, a := range list {
+		if listed[a.object] = true; a.err != nil && !w.listed {
+			w.unread[a.object] = true
+		}
+	}
+	for object := range w.asked {
+		if !listed[object] {
+			list = append(list, ask[K]{object: object, gone: true})
+		}
+	}
+	if !w.listed && len(w.unread) > 0 {
+		inner.Unsure(w.sink, func(K) bool { return true })
+	}
+	w.listed = true
+	w.apply(list...)
+}
+
+// apply adds before it removes, so that a key that moves between objects keeps running.
+func (w *objectWatch[K, T]) apply(asks ...ask[K]) {
+	var withdrawn []K
+	troubled, unread := false, len(w.unread)
+	for _, a := range asks {
+		if troubled = w.troubles.Put("object "+a.object, a.err) || troubled; a.err != nil {
+			a.keys = w.asked[a.object]
+		} else {
+			delete(w.unread, a.object)
+		}
+		for _, key := range a.keys {
+			if w.askers[key]++; w.askers[key] == 1 {
+				w.sink.Add(key, "")
+			}
+		}
+		withdrawn = append(withdrawn, w.asked[a.object]...)
+		if w.asked[a.object] = a.keys; a.gone {
+			delete(w.asked, a.object)
+		}
+	}
+	for _, key := range withdrawn {
+		if w.askers[key]--; w.askers[key] == 0 {
+			delete(w.askers, key)
+			w.sink.Remove(key, lifecycle.Deselected)
+		}
+	}
+	if unread > 0 && len(w.unread) == 0 {
+		inner.Unsure(w.sink, nil)
+	}
+	if troubled {
+		w.sink.Report(w.troubles.Err())
+	}
+}
+
+func (w *objectWatch[K, T]) Trouble(err error) {
+	if w.troubles.Put("objects", err) {
+		w.sink.Report(w.troubles.Err())
+	}
+}
+
+func (w *objectWatch[K, T]) Watching() {
+	w.Trouble(nil)
+	w.sink.Synced()
+}
