@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -223,6 +224,22 @@ func newProxy(t *testing.T, cluster *testcluster.Cluster) *testcluster.Proxy {
 	must(t, err)
 	t.Cleanup(func() { must(t, proxy.Close()) })
 	return proxy
+}
+
+func newRelay(t *testing.T) *testcluster.Relay {
+	t.Helper()
+	relay, err := shared.NewRelay()
+	must(t, err)
+	t.Cleanup(func() { must(t, relay.Close()) })
+	return relay
+}
+
+func heapAndGoroutines() (heap, goroutines int) {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // the second empties sync.Pools
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc), runtime.NumGoroutine() //nolint:gosec // it fits
 }
 
 func differ[T any](what string, want, got T) error {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -134,25 +133,18 @@ func TestRotatingCredentialsLeavesHeapGoroutinesAndSocketsFlat(t *testing.T) {
 		must(t, err)
 		must(t, <-connected)
 	}
-	measure := func() (heap, goroutines, sockets int) {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.GC() // the second empties sync.Pools
-		runtime.ReadMemStats(&stats)
-		sockets, _ = proxy.Connections()
-		return int(stats.HeapAlloc), runtime.NumGoroutine(), sockets //nolint:gosec // it fits
-	}
 
 	for n := range warmUp {
 		rotate(n)
 	}
-	heapBefore, goroutinesBefore, _ := measure()
+	heapBefore, goroutinesBefore := heapAndGoroutines()
 	for n := range rotations {
 		rotate(warmUp + n)
 	}
 	var growth string
 	eventually(t, func() error {
-		heap, goroutines, sockets := measure()
+		heap, goroutines := heapAndGoroutines()
+		sockets, _ := proxy.Connections()
 		growth = fmt.Sprintf("heap %+d KiB, goroutines %+d, %d sockets open", (heap-heapBefore)>>10, goroutines-goroutinesBefore, sockets)
 		if heap-heapBefore > rotations*padding/2 || goroutines-goroutinesBefore > 10 || sockets != 1 {
 			return errors.New(growth)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 )
 
 // An Account is a ServiceAccount, which holds only the rights bound to it.
@@ -43,6 +44,15 @@ func (c *Cluster) Account(ctx context.Context, namespace, name string) (*Account
 	config := rest.AnonymousClientConfig(c.Admin)
 	config.BearerToken = token.Status.Token
 	return &Account{Config: config, cluster: c, namespace: namespace, name: name}, nil
+}
+
+// NewUser returns a client certificate for name, which has no rights.
+func (c *Cluster) NewUser(name string) (*rest.Config, error) {
+	user, err := c.env.AddUser(envtest.User{Name: name}, nil)
+	if err != nil {
+		return nil, err
+	}
+	return user.Config(), nil
 }
 
 // Name returns the ServiceAccount's name.
