@@ -140,6 +140,9 @@ func TestADeadClusterDelaysNoOtherAndItsNamespacesAreUnknown(t *testing.T) {
 			if scope.Key() == "broken" {
 				return nil, lifecycle.Permanent(errBoom)
 			}
+			if scope.Key() == "mute" {
+				<-late
+			}
 			scope.Defer(func(context.Context) error {
 				if _, running := lc.Status(tenant{scope.Key(), "a"}); running {
 					t.Errorf("%s closes before its tenants", scope.Key())
@@ -154,7 +157,7 @@ func TestADeadClusterDelaysNoOtherAndItsNamespacesAreUnknown(t *testing.T) {
 						return nil
 					}
 				}
-				if !strings.HasPrefix(scope.Key(), "dead") {
+				if scope.Key() == "east" {
 					sink.Add("a", "")
 				}
 				return nil
@@ -166,13 +169,15 @@ func TestADeadClusterDelaysNoOtherAndItsNamespacesAreUnknown(t *testing.T) {
 		synctest.Wait()
 		outer.Add("east", "1")
 		outer.Add("broken", "")
+		outer.Add("mute", "")
 		for i := range 1000 {
 			outer.Add(fmt.Sprint("dead", i), "")
 		}
 		outer.Synced()
 		journal.noted("start east/a")
 		time.Sleep(5 * time.Second)
-		succeeds(t, lc.WaitReady(ctx))
+		synctest.Wait()
+		equal(t, true, lc.Health().Ready)
 		mentions(t, lc.Health().SourceErr, "broken: boom")
 		desires := func(clusters ...string) (all []lifecycle.Desire) {
 			synctest.Wait()
@@ -204,7 +209,7 @@ func TestATemplatesUnsetListEvictsNobody(t *testing.T) {
 		list := newTenantList(t, "a")
 		r := list.run()
 		r.noted("start a")
-		for _, text := range []string{"null", "map[]", "\uFEFFnull\r\n", "---\nnull # none\n", "null,map[]", "<no value>", "<nil>", "~"} {
+		for _, text := range []string{"null", "map[]", "\uFEFFnull\r\n", "---\nnull # none\n", "null,map[]", "[null]", "- null", "<no value>", "<nil>", "~"} {
 			list.write(text)
 			r.noted()
 			if r.lc.Health().SourceErr == nil {
@@ -222,5 +227,18 @@ func TestATemplatesUnsetListEvictsNobody(t *testing.T) {
 		list.write(invalid.String())
 		r.noted()
 		equal(t, true, len(r.lc.Health().SourceErr.Error()) < 10_000)
+	})
+}
+
+func TestAPredicateThatPanicsLeavesOutOnlyItsKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		all := &puppet{}
+		r := run(t, lifecycle.DispatchRemove, resolver.Filter(all, func(name string) bool { return name[:5] == "team-" }))
+		all.Add("db", "")
+		all.Add("team-a", "")
+		r.noted("start team-a")
+		mentions(t, r.lc.Health().SourceErr, "filtering db")
+		all.Remove("db", lifecycle.Deleted)
+		succeeds(t, r.lc.Health().SourceErr)
 	})
 }

@@ -64,13 +64,14 @@ func (d *difference[K]) isPassedOn(key K) bool {
 	return wanted && !d.excluded[key] && !d.waiting[key]
 }
 
-// learn calls change, and then offers the keys that were waiting for it.
-func (d *difference[K]) learn(change func()) {
+// learn calls change. With reoffer, it then offers the keys that were waiting.
+func (d *difference[K]) learn(reoffer bool, change func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	change()
-	for _, key := range slices.Collect(maps.Keys(d.waiting)) {
-		d.offer(key)
+	if change(); reoffer && d.synced[1] {
+		for _, key := range slices.Collect(maps.Keys(d.waiting)) {
+			d.offer(key)
+		}
 	}
 	if inner.Unsure(d.sink, inner.Either(d.unsure[:]...)); d.synced[0] && d.synced[1] {
 		d.sink.Synced()
@@ -88,8 +89,8 @@ func (d *difference[K]) report(topic string, err error) {
 // minuend is the Sink of the source.
 type minuend[K comparable] struct{ *difference[K] }
 
-func (m minuend[K]) Synced()                   { m.learn(func() { m.synced[0] = true }) }
-func (m minuend[K]) Unsure(which func(K) bool) { m.learn(func() { m.unsure[0] = which }) }
+func (m minuend[K]) Synced()                   { m.learn(false, func() { m.synced[0] = true }) }
+func (m minuend[K]) Unsure(which func(K) bool) { m.learn(false, func() { m.unsure[0] = which }) }
 func (m minuend[K]) Report(err error)          { m.report("", err) }
 
 func (m minuend[K]) Add(key K, version string) {
@@ -126,8 +127,8 @@ func (m minuend[K]) Remove(key K, why lifecycle.Departure) <-chan struct{} {
 // subtrahend is the Sink of the excluded keys.
 type subtrahend[K comparable] struct{ *difference[K] }
 
-func (s subtrahend[K]) Synced()                   { s.learn(func() { s.synced[1] = true }) }
-func (s subtrahend[K]) Unsure(which func(K) bool) { s.learn(func() { s.unsure[1] = which }) }
+func (s subtrahend[K]) Synced()                   { s.learn(true, func() { s.synced[1] = true }) }
+func (s subtrahend[K]) Unsure(which func(K) bool) { s.learn(true, func() { s.unsure[1] = which }) }
 func (s subtrahend[K]) Report(err error)          { s.report("excluded keys", err) }
 
 func (s subtrahend[K]) Add(key K, _ string) {

@@ -7,47 +7,75 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/internal/namelist"
+	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
 // Filter returns a source that wants those of source's keys that keep accepts. keep must
-// always give the same answer for a key.
+// always give the same answer for a key. One for which it panics is left out and reported.
 func Filter[K comparable](source lifecycle.Source[K], keep func(K) bool) lifecycle.Source[K] {
 	return sourceFunc[K](func(ctx context.Context, sink lifecycle.Sink[K]) error {
 		if source == nil || keep == nil {
 			return errors.New("a nil source or function was given to Filter")
 		}
-		return source.Run(ctx, filter[K]{sink, keep})
+		return source.Run(ctx, &filter[K]{Sink: sink, accepts: keep})
 	})
 }
 
 type filter[K comparable] struct {
 	lifecycle.Sink[K]
-	keep func(K) bool
+	accepts func(K) bool
+
+	mu       sync.Mutex // also keeps the calls of Report in order
+	troubles problems.Set
 }
 
-func (f filter[K]) Unsure(which func(K) bool) { inner.Unsure(f.Sink, which) }
+func (f *filter[K]) Unsure(which func(K) bool) { inner.Unsure(f.Sink, which) }
+func (f *filter[K]) Report(err error)          { f.report("", err) }
 
-func (f filter[K]) Add(key K, version string) {
-	if f.keep(key) {
+func (f *filter[K]) report(topic string, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.troubles.Put(topic, err) {
+		f.Sink.Report(f.troubles.Err())
+	}
+}
+
+// keep reports a panic for as long as the source wants key.
+func (f *filter[K]) keep(key K, wanted bool) (kept bool) {
+	err := panics.Catch(func() error {
+		kept = f.accepts(key)
+		return nil
+	})
+	if !wanted {
+		err = nil
+	}
+	f.report(fmt.Sprint("filtering ", key), err)
+	return kept
+}
+
+func (f *filter[K]) Add(key K, version string) {
+	if f.keep(key, true) {
 		f.Sink.Add(key, version)
 	}
 }
 
-func (f filter[K]) Remove(key K, why lifecycle.Departure) <-chan struct{} {
-	if !f.keep(key) {
+func (f *filter[K]) Remove(key K, why lifecycle.Departure) <-chan struct{} {
+	if !f.keep(key, false) {
 		return signals.Closed()
 	}
 	return inner.Remove(f.Sink, key, why)
 }
 
-func (f filter[K]) Elsewhere(key K) <-chan struct{} {
-	if !f.keep(key) {
+func (f *filter[K]) Elsewhere(key K) <-chan struct{} {
+	if !f.keep(key, true) {
 		return signals.Closed()
 	}
 	return inner.Elsewhere(f.Sink, key, true)

@@ -30,13 +30,17 @@ func (n Nested[O, I]) String() string { return fmt.Sprintf("%v/%v", n.Outer, n.I
 //
 // A nested key is unknown, not absent, until its inner source has synced. That delays
 // the other keys not at all, and the first sync by at most five seconds. When an outer key
-// gets a new version, its nested keys stop with lifecycle.CauseHandedOver and start again.
+// gets a new version, its nested keys stop with lifecycle.CauseHandedOver, and start again once
+// all of them have stopped.
 func Nest[O, I comparable](outer lifecycle.Source[O], open func(scope *lifecycle.Scope[O]) (lifecycle.Source[I], error)) lifecycle.Source[Nested[O, I]] {
 	return sourceFunc[Nested[O, I]](func(ctx context.Context, sink lifecycle.Sink[Nested[O, I]]) error {
 		if outer == nil || open == nil {
 			return errors.New("a nil source or function was given to Nest")
 		}
-		n := &nest[O, I]{sink: sink, open: open, wanted: map[O]bool{}, synced: map[O]func(I) bool{}, remembered: map[O]map[I]string{}}
+		n := &nest[O, I]{
+			sink: sink, open: open, remembered: map[O]map[I]string{},
+			wanted: map[O]bool{}, leaving: map[O]context.CancelFunc{}, synced: map[O]func(I) bool{},
+		}
 		for key, version := range inner.Remembered[Nested[O, I]](ctx) {
 			if n.remembered[key.Outer] == nil {
 				n.remembered[key.Outer] = map[I]string{}
@@ -56,13 +60,19 @@ func Nest[O, I comparable](outer lifecycle.Source[O], open func(scope *lifecycle
 		})
 		var syncing sync.WaitGroup
 		defer syncing.Wait()
-		syncing.Go(func() {
-			if outers.WaitReady(ctx) == nil {
-				sink.Synced()
-			}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		synced := sync.OnceFunc(func() {
+			syncing.Go(func() {
+				patient, cancel := context.WithTimeout(ctx, nestPatience)
+				defer cancel()
+				if err := outers.WaitReady(patient); err == nil || errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+					sink.Synced()
+				}
+			})
 		})
 		return outers.Run(ctx, lifecycle.SourceFunc[O](func(ctx context.Context, sink lifecycle.Sink[O]) error {
-			return outer.Run(ctx, outerSink[O, I]{sink.(lifecycle.PartialSink[O]), n})
+			return inner.Run(ctx, outer, outerSink[O, I]{sink.(lifecycle.PartialSink[O]), n, synced})
 		}))
 	})
 }
@@ -75,10 +85,11 @@ type nest[O, I comparable] struct {
 
 	mu       sync.Mutex // also keeps the calls of Unsure and Report in order
 	wanted   map[O]bool
-	synced   map[O]func(I) bool // with what the inner source is unsure of, or nil
-	unsure   sync.Map           // from O to func(I) bool; read under the Lifecycle's lock
-	doubts   int                // its length
-	outer    func(O) bool       // what the outer source is unsure of
+	leaving  map[O]context.CancelFunc // ends the wait for a removed key's nested ones
+	synced   map[O]func(I) bool       // with what the inner source is unsure of, or nil
+	unsure   sync.Map                 // from O to func(I) bool; read under the Lifecycle's lock
+	doubts   int                      // its length
+	outer    func(O) bool             // what the outer source is unsure of
 	troubles problems.Set
 }
 
@@ -91,7 +102,7 @@ func (n *nest[O, I]) Start(ctx context.Context, scope *lifecycle.Scope[O]) error
 	}
 	waiting, synced := context.WithTimeout(ctx, nestPatience)
 	defer synced()
-	sink := &innerSink[O, I]{nest: n, scope: scope, onSync: synced, keys: map[I]bool{}}
+	sink := &innerSink[O, I]{nest: n, scope: scope, onSync: synced, keys: map[I]<-chan struct{}{}}
 	scope.Defer(sink.leave)
 	scope.Go(func(ctx context.Context) error {
 		return inner.Run(inner.Remember(ctx, n.remembered[scope.Key()]), source, sink)

@@ -153,3 +153,31 @@ func TestAPinnedRequestKeepsTheErrorOfAnotherNamespace(t *testing.T) {
 		}
 	})
 }
+
+func TestADrainThatIsCalledOffSendsTheObjectsAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sink lifecycle.StagingSink[string]
+		f := newFixture(t, controllerruntime.Options{Source: lifecycle.SourceFunc[string](func(_ context.Context, s lifecycle.Sink[string]) error {
+			sink = s.(lifecycle.StagingSink[string])
+			sink.Add("a", "")
+			sink.Add("b", "")
+			return nil
+		})}, cache.Options{})
+		added := make(chan string, 10)
+		_, err := f.run().AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+			AddFunc: func(obj any) { added <- obj.(client.Object).GetNamespace() },
+		})
+		must(t, err)
+		synctest.Wait()
+		<-added
+		<-added
+		sink.Drain("a", "", nil)
+		sink.Drain("b", "", nil)
+		sink.Add("a", "")
+		<-sink.Remove("b", lifecycle.Deselected)
+		synctest.Wait()
+		if len(added) != 1 || <-added != "a" {
+			t.Errorf("want one more event, in a; %d are left", len(added))
+		}
+	})
+}

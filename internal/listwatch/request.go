@@ -170,5 +170,6 @@ func ReportWait(queued func() (over func()), report func()) (over func()) {
 		if resume(); !timer.Stop() {
 			reporting.Wait()
 		}
+		report = nil // the runtime may keep a stopped timer for a while
 	}
 }

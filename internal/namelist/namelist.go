@@ -34,7 +34,7 @@ func Split(text string) (entries []string) {
 	unset := true
 	for _, word := range words(text) {
 		if entry := strings.TrimFunc(word, isWrapping); entry != "" && entry != "-" && entry != "---" && !(entry == "map" && strings.Contains(word, "map[]")) {
-			entries, unset = append(entries, entry), unset && strings.TrimFunc(word, isInvisible) == "null"
+			entries, unset = append(entries, entry), unset && entry == "null" && !strings.ContainsFunc(word, isQuote)
 		}
 	}
 	if unset {
@@ -63,7 +63,7 @@ func SaysNone(text string) bool {
 	return strings.Contains(joined, "[]") && !strings.Contains(joined, "map[]") && !strings.Contains(joined, "null")
 }
 
-func isInvisible(r rune) bool { return unicode.Is(unicode.Cf, r) }
+func isQuote(r rune) bool { return unicode.Is(unicode.Quotation_Mark, r) }
 
 func isLineEnd(r rune) bool { return r == '\n' || r == '\r' }
 

@@ -17,7 +17,8 @@ import (
 // Config returns the client configuration of scope's cluster. Call it in Start:
 // every connection that is made from it closes in that scope's stop, after the
 // cleanups that were deferred later. A kubeconfig that is broken or refused gives
-// a lifecycle.Permanent error, so the key waits for the Secret's next edit.
+// a lifecycle.Permanent error, so the key waits for the Secret's next edit. One whose
+// credentials go unused, because its server is http://, marks the key Degraded.
 //
 // Leave the Config's Dial and Proxy as they are. They keep client-go from holding
 // a transport for each set of credentials for ever.
@@ -31,6 +32,7 @@ func (s *Source) Config(scope *lifecycle.Scope[Cluster]) (*rest.Config, error) {
 	if err != nil {
 		return nil, lifecycle.Permanent(fmt.Errorf("kubeconfig: Secret %v: %w", scope.Key(), err))
 	}
+	scope.Report("kubeconfig", checkTransport(current.kubeconfig))
 	if config.Proxy == nil {
 		config.Proxy = http.ProxyFromEnvironment // the default, but any Proxy turns the transport cache off
 	}

@@ -13,6 +13,7 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc"
 	"k8s.io/client-go/rest"
 
+	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/kubeconfig"
 )
 
@@ -32,7 +33,6 @@ func TestATypingMistakeIsNamedWithoutTheCredential(t *testing.T) {
 		edit("    token", "token"):                       `"token" is misspelt or wrongly indented`,
 		edit("token", "Token"):                           `"token" is misspelt`,
 		edit("token", "token-file"):                      `"tokenFile" is misspelt`,
-		edit("https", "http"):                            `has "token", but its server is http://`,
 		edit("    token", "\ttoken"):                     "line 7 is indented with a tab",
 		edit("  user:", "   user:"):                      "line 6",
 		base64.StdEncoding.EncodeToString([]byte(block)): "base64",
@@ -47,11 +47,13 @@ func TestATypingMistakeIsNamedWithoutTheCredential(t *testing.T) {
 
 func TestAKubeconfigThatWorksWithOdditiesStillDoes(t *testing.T) {
 	for content, token := range map[string]string{
-		block + "    Password: unused\nunknown: {token: x}\n":               "s3cret",
-		"\uFEFF" + strings.ReplaceAll(block, "\n", "\r\n"):                  "s3cret",
-		file(`server: "http://127.0.0.1:8001"`, ""):                         "",
-		strings.Replace(block, "user: robot", `user: ""`, 1):                "",
-		file(server+", extensions: [{name: x, extension: {token: y}}]", ""): "",
+		block + "    Password: unused\nunknown: {token: x}\n":                                 "s3cret",
+		"\uFEFF" + strings.ReplaceAll(block, "\n", "\r\n"):                                    "s3cret",
+		file(server, "as: robot, as-user-extra: {username: [x]}"):                             "",
+		file(server, "") + "\ndeep: " + strings.Repeat("[", 5000) + strings.Repeat("]", 5000): "",
+		file(`server: "http://127.0.0.1:8001"`, ""):                                           "",
+		strings.Replace(block, "user: robot", `user: ""`, 1):                                  "",
+		file(server+", extensions: [{name: x, extension: {token: y}}]", ""):                   "",
 	} {
 		synctest.Test(t, func(t *testing.T) { run(t, kubeconfig.Options{}, content).noted("start " + token) })
 	}
@@ -106,5 +108,23 @@ func TestOnlyCredentialsRotateInPlace(t *testing.T) {
 			r.update(secret(file(cluster, "token: two")))
 			r.noted("stop : replaced", "start ")
 		}
+	})
+}
+
+func TestCredentialsThatAreNeverSentAreNamedAndTheClusterRuns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := run(t, kubeconfig.Options{}, strings.Replace(block, "https", "http", 1))
+		r.noted("start ")
+		equal(t, lifecycle.Degraded, r.status().Phase)
+		mentions(t, r.status().Err, `has "token", but its server is http://`)
+	})
+}
+
+func TestAKeyIsReplacedWhenItsSecretStopsBeingAKubeconfig(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := run(t, kubeconfig.Options{RotateInPlace: true}, block)
+		r.update(secret(`"https://east.invalid" "" "" "" false false {"" "" [] map[]}`)) // what its version is made from
+		r.noted("start ", "stop : replaced")
+		r.refused("not a valid kubeconfig")
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/yaml"
 )
@@ -78,18 +79,28 @@ func isURL(text string, schemes ...string) bool {
 	return err == nil && parsed.Host != "" && slices.Contains(schemes, parsed.Scheme)
 }
 
-// checkCredentials refuses a kubeconfig whose credentials client-go would drop in silence.
+// checkCredentials refuses a kubeconfig whose credentials client-go would not find.
 func checkCredentials(kubeconfig []byte, file *api.Config) error {
-	current := file.Contexts[file.CurrentContext]
-	if field := credentialOf(file.AuthInfos[current.AuthInfo]); field != "" {
-		if server, err := url.Parse(file.Clusters[current.Cluster].Server); err == nil && server.Scheme == "http" {
-			return fmt.Errorf("its user has %q, but its server is http://, to which no credentials are sent", field)
-		}
+	user := file.Contexts[file.CurrentContext].AuthInfo
+	if credentialOf(file.AuthInfos[user]) != "" {
 		return nil
 	}
-	document, err := yaml.YAMLToJSON(kubeconfig)
-	if field := strayCredential(document, current.AuthInfo, false); err == nil && field != "" {
+	if field := strayCredential(kubeconfig, user); field != "" {
 		return fmt.Errorf("its user has no credentials, and the field %q is misspelt or wrongly indented", field)
+	}
+	return nil
+}
+
+// checkTransport is no reason to refuse a kubeconfig, as the server may be kubectl proxy.
+// parse must have accepted it.
+func checkTransport(kubeconfig []byte) error {
+	file, err := clientcmd.Load(kubeconfig)
+	if err != nil {
+		return nil //nolint:nilerr // parse reports it, without a credential
+	}
+	current := file.Contexts[file.CurrentContext]
+	if field := credentialOf(file.AuthInfos[current.AuthInfo]); field != "" && isURL(file.Clusters[current.Cluster].Server, "http") {
+		return fmt.Errorf("its user has %q, but its server is http://, to which no credentials are sent", field)
 	}
 	return nil
 }
@@ -111,34 +122,30 @@ func credentialOf(user *api.AuthInfo) string {
 	return ""
 }
 
-// strayCredential returns the right name of a credential that is anywhere in document,
-// but for extensions and other users.
-func strayCredential(document json.RawMessage, user string, isUser bool) string {
-	var items []json.RawMessage
-	if json.Unmarshal(document, &items) == nil {
-		for _, item := range items {
-			if field := strayCredential(item, user, isUser); field != "" {
-				return field
-			}
+// strayCredential returns the right name of a credential that is at the top level of
+// kubeconfig, or in user's entry.
+func strayCredential(kubeconfig []byte, user string) string {
+	type fields map[string]json.RawMessage
+	var top fields
+	var entries []fields
+	_ = errors.Join(yaml.Unmarshal(kubeconfig, &top), json.Unmarshal(top["users"], &entries)) // what has another shape holds none
+	places := []fields{top}
+	for _, entry := range entries {
+		var name string
+		var inside fields
+		if json.Unmarshal(entry["name"], &name) != nil || name == user {
+			_ = json.Unmarshal(entry["user"], &inside)
+			places = append(places, entry, inside)
 		}
-	}
-	var fields map[string]json.RawMessage
-	var name string
-	if json.Unmarshal(document, &fields) != nil || isUser && json.Unmarshal(fields["name"], &name) == nil && name != user {
-		return ""
 	}
 	bare := strings.NewReplacer("-", "", "_", "").Replace
-	for _, key := range slices.Sorted(maps.Keys(fields)) {
-		if value := string(fields[key]); key == "extensions" || value == `""` || value == "null" {
-			continue
-		}
-		for _, field := range []string{"token", "tokenFile", "client-certificate", "client-certificate-data", "username", "exec", "auth-provider"} {
-			if strings.EqualFold(bare(key), bare(field)) {
-				return field
+	for _, field := range []string{"token", "tokenFile", "client-certificate", "client-certificate-data", "username", "exec", "auth-provider"} {
+		for _, place := range places {
+			for key, value := range place {
+				if strings.EqualFold(bare(key), bare(field)) && string(value) != `""` && string(value) != "null" {
+					return field
+				}
 			}
-		}
-		if field := strayCredential(fields[key], user, key == "users"); field != "" {
-			return field
 		}
 	}
 	return ""

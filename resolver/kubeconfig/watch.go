@@ -51,15 +51,16 @@ func (w *secretWatch) Put(obj runtime.Object) {
 		return
 	}
 	next := &secret{kubeconfig: found.Data[s.opts.Key]}
-	versioned := next.kubeconfig
+	form, versioned := "whole", next.kubeconfig
 	if s.opts.RotateInPlace {
 		if config, rest := s.opts.splitCredentials(next.kubeconfig); config != nil {
-			next.config, versioned = config, rest
+			next.config, form, versioned = config, "split", rest
 		}
 	}
 	// The salt keeps a version from being used to guess at its kubeconfig. It is the
 	// same in every process, as a record of versions needs.
 	mac := hmac.New(sha256.New, []byte(found.UID))
+	mac.Write([]byte(form)) // so that one version is never of both forms
 	mac.Write(versioned)
 	next.version = hex.EncodeToString(mac.Sum(nil)[:12])
 	if old, had := s.secrets.Swap(cluster, next); had {

@@ -71,6 +71,9 @@ func (o *offboarder[K]) enforceDeadline(t *tenant[K]) time.Duration {
 	if o.opts.DrainTimeout == 0 || !t.started || t.wanted {
 		return math.MaxInt64
 	}
+	if o.isUnsure(t) { // its drain cannot begin
+		t.deselectedAt = time.Now()
+	}
 	left := time.Until(t.deselectedAt.Add(o.opts.DrainTimeout))
 	if left <= 0 {
 		t.stop(Deselected)
@@ -163,16 +166,21 @@ func (o *offboarder[K]) decide(news context.Context, t *tenant[K], stored *recor
 	return t.owed, nil
 }
 
+// isUnsure reports whether a part of the source that cannot answer may want the key.
+func (o *offboarder[K]) isUnsure(t *tenant[K]) bool {
+	return !t.wanted && t.left != Deleted && o.unsure != nil && o.unsure(t.key)
+}
+
 // doubts reports whether the key may not have left after all.
 func (o *offboarder[K]) doubts(t *tenant[K], stored *record) bool {
-	if !t.wanted && o.unsure != nil && o.unsure(t.key) {
+	if o.isUnsure(t) {
 		return true
 	}
 	explained := t.hasSeen(stored.version) || stored.state == draining
 	if explained {
 		t.doubtedSince = time.Time{}
 		told := t.wanted || t.left != "" || stored.state == draining
-		return !told && o.stale && o.unsure == nil // or else the source has said which keys its trouble concerns
+		return !told && o.stale && (o.unsure == nil || t.handedOver) // with Unsure, the source says which keys its trouble concerns
 	}
 	if t.doubtedSince.IsZero() || o.stale {
 		t.doubtedSince = time.Now()

@@ -19,6 +19,9 @@ type tenant[K comparable] struct {
 	left    Reason   // empty unless the source has said that it left
 	seen    []string // versions that the source has had, or that were recorded before it began
 
+	// handedOver says that the source cannot serve it for now.
+	handedOver bool
+
 	record  *record // as last read; nil for none
 	offered bool
 

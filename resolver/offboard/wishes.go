@@ -26,7 +26,7 @@ func (w wishes[K]) Add(key K, version string) {
 		if t.wanted && (version == "" || version == t.version) {
 			return
 		}
-		t.wanted, t.version, t.left = true, version, ""
+		t.wanted, t.version, t.left, t.handedOver = true, version, "", false
 		if !slices.Contains(t.seen, version) {
 			t.seen = append(t.seen, version)
 		}
@@ -47,7 +47,9 @@ func (w wishes[K]) Remove(key K, why lifecycle.Departure) (ended <-chan struct{}
 			if t.interrupt(); t.started {
 				ended = w.out.Remove(key, lifecycle.HandedOver)
 			}
-			t.wanted, t.started = false, false
+			if t.wanted, t.started, t.handedOver = false, false, true; t.left == Deselected {
+				t.left = ""
+			}
 			return
 		case t.left != left:
 			t.wanted, t.left, t.deselectedAt = false, left, time.Now()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,7 +27,12 @@ import (
 	"github.com/tenure/tenure/resolver"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// In Go 1.26 a synctest bubble's timers share one context of the race detector, which
+	// crashes if two processors fire them at once. Every shard's timers are due together.
+	runtime.GOMAXPROCS(1)
+	goleak.VerifyTestMain(m)
+}
 
 const keyCount = 40
 
