@@ -3,6 +3,7 @@ package shard
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -31,21 +32,27 @@ func (r *referee) Lead(ctx context.Context, group string) {
 	r.leading.Add(-1)
 }
 
+// joinToLead adds a member that is assigned shard 0 in place of first.
+func (g *group) joinToLead(first *member) *member {
+	for i := 0; g.identity == "" || assign(4, []string{first.source.Identity(), g.identity})[0] != g.identity; i++ {
+		g.identity = fmt.Sprint("second-", i)
+	}
+	defer time.Sleep(time.Minute)
+	return g.join(4)
+}
+
 func TestOneReplicaLeadsAndAHungLeaderStopsNoKey(t *testing.T) {
 	inGroup(t, func(g *group) {
 		r := &referee{T: g.T, hang: make(chan struct{})}
 		g.leader = r
 		members := []*member{g.join(4)}
 		g.within(time.Minute, []int{4}, members...)
-		for members[0].lc.Health().SourceErr == nil && len(members) < 30 { // until one is assigned shard 0
-			members = append(members, g.join(4))
-			time.Sleep(time.Minute)
-		}
+		members = append(members, g.joinToLead(members[0]))
 		running := 0
 		for _, m := range members {
 			running += len(m.runningKeys())
 		}
-		if err := members[0].lc.Health().SourceErr; err != nil && !strings.Contains(err.Error(), "leader") || running != keyCount || r.terms.Load() != 1 {
+		if err := members[0].lc.Health().SourceErr; !strings.Contains(fmt.Sprint(err), "leader") || running != keyCount || r.terms.Load() != 1 {
 			g.Errorf("%d keys run after %d terms, and status says %v", running, r.terms.Load(), err)
 		}
 		close(r.hang)
@@ -80,11 +87,8 @@ func TestAStuckKeyLeavesTheGroupItsLeader(t *testing.T) {
 		first := g.join(4)
 		g.within(time.Minute, []int{4}, first)
 		first.hung.Store(g.keys[slices.IndexFunc(g.keys, func(key string) bool { return first.source.Of(key) == 0 })], release)
-		for i := 0; i < 100 && first.lc.Health().SourceErr == nil; i++ { // until another is assigned shard 0
-			g.join(4)
-			time.Sleep(time.Minute)
-		}
-		if r.leading.Load() != 1 {
+		g.joinToLead(first)
+		if r.leading.Load() != 1 || first.lc.Health().SourceErr == nil {
 			g.Errorf("%d lead, and status says %v", r.leading.Load(), first.lc.Health().SourceErr)
 		}
 	})

@@ -43,6 +43,7 @@ type group struct {
 	keys              []string
 	shardsUnreachable atomic.Bool
 	leader            Leader
+	identity          string                                                  // of the next member, in place of a random one
 	wrap              func(lifecycle.Source[string]) lifecycle.Source[string] // around the inner source
 	unsynced          bool                                                    // inner sources leave Synced to the test
 
@@ -97,6 +98,7 @@ func (g *group) joinWith(shards int, opts lifecycle.Options) *member {
 	if err = errors.Join(err, m.lc.Register("app", m)); err != nil {
 		g.Fatal(err)
 	}
+	m.source.opts.Replica, g.identity = cmp.Or(g.identity, m.source.opts.Replica), ""
 	m.source.leases, m.live = m, resolver.New[string](m.source)
 	ctx, cancel := context.WithCancel(g.Context())
 	go func() {

@@ -32,7 +32,7 @@ func TestDeparturesAndDrainsFollowTheirShard(t *testing.T) {
 				Drain: func(ctx context.Context, key string) error {
 					alone(key, func() {
 						for ctx.Err() == nil && !drained.Load() {
-							time.Sleep(5 * time.Second)
+							time.Sleep(2900 * time.Millisecond) // a replica that is cut off has three seconds
 						}
 					})
 					return ctx.Err()
