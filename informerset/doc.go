@@ -3,7 +3,7 @@
 // A [Set] is a lifecycle.Subscriber: it starts a key's watches, is up once they
 // have synced, and leaves nothing of them when the key stops. It also works
 // alone, through [Set.Add], [Set.Remove] and [Set.Close]. [Watch] declares a
-// kind on a Set and returns its [View], which reads and hears all keys.
+// kind on a Set and returns its [View], which serves the objects and events of all keys.
 //
 // What fills a View is its [Feed]:
 //

@@ -14,7 +14,7 @@ import (
 var (
 	// ErrNotWatched means that this replica does not want the key. Drop the work.
 	ErrNotWatched = unread.ErrNotWatched
-	// ErrNotSynced means that the key is, or may turn out to be, wanted, but
+	// ErrNotSynced means that the key is, or may turn out to be, desired, but
 	// is queued, starting or failed. Try again later.
 	ErrNotSynced = unread.ErrNotSynced
 	// ErrHeldElsewhere means that another replica holds the key. It comes with

@@ -56,7 +56,7 @@ func (r *factoryRuns) errorsOf(informer sharedInformer) (*errorFanOut, error) {
 		return fanOut, nil
 	}
 	fanOut = &errorFanOut{}
-	if err := informer.SetWatchErrorHandlerWithContext(fanOut.hear); err != nil {
+	if err := informer.SetWatchErrorHandlerWithContext(fanOut.receive); err != nil {
 		return nil, fmt.Errorf("the Set must be the one to start the informer: %w", err)
 	}
 	r.informers[informer.GetStore()] = fanOut

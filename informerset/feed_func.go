@@ -31,7 +31,7 @@ type Sink interface {
 
 // FromFunc feeds a View from a function of your own, for objects that come from
 // somewhere other than a list and a watch. feed is called for each run of each key,
-// when the Set's scheduler gives it a turn, and may block until ctx ends. An error
+// once the Set admits its request, and may block until ctx ends. An error
 // or a panic is reported, and feed is called again with backoff; the objects stay.
 // Returning nil counts as Synced.
 func FromFunc[K comparable, T metav1.Object](feed func(ctx context.Context, key K, sink Sink) error, opts FeedOptions[T]) Feed[K, T] {

@@ -166,7 +166,7 @@ func (f *errorFanOut) remove(tap errorTap) {
 	f.taps = slices.DeleteFunc(f.taps, func(other errorTap) bool { return other == tap })
 }
 
-func (f *errorFanOut) hear(_ context.Context, _ *cache.Reflector, err error) {
+func (f *errorFanOut) receive(_ context.Context, _ *cache.Reflector, err error) {
 	if err == io.EOF || listwatch.IsExpired(err) { //nolint:errorlint // a list that was cut off wraps it
 		return // a watch ended in the ordinary way
 	}
@@ -242,7 +242,7 @@ func (t *informerTap[K, T]) failed(err error) {
 }
 
 // slow reports an informer that neither syncs nor says why. A deaf tap will never
-// hear of a failure, so this has to count as one.
+// learn of a failure, so this has to count as one.
 func (t *informerTap[K, T]) slow() {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -20,7 +20,7 @@ type EventType int
 // An object's events are Added, any number of Updated, and then exactly one of
 // Deleted and LeftScope. Shutdown sends neither.
 const (
-	// Added means that the handler has not heard of the object before.
+	// Added means that the handler has not received the object before.
 	Added EventType = iota + 1
 	// Updated means that the object changed, or that a resync was asked for.
 	Updated
@@ -40,7 +40,7 @@ func (t EventType) String() string {
 	return [...]string{"Added", "Updated", "Deleted", "LeftScope"}[t-Added]
 }
 
-// An Event is the news about one object.
+// An Event says what happened to one object.
 type Event[K comparable, T metav1.Object] struct {
 	Type   EventType
 	Key    K
@@ -88,7 +88,7 @@ type Registration struct {
 	}
 }
 
-// Wait blocks until the handler has heard the objects of the keys that are up.
+// Wait blocks until the handler has received the objects of the keys that are up.
 // The error names those in which the kind has failed to sync. A handler must
 // not wait for a Registration on its own View.
 func (r *Registration) Wait(ctx context.Context) error { return r.handler.wait(ctx) }
@@ -100,7 +100,7 @@ func (r *Registration) Resync() { r.handler.resync() }
 // call in flight; the key's stop still does.
 func (r *Registration) Remove() { r.handler.remove() }
 
-// Handle adds a handler for all keys, present and future. It hears the objects
+// Handle adds a handler for all keys, present and future. It receives the objects
 // that are already there first. Handle never blocks.
 func (v *View[K, T]) Handle(h Handler[K, T]) *Registration { return v.handle(h, false) }
 
@@ -122,7 +122,7 @@ func (v *View[K, T]) handle(h Handler[K, T], independent bool) *Registration {
 }
 
 // HandleScope adds a handler for scope's key, until scope stops. The handler
-// then hears LeftScope for its objects, before the scope's Defers run. The
+// then receives LeftScope for its objects, before the scope's Defers run. The
 // subscriber must be registered after the Set, or have called its Start.
 // HandleScope never blocks.
 func (v *View[K, T]) HandleScope(scope *lifecycle.Scope[K], h Handler[K, T]) (*Registration, error) {

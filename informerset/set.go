@@ -65,7 +65,7 @@ func New[K comparable](opts Options[K]) *Set[K] {
 
 // Start implements lifecycle.Subscriber. It returns when the key's kinds have
 // synced and their handlers have received the first objects, or with the first
-// error of a list or a watch. Neither the wait for a turn to make a request nor a
+// error of a list or a watch. Neither the wait to make a request nor a
 // replay that makes progress uses up StartTimeout.
 //
 // Several subscribers may call Start with their own scopes, and pass Bind on.

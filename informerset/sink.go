@@ -11,6 +11,7 @@ import (
 	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/internal/rank"
 	"github.com/tenure/tenure/internal/scheduler"
 )
 
@@ -151,7 +152,8 @@ func (to sink[K, T]) factories() (_ *factoryRuns, kinds []informerUser) {
 func (to sink[K, T]) requests(opts listwatch.Options) listwatch.Options {
 	opts.Scheduler, opts.Queued, opts.Paging = &to.s.view.set.scheduler, to.queued, to.queued
 	if !to.s.late {
-		opts.First.Failures, opts.First.Added = to.s.run.values.scope.Load().Precedence()
+		first := rank.Of(to.s.run.values.scope.Load().Context())
+		opts.First.Failures, opts.First.Added = first.Failures, first.Added
 	}
 	return opts
 }

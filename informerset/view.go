@@ -103,7 +103,7 @@ func (v *View[K, T]) join(r *run[K], late bool) runStream[K] {
 func (v *View[K, T]) isFor(key K) bool { return v.only == nil || v.only(key) }
 
 // Close stops watching the kind in all keys, for all who share the View, and
-// blocks until its handlers have heard LeftScope with CauseRemoved and
+// blocks until its handlers have received LeftScope with CauseRemoved and
 // returned. They get ctx, and must not call Close; Close waits for them even if
 // ctx ends. The informers of FromFactory and FromInformer run on until their
 // keys stop.

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -32,7 +33,7 @@ func TestEveryCancelledContextHasACauseThatIsCanceled(t *testing.T) {
 			cause := <-causes
 			fails(t, cause, context.Canceled)
 			fails(t, cause, lifecycle.CauseHandedOver)
-			equal(t, false, errors.Is(cause, lifecycle.CauseRemoved) || errors.Is(cause, context.DeadlineExceeded))
+			assert.Equal(t, false, errors.Is(cause, lifecycle.CauseRemoved) || errors.Is(cause, context.DeadlineExceeded))
 		}
 	})
 }
@@ -59,7 +60,7 @@ func TestAStopCancelsAnHTTPCallWithCanceledAndTheCause(t *testing.T) {
 	})
 	ctx, cancel := context.WithCancel(t.Context())
 	ran := async(func() error { return r.Run(ctx, nil) })
-	defer func() { cancel(); succeeds(t, <-ran) }()
+	defer func() { cancel(); assert.NoError(t, <-ran) }()
 	r.add("a")
 	select {
 	case <-arrived:

@@ -1,6 +1,10 @@
 package lifecycle
 
-import "context"
+import (
+	"context"
+
+	"github.com/tenure/tenure/internal/rank"
+)
 
 // scopeContext marks a context as handed out by a scope.
 type scopeContext[K comparable] struct {
@@ -22,6 +26,8 @@ func (c *scopeContext[K]) Value(key any) any {
 		return c
 	case stopKey{}:
 		return c.scope.stopped()
+	case rank.Key{}:
+		return rank.Rank{Failures: int(c.scope.failures), Added: c.scope.added}
 	case drainingKey{}:
 		return c.scope.entry.staging.Load().isDraining()
 	}

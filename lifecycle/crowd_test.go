@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -42,7 +43,7 @@ func TestAFirstRetryGoesBeforeChronicOnes(t *testing.T) {
 		sink.Add("once", "")
 		time.Sleep(2 * time.Minute)
 		status := r.in("once", lifecycle.Active)
-		equal(t, 1, status.Failures)
+		assert.Equal(t, 1, status.Failures)
 		if took := status.Since.Sub(began); took > 2*time.Second {
 			t.Errorf("the key was up after %v", took)
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/tenure/tenure/internal/signals"
 )
 
-// PauseStart is for a Start that waits its turn for something that all keys
+// PauseStart is for a Start that waits for something that all keys
 // share, such as a rate-limited client. Until resume is called, the wait uses up
 // neither Options.StartTimeout nor a start slot, and the Deadline of Start's
 // context moves on. Pauses may overlap. Outside Start it does nothing.
@@ -24,11 +24,6 @@ func (s *Scope[K]) addPauses(n int) {
 		}
 	})
 }
-
-// Precedence gives the order in which keys should get such a turn: those with
-// fewer failures in a row first, and among first attempts the greatest added,
-// which is the newest key.
-func (s *Scope[K]) Precedence() (failures int, added uint64) { return int(s.failures), s.added }
 
 // A deadline is the parent of a Start's context. Unlike context.WithTimeout, it
 // can be paused. The reconciler's clock expires it.

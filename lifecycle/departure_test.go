@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -36,7 +37,7 @@ func TestACleanupLearnsWhyItsKeyLeft(t *testing.T) {
 				s.Add("a", "1")
 				r.in("a", lifecycle.Active)
 				c.leave(r, s)
-				equal(t, c.want, <-heard)
+				assert.Equal(t, c.want, <-heard)
 			})
 		})
 	}
@@ -48,7 +49,7 @@ func TestRemoveIsNoDeletion(t *testing.T) {
 		r.run(nil)
 		r.add("a")
 		r.remove("a")
-		equal(t, lifecycle.Deselected, <-heard)
+		assert.Equal(t, lifecycle.Deselected, <-heard)
 	})
 }
 
@@ -56,8 +57,8 @@ func TestAFailureIsNoDeparture(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 		heard := r.departures(lifecycle.Permanent(errBoom))
 		r.runSourced().Add("a", "")
-		equal(t, 0, <-heard)
-		equal(t, 0, lifecycle.DepartureOf(t.Context()))
+		assert.Equal(t, 0, <-heard)
+		assert.Equal(t, 0, lifecycle.DepartureOf(t.Context()))
 	})
 }
 

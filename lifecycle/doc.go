@@ -18,7 +18,7 @@
 //     who is still stopping, and the teardown goes on in plain view.
 //  2. Runs never overlap. A run's cleanup ends before its successor starts,
 //     and the successor inherits nothing. A new version replaces the run.
-//  3. The latest wish wins. Removal or a new version cancels a start in
+//  3. The latest change wins. Removal or a new version cancels a start in
 //     flight at once. Nothing starts after shutdown begins.
 //  4. Keys are isolated. One that fails, hangs or panics delays no other,
 //     beyond the pacing of starts. User code never runs under a lock that a
@@ -33,7 +33,7 @@
 //  8. Unknown is not absent. Reading a key that is not watched, or not synced
 //     yet, is a typed error: never NotFound, never an empty list. A source
 //     says nothing until it has synced, and keeps its answer through an outage.
-//  9. Handlers hear a whole story. Per key and kind, events come in order, and
+//  9. Every object gets a last event. Per key and kind, events come in order, and
 //     only once the key's kinds have synced. Each object that a handler was
 //     given ends with exactly one event: deleted, or left scope and why.
 //     Shutdown sends none. A long backlog is coalesced for each object.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -21,7 +22,7 @@ func TestElsewhereHandsAKeyOverAndCountsItUntilAddOrRemove(t *testing.T) {
 			r.noted("start s a")
 
 			ended := sink.Elsewhere("a")
-			equal(t, lifecycle.HeldElsewhere, r.Desire("a"))
+			assert.Equal(t, lifecycle.HeldElsewhere, r.Desire("a"))
 			blocked(t, ended)
 			open()
 			<-ended
@@ -29,31 +30,31 @@ func TestElsewhereHandsAKeyOverAndCountsItUntilAddOrRemove(t *testing.T) {
 			<-sink.Elsewhere("b")
 			<-sink.Elsewhere("b")
 			r.in("b", lifecycle.Stopped)
-			equal(t, 2, r.Health().Elsewhere)
-			equal(t, nil, r.Wanted())
+			assert.Equal(t, 2, r.Health().Elsewhere)
+			assert.Equal(t, nil, r.Wanted())
 
 			sink.Add("a", "")
 			r.noted("start s a")
-			equal(t, lifecycle.Desired, r.Desire("a"))
-			equal(t, 1, r.Health().Elsewhere)
+			assert.Equal(t, lifecycle.Desired, r.Desire("a"))
+			assert.Equal(t, 1, r.Health().Elsewhere)
 			<-sink.Remove("b", lifecycle.Deselected)
-			equal(t, lifecycle.Undesired, r.Desire("b"))
-			equal(t, 0, r.Health().Elsewhere)
+			assert.Equal(t, lifecycle.Undesired, r.Desire("b"))
+			assert.Equal(t, 0, r.Health().Elsewhere)
 		})
 	}
 }
 
 func TestDesireIsUnknownBeforeTheSourceSyncsAndAtShutdown(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		equal(t, lifecycle.Unknown, r.Desire("other"))
+		assert.Equal(t, lifecycle.Unknown, r.Desire("other"))
 		sink := r.runSourced()
 		sink.Add("a", "")
-		equal(t, lifecycle.Desired, r.Desire("a"))
-		equal(t, lifecycle.Unknown, r.Desire("other"))
+		assert.Equal(t, lifecycle.Desired, r.Desire("a"))
+		assert.Equal(t, lifecycle.Unknown, r.Desire("other"))
 		sink.Synced()
-		equal(t, lifecycle.Undesired, r.Desire("other"))
-		succeeds(t, r.shutdown())
-		equal(t, lifecycle.Unknown, r.Desire("a"))
-		equal(t, lifecycle.Unknown, r.Desire("other"))
+		assert.Equal(t, lifecycle.Undesired, r.Desire("other"))
+		assert.NoError(t, r.shutdown())
+		assert.Equal(t, lifecycle.Unknown, r.Desire("a"))
+		assert.Equal(t, lifecycle.Unknown, r.Desire("other"))
 	})
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/tenure/tenure/internal/backoff"
 )
 
-// An entry is a key's wish and its current run. It leaves the Lifecycle's map
+// An entry is a key's desired state and its current run. It leaves the Lifecycle's map
 // when the key is unwanted and its run has ended.
 type entry[K comparable] struct {
 	key      K
@@ -47,7 +47,7 @@ func (l *Lifecycle[K]) newRun() *run[K] {
 	return &run[K]{serial: l.runs, units: make([]unit[K], len(l.subscribers))}
 }
 
-// end keeps the first cause, so that all of a run's subscribers hear the same.
+// end keeps the first cause, so that all of a run's subscribers get the same.
 func (r *run[K]) end(why stop) {
 	if r.cause == 0 {
 		r.stop = why

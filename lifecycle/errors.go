@@ -15,7 +15,7 @@ var (
 	// ErrShutdown means that the Lifecycle is shutting down, or has.
 	ErrShutdown = errors.New("lifecycle is shut down")
 	// ErrSelfWait means that a callback asked to wait for something that waits
-	// for the callback. Add and Remove have recorded the wish all the same.
+	// for the callback. Add and Remove have recorded the change all the same.
 	ErrSelfWait = errors.New("a callback cannot wait for its own key")
 	// ErrSourceOwned means that Add or Remove contradicted a Source. To have
 	// both, put a manual source in the resolver's union.

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -21,7 +22,7 @@ func TestIdleKeysCostNoGoroutineAndNoTimer(t *testing.T) {
 			r.add(strconv.Itoa(i))
 		}
 		synctest.Wait()
-		equal(t, 0, r.Alarms())
+		assert.Equal(t, 0, r.Alarms())
 		goleak.VerifyNone(t, before)
 	})
 }
@@ -39,6 +40,6 @@ func TestOneChangeTouchesNoOtherKey(t *testing.T) {
 		r.add("a")
 		r.remove("a")
 		synctest.Wait()
-		equal(t, map[string]int{"a": 10}, events)
+		assert.Equal(t, map[string]int{"a": 10}, events)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -22,7 +23,7 @@ func (b *binder) Bind(l *lifecycle.Lifecycle[string]) {
 func TestRegisterRefusesBadInput(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 		ok := &binder{}
-		succeeds(t, r.Register("s", ok))
+		assert.NoError(t, r.Register("s", ok))
 		fails(t, r.Register("s", ok), nil, `"s"`, "duplicate")
 		fails(t, r.Register("", ok), nil, "name is empty")
 		fails(t, r.Register("t", ok, "s", "missing"), nil, `unknown subscriber "missing"`)
@@ -32,9 +33,9 @@ func TestRegisterRefusesBadInput(t *testing.T) {
 		}
 		r.run(nil)
 		fails(t, r.Register("t", ok), nil, "before Run")
-		equal(t, true, slices.Equal(ok.bound, []*lifecycle.Lifecycle[string]{r.Lifecycle}))
+		assert.Equal(t, true, slices.Equal(ok.bound, []*lifecycle.Lifecycle[string]{r.Lifecycle}))
 		r.add("a")
-		equal(t, 1, len(r.in("a", lifecycle.Active).Subscribers))
+		assert.Equal(t, 1, len(r.in("a", lifecycle.Active).Subscribers))
 		r.remove("a")
 	})
 }
@@ -65,7 +66,7 @@ func TestSecondRunFailsAndLeavesTheFirstAlone(t *testing.T) {
 		r.run(nil)
 		fails(t, r.Run(t.Context(), nil), nil, "twice")
 		r.add("a")
-		succeeds(t, r.shutdown())
+		assert.NoError(t, r.shutdown())
 		fails(t, r.Run(t.Context(), nil), nil, "twice")
 	})
 }
@@ -78,7 +79,7 @@ func TestEmptyKeyIsRefused(t *testing.T) {
 		fails(t, lifecycle.New[cluster](lifecycle.Options{}).Add(t.Context(), ""), nil, "empty")
 		r.runSourced().Add("", "")
 		fails(t, r.Health().SourceErr, nil, "empty")
-		equal(t, nil, r.Wanted())
+		assert.Equal(t, nil, r.Wanted())
 	})
 }
 
@@ -89,7 +90,7 @@ func TestAddBeforeRunWaitsForItAndForLaterSubscribers(t *testing.T) {
 		r.journaled("s", nil)
 		r.noted()
 		r.run(nil)
-		succeeds(t, <-added)
+		assert.NoError(t, <-added)
 		r.noted("start s a")
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -39,18 +40,18 @@ func TestHungStartsDelayANewcomerByOneSlotAndARemovalNotAtAll(t *testing.T) {
 func TestStartsAreLimitedAndStopsAreNot(t *testing.T) {
 	withRig(t, lifecycle.Options{MaxConcurrentStarts: 2}, func(t *testing.T, r *rig) {
 		work := func(context.Context, string) error { time.Sleep(100 * time.Millisecond); return nil }
-		succeeds(t, r.Register("one", lifecycle.Funcs[string]{Add: work, Remove: work}))
-		succeeds(t, r.Register("two", lifecycle.Funcs[string]{Add: work}))
+		assert.NoError(t, r.Register("one", lifecycle.Funcs[string]{Add: work, Remove: work}))
+		assert.NoError(t, r.Register("two", lifecycle.Funcs[string]{Add: work}))
 		sink := r.runSourced()
 		began := time.Now()
 		for i := range 10 {
 			sink.Add(strconv.Itoa(i), "")
 		}
 		sink.Synced()
-		succeeds(t, r.WaitReady(t.Context()))
-		equal(t, 500*time.Millisecond, time.Since(began))
-		succeeds(t, r.shutdown())
-		equal(t, 600*time.Millisecond, time.Since(began))
+		assert.NoError(t, r.WaitReady(t.Context()))
+		assert.Equal(t, 500*time.Millisecond, time.Since(began))
+		assert.NoError(t, r.shutdown())
+		assert.Equal(t, 600*time.Millisecond, time.Since(began))
 	})
 }
 
@@ -176,12 +177,12 @@ func TestCallbacksMayCallTheLifecycle(t *testing.T) {
 						return nil
 					}
 					return place(ctx, s, func(ctx context.Context) error {
-						equal(t, nil, r.Add(ctx, "b"))
-						equal(t, 2, len(slices.Collect(r.All())))
-						equal(t, nil, r.Remove(ctx, "b"))
+						assert.Equal(t, nil, r.Add(ctx, "b"))
+						assert.Equal(t, 2, len(slices.Collect(r.All())))
+						assert.Equal(t, nil, r.Remove(ctx, "b"))
 						r.Resync("a")
-						equal(t, lifecycle.ErrSelfWait, r.Add(ctx, "a"))
-						equal(t, lifecycle.ErrSelfWait, r.Remove(ctx, "a"))
+						assert.Equal(t, lifecycle.ErrSelfWait, r.Add(ctx, "a"))
+						assert.Equal(t, lifecycle.ErrSelfWait, r.Remove(ctx, "a"))
 						r.note("returned")
 						return nil
 					})
@@ -212,7 +213,7 @@ func TestRemovingTheOuterKeyOfNestedDosDoesNotWaitOnItself(t *testing.T) {
 func TestOnlyAScopesGoroutinesMayWaitUntilSettled(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 		r.register("s", func(ctx context.Context, s *scope) error {
-			equal(t, lifecycle.ErrSelfWait, r.WaitSettled(ctx))
+			assert.Equal(t, lifecycle.ErrSelfWait, r.WaitSettled(ctx))
 			s.Go(func(ctx context.Context) error {
 				r.note("settled: %v", r.WaitSettled(ctx))
 				return nil

@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -174,10 +175,10 @@ func TestAPermanentFailureIsLoggedHourly(t *testing.T) {
 		log.gained(t, "WARN subscriber failed")
 		time.Sleep(2*time.Hour + time.Minute)
 		lines, _ := log.take()
-		equal(t, 2, len(lines))
+		assert.Equal(t, 2, len(lines))
 		for _, line := range lines {
-			equal(t, []string{"WARN", "key is still in trouble", "a"}, []string{line.Level, line.Msg, line.Key})
-			equal(t, true, strings.Contains(line.Err, "boom"))
+			assert.Equal(t, []string{"WARN", "key is still in trouble", "a"}, []string{line.Level, line.Msg, line.Key})
+			assert.Equal(t, true, strings.Contains(line.Err, "boom"))
 		}
 	})
 }
@@ -223,7 +224,7 @@ func TestForbiddenNamespacesLogUnder50MiBADay(t *testing.T) {
 		if daily := size * (2000 / keys) * (24 / hours) >> 20; daily >= 50 {
 			t.Errorf("2,000 keys would log %d MiB a day", daily)
 		}
-		equal(t, keys*hours, len(lines))
+		assert.Equal(t, keys*hours, len(lines))
 	})
 }
 
@@ -276,8 +277,8 @@ func TestAShutdownOfManyKeysDropsNoRecord(t *testing.T) {
 		r.register("s", func(context.Context, *scope) error { return nil })
 		addMany(r.runSourced(), 6000)
 		log.take()
-		succeeds(t, r.shutdown())
+		assert.NoError(t, r.shutdown())
 		lines, _ := log.take()
-		equal(t, 6000, len(lines))
+		assert.Equal(t, 6000, len(lines))
 	})
 }

@@ -11,10 +11,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.uber.org/goleak"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -42,7 +41,7 @@ func withRig(t *testing.T, opts lifecycle.Options, test func(*testing.T, *rig)) 
 
 func (r *rig) register(name string, start lifecycle.StartFunc[string], after ...string) {
 	r.t.Helper()
-	succeeds(r.t, r.Register(name, start, after...))
+	assert.NoError(r.t, r.Register(name, start, after...))
 }
 
 // journaled notes each start and stop of a subscriber. start may be nil.
@@ -97,12 +96,12 @@ func (r *rig) shutdown() error {
 
 func (r *rig) add(key string) {
 	r.t.Helper()
-	succeeds(r.t, r.Add(r.t.Context(), key))
+	assert.NoError(r.t, r.Add(r.t.Context(), key))
 }
 
 func (r *rig) remove(key string) {
 	r.t.Helper()
-	succeeds(r.t, r.Remove(r.t.Context(), key))
+	assert.NoError(r.t, r.Remove(r.t.Context(), key))
 }
 
 func (r *rig) note(format string, args ...any) {
@@ -117,7 +116,7 @@ func (r *rig) noted(want ...string) {
 	synctest.Wait()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	equal(r.t, want, r.journal)
+	assert.Equal(r.t, want, r.journal)
 	r.journal = nil
 }
 
@@ -173,22 +172,8 @@ func within(t *testing.T, d time.Duration) context.Context {
 func goroutinesOf(t *testing.T, key string) int {
 	t.Helper()
 	var profile strings.Builder
-	succeeds(t, pprof.Lookup("goroutine").WriteTo(&profile, 1))
+	assert.NoError(t, pprof.Lookup("goroutine").WriteTo(&profile, 1))
 	return strings.Count(profile.String(), fmt.Sprintf("%q:%q", lifecycle.ProfileLabelKey, key))
-}
-
-func equal[T any](t *testing.T, want, got T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateErrors()); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
-}
-
-func succeeds(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // fails checks that err wraps target, unless that is nil, and holds the words.

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -22,15 +23,15 @@ func TestKeyTakesAsLongAsItsSlowestSubscriber(t *testing.T) {
 					return nil
 				}
 				for i := range subscribers {
-					succeeds(t, r.Register(strconv.Itoa(i), lifecycle.Funcs[string]{Add: work, Remove: work}))
+					assert.NoError(t, r.Register(strconv.Itoa(i), lifecycle.Funcs[string]{Add: work, Remove: work}))
 				}
 				r.run(nil)
 				began := time.Now()
 				r.add("a")
-				equal(t, 100*time.Millisecond, time.Since(began))
+				assert.Equal(t, 100*time.Millisecond, time.Since(began))
 				r.remove("a")
-				equal(t, 200*time.Millisecond, time.Since(began))
-				equal(t, 2*subscribers, int(calls.Load()))
+				assert.Equal(t, 200*time.Millisecond, time.Since(began))
+				assert.Equal(t, 2*subscribers, int(calls.Load()))
 			})
 		})
 	}
@@ -84,11 +85,11 @@ func TestFailureRestartsTheSubscriberAndItsDependantsOnly(t *testing.T) {
 		for _, sub := range r.in("a", lifecycle.Failed).Subscribers {
 			phases = append(phases, sub.Phase)
 		}
-		equal(t, []lifecycle.Phase{lifecycle.Active, lifecycle.Failed, lifecycle.Pending, lifecycle.Pending, lifecycle.Active}, phases)
+		assert.Equal(t, []lifecycle.Phase{lifecycle.Active, lifecycle.Failed, lifecycle.Pending, lifecycle.Pending, lifecycle.Active}, phases)
 		time.Sleep(250 * time.Millisecond)
 		r.noted("start middle a", "start upper a", "start top a")
 		r.in("a", lifecycle.Active)
-		equal(t, 1, bystanderStarts.Load())
+		assert.Equal(t, 1, bystanderStarts.Load())
 	})
 }
 
@@ -97,20 +98,21 @@ func TestStructKeysWorkAndTheZeroOneIsAKey(t *testing.T) {
 		type tenant struct{ Cluster, Namespace string }
 		l := lifecycle.New[tenant](lifecycle.Options{})
 		removed := make(chan tenant, 3)
-		succeeds(t, l.Register("s", lifecycle.Funcs[tenant]{Remove: func(_ context.Context, key tenant) error {
+		assert.NoError(t, l.Register("s", lifecycle.Funcs[tenant]{Remove: func(_ context.Context, key tenant) error {
 			removed <- key
 			return nil
 		}}))
-		go func() { equal(t, nil, l.Run(t.Context(), nil)) }()
+
+		go func() { assert.Equal(t, nil, l.Run(t.Context(), nil)) }()
 		for _, key := range []tenant{{}, {"east", "a"}, {"west", "a"}} {
-			succeeds(t, l.Add(t.Context(), key))
+			assert.NoError(t, l.Add(t.Context(), key))
 		}
-		succeeds(t, l.Remove(t.Context(), tenant{"east", "a"}))
-		equal(t, tenant{"east", "a"}, <-removed)
+		assert.NoError(t, l.Remove(t.Context(), tenant{"east", "a"}))
+		assert.Equal(t, tenant{"east", "a"}, <-removed)
 		phases := map[tenant]lifecycle.Phase{}
 		for status := range l.All() {
 			phases[status.Key] = status.Phase
 		}
-		equal(t, map[tenant]lifecycle.Phase{{}: lifecycle.Active, {"west", "a"}: lifecycle.Active}, phases)
+		assert.Equal(t, map[tenant]lifecycle.Phase{{}: lifecycle.Active, {"west", "a"}: lifecycle.Active}, phases)
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -82,12 +83,12 @@ func TestAnErrorFromStatusKeepsEveryProblemAfterTheyHeal(t *testing.T) {
 		s.Report("topic-100", nil)
 		s.Report("topic-200", errBoom)
 		after := r.in("a", lifecycle.Degraded).Err
-		equal(t, false, errors.Is(after, numberedError(100)) || errors.Is(after, numberedError(200)))
+		assert.Equal(t, false, errors.Is(after, numberedError(100)) || errors.Is(after, numberedError(200)))
 		bounded(t, after, errBoom)
 		for i := range n {
 			s.Report(fmt.Sprint("topic-", i), nil)
 		}
-		succeeds(t, r.in("a", lifecycle.Active).Err)
+		assert.NoError(t, r.in("a", lifecycle.Active).Err)
 
 		for i := range n {
 			if !errors.Is(before, numberedError(i)) {
@@ -95,9 +96,9 @@ func TestAnErrorFromStatusKeepsEveryProblemAfterTheyHeal(t *testing.T) {
 			}
 		}
 		var found *json.SyntaxError
-		equal(t, true, errors.As(before, &found) && found == hidden)
-		equal(t, false, errors.Is(before, errBoom))
-		equal(t, text, before.Error())
+		assert.Equal(t, true, errors.As(before, &found) && found == hidden)
+		assert.Equal(t, false, errors.Is(before, errBoom))
+		assert.Equal(t, text, before.Error())
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -18,16 +19,16 @@ func TestStatusSaysWhileAKeyWaitsForAStartSlot(t *testing.T) {
 		})
 		sink := r.runSourced()
 		sink.Add("failing", "")
-		equal(t, false, r.in("failing", lifecycle.Failed).Queued) // backing off
+		assert.Equal(t, false, r.in("failing", lifecycle.Failed).Queued) // backing off
 		sink.Add("hung", "")
 		sink.Add("new", "")
-		equal(t, false, r.in("hung", lifecycle.Starting).Queued)
-		equal(t, true, r.in("new", lifecycle.Pending).Queued)
+		assert.Equal(t, false, r.in("hung", lifecycle.Starting).Queued)
+		assert.Equal(t, true, r.in("new", lifecycle.Pending).Queued)
 
 		time.Sleep(225 * time.Millisecond) // the retry is due, and the slot still taken
-		equal(t, true, r.in("failing", lifecycle.Failed).Queued)
+		assert.Equal(t, true, r.in("failing", lifecycle.Failed).Queued)
 		time.Sleep(50 * time.Millisecond)
-		equal(t, false, r.in("failing", lifecycle.Failed).Queued)
-		equal(t, false, r.in("new", lifecycle.Failed).Queued)
+		assert.Equal(t, false, r.in("failing", lifecycle.Failed).Queued)
+		assert.Equal(t, false, r.in("new", lifecycle.Failed).Queued)
 	})
 }

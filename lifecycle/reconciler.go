@@ -45,7 +45,7 @@ func (l *Lifecycle[K]) loop() bool {
 
 func (l *Lifecycle[K]) wakeLoop() { signals.Poke(l.wake) }
 
-// reconcile takes every step towards e's wish that is possible now. It only
+// reconcile takes every step towards e's desired state that is possible now. It only
 // decides: the dispatcher calls user code, and reconciles again afterwards.
 func (l *Lifecycle[K]) reconcile(e *entry[K]) {
 	now := time.Now()

@@ -15,6 +15,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -46,10 +47,10 @@ func TestNoGoroutineSurvivesRemove(t *testing.T) {
 		}
 		began := time.Now()
 		r.remove("a")
-		equal(t, 3*time.Second, time.Since(began))
-		equal(t, 0, running.Load())
-		equal(t, 0, goroutinesOf(t, "a"))
-		equal(t, true, r.Health().Running)
+		assert.Equal(t, 3*time.Second, time.Since(began))
+		assert.Equal(t, 0, running.Load())
+		assert.Equal(t, 0, goroutinesOf(t, "a"))
+		assert.Equal(t, true, r.Health().Running)
 		r.noted("cleanup with 0 running")
 		r.in("a", lifecycle.Stopped)
 		goleak.VerifyNone(t, before)
@@ -73,11 +74,11 @@ func TestRemoveThatGivesUpNamesWhoBlocksAndTheTeardownGoesOn(t *testing.T) {
 		r.add("a")
 		err := r.Remove(within(t, time.Second), "a")
 		fails(t, err, context.DeadlineExceeded, "key a", "subscriber slow is Stopping", "for a handler")
-		equal(t, false, strings.Contains(err.Error(), "quick"))
+		assert.Equal(t, false, strings.Contains(err.Error(), "quick"))
 		status := r.in("a", lifecycle.Stopping)
-		equal(t, lifecycle.CauseRemoved, status.Cause)
-		equal(t, false, status.Wanted)
-		equal(t, nil, r.Wanted())
+		assert.Equal(t, lifecycle.CauseRemoved, status.Cause)
+		assert.Equal(t, false, status.Wanted)
+		assert.Equal(t, nil, r.Wanted())
 		open()
 		r.in("a", lifecycle.Stopped)
 	})
@@ -91,7 +92,7 @@ func TestRemovedKeyIsUnreachable(t *testing.T) {
 				var held weak.Pointer[state]
 				var heldScope weak.Pointer[lifecycle.Scope[*state]]
 				l := lifecycle.New[*state](lifecycle.Options{})
-				succeeds(t, l.Register("s", lifecycle.StartFunc[*state](func(_ context.Context, s *lifecycle.Scope[*state]) error {
+				assert.NoError(t, l.Register("s", lifecycle.StartFunc[*state](func(_ context.Context, s *lifecycle.Scope[*state]) error {
 					own := new(state)
 					held, heldScope = weak.Make(own), weak.Make(s)
 					s.Go(untilDone)
@@ -101,18 +102,20 @@ func TestRemovedKeyIsUnreachable(t *testing.T) {
 					})
 					return startErr
 				})))
+
 				l.Observe(func(lifecycle.Event[*state]) {})
-				go func() { equal(t, nil, l.Run(t.Context(), nil)) }()
+				go func() { assert.Equal(t, nil, l.Run(t.Context(), nil)) }()
 
 				key := new(state)
 				heldKey := weak.Make(key)
-				equal(t, startErr, l.Add(t.Context(), key))
-				succeeds(t, l.Remove(t.Context(), key))
+				assert.Equal(t, startErr, l.Add(t.Context(), key))
+				assert.NoError(t, l.Remove(t.Context(), key))
 				synctest.Wait()
 				runtime.GC()
-				equal(t, map[string]bool{"key": false, "scope": false, "state": false},
+				assert.Equal(t, map[string]bool{"key": false, "scope": false, "state": false},
 					map[string]bool{"key": heldKey.Value() != nil, "scope": heldScope.Value() != nil, "state": held.Value() != nil})
-				equal(t, true, l.Health().Running)
+
+				assert.Equal(t, true, l.Health().Running)
 			})
 		})
 	}
@@ -152,10 +155,10 @@ func TestReAddWaitsForACleanupThatIsSlowAndFailsTwice(t *testing.T) {
 		removed := async(func() error { return r.Remove(t.Context(), "a") })
 		blocked(t, removed)
 		r.add("a")
-		succeeds(t, <-removed)
+		assert.NoError(t, <-removed)
 		time.Sleep(time.Hour)
 		r.noted("start s a", "try 1", "try 2", "try 3", "stop s a: removed", "start s a")
-		equal(t, 0, r.in("a", lifecycle.Active).Failures)
+		assert.Equal(t, 0, r.in("a", lifecycle.Active).Failures)
 	})
 }
 
@@ -173,10 +176,11 @@ func TestNewVersionInheritsNothing(t *testing.T) {
 		time.Sleep(time.Minute)
 		sink.Add("a", "2")
 		fresh := lifecycle.State{Phase: lifecycle.Active, Since: time.Now()}
-		equal(t, lifecycle.Status[string]{
+		assert.Equal(t, lifecycle.Status[string]{
 			State: fresh, Key: "a", Version: "2", Wanted: true,
 			Subscribers: []lifecycle.SubscriberStatus{{State: fresh, Name: "s"}},
 		}, r.in("a", lifecycle.Active))
+
 		r.noted("start s a1", "stop s a1: failed", "start s a2")
 	})
 }
@@ -216,7 +220,7 @@ func TestRemovalCancelsAStartAtOnce(t *testing.T) {
 		r.in("a", lifecycle.Starting)
 		began := time.Now()
 		r.remove("a")
-		equal(t, 0, time.Since(began))
+		assert.Equal(t, 0, time.Since(began))
 		fails(t, <-added, lifecycle.ErrRemoved, "key a")
 		r.noted("start s a", "cancelled: removed, removed", "stop s a: removed")
 	})
@@ -288,18 +292,18 @@ func TestConcurrentWishesNeverOverlapRuns(t *testing.T) {
 				for i := range 100 {
 					key := strconv.Itoa((caller + i) % len(live))
 					if err := r.Add(t.Context(), key); err != nil && !errors.Is(err, errBoom) {
-						equal(t, lifecycle.ErrRemoved, err)
+						assert.Equal(t, lifecycle.ErrRemoved, err)
 					}
 					r.Resync(key)
-					equal(t, nil, r.Remove(t.Context(), key))
+					assert.Equal(t, nil, r.Remove(t.Context(), key))
 				}
 			})
 		}
 		callers.Wait()
-		succeeds(t, r.WaitSettled(t.Context()))
+		assert.NoError(t, r.WaitSettled(t.Context()))
 		for key, runs := range live {
 			r.in(key, lifecycle.Stopped)
-			equal(t, 0, runs.Load())
+			assert.Equal(t, 0, runs.Load())
 		}
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -24,11 +25,11 @@ func TestFailedStartIsRolledBackAndHeals(t *testing.T) {
 		})
 		r.run(nil)
 		fails(t, r.Add(t.Context(), "a"), errBoom, "key a", "subscriber s")
-		equal(t, 0, goroutinesOf(t, "a"))
+		assert.Equal(t, 0, goroutinesOf(t, "a"))
 		r.noted("start s a", "stop s a: failed")
 		time.Sleep(250 * time.Millisecond)
 		r.noted("start s a")
-		equal(t, nil, r.in("a", lifecycle.Active).Err)
+		assert.Equal(t, nil, r.in("a", lifecycle.Active).Err)
 	})
 }
 
@@ -43,9 +44,9 @@ func TestRetriesSlowDownToAtMostThirtySecondsApart(t *testing.T) {
 		last := <-attempts
 		for i := range 30 {
 			status := r.in("a", lifecycle.Failed)
-			equal(t, i+1, status.Failures)
+			assert.Equal(t, i+1, status.Failures)
 			next := <-attempts
-			equal(t, status.NextRetry, next)
+			assert.Equal(t, status.NextRetry, next)
 			if gap := next.Sub(last); gap > 30*time.Second || i == 0 && gap > 250*time.Millisecond || i > 10 && gap < 10*time.Second {
 				t.Errorf("retry %d came after %v", i+1, gap)
 			}
@@ -112,16 +113,16 @@ func TestPermanentErrorWaitsForResync(t *testing.T) {
 		fails(t, r.Add(t.Context(), "a"), errBoom)
 		r.noted("start s a", "stop s a: failed")
 		status := r.in("a", lifecycle.Failed)
-		equal(t, time.Time{}, status.NextRetry)
-		equal(t, true, lifecycle.IsPermanent(status.Err))
+		assert.Equal(t, time.Time{}, status.NextRetry)
+		assert.Equal(t, true, lifecycle.IsPermanent(status.Err))
 		healed.Store(true)
 		r.Resync("a")
 		r.noted("start s a")
 		r.Resync("a")
 		r.Resync("unknown")
 		r.noted()
-		equal(t, []string{"a"}, r.Wanted())
-		equal(t, nil, lifecycle.Permanent(nil))
+		assert.Equal(t, []string{"a"}, r.Wanted())
+		assert.Equal(t, nil, lifecycle.Permanent(nil))
 	})
 }
 
@@ -187,7 +188,7 @@ func TestContextOfAddBoundsTheWaitNotTheRun(t *testing.T) {
 		r.run(nil)
 		fails(t, r.Add(within(t, time.Second), "a"), context.DeadlineExceeded, "subscriber slow is Starting")
 		time.Sleep(time.Minute)
-		equal(t, 0, r.in("a", lifecycle.Active).Failures)
+		assert.Equal(t, 0, r.in("a", lifecycle.Active).Failures)
 	})
 }
 
@@ -200,8 +201,8 @@ func TestStartDeadlineKeepsTheRealError(t *testing.T) {
 		r.run(nil)
 		began := time.Now()
 		fails(t, r.Add(t.Context(), "a"), errBoom)
-		equal(t, 5*time.Second, time.Since(began))
-		equal(t, false, r.in("a", lifecycle.Failed).Stuck)
+		assert.Equal(t, 5*time.Second, time.Since(began))
+		assert.Equal(t, false, r.in("a", lifecycle.Failed).Stuck)
 	})
 }
 
@@ -214,11 +215,11 @@ func TestStartThatIgnoresItsDeadlineIsStuckNotAbandoned(t *testing.T) {
 			fails(t, r.Add(t.Context(), "a"), nil, "subscriber deaf", "deadline")
 		}
 		time.Sleep(time.Hour)
-		equal(t, true, r.in("a", lifecycle.Starting).Stuck)
+		assert.Equal(t, true, r.in("a", lifecycle.Starting).Stuck)
 		open()
 		status := r.in("a", lifecycle.Active)
-		equal(t, false, status.Stuck)
-		equal(t, nil, status.Err)
+		assert.Equal(t, false, status.Stuck)
+		assert.Equal(t, nil, status.Err)
 		r.noted("start deaf a")
 	})
 }
@@ -240,15 +241,15 @@ func TestStuckStopLetsNoSuccessorStart(t *testing.T) {
 		r.noted("start deaf a1")
 		sink.Add("a", "2")
 		time.Sleep(4 * time.Second)
-		equal(t, false, r.in("a", lifecycle.Stopping).Stuck)
+		assert.Equal(t, false, r.in("a", lifecycle.Stopping).Stuck)
 		time.Sleep(time.Second)
-		equal(t, true, r.in("a", lifecycle.Stopping).Stuck)
+		assert.Equal(t, true, r.in("a", lifecycle.Stopping).Stuck)
 		r.noted("context deadline exceeded")
 		time.Sleep(time.Hour)
 		r.noted()
 		open()
 		r.noted("stop deaf a1: replaced", "start deaf a2")
-		equal(t, false, r.in("a", lifecycle.Active).Stuck)
+		assert.Equal(t, false, r.in("a", lifecycle.Active).Stuck)
 	})
 }
 
@@ -307,7 +308,7 @@ func TestAPausedStartUsesNeitherItsTimeoutNorItsSlot(t *testing.T) {
 		sink.Add("b", "")
 		r.noted("b began at 0s")
 		time.Sleep(30 * time.Second)
-		equal(t, false, r.in("a", lifecycle.Starting).Stuck)
+		assert.Equal(t, false, r.in("a", lifecycle.Starting).Stuck)
 		time.Sleep(time.Minute)
 		r.noted("context deadline exceeded at 1m10s, due at 1m10s")
 	})

@@ -109,7 +109,7 @@ func (s *Scope[K]) Do(ctx context.Context, f func(ctx context.Context) error) (e
 // after a failed Start and at shutdown, so check [CauseOf] before destroying
 // anything. Each gets a fresh context, bounded by Options.StopTimeout. A scope
 // stops once: if the key is removed while the subscriber is Failed, the last
-// cause that its cleanups heard is CauseFailed.
+// cause that its cleanups were given is CauseFailed.
 //
 // One that fails is retried before the stop goes on, unless its error is
 // [Permanent] or the Lifecycle is shutting down. If the stop is already over,

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -24,16 +25,16 @@ func TestStartContextEndsWithTheCallAndAllCarryRunsValues(t *testing.T) {
 			})
 			return nil
 		})
-		go func() { equal(t, nil, r.Run(context.WithValue(t.Context(), valueKey{}, "v"), nil)) }()
+		go func() { assert.Equal(t, nil, r.Run(context.WithValue(t.Context(), valueKey{}, "v"), nil)) }()
 		r.add("a")
 		start, own := <-contexts, <-contexts
-		equal(t, context.Canceled, start.Err())
-		equal(t, nil, own.Err())
+		assert.Equal(t, context.Canceled, start.Err())
+		assert.Equal(t, nil, own.Err())
 		r.remove("a")
 		for _, ctx := range []context.Context{start, own, <-contexts} {
-			equal(t, "v", ctx.Value(valueKey{}))
+			assert.Equal(t, "v", ctx.Value(valueKey{}))
 		}
-		equal(t, 0, lifecycle.CauseOf(t.Context()))
+		assert.Equal(t, 0, lifecycle.CauseOf(t.Context()))
 	})
 }
 
@@ -66,13 +67,14 @@ func TestCleanupsRunInReverseWithDeferFirstAhead(t *testing.T) {
 
 func TestFuncsRemoveRunsAfterAFailedAdd(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		succeeds(t, r.Register("s", lifecycle.Funcs[string]{
+		assert.NoError(t, r.Register("s", lifecycle.Funcs[string]{
 			Add: func(context.Context, string) error { return errBoom },
 			Remove: func(ctx context.Context, key string) error {
 				r.note("remove %s: %v", key, lifecycle.CauseOf(ctx))
 				return nil
 			},
 		}))
+
 		r.run(nil)
 		fails(t, r.Add(t.Context(), "a"), errBoom)
 		r.noted("remove a: failed")
@@ -88,8 +90,8 @@ func TestGoroutineThatFailsCancelsItsStart(t *testing.T) {
 		r.run(nil)
 		began := time.Now()
 		fails(t, r.Add(t.Context(), "a"), errBoom)
-		equal(t, 0, time.Since(began))
-		equal(t, 1, r.in("a", lifecycle.Failed).Failures)
+		assert.Equal(t, 0, time.Since(began))
+		assert.Equal(t, 1, r.in("a", lifecycle.Failed).Failures)
 	})
 }
 
@@ -113,7 +115,7 @@ func TestStopCancelsDoAndWaitsForIt(t *testing.T) {
 		fails(t, s.Do(t.Context(), func(context.Context) error { return errBoom }), lifecycle.ErrStopped, "key a")
 		r.noted()
 		open()
-		succeeds(t, <-removed)
+		assert.NoError(t, <-removed)
 		fails(t, <-did, lifecycle.CauseRemoved)
 		r.noted("stop s a: removed")
 	})
@@ -127,10 +129,10 @@ func TestErrorOrPanicOfDoGoesToItsCallerAlone(t *testing.T) {
 		s := <-scopes
 		fails(t, s.Do(within(t, time.Second), untilDone), context.DeadlineExceeded)
 		func() {
-			defer func() { equal(t, "oops", recover()) }()
+			defer func() { assert.Equal(t, "oops", recover()) }()
 			t.Error("Do returned", s.Do(t.Context(), func(context.Context) error { panic("oops") }))
 		}()
-		equal(t, 0, r.in("a", lifecycle.Active).Failures)
+		assert.Equal(t, 0, r.in("a", lifecycle.Active).Failures)
 		r.remove("a")
 	})
 }
@@ -140,8 +142,8 @@ func TestGoroutineKeepsItsLabelsAfterDo(t *testing.T) {
 		r.register("s", func(_ context.Context, s *scope) error {
 			s.Go(func(ctx context.Context) error {
 				name, _ := pprof.Label(ctx, lifecycle.ProfileLabelSubscriber)
-				equal(t, "s", name)
-				equal(t, nil, s.Do(ctx, func(context.Context) error { return nil }))
+				assert.Equal(t, "s", name)
+				assert.Equal(t, nil, s.Do(ctx, func(context.Context) error { return nil }))
 				return untilDone(ctx)
 			})
 			return nil
@@ -149,7 +151,7 @@ func TestGoroutineKeepsItsLabelsAfterDo(t *testing.T) {
 		r.run(nil)
 		r.add("a")
 		synctest.Wait()
-		equal(t, 1, goroutinesOf(t, "a"))
+		assert.Equal(t, 1, goroutinesOf(t, "a"))
 	})
 }
 
@@ -166,14 +168,14 @@ func TestReportDegradesUntilEveryTopicIsClear(t *testing.T) {
 		s.Report("secrets", errors.New("forbidden"))
 		status := r.in("a", lifecycle.Degraded)
 		fails(t, status.Err, errBoom)
-		equal(t, "subscriber s: pods: boom\nsecrets: forbidden", status.Err.Error())
-		equal(t, since, status.Since)
+		assert.Equal(t, "subscriber s: pods: boom\nsecrets: forbidden", status.Err.Error())
+		assert.Equal(t, since, status.Since)
 		r.add("a")
 		s.Report("pods", nil)
 		s.Report("unknown", nil)
-		equal(t, "subscriber s: secrets: forbidden", r.in("a", lifecycle.Degraded).Err.Error())
+		assert.Equal(t, "subscriber s: secrets: forbidden", r.in("a", lifecycle.Degraded).Err.Error())
 		s.Report("secrets", nil)
-		equal(t, nil, r.in("a", lifecycle.Active).Err)
+		assert.Equal(t, nil, r.in("a", lifecycle.Active).Err)
 		r.noted("start s a")
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -19,7 +20,7 @@ func TestShutdownStartsNothingThatIsQueued(t *testing.T) {
 		r.in("b", lifecycle.Pending)
 		r.cancel()
 		fails(t, r.Add(t.Context(), "c"), lifecycle.ErrShutdown)
-		succeeds(t, r.wait())
+		assert.NoError(t, r.wait())
 		fails(t, <-first, lifecycle.ErrShutdown)
 		fails(t, <-queued, lifecycle.ErrShutdown)
 		r.noted("start s a", "stop s a: shutdown")
@@ -38,7 +39,7 @@ func TestShutdownStartsNoSuccessor(t *testing.T) {
 		sink.Add("a", "2")
 		r.cancel()
 		sink.Add("b", "1")
-		succeeds(t, r.wait())
+		assert.NoError(t, r.wait())
 		r.noted("stop s a1: replaced")
 	})
 }
@@ -74,7 +75,7 @@ func TestShutdownTriesEachCleanupOnce(t *testing.T) {
 		r.noted("try")
 		began := time.Now()
 		fails(t, r.shutdown(), errBoom, "key a", "subscriber s")
-		equal(t, 0, time.Since(began))
+		assert.Equal(t, 0, time.Since(began))
 		r.noted("try", "stop s a: removed")
 	})
 }
@@ -94,7 +95,7 @@ func TestShutdownTimeoutNamesWhatIsLeft(t *testing.T) {
 		}))
 		began := time.Now()
 		fails(t, r.shutdown(), nil, "key a: subscriber deaf is Stopping", "the source", "an observer")
-		equal(t, 25*time.Second, time.Since(began))
+		assert.Equal(t, 25*time.Second, time.Since(began))
 		open()
 		r.noted("start deaf a", "stop deaf a: shutdown")
 	})
@@ -120,7 +121,7 @@ func TestRunWithAnEndedContextStartsNothing(t *testing.T) {
 		r.journaled("s", nil)
 		added := async(func() error { return r.Add(t.Context(), "a") })
 		r.in("a", lifecycle.Pending)
-		succeeds(t, r.Run(within(t, 0), nil))
+		assert.NoError(t, r.Run(within(t, 0), nil))
 		fails(t, <-added, lifecycle.ErrShutdown)
 		r.noted()
 	})

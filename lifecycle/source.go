@@ -23,7 +23,7 @@ type SourceFunc[K comparable] func(ctx context.Context, sink Sink[K]) error
 // Run calls f.
 func (f SourceFunc[K]) Run(ctx context.Context, sink Sink[K]) error { return f(ctx, sink) }
 
-// A Sink receives a Source's news. Its methods are safe for concurrent use and never
+// A Sink receives a Source's changes. Its methods are safe for concurrent use and never
 // wait for a subscriber.
 type Sink[K comparable] interface {
 	// Add wants key. A change between two non-empty versions replaces the

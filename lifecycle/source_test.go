@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -29,15 +30,15 @@ func TestEveryStopHasItsCause(t *testing.T) {
 						src.Remove("a", lifecycle.Deselected)
 					}
 					s, heard := <-scopes, make(chan lifecycle.Cause, 1)
-					equal(t, 0, lifecycle.CauseOf(s.Context()))
+					assert.Equal(t, 0, lifecycle.CauseOf(s.Context()))
 					s.Defer(func(ctx context.Context) error {
-						equal(t, nil, ctx.Err())
+						assert.Equal(t, nil, ctx.Err())
 						heard <- lifecycle.CauseOf(ctx)
 						return nil
 					})
 					stop(r, src, s)
-					equal(t, cause, <-heard)
-					equal(t, error(cause), context.Cause(s.Context()))
+					assert.Equal(t, cause, <-heard)
+					assert.Equal(t, error(cause), context.Cause(s.Context()))
 				})
 			})
 		}
@@ -63,9 +64,9 @@ func TestTrackOnlyKeepsADeselectedKeyWarmUntilRemove(t *testing.T) {
 		sink.Add("a", "1")
 		r.noted("start s a1")
 		ended := sink.Remove("a", lifecycle.Deselected)
-		equal(t, true, r.in("a", lifecycle.Active).Retained)
+		assert.Equal(t, true, r.in("a", lifecycle.Active).Retained)
 		sink.Add("a", "1")
-		equal(t, false, r.in("a", lifecycle.Active).Retained)
+		assert.Equal(t, false, r.in("a", lifecycle.Active).Retained)
 		sink.Remove("a", lifecycle.Deselected)
 		r.noted()
 		blocked(t, ended)
@@ -81,24 +82,24 @@ func TestAddAndRemoveCannotContradictASource(t *testing.T) {
 		sink.Add("a", "")
 		fails(t, r.Add(t.Context(), "b"), lifecycle.ErrSourceOwned, "key b")
 		fails(t, r.Remove(t.Context(), "a"), lifecycle.ErrSourceOwned, "key a")
-		equal(t, []string{"a"}, r.Wanted())
+		assert.Equal(t, []string{"a"}, r.Wanted())
 	})
 }
 
 func TestSourceTroubleShowsInHealthAndStopsNoKey(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 		r.journaled("s", nil)
-		equal(t, lifecycle.Health{}, r.Health())
+		assert.Equal(t, lifecycle.Health{}, r.Health())
 		sink := r.runSourced()
 		sink.Add("a", "")
 		sink.Report(errBoom)
 		err := r.WaitReady(within(t, time.Hour))
 		fails(t, err, context.DeadlineExceeded)
 		fails(t, err, errBoom)
-		equal(t, lifecycle.Health{Running: true, SourceErr: errBoom}, r.Health())
+		assert.Equal(t, lifecycle.Health{Running: true, SourceErr: errBoom}, r.Health())
 		sink.Report(nil)
 		sink.Synced()
-		equal(t, lifecycle.Health{Running: true, Synced: true, Ready: true}, r.Health())
+		assert.Equal(t, lifecycle.Health{Running: true, Synced: true, Ready: true}, r.Health())
 		r.noted("start s a")
 	})
 }
@@ -109,7 +110,7 @@ func TestSourceThatReturnsNilKeepsItsKeys(t *testing.T) {
 			sink.Add("a", "")
 			return nil
 		}))
-		succeeds(t, r.WaitReady(t.Context()))
+		assert.NoError(t, r.WaitReady(t.Context()))
 		r.in("a", lifecycle.Active)
 	})
 }
@@ -148,10 +149,10 @@ func TestReadyOnceEachInitialKeyHasSucceededOrFailedOnce(t *testing.T) {
 		sink.Add("late", "")
 		time.Sleep(time.Second)
 		sink.Remove("gone", lifecycle.Deleted)
-		succeeds(t, r.WaitReady(t.Context()))
-		equal(t, time.Minute, time.Since(began))
+		assert.NoError(t, r.WaitReady(t.Context()))
+		assert.Equal(t, time.Minute, time.Since(began))
 		time.Sleep(time.Second)
-		equal(t, true, r.Health().Ready)
+		assert.Equal(t, true, r.Health().Ready)
 	})
 }
 
@@ -170,17 +171,17 @@ func TestWaitSettledWaitsForSyncStartsAndStopsButNotForBackoff(t *testing.T) {
 		sink.Synced()
 		settling := func() time.Duration {
 			began := time.Now()
-			succeeds(t, r.WaitSettled(t.Context()))
+			assert.NoError(t, r.WaitSettled(t.Context()))
 			return time.Since(began)
 		}
 		sink.Add("a", "1")
-		equal(t, time.Second, settling())
+		assert.Equal(t, time.Second, settling())
 		sink.Add("a", "2")
-		equal(t, 3*time.Second, settling())
+		assert.Equal(t, 3*time.Second, settling())
 		sink.Remove("a", lifecycle.Deleted)
-		equal(t, 2*time.Second, settling())
+		assert.Equal(t, 2*time.Second, settling())
 		sink.Add("bad", "")
-		equal(t, 0, settling())
+		assert.Equal(t, 0, settling())
 	})
 }
 
@@ -190,9 +191,9 @@ func TestShutdownEndsWaits(t *testing.T) {
 		ready := async(func() error { return r.WaitReady(t.Context()) })
 		settled := async(func() error { return r.WaitSettled(t.Context()) })
 		blocked(t, ready)
-		succeeds(t, r.shutdown())
+		assert.NoError(t, r.shutdown())
 		fails(t, <-ready, lifecycle.ErrShutdown)
 		fails(t, <-settled, lifecycle.ErrShutdown)
-		equal(t, lifecycle.Health{ShutDown: true}, r.Health())
+		assert.Equal(t, lifecycle.Health{ShutDown: true}, r.Health())
 	})
 }

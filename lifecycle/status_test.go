@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -21,7 +22,7 @@ func TestStatusTellsEachSubscribersStory(t *testing.T) {
 		r.runSourced().Add("a", "1")
 		time.Sleep(time.Minute)
 		failed := lifecycle.State{Phase: lifecycle.Failed, Since: began.Add(2 * time.Second), Failures: 1, Err: errBoom}
-		equal(t, lifecycle.Status[string]{
+		assert.Equal(t, lifecycle.Status[string]{
 			State: failed, Key: "a", Version: "1", Wanted: true,
 			Subscribers: []lifecycle.SubscriberStatus{
 				{Name: "good", State: lifecycle.State{Phase: lifecycle.Active, Since: began.Add(time.Second)}},
@@ -29,6 +30,7 @@ func TestStatusTellsEachSubscribersStory(t *testing.T) {
 				{Name: "waiting", State: lifecycle.State{Phase: lifecycle.Pending, Since: began}},
 			},
 		}, r.in("a", lifecycle.Failed))
+
 	})
 }
 
@@ -46,7 +48,7 @@ func TestLoopOverAllMayRemoveKeysAndBreak(t *testing.T) {
 			r.remove("a")
 			r.remove("b")
 		}
-		equal(t, 1, visits)
+		assert.Equal(t, 1, visits)
 	})
 }
 
@@ -60,7 +62,7 @@ func TestBlockedObserverDelaysNoKeyAndHearsAllInOrder(t *testing.T) {
 				r.note("%v to %v (%v)", e.Old.Phase, e.New.Phase, e.New.Cause)
 			}
 			if e.Old.Phase == lifecycle.Starting {
-				equal(t, time.Second, e.New.Since.Sub(e.Old.Since))
+				assert.Equal(t, time.Second, e.New.Since.Sub(e.Old.Since))
 			}
 		})
 		r.run(nil)
@@ -70,7 +72,7 @@ func TestBlockedObserverDelaysNoKeyAndHearsAllInOrder(t *testing.T) {
 		ran := async(r.wait)
 		blocked(t, ran)
 		open()
-		succeeds(t, <-ran)
+		assert.NoError(t, <-ran)
 		r.noted("Stopped to Pending (none)", "Pending to Starting (none)", "Starting to Active (none)",
 			"Active to Stopping (removed)", "Stopping to Stopped (removed)")
 	})
@@ -82,7 +84,7 @@ func TestObserverMayCallTheLifecycleAndStopItself(t *testing.T) {
 		stop = r.Observe(func(e lifecycle.Event[string]) {
 			r.note("%v", e.New.Phase)
 			if e.New.Phase == lifecycle.Active {
-				equal(t, nil, r.Remove(t.Context(), e.Key))
+				assert.Equal(t, nil, r.Remove(t.Context(), e.Key))
 				stop()
 			}
 		})
@@ -113,7 +115,7 @@ func TestPanickingObserverIsLoggedAndHearsTheRest(t *testing.T) {
 		r.run(nil)
 		r.add("a")
 		r.noted("Pending", "Active")
-		equal(t, 2, strings.Count(out.String(), `msg="observer failed" err="panic: oops`))
+		assert.Equal(t, 2, strings.Count(out.String(), `msg="observer failed" err="panic: oops`))
 	})
 }
 
@@ -141,8 +143,8 @@ func TestLoggerHearsOfChangesAndFailures(t *testing.T) {
 		sink.Add("a", "")
 		time.Sleep(time.Minute)
 		<-sink.Remove("a", lifecycle.Deleted)
-		succeeds(t, r.shutdown())
-		equal(t, []string{
+		assert.NoError(t, r.shutdown())
+		assert.Equal(t, []string{
 			`level=WARN msg="source is in trouble" err=boom`,
 			`level=INFO msg="source recovered"`,
 			`level=WARN msg="subscriber failed" key=a phase=Stopping subscriber=s cause=failed err=boom`,
@@ -152,9 +154,10 @@ func TestLoggerHearsOfChangesAndFailures(t *testing.T) {
 			`level=ERROR msg="subscriber is stuck" key=a phase=Stopping subscriber=s cause=removed err="still running after its deadline"`,
 			`level=INFO msg="key changed" key=a phase=Stopped cause=removed`,
 		}, strings.Split(strings.TrimSpace(out.String()), "\n"))
+
 	})
 }
 
 func TestUnknownPhasePrintsItsNumber(t *testing.T) {
-	equal(t, "Phase(-1) Phase(7)", fmt.Sprint(lifecycle.Phase(-1), lifecycle.Stopping+1))
+	assert.Equal(t, "Phase(-1) Phase(7)", fmt.Sprint(lifecycle.Phase(-1), lifecycle.Stopping+1))
 }

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/fake"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
@@ -32,7 +33,7 @@ func TestAKeyStaysWhileAnyObjectAsksForIt(t *testing.T) {
 		client := fake.NewSimpleClientset(listing("one", "a b b"), listing("two", "b c")).CoreV1().ConfigMaps("system")
 		edit := func(obj *corev1.ConfigMap) {
 			_, err := client.Update(t.Context(), obj, metav1.UpdateOptions{})
-			succeeds(t, err)
+			assert.NoError(t, err)
 		}
 		r := run(t, lifecycle.DispatchRemove, resolver.FromObjects(client, selector, listed))
 		r.noted("start a", "start b", "start c")
@@ -42,13 +43,13 @@ func TestAKeyStaysWhileAnyObjectAsksForIt(t *testing.T) {
 		for bad, want := range map[string]string{"a Not_Valid": `"Not_Valid"`, "panic": "boom"} {
 			edit(listing("one", bad))
 			r.noted()
-			mentions(t, r.lc.Health().SourceErr, "object system/one")
-			mentions(t, r.lc.Health().SourceErr, want)
-			equal(t, lifecycle.Undesired, r.lc.Desire("other"))
+			assert.ErrorContains(t, r.lc.Health().SourceErr, "object system/one")
+			assert.ErrorContains(t, r.lc.Health().SourceErr, want)
+			assert.Equal(t, lifecycle.Undesired, r.lc.Desire("other"))
 		}
-		succeeds(t, client.Delete(t.Context(), "one", metav1.DeleteOptions{}))
+		assert.NoError(t, client.Delete(t.Context(), "one", metav1.DeleteOptions{}))
 		r.noted("stop a: removed", "stop d: removed")
-		succeeds(t, r.lc.Health().SourceErr)
+		assert.NoError(t, r.lc.Health().SourceErr)
 	})
 }
 
@@ -57,10 +58,10 @@ func TestTheKeysOfAnObjectThatFailsAtBootAreUnknown(t *testing.T) {
 		client := fake.NewSimpleClientset(listing("one", "a"), listing("two", "panic")).CoreV1().ConfigMaps("system")
 		r := run(t, lifecycle.DispatchRemove, resolver.FromObjects(client, "", listed))
 		r.noted("start a")
-		equal(t, []any{true, true, false, lifecycle.Unknown}, []any{r.lc.Health().Ready, r.lc.Health().Incomplete, r.Synced(), r.lc.Desire("b")})
-		succeeds(t, client.Delete(t.Context(), "two", metav1.DeleteOptions{}))
+		assert.Equal(t, []any{true, true, false, lifecycle.Unknown}, []any{r.lc.Health().Ready, r.lc.Health().Incomplete, r.Synced(), r.lc.Desire("b")})
+		assert.NoError(t, client.Delete(t.Context(), "two", metav1.DeleteOptions{}))
 		r.noted()
-		equal(t, []any{false, true, lifecycle.Undesired}, []any{r.lc.Health().Incomplete, r.Synced(), r.lc.Desire("b")})
+		assert.Equal(t, []any{false, true, lifecycle.Undesired}, []any{r.lc.Health().Incomplete, r.Synced(), r.lc.Desire("b")})
 	})
 }
 
@@ -70,17 +71,17 @@ func TestNamePatternsAsPeopleTypeThem(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			keep, err := resolver.NamePatterns(list)
-			succeeds(t, err)
+			assert.NoError(t, err)
 			r := run(t, lifecycle.DispatchRemove, resolver.Filter(resolver.Static("team-a", "team-old-b", "kube-system", "db-1", "db-10"), keep))
 			r.live("team-a", "db-1")
 		})
 	}
 	keep, err := resolver.NamePatterns("!kube-*")
-	succeeds(t, err)
-	equal(t, []bool{true, false}, []bool{keep("default"), keep("kube-system")})
+	assert.NoError(t, err)
+	assert.Equal(t, []bool{true, false}, []bool{keep("default"), keep("kube-system")})
 	for list, want := range map[string]string{"team-[ab]x": "team-[ab]x", "Team-*": "Team-*", "a, !": `"!"`, "^team-.*$": "^team", " ": "blank", "null": "blank"} {
 		_, err := resolver.NamePatterns(list)
-		mentions(t, err, want)
+		assert.ErrorContains(t, err, want)
 	}
 }
 
@@ -94,12 +95,12 @@ func TestExceptAdmitsNothingThatMayBeExcluded(t *testing.T) {
 		all.Synced()
 		excluded.Add("b", "")
 		r.noted()
-		equal(t, lifecycle.Unknown, r.lc.Desire("a"))
+		assert.Equal(t, lifecycle.Unknown, r.lc.Desire("a"))
 
 		excluded.Sink.(lifecycle.PartialSink[string]).Unsure(func(key string) bool { return key == "c" })
 		excluded.Synced()
 		r.noted("start a1")
-		equal(t, []lifecycle.Desire{lifecycle.Undesired, lifecycle.Unknown}, []lifecycle.Desire{r.lc.Desire("b"), r.lc.Desire("c")})
+		assert.Equal(t, []lifecycle.Desire{lifecycle.Undesired, lifecycle.Unknown}, []lifecycle.Desire{r.lc.Desire("b"), r.lc.Desire("c")})
 		excluded.Sink.(lifecycle.PartialSink[string]).Unsure(nil)
 		excluded.Remove("b", lifecycle.Deleted)
 		excluded.elsewhere("a")
@@ -117,9 +118,9 @@ func TestNilArgumentsAreNamed(t *testing.T) {
 		"Filter": resolver.Filter(resolver.Static("a"), nil), "Except": resolver.Except(resolver.Static("a"), nil),
 		"FromObjects": resolver.FromObjects[string, *corev1.ConfigMap](client, "", nil), `"a in b"`: resolver.FromObjects(client, "a in b", listed),
 	} {
-		mentions(t, source.Run(t.Context(), nil), want)
+		assert.ErrorContains(t, source.Run(t.Context(), nil), want)
 	}
-	mentions(t, resolver.Nest[string, string](resolver.Static("a"), nil).Run(t.Context(), nil), "Nest")
+	assert.ErrorContains(t, resolver.Nest[string, string](resolver.Static("a"), nil).Run(t.Context(), nil), "Nest")
 }
 
 func TestADeadClusterDelaysNoOtherAndItsNamespacesAreUnknown(t *testing.T) {
@@ -127,7 +128,7 @@ func TestADeadClusterDelaysNoOtherAndItsNamespacesAreUnknown(t *testing.T) {
 		type tenant = resolver.Nested[string, string]
 		outer, late, journal := &puppet{}, make(chan struct{}), &rig{t: t}
 		lc := lifecycle.New[tenant](lifecycle.Options{Removal: lifecycle.TrackOnly})
-		succeeds(t, lc.Register("app", lifecycle.StartFunc[tenant](func(_ context.Context, s *lifecycle.Scope[tenant]) error {
+		assert.NoError(t, lc.Register("app", lifecycle.StartFunc[tenant](func(_ context.Context, s *lifecycle.Scope[tenant]) error {
 			journal.note("start %v", s.Key())
 			s.Defer(func(ctx context.Context) error {
 				time.Sleep(time.Second)
@@ -136,6 +137,7 @@ func TestADeadClusterDelaysNoOtherAndItsNamespacesAreUnknown(t *testing.T) {
 			})
 			return nil
 		})))
+
 		source := resolver.Nest(outer, func(scope *lifecycle.Scope[string]) (lifecycle.Source[string], error) {
 			if scope.Key() == "broken" {
 				return nil, lifecycle.Permanent(errBoom)
@@ -177,8 +179,8 @@ func TestADeadClusterDelaysNoOtherAndItsNamespacesAreUnknown(t *testing.T) {
 		journal.noted("start east/a")
 		time.Sleep(5 * time.Second)
 		synctest.Wait()
-		equal(t, true, lc.Health().Ready)
-		mentions(t, lc.Health().SourceErr, "broken: boom")
+		assert.Equal(t, true, lc.Health().Ready)
+		assert.ErrorContains(t, lc.Health().SourceErr, "broken: boom")
 		desires := func(clusters ...string) (all []lifecycle.Desire) {
 			synctest.Wait()
 			for _, cluster := range clusters {
@@ -186,21 +188,21 @@ func TestADeadClusterDelaysNoOtherAndItsNamespacesAreUnknown(t *testing.T) {
 			}
 			return all
 		}
-		equal(t, []lifecycle.Desire{lifecycle.Undesired, lifecycle.Unknown, lifecycle.Unknown, lifecycle.Undesired}, desires("east", "dead0", "broken", "other"))
+		assert.Equal(t, []lifecycle.Desire{lifecycle.Undesired, lifecycle.Unknown, lifecycle.Unknown, lifecycle.Undesired}, desires("east", "dead0", "broken", "other"))
 
 		outer.Add("east", "2")
 		time.Sleep(time.Minute)
 		journal.noted("stop east/a: handed over")
-		equal(t, []lifecycle.Desire{lifecycle.Unknown}, desires("east"))
+		assert.Equal(t, []lifecycle.Desire{lifecycle.Unknown}, desires("east"))
 		close(late)
 		outer.Remove("broken", lifecycle.Deselected)
 		journal.noted("start east/a")
-		equal(t, []any{false, nil}, []any{lc.Health().Incomplete, lc.Health().SourceErr})
+		assert.Equal(t, []any{false, nil}, []any{lc.Health().Incomplete, lc.Health().SourceErr})
 
 		<-outer.Remove("east", lifecycle.Deselected)
 		journal.noted("stop east/a: removed")
 		cancel()
-		succeeds(t, <-done)
+		assert.NoError(t, <-done)
 	})
 }
 
@@ -226,7 +228,7 @@ func TestATemplatesUnsetListEvictsNobody(t *testing.T) {
 		}
 		list.write(invalid.String())
 		r.noted()
-		equal(t, true, len(r.lc.Health().SourceErr.Error()) < 10_000)
+		assert.Equal(t, true, len(r.lc.Health().SourceErr.Error()) < 10_000)
 	})
 }
 
@@ -237,8 +239,8 @@ func TestAPredicateThatPanicsLeavesOutOnlyItsKey(t *testing.T) {
 		all.Add("db", "")
 		all.Add("team-a", "")
 		r.noted("start team-a")
-		mentions(t, r.lc.Health().SourceErr, "filtering db")
+		assert.ErrorContains(t, r.lc.Health().SourceErr, "filtering db")
 		all.Remove("db", lifecycle.Deleted)
-		succeeds(t, r.lc.Health().SourceErr)
+		assert.NoError(t, r.lc.Health().SourceErr)
 	})
 }

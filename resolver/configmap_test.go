@@ -18,6 +18,7 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
@@ -71,11 +72,11 @@ func (l tenantList) put(name string, obj corev1.ConfigMap) {
 	if apierrors.IsNotFound(err) {
 		_, err = l.client.Create(l.t.Context(), &obj, metav1.CreateOptions{})
 	}
-	succeeds(l.t, err)
+	assert.NoError(l.t, err)
 }
 
 func (l tenantList) delete(name string) {
-	succeeds(l.t, l.client.Delete(l.t.Context(), name, metav1.DeleteOptions{}))
+	assert.NoError(l.t, l.client.Delete(l.t.Context(), name, metav1.DeleteOptions{}))
 }
 
 func TestConfigMapEditsTouchOnlyTheNamesThatChanged(t *testing.T) {
@@ -90,11 +91,11 @@ func TestConfigMapEditsTouchOnlyTheNamesThatChanged(t *testing.T) {
 		l.put("other", corev1.ConfigMap{Data: map[string]string{"list": "x"}})
 		l.delete("other")
 		r.noted()
-		succeeds(t, r.lc.Health().SourceErr)
+		assert.NoError(t, r.lc.Health().SourceErr)
 
 		l.write("[]")
 		r.noted("stop b: removed", "stop c: removed")
-		succeeds(t, r.lc.Health().SourceErr)
+		assert.NoError(t, r.lc.Health().SourceErr)
 	})
 }
 
@@ -106,7 +107,7 @@ func TestConfigMapSpellingsRestartNothing(t *testing.T) {
 		for _, text := range []string{"b;a", " a  b ", "a\nb\n", "a\r\nb\r\n", "\uFEFFa,b", `["a", 'b']`, "- a\n- b", ",a,,b,", "a,b,a", "a # c\nb"} {
 			l.write(text)
 			r.noted()
-			succeeds(t, r.lc.Health().SourceErr)
+			assert.NoError(t, r.lc.Health().SourceErr)
 		}
 	})
 }
@@ -132,12 +133,12 @@ func TestBrokenConfigMapShowsInHealthAndEvictsNobody(t *testing.T) {
 				time.Sleep(time.Hour)
 				r.noted()
 				r.live("a", "b")
-				mentions(t, r.lc.Health().SourceErr, test.want)
-				equal(t, true, r.lc.Health().Ready)
+				assert.ErrorContains(t, r.lc.Health().SourceErr, test.want)
+				assert.Equal(t, true, r.lc.Health().Ready)
 
 				l.write("a,c")
 				r.noted("stop b: removed", "start c")
-				succeeds(t, r.lc.Health().SourceErr)
+				assert.NoError(t, r.lc.Health().SourceErr)
 			})
 		})
 		t.Run(name+" at boot", func(t *testing.T) {
@@ -146,13 +147,13 @@ func TestBrokenConfigMapShowsInHealthAndEvictsNobody(t *testing.T) {
 				test.edit(l)
 				r := l.run()
 				r.noted()
-				mentions(t, r.lc.Health().SourceErr, test.want)
-				equal(t, false, r.Synced())
+				assert.ErrorContains(t, r.lc.Health().SourceErr, test.want)
+				assert.Equal(t, false, r.Synced())
 
 				l.write("a")
 				r.noted("start a")
-				succeeds(t, r.lc.Health().SourceErr)
-				equal(t, true, r.lc.Health().Ready)
+				assert.NoError(t, r.lc.Health().SourceErr)
+				assert.Equal(t, true, r.lc.Health().Ready)
 			})
 		})
 	}
@@ -160,7 +161,7 @@ func TestBrokenConfigMapShowsInHealthAndEvictsNobody(t *testing.T) {
 
 func TestConfigMapThatSaysNoneIsReady(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		equal(t, true, newTenantList(t, "[]").run().lc.Health().Ready)
+		assert.Equal(t, true, newTenantList(t, "[]").run().lc.Health().Ready)
 	})
 }
 
@@ -182,12 +183,12 @@ func TestConfigMapSourceCatchesUpAfterAnOutage(t *testing.T) {
 		time.Sleep(time.Minute)
 		l.write("b")
 		r.noted()
-		mentions(t, r.lc.Health().SourceErr, "forbidden")
+		assert.ErrorContains(t, r.lc.Health().SourceErr, "forbidden")
 
 		forbidden.Store(false)
 		time.Sleep(time.Minute)
 		r.noted("stop a: removed", "start b")
-		succeeds(t, r.lc.Health().SourceErr)
+		assert.NoError(t, r.lc.Health().SourceErr)
 	})
 }
 
@@ -201,7 +202,7 @@ func TestConfigMapSourceRefusesBadArguments(t *testing.T) {
 		`"my list"`:        resolver.ConfigMap(client, "tenants", "my list"),
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			mentions(t, lifecycle.New[string](lifecycle.Options{}).Run(t.Context(), source), want)
+			assert.ErrorContains(t, lifecycle.New[string](lifecycle.Options{}).Run(t.Context(), source), want)
 		})
 	}
 }

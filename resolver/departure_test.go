@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
@@ -19,12 +20,13 @@ func departures(t *testing.T, removal lifecycle.RemovalStrategy, src lifecycle.S
 	t.Helper()
 	heard, ran := make(chan lifecycle.Departure, 10), make(chan error, 1)
 	lc := lifecycle.New[string](lifecycle.Options{Removal: removal})
-	succeeds(t, lc.Register("s", lifecycle.StartFunc[string](func(_ context.Context, s *lifecycle.Scope[string]) error {
+	assert.NoError(t, lc.Register("s", lifecycle.StartFunc[string](func(_ context.Context, s *lifecycle.Scope[string]) error {
 		s.Defer(func(ctx context.Context) error { heard <- lifecycle.DepartureOf(ctx); return nil })
 		return nil
 	})))
+
 	go func() { ran <- lc.Run(t.Context(), src) }()
-	t.Cleanup(func() { succeeds(t, <-ran) })
+	t.Cleanup(func() { assert.NoError(t, <-ran) })
 	synctest.Wait()
 	return heard
 }
@@ -39,10 +41,10 @@ func TestManualRemoveIsNoDeletion(t *testing.T) {
 					for range unions {
 						src = resolver.New(src, resolver.Static[string]())
 					}
-					succeeds(t, manual.Add("a"))
+					assert.NoError(t, manual.Add("a"))
 					heard := departures(t, removal, src)
 					manual.Remove("a")
-					equal(t, lifecycle.Deselected, <-heard)
+					assert.Equal(t, lifecycle.Deselected, <-heard)
 				})
 			})
 		}
@@ -56,13 +58,13 @@ func TestACleanupTellsAnUnlabelledNamespaceFromADeletedOne(t *testing.T) {
 		c.create("b", "2", blue)
 		heard := departures(t, lifecycle.DispatchRemove, resolver.New(c.source()))
 		c.update(namespace("a", "1", nil))
-		equal(t, lifecycle.Deselected, <-heard)
+		assert.Equal(t, lifecycle.Deselected, <-heard)
 
 		// As on a real server, it is Terminating first.
 		terminating := namespace("b", "2", blue)
 		terminating.DeletionTimestamp, terminating.Status.Phase = &metav1.Time{Time: time.Now()}, corev1.NamespaceTerminating
 		c.update(terminating)
 		c.delete("b")
-		equal(t, lifecycle.Deleted, <-heard)
+		assert.Equal(t, lifecycle.Deleted, <-heard)
 	})
 }

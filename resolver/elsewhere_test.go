@@ -4,6 +4,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
@@ -12,8 +13,8 @@ func (p *puppet) elsewhere(key string) { <-p.Sink.(lifecycle.PartialSink[string]
 
 func (r *rig) desires(key string, want lifecycle.Desire, elsewhere int) {
 	r.t.Helper()
-	equal(r.t, want, r.lc.Desire(key))
-	equal(r.t, elsewhere, r.lc.Health().Elsewhere)
+	assert.Equal(r.t, want, r.lc.Desire(key))
+	assert.Equal(r.t, elsewhere, r.lc.Health().Elsewhere)
 }
 
 func TestInAUnionAddWinsOverElsewhere(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
@@ -25,7 +26,7 @@ func TestBadSourceEndsRunAndIsNamed(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				lc := lifecycle.New[string](lifecycle.Options{})
 				lc.Observe(func(e lifecycle.Event[string]) { t.Errorf("%s was added", e.Key) })
-				mentions(t, lc.Run(t.Context(), resolver.New(append(sources, &puppet{})...)), want)
+				assert.ErrorContains(t, lc.Run(t.Context(), resolver.New(append(sources, &puppet{})...)), want)
 			})
 		})
 	}
@@ -37,9 +38,9 @@ func TestInvalidNamesNeverBecomeLive(t *testing.T) {
 		var source puppet
 		r := run(t, lifecycle.DispatchRemove, &manual, &source)
 		for key, want := range map[string]string{"": "empty", "a.b": `invalid namespace name "a.b"`} {
-			mentions(t, manual.Add(key), want)
+			assert.ErrorContains(t, manual.Add(key), want)
 			source.Add(key, "")
-			mentions(t, r.lc.Health().SourceErr, want)
+			assert.ErrorContains(t, r.lc.Health().SourceErr, want)
 		}
 		r.live()
 		r.noted()
@@ -49,13 +50,13 @@ func TestInvalidNamesNeverBecomeLive(t *testing.T) {
 func TestSecondRunFailsAndLeavesTheFirstAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := run(t, lifecycle.DispatchRemove, resolver.Static("a"))
-		mentions(t, lifecycle.New[string](lifecycle.Options{}).Run(t.Context(), r.Resolver), "twice")
+		assert.ErrorContains(t, lifecycle.New[string](lifecycle.Options{}).Run(t.Context(), r.Resolver), "twice")
 		r.live("a")
 	})
 }
 
 func TestResolverKnowsNothingBeforeRun(t *testing.T) {
 	live := resolver.New(resolver.Static("a"))
-	equal(t, nil, live.Snapshot())
-	equal(t, false, live.Has("a") || live.Synced())
+	assert.Equal(t, nil, live.Snapshot())
+	assert.Equal(t, false, live.Has("a") || live.Synced())
 }

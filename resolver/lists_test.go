@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
@@ -90,7 +91,7 @@ func TestASourceNeverListsFromALaggingCache(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.noted()
 		r.live("kept", "onboarded")
-		succeeds(r.t, r.lc.Health().SourceErr)
+		assert.NoError(r.t, r.lc.Health().SourceErr)
 	})
 }
 
@@ -112,9 +113,9 @@ func TestASourcesRelistWithoutAnAnswerIsRetried(t *testing.T) {
 		expire()
 		time.Sleep(10 * time.Second)
 		r.live("a")
-		mentions(r.t, r.lc.Health().SourceErr, "no answer")
+		assert.ErrorContains(r.t, r.lc.Health().SourceErr, "no answer")
 		time.Sleep(90 * time.Second)
 		r.live("a", "b")
-		succeeds(r.t, r.lc.Health().SourceErr)
+		assert.NoError(r.t, r.lc.Health().SourceErr)
 	})
 }

@@ -4,15 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.uber.org/goleak"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
@@ -41,7 +39,7 @@ type rig struct {
 func run(t *testing.T, removal lifecycle.RemovalStrategy, sources ...lifecycle.Source[string]) *rig {
 	t.Helper()
 	r := &rig{Resolver: resolver.New(sources...), t: t, lc: lifecycle.New[string](lifecycle.Options{Removal: removal})}
-	succeeds(t, r.lc.Register("s", lifecycle.StartFunc[string](func(_ context.Context, s *lifecycle.Scope[string]) error {
+	assert.NoError(t, r.lc.Register("s", lifecycle.StartFunc[string](func(_ context.Context, s *lifecycle.Scope[string]) error {
 		r.note("start %s%s", s.Key(), s.Version())
 		s.Defer(func(ctx context.Context) error {
 			r.note("stop %s%s: %v", s.Key(), s.Version(), lifecycle.CauseOf(ctx))
@@ -49,6 +47,7 @@ func run(t *testing.T, removal lifecycle.RemovalStrategy, sources ...lifecycle.S
 		})
 		return nil
 	})))
+
 	ctx, cancel := context.WithCancel(t.Context())
 	ran := make(chan error, 1)
 	go func() { ran <- r.lc.Run(ctx, r.Resolver) }()
@@ -56,7 +55,7 @@ func run(t *testing.T, removal lifecycle.RemovalStrategy, sources ...lifecycle.S
 		cancel()
 		return <-ran
 	})
-	t.Cleanup(func() { succeeds(t, r.shutdown()) })
+	t.Cleanup(func() { assert.NoError(t, r.shutdown()) })
 	synctest.Wait()
 	return r
 }
@@ -73,16 +72,16 @@ func (r *rig) noted(want ...string) {
 	synctest.Wait()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	equal(r.t, want, r.journal)
+	assert.SameItems(r.t, want, r.journal)
 	r.journal = nil
 }
 
 func (r *rig) live(want ...string) {
 	r.t.Helper()
 	synctest.Wait()
-	equal(r.t, want, r.Snapshot())
+	assert.SameItems(r.t, want, r.Snapshot())
 	for _, key := range want {
-		equal(r.t, true, r.Has(key))
+		assert.Equal(r.t, true, r.Has(key))
 	}
 }
 
@@ -99,24 +98,3 @@ func (p *puppet) Run(ctx context.Context, sink lifecycle.Sink[string]) error {
 type script func() error
 
 func (s script) Run(context.Context, lifecycle.Sink[string]) error { return s() }
-
-func equal[T any](t *testing.T, want, got T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.SortSlices(strings.Compare)); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
-}
-
-func succeeds(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func mentions(t *testing.T, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Errorf("got error %v, want one with %q", err, words)
-	}
-}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/fake"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
@@ -66,38 +67,38 @@ func namespace(name string, uid types.UID, labels map[string]string) *corev1.Nam
 func (c *cluster) create(name string, uid types.UID, labels map[string]string) {
 	c.t.Helper()
 	_, err := c.clientset.CoreV1().Namespaces().Create(c.t.Context(), namespace(name, uid, labels), metav1.CreateOptions{})
-	succeeds(c.t, err)
+	assert.NoError(c.t, err)
 }
 
 func (c *cluster) update(ns *corev1.Namespace) {
 	c.t.Helper()
 	_, err := c.clientset.CoreV1().Namespaces().Update(c.t.Context(), ns, metav1.UpdateOptions{})
-	succeeds(c.t, err)
+	assert.NoError(c.t, err)
 }
 
 func (c *cluster) delete(name string) {
 	c.t.Helper()
-	succeeds(c.t, c.clientset.CoreV1().Namespaces().Delete(c.t.Context(), name, metav1.DeleteOptions{}))
+	assert.NoError(c.t, c.clientset.CoreV1().Namespaces().Delete(c.t.Context(), name, metav1.DeleteOptions{}))
 }
 
 func TestLabelledNamespaceBecomesActiveByWatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCluster(t)
 		r := run(t, lifecycle.DispatchRemove, resolver.Namespaces(c.clientset.CoreV1().Namespaces(), selector))
-		equal(t, true, r.Synced())
+		assert.Equal(t, true, r.Synced())
 		c.create("a", "1", blue)
 		c.create("other", "1", nil)
 		r.noted("start a1")
 		r.live("a")
 		status, _ := r.lc.Status("a")
-		equal(t, lifecycle.Active, status.Phase)
+		assert.Equal(t, lifecycle.Active, status.Phase)
 
 		time.Sleep(10 * time.Minute) // a server would end the watch by then
 		var verbs []string
 		for _, action := range c.clientset.Actions() {
 			verbs = append(verbs, action.GetVerb())
 		}
-		equal(t, []string{"list", "watch", "create", "create"}, verbs)
+		assert.Equal(t, []string{"list", "watch", "create", "create"}, verbs)
 	})
 }
 
@@ -166,7 +167,7 @@ func TestTrackOnlyDropsAnUnlabelledNamespaceButRunsItUntilDeleted(t *testing.T) 
 		r := run(t, lifecycle.TrackOnly, c.source())
 		c.update(namespace("a", "1", nil))
 		r.live()
-		equal(t, false, r.Has("a"))
+		assert.Equal(t, false, r.Has("a"))
 		c.update(namespace("a", "1", blue))
 		r.live("a")
 		c.update(namespace("a", "1", nil))
@@ -214,11 +215,11 @@ func TestSourceSaysNothingUntilItCanList(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.live()
 		health := r.lc.Health()
-		equal(t, false, r.Synced() || health.Synced)
-		equal(t, true, apierrors.IsForbidden(health.SourceErr))
+		assert.Equal(t, false, r.Synced() || health.Synced)
+		assert.Equal(t, true, apierrors.IsForbidden(health.SourceErr))
 		c.forbid(false)
-		succeeds(t, r.lc.WaitReady(t.Context()))
-		succeeds(t, r.lc.Health().SourceErr)
+		assert.NoError(t, r.lc.WaitReady(t.Context()))
+		assert.NoError(t, r.lc.Health().SourceErr)
 		r.live("a")
 	})
 }
@@ -240,13 +241,13 @@ func TestSourceKeepsItsAnswerThroughAnOutageThenCatchesUp(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.noted()
 		r.live("kept", "deleted", "recreated", "unlabelled")
-		equal(t, true, r.Synced())
-		equal(t, true, apierrors.IsForbidden(r.lc.Health().SourceErr))
+		assert.Equal(t, true, r.Synced())
+		assert.Equal(t, true, apierrors.IsForbidden(r.lc.Health().SourceErr))
 
 		c.forbid(false)
 		time.Sleep(30 * time.Second)
 		r.noted("stop deleted1: removed", "stop recreated1: replaced", "start recreated2", "stop unlabelled1: removed")
 		r.live("kept", "recreated")
-		succeeds(t, r.lc.Health().SourceErr)
+		assert.NoError(t, r.lc.Health().SourceErr)
 	})
 }

@@ -43,7 +43,7 @@ type Resolver[K comparable] struct {
 	unsure   map[int]func(K) bool
 }
 
-// A claim is one source's wish for a key.
+// A claim is what one source wants of a key.
 type claim struct {
 	source    int
 	version   string

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
@@ -30,10 +31,11 @@ func TestKeyIsDroppedBeforeItsTeardownBegins(t *testing.T) {
 					}
 				}
 				lc := lifecycle.New[string](lifecycle.Options{Removal: removal})
-				succeeds(t, lc.Register("s", lifecycle.Funcs[string]{Remove: func(_ context.Context, key string) error {
+				assert.NoError(t, lc.Register("s", lifecycle.Funcs[string]{Remove: func(_ context.Context, key string) error {
 					dropped(key, &teardowns)
 					return nil
 				}}))
+
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()
 				ran := make(chan error, 1)
@@ -46,11 +48,11 @@ func TestKeyIsDroppedBeforeItsTeardownBegins(t *testing.T) {
 				source.Remove("deselected", lifecycle.Deselected)
 				<-source.Remove("deleted", lifecycle.Deleted)
 				<-source.Remove("handed-over", lifecycle.HandedOver)
-				equal(t, []string{"shut-down"}, live.Snapshot())
+				assert.Equal(t, []string{"shut-down"}, live.Snapshot())
 				cancel()
-				succeeds(t, <-ran)
-				equal(t, 3, removals.Load())
-				equal(t, 4, teardowns.Load())
+				assert.NoError(t, <-ran)
+				assert.Equal(t, 3, removals.Load())
+				assert.Equal(t, 4, teardowns.Load())
 			})
 		})
 	}
@@ -99,8 +101,8 @@ func TestStaleVersionLeavesWithTheSourceThatLagged(t *testing.T) {
 		lagging.Remove("a", lifecycle.Deleted)
 		synctest.Wait()
 		status, _ := r.lc.Status("a")
-		equal(t, "2", status.Version)
-		equal(t, lifecycle.Active, status.Phase)
+		assert.Equal(t, "2", status.Version)
+		assert.Equal(t, lifecycle.Active, status.Phase)
 	})
 }
 
@@ -110,11 +112,11 @@ func TestUnionIsSyncedOnceAllAreAndUntilShutdown(t *testing.T) {
 		r := run(t, lifecycle.DispatchRemove, &one, &two, resolver.Static("a"))
 		one.Synced()
 		one.Synced()
-		equal(t, false, r.Synced() || r.lc.Health().Synced)
+		assert.Equal(t, false, r.Synced() || r.lc.Health().Synced)
 		two.Synced()
-		equal(t, true, r.Synced() && r.lc.Health().Synced)
-		succeeds(t, r.shutdown())
-		equal(t, false, r.Synced())
+		assert.Equal(t, true, r.Synced() && r.lc.Health().Synced)
+		assert.NoError(t, r.shutdown())
+		assert.Equal(t, false, r.Synced())
 		r.live()
 	})
 }
@@ -122,7 +124,7 @@ func TestUnionIsSyncedOnceAllAreAndUntilShutdown(t *testing.T) {
 func TestUnionOfNothingIsSynced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := run(t, lifecycle.DispatchRemove)
-		equal(t, true, r.Synced() && r.lc.Health().Ready)
+		assert.Equal(t, true, r.Synced() && r.lc.Health().Ready)
 	})
 }
 
@@ -133,22 +135,22 @@ func TestOneSourcesRecoveryDoesNotHideAnothersTrouble(t *testing.T) {
 		one.Report(errBoom)
 		two.Report(errors.New("other"))
 		two.Report(nil)
-		equal(t, "boom", fmt.Sprint(r.lc.Health().SourceErr))
+		assert.Equal(t, "boom", fmt.Sprint(r.lc.Health().SourceErr))
 		one.Report(nil)
-		succeeds(t, r.lc.Health().SourceErr)
+		assert.NoError(t, r.lc.Health().SourceErr)
 	})
 }
 
 func TestManualKeysComeAndGoAlsoBeforeRunAndUnderTrackOnly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var manual resolver.Manual[string]
-		succeeds(t, errors.Join(manual.Add("a"), manual.Add("withdrawn")))
+		assert.NoError(t, errors.Join(manual.Add("a"), manual.Add("withdrawn")))
 		manual.Remove("withdrawn")
 		r := run(t, lifecycle.TrackOnly, &manual)
 		r.noted("start a")
-		succeeds(t, manual.Add("b"))
+		assert.NoError(t, manual.Add("b"))
 		manual.Remove("a")
-		equal(t, []string{"b"}, r.Snapshot())
+		assert.Equal(t, []string{"b"}, r.Snapshot())
 		r.noted("start b", "stop a: removed")
 		r.Snapshot()[0] = "scribble"
 		r.live("b")
@@ -161,18 +163,19 @@ func TestSubscribersMayChangeAManualSourceOfStructKeys(t *testing.T) {
 		var manual resolver.Manual[tenant]
 		live := resolver.New(&manual, resolver.Static(tenant{"east", "pinned"}))
 		lc := lifecycle.New[tenant](lifecycle.Options{})
-		succeeds(t, lc.Register("s", lifecycle.Funcs[tenant]{Add: func(_ context.Context, key tenant) error {
+		assert.NoError(t, lc.Register("s", lifecycle.Funcs[tenant]{Add: func(_ context.Context, key tenant) error {
 			if key.Cluster != "old" {
 				return nil
 			}
 			manual.Remove(key)
 			return manual.Add(tenant{"new", key.Namespace})
 		}}))
-		go func() { equal(t, nil, lc.Run(t.Context(), live)) }()
-		succeeds(t, manual.Add(tenant{"old", "a"}))
-		succeeds(t, lc.WaitSettled(t.Context()))
-		equal(t, 2, len(live.Snapshot()))
-		equal(t, true, live.Has(tenant{"new", "a"}) && live.Has(tenant{"east", "pinned"}))
+
+		go func() { assert.Equal(t, nil, lc.Run(t.Context(), live)) }()
+		assert.NoError(t, manual.Add(tenant{"old", "a"}))
+		assert.NoError(t, lc.WaitSettled(t.Context()))
+		assert.Equal(t, 2, len(live.Snapshot()))
+		assert.Equal(t, true, live.Has(tenant{"new", "a"}) && live.Has(tenant{"east", "pinned"}))
 	})
 }
 
@@ -184,7 +187,7 @@ func TestConcurrentChangesLeaveResolverAndLifecycleAgreed(t *testing.T) {
 		for caller, manual := range []*resolver.Manual[string]{&one, &two, &one, &two} {
 			callers.Go(func() {
 				for i := range 200 {
-					equal(t, nil, manual.Add(strconv.Itoa((caller+i)%7)))
+					assert.Equal(t, nil, manual.Add(strconv.Itoa((caller+i)%7)))
 					manual.Remove(strconv.Itoa((caller + i + 3) % 7))
 					if n := len(r.Snapshot()); n > 7 {
 						t.Errorf("a snapshot has %d of 7 keys", n)
@@ -205,8 +208,8 @@ func TestAFailedSourceIsReportedWhileAnotherIsSlowToReturn(t *testing.T) {
 		ran := make(chan error)
 		go func() { ran <- lc.Run(t.Context(), resolver.New(slow, script(func() error { return errBoom }))) }()
 		synctest.Wait()
-		mentions(t, lc.Health().SourceErr, "boom")
+		assert.ErrorContains(t, lc.Health().SourceErr, "boom")
 		close(release)
-		mentions(t, <-ran, "boom")
+		assert.ErrorContains(t, <-ran, "boom")
 	})
 }

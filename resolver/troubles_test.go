@@ -7,6 +7,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -25,13 +26,13 @@ func TestManyFailingSourcesMakeAShortError(t *testing.T) {
 		for _, p := range puppets {
 			p.Report(nil)
 		}
-		succeeds(t, r.lc.Health().SourceErr)
+		assert.NoError(t, r.lc.Health().SourceErr)
 
 		if size := len(err.Error()); size >= 9<<10 {
 			t.Fatalf("the error has %d bytes", size)
 		}
-		mentions(t, err, "500 problems, such as:")
-		equal(t, 5, strings.Count(err.Error(), "cannot be reached"))
+		assert.ErrorContains(t, err, "500 problems, such as:")
+		assert.Equal(t, 5, strings.Count(err.Error(), "cannot be reached"))
 		for _, want := range errs {
 			if !errors.Is(err, want) {
 				t.Fatalf("%q is lost", want)

@@ -29,15 +29,15 @@ import (
 // tenantCache implements cache.Cache. read.go has its Get and List.
 type tenantCache struct {
 	settings
-	tenants *Tenants
-	source  lifecycle.Source[string]
-	started latch
-	synced  latch
-	failed  atomic.Bool // Start has ended unasked, with an error
-	crew    crew
-	replays replays
-	left    atomic.Pointer[[]string] // the tenants when it was stopped
-	types   sync.Map                 // from the reflect.Type of a typed object to its kindID
+	tenants    *Tenants
+	source     lifecycle.Source[string]
+	started    latch
+	synced     latch
+	failed     atomic.Bool // Start has ended unasked, with an error
+	goroutines goroutines
+	replays    replays
+	left       atomic.Pointer[[]string] // the tenants when it was stopped
+	types      sync.Map                 // from the reflect.Type of a typed object to its kindID
 
 	mu    sync.RWMutex
 	kinds map[kindID]*informer
@@ -50,7 +50,7 @@ func newTenantCache(t *Tenants, config *rest.Config, opts cache.Options) (*tenan
 	}
 	c := &tenantCache{
 		settings: s, tenants: t, source: t.opts.Source, kinds: map[kindID]*informer{},
-		started: newLatch("cache start"), synced: newLatch("cache"), crew: crew{ended: make(chan struct{})},
+		started: newLatch("cache start"), synced: newLatch("cache"), goroutines: goroutines{ended: make(chan struct{})},
 		replays: replays{asked: make(chan struct{}, 1)},
 	}
 	if c.source == nil {
@@ -66,11 +66,11 @@ func newTenantCache(t *Tenants, config *rest.Config, opts cache.Options) (*tenan
 // Start blocks until ctx ends and, unless another cache goes on, every namespace
 // has stopped. Reads then get what the cache last held.
 func (c *tenantCache) Start(ctx context.Context) (err error) {
-	stopCrew, ok := c.crew.start(ctx)
+	stopGoroutines, ok := c.goroutines.start(ctx)
 	if !ok {
 		return errors.New("controllerruntime: informer already started: the cache was started twice")
 	}
-	defer stopCrew()
+	defer stopGoroutines()
 	defer func() { c.failed.Store(err != nil && ctx.Err() == nil) }()
 	t := c.tenants
 	if err := t.join(ctx, c.source); err != nil {
@@ -80,8 +80,8 @@ func (c *tenantCache) Start(ctx context.Context) (err error) {
 		_ = t.fixed.lifecycle.Add(ctx, key) // it fails only once ctx or the engine has ended
 	}
 	c.started.release()
-	c.crew.run(c.awaitFirstSync)
-	c.crew.run(c.replayOnRequest)
+	c.goroutines.run(c.awaitFirstSync)
+	c.goroutines.run(c.replayOnRequest)
 	select {
 	case <-t.engine.done:
 	case <-ctx.Done():
@@ -137,7 +137,7 @@ func (c *tenantCache) WaitForCacheSync(ctx context.Context) bool {
 	if c.syncWaitsFor(ctx) {
 		return false
 	}
-	return c.synced.wait(ctx, c.crew.ended) || c.failed.Load()
+	return c.synced.wait(ctx, c.goroutines.ended) || c.failed.Load()
 }
 
 // syncWaitsFor reports whether ctx is a subscriber's, which the first sync is
@@ -180,7 +180,7 @@ func (c *tenantCache) getInformer(ctx context.Context, id kindID, opts []cache.I
 	if p := k.parts.Load(); p != nil && p.tenants != nil && c.syncWaitsFor(ctx) {
 		return k, nil
 	}
-	if !k.synced.wait(ctx, c.crew.ended) {
+	if !k.synced.wait(ctx, c.goroutines.ended) {
 		return nil, apierrors.NewTimeoutError(fmt.Sprintf("gave up waiting for the informer of %s to sync", id.gvk.Kind), 0)
 	}
 	return k, nil
@@ -213,7 +213,7 @@ func (c *tenantCache) RemoveInformer(_ context.Context, obj client.Object) error
 	}
 	k.removed.release()
 	if c.started.isDone() {
-		c.crew.run(k.uninstall)
+		c.goroutines.run(k.uninstall)
 	} else {
 		k.uninstall(context.Background()) // at once, or it would gate the first namespaces
 	}

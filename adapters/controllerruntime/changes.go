@@ -41,7 +41,7 @@ func Changes[R comparable](t *Tenants, requests func(namespace string) []R) sour
 				fire(e.Key)
 			}
 		})
-		c.crew.run(func(cacheCtx context.Context) {
+		c.goroutines.run(func(cacheCtx context.Context) {
 			defer stopListening()
 			defer stopObserving()
 			select {

@@ -54,9 +54,9 @@ func newInformer(c *tenantCache, id kindID, mapping *meta.RESTMapping, onlyRead 
 		}
 	}
 	if c.optional[id.gvk.GroupKind()] {
-		c.crew.run(k.followInstallation)
+		c.goroutines.run(k.followInstallation)
 	}
-	c.crew.run(func(ctx context.Context) {
+	c.goroutines.run(func(ctx context.Context) {
 		probes := map[*part]*informerset.Registration{}
 		if p := k.parts.Load(); p != nil {
 			for _, part := range p.all {
@@ -116,7 +116,7 @@ func (k *informer) requestFailed(resource string) func(error) {
 			}
 		}
 		if handler := k.cache.DefaultWatchErrorHandler; handler != nil {
-			handler(k.cache.crew.context(), named, err)
+			handler(k.cache.goroutines.context(), named, err)
 		}
 	}
 }
@@ -170,7 +170,7 @@ func waitWhileProgressing(ctx context.Context, handlers map[*part]*informerset.R
 
 func (k *informer) HasSynced() bool                          { return k.synced.isDone() }
 func (k *informer) HasSyncedChecker() toolscache.DoneChecker { return k.synced }
-func (k *informer) IsStopped() bool                          { return k.removed.isDone() || isClosed(k.cache.crew.ended) }
+func (k *informer) IsStopped() bool                          { return k.removed.isDone() || isClosed(k.cache.goroutines.ended) }
 
 func (k *informer) stoppedError() error {
 	return fmt.Errorf("controllerruntime: the informer of %s has stopped", k.id.gvk.Kind)

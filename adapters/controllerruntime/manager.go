@@ -49,7 +49,9 @@ func (t *Tenants) Ready(*http.Request) error {
 	case !health.Running:
 		return errors.New("the cache is not running")
 	case health.Ready && t.anyCache(func(c *tenantCache) bool { return c.synced.isDone() }) &&
-		!t.anyCache(func(c *tenantCache) bool { return c.started.isDone() && !c.synced.isDone() && !isClosed(c.crew.ended) }):
+		!t.anyCache(func(c *tenantCache) bool {
+			return c.started.isDone() && !c.synced.isDone() && !isClosed(c.goroutines.ended)
+		}):
 		return nil
 	case !health.Synced && health.SourceErr != nil:
 		return fmt.Errorf("the namespaces are not known yet: %w", health.SourceErr)

@@ -51,9 +51,9 @@ func (k *informer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler,
 	k.registrations[r] = true
 	r.attach(k.parts.Load())
 	on := r.on
-	k.cache.crew.run(func(ctx context.Context) { k.releaseWhenReceived(ctx, on, r.synced) })
+	k.cache.goroutines.run(func(ctx context.Context) { k.releaseWhenReceived(ctx, on, r.synced) })
 	for _, period := range k.periods() {
-		if k.cache.crew.run(func(ctx context.Context) { r.resyncEvery(ctx, ptr.Deref(r.period, period)) }); r.period != nil {
+		if k.cache.goroutines.run(func(ctx context.Context) { r.resyncEvery(ctx, ptr.Deref(r.period, period)) }); r.period != nil {
 			break
 		}
 	}

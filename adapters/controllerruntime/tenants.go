@@ -8,7 +8,7 @@
 //
 // A read in a namespace that is not watched, or not synced, fails with
 // informerset.ErrNotWatched or ErrNotSynced. It is never NotFound or an empty
-// list, and handlers hear no delete when a namespace leaves.
+// list, and handlers receive no delete when a namespace leaves.
 //
 // A List over all namespaces returns those that have synced, and [Skipped] names
 // the others. Anything that deletes what such a List lacks must pass [Strict].

@@ -20,6 +20,7 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/tenure/tenure/adapters/rights"
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -39,7 +40,7 @@ func inTenant(t *testing.T, test func(*tenant)) {
 	synctest.Test(t, func(t *testing.T) {
 		scheme, meta := runtime.NewScheme(), metav1.ObjectMeta{Namespace: "blue", Name: "app", Finalizers: []string{"other.io/keep"}}
 		w := &tenant{T: t, lc: lifecycle.New[string](lifecycle.Options{})}
-		w.succeeds(errors.Join(corev1.AddToScheme(scheme), rbacv1.AddToScheme(scheme)))
+		assert.NoError(w, errors.Join(corev1.AddToScheme(scheme), rbacv1.AddToScheme(scheme)))
 		w.client = fake.NewSimpleDynamicClient(scheme, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "blue"}},
 			&rbacv1.Role{ObjectMeta: meta}, &rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "app"}})
 		w.client.PrependReactor("list", "roles", func(clienttesting.Action) (bool, runtime.Object, error) {
@@ -51,23 +52,16 @@ func inTenant(t *testing.T, test func(*tenant)) {
 			}
 			return nil
 		}})
-		w.succeeds(errors.Join(err, w.lc.Register("rights", holder)))
+		assert.NoError(w, errors.Join(err, w.lc.Register("rights", holder)))
 		ctx, cancel := context.WithCancel(t.Context())
 		done := make(chan error)
 		go func() { done <- w.lc.Run(ctx, nil) }()
-		t.Cleanup(func() { w.succeeds(<-done) })
+		t.Cleanup(func() { assert.NoError(w, <-done) })
 		w.shutDown = cancel
-		w.succeeds(w.lc.Add(ctx, "blue"))
+		assert.NoError(w, w.lc.Add(ctx, "blue"))
 		w.holds("rolebindings", "roles")
 		test(w)
 	})
-}
-
-func (w *tenant) succeeds(err error) {
-	w.Helper()
-	if err != nil {
-		w.Fatal(err)
-	}
 }
 
 func locate(resource string) (gvr schema.GroupVersionResource, namespace, name string) {
@@ -82,10 +76,10 @@ func (w *tenant) delete(resources ...string) {
 		gvr, namespace, name := locate(resource)
 		objects := w.client.Resource(gvr).Namespace(namespace)
 		obj, err := objects.Get(w.Context(), name, metav1.GetOptions{})
-		w.succeeds(err)
+		assert.NoError(w, err)
 		obj.SetDeletionTimestamp(&metav1.Time{Time: time.Now()})
 		_, err = objects.Update(w.Context(), obj, metav1.UpdateOptions{})
-		w.succeeds(err)
+		assert.NoError(w, err)
 	}
 }
 
@@ -96,7 +90,7 @@ func (w *tenant) holds(want ...string) {
 	for _, resource := range []string{"rolebindings", "roles"} {
 		gvr, namespace, name := locate(resource)
 		obj, err := w.client.Resource(gvr).Namespace(namespace).Get(w.Context(), name, metav1.GetOptions{})
-		w.succeeds(err)
+		assert.NoError(w, err)
 		switch finalizers := strings.Join(obj.GetFinalizers(), " "); finalizers {
 		case "other.io/keep example.com/rights":
 			held = append(held, resource)
@@ -112,7 +106,7 @@ func (w *tenant) holds(want ...string) {
 
 func TestRemovalReleases(t *testing.T) {
 	inTenant(t, func(w *tenant) {
-		w.succeeds(w.lc.Remove(w.Context(), "blue"))
+		assert.NoError(w, w.lc.Remove(w.Context(), "blue"))
 		w.holds()
 	})
 }

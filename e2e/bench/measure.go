@@ -63,8 +63,8 @@ type arena struct {
 	workload
 	config *clientrest.Config
 	client *kubernetes.Clientset
-	// heard counts the ConfigMaps of the workload that consumers were given.
-	heard           atomic.Int64
+	// received counts the ConfigMaps of the workload that consumers were given.
+	received        atomic.Int64
 	dials, requests atomic.Int64 // a refused dial does not count
 	watches         atomic.Int64 // those that are open; see countWatches
 	listeners       int          // how many consumers there should be
@@ -86,9 +86,9 @@ type running struct {
 	reader      client.Reader
 }
 
-func (a *arena) hear(obj any) {
+func (a *arena) receive(obj any) {
 	if configMap, ok := obj.(*corev1.ConfigMap); ok && strings.HasPrefix(configMap.Namespace, "tenant-") {
-		a.heard.Add(1)
+		a.received.Add(1)
 	}
 }
 
@@ -173,8 +173,8 @@ func (a *arena) settle(ctx context.Context) error {
 		quiet = a.requests.Load() + a.dials.Load()
 	}
 	each := int64(a.namespaces * configMapsEach)
-	if heard := a.heard.Load(); heard != each*int64(a.listeners) {
-		return fmt.Errorf("its consumers heard %d ConfigMaps, want %d times %d", heard, a.listeners, each)
+	if received := a.received.Load(); received != each*int64(a.listeners) {
+		return fmt.Errorf("its consumers received %d ConfigMaps, want %d times %d", received, a.listeners, each)
 	}
 	return nil
 }

@@ -64,7 +64,7 @@ func runCache(ctx context.Context, a *arena, newCache cache.NewCacheFunc, opts c
 			return running{}, err
 		}
 		for range consumers {
-			if _, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: a.hear}); err != nil {
+			if _, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: a.receive}); err != nil {
 				return running{}, err
 			}
 		}
@@ -97,7 +97,7 @@ func (s signallingStore) Replace(objs []any, version string) error {
 	defer s.synced()
 	for range consumers {
 		for _, obj := range objs {
-			s.arena.hear(obj)
+			s.arena.receive(obj)
 		}
 	}
 	return s.Store.Replace(objs, version)
@@ -142,7 +142,7 @@ func bareFactories(ctx context.Context, a *arena) (running, error) {
 		core := factory.Core().V1()
 		var err error
 		for _, informer := range []toolscache.SharedIndexInformer{core.ConfigMaps().Informer(), core.Secrets().Informer(), core.Pods().Informer()} {
-			_, addErr := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: a.hear})
+			_, addErr := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: a.receive})
 			err = errors.Join(err, addErr)
 		}
 		factory.StartWithContext(ctx)

@@ -72,7 +72,7 @@ func consume[T metav1.Object](a *arena, set *informerset.Set[string], resource s
 		return err
 	}
 	for range consumers {
-		view.Handle(func(_ context.Context, e informerset.Event[string, T]) { a.hear(e.Object) })
+		view.Handle(func(_ context.Context, e informerset.Event[string, T]) { a.receive(e.Object) })
 	}
 	return nil
 }

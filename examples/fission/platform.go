@@ -73,7 +73,7 @@ func (p *platform) shard(config *rest.Config, leaseNamespace string, shards int)
 	return nil
 }
 
-// logRun lets the replicas' logs show who ran a namespace when. An observer hears
+// logRun lets the replicas' logs show who ran a namespace when. An observer receives
 // late, so the time is the change's own: before the first component starts, and
 // after the last has stopped.
 func (p *platform) logRun(e lifecycle.Event[string]) {

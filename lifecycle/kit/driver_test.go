@@ -3,12 +3,12 @@ package kit_test
 import (
 	"context"
 	"errors"
-	"strings"
 	"testing"
 	"testing/synctest"
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
 )
@@ -33,13 +33,6 @@ func (c *component) Start(_ context.Context, s *lifecycle.Scope[string]) error {
 		return c.stopErr
 	})
 	return nil
-}
-
-func wantError(t *testing.T, err error, part string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), part) {
-		t.Errorf("got error %v, want one that says %q", err, part)
-	}
 }
 
 func TestAddRemoveAndCloseAreIdempotent(t *testing.T) {
@@ -80,7 +73,7 @@ func TestCloseReturnsAFailedCleanup(t *testing.T) {
 		if err := c.Add(t.Context(), "a"); err != nil {
 			t.Error(err)
 		}
-		wantError(t, c.Close(), "disk full")
+		assert.ErrorContains(t, c.Close(), "disk full")
 	})
 }
 
@@ -88,10 +81,10 @@ func TestCloseReturnsAFailedCleanup(t *testing.T) {
 func TestBadInputIsNamedAndLeavesNothingRunning(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newComponent(lifecycle.Options{})
-		wantError(t, c.Add(t.Context(), ""), "all namespaces")
-		wantError(t, c.Remove(t.Context(), ""), "all namespaces")
-		wantError(t, kit.NewDriver[string]("", c, lifecycle.Options{}).Add(t.Context(), "a"), "name is empty")
-		wantError(t, newComponent(lifecycle.Options{StopTimeout: -1}).Add(t.Context(), "a"), "StopTimeout")
+		assert.ErrorContains(t, c.Add(t.Context(), ""), "all namespaces")
+		assert.ErrorContains(t, c.Remove(t.Context(), ""), "all namespaces")
+		assert.ErrorContains(t, kit.NewDriver[string]("", c, lifecycle.Options{}).Add(t.Context(), "a"), "name is empty")
+		assert.ErrorContains(t, newComponent(lifecycle.Options{StopTimeout: -1}).Add(t.Context(), "a"), "StopTimeout")
 	})
 }
 
@@ -105,8 +98,8 @@ func TestARegisteredSubscriberBelongsToItsLifecycle(t *testing.T) {
 		done := make(chan error)
 		go func() { done <- l.Run(ctx, nil) }()
 		err := errors.Join(l.Add(ctx, "a"), c.Close())
-		wantError(t, c.Add(ctx, "b"), "registered on a Lifecycle")
-		wantError(t, c.Remove(ctx, "a"), "registered on a Lifecycle")
+		assert.ErrorContains(t, c.Add(ctx, "b"), "registered on a Lifecycle")
+		assert.ErrorContains(t, c.Remove(ctx, "a"), "registered on a Lifecycle")
 		if status, _ := c.Status("a"); status.Phase != lifecycle.Active {
 			t.Errorf("a is %v", status.Phase)
 		}

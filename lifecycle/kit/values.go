@@ -20,7 +20,7 @@ type Values[K comparable, V any] struct {
 	values map[K]*V
 }
 
-// Put makes value visible under scope's key. It goes during the stop, in its turn
+// Put makes value visible under scope's key. It goes during the stop, in order
 // among the scope's Defers.
 func (v *Values[K, V]) Put(scope *lifecycle.Scope[K], value V) {
 	v.mu.Lock()

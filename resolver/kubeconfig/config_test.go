@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/kubeconfig"
 )
@@ -33,10 +34,10 @@ var errRegister = rest.RegisterAuthProviderPlugin("plain", func(string, map[stri
 
 func TestPluginsAndFilesAreRefusedUnlessAllowed(t *testing.T) {
 	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey("east.invalid", nil, nil)
-	succeeds(t, errors.Join(err, errRegister))
+	assert.NoError(t, errors.Join(err, errRegister))
 	path := func(content []byte) string {
 		name := filepath.Join(t.TempDir(), "file")
-		succeeds(t, os.WriteFile(name, content, 0o600))
+		assert.NoError(t, os.WriteFile(name, content, 0o600))
 		return name
 	}
 	encode := base64.StdEncoding.EncodeToString
@@ -56,8 +57,8 @@ func TestPluginsAndFilesAreRefusedUnlessAllowed(t *testing.T) {
 				run(t, kubeconfig.Options{}, test.content).refused(test.option)
 				run(t, others, test.content).refused(test.option)
 				r := run(t, only, test.content)
-				succeeds(t, r.status().Err)
-				equal(t, "", r.config.CAFile+r.config.CertFile+r.config.KeyFile)
+				assert.NoError(t, r.status().Err)
+				assert.Equal(t, "", r.config.CAFile+r.config.CertFile+r.config.KeyFile)
 			})
 		})
 	}
@@ -84,7 +85,7 @@ func TestBrokenKubeconfigFailsItsKeyUntilTheNextEdit(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := run(t, kubeconfig.Options{}, test.content)
 				r.refused(test.want)
-				equal(t, true, r.lc.Health().Ready)
+				assert.Equal(t, true, r.lc.Health().Ready)
 				r.update(secret(good))
 				r.noted("start one")
 			})
@@ -101,7 +102,7 @@ func TestStoppedScopeGetsNoConnectionAndNoConfig(t *testing.T) {
 			t.Errorf("Dial returned %v", err)
 		}
 		_, err := r.source.Config(scope)
-		mentions(t, err, "changed or gone")
+		assert.ErrorContains(t, err, "changed or gone")
 	})
 }
 
@@ -140,7 +141,7 @@ func TestNoPartOfAKubeconfigReachesLogOrStatus(t *testing.T) {
 					t.Fatalf("want a log without the marker; for\n%s\ngot\n%s", content, shown)
 				}
 			}
-			equal(t, map[lifecycle.Phase]bool{lifecycle.Active: true, lifecycle.Failed: true}, phases)
+			assert.Equal(t, map[lifecycle.Phase]bool{lifecycle.Active: true, lifecycle.Failed: true}, phases)
 		})
 	}
 }

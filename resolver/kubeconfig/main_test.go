@@ -9,13 +9,13 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/rest"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/kubeconfig"
 )
@@ -65,16 +65,16 @@ func newRig(t *testing.T, opts kubeconfig.Options, initial *corev1.Secret) *rig 
 	opts.Selector = "cluster=true"
 	var err error
 	r.source, err = kubeconfig.New(r.clientset.CoreV1().Secrets(east.Namespace), opts)
-	succeeds(t, err)
+	assert.NoError(t, err)
 	r.lc = lifecycle.New[kubeconfig.Cluster](lifecycle.Options{Logger: slog.New(slog.NewTextHandler(r, &slog.HandlerOptions{Level: slog.LevelDebug}))})
-	succeeds(t, r.lc.Register("client", r))
+	assert.NoError(t, r.lc.Register("client", r))
 	return r
 }
 
 func (r *rig) run() *rig {
 	ran := make(chan error, 1)
 	go func() { ran <- r.lc.Run(r.t.Context(), r.source) }()
-	r.t.Cleanup(func() { succeeds(r.t, <-ran) })
+	r.t.Cleanup(func() { assert.NoError(r.t, <-ran) })
 	synctest.Wait()
 	return r
 }
@@ -118,7 +118,7 @@ func (r *rig) locked(f func()) {
 func (r *rig) update(obj *corev1.Secret) {
 	r.t.Helper()
 	_, err := r.clientset.CoreV1().Secrets(east.Namespace).Update(r.t.Context(), obj, metav1.UpdateOptions{})
-	succeeds(r.t, err)
+	assert.NoError(r.t, err)
 	synctest.Wait()
 }
 
@@ -128,7 +128,7 @@ func (r *rig) noted(want ...string) {
 	synctest.Wait()
 	var got []string
 	r.locked(func() { got, r.journal = r.journal, nil })
-	equal(r.t, want, got)
+	assert.Equal(r.t, want, got)
 }
 
 func (r *rig) status() lifecycle.Status[kubeconfig.Cluster] {
@@ -139,30 +139,9 @@ func (r *rig) status() lifecycle.Status[kubeconfig.Cluster] {
 func (r *rig) refused(words string) {
 	r.t.Helper()
 	status := r.status()
-	mentions(r.t, status.Err, "Secret fleet/east")
-	mentions(r.t, status.Err, words)
+	assert.ErrorContains(r.t, status.Err, "Secret fleet/east")
+	assert.ErrorContains(r.t, status.Err, words)
 	if status.Phase != lifecycle.Failed || !status.NextRetry.IsZero() {
 		r.t.Errorf("got %+v, want Failed without a retry", status)
-	}
-}
-
-func equal[T any](t *testing.T, want, got T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
-}
-
-func succeeds(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func mentions(t *testing.T, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Errorf("got error %v, want one with %q", err, words)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc"
 	"k8s.io/client-go/rest"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/kubeconfig"
 )
@@ -40,7 +41,7 @@ func TestATypingMistakeIsNamedWithoutTheCredential(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			r := run(t, kubeconfig.Options{}, content)
 			r.refused(want)
-			equal(t, false, strings.Contains(fmt.Sprint(r.status()), "s3cret"))
+			assert.Equal(t, false, strings.Contains(fmt.Sprint(r.status()), "s3cret"))
 		})
 	}
 }
@@ -77,10 +78,10 @@ func TestEachOIDCKubeconfigSendsItsOwnToken(t *testing.T) {
 			r.update(secret(with(token)))
 			var header string
 			transport, err := rest.HTTPWrappersForConfig(r.config, tokenSpy{&header})
-			succeeds(t, err)
+			assert.NoError(t, err)
 			_, err = transport.RoundTrip(&http.Request{Header: http.Header{}})
-			succeeds(t, err)
-			equal(t, "Bearer "+token, header)
+			assert.NoError(t, err)
+			assert.Equal(t, "Bearer "+token, header)
 		}
 	})
 }
@@ -90,11 +91,11 @@ func TestStatusNamesSecretsThatHoldTheSameKubeconfig(t *testing.T) {
 		r, twin := run(t, kubeconfig.Options{}, block), secret(block)
 		twin.Name = "copy"
 		_, err := r.clientset.CoreV1().Secrets(east.Namespace).Create(t.Context(), twin, metav1.CreateOptions{})
-		succeeds(t, err)
+		assert.NoError(t, err)
 		r.noted("start s3cret", "start s3cret")
-		mentions(t, r.lc.Health().SourceErr, "same kubeconfig, such as fleet/east and fleet/copy")
+		assert.ErrorContains(t, r.lc.Health().SourceErr, "same kubeconfig, such as fleet/east and fleet/copy")
 		r.update(secret(file(server, "token: other")))
-		succeeds(t, r.lc.Health().SourceErr)
+		assert.NoError(t, r.lc.Health().SourceErr)
 	})
 }
 
@@ -115,8 +116,8 @@ func TestCredentialsThatAreNeverSentAreNamedAndTheClusterRuns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := run(t, kubeconfig.Options{}, strings.Replace(block, "https", "http", 1))
 		r.noted("start ")
-		equal(t, lifecycle.Degraded, r.status().Phase)
-		mentions(t, r.status().Err, `has "token", but its server is http://`)
+		assert.Equal(t, lifecycle.Degraded, r.status().Phase)
+		assert.ErrorContains(t, r.status().Err, `has "token", but its server is http://`)
 	})
 }
 

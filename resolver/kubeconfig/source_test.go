@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/resolver/kubeconfig"
 )
 
@@ -24,19 +25,19 @@ func TestVersionFollowsTheKubeconfigsBytesAlone(t *testing.T) {
 		annotated.Annotations, annotated.Labels["tier"], annotated.Data["notes"] = map[string]string{"by": "ops"}, "gold", []byte("x")
 		r.update(annotated)
 		r.noted()
-		equal(t, first, r.status().Version)
+		assert.Equal(t, first, r.status().Version)
 
 		r.update(secret(file(server, "token: two")))
 		r.noted("stop one: replaced", "start two")
-		equal(t, false, r.status().Version == first)
+		assert.Equal(t, false, r.status().Version == first)
 
 		r.update(secret(one))
 		r.noted("stop two: replaced", "start one")
-		equal(t, first, r.status().Version)
-		equal(t, first, run(t, kubeconfig.Options{}, one).status().Version) // as another process would see it
+		assert.Equal(t, first, r.status().Version)
+		assert.Equal(t, first, run(t, kubeconfig.Options{}, one).status().Version) // as another process would see it
 		namesake := secret(one)
 		namesake.UID = "another"
-		equal(t, false, newRig(t, kubeconfig.Options{}, namesake).run().status().Version == first) // salted
+		assert.Equal(t, false, newRig(t, kubeconfig.Options{}, namesake).run().status().Version == first) // salted
 	})
 }
 
@@ -55,11 +56,11 @@ func TestUnlabelledOrDeletedSecretStopsItsCluster(t *testing.T) {
 		unlabelled.Labels = nil
 		r := newRig(t, kubeconfig.Options{}, unlabelled).run()
 		r.noted()
-		equal(t, true, r.lc.Health().Ready)
+		assert.Equal(t, true, r.lc.Health().Ready)
 		r.update(labelled)
 		r.update(unlabelled)
 		r.update(labelled)
-		succeeds(t, r.clientset.CoreV1().Secrets(east.Namespace).Delete(t.Context(), east.Name, metav1.DeleteOptions{}))
+		assert.NoError(t, r.clientset.CoreV1().Secrets(east.Namespace).Delete(t.Context(), east.Name, metav1.DeleteOptions{}))
 		r.noted("start one", "stop one: removed", "start one", "stop one: removed")
 	})
 }
@@ -72,7 +73,7 @@ func TestRelistFindsADeletionThatTheWatchMissed(t *testing.T) {
 			return !deaf.IsStopped(), deaf, nil
 		})
 		r.run()
-		succeeds(t, r.clientset.CoreV1().Secrets(east.Namespace).Delete(t.Context(), east.Name, metav1.DeleteOptions{}))
+		assert.NoError(t, r.clientset.CoreV1().Secrets(east.Namespace).Delete(t.Context(), east.Name, metav1.DeleteOptions{}))
 		r.noted("start one")
 		deaf.Stop()
 		time.Sleep(time.Minute)
@@ -93,18 +94,18 @@ func TestOptionsKeyNamesTheEntry(t *testing.T) {
 
 func TestNewRefusesBadArguments(t *testing.T) {
 	_, err := kubeconfig.New(nil, kubeconfig.Options{Selector: "a"})
-	mentions(t, err, "client is nil")
+	assert.ErrorContains(t, err, "client is nil")
 	for selector, want := range map[string]string{"": "is empty", " ": "is empty", "a in (": `invalid label selector "a in ("`} {
 		_, err := kubeconfig.New(fake.NewSimpleClientset().CoreV1().Secrets(""), kubeconfig.Options{Selector: selector})
-		mentions(t, err, want)
+		assert.ErrorContains(t, err, want)
 	}
 }
 
 func TestSecondRunFailsAndLeavesTheFirstAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := run(t, kubeconfig.Options{}, file(server, "token: one"))
-		mentions(t, r.source.Run(t.Context(), nil), "twice")
+		assert.ErrorContains(t, r.source.Run(t.Context(), nil), "twice")
 		_, err := r.source.Config(r.scope)
-		succeeds(t, err)
+		assert.NoError(t, err)
 	})
 }

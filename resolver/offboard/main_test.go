@@ -14,8 +14,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 	"github.com/tenure/tenure/resolver/offboard"
@@ -126,7 +125,7 @@ func (w *world) delete(name, uid string) {
 // noted lets retries happen, and checks what the journal has gained.
 func (w *world) noted(want ...string) {
 	w.Helper()
-	equal(w.T, want, w.news())
+	assert.Equal(w.T, want, w.news())
 }
 
 func (w *world) news() (news []string) {
@@ -163,13 +162,13 @@ func (w *world) startFor(steps int64) *process {
 		return p.step("depart", d.Key, d.Version, d.Reason, d.DrainTimedOut)
 	}
 	source, err := offboard.New(resolver.New(resolver.Static(w.static...), resolver.Namespaces(&w.namespaces, "tenant=yes")), opts)
-	succeeds(w.T, errors.Join(err, p.lc.Register("app", p)))
+	assert.NoError(w.T, errors.Join(err, p.lc.Register("app", p)))
 	ctx, cancel := context.WithCancel(w.Context())
 	done := make(chan error)
 	go func() { done <- p.lc.Run(ctx, resolver.New(source)) }()
 	p.stop = sync.OnceFunc(func() {
 		cancel()
-		succeeds(w.T, <-done)
+		assert.NoError(w.T, <-done)
 	})
 	w.Cleanup(p.stop)
 	synctest.Wait()
@@ -266,25 +265,4 @@ func (p *process) List(ctx context.Context, opts metav1.ListOptions) (*corev1.Co
 
 func (p *process) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	return p.records.Watch(ctx, opts)
-}
-
-func equal[T any](t *testing.T, want, got T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
-}
-
-func succeeds(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func mentions(t *testing.T, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Errorf("got error %v, want one with %q", err, words)
-	}
 }

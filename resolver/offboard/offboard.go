@@ -94,7 +94,7 @@ type Options[K comparable] struct {
 // requestsAtOnce keeps the first start of many keys from flooding the server.
 const requestsAtOnce = 8
 
-// An offboarder has two halves. wishes.go takes the wrapped source's keys, and offers
+// An offboarder has two halves. intake.go takes the wrapped source's keys, and offers
 // every key that is wanted or has a record. share.go takes back those that this replica
 // holds, and steps.go does their work. Between the halves may be a shard source.
 //
@@ -165,7 +165,7 @@ func (o *offboarder[K]) Run(outer context.Context, sink lifecycle.Sink[K]) (err 
 	// The records come first, so that the source's list is the later of the two.
 	select {
 	case <-records.listed:
-		if err = inner.Run(inner.Remember(o.ctx, o.inherit()), o.source, wishes[K]{o}); err != nil {
+		if err = inner.Run(inner.Remember(o.ctx, o.inherit()), o.source, intake[K]{o}); err != nil {
 			o.fail(err)
 		}
 	case <-o.ctx.Done():

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 	"github.com/tenure/tenure/resolver/offboard"
@@ -90,9 +91,9 @@ func TestADepartureSurvivesAKillAtEveryStep(t *testing.T) {
 					}) {
 					w.Errorf("%s, killed after %d steps: %q", name, steps, journal)
 				}
-				equal(w.T, lifecycle.Active, second.status("stays").Phase)
-				equal(w.T, len(second.lc.Wanted()), len(w.records.all()))
-				succeeds(w.T, second.lc.Health().SourceErr)
+				assert.Equal(w.T, lifecycle.Active, second.status("stays").Phase)
+				assert.Equal(w.T, len(second.lc.Wanted()), len(w.records.all()))
+				assert.NoError(w.T, second.lc.Health().SourceErr)
 			})
 		}
 	}
@@ -104,12 +105,12 @@ func TestARestartWritesNothing(t *testing.T) {
 			w.label(fmt.Sprint("t", i), "1")
 		}
 		first := w.start()
-		succeeds(w.T, first.lc.WaitReady(w.Context()))
-		equal(w.T, 90, len(w.records.all()))
+		assert.NoError(w.T, first.lc.WaitReady(w.Context()))
+		assert.Equal(w.T, 90, len(w.records.all()))
 		first.stop()
 		w.start()
-		equal(w.T, 3*90, len(w.news()))
-		equal(w.T, []int{90, 90}, []int{w.reads, w.writes})
+		assert.Equal(w.T, 3*90, len(w.news()))
+		assert.Equal(w.T, []int{90, 90}, []int{w.reads, w.writes})
 	})
 }
 
@@ -120,17 +121,17 @@ func TestADrainShowsResumesAndEndsWithTheLabel(t *testing.T) {
 		p := w.start()
 		w.unlabel("a", "1")
 		w.noted("start a 1")
-		equal(w.T, true, p.status("a").Draining)
-		mentions(w.T, p.status("a").Err, "drain: boom")
+		assert.Equal(w.T, true, p.status("a").Draining)
+		assert.ErrorContains(w.T, p.status("a").Err, "drain: boom")
 
 		p.stop()
 		p = w.start()
 		w.noted("stop a shutdown", "start a 1")
-		equal(w.T, true, p.status("a").Draining)
+		assert.Equal(w.T, true, p.status("a").Draining)
 
 		w.label("a", "1")
 		w.noted()
-		equal(w.T, []any{false, lifecycle.Active, nil}, []any{p.status("a").Draining, p.status("a").Phase, p.lc.Health().SourceErr})
+		assert.Equal(w.T, []any{false, lifecycle.Active, nil}, []any{p.status("a").Draining, p.status("a").Phase, p.lc.Health().SourceErr})
 		w.unlabel("a", "1")
 		w.noted()
 		w.delete("a", "1")
@@ -159,15 +160,15 @@ func TestAKeyWaitsForItsRecordAndItsLastDeparture(t *testing.T) {
 		w.label("a", "1")
 		p := w.start()
 		w.noted()
-		mentions(w.T, p.status("a").Err, "write its record: boom")
-		equal(w.T, []any{lifecycle.Pending, lifecycle.Desired, true}, []any{p.status("a").Phase, p.lc.Desire("a"), p.lc.Health().Ready})
+		assert.ErrorContains(w.T, p.status("a").Err, "write its record: boom")
+		assert.Equal(w.T, []any{lifecycle.Pending, lifecycle.Desired, true}, []any{p.status("a").Phase, p.lc.Desire("a"), p.lc.Health().Ready})
 		w.failing.Clear()
 		w.noted("start a 1")
 
 		w.failing.Store("depart", true)
 		w.unlabel("a", "1")
 		w.noted("drain a", "stop a removed")
-		mentions(w.T, p.lc.Health().SourceErr, "offboarding a: departure: boom")
+		assert.ErrorContains(w.T, p.lc.Health().SourceErr, "offboarding a: departure: boom")
 		w.label("a", "1")
 		w.noted()
 		w.failing.Clear()
@@ -207,7 +208,7 @@ func TestFormatOneIsWrittenAndRead(t *testing.T) {
 			w.news()
 			got := w.records.all()[0].(*corev1.ConfigMap).DeepCopy()
 			got.ResourceVersion = ""
-			equal(w.T, recordOfA(formatOne()[state]), got)
+			assert.Equal(w.T, recordOfA(formatOne()[state]), got)
 		}
 		w.opts.DrainTimeout = 90 * time.Second
 		w.failing.Store("drain", true)
@@ -225,8 +226,8 @@ func TestFormatOneIsWrittenAndRead(t *testing.T) {
 			w.unlabel("a", "1")
 			w.start()
 			news := w.news()
-			equal(w.T, want, news[len(news)-1])
-			equal(w.T, 0, len(w.records.all()))
+			assert.Equal(w.T, want, news[len(news)-1])
+			assert.Equal(w.T, 0, len(w.records.all()))
 		})
 	}
 }
@@ -240,13 +241,13 @@ func TestADamagedOrLaterRecordIsLeftAlone(t *testing.T) {
 			w.label("a", "1")
 			p := w.start()
 			w.noted("start a 1")
-			mentions(w.T, p.lc.Health().SourceErr, "left alone")
+			assert.ErrorContains(w.T, p.lc.Health().SourceErr, "left alone")
 			w.delete("a", "1")
 			w.noted("stop a removed", "depart a 1 deleted")
-			equal(w.T, 0, w.writes)
+			assert.Equal(w.T, 0, w.writes)
 			w.records.write(watch.Deleted, recordOfA(data))
 			w.noted()
-			succeeds(w.T, p.lc.Health().SourceErr)
+			assert.NoError(w.T, p.lc.Health().SourceErr)
 		})
 	}
 }
@@ -266,21 +267,22 @@ func TestWithoutRecordsAKeyDrainsAndItsCodeCanTell(t *testing.T) {
 		var manual resolver.Manual[string]
 		scopes, finish := make(chan context.Context, 1), make(chan struct{})
 		source, err := offboard.New(&manual, offboard.Options[string]{Drain: func(context.Context, string) error { <-finish; return nil }})
-		succeeds(t, err)
+		assert.NoError(t, err)
 		lc := lifecycle.New[string](lifecycle.Options{Removal: lifecycle.TrackOnly})
-		succeeds(t, lc.Register("app", lifecycle.StartFunc[string](func(_ context.Context, s *lifecycle.Scope[string]) error {
+		assert.NoError(t, lc.Register("app", lifecycle.StartFunc[string](func(_ context.Context, s *lifecycle.Scope[string]) error {
 			scopes <- s.Context()
 			return nil
 		})))
+
 		go func() { _ = lc.Run(t.Context(), source) }()
-		succeeds(t, manual.Add("a"))
+		assert.NoError(t, manual.Add("a"))
 		ctx := <-scopes
-		equal(t, false, lifecycle.IsDraining(ctx))
+		assert.Equal(t, false, lifecycle.IsDraining(ctx))
 		manual.Remove("a")
-		equal(t, true, lifecycle.IsDraining(ctx))
+		assert.Equal(t, true, lifecycle.IsDraining(ctx))
 		close(finish)
 		<-ctx.Done()
-		equal(t, lifecycle.Deselected, lifecycle.DepartureOf(ctx))
+		assert.Equal(t, lifecycle.Deselected, lifecycle.DepartureOf(ctx))
 	})
 }
 
@@ -290,17 +292,17 @@ func TestMisuseIsNamed(t *testing.T) {
 		"or both": {}, "Records is nil": {Name: "app", Drain: drain.Drain}, `Name "My App"`: {Name: "My App", Records: &process{}, Drain: drain.Drain},
 	} {
 		_, err := offboard.New(resolver.Static("a"), opts)
-		mentions(t, err, want)
+		assert.ErrorContains(t, err, want)
 	}
 	sharded, err := offboard.New(lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
 		sink.(lifecycle.PartialSink[string]).Elsewhere("a")
 		return nil
 	}), drain)
-	succeeds(t, err)
-	mentions(t, lifecycle.New[string](lifecycle.Options{}).Run(t.Context(), sharded), "not the other way round")
+	assert.NoError(t, err)
+	assert.ErrorContains(t, lifecycle.New[string](lifecycle.Options{}).Run(t.Context(), sharded), "not the other way round")
 	wrapped, err := offboard.New(resolver.Static("a"), drain)
-	succeeds(t, err)
-	mentions(t, wrapped.Run(t.Context(), struct{ lifecycle.Sink[string] }{}), "put other wrappers inside it")
+	assert.NoError(t, err)
+	assert.ErrorContains(t, wrapped.Run(t.Context(), struct{ lifecycle.Sink[string] }{}), "put other wrappers inside it")
 }
 
 func TestADrainEndsOnTimeThoughItsRecordCannotBeWritten(t *testing.T) {
@@ -323,7 +325,7 @@ func TestAKeyThatStartedWithoutAVersionIsReplacedToo(t *testing.T) {
 		w.label("a", "2")
 		w.start()
 		news := w.news()
-		equal(w.T, []string{"depart a 1 replaced", "start a 2"}, news[len(news)-2:])
+		assert.Equal(w.T, []string{"depart a 1 replaced", "start a 2"}, news[len(news)-2:])
 	})
 }
 
@@ -334,6 +336,6 @@ func TestARecordThatAFinalizerKeepsIsNotFinishedAgain(t *testing.T) {
 		w.records.write(watch.Added, record)
 		p := w.start()
 		w.noted()
-		mentions(w.T, p.lc.Health().SourceErr, "a finalizer keeps it")
+		assert.ErrorContains(w.T, p.lc.Health().SourceErr, "a finalizer keeps it")
 	})
 }

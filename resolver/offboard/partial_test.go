@@ -10,6 +10,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 	"github.com/tenure/tenure/resolver/offboard"
@@ -42,11 +43,11 @@ func offboardSlowly[K comparable](t *testing.T, source lifecycle.Source[K]) (lc 
 			return nil
 		},
 	})
-	succeeds(t, err)
+	assert.NoError(t, err)
 	lc = lifecycle.New[K](lifecycle.Options{})
 	done := make(chan error)
 	go func() { done <- lc.Run(t.Context(), source) }()
-	t.Cleanup(func() { succeeds(t, <-done) })
+	t.Cleanup(func() { assert.NoError(t, <-done) })
 	synctest.Wait()
 	return lc, func() (all []string) {
 		for time.Sleep(time.Hour); len(departed) > 0; {
@@ -68,11 +69,11 @@ func TestAClusterThatIsSelectedAgainCallsOffItsTenantsDrains(t *testing.T) {
 			clusters.Remove("east", lifecycle.Deselected)
 			time.Sleep(away)
 			clusters.Add("east", "")
-			equal(t, nil, departures())
+			assert.Equal(t, nil, departures())
 			status, _ := lc.Status(resolver.Nested[string, string]{Outer: "east", Inner: "a"})
-			equal(t, []any{lifecycle.Active, false}, []any{status.Phase, status.Draining})
+			assert.Equal(t, []any{lifecycle.Active, false}, []any{status.Phase, status.Draining})
 			clusters.Remove("east", lifecycle.Deselected)
-			equal(t, []string{"east/a deselected false"}, departures())
+			assert.Equal(t, []string{"east/a deselected false"}, departures())
 		})
 	}
 }
@@ -87,9 +88,9 @@ func TestOnlyADeletedKeyDepartsWhileTheSourceIsUnsureOfIt(t *testing.T) {
 		sink.Unsure(func(string) bool { return true })
 		sink.Remove("a", lifecycle.Deselected)
 		sink.Remove("b", lifecycle.Deleted)
-		equal(t, []string{"b deleted false"}, departures())
+		assert.Equal(t, []string{"b deleted false"}, departures())
 		sink.Unsure(nil)
-		equal(t, []string{"a deselected false"}, departures())
+		assert.Equal(t, []string{"a deselected false"}, departures())
 	})
 }
 
@@ -102,8 +103,8 @@ func TestAKeyThatATroubledSourceHandsOverDoesNotDepart(t *testing.T) {
 		sink.Unsure(func(key string) bool { return key == "other" })
 		sink.Report(errors.New("down"))
 		sink.Remove("a", lifecycle.HandedOver)
-		equal(t, nil, departures())
+		assert.Equal(t, nil, departures())
 		sink.Report(nil)
-		equal(t, []string{"a deselected false"}, departures())
+		assert.Equal(t, []string{"a deselected false"}, departures())
 	})
 }

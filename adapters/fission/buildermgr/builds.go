@@ -19,7 +19,7 @@ import (
 	"github.com/tenure/tenure/lifecycle/kit"
 )
 
-// environmentGrace allows for a Package that is heard of before the Environment
+// environmentGrace allows for a Package that arrives before the Environment
 // that was created with it.
 const environmentGrace = 10 * time.Second
 

@@ -3,15 +3,9 @@ package buildermgr_test
 import (
 	"context"
 	"fmt"
-	"log"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/dynamic/fake"
-
-	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/buildermgr"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -31,38 +25,19 @@ func (printer) NamespaceStopped(_ context.Context, namespace string, cause lifec
 }
 
 func Example() {
-	cluster := clusterWith(`{"apiVersion": "fission.io/v1", "kind": "Environment",
+	cluster := fixture.ClusterWith(`{"apiVersion": "fission.io/v1", "kind": "Environment",
 		"metadata": {"namespace": "shop", "name": "go", "resourceVersion": "7"},
 		"spec": {"version": 3, "builder": {"image": "go-builder"}}}`)
 	host := printer{wanted: make(chan string)}
 	watcher, err := buildermgr.NewEnvironmentWatcher(cluster, host, buildermgr.EnvironmentOptions{})
-	check(err)
+	fixture.Check(err)
 
 	ctx := context.Background()
-	check(watcher.AddNamespace(ctx, "shop"))
+	fixture.Check(watcher.AddNamespace(ctx, "shop"))
 	fmt.Println(<-host.wanted)
-	check(watcher.RemoveNamespace(ctx, "shop"))
-	check(watcher.Close())
+	fixture.Check(watcher.RemoveNamespace(ctx, "shop"))
+	fixture.Check(watcher.Close())
 	// Output:
 	// go-7 on go-builder
 	// stopped shop: removed
-}
-
-// clusterWith stands in for a real cluster, and holds objects given as JSON.
-func clusterWith(objects ...string) fission.Cluster {
-	client := fake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
-		{Group: "fission.io", Version: "v1", Resource: "environments"}: "EnvironmentList",
-	})
-	for _, text := range objects {
-		obj := &unstructured.Unstructured{}
-		check(obj.UnmarshalJSON([]byte(text)))
-		check(client.Tracker().Add(obj))
-	}
-	return fission.Cluster{Client: client}
-}
-
-func check(err error) {
-	if err != nil {
-		log.Fatal(err)
-	}
 }

@@ -15,13 +15,14 @@ import (
 	"github.com/tenure/tenure/adapters/fission/deployer"
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/internal/assert"
 )
 
 func TestAHungDeployShowsIsCancelledByDeletionAndHoldsOneWorker(t *testing.T) {
 	withEachPreset(t, func(t *testing.T, w *world) {
 		var err error
 		w.manager, err = w.make(w.shared, w.host, deployer.Options{Workers: 5})
-		must(t, err)
+		assert.NoError(t, err)
 		w.host.On("Create a/bad", func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
 		fixture.Add(t, w.manager, "a")
 		for i := range 4 {
@@ -50,7 +51,7 @@ func TestARolloutShowsThatTheScaleChangedToo(t *testing.T) {
 	withEachPreset(t, func(t *testing.T, w *world) {
 		h := &scaleHost{}
 		manager, err := w.make(w.shared, h, deployer.Options{})
-		must(t, err)
+		assert.NoError(t, err)
 		fixture.Add(t, manager, "a")
 		w.function("a", "f", "")
 		w.function("a", "f", "secrets: [{name: s}]")

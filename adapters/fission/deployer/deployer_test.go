@@ -18,6 +18,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -45,7 +46,7 @@ func TestRemovalDeletesNothingAndReAddingDeploysAgain(t *testing.T) {
 
 		fixture.Add(t, w.manager, "a")
 		w.host.Expect(t, "Create a/f")
-		must(t, w.manager.Close())
+		assert.NoError(t, w.manager.Close())
 		w.host.ExpectInAnyOrder(t, "stopped a: shutdown", "stopped b: shutdown")
 		if verbs := w.Requests(); len(verbs) != 2 {
 			t.Errorf("requests %v, want only lists and watches", verbs)

@@ -3,18 +3,14 @@ package deployer_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/dynamic/fake"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/deployer"
 	"github.com/tenure/tenure/adapters/fission/executor"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -35,44 +31,22 @@ func (printer) NamespaceStopped(_ context.Context, namespace string, cause lifec
 }
 
 func Example() {
-	cluster := clusterWith(
+	cluster := fixture.ClusterWith(
 		`{"apiVersion": "fission.io/v1", "kind": "Function", "metadata": {"namespace": "shop", "name": "cart", "uid": "1"},
 		"spec": {"InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "batch"}}}}`,
 	)
 	shared, err := executor.NewShared(cluster, fission.Settings{})
-	check(err)
+	fixture.Check(err)
 	host := printer{deployed: make(chan string)}
 	manager, err := deployer.New(deployer.Preset{Type: "batch", IdleTimeout: time.Hour}, shared, host, deployer.Options{})
-	check(err)
+	fixture.Check(err)
 
 	ctx := context.Background()
-	check(manager.AddNamespace(ctx, "shop"))
+	fixture.Check(manager.AddNamespace(ctx, "shop"))
 	fmt.Println(<-host.deployed)
-	check(manager.RemoveNamespace(ctx, "shop"))
-	check(manager.Close())
+	fixture.Check(manager.RemoveNamespace(ctx, "shop"))
+	fixture.Check(manager.Close())
 	// Output:
 	// Create batch-cart-shop-1
 	// stopped shop: removed
-}
-
-// clusterWith stands in for a real cluster, and holds objects given as JSON.
-func clusterWith(objects ...string) fission.Cluster {
-	client := fake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
-		{Group: "fission.io", Version: "v1", Resource: "functions"}:    "FunctionList",
-		{Group: "fission.io", Version: "v1", Resource: "environments"}: "EnvironmentList",
-		{Group: "apps", Version: "v1", Resource: "deployments"}:        "DeploymentList",
-		{Version: "v1", Resource: "services"}:                          "ServiceList",
-	})
-	for _, text := range objects {
-		obj := &unstructured.Unstructured{}
-		check(obj.UnmarshalJSON([]byte(text)))
-		check(client.Tracker().Add(obj))
-	}
-	return fission.Cluster{Client: client}
-}
-
-func check(err error) {
-	if err != nil {
-		log.Fatal(err)
-	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/newdeploy"
+	"github.com/tenure/tenure/internal/assert"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -60,22 +61,15 @@ func withEachPreset(t *testing.T, test func(*testing.T, *world)) {
 				w := &world{Cluster: fixture.New(t), preset: p, t: t, host: &host{}}
 				var err error
 				w.shared, err = executor.NewShared(w.Fission(), fission.Settings{FunctionNamespace: "functions"})
-				must(t, err)
+				assert.NoError(t, err)
 				w.manager, err = p.make(w.shared, w.host, deployer.Options{})
-				must(t, err)
+				assert.NoError(t, err)
 				for _, namespace := range []string{"a", "b", "default"} {
 					w.Store("Environment", namespace, "env", "spec: {runtime: {image: one}}")
 				}
 				test(t, w)
 			})
 		})
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 
@@ -106,7 +100,7 @@ func (w *world) services(namespace string, want int) []executor.Service {
 func (w *world) reapAfter(d time.Duration, namespace string) {
 	w.t.Helper()
 	time.Sleep(d)
-	must(w.t, w.manager.ReapIdle(w.t.Context(), namespace))
+	assert.NoError(w.t, w.manager.ReapIdle(w.t.Context(), namespace))
 }
 
 func failOnce() func(context.Context) error {

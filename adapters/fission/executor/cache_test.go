@@ -12,6 +12,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -24,13 +25,13 @@ type cacheWorld struct {
 func withCache(t *testing.T, test func(*testing.T, cacheWorld)) {
 	inWorld(t, func(t *testing.T, w *world) {
 		cache := executor.NewCache(w.shared)
-		must(t, w.lc.Register("shared", w.shared))
-		must(t, w.lc.Register("cache", cache, "shared"))
+		assert.NoError(t, w.lc.Register("shared", w.shared))
+		assert.NoError(t, w.lc.Register("cache", cache, "shared"))
 		w.run(nil)
 		for _, namespace := range []string{"a", "b"} {
 			w.Apply("Function", namespace, "f", "spec: {}")
 			w.Apply("Function", namespace, "g", "spec: {}")
-			must(t, w.lc.Add(t.Context(), namespace))
+			assert.NoError(t, w.lc.Add(t.Context(), namespace))
 		}
 		test(t, cacheWorld{w, cache})
 	})
@@ -45,13 +46,13 @@ func at(name, address string) func(context.Context, *fission.Function) (executor
 func (w cacheWorld) add(namespace, function, name, address string) executor.Service {
 	w.t.Helper()
 	s, err := w.cache.Add(w.t.Context(), namespace, function, at(name, address))
-	must(w.t, err)
+	assert.NoError(w.t, err)
 	return s
 }
 
 func (w cacheWorld) names(services []executor.Service, err error) (names []string) {
 	w.t.Helper()
-	must(w.t, err)
+	assert.NoError(w.t, err)
 	for _, s := range services {
 		names = append(names, s.Function.Name+"@"+s.Name)
 	}
@@ -64,14 +65,14 @@ func TestGetReturnsTheCurrentSpecMostRecentlyUsedFirst(t *testing.T) {
 		time.Sleep(time.Second)
 		w.add("a", "f", "two", "ip2")
 		w.Apply("Function", "a", "f", "{metadata: {labels: {x: z}}, spec: {}}")
-		equal(t, "after relabelling", w.names(w.cache.Get("a", "f")), []string{"f@two", "f@one"})
+		assert.Equal(t, []string{"f@two", "f@one"}, w.names(w.cache.Get("a", "f")), "after relabelling")
 		w.Apply("Function", "a", "f", "spec: {retainPods: 1}")
-		equal(t, "after a new spec", w.names(w.cache.Get("a", "f")), nil)
-		equal(t, "left for the reaper", w.names(w.cache.List("a")), []string{"f@two", "f@one"})
+		assert.Equal(t, nil, w.names(w.cache.Get("a", "f")), "after a new spec")
+		assert.Equal(t, []string{"f@two", "f@one"}, w.names(w.cache.List("a")), "left for the reaper")
 		w.Delete("Function", "a", "f")
-		equal(t, "NotFound", apierrors.IsNotFound(errOf(w.cache.Get("a", "f"))), true)
+		assert.Equal(t, true, apierrors.IsNotFound(errOf(w.cache.Get("a", "f"))), "NotFound")
 		w.Apply("Function", "a", "f", "spec: {}")
-		equal(t, "a namesake", w.names(w.cache.Get("a", "f")), nil)
+		assert.Equal(t, nil, w.names(w.cache.Get("a", "f")), "a namesake")
 	})
 }
 
@@ -90,9 +91,9 @@ func TestRemovalPurgesOneNamespaceAndWaitsForItsColdStarts(t *testing.T) {
 			})
 		}()
 		synctest.Wait()
-		must(t, w.lc.Remove(t.Context(), "a"))
-		equal(t, "cause", cause, lifecycle.CauseRemoved)
-		equal(t, "namespaces", w.cache.Namespaces(), []string{"b"})
+		assert.NoError(t, w.lc.Remove(t.Context(), "a"))
+		assert.Equal(t, lifecycle.CauseRemoved, cause, "cause")
+		assert.Equal(t, []string{"b"}, w.cache.Namespaces(), "namespaces")
 		for _, err := range []error{
 			errOf(w.cache.Get("a", "f")), errOf(w.cache.List("a")), errOf(w.cache.Add(t.Context(), "a", "f", at("x", "x"))),
 		} {
@@ -101,16 +102,16 @@ func TestRemovalPurgesOneNamespaceAndWaitsForItsColdStarts(t *testing.T) {
 			}
 		}
 
-		must(t, w.lc.Add(t.Context(), "a"))
-		equal(t, "a", w.names(w.cache.List("a")), nil)
+		assert.NoError(t, w.lc.Add(t.Context(), "a"))
+		assert.Equal(t, nil, w.names(w.cache.List("a")), "a")
 		for address, want := range map[string]bool{"ip1": false, "ip2": true, "ip3": false} {
 			_, ok := w.cache.Acquire(address)
-			equal(t, address, ok, want)
+			assert.Equal(t, want, ok, address)
 		}
 		fresh := w.add("a", "f", "one", "ip1")
 		time.Sleep(time.Second)
 		release()
-		equal(t, "untouched by the old run's release", w.cache.EvictUnused(fresh), true)
+		assert.Equal(t, true, w.cache.EvictUnused(fresh), "untouched by the old run's release")
 	})
 }
 
@@ -119,12 +120,12 @@ func TestAReusedAddressBelongsToItsNewEndpoint(t *testing.T) {
 		old := w.add("a", "f", "one", "ip")
 		w.add("a", "g", "one", "ip")
 		w.add("b", "f", "one", "ip")
-		equal(t, "a", w.names(w.cache.List("a")), nil)
+		assert.Equal(t, nil, w.names(w.cache.List("a")), "a")
 		w.cache.Evict(old)
-		must(t, w.lc.Remove(t.Context(), "a"))
-		equal(t, "b", w.names(w.cache.List("b")), []string{"f@one"})
+		assert.NoError(t, w.lc.Remove(t.Context(), "a"))
+		assert.Equal(t, []string{"f@one"}, w.names(w.cache.List("b")), "b")
 		_, ok := w.cache.Acquire("ip")
-		equal(t, "known address", ok, true)
+		assert.Equal(t, true, ok, "known address")
 	})
 }
 
@@ -133,14 +134,14 @@ func TestFunctionsCanShareAnEndpoint(t *testing.T) {
 		f := w.add("a", "f", "pod", "ip")
 		release, _ := w.cache.Acquire("ip")
 		g := w.add("a", "g", "pod", "ip")
-		equal(t, "both", w.names(w.cache.List("a")), []string{"f@pod", "g@pod"})
-		equal(t, "in use", g.InUse, 1)
+		assert.Equal(t, []string{"f@pod", "g@pod"}, w.names(w.cache.List("a")), "both")
+		assert.Equal(t, 1, g.InUse, "in use")
 		release()
 		w.cache.Evict(f)
-		equal(t, "one", w.names(w.cache.List("a")), []string{"g@pod"})
+		assert.Equal(t, []string{"g@pod"}, w.names(w.cache.List("a")), "one")
 		w.cache.Evict(g)
 		_, ok := w.cache.Acquire("ip")
-		equal(t, "known address", ok, false)
+		assert.Equal(t, false, ok, "known address")
 	})
 }
 
@@ -148,14 +149,14 @@ func TestEvictUnusedSparesWhatIsOrWasJustInUse(t *testing.T) {
 	withCache(t, func(t *testing.T, w cacheWorld) {
 		s := w.add("a", "f", "one", "ip")
 		release, _ := w.cache.Acquire("ip")
-		equal(t, "evicted in use", w.cache.EvictUnused(s), false)
+		assert.Equal(t, false, w.cache.EvictUnused(s), "evicted in use")
 		time.Sleep(time.Second)
 		release()
 		release()
-		equal(t, "evicted on an old snapshot", w.cache.EvictUnused(s), false)
+		assert.Equal(t, false, w.cache.EvictUnused(s), "evicted on an old snapshot")
 		s = w.add("a", "f", "one", "ip")
-		equal(t, "in use", s.InUse, 0)
-		equal(t, "evicted", w.cache.EvictUnused(s), true)
+		assert.Equal(t, 0, s.InUse, "in use")
+		assert.Equal(t, true, w.cache.EvictUnused(s), "evicted")
 	})
 }
 
@@ -168,7 +169,7 @@ func TestAFailedColdStartCachesNothing(t *testing.T) {
 		fails(t, errOf(w.cache.Add(ctx, "a", "f", func(context.Context, *fission.Function) (executor.Endpoint, error) {
 			return executor.Endpoint{Name: "one", Address: "ip"}, errors.New("no pod")
 		})), "no pod")
-		equal(t, "evicted the zero Service", w.cache.EvictUnused(executor.Service{}), false)
-		equal(t, "a", w.names(w.cache.List("a")), nil)
+		assert.Equal(t, false, w.cache.EvictUnused(executor.Service{}), "evicted the zero Service")
+		assert.Equal(t, nil, w.names(w.cache.List("a")), "a")
 	})
 }

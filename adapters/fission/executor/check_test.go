@@ -7,6 +7,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/lifecycletest"
 )
@@ -25,8 +26,8 @@ func TestTheSharedWatchesLeaveNothingBehind(t *testing.T) {
 		if len(heard) > len(want) { // the cancelled start races with the replay
 			want = append(want, left, added)
 		}
-		equal(t, "events", heard, want)
-		equal(t, "watches", w.Watches("a"), 0)
+		assert.Equal(t, want, heard, "events")
+		assert.Equal(t, 0, w.Watches("a"), "watches")
 	})
 }
 
@@ -54,7 +55,7 @@ func TestTheCacheLeavesNothingBehind(t *testing.T) {
 		w.function("f", "poolmgr")
 		cache := &filled{Cache: executor.NewCache(w.shared)}
 		lifecycletest.Check(t, "a", cache, w.shared)
-		equal(t, "entries at each start", cache.inherited, []int{0, 0, 0})
-		equal(t, "namespaces", len(cache.Namespaces()), 0)
+		assert.Equal(t, []int{0, 0, 0}, cache.inherited, "entries at each start")
+		assert.Equal(t, 0, len(cache.Namespaces()), "namespaces")
 	})
 }

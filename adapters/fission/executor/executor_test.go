@@ -16,6 +16,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/newdeploy"
 	"github.com/tenure/tenure/adapters/fission/poolmgr"
+	"github.com/tenure/tenure/internal/assert"
 )
 
 type host struct{ fixture.Calls }
@@ -53,7 +54,7 @@ func (w *world) threeTypes(h *host) []executorType {
 	pools, err1 := poolmgr.New(w.shared, h, poolmgr.Options{})
 	deployments, err2 := newdeploy.New(w.shared, h, deployer.Options{})
 	containers, err3 := container.New(w.shared, h, deployer.Options{})
-	must(w.t, errors.Join(err1, err2, err3))
+	assert.NoError(w.t, errors.Join(err1, err2, err3))
 	return []executorType{pools, deployments, containers}
 }
 
@@ -68,18 +69,18 @@ func TestTheThreeTypesShareWatchesOnOneLifecycle(t *testing.T) {
 		h := &host{}
 		types := w.threeTypes(h)
 		for _, each := range types {
-			must(t, executor.Register(t.Context(), w.lc, each))
+			assert.NoError(t, executor.Register(t.Context(), w.lc, each))
 		}
 		w.run(nil)
 		w.Apply("Environment", "a", "go", "spec: {}")
 		w.function("n", "newdeploy")
 		w.function("c", "container")
 		for range 2 {
-			must(t, w.lc.Add(t.Context(), "a"))
+			assert.NoError(t, w.lc.Add(t.Context(), "a"))
 			h.ExpectInAnyOrder(t, "pool go", "deploy n", "deploy c")
-			equal(t, "watches", w.Watches("a"), sharedWatches+3*watchesPerType)
-			must(t, w.lc.Remove(t.Context(), "a"))
-			equal(t, "watches after removal", w.Watches("a"), 0)
+			assert.Equal(t, sharedWatches+3*watchesPerType, w.Watches("a"), "watches")
+			assert.NoError(t, w.lc.Remove(t.Context(), "a"))
+			assert.Equal(t, 0, w.Watches("a"), "watches after removal")
 			h.Expect(t, "stopped a: removed", "stopped a: removed", "stopped a: removed")
 		}
 		fails(t, types[0].AddNamespace(t.Context(), "a"), "registered on a Lifecycle")
@@ -94,20 +95,20 @@ func TestATypeThatLeavesDoesNotBlindTheOthers(t *testing.T) {
 			fixture.Add(t, each, "a")
 		}
 		h.Expect(t)
-		equal(t, "watches", w.Watches("a"), sharedWatches+3*watchesPerType)
+		assert.Equal(t, sharedWatches+3*watchesPerType, w.Watches("a"), "watches")
 		fixture.Remove(t, types[0], "a")
 		w.Apply("Environment", "a", "go", "spec: {}")
 		w.function("n", "newdeploy")
 		fixture.Remove(t, types[1], "a")
 		w.function("c", "container")
 		h.Expect(t, "stopped a: removed", "deploy n", "stopped a: removed", "deploy c")
-		equal(t, "watches of one type", w.Watches("a"), sharedWatches+watchesPerType)
+		assert.Equal(t, sharedWatches+watchesPerType, w.Watches("a"), "watches of one type")
 
 		fixture.Add(t, types[0], "a")
 		h.Expect(t, "pool go")
 		fixture.Remove(t, types[2], "a")
 		fixture.Remove(t, types[0], "a")
-		equal(t, "watches after the last", w.Watches("a"), 0)
+		assert.Equal(t, 0, w.Watches("a"), "watches after the last")
 	})
 }
 
@@ -128,8 +129,8 @@ func (f *forkType) RemoveNamespace(ctx context.Context, namespace string) error 
 func TestRegisterRunsAndRetriesAHostsOwnType(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		own := &forkType{}
-		must(t, w.lc.Register("shared", w.shared))
-		must(t, executor.Register(t.Context(), w.lc, own, "shared"))
+		assert.NoError(t, w.lc.Register("shared", w.shared))
+		assert.NoError(t, executor.Register(t.Context(), w.lc, own, "shared"))
 		fails(t, executor.Register(t.Context(), w.lc, own), "wasm")
 		w.run(nil)
 		own.On("add", func(context.Context) error {
@@ -138,7 +139,7 @@ func TestRegisterRunsAndRetriesAHostsOwnType(t *testing.T) {
 		})
 		fails(t, w.lc.Add(t.Context(), "a"), "not yet")
 		time.Sleep(time.Minute)
-		must(t, w.lc.Remove(t.Context(), "a"))
+		assert.NoError(t, w.lc.Remove(t.Context(), "a"))
 		own.Expect(t, "add a", "remove a", "add a", "remove a")
 	})
 }
@@ -150,7 +151,7 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 		fails(t, errOf(executor.NewShared(w.Fission(), fission.Settings{BuilderNamespace: "No_Good"})), "No_Good")
 		fails(t, executor.Register[string](t.Context(), w.lc, nil), "nil")
 		fails(t, executor.Register(t.Context(), nil, &forkType{}), "nil")
-		must(t, w.lc.Register("cache", executor.NewCache(nil)))
+		assert.NoError(t, w.lc.Register("cache", executor.NewCache(nil)))
 		w.run(nil)
 		fails(t, w.lc.Add(t.Context(), "a"), "no shared watches")
 	})

@@ -6,12 +6,12 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -29,7 +29,7 @@ func inWorld(t *testing.T, test func(*testing.T, *world)) {
 		w := &world{Cluster: fixture.New(t), t: t, lc: lifecycle.New[string](lifecycle.Options{})}
 		var err error
 		w.shared, err = executor.NewShared(w.Fission(), fission.Settings{})
-		must(t, err)
+		assert.NoError(t, err)
 		test(t, w)
 	})
 }
@@ -38,26 +38,12 @@ func inWorld(t *testing.T, test func(*testing.T, *world)) {
 func background(t *testing.T, f func(context.Context) error) {
 	done := make(chan error)
 	go func() { done <- f(t.Context()) }()
-	t.Cleanup(func() { must(t, <-done) })
+	t.Cleanup(func() { assert.NoError(t, <-done) })
 	synctest.Wait()
 }
 
 func (w *world) run(source lifecycle.Source[string]) {
 	background(w.t, func(ctx context.Context) error { return w.lc.Run(ctx, source) })
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
 }
 
 func fails(t *testing.T, err error, text string) {

@@ -34,7 +34,7 @@ type ReapOptions struct {
 	// Interval is the pause between rounds, and bounds the context of each
 	// call. The default is 5 seconds.
 	Interval time.Duration
-	// Logger hears of namespaces that fail. The default logs nothing.
+	// Logger is told of namespaces that fail. The default logs nothing.
 	Logger *slog.Logger
 }
 

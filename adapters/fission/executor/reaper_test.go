@@ -13,6 +13,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/resolver"
 )
 
@@ -25,10 +26,10 @@ func (r *reapable) ReapIdle(ctx context.Context, namespace string) error {
 func TestTheReaperLeavesANamespaceBeforeItsTeardownEnds(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		var manual resolver.Manual[string]
-		must(t, manual.Add("a"))
+		assert.NoError(t, manual.Add("a"))
 		live, own, r := resolver.New(&manual, resolver.Static("b")), &forkType{}, &reapable{}
 		own.On("remove a", func(context.Context) error { time.Sleep(7 * time.Second); return nil })
-		must(t, executor.Register(t.Context(), w.lc, own))
+		assert.NoError(t, executor.Register(t.Context(), w.lc, own))
 		w.run(live)
 		background(t, func(ctx context.Context) error { return executor.Reap(ctx, live.Snapshot, r, executor.ReapOptions{}) })
 		time.Sleep(5 * time.Second)
@@ -50,10 +51,10 @@ func TestTheReaperCarriesOnAfterAnErrorAPanicAndAHang(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 3500*time.Millisecond)
 		defer cancel()
 		opts := executor.ReapOptions{Interval: time.Second, Logger: slog.New(slog.NewTextHandler(&log, nil))}
-		must(t, executor.Reap(ctx, func() []string { return all }, r, opts))
+		assert.NoError(t, executor.Reap(ctx, func() []string { return all }, r, opts))
 		r.Expect(t, append(all, "fails", "panics", "hangs")...)
 		for namespace, want := range map[string]int{"fails": 2, "panics": 2, "hangs": 1, "starting": 0, "fine": 0} {
-			equal(t, "warnings for "+namespace, strings.Count(log.String(), "namespace="+namespace), want)
+			assert.Equal(t, want, strings.Count(log.String(), "namespace="+namespace), "warnings for "+namespace)
 		}
 	})
 }
@@ -72,8 +73,8 @@ func TestTheTypesOwnIntervalComesBeforeTheGeneralOne(t *testing.T) {
 	}
 	for env, want := range map[[2]string]time.Duration{{"", ""}: 5 * time.Second, {"", " 7 "}: 7 * time.Second, {"2", "7"}: 2 * time.Second} {
 		got, err := read(env[0], env[1])
-		must(t, err)
-		equal(t, "interval", got, want)
+		assert.NoError(t, err)
+		assert.Equal(t, want, got, "interval")
 	}
 	for _, bad := range []string{"0", "-1", "5s", "1.5", "99999999999"} {
 		fails(t, errOf(read(bad, "7")), "POOLMGR_OBJECT_REAPER_INTERVAL")

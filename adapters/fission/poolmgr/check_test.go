@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle/lifecycletest"
 )
 
@@ -19,7 +20,7 @@ func TestThePoolManagerLeavesNothingBehind(t *testing.T) {
 			pods := w.settings.FunctionNamespaceOf(namespace)
 			ensure, stopped := "ensure "+pods+"/go 2", "stopped "+namespace
 			w.host.Expect(t, ensure, stopped+": removed", ensure, stopped+": removed", stopped+": removed", ensure, stopped+": shutdown")
-			equal(t, "watches", w.Watches(namespace)+w.Watches(pods), 0)
+			assert.Equal(t, 0, w.Watches(namespace)+w.Watches(pods), "watches")
 		})
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/poolmgr"
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -76,7 +77,7 @@ func TestRequestsUnderALimitNeverShareAPod(t *testing.T) {
 			})
 		}
 		requests.Wait()
-		equal(t, "pods", pods.Load(), 16)
+		assert.Equal(t, 16, pods.Load(), "pods")
 	})
 }
 
@@ -106,17 +107,17 @@ func TestAHostGetsTheScopeAndThePodsAndMayGoThroughAService(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		h := &scopedHost{}
 		shared, err := executor.NewShared(w.Fission(), w.settings)
-		must(t, err)
+		assert.NoError(t, err)
 		w.pools, err = poolmgr.New(shared, h, poolmgr.Options{ThroughService: true})
-		must(t, err)
+		assert.NoError(t, err)
 		env := w.env("a", "go", 1)
 		w.function(env, "f", "")
 		fixture.Add(t, w.pools, "a")
 		h.Expect(t, "started", "ensure a/go 1")
 
 		valid, err := w.pools.IsValid(w.specialize(env, "f", "p"))
-		must(t, errors.Join(err, errOf(w.pools.Pods().Get("a", "p"))))
-		equal(t, "valid", valid, true)
+		assert.NoError(t, errors.Join(err, errOf(w.pools.Pods().Get("a", "p"))))
+		assert.Equal(t, true, valid, "valid")
 		fixture.Remove(t, w.pools, "a")
 		h.Expect(t, "ticker stopped", "stopped a: removed")
 	})
@@ -133,10 +134,10 @@ func TestReapingPodsCostsTheSameForEach(t *testing.T) {
 			}
 			time.Sleep(time.Hour)
 			measure(func() {
-				must(t, w.pools.ReapIdle(t.Context(), "a"))
+				assert.NoError(t, w.pools.ReapIdle(t.Context(), "a"))
 				synctest.Wait()
 			})
-			equal(t, "deletions", len(w.host.Take()), n)
+			assert.Equal(t, n, len(w.host.Take()), "deletions")
 		})
 	})
 }

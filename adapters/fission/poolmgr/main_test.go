@@ -6,7 +6,6 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +14,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/poolmgr"
+	"github.com/tenure/tenure/internal/assert"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -46,9 +46,9 @@ func inWorld(t *testing.T, test func(*testing.T, *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{Cluster: fixture.New(t), t: t, host: &host{}, settings: fission.Settings{FunctionNamespace: "pods"}}
 		shared, err := executor.NewShared(w.Fission(), w.settings)
-		must(t, err)
+		assert.NoError(t, err)
 		w.pools, err = poolmgr.New(shared, w.host, poolmgr.Options{})
-		must(t, err)
+		assert.NoError(t, err)
 		test(t, w)
 	})
 }
@@ -94,33 +94,19 @@ func (w *world) specialize(env metav1.Object, function, pod string) executor.Ser
 	s, err := w.pools.Cache().Add(w.t.Context(), env.GetNamespace(), function, func(context.Context, *fission.Function) (executor.Endpoint, error) {
 		return executor.Endpoint{Name: pod, Address: pod}, nil
 	})
-	must(w.t, err)
+	assert.NoError(w.t, err)
 	return s
 }
 
 func (w *world) expectCached(namespace string, want ...string) {
 	w.t.Helper()
 	services, err := w.pools.Cache().List(namespace)
-	must(w.t, err)
+	assert.NoError(w.t, err)
 	var got []string
 	for _, s := range services {
 		got = append(got, s.Name)
 	}
-	equal(w.t, "cached pods", got, want)
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
+	assert.Equal(w.t, want, got, "cached pods")
 }
 
 func errOf[T any](_ T, err error) error { return err }

@@ -14,6 +14,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/poolmgr"
 	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/assert"
 )
 
 func (w *world) expectLookups(namespace string, want error) {
@@ -41,17 +42,17 @@ func TestRemovalFreesEverythingDeletesNothingAndCanBeUndone(t *testing.T) {
 			w.expectCached("a")
 			w.specialize(env, "f", "p")
 			w.expectLookups("a", nil)
-			equal(t, "watches", w.Watches("a"), 4)
+			assert.Equal(t, 4, w.Watches("a"), "watches")
 
 			fixture.Remove(t, w.pools, "a")
-			equal(t, "watches after removal", w.Watches("a"), 0)
+			assert.Equal(t, 0, w.Watches("a"), "watches after removal")
 			w.expectLookups("a", informerset.ErrNotWatched)
 			fixture.Remove(t, w.pools, "a")
 			w.host.Expect(t, "stopped a: removed")
 		}
-		equal(t, "requests", w.Requests(), map[string]int{"list": 12, "watch": 12})
+		assert.Equal(t, map[string]int{"list": 12, "watch": 12}, w.Requests(), "requests")
 		w.serve("a")
-		must(t, w.pools.Close())
+		assert.NoError(t, w.pools.Close())
 		w.host.Expect(t, "stopped a: shutdown")
 	})
 }
@@ -71,7 +72,7 @@ func TestANewTenantUnderAnOldNameInheritsNothing(t *testing.T) {
 		w.pod(w.env("a", "go", 5), "p", specialized, ready)
 		fixture.Add(t, w.pools, "a")
 		time.Sleep(time.Hour)
-		must(t, w.pools.ReapIdle(t.Context(), "a"))
+		assert.NoError(t, w.pools.ReapIdle(t.Context(), "a"))
 		w.host.Expect(t, "ensure a/go 5")
 		w.expectCached("a")
 		fixture.ExpectProblem(t, w.pools, "a", "")
@@ -134,9 +135,9 @@ func TestAMappedNamespaceIsWatchedUntilItsLastOwnerLeaves(t *testing.T) {
 			env := w.env(stays, "go", 2)
 			fixture.Add(t, w.pools, leaves, stays)
 			w.host.ExpectInAnyOrder(t, "ensure pods/py 1", "ensure pods/go 2")
-			equal(t, "watches", [2]int{w.Watches("default"), w.Watches("pods")}, [2]int{2, 4})
-			must(t, errOf(w.pools.Pod(leaves, "theirs")))
-			equal(t, "the other's pod is NotFound", apierrors.IsNotFound(errOf(w.pools.Pod(stays, "theirs"))), true)
+			assert.Equal(t, [2]int{2, 4}, [2]int{w.Watches("default"), w.Watches("pods")}, "watches")
+			assert.NoError(t, errOf(w.pools.Pod(leaves, "theirs")))
+			assert.Equal(t, true, apierrors.IsNotFound(errOf(w.pools.Pod(stays, "theirs"))), "the other's pod is NotFound")
 
 			fixture.Remove(t, w.pools, leaves)
 			w.expectLookups(leaves, informerset.ErrNotWatched)
@@ -144,7 +145,7 @@ func TestAMappedNamespaceIsWatchedUntilItsLastOwnerLeaves(t *testing.T) {
 			w.Delete("Environment", stays, "go")
 			w.host.Expect(t, "stopped "+leaves+": removed", "delete pool pods/go", "delete pod pods/p")
 			fixture.Remove(t, w.pools, stays)
-			equal(t, "watches left", w.Watches("default")+w.Watches("pods"), 0)
+			assert.Equal(t, 0, w.Watches("default")+w.Watches("pods"), "watches left")
 		})
 	}
 }
@@ -152,7 +153,7 @@ func TestAMappedNamespaceIsWatchedUntilItsLastOwnerLeaves(t *testing.T) {
 func TestBadArgumentsAreRefused(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		shared, err := executor.NewShared(w.Fission(), fission.Settings{})
-		must(t, err)
+		assert.NoError(t, err)
 		for name, err := range map[string]error{
 			"no watches":      errOf(poolmgr.New(nil, w.host, poolmgr.Options{})),
 			"no host":         errOf(poolmgr.New(shared, nil, poolmgr.Options{})),
@@ -164,6 +165,6 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 				t.Errorf("%s: no error", name)
 			}
 		}
-		equal(t, "requests", len(w.Requests()), 0)
+		assert.Equal(t, 0, len(w.Requests()), "requests")
 	})
 }

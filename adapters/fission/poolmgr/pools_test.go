@@ -10,6 +10,7 @@ import (
 
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/internal/assert"
 )
 
 func TestPoolSizeFollowsTheEnvironment(t *testing.T) {
@@ -124,7 +125,7 @@ func TestAPodsDeletionIsRetriedUntilThePodIsGone(t *testing.T) {
 		w.host.On("delete pod", func(context.Context) error { return errors.New("down") })
 		w.pod(env, "p", specialized+", hash: old", ready)
 		time.Sleep(time.Minute)
-		equal(t, "retried", len(w.host.Take()) > 1, true)
+		assert.Equal(t, true, len(w.host.Take()) > 1, "retried")
 		fixture.ExpectProblem(t, w.pools, "a", "pod p")
 		w.Delete("Pod", "a", "p")
 		w.pod(env, "p", specialized+", hash: new", ready)
@@ -147,14 +148,14 @@ func TestLookupsSeeOnlyThePoolsOwnReadyPods(t *testing.T) {
 		s := w.specialize(env, "f", "taken")
 
 		pods, err := w.pools.WarmPods("a", "go")
-		must(t, err)
+		assert.NoError(t, err)
 		var names []string
 		for _, pod := range pods {
 			names = append(names, pod.Name)
 		}
-		equal(t, "warm pods", names, []string{"w1", "w2"})
-		equal(t, "foreign pod is NotFound", apierrors.IsNotFound(errOf(w.pools.Pod("a", "foreign"))), true)
-		equal(t, "absent pool is NotFound", apierrors.IsNotFound(errOf(w.pools.WarmPods("a", "absent"))), true)
+		assert.Equal(t, []string{"w1", "w2"}, names, "warm pods")
+		assert.Equal(t, true, apierrors.IsNotFound(errOf(w.pools.Pod("a", "foreign"))), "foreign pod is NotFound")
+		assert.Equal(t, true, apierrors.IsNotFound(errOf(w.pools.WarmPods("a", "absent"))), "absent pool is NotFound")
 		for endpoint, want := range map[executor.Endpoint]bool{
 			{Name: "taken", Address: "192.0.2.1:8888"}:  true,
 			{Name: "taken", Address: "192.0.2.1"}:       true,
@@ -164,8 +165,8 @@ func TestLookupsSeeOnlyThePoolsOwnReadyPods(t *testing.T) {
 		} {
 			s.Endpoint = endpoint
 			valid, err := w.pools.IsValid(s)
-			must(t, err)
-			equal(t, endpoint.Name+" at "+endpoint.Address, valid, want)
+			assert.NoError(t, err)
+			assert.Equal(t, want, valid, endpoint.Name+" at "+endpoint.Address)
 		}
 	})
 }

@@ -3,12 +3,14 @@ package poolmgr_test
 import (
 	"testing"
 	"time"
+
+	"github.com/tenure/tenure/internal/assert"
 )
 
 func (w *world) reapAfter(d time.Duration, want ...string) {
 	w.t.Helper()
 	time.Sleep(d)
-	must(w.t, w.pools.ReapIdle(w.t.Context(), "a"))
+	assert.NoError(w.t, w.pools.ReapIdle(w.t.Context(), "a"))
 	w.host.ExpectInAnyOrder(w.t, want...)
 }
 
@@ -32,7 +34,7 @@ func TestIdlePodsGoAfterTheirTimeoutWithoutAnAPIRequest(t *testing.T) {
 		release()
 		w.reapAfter(119 * time.Second)
 		w.reapAfter(time.Second, "delete pod a/busy")
-		equal(t, "requests", w.Requests(), requests)
+		assert.Equal(t, requests, w.Requests(), "requests")
 	})
 }
 

@@ -3,16 +3,11 @@ package router_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"net/http"
 	"net/http/httptest"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/dynamic/fake"
-
 	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/router"
 	"github.com/tenure/tenure/lifecycle"
 )
@@ -30,13 +25,13 @@ func (printer) NamespaceStopped(_ context.Context, namespace string, cause lifec
 }
 
 func Example() {
-	cluster := clusterWith(
+	cluster := fixture.ClusterWith(
 		`{"apiVersion": "fission.io/v1", "kind": "Function", "metadata": {"namespace": "shop", "name": "cart"}}`,
 		`{"apiVersion": "fission.io/v1", "kind": "HTTPTrigger", "metadata": {"namespace": "shop", "name": "cart"},
 		"spec": {"method": "GET", "relativeurl": "/cart", "functionref": {"type": "name", "name": "cart"}}}`,
 	)
 	routes, err := router.New(cluster, printer{}, router.Options{})
-	check(err)
+	fixture.Check(err)
 	get := func() int {
 		answer := httptest.NewRecorder()
 		routes.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/cart", nil))
@@ -44,34 +39,14 @@ func Example() {
 	}
 
 	ctx := context.Background()
-	check(routes.AddNamespace(ctx, "shop"))
+	fixture.Check(routes.AddNamespace(ctx, "shop"))
 	fmt.Println(get())
-	check(routes.RemoveNamespace(ctx, "shop"))
+	fixture.Check(routes.RemoveNamespace(ctx, "shop"))
 	fmt.Println(get())
-	check(routes.Close())
+	fixture.Check(routes.Close())
 	// Output:
 	// called cart
 	// 200
 	// stopped shop: removed
 	// 404
-}
-
-// clusterWith stands in for a real cluster, and holds objects given as JSON.
-func clusterWith(objects ...string) fission.Cluster {
-	client := fake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
-		{Group: "fission.io", Version: "v1", Resource: "functions"}:    "FunctionList",
-		{Group: "fission.io", Version: "v1", Resource: "httptriggers"}: "HTTPTriggerList",
-	})
-	for _, text := range objects {
-		obj := &unstructured.Unstructured{}
-		check(obj.UnmarshalJSON([]byte(text)))
-		check(client.Tracker().Add(obj))
-	}
-	return fission.Cluster{Client: client}
-}
-
-func check(err error) {
-	if err != nil {
-		log.Fatal(err)
-	}
 }

@@ -51,7 +51,7 @@ func (m *Mirror[T]) Start(ctx context.Context, scope *lifecycle.Scope[string], v
 	m.scope, m.ensuring = scope, map[string]context.CancelFunc{}
 	m.queue = kit.NewQueue(scope, m.Kind, cmp.Or(m.Workers, Workers), m.sync)
 	m.mu.Unlock()
-	return Follow(ctx, scope, view, m.hear)
+	return Follow(ctx, scope, view, m.receive)
 }
 
 // Again asks for another Ensure of the named object, if it is wanted.
@@ -63,7 +63,7 @@ func (m *Mirror[T]) Again(name string) {
 	}
 }
 
-func (m *Mirror[T]) hear(e informerset.Event[string, T]) {
+func (m *Mirror[T]) receive(e informerset.Event[string, T]) {
 	name, wanted := e.Object.GetName(), e.Type != informerset.Deleted && m.Wanted(e.Object)
 	m.mu.Lock()
 	defer m.mu.Unlock()

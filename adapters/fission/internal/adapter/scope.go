@@ -12,7 +12,7 @@ import (
 )
 
 // Begin opens an adapter's Start. It starts the Sets, gives host the scope, and arranges for host to
-// hear of the stop last, when they are gone.
+// learn of the stop last, when they are gone.
 func Begin(ctx context.Context, scope *lifecycle.Scope[string], host fission.StopListener, sets ...lifecycle.Subscriber[string]) error {
 	scope.Defer(func(ctx context.Context) error {
 		return host.NamespaceStopped(ctx, scope.Key(), lifecycle.CauseOf(ctx))
@@ -28,15 +28,15 @@ func Begin(ctx context.Context, scope *lifecycle.Scope[string], host fission.Sto
 	return nil
 }
 
-// Follow calls hear for each object of the scope's namespace and for each later
-// change, and returns once it has heard the former. It drops LeftScope, so no
+// Follow calls receive for each object of the scope's namespace and for each later
+// change, and returns once it has received the former. It drops LeftScope, so no
 // adapter can take the end of a watch for a deletion.
 func Follow[T metav1.Object](
-	ctx context.Context, scope *lifecycle.Scope[string], view *informerset.View[string, T], hear func(informerset.Event[string, T]),
+	ctx context.Context, scope *lifecycle.Scope[string], view *informerset.View[string, T], receive func(informerset.Event[string, T]),
 ) error {
 	registration, err := view.HandleScope(scope, func(_ context.Context, e informerset.Event[string, T]) {
 		if e.Type != informerset.LeftScope {
-			hear(e)
+			receive(e)
 		}
 	})
 	if err != nil {

@@ -14,15 +14,15 @@ import (
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
-// wishes is the Sink of the wrapped source.
-type wishes[K comparable] struct{ *offboarder[K] }
+// intake is the Sink of the wrapped source.
+type intake[K comparable] struct{ *offboarder[K] }
 
-func (w wishes[K]) Add(key K, version string) {
+func (in intake[K]) Add(key K, version string) {
 	if err := keys.Check(key); err != nil {
-		w.report("ignored a key", err)
+		in.report("ignored a key", err)
 		return
 	}
-	w.change(key, func(t *tenant[K]) {
+	in.change(key, func(t *tenant[K]) {
 		if t.wanted && (version == "" || version == t.version) {
 			return
 		}
@@ -36,16 +36,16 @@ func (w wishes[K]) Add(key K, version string) {
 
 // Remove's channel waits for the drain too. HandedOver is no departure: the source
 // cannot serve the key for now.
-func (w wishes[K]) Remove(key K, why lifecycle.Departure) (ended <-chan struct{}) {
-	w.change(key, func(t *tenant[K]) {
+func (in intake[K]) Remove(key K, why lifecycle.Departure) (ended <-chan struct{}) {
+	in.change(key, func(t *tenant[K]) {
 		left := Deselected
 		if why == lifecycle.Deleted || t.left == Deleted {
 			left = Deleted
 		}
 		switch {
-		case why == lifecycle.HandedOver || w.ctx.Err() != nil:
+		case why == lifecycle.HandedOver || in.ctx.Err() != nil:
 			if t.interrupt(); t.started {
-				ended = w.out.Remove(key, lifecycle.HandedOver)
+				ended = in.out.Remove(key, lifecycle.HandedOver)
 			}
 			if t.wanted, t.started, t.handedOver = false, false, true; t.left == Deselected {
 				t.left = ""
@@ -58,7 +58,7 @@ func (w wishes[K]) Remove(key K, why lifecycle.Departure) (ended <-chan struct{}
 		if t.started && t.ended == nil {
 			stopped := make(chan struct{})
 			release := sync.OnceFunc(func() { close(stopped) })
-			keep := context.AfterFunc(w.ctx, release)
+			keep := context.AfterFunc(in.ctx, release)
 			t.ended, t.awaited = stopped, func() { keep(); release() }
 		}
 		if t.ended != nil {
@@ -85,37 +85,37 @@ func (o *offboarder[K]) relay(t *tenant[K], ended <-chan struct{}) {
 	}
 }
 
-func (w wishes[K]) Unsure(which func(K) bool) {
-	w.offering.Lock()
-	defer w.offering.Unlock()
-	w.mu.Lock()
-	w.unsure = which
-	w.mu.Unlock()
-	inner.Unsure(w.offers, which)
+func (in intake[K]) Unsure(which func(K) bool) {
+	in.offering.Lock()
+	defer in.offering.Unlock()
+	in.mu.Lock()
+	in.unsure = which
+	in.mu.Unlock()
+	inner.Unsure(in.offers, which)
 }
 
 // Elsewhere is fatal, because nothing would say which replica finishes a departure.
-func (w wishes[K]) Elsewhere(key K) <-chan struct{} {
-	w.fail(fmt.Errorf("offboard: key %v: %w", key, errShardsInside))
+func (in intake[K]) Elsewhere(key K) <-chan struct{} {
+	in.fail(fmt.Errorf("offboard: key %v: %w", key, errShardsInside))
 	return signals.Closed()
 }
 
 var errShardsInside = errors.New("the source shares its keys between replicas; give the offboard source to shard.New, not the other way round")
 
-func (w wishes[K]) Synced() {
-	w.offering.Lock()
-	defer w.offering.Unlock()
-	if !w.hasSynced() && w.ctx.Err() == nil {
-		close(w.synced)
-		w.offers.Synced()
+func (in intake[K]) Synced() {
+	in.offering.Lock()
+	defer in.offering.Unlock()
+	if !in.hasSynced() && in.ctx.Err() == nil {
+		close(in.synced)
+		in.offers.Synced()
 	}
 }
 
-func (w wishes[K]) Report(err error) {
-	w.mu.Lock()
-	w.stale = err != nil
-	w.mu.Unlock()
-	w.report("", err)
+func (in intake[K]) Report(err error) {
+	in.mu.Lock()
+	in.stale = err != nil
+	in.mu.Unlock()
+	in.report("", err)
 }
 
 func (t *tenant[K]) interrupt() {

@@ -128,7 +128,7 @@ func (l *Lifecycle[K]) Resync(key K) {
 	}
 }
 
-// want records the wish for key. The caller reconciles.
+// want records that key is desired. The caller reconciles.
 func (l *Lifecycle[K]) want(key K, version string) *entry[K] {
 	e := l.entries[key]
 	if e == nil {

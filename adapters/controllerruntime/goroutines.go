@@ -5,9 +5,9 @@ import (
 	"sync"
 )
 
-// A crew owns the cache's goroutines. Those that are asked for before the cache
+// goroutines owns those of the cache. Those that are asked for before the cache
 // starts wait for that, so a cache that never starts leaks nothing.
-type crew struct {
+type goroutines struct {
 	mu      sync.Mutex
 	ctx     context.Context // nil before start
 	waiting []func(context.Context)
@@ -16,7 +16,7 @@ type crew struct {
 }
 
 // start reports false if it was called before. stop cancels and waits.
-func (c *crew) start(ctx context.Context) (stop func(), ok bool) {
+func (c *goroutines) start(ctx context.Context) (stop func(), ok bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ctx != nil {
@@ -38,7 +38,7 @@ func (c *crew) start(ctx context.Context) (stop func(), ok bool) {
 }
 
 // context is that of the goroutines, or an empty one before the start.
-func (c *crew) context() context.Context {
+func (c *goroutines) context() context.Context {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ctx == nil {
@@ -48,7 +48,7 @@ func (c *crew) context() context.Context {
 }
 
 // run does nothing after stop.
-func (c *crew) run(f func(context.Context)) {
+func (c *goroutines) run(f func(context.Context)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch ctx := c.ctx; {
