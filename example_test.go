@@ -1,10 +1,14 @@
 package tenure_test
 
 import (
+	"bufio"
 	"context"
-	"errors"
 	"fmt"
+	"io"
+	"log"
+	"log/slog"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -15,47 +19,48 @@ import (
 	"github.com/tenure/tenure/resolver"
 )
 
-func run(ctx context.Context, client kubernetes.Interface, serve func(context.Context, []*corev1.Pod) error) error {
+func run(ctx context.Context, kube kubernetes.Interface, out io.Writer) error {
 	set := informerset.New(informerset.Options[string]{})
 	pods, err := informerset.Watch(set, "pods",
-		informerset.Reflector(client.CoreV1().Pods, informerset.FeedOptions[*corev1.Pod]{}))
+		informerset.Reflector(kube.CoreV1().Pods, informerset.FeedOptions[*corev1.Pod]{}))
 	if err != nil {
 		return err
 	}
-	app := lifecycle.StartFunc[string](func(_ context.Context, s *lifecycle.Scope[string]) error {
-		list, err := pods.List(s.Key()) // synced by now
-		if err != nil {
-			return err // rolled back and retried
-		}
-		s.Go(func(ctx context.Context) error { return serve(ctx, list) }) // cancelled and awaited at the stop
-		return nil
+	pods.Handle(func(_ context.Context, e informerset.Event[string, *corev1.Pod]) {
+		fmt.Fprintln(out, e.Type, e.Key, e.Object.Name) // a controller would add to its work queue
 	})
-	lc := lifecycle.New[string](lifecycle.Options{})
-	if err := errors.Join(lc.Register("pods", set), lc.Register("app", app, "pods")); err != nil {
+	lc := lifecycle.New[string](lifecycle.Options{Logger: slog.Default()})
+	if err := lc.Register("pods", set); err != nil {
 		return err
 	}
-	return lc.Run(ctx, resolver.Namespaces(client.CoreV1().Namespaces(), "example.com/managed=true"))
+	return lc.Run(ctx, resolver.Namespaces(kube.CoreV1().Namespaces(), "example.com/managed=true"))
 }
 
 func Example() {
-	client := fake.NewClientset(
-		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "blue", Labels: map[string]string{"example.com/managed": "true"}}},
-		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "red"}},
-		&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "blue", Name: "web"}},
-		&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "red", Name: "db"}},
-	)
+	blue := metav1.ObjectMeta{Name: "blue", Labels: map[string]string{"example.com/managed": "true"}}
+	web := metav1.ObjectMeta{Namespace: "blue", Name: "web"}
+	kube := fake.NewClientset(&corev1.Namespace{ObjectMeta: blue}, &corev1.Pod{ObjectMeta: web})
+
 	ctx, shutDown := context.WithCancel(context.Background())
-	defer shutDown()
-	err := run(ctx, client, func(ctx context.Context, pods []*corev1.Pod) error {
-		fmt.Println("serving", pods[0].Namespace, pods[0].Name)
-		shutDown()
-		<-ctx.Done()
-		fmt.Println("stopped:", lifecycle.CauseOf(ctx))
-		return nil
-	})
-	fmt.Println("error:", err)
+	printed, out := io.Pipe()
+	var program errgroup.Group
+	program.Go(func() error { return out.CloseWithError(run(ctx, kube, out)) })
+	lines := bufio.NewScanner(printed)
+	printNext := func(_ any, err error) {
+		if err != nil || !lines.Scan() {
+			log.Fatal(err, lines.Err())
+		}
+		fmt.Println(lines.Text())
+	}
+
+	printNext(nil, nil)
+	web.Annotations, blue.Labels = map[string]string{"edited": "true"}, nil
+	printNext(kube.CoreV1().Pods("blue").Update(ctx, &corev1.Pod{ObjectMeta: web}, metav1.UpdateOptions{}))
+	printNext(kube.CoreV1().Namespaces().Update(ctx, &corev1.Namespace{ObjectMeta: blue}, metav1.UpdateOptions{}))
+	shutDown()
+	_ = program.Wait() // closing a pipe cannot fail
 	// Output:
-	// serving blue web
-	// stopped: shutdown
-	// error: <nil>
+	// Added blue web
+	// Updated blue web
+	// LeftScope blue web
 }

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/tenure/tenure/internal/assert"
 )
 
 func TestTheGuaranteesPageNamesOnlyTestsThatExist(t *testing.T) {
@@ -38,4 +40,17 @@ func TestTheGuaranteesPageNamesOnlyTestsThatExist(t *testing.T) {
 			t.Errorf("there is no test %s", match[1])
 		}
 	}
+}
+
+func TestTheGuaranteesPageAgreesWithThePackageComment(t *testing.T) {
+	words := func(path, end string) []string {
+		text, _, _ := strings.Cut(read(t, path), end)
+		_, text, _ = strings.Cut(text, "1. ")
+		return regexp.MustCompile(`\w+`).FindAllString(text, -1)
+	}
+	want := words("lifecycle/doc.go", "\npackage ")
+	if len(want) == 0 {
+		t.Fatal("the package comment has no guarantees")
+	}
+	assert.Equal(t, want, words("docs/guarantees.md", "\n## "))
 }

@@ -22,10 +22,12 @@ import (
 //
 // The watch runs from the first key's start to the last key's stop. In between,
 // a new key makes no request, because the objects of every namespace are held,
-// wanted or not.
+// wanted or not. A key that starts during an outage is served from what the watch
+// last held, and is Degraded.
 //
 // A namespace that was deleted and created again waits for a new list if objects
 // from its last run are still held, since the watch may have missed their end.
+// The other keys receive no events until that list is in.
 func ClusterWide[K ~string, T metav1.Object, L runtime.Object, C Client[L]](
 	clientFor func(namespace K) C, opts FeedOptions[T],
 ) Feed[K, T] {

@@ -20,7 +20,7 @@ type Client[L runtime.Object] interface {
 
 // Reflector feeds a View from one list and watch per key. It stops at once, also
 // during an outage, and reports every failed request in status. Every list is
-// consistent, so the View never goes back in time.
+// paged and consistent, so the View never goes back in time.
 //
 // A plain first list counts as synced once the watch has a connection, so a
 // watch that is then forbidden usually shows as Degraded, not Failed.

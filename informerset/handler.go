@@ -58,7 +58,10 @@ type Event[K comparable, T metav1.Object] struct {
 //
 // While it blocks, it holds up the View's other handlers in that key, and the key's
 // stop; ctx ends when the stop begins. Reads stay current. The key is Degraded once
-// a call or a backlog is five seconds old, or if the handler panics.
+// a call or a backlog is five seconds old.
+//
+// A panic marks the key Degraded until the handler gets past a later event of the same
+// object. If it panics on several Deleted events, status shows the most recent panic.
 //
 // A backlog is coalesced once it has been over 1,000 events for a second, and at
 // once over 10,000. The handler then skips versions of an object, and never learns

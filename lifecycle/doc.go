@@ -33,9 +33,9 @@
 //  8. Unknown is not absent. Reading a key that is not watched, or not synced
 //     yet, is a typed error: never NotFound, never an empty list. A source
 //     says nothing until it has synced, and keeps its answer through an outage.
-//  9. Every object gets a last event. Per key and kind, events come in order, and
-//     only once the key's kinds have synced. Each object that a handler was
-//     given ends with exactly one event: deleted, or left scope and why.
+//  9. Every object gets a last event. Per key and kind, events come in order,
+//     and only once the key's kinds have synced. Each object that a handler
+//     was given ends with exactly one event: deleted, or left scope and why.
 //     Shutdown sends none. A long backlog is coalesced for each object.
 //  10. Status is true. Per key and subscriber it holds the phase, since when,
 //     the failures, the next retry and the real error. A watch that breaks

@@ -3,6 +3,7 @@ package resolver_test
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -54,6 +55,8 @@ func TestAKeyStaysWhileAnyObjectAsksForIt(t *testing.T) {
 }
 
 func TestTheKeysOfAnObjectThatFailsAtBootAreUnknown(t *testing.T) {
+	// Go 1.26's race detector crashes if two processors fire a bubble's timers at once.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	synctest.Test(t, func(t *testing.T) {
 		client := fake.NewSimpleClientset(listing("one", "a"), listing("two", "panic")).CoreV1().ConfigMaps("system")
 		r := run(t, lifecycle.DispatchRemove, resolver.FromObjects(client, "", listed))

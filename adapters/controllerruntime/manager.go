@@ -42,6 +42,11 @@ func (t *Tenants) NewManager(config *rest.Config, opts manager.Options) (manager
 
 // Ready is a check for manager.AddReadyzCheck. It passes once each initial
 // namespace has synced or failed once, so one bad tenant never fails it.
+//
+// Controllers add their kinds after the cache has started, so it covers only the kinds
+// that IndexField or GetInformer declared before. [Tenants.Watching] covers others.
+// It fails if the cache's Start has failed. WaitForCacheSync returns true then, because
+// a manager reads Start's error only afterwards.
 func (t *Tenants) Ready(*http.Request) error {
 	switch health := t.lifecycle.Health(); {
 	case len(*t.caches.Load()) == 0:

@@ -20,6 +20,9 @@ type QueueOptions struct {
 // priorities, delays, rate limits and metrics of controller-runtime's priority queue,
 // but within a priority it goes round the namespaces. It forgets the requests and the
 // backoff of a tenant that leaves.
+//
+// Priorities stay strict. The objects that a controller finds at boot have a low one,
+// so they wait while every worker has other work.
 func (t *Tenants) FairQueue(opts QueueOptions) func(string, workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
 	return FairQueueTyped(t, requestNamespace, opts)
 }

@@ -22,7 +22,8 @@ import (
 // Strict is a client.ListOption. It makes a List over all namespaces fail with
 // informerset.ErrNotSynced unless every wanted namespace has synced, and no
 // object is missing because a transform refused it. The latter also holds for a
-// cluster-scoped kind.
+// cluster-scoped kind. A List in one namespace is never strict: it leaves out an
+// object that the transform has never accepted.
 type Strict struct{}
 
 // ApplyToList changes nothing: the cache looks for the option itself.

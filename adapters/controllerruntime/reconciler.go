@@ -36,6 +36,7 @@ type namespaceKey struct{}
 // cluster. With a sharded source they pass on one replica only: the tenant's holder
 // if the namespace is a tenant, and otherwise the holder of shard 0. So under shards,
 // do not wrap the reconciler of a controller that has a leader election of its own.
+// When shard 0 changes hands, the new holder's handlers receive its objects again.
 func (t *Tenants) Wrap(r reconcile.Reconciler) reconcile.Reconciler {
 	return WrapTyped(t, requestNamespace, r)
 }

@@ -44,7 +44,9 @@ type Options struct {
 	// Source names the namespaces some other way, such as a resolver's union.
 	Source lifecycle.Source[string]
 	// StrictLists makes every List over all namespaces [Strict], for
-	// reconcilers that cannot be changed.
+	// reconcilers that cannot be changed. That includes the lists in map functions,
+	// which cannot return an error, so their events are lost while any namespace is
+	// starting or forbidden.
 	StrictLists bool
 	// ClusterWide serves the tenants from one watch on the whole cluster for each
 	// kind. That needs a ClusterRole, and holds the objects of other namespaces too,
@@ -54,7 +56,7 @@ type Options struct {
 	ClusterWideKinds []client.Object
 	// OptionalKinds may be absent, be installed later, or go. The manager starts
 	// without them, and reads give [ErrKindAbsent] meanwhile. Their handlers receive
-	// events within about ten seconds of an installation.
+	// events within about ten seconds of an installation. A 403 is not absence.
 	OptionalKinds []client.Object
 	// Before starts in each namespace before the cache does, and stops after it, as
 	// the holder of package rights should.
@@ -118,6 +120,13 @@ func New(opts Options) (*Tenants, error) {
 // names are pinned: watched whether they are tenants or not. DefaultNamespaces adds
 // to the tenants. ByObject.Namespaces is exact, and if it is empty but not nil, the
 // kind is watched in the whole cluster.
+//
+// config.QPS does not limit the cache's lists, because each of controller-runtime's
+// informers has that allowance to itself. Set config.RateLimiter to limit them together.
+//
+// The first read of a kind starts its watches, and waits for its namespace's sync or
+// first error. Under [Tenants.Wrap], a List over all namespaces waits so for the
+// request's namespace.
 func (t *Tenants) NewCache(config *rest.Config, opts cache.Options) (cache.Cache, error) {
 	c, err := newTenantCache(t, config, opts)
 	if err != nil {
@@ -138,6 +147,10 @@ func (t *Tenants) anyCache(match func(*tenantCache) bool) bool {
 // register subscribers before the manager starts. The cache runs it, on standby
 // replicas too. The manager waits for each subscriber's first attempt, so Start
 // must not wait for leadership.
+//
+// Register a subscriber after [CacheSubscriber] if it reads the cache. Do not call
+// WaitForCacheSync from its Start: the first sync is waiting for that Start, so the
+// call returns false. Reconciles do not wait for your subscribers.
 func (t *Tenants) Lifecycle() *lifecycle.Lifecycle[string] { return t.lifecycle }
 
 // Has reports whether namespace is a tenant, whichever replica holds it, as far as

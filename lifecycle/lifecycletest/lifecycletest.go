@@ -45,7 +45,8 @@ const (
 //
 // Check sees each goroutine that descends from a callback, except those of pooled
 // HTTP connections. It cannot see one that a timer, or a goroutine that was
-// already running, has started.
+// already running, has started. It works inside a testing/synctest bubble, and
+// beside parallel tests.
 func Check[K comparable](t testing.TB, key K, s lifecycle.Subscriber[K], dependencies ...lifecycle.Subscriber[K]) {
 	t.Helper()
 	c := &check[K]{id: rand.Text(), key: key, subject: s, lifecycle: lifecycle.New[K](lifecycle.Options{})}

@@ -10,6 +10,12 @@
 // Wrap the union of all your sources, as a key that is also wanted outside would run
 // through its departure. For several replicas, give the result directly to shard.New.
 // A key that has departed stops under either lifecycle.RemovalStrategy.
+//
+// A key that leaves and returns before that has been recorded has not departed. A key
+// that the source is unsure of, as when an object of resolver.FromObjects has failed
+// since boot, neither drains nor departs unless it was deleted. A record that this
+// replica's source has never seen is left alone for a minute, because another replica's
+// watch may be ahead.
 package offboard
 
 import (

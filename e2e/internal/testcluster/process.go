@@ -24,8 +24,9 @@ type Process struct {
 }
 
 // Run starts the main package in a folder of the repository, such as
-// "examples/fission", and kills it when ctx ends. The first call builds it, with
-// the race detector if this program has it. The caller must call Stop or Wait.
+// "examples/fission", or in the file at an absolute path, and kills it when ctx ends.
+// The first call builds it, with the race detector if this program has it. The caller
+// must call Stop or Wait.
 func (c *Cluster) Run(ctx context.Context, folder string, args ...string) (*Process, error) {
 	build, _ := c.builds.LoadOrStore(folder, sync.OnceValues(func() (string, error) { return c.build(folder) }))
 	binary, err := build.(func() (string, error))()
@@ -53,9 +54,13 @@ func (c *Cluster) build(folder string) (string, error) {
 	binary := filepath.Join(c.dir, c.Name(filepath.Base(folder)))
 	info, ok := debug.ReadBuildInfo()
 	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	dir, target := c.Path(folder), "."
+	if filepath.IsAbs(folder) {
+		dir, target = c.Path("examples"), folder
+	}
 	// Leaving out debug information shortens the link.
-	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", race), "-buildvcs=false", "-ldflags=-w", "-o", binary, ".") //nolint:gosec // our own paths
-	cmd.Dir = c.Path(folder)
+	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", race), "-buildvcs=false", "-ldflags=-w", "-o", binary, target) //nolint:gosec // our own paths
+	cmd.Dir = dir
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build %s: %w\n%s", folder, err, out)
 	}
