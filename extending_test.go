@@ -53,7 +53,10 @@ func (c *Connections) Bind(lc *lifecycle.Lifecycle[Tenant]) { c.open.Bind(lc) }
 func (c *Connections) Of(tenant Tenant) (net.Conn, error) { return c.open.Find(tenant) }
 
 func TestConnectionsLeaveNothingBehind(t *testing.T) {
-	lifecycletest.Check(t, Tenant("blue"), &Connections{dial: dialPipe})
+	lifecycletest.Check(t, Tenant("blue"), &Connections{dial: func(context.Context, Tenant) (net.Conn, error) {
+		conn, _ := net.Pipe()
+		return conn, nil
+	}})
 }
 
 func pollTenants(list func(context.Context) ([]Tenant, error)) lifecycle.SourceFunc[Tenant] {

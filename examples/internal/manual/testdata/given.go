@@ -109,5 +109,3 @@ var (
 		TimeTriggers(string) crdClient
 	}
 )
-
-func dialPipe[K any](context.Context, K) (net.Conn, error) { return nil, nil }
