@@ -57,7 +57,7 @@ func (s *stream[K, T]) replay() {
 }
 
 // awaitReplays blocks until the handlers of all keys have had their replay.
-func (s *stream[K, T]) awaitReplays(ctx context.Context, starting *lifecycle.Scope[K]) error {
+func (s *stream[K, T]) awaitReplays(ctx context.Context, starting pauser) error {
 	for _, sub := range s.queue.Subscriptions() {
 		if !s.open() || sub.Handler.scope != nil || sub.Handler.independent {
 			continue
@@ -69,12 +69,12 @@ func (s *stream[K, T]) awaitReplays(ctx context.Context, starting *lifecycle.Sco
 	return nil
 }
 
-// awaitReplay pauses the Start of starting, which may be nil, while the handlers
-// make progress. Otherwise a long replay would time out and begin again for ever.
-func (s *stream[K, T]) awaitReplay(ctx context.Context, sub *queue.Subscription[T, *handler[K, T]], starting *lifecycle.Scope[K]) error {
-	if starting == nil {
-		return s.queue.Replayed(ctx, sub)
-	}
+// A pauser is the Scope of a Start that waits.
+type pauser interface{ PauseStart() (resume func()) }
+
+// awaitReplay pauses the Start of starting while the handlers make progress.
+// Otherwise a long replay would time out and begin again for ever.
+func (s *stream[K, T]) awaitReplay(ctx context.Context, sub *queue.Subscription[T, *handler[K, T]], starting pauser) error {
 	resume := func() {}
 	defer func() { resume() }()
 	for !s.queue.HasReplayed(sub) {

@@ -195,7 +195,11 @@ func (h *handler[K, T]) wait(ctx context.Context) error {
 			return
 		}
 		if interrupted = s.awaitFirstAttempt(ctx, h.removed.Load); interrupted == nil && s.state.Load() == synced {
-			interrupted = s.awaitReplay(ctx, sub, h.scope)
+			if h.scope == nil {
+				interrupted = s.queue.Replayed(ctx, sub)
+			} else {
+				interrupted = s.awaitReplay(ctx, sub, h.scope)
+			}
 		} else if reason := s.trouble(); reason != nil {
 			unsynced = problems.Join(unsynced, h.view.keyError(s.run.key, notSynced(reason)))
 		}

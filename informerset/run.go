@@ -25,7 +25,7 @@ type run[K comparable] struct {
 
 	mu        sync.Mutex
 	holders   []*lifecycle.Scope[K]
-	streams   atomic.Pointer[[]runStream[K]] // copied on write, and read without mu
+	streams   atomic.Pointer[[]runStream] // copied on write, and read without mu
 	problems  problems.Set
 	factories *factoryRuns // nil until a feed needs one
 	queued    int32        // gating kinds that wait for their turn
@@ -36,12 +36,12 @@ type run[K comparable] struct {
 }
 
 // runStream is a stream without its type.
-type runStream[K comparable] interface {
+type runStream interface {
 	start()
 	informerUser
 	standing() (state streamState, counts bool)
 	replay()
-	awaitReplays(ctx context.Context, starting *lifecycle.Scope[K]) error
+	awaitReplays(ctx context.Context, starting pauser) error
 	silence(cause lifecycle.Cause)
 	finish(ctx context.Context, waitingFor func(error))
 }
@@ -129,24 +129,24 @@ func (r *run[K]) dropHolder(scope *lifecycle.Scope[K]) bool {
 	return i >= 0 && len(r.holders) == 0
 }
 
-func (r *run[K]) addStream(s runStream[K], gating bool) {
+func (r *run[K]) addStream(s runStream, gating bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	streams := slices.Concat(r.allStreams(), []runStream[K]{s})
+	streams := slices.Concat(r.allStreams(), []runStream{s})
 	r.streams.Store(&streams)
 	if gating {
 		r.unsynced++
 	}
 }
 
-func (r *run[K]) dropStream(s runStream[K]) {
+func (r *run[K]) dropStream(s runStream) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	streams := slices.DeleteFunc(slices.Clone(r.allStreams()), func(other runStream[K]) bool { return other == s })
+	streams := slices.DeleteFunc(slices.Clone(r.allStreams()), func(other runStream) bool { return other == s })
 	r.streams.Store(&streams)
 }
 
-func (r *run[K]) allStreams() []runStream[K] {
+func (r *run[K]) allStreams() []runStream {
 	if streams := r.streams.Load(); streams != nil {
 		return *streams
 	}

@@ -52,7 +52,7 @@ type Set[K comparable] struct {
 type kind[K comparable] interface {
 	// join adds the kind to r, but does not start it. It returns nil if the kind is
 	// not for that key. The Set's lock is held.
-	join(r *run[K], late bool) runStream[K]
+	join(r *run[K], late bool) runStream
 }
 
 // New returns a Set with no kinds and no keys.

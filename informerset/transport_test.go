@@ -109,7 +109,7 @@ func (tr *transport) openWatch(ctx context.Context, timeout time.Duration) io.Re
 	context.AfterFunc(ctx, func() {
 		cancel()
 		tr.locked(func() { delete(tr.watches, w) })
-		w.Close()
+		_ = w.Close()
 	})
 	return body
 }
@@ -121,7 +121,7 @@ func (tr *transport) endWatches(last string) {
 	for w := range tr.watches {
 		go func() {
 			_, _ = io.WriteString(w, last) // fails if the client has left
-			w.Close()
+			_ = w.Close()
 		}()
 	}
 	clear(tr.watches)

@@ -88,7 +88,7 @@ func (s *Set[K]) takeTopic(resource string) string {
 	return topic
 }
 
-func (v *View[K, T]) join(r *run[K], late bool) runStream[K] {
+func (v *View[K, T]) join(r *run[K], late bool) runStream {
 	if !v.isFor(r.key) {
 		return nil
 	}

@@ -41,7 +41,7 @@ type deadline struct {
 
 func newDeadline(parent context.Context, at time.Time) (d *deadline, child context.Context) {
 	d = &deadline{Context: parent, at: at, done: make(chan struct{})}
-	child, d.cancel = context.WithCancelCause(d) //nolint:gosec // the end of Start cancels it
+	child, d.cancel = context.WithCancelCause(d) // the end of Start cancels it
 	return d, child
 }
 

@@ -32,7 +32,7 @@ func (t *Tenants) join(ctx context.Context, source lifecycle.Source[string]) err
 		return nil
 	}
 	lasting, stopFixed := context.WithCancel(context.WithoutCancel(ctx))
-	ctx, e.cancel = context.WithCancel(lasting) //nolint:gosec // the last leave cancels it
+	ctx, e.cancel = context.WithCancel(lasting) // the last leave cancels it
 	go func() {
 		defer close(e.done)
 		fixed := make(chan error)

@@ -46,7 +46,7 @@ func (m *poolManager) Start(ctx context.Context, scope *lifecycle.Scope[string])
 	handlers := cache.ResourceEventHandlerFuncs{
 		AddFunc: func(obj any) {
 			env := obj.(*forkEnvironment)
-			ctx, cancel := context.WithCancel(scope.Context())
+			ctx, cancel := context.WithCancel(scope.Context()) //nolint:gosec // DeleteFunc or the stop cancels it
 			stopPool[env.Name] = cancel
 			fmt.Println("create the pool of", env.Name)
 			scope.Go(func(context.Context) error { return runPool(ctx, env) })

@@ -33,7 +33,9 @@ func Parse(text string) ([]string, error) {
 func Split(text string) (entries []string) {
 	unset := true
 	for _, word := range words(text) {
-		if entry := strings.TrimFunc(word, isWrapping); entry != "" && entry != "-" && entry != "---" && !(entry == "map" && strings.Contains(word, "map[]")) {
+		entry := strings.TrimFunc(word, isWrapping)
+		emptyMap := entry == "map" && strings.Contains(word, "map[]")
+		if entry != "" && entry != "-" && entry != "---" && !emptyMap {
 			entries, unset = append(entries, entry), unset && entry == "null" && !strings.ContainsFunc(word, isQuote)
 		}
 	}

@@ -197,7 +197,7 @@ func formatOne() map[string]map[string]string {
 }
 
 func recordOfA(data map[string]string) *corev1.ConfigMap {
-	return &corev1.ConfigMap{Data: data, ObjectMeta: metav1.ObjectMeta{
+	return &corev1.ConfigMap{Data: data, ObjectMeta: metav1.ObjectMeta{ //nolint:gosec // a hash, not a credential
 		Name: "app-key-ac8d8342bbb2362d13f0a559a3621bb4", Labels: map[string]string{"tenure.github.io/tenure-record": "app"},
 	}}
 }

@@ -50,7 +50,7 @@ func (o *offboarder[K]) nextStep(ctx context.Context, t *tenant[K]) (news contex
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	t.interrupt()
-	news, t.worker.interrupt = context.WithCancel(ctx) //nolint:gosec // the next step or the worker's end cancels it
+	news, t.worker.interrupt = context.WithCancel(ctx) // the next step or the worker's end cancels it
 	return news, ctx.Err() == nil && t.hasWork()
 }
 

@@ -86,10 +86,10 @@ func TestWithOneTenantItAgreesWithTheStockQueue(t *testing.T) {
 				action, pause := random.IntN(10), time.Duration(random.IntN(1e7))
 				var got [2]string
 				for i, q := range []queue{stock, fair} {
-					switch {
-					case action == 0:
+					switch action {
+					case 0:
 						q.Forget(key)
-					case action == 1: // not in order: the stock queue keeps a place for a key whose delay is cut short
+					case 1: // not in order: the stock queue keeps a place for a key whose delay is cut short
 						taken := map[string]int{}
 						for q.Len() > 0 {
 							key, priority, _ := q.GetWithPriority()
