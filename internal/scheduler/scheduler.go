@@ -176,9 +176,10 @@ func (s *Scheduler) room(c *clock, handedOn bool) room {
 		case t.phase == unsent && s.traced && !t.Opaque:
 			traced.add(t)
 		case t.phase == unsent:
-			if untraced.add(t); c.passed(latest(t.since, s.progressAt).Add(max(hungAfter, 3*s.gap()))) {
-				continue // nothing will ever say whether it hangs, unless a probe has room
-			}
+			untraced.add(t)
+		}
+		if t.phase == unsent && c.passed(latest(t.since, s.progressAt).Add(max(hungAfter, 3*s.gap()))) {
+			continue // nothing will ever say whether it hangs, unless a probe has room
 		}
 		if !t.FollowsList {
 			places++
