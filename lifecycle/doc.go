@@ -22,7 +22,8 @@
 //     flight at once. Nothing starts after shutdown begins.
 //  4. Keys are isolated. One that fails, hangs or panics delays no other,
 //     beyond the pacing of starts. User code never runs under a lock that a
-//     call into the library needs; pure index functions are the exception.
+//     call into the library needs, except the index and key functions whose
+//     documentation says so.
 //  5. Parallel, in order. Independent subscribers start side by side and stop
 //     in reverse dependency order. A failure restarts that subscriber and its
 //     dependants; the others stay up.

@@ -26,6 +26,8 @@ type entry[K comparable] struct {
 	busy    bool            // counted in progress.busyKeys
 	rank    backoff.Backoff // which of the pacer's queues it is in
 
+	logQueued atomic.Int32 // its records of problems in the log's backlog
+
 	queued     *list.Element
 	slotUntil  time.Time // zero without a start slot
 	alarmAt    time.Time

@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"maps"
+	"sync/atomic"
 	"time"
 
 	"github.com/tenure/tenure/internal/problems"
@@ -12,6 +13,7 @@ import (
 
 const (
 	logBacklog   = 8192 // records, and two more for each key; those for the debug level may take half
+	mostRestless = 64   // of those records may be one key's problems coming and going, or the source's
 	remindEvery  = time.Hour
 	reminderText = 512 // bytes
 )
@@ -27,6 +29,8 @@ type logger[K comparable] struct {
 	mostKeys int       // since the backlog was last empty, as all may stop at once
 	remindAt time.Time // zero while nothing is in trouble
 
+	sourceQueued atomic.Int32 // the source's records in the backlog
+
 	// Used by the observer's goroutine alone.
 	dampers           map[K]*keyLog
 	source, observers problems.Damper
@@ -38,20 +42,29 @@ type keyLog struct {
 	recovered    bool                           // a recovery was logged, so its turning Active is news
 }
 
-func (l *Lifecycle[K]) enqueueLog(limit int, write func()) {
+func (l *Lifecycle[K]) enqueueLog(limit int, write func()) (queued bool) {
 	if !l.log.active {
 		l.log.mostKeys = 0
 	}
 	l.log.mostKeys = max(l.log.mostKeys, len(l.entries))
-	if queued := len(l.log.backlog); queued < limit || limit == logBacklog && queued < limit+2*l.log.mostKeys {
+	if size := len(l.log.backlog); size < limit || limit == logBacklog && size < limit+2*l.log.mostKeys {
 		l.enqueue(&l.log.observer, write)
-		return
+		return true
 	}
 	if limit < logBacklog { // probably not enabled, and so not missed
-		return
+		return false
 	}
 	if l.log.dropped++; l.log.dropped == 1 {
 		l.enqueue(&l.log.observer, l.logDropped)
+	}
+	return false
+}
+
+// enqueueRestless keeps a flood of changes from taking the room of other keys. It
+// does not count what it leaves out, as the dampers would hardly pass any of it.
+func (l *Lifecycle[K]) enqueueRestless(queued *atomic.Int32, limit int, write func()) {
+	if queued.Add(1) > mostRestless || !l.enqueueLog(limit, func() { queued.Add(-1); write() }) {
+		queued.Add(-1)
 	}
 }
 
@@ -94,7 +107,13 @@ func (l *Lifecycle[K]) logEvent(e Event[K]) {
 	case level == slog.LevelDebug:
 		limit /= 2
 	}
-	l.enqueueLog(limit, func() { l.log.write(level, message, e) })
+	write := func() { l.log.write(level, message, e) }
+	running := func(s State) bool { return s.Phase == Active || s.Phase == Degraded }
+	if entry := l.entries[e.Key]; entry != nil && running(e.Old) && running(e.New) && e.New.Failures == e.Old.Failures {
+		l.enqueueRestless(&entry.logQueued, limit, write)
+	} else {
+		l.enqueueLog(limit, write)
+	}
 }
 
 func (g *logger[K]) write(level slog.Level, message string, e Event[K]) {
@@ -154,7 +173,7 @@ func (l *Lifecycle[K]) logSource(err error) {
 	if err != nil {
 		l.remindLater()
 	}
-	l.enqueueLog(logBacklog, func() {
+	l.enqueueRestless(&l.log.sourceQueued, logBacklog, func() {
 		if err == nil && l.log.source.Healed() {
 			l.log.out.Info("source recovered")
 		} else if err != nil && l.log.source.Failed(err) {

@@ -282,3 +282,27 @@ func TestAShutdownOfManyKeysDropsNoRecord(t *testing.T) {
 		assert.Equal(t, 6000, len(lines))
 	})
 }
+
+func TestRestlessTroubleLeavesRoomInTheLogForOtherKeys(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		opened, open := r.gate()
+		log.blocked = opened
+		scopes := r.scopes("s")
+		sink := r.runSourced()
+		sink.Add("noisy", "")
+		noisy := <-scopes
+		sink.Add("quiet", "")
+		quiet := <-scopes
+		synctest.Wait()
+		for i := range 10_000 {
+			for _, err := range []error{errBoom, fmt.Errorf("problem %d", i), nil} {
+				noisy.Report("topic", err)
+				sink.Report(err)
+			}
+		}
+		quiet.Report("topic", errBoom)
+		open()
+		lines, _ := log.take()
+		assert.Equal(t, logLine{Time: lines[0].Time, Level: "WARN", Msg: "subscriber is degraded", Key: "quiet", Err: "topic: boom"}, lines[len(lines)-1])
+	})
+}

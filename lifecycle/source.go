@@ -54,7 +54,8 @@ type PartialSink[K comparable] interface {
 	Elsewhere(key K) <-chan struct{}
 	// Unsure says that the keys that which accepts may be wanted, although they have
 	// not been added, as when one cluster of many is down. Nil says that there are none.
-	// which runs under a lock, and must be quick. Call Unsure again when its answers change.
+	// which runs under the Lifecycle's lock, so it must be quick and must not call the
+	// library. Call Unsure again when its answers change.
 	Unsure(which func(K) bool)
 }
 

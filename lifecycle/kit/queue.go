@@ -15,7 +15,7 @@ import (
 // A Queue handles named items on the scope's goroutines, and has none while it
 // is idle. An item is never handled twice at once, and repeats collapse. One
 // that fails or panics shows in the scope's status, and is retried with backoff
-// unless the error is lifecycle.Permanent.
+// unless the error is lifecycle.Permanent. Each item that waits has a goroutine.
 type Queue[K, I comparable] struct {
 	scope  *lifecycle.Scope[K]
 	kind   string
