@@ -19,7 +19,8 @@ import (
 )
 
 // Filter returns a source that wants those of source's keys that keep accepts. keep must
-// always give the same answer for a key. One for which it panics is left out and reported.
+// be pure, because it runs under source's lock and is asked again for each change. A key
+// for which it panics is left out and reported.
 func Filter[K comparable](source lifecycle.Source[K], keep func(K) bool) lifecycle.Source[K] {
 	return sourceFunc[K](func(ctx context.Context, sink lifecycle.Sink[K]) error {
 		if source == nil || keep == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 
 // nestPatience is how long an inner source that does not answer may delay the first sync.
 const nestPatience = 5 * time.Second
+
+const forEver = 100 * 365 * 24 * time.Hour
 
 // Nested is a key of [Nest], such as a namespace in a cluster.
 type Nested[O, I comparable] struct {
@@ -29,16 +32,17 @@ func (n Nested[O, I]) String() string { return fmt.Sprintf("%v/%v", n.Outer, n.I
 // gives to its scope outlives that key's nested keys.
 //
 // A nested key is unknown, not absent, until its inner source has synced. That delays
-// the other keys not at all, and the first sync by at most five seconds. When an outer key
-// gets a new version, its nested keys stop with lifecycle.CauseHandedOver, and start again once
-// all of them have stopped.
+// the other keys not at all, and the first sync by at most five seconds. When an outer
+// key gets a new version, its nested keys stop with lifecycle.CauseHandedOver, and start
+// again once all of them have stopped. open and its cleanups have the default deadlines
+// of lifecycle.Options.
 func Nest[O, I comparable](outer lifecycle.Source[O], open func(scope *lifecycle.Scope[O]) (lifecycle.Source[I], error)) lifecycle.Source[Nested[O, I]] {
 	return sourceFunc[Nested[O, I]](func(ctx context.Context, sink lifecycle.Sink[Nested[O, I]]) error {
 		if outer == nil || open == nil {
 			return errors.New("a nil source or function was given to Nest")
 		}
 		n := &nest[O, I]{
-			sink: sink, open: open, remembered: map[O]map[I]string{},
+			sink: sink, open: open, shutdown: ctx.Done(), remembered: map[O]map[I]string{},
 			wanted: map[O]bool{}, leaving: map[O]context.CancelFunc{}, synced: map[O]func(I) bool{},
 		}
 		for key, version := range inner.Remembered[Nested[O, I]](ctx) {
@@ -47,7 +51,7 @@ func Nest[O, I comparable](outer lifecycle.Source[O], open func(scope *lifecycle
 			}
 			n.remembered[key.Outer][key.Inner] = version
 		}
-		outers := lifecycle.New[O](lifecycle.Options{})
+		outers := lifecycle.New[O](lifecycle.Options{ShutdownTimeout: forEver}) // the user's Lifecycle has the real one
 		if err := outers.Register("source", n); err != nil {
 			return err
 		}
@@ -81,7 +85,8 @@ func Nest[O, I comparable](outer lifecycle.Source[O], open func(scope *lifecycle
 type nest[O, I comparable] struct {
 	sink       lifecycle.Sink[Nested[O, I]]
 	open       func(*lifecycle.Scope[O]) (lifecycle.Source[I], error)
-	remembered map[O]map[I]string
+	shutdown   <-chan struct{}
+	remembered map[O]map[I]string // the innerSink of each outer key keeps that key's up to date
 
 	mu       sync.Mutex // also keeps the calls of Unsure and Report in order
 	wanted   map[O]bool
@@ -104,9 +109,8 @@ func (n *nest[O, I]) Start(ctx context.Context, scope *lifecycle.Scope[O]) error
 	defer synced()
 	sink := &innerSink[O, I]{nest: n, scope: scope, onSync: synced, keys: map[I]<-chan struct{}{}}
 	scope.Defer(sink.leave)
-	scope.Go(func(ctx context.Context) error {
-		return inner.Run(inner.Remember(ctx, n.remembered[scope.Key()]), source, sink)
-	})
+	remembered := maps.Clone(n.remembered[scope.Key()])
+	scope.Go(func(ctx context.Context) error { return inner.Run(inner.Remember(ctx, remembered), source, sink) })
 	defer scope.PauseStart()()
 	<-waiting.Done()
 	return nil

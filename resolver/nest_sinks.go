@@ -77,13 +77,21 @@ func (s *innerSink[O, I]) Add(key I, version string) {
 		return
 	}
 	s.pass(key, func(key Nested[O, I]) <-chan struct{} {
+		if remembered := s.nest.remembered[key.Outer]; remembered[key.Inner] != "" && version != "" {
+			remembered[key.Inner] = version
+		}
 		s.nest.sink.Add(key, version)
 		return nil
 	})
 }
 
 func (s *innerSink[O, I]) Remove(key I, why lifecycle.Departure) <-chan struct{} {
-	return s.pass(key, func(key Nested[O, I]) <-chan struct{} { return inner.Remove(s.nest.sink, key, why) })
+	return s.pass(key, func(key Nested[O, I]) <-chan struct{} {
+		if why == lifecycle.Deleted {
+			delete(s.nest.remembered[key.Outer], key.Inner)
+		}
+		return inner.Remove(s.nest.sink, key, why)
+	})
 }
 
 func (s *innerSink[O, I]) Elsewhere(key I) (ended <-chan struct{}) {
@@ -155,7 +163,9 @@ func (s *innerSink[O, I]) removeAll(ctx context.Context, why lifecycle.Departure
 		select {
 		case <-stopped:
 		case <-ctx.Done():
-			if !signals.IsClosed(stopped) {
+			if signals.IsClosed(s.nest.shutdown) { // there would be no retry
+				<-stopped
+			} else if !signals.IsClosed(stopped) {
 				return fmt.Errorf("%v has not stopped: %w", key, ctx.Err())
 			}
 		}
