@@ -2,6 +2,7 @@ package deployer_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/lifecycle"
 )
 
 func TestAHungDeployShowsIsCancelledByDeletionAndHoldsOneWorker(t *testing.T) {
@@ -56,7 +58,13 @@ func TestARolloutShowsThatTheScaleChangedToo(t *testing.T) {
 		w.function("a", "f", "")
 		w.function("a", "f", "secrets: [{name: s}]")
 		w.Apply("Function", "a", "f", fmt.Sprintf("spec: {environment: {name: env}, InvokeStrategy: {ExecutionStrategy: {ExecutorType: %s, MaxScale: 9}}}", w.name))
-		h.Expect(t, "Create, previous false, scale false", "Rollout, previous true, scale false", "Rollout, previous true, scale true")
+		h.Expect(t, "Create, previous false, scale true", "Rollout, previous true, scale false", "Rollout, previous true, scale true")
+
+		// A Deploy that failed may have changed the autoscaler before the edit was taken back.
+		h.On("Reconfigure, previous true", func(context.Context) error { return lifecycle.Permanent(errors.New("halfway")) })
+		w.function("a", "f", "")
+		w.Apply("Function", "a", "f", fmt.Sprintf("spec: {environment: {name: env}, InvokeStrategy: {ExecutionStrategy: {ExecutorType: %s, MaxScale: 9}}}", w.name))
+		h.Expect(t, "Reconfigure, previous true, scale true", "Reconfigure, previous false, scale true")
 	})
 }
 
@@ -74,6 +82,44 @@ func TestAnObjectThatIsDeletedByHandIsDeployedAgain(t *testing.T) {
 		w.Delete("Function", "a", "f")
 		w.Delete("Deployment", "a", "obj")
 		w.host.Expect(t, "Undeploy a/f")
+	})
+}
+
+func TestALossDuringADeployIsNotForgotten(t *testing.T) {
+	withEachPreset(t, func(t *testing.T, w *world) {
+		finish := make(chan struct{})
+		w.host.On("Create", func(context.Context) error { <-finish; return nil })
+		fixture.Add(t, w.manager, "a")
+		w.object("Service", "a", w.function("a", "f", ""), "spec: {}")
+		w.Delete("Service", "a", "obj")
+		close(finish)
+		w.host.Expect(t, "Create a/f", "Create a/f")
+	})
+}
+
+func TestAHostThatCleansUpAFailedDeployKeepsItsBackoff(t *testing.T) {
+	for failure, want := range map[error]int{errors.New("refused"): 2, lifecycle.Permanent(errors.New("invalid")): 1} {
+		withEachPreset(t, func(t *testing.T, w *world) {
+			w.host.On("Create", func(context.Context) error { return failure })
+			fixture.Add(t, w.manager, "a")
+			uid := w.function("a", "f", "")
+			for range 10 {
+				w.object("Service", "a", uid, "spec: {}")
+				w.Delete("Service", "a", "obj")
+			}
+			time.Sleep(250 * time.Millisecond) // after the first retry, and before the second
+			assert.Equal(t, want, len(w.host.Take()), failure.Error())
+		})
+	}
+}
+
+func TestAFunctionThatIsBeingDeletedIsNotDeployedAgain(t *testing.T) {
+	withEachPreset(t, func(t *testing.T, w *world) {
+		fixture.Add(t, w.manager, "a")
+		w.object("Deployment", "a", w.function("a", "f", ""), "spec: {}")
+		w.Apply("Function", "a", "f", "{metadata: {deletionTimestamp: '2000-01-01T00:00:00Z'}, "+spec(w.name, "")+"}")
+		w.Delete("Deployment", "a", "obj")
+		w.host.Expect(t, "Create a/f")
 	})
 }
 

@@ -56,8 +56,10 @@ func (t *tenant) start(ctx context.Context, scope *lifecycle.Scope[string]) erro
 func followLosses[T metav1.Object](ctx context.Context, scope *lifecycle.Scope[string], t *tenant, view *informerset.View[string, T]) error {
 	return adapter.Follow(ctx, scope, view, func(e informerset.Event[string, T]) {
 		if name := t.names.Get(e.Object.GetLabels()[labelFunctionUID]); name != "" && e.Type == informerset.Deleted {
-			t.lost.Set(name, true)
-			t.functions.Again(name)
+			// A host may clean up after a Deploy that failed, which must not cut its backoff short.
+			if t.lost.Set(name, true); t.owed.Get(name).change == 0 {
+				t.functions.Again(name)
+			}
 		}
 	})
 }
@@ -70,7 +72,7 @@ func (t *tenant) takeLoss(fn *fission.Function) bool {
 	t.lost.Delete(fn.Name)
 	_, deploymentErr := t.manager.Deployment(fn)
 	_, serviceErr := t.manager.Service(fn)
-	return deploymentErr != nil || serviceErr != nil
+	return fn.DeletionTimestamp == nil && (deploymentErr != nil || serviceErr != nil) // else the garbage collector is at work
 }
 
 func (t *tenant) isOurs(fn *fission.Function) bool {
@@ -105,16 +107,17 @@ func (t *tenant) deploy(ctx context.Context, fn *fission.Function) error {
 		return err
 	}
 	w := t.manager.workload(fn, env)
+	owed, spec := t.owed.Get(fn.Name), w
+	if owed.workload == spec && lifecycle.IsPermanent(owed.err) {
+		return owed.err // only a new version is worth another try
+	}
 	if t.takeLoss(fn) {
 		t.deployed.Delete(fn.Name)
-		t.owed.Delete(fn.Name)
+		owed = debt{}
 	}
-	owed, deployed := t.owed.Get(fn.Name), t.deployed.Get(fn.Name)
-	if deployed != nil {
+	deployed := t.deployed.Get(fn.Name)
+	if deployed != nil && owed.change == 0 {
 		w.Previous = deployed.Function
-	}
-	if owed.workload == w && lifecycle.IsPermanent(owed.err) {
-		return owed.err // only a new version is worth another try
 	}
 	change := w.changeSince(deployed)
 	if change == 0 || owed.change == Rollout {
@@ -126,11 +129,14 @@ func (t *tenant) deploy(ctx context.Context, fn *fission.Function) error {
 	t.names.Set(string(fn.UID), fn.Name)
 	t.owed.Set(fn.Name, debt{change: change}) // in case of a panic
 	if err := t.manager.host.Deploy(ctx, w, change); err != nil {
-		t.owed.Set(fn.Name, debt{change, w, err})
+		t.owed.Set(fn.Name, debt{change, spec, err})
 		return err
 	}
 	t.owed.Delete(fn.Name)
-	t.deployed.Set(fn.Name, &w)
+	t.deployed.Set(fn.Name, &spec)
+	if t.lost.Get(fn.Name) { // during the Deploy
+		t.functions.Again(fn.Name)
+	}
 	_, err = t.manager.cache.Add(ctx, t.namespace, fn.Name, func(_ context.Context, now *fission.Function) (executor.Endpoint, error) {
 		if !adapter.SameSpec(now, fn) {
 			return executor.Endpoint{}, errSuperseded

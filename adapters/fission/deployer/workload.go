@@ -15,8 +15,8 @@ import (
 // A Workload is the Deployment, Service and autoscaler of one function.
 type Workload struct {
 	Function *fission.Function
-	// Previous is the Function of the last Deploy that succeeded. It is set for
-	// Rollout and Reconfigure, unless there was none.
+	// Previous is the Function of the last Deploy. It is nil for Create, and after a
+	// Deploy that failed, perhaps halfway: anything may have changed then.
 	Previous *fission.Function
 	// Environment is nil if the Preset uses none, and in Undeploy.
 	Environment *fission.Environment
@@ -24,9 +24,10 @@ type Workload struct {
 	Namespace, Name string
 }
 
-// ScaleChanged reports whether MinScale or MaxScale differ from those of Previous.
+// ScaleChanged reports whether MinScale or MaxScale may have changed: they differ from
+// those of Previous, or that is nil.
 func (w Workload) ScaleChanged() bool {
-	return w.Previous != nil && w.Previous.Spec.InvokeStrategy != w.Function.Spec.InvokeStrategy
+	return w.Previous == nil || w.Previous.Spec.InvokeStrategy != w.Function.Spec.InvokeStrategy
 }
 
 // A Change says why Deploy is called.

@@ -79,11 +79,12 @@ type cacheEntry struct {
 	tenant    *cacheTenant
 	functions map[string]*fission.Function
 	lastUsed  time.Time
-	inUse     int
+	// Requests in flight. They are apart, so that a Release too many ends no Acquire.
+	taken, acquired int
 }
 
 func (e *cacheEntry) service(function string) Service {
-	return Service{Endpoint: e.Endpoint, Function: e.functions[function], LastUsed: e.lastUsed, InUse: e.inUse}
+	return Service{Endpoint: e.Endpoint, Function: e.functions[function], LastUsed: e.lastUsed, InUse: e.inUse()}
 }
 
 // NewCache returns a Cache for an executor type of your own; the three here
@@ -196,7 +197,9 @@ func (c *Cache) put(t *cacheTenant, fn *fission.Function, endpoint Endpoint, req
 	// The same endpoint keeps its entry, and with it the requests in flight.
 	if e == nil || e.tenant != t || e.Endpoint != endpoint {
 		displaced, e = e, &cacheEntry{Endpoint: endpoint, tenant: t, functions: map[string]*fission.Function{}}
-		c.byAddress[endpoint.Address] = e
+		if c.byAddress[endpoint.Address] = e; displaced != nil && displaced.tenant == t {
+			e.taken = displaced.taken // their Releases come by address
+		}
 	}
 	c.mu.Unlock()
 	t.byEndpoint.add(e.Name, e)
@@ -205,7 +208,7 @@ func (c *Cache) put(t *cacheTenant, fn *fission.Function, endpoint Endpoint, req
 		fn = known // a slow cold start was overtaken
 	}
 	e.functions[fn.Name] = fn
-	e.use(requests)
+	e.use(&e.taken, requests)
 	return e.service(fn.Name)
 }
 
@@ -249,6 +252,7 @@ func (c *Cache) Get(namespace, function string) ([]Service, error) {
 }
 
 // Of is Get for every spec that the name has had, also of a function that is gone.
+// An executor type needs those to tell whether a Deployment is idle.
 func (c *Cache) Of(namespace, function string) ([]Service, error) {
 	t, err := c.tenants.Find(namespace)
 	if err != nil {
@@ -282,15 +286,18 @@ func (t *cacheTenant) snapshot(functions iter.Seq[string]) (services []Service) 
 	return services
 }
 
-// EvictEndpoint drops the services of the Pod or Deployment with this name.
-func (c *Cache) EvictEndpoint(namespace, name string) {
+// EvictEndpoint drops the services of the Pod or Deployment with this name, and reports
+// whether there were any. An executor type calls it when it sees that object go.
+func (c *Cache) EvictEndpoint(namespace, name string) (evicted bool) {
 	if t, ok := c.tenants.Get(namespace); ok {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		for e := range t.byEndpoint[name] {
 			c.drop(e)
+			evicted = true
 		}
 	}
+	return evicted
 }
 
 // Evict drops s, such as one that has stopped answering. It leaves alone another
@@ -311,7 +318,7 @@ func (c *Cache) evict(s Service, onlyUnused bool) bool {
 	if fn := e.functions[s.Function.Name]; fn == nil || fn.UID != s.Function.UID {
 		return false
 	}
-	if onlyUnused && (e.inUse > 0 || !e.lastUsed.Equal(s.LastUsed)) {
+	if onlyUnused && (e.inUse() > 0 || !e.lastUsed.Equal(s.LastUsed)) {
 		return false
 	}
 	c.remove(e, s.Function.Name)

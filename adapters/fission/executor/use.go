@@ -25,14 +25,14 @@ func (c *Cache) Take(namespace, function string, limit int) (s Service, ok bool,
 	defer t.mu.Unlock()
 	var best *cacheEntry
 	for e := range t.byFunction[function] {
-		if e.inUse < limit && adapter.SameSpec(e.functions[function], fn) && (best == nil || e.lastUsed.After(best.lastUsed)) {
+		if e.inUse() < limit && adapter.SameSpec(e.functions[function], fn) && (best == nil || e.lastUsed.After(best.lastUsed)) {
 			best = e
 		}
 	}
 	if best == nil {
 		return s, false, nil
 	}
-	best.use(1)
+	best.use(&best.taken, 1)
 	return best.service(function), true, nil
 }
 
@@ -48,7 +48,7 @@ func (c *Cache) AddAndTake(
 // nothing if the address is unknown or has none.
 func (c *Cache) Release(address string) {
 	if e := c.at(address); e != nil {
-		e.release()
+		e.release(&e.taken)
 	}
 }
 
@@ -61,19 +61,21 @@ func (c *Cache) Acquire(address string) (release func(), ok bool) {
 		e.tenant.mu.Lock()
 		defer e.tenant.mu.Unlock()
 		if len(e.functions) > 0 { // else it was evicted meanwhile
-			e.use(1)
-			return sync.OnceFunc(e.release), true
+			e.use(&e.acquired, 1)
+			return sync.OnceFunc(func() { e.release(&e.acquired) }), true
 		}
 	}
 	return func() {}, false
 }
 
-func (e *cacheEntry) use(requests int) { e.inUse, e.lastUsed = e.inUse+requests, time.Now() }
+func (e *cacheEntry) inUse() int { return e.taken + e.acquired }
 
-func (e *cacheEntry) release() {
+func (e *cacheEntry) use(count *int, requests int) { *count, e.lastUsed = *count+requests, time.Now() }
+
+func (e *cacheEntry) release(count *int) {
 	e.tenant.mu.Lock()
 	defer e.tenant.mu.Unlock()
-	if e.inUse > 0 {
-		e.use(-1)
+	if *count > 0 {
+		e.use(count, -1)
 	}
 }

@@ -141,3 +141,49 @@ func TestReapingPodsCostsTheSameForEach(t *testing.T) {
 		})
 	})
 }
+
+func TestAReleaseEndsNoOtherRequest(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		env := w.env("a", "go", 1)
+		w.function(env, "f", "")
+		w.serve("a")
+		cache := w.pools.Cache()
+		inUse := func(want int) {
+			t.Helper()
+			services, err := cache.List("a")
+			assert.NoError(t, err)
+			assert.Equal(t, want, services[0].InUse)
+		}
+		for _, pod := range []string{"p1", "p2"} { // behind one Service
+			assert.NoError(t, errOf(cache.AddAndTake(t.Context(), "a", "f", func(context.Context, *fission.Function) (executor.Endpoint, error) {
+				return executor.Endpoint{Name: pod, Address: "service"}, nil
+			})))
+		}
+		cache.Release("service")
+		inUse(1)
+		release, _ := cache.Acquire("service")
+		cache.Release("service")
+		cache.Release("service") // once too often
+		inUse(1)
+		release()
+		inUse(0)
+	})
+}
+
+func TestOnlyARestartOfTheRuntimeDeletesAPod(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		env := w.env("a", "go", 1)
+		w.function(env, "f", "")
+		w.serve("a")
+		restarted := func(labels string, runtime, fetcher int) {
+			w.pod(env, "p", labels+", environmentName: go", fmt.Sprintf(
+				"containerStatuses: [{name: go, ready: true, restartCount: %d}, {name: fetcher, ready: true, restartCount: %d}]", runtime, fetcher))
+		}
+		w.specialize(env, "f", "p")
+		restarted(specialized, 0, 1)
+		w.host.Expect(t)
+		restarted(warm, 0, 1) // as if the relabelling and the restart were one event
+		restarted(specialized, 1, 1)
+		assert.Equal(t, 1, len(w.host.Take()), "deletions")
+	})
+}

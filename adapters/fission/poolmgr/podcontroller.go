@@ -89,7 +89,7 @@ func (c *podController) hearPod(e informerset.Event[string, *corev1.Pod]) {
 	}
 	// A container that restarts has lost the function that it was given.
 	if e.Old != nil && restarts(pod) > restarts(e.Old) && c.owns(pod) {
-		if c.evict(pod); c.isSpecialized(e.Old) && c.isSpecialized(pod) {
+		if cached := c.evict(pod); c.isSpecialized(pod) && (cached || c.isSpecialized(e.Old)) {
 			c.condemn(pod)
 		}
 	}
@@ -117,8 +117,13 @@ func (c *podController) hearPod(e informerset.Event[string, *corev1.Pod]) {
 	}
 }
 
+// restarts counts those of the runtime, which Fission names after the Environment. In a
+// pod that has no such container, it counts those of all.
 func restarts(pod *corev1.Pod) (n int32) {
 	for _, container := range pod.Status.ContainerStatuses {
+		if container.Name != "" && container.Name == pod.Labels[labelEnvironmentName] {
+			return container.RestartCount
+		}
 		n += container.RestartCount
 	}
 	return n
@@ -161,8 +166,8 @@ func (c *podController) condemn(pod *corev1.Pod) {
 	}
 }
 
-func (c *podController) evict(pod *corev1.Pod) {
-	c.manager.cache.EvictEndpoint(c.scope.Key(), pod.Name)
+func (c *podController) evict(pod *corev1.Pod) (cached bool) {
+	return c.manager.cache.EvictEndpoint(c.scope.Key(), pod.Name)
 }
 
 func (c *podController) deletePod(ctx context.Context, name string) error {

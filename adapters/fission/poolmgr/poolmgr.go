@@ -25,6 +25,7 @@ import (
 const (
 	selector                  = "executorType=" + string(fission.ExecutorPoolmgr)
 	labelManaged              = "managed" // "true" while a pod is warm, "false" once it is specialized
+	labelEnvironmentName      = "environmentName"
 	labelEnvironmentUID       = "environmentUid"
 	labelEnvironmentNamespace = "environmentNamespace"
 
@@ -69,7 +70,8 @@ type Pool struct {
 // Options configure a Manager. The zero value works.
 type Options struct {
 	// ThroughService says that pods are reached at the address of a Service, as under
-	// Istio. IsValid then does not compare an address with its pod's.
+	// Istio. IsValid then does not compare an address with its pod's. The Cache holds one
+	// pod for each address, so delete a function's older pod when you add another.
 	ThroughService bool
 	// Lifecycle configures the adapter when it is driven alone.
 	Lifecycle lifecycle.Options

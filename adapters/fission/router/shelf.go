@@ -141,8 +141,11 @@ func (g *group) judge(r *route) {
 			lost = loss{g.owners[i], method}
 		}
 	}
-	if lost != r.lost {
-		r.lost = lost
+	before := r.lost
+	if r.lost = lost; lost.method != before.method || lost.to != nil && !sameName(lost.to, before.to) {
 		r.trigger.reportConflict()
 	}
 }
+
+// sameName holds across an edit, which makes a new trigger.
+func sameName(a, b *trigger) bool { return a.tenant == b.tenant && a.object.Name == b.object.Name }
