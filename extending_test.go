@@ -69,7 +69,7 @@ func pollTenants(list func(context.Context) ([]Tenant, error)) lifecycle.SourceF
 			}
 			current := sets.New(tenants...)
 			for tenant := range current.Difference(known) {
-				sink.Add(tenant, "") // a change of this version would restart the key
+				sink.Add(tenant, "") // with no version
 			}
 			for tenant := range known.Difference(current) {
 				sink.Remove(tenant, lifecycle.Deselected)
