@@ -7,6 +7,7 @@ import (
 	"math"
 	"runtime/pprof"
 	"sync"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -136,21 +137,32 @@ func (h *hub[K, T]) start(s *scheduler.Scheduler) *sharedWatch[K, T] {
 	return w
 }
 
+// longList is when a list of several pages begins to pause the keys' starts. A pause
+// frees their start slots, so every other key then starts too, and waits on a goroutine.
+const longList = 250 * time.Millisecond
+
 // pauseStarts keeps a long list that makes progress from using up StartTimeout.
 func (w *sharedWatch[K, T]) pauseStarts() (resume func()) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.paused = map[string]func(){}
-	for namespace, to := range w.keys {
-		w.paused[namespace] = to.queued()
-	}
+	over := false
+	timer := time.AfterFunc(longList, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if over {
+			return
+		}
+		w.paused = map[string]func(){}
+		for namespace, to := range w.keys {
+			w.paused[namespace] = to.queued()
+		}
+	})
 	return func() {
+		timer.Stop()
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		for _, resume := range w.paused {
 			resume()
 		}
-		w.paused = nil
+		w.paused, over = nil, true
 	}
 }
 

@@ -94,6 +94,9 @@ func (a *arena) receive(obj any) {
 
 func compete(ctx context.Context, w workload, name, kubeconfig string) error {
 	log.SetLogger(logr.Discard())
+	if w.heapProfile != "" {
+		runtime.MemProfileRate = 256 // the default would sample a few dozen objects
+	}
 	all := contenders()
 	i := slices.IndexFunc(all, func(c contender) bool { return c.name == name })
 	if i < 0 || kubeconfig == "" {
