@@ -18,7 +18,7 @@ func (l *Lifecycle[K]) Add(ctx context.Context, key K) error {
 		return fmt.Errorf("lifecycle: %w", errEmptyKey)
 	}
 	reply := make(chan error, 1)
-	e, err := l.wishPresent(key, reply)
+	e, err := l.requestAdd(key, reply)
 	if err != nil {
 		return &keyError[K]{key, err}
 	}
@@ -40,7 +40,7 @@ func (l *Lifecycle[K]) Add(ctx context.Context, key K) error {
 	return nil
 }
 
-func (l *Lifecycle[K]) wishPresent(key K, reply chan error) (*entry[K], error) {
+func (l *Lifecycle[K]) requestAdd(key K, reply chan error) (*entry[K], error) {
 	l.lock()
 	defer l.advanceAndUnlock()
 	switch {
@@ -78,7 +78,7 @@ func (l *Lifecycle[K]) Remove(ctx context.Context, key K) error {
 	if isEmptyName(key) {
 		return fmt.Errorf("lifecycle: %w", errEmptyKey)
 	}
-	r, err := l.wishAbsent(key)
+	r, err := l.requestRemove(key)
 	switch {
 	case err != nil:
 		return &keyError[K]{key, err}
@@ -100,7 +100,7 @@ func (l *Lifecycle[K]) Remove(ctx context.Context, key K) error {
 	return nil
 }
 
-func (l *Lifecycle[K]) wishAbsent(key K) (*run[K], error) {
+func (l *Lifecycle[K]) requestRemove(key K) (*run[K], error) {
 	l.lock()
 	defer l.advanceAndUnlock()
 	e := l.entries[key]

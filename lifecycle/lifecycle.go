@@ -120,7 +120,7 @@ func (l *Lifecycle[K]) register(name string, s Subscriber[K], after []string) er
 		l.subscribers[i].dependants = append(l.subscribers[i].dependants, len(l.subscribers))
 	}
 	l.subscribers = append(l.subscribers, r)
-	for _, e := range l.entries { // keys that Add wished for before Run
+	for _, e := range l.entries { // keys that Add asked for before Run
 		e.run.units = append(e.run.units, unit[K]{})
 		l.reconcile(e)
 	}

@@ -36,15 +36,15 @@ type Scope[K comparable] struct {
 	failures  backoff.Backoff
 
 	// Guarded by the Lifecycle's lock.
+	cleanupBackoff backoff.Backoff
 	start          *deadline // while Start runs
 	startedAt      time.Time
 	problems       problems.Set
-	cleanupBackoff backoff.Backoff
 
 	mu         sync.Mutex
 	sealed     bool // its goroutines have all returned, and no more may begin
 	spent      bool // its cleanups have all run
-	goroutines int
+	goroutines int32
 	idle       chan struct{} // closed when goroutines reaches zero during the stop
 	cleanups   []cleanup
 }

@@ -57,7 +57,7 @@ func newBuilds(w *PackageWatcher, scope *lifecycle.Scope[string]) *builds {
 	return b
 }
 
-func (b *builds) hearPackage(e informerset.Event[string, *fission.Package]) {
+func (b *builds) onPackage(e informerset.Event[string, *fission.Package]) {
 	if e.Type == informerset.Deleted || e.Old != nil && inputOf(e.Old) != inputOf(e.Object) {
 		b.queue.Interrupt(e.Object.Name)
 	}

@@ -104,6 +104,6 @@ func (w *PackageWatcher) Start(ctx context.Context, scope *lifecycle.Scope[strin
 	return errors.Join(
 		adapter.Follow(ctx, scope, w.pods, func(informerset.Event[string, *corev1.Pod]) { b.wakeWaiting() }),
 		adapter.Follow(ctx, scope, w.environments.environments, func(informerset.Event[string, *fission.Environment]) { b.wakeWaiting() }),
-		adapter.Follow(ctx, scope, w.packages, b.hearPackage),
+		adapter.Follow(ctx, scope, w.packages, b.onPackage),
 	)
 }

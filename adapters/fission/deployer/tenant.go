@@ -50,7 +50,7 @@ func (t *tenant) start(ctx context.Context, scope *lifecycle.Scope[string]) erro
 	if err != nil || !m.preset.UsesEnvironment {
 		return err
 	}
-	return adapter.Follow(ctx, scope, m.shared.Environments(), t.hearEnvironment)
+	return adapter.Follow(ctx, scope, m.shared.Environments(), t.onEnvironment)
 }
 
 func followLosses[T metav1.Object](ctx context.Context, scope *lifecycle.Scope[string], t *tenant, view *informerset.View[string, T]) error {
@@ -79,7 +79,7 @@ func (t *tenant) isOurs(fn *fission.Function) bool {
 	return fn.Spec.InvokeStrategy.ExecutionStrategy.ExecutorType == t.manager.preset.Type
 }
 
-func (t *tenant) hearEnvironment(e informerset.Event[string, *fission.Environment]) {
+func (t *tenant) onEnvironment(e informerset.Event[string, *fission.Environment]) {
 	functions, _ := t.manager.shared.Functions().ByIndex(t.namespace, adapter.ByEnvironment, e.Object.Name) // fails only once the watch has stopped
 	for _, fn := range functions {
 		if t.isOurs(fn) {

@@ -52,8 +52,8 @@ func (c *podController) start(ctx context.Context) error {
 	}
 	return errors.Join(
 		pools.Start(ctx, c.scope, m.shared.Environments()),
-		adapter.Follow(ctx, c.scope, m.replicaSets, c.hearReplicaSet),
-		adapter.Follow(ctx, c.scope, m.pods, c.hearPod),
+		adapter.Follow(ctx, c.scope, m.replicaSets, c.onReplicaSet),
+		adapter.Follow(ctx, c.scope, m.pods, c.onPod),
 	)
 }
 
@@ -72,15 +72,15 @@ func (c *podController) deletePool(ctx context.Context, env *fission.Environment
 	return errors.Join(err, c.condemnSpecialized(string(env.UID), func(pod *corev1.Pod) bool { return isFrom(pod, env) }))
 }
 
-// hearReplicaSet retires the pods that were specialized from an old version of
+// onReplicaSet retires the pods that were specialized from an old version of
 // a pool. They have left their ReplicaSet, so nothing else would.
-func (c *podController) hearReplicaSet(e informerset.Event[string, *appsv1.ReplicaSet]) {
+func (c *podController) onReplicaSet(e informerset.Event[string, *appsv1.ReplicaSet]) {
 	if retired := retiredBy(e.Object); retired != nil {
 		_ = c.condemnSpecialized(poolRetiredBy(e.Object)[0], retired) // fails only once the watch has stopped
 	}
 }
 
-func (c *podController) hearPod(e informerset.Event[string, *corev1.Pod]) {
+func (c *podController) onPod(e informerset.Event[string, *corev1.Pod]) {
 	pod := e.Object
 	if e.Type == informerset.Deleted || pod.Labels[labelManaged] != "true" {
 		c.claims.drop(pod.UID)

@@ -129,7 +129,7 @@ func (s *HTTPTriggerSet) Start(ctx context.Context, scope *lifecycle.Scope[strin
 	if err := queue.WaitTried(ctx); err != nil {
 		return fmt.Errorf("waiting for the host's function handlers: %w", err)
 	}
-	if err := adapter.Follow(ctx, scope, s.triggers, t.hearTrigger); err != nil {
+	if err := adapter.Follow(ctx, scope, s.triggers, t.onTrigger); err != nil {
 		return err
 	}
 	s.tenants.Put(scope, t)

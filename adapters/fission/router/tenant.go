@@ -86,7 +86,7 @@ func (t *tenant) setBackend(name string, b *backend) {
 	}
 }
 
-func (t *tenant) hearTrigger(e informerset.Event[string, *fission.HTTPTrigger]) {
+func (t *tenant) onTrigger(e informerset.Event[string, *fission.HTTPTrigger]) {
 	var next *trigger
 	if e.Type != informerset.Deleted {
 		next = parseTrigger(t, e.Object, t.set.opts)
