@@ -49,6 +49,6 @@ bench-memory:
 	go test -run='^$$' -bench=. -count=3 -p=1 ./lifecycle ./informerset ./adapters/fission/router ./adapters/fission/deployer \
 	  ./adapters/controllerruntime/internal/fair
 
-# About ten minutes. SOAKFLAGS takes the flags of e2e/soak.
+# Five to ten minutes. SOAKFLAGS takes the flags of e2e/soak.
 soak:
 	assets=$$(bash hack/testbins.sh) && KUBEBUILDER_ASSETS="$$assets" go run ./e2e/soak $(SOAKFLAGS)
