@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
@@ -90,7 +89,7 @@ func TestManagerFollowsAnOptionalKindAsItComesAndGoes(t *testing.T) {
 	t.Parallel()
 	kind := newTimers(t)
 	m := newManagerFixture(t, kind.addToScheme, func(o *controllerruntime.Options, _ *ctrl.Options) {
-		o.OptionalKinds = []client.Object{&Timer{}}
+		o.OptionalKinds = controllerruntime.KindsOf(&Timer{})
 	})
 	m.reads = context.WithoutCancel(t.Context()) // two looks for the kind come on top of the usual time
 	tenant, barred := m.served("a"), m.served()

@@ -139,7 +139,7 @@ func TestManagerCallsTheWatchErrorHandler(t *testing.T) {
 func TestManagerServesTenantsFromOneWatch(t *testing.T) {
 	t.Parallel()
 	m := newManagerFixture(t, func(o *controllerruntime.Options, _ *ctrl.Options) {
-		o.ClusterWideKinds = []client.Object{&corev1.ConfigMap{}}
+		o.ClusterWideKinds = controllerruntime.KindsOf(&corev1.ConfigMap{})
 	})
 	m.allow("", "configmaps")
 	first, second := m.forbidden("a"), newNamespace(t)

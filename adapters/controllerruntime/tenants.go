@@ -25,7 +25,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tenure/tenure/informerset"
@@ -53,11 +52,11 @@ type Options struct {
 	// but a tenant then costs no watch, and a new one no request.
 	ClusterWide bool
 	// ClusterWideKinds does the same for only these kinds.
-	ClusterWideKinds []client.Object
+	ClusterWideKinds Kinds
 	// OptionalKinds may be absent, be installed later, or go. The manager starts
 	// without them, and reads give [ErrKindAbsent] meanwhile. Their handlers receive
 	// events within about ten seconds of an installation. A 403 is not absence.
-	OptionalKinds []client.Object
+	OptionalKinds Kinds
 	// Before starts in each namespace before the cache does, and stops after it, as
 	// the holder of package rights should.
 	Before lifecycle.Subscriber[string]
@@ -93,7 +92,7 @@ func New(opts Options) (*Tenants, error) {
 	if opts.Lifecycle.Logger == nil {
 		opts.Lifecycle.Logger = slog.New(logr.ToSlogHandler(log.Log.WithName("tenure")))
 	}
-	if slices.Contains(slices.Concat(opts.ClusterWideKinds, opts.OptionalKinds), nil) {
+	if slices.Contains(slices.Concat(opts.ClusterWideKinds.all(), opts.OptionalKinds.all()), nil) {
 		return nil, errors.New("controllerruntime: Options.ClusterWideKinds or OptionalKinds holds a nil")
 	}
 	t := &Tenants{opts: opts, lifecycle: lifecycle.New[string](opts.Lifecycle), set: informerset.New(informerset.Options[string]{Tolerant: true})}
