@@ -78,7 +78,7 @@ func run(ctx context.Context, opts options) error {
 		return err
 	}
 	if opts.stateNamespace != "" { // tenure
-		defer events.Record(tenants.Lifecycle(), mgr.GetEventRecorderFor(name), events.Namespace)() //nolint:staticcheck // its recorder drops floods
+		defer events.Record(tenants.Lifecycle(), mgr.GetEventRecorderFor(name), events.Namespace)() //nolint:staticcheck,nolintlint // its recorder drops floods; a warm lint cache misses the deprecation
 	} // tenure
 	return mgr.Start(ctx)
 }
