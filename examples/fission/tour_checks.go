@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -80,9 +81,9 @@ func (t *tour) running(tenant string, want ...string) check {
 func (t *tour) forbidden(tenant string) check {
 	return func() (string, bool) {
 		status, _ := t.platform.lifecycle.Status(tenant)
-		first, _, _ := strings.Cut(fmt.Sprint(status.Err), "\n")
-		return fmt.Sprintf("%s is %v: %s", tenant, status.Phase, first),
-			status.Phase == lifecycle.Failed && apierrors.IsForbidden(status.Err)
+		var refusal *apierrors.StatusError // one of each component that has failed so far
+		refused := errors.As(status.Err, &refusal) && apierrors.IsForbidden(refusal)
+		return fmt.Sprintf("%s is %v: %v", tenant, status.Phase, refusal), status.Phase == lifecycle.Failed && refused
 	}
 }
 
