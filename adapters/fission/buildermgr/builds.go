@@ -15,6 +15,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
 )
@@ -27,6 +28,7 @@ const environmentGrace = 10 * time.Second
 type builds struct {
 	watcher   *PackageWatcher
 	namespace string
+	stopping  <-chan struct{} // the scope's
 	queue     *kit.Queue[string, string]
 	slots     *semaphore.Weighted
 	// An attempt lasts until the cache shows its end, so that the echoes of its
@@ -51,7 +53,7 @@ func (a *attempt) covers(pkg *fission.Package) bool {
 }
 
 func newBuilds(w *PackageWatcher, scope *lifecycle.Scope[string]) *builds {
-	b := &builds{watcher: w, namespace: scope.Key(), slots: semaphore.NewWeighted(int64(w.opts.MaxBuildsPerNamespace))}
+	b := &builds{watcher: w, namespace: scope.Key(), stopping: scope.Context().Done(), slots: semaphore.NewWeighted(int64(w.opts.MaxBuildsPerNamespace))}
 	// The slots bound the builds; a bound here would queue status writes behind them.
 	b.queue = kit.NewQueue(scope, "package", math.MaxInt, b.sync)
 	return b
@@ -136,6 +138,10 @@ func (b *builds) build(ctx context.Context, pkg *fission.Package, a *attempt) *f
 			return nil
 		}
 		defer slots.Release(1)
+	}
+	// A stop cancels the builds one by one, so another may free its slot before ctx ends.
+	if signals.IsClosed(b.stopping) {
+		return nil
 	}
 	// The wait for a slot may have been long.
 	if latest, err := b.watcher.packages.Get(b.namespace, pkg.Name); err == nil && a.covers(latest) {
