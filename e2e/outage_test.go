@@ -114,7 +114,8 @@ func (f *fixture) forceWatchLists(resource string) (attempts *atomic.Int64) {
 		return roundTripFunc(func(req *http.Request) (*http.Response, error) {
 			if path.Base(req.URL.Path) == resource && req.URL.Query().Has("watch") {
 				if !req.URL.Query().Has("sendInitialEvents") {
-					return nil, errors.New("this watch may not resume")
+					// Any other error would only make the loop try to resume again.
+					return &http.Response{StatusCode: http.StatusGone, Body: http.NoBody, Request: req}, nil
 				}
 				attempts.Add(1)
 			}
