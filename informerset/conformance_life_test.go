@@ -108,14 +108,17 @@ func removeFreesTheKeysObjects(w *world) {
 	runtime.GC()
 	w.equal("reachable while the key runs", held.Value() != nil, true)
 
+	collect := func() {
+		time.Sleep(6 * time.Second) // the runtime may hold a stopped timer's function until it was due
+		synctest.Wait()
+		runtime.GC()
+	}
 	w.remove("a")
-	synctest.Wait()
-	runtime.GC()
+	collect()
 	w.equal("scope is reachable", heldScope.Value() != nil, false)
 	if w.row.traits&perNamespace == 0 { // one watch holds all namespaces while any key runs
 		w.remove("b")
-		synctest.Wait()
-		runtime.GC()
+		collect()
 	}
 	w.equal("object is reachable", held.Value() != nil, false)
 	runtime.KeepAlive(registration)
