@@ -5,7 +5,7 @@ PACKAGES = $(shell go list -m -f '{{.Dir}}/...')
 # the e2e tests build. -parallel because those tests mostly wait.
 TESTFLAGS ?= -race -count=1 -parallel=8 -timeout=30m
 
-.PHONY: test test-oldest test-install apidiff repin vet lint bench bench-cluster bench-memory soak
+.PHONY: test test-oldest test-install test-released repin vet lint bench bench-cluster bench-memory soak
 
 # TENURE_FISSION_CRDS may name a folder with Fission's real CRDs.
 test:
@@ -22,9 +22,9 @@ test-oldest:
 test-install:
 	bash hack/goget.sh
 
-# BASE defaults to the latest release, which hack/released names.
-apidiff:
-	bash hack/apidiff.sh $(BASE)
+# It needs the git history, from which it takes the release that hack/released names.
+test-released:
+	bash hack/released.sh
 
 # COMMIT defaults to HEAD.
 repin:

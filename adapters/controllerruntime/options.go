@@ -54,10 +54,10 @@ func newSettings(config *rest.Config, opts cache.Options, own Options) (s settin
 			return s, err
 		}
 	}
-	if s.optional, err = s.kindsOf(own.OptionalKinds.all()); err != nil {
+	if s.optional, err = s.kindsOf(own.OptionalKinds); err != nil {
 		return s, fmt.Errorf("Options.OptionalKinds: %w", err)
 	}
-	if s.clusterWide, err = s.kindsOf(own.ClusterWideKinds.all()); err != nil {
+	if s.clusterWide, err = s.kindsOf(own.ClusterWideKinds); err != nil {
 		return s, fmt.Errorf("Options.ClusterWideKinds: %w", err)
 	}
 	if err := s.pin(s.DefaultNamespaces); err != nil {

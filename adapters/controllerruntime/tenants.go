@@ -25,6 +25,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tenure/tenure/informerset"
@@ -52,17 +53,20 @@ type Options struct {
 	// but a tenant then costs no watch, and a new one no request.
 	ClusterWide bool
 	// ClusterWideKinds does the same for only these kinds.
-	ClusterWideKinds Kinds
+	ClusterWideKinds []client.Object
 	// OptionalKinds may be absent, be installed later, or go. The manager starts
 	// without them, and reads give [ErrKindAbsent] meanwhile. Their handlers receive
 	// events within about ten seconds of an installation. A 403 is not absence.
-	OptionalKinds Kinds
+	OptionalKinds []client.Object
 	// Before starts in each namespace before the cache does, and stops after it, as
 	// the holder of package rights should.
 	Before lifecycle.Subscriber[string]
 	// Lifecycle's Logger defaults to controller-runtime's.
 	Lifecycle lifecycle.Options
 }
+
+// KindsOf returns a list of kinds for [Options], as in KindsOf(&corev1.Secret{}).
+func KindsOf(objects ...client.Object) []client.Object { return objects }
 
 // Tenants is the set of namespaces that one manager serves. Its methods are
 // safe for concurrent use.
@@ -92,7 +96,7 @@ func New(opts Options) (*Tenants, error) {
 	if opts.Lifecycle.Logger == nil {
 		opts.Lifecycle.Logger = slog.New(logr.ToSlogHandler(log.Log.WithName("tenure")))
 	}
-	if slices.Contains(slices.Concat(opts.ClusterWideKinds.all(), opts.OptionalKinds.all()), nil) {
+	if slices.Contains(slices.Concat(opts.ClusterWideKinds, opts.OptionalKinds), nil) {
 		return nil, errors.New("controllerruntime: Options.ClusterWideKinds or OptionalKinds holds a nil")
 	}
 	t := &Tenants{opts: opts, lifecycle: lifecycle.New[string](opts.Lifecycle), set: informerset.New(informerset.Options[string]{Tolerant: true})}
