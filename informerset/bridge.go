@@ -8,7 +8,7 @@ import (
 )
 
 // An OnLeftScope says what it means to a client-go handler that obj is no longer
-// watched, for which client-go has no event. lifecycle.CauseOf and DepartureOf work
+// watched, for which client-go has no event. lifecycle.CauseOf and Gone work
 // on ctx when the key stops.
 type OnLeftScope func(ctx context.Context, h cache.ResourceEventHandler, obj metav1.Object)
 

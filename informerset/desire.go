@@ -10,7 +10,8 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// Bind implements lifecycle.Binder.
+// Bind implements lifecycle.Binder. Start learns the Lifecycle from its scope too. Until
+// either has been called, every read fails with ErrNotSynced.
 func (s *Set[K]) Bind(l *lifecycle.Lifecycle[K]) {
 	s.binding.Lock()
 	defer s.binding.Unlock()
@@ -61,8 +62,11 @@ func (s *Set[K]) wanted() []K {
 // whyUnread explains why key has no cache: ErrNotWatched, or ErrNotSynced with
 // the reason if there is one.
 func (s *Set[K]) whyUnread(key K) error {
-	why := ErrNotWatched
-	for l, find := range *s.finders.Load() {
+	finders, why := *s.finders.Load(), ErrNotWatched
+	if len(finders) == 0 {
+		return notSynced(errNoOwner)
+	}
+	for l, find := range finders {
 		switch key, desire := find(key); desire {
 		case lifecycle.Desired:
 			return notSynced(s.ownFailure(l, key))
@@ -91,7 +95,11 @@ func (s *Set[K]) ownFailure(l *lifecycle.Lifecycle[K], key K) error {
 // knowsItsKeys fails while the wanted set is unknown or partial. That includes
 // shutdown, when no key is wanted although none was removed.
 func (s *Set[K]) knowsItsKeys() error {
-	for _, l := range s.driver.Lifecycles() {
+	owners := s.driver.Lifecycles()
+	if len(owners) == 0 {
+		return notSynced(errNoOwner)
+	}
+	for _, l := range owners {
 		switch health := l.Health(); {
 		case !health.Synced || health.Incomplete:
 			return notSynced(health.SourceErr)

@@ -22,7 +22,10 @@ var (
 	ErrHeldElsewhere = unread.ErrHeldElsewhere
 )
 
-var errNilHandler = errors.New("the Handler is nil")
+var (
+	errNilHandler = errors.New("the Handler is nil")
+	errNoOwner    = errors.New("the Set has been neither registered on a Lifecycle nor given a key")
+)
 
 func notSynced(reason error) error {
 	if reason == nil {

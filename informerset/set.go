@@ -2,7 +2,6 @@ package informerset
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -68,11 +67,11 @@ func New[K comparable](opts Options[K]) *Set[K] {
 // error of a list or a watch. Neither the wait to make a request nor a
 // replay that makes progress uses up StartTimeout.
 //
-// Several subscribers may call Start with their own scopes, and pass Bind on.
-// They then share the key's watches, which end with the last of those scopes.
+// Several subscribers may call Start with their own scopes. They then
+// share the key's watches, which end with the last of those scopes.
 func (s *Set[K]) Start(ctx context.Context, scope *lifecycle.Scope[K]) error {
-	if len(*s.finders.Load()) == 0 {
-		return lifecycle.Permanent(errors.New("informerset: a subscriber that wraps a Set must pass Bind on to it"))
+	if (*s.finders.Load())[scope.Lifecycle()] == nil {
+		s.Bind(scope.Lifecycle())
 	}
 	key := s.watched(scope.Key())
 	if err := keys.Check(key); err != nil {

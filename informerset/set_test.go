@@ -124,15 +124,10 @@ func TestMisuseIsExplained(t *testing.T) {
 			w.run()
 			w.says(w.set.Add(w.Context(), "a"), "registered on a Lifecycle")
 		},
-		"a wrapper without Bind": func(w *world) {
-			w.ok(w.lc.Register("wrapper", lifecycle.StartFunc[string](w.set.Start)))
-			w.runWith(nil)
-			w.says(w.lc.Add(w.Context(), "a"), "must pass Bind on")
-		},
 		"HandleScope without the Set": func(w *world) {
 			w.ok(w.lc.Register("consumer", handleScope(w.watch(w.maps, feedOptions{}), func(context.Context, event) {})))
 			w.runWith(nil)
-			w.is(w.lc.Add(w.Context(), "a"), informerset.ErrNotWatched)
+			w.says(w.lc.Add(w.Context(), "a"), "neither registered on a Lifecycle nor given a key")
 		},
 		"nil handlers and scopes": func(w *world) {
 			w.maps.put("a/x", "1")
@@ -163,4 +158,22 @@ func TestAnUnknownEventTypePrintsItsNumber(t *testing.T) {
 	if got := fmt.Sprint(informerset.EventType(0), informerset.LeftScope+1); got != "EventType(0) EventType(5)" {
 		t.Errorf("got %q", got)
 	}
+}
+
+func TestASetLearnsItsOwnerFromAScopeAndKnowsNothingUntilThen(t *testing.T) {
+	inBubble(t, func(w *world) {
+		w.maps.put("a/x", "1")
+		v := w.watch(w.maps, feedOptions{})
+		w.unknown(v, "a", informerset.ErrNotSynced)
+		_, err := v.ListAll()
+		w.is(err, informerset.ErrNotSynced)
+
+		w.ok(w.lc.Register("wrapper", lifecycle.StartFunc[string](w.set.Start)))
+		w.runWith(nil)
+		w.add("a")
+		all, err := v.ListAll()
+		w.ok(err)
+		w.equal("all objects", describeAll(all), []string{"a/x=1"})
+		w.unknown(v, "b", informerset.ErrNotWatched)
+	})
 }

@@ -16,7 +16,7 @@ func (a *alarms[K]) set(e *entry[K], at time.Time) bool {
 		return false
 	}
 	if e.alarmIndex >= 0 {
-		heap.Remove(a, e.alarmIndex)
+		heap.Remove(a, int(e.alarmIndex))
 	}
 	if e.alarmAt = at; !at.IsZero() {
 		heap.Push(a, e)
@@ -45,12 +45,12 @@ func (a *alarms[K]) Less(i, j int) bool { return (*a)[i].alarmAt.Before((*a)[j].
 func (a *alarms[K]) Swap(i, j int) {
 	h := *a
 	h[i], h[j] = h[j], h[i]
-	h[i].alarmIndex, h[j].alarmIndex = i, j
+	h[i].alarmIndex, h[j].alarmIndex = h[j].alarmIndex, h[i].alarmIndex
 }
 
 func (a *alarms[K]) Push(x any) {
 	e := x.(*entry[K])
-	e.alarmIndex = len(*a)
+	e.alarmIndex = int32(len(*a)) //nolint:gosec // no process has that many keys
 	*a = append(*a, e)
 }
 

@@ -12,12 +12,13 @@ type scopeContext[K comparable] struct {
 	scope *Scope[K]
 }
 
-// The keys that a scopeContext answers to. scopeKey names a Lifecycle, because
+// The keys that our contexts answer to. Those that name a Lifecycle do so because
 // one may run inside a scope of another.
 type (
 	scopeKey[K comparable] struct{ of *Lifecycle[K] }
 	stopKey                struct{}
 	drainingKey            struct{}
+	stepKey[K comparable]  struct{ of *Lifecycle[K] }
 )
 
 func (c *scopeContext[K]) Value(key any) any {
@@ -29,7 +30,7 @@ func (c *scopeContext[K]) Value(key any) any {
 	case rank.Key{}:
 		return rank.Rank{Failures: int(c.scope.failures), Added: c.scope.added}
 	case drainingKey{}:
-		return c.scope.entry.staging.Load().isDraining()
+		return c.scope.entry.draining.Load()
 	}
 	return c.Context.Value(key)
 }
@@ -40,8 +41,32 @@ func (l *Lifecycle[K]) scopeBehind(ctx context.Context) *scopeContext[K] {
 	return c
 }
 
+// A stepContext is that of a departure step, which has no scope.
+type stepContext[K comparable] struct {
+	context.Context
+	lifecycle *Lifecycle[K]
+	entry     *entry[K]
+	why       stop
+	draining  bool
+}
+
+func (c *stepContext[K]) Value(key any) any {
+	switch key {
+	case stepKey[K]{c.lifecycle}:
+		return c.entry
+	case stopKey{}:
+		return c.why
+	case drainingKey{}:
+		return c.draining
+	}
+	return c.Context.Value(key)
+}
+
 // isOwnKey looks at every scope behind ctx, because calls to Do can nest.
 func (l *Lifecycle[K]) isOwnKey(ctx context.Context, key K) bool {
+	if e, ok := ctx.Value(stepKey[K]{l}).(*entry[K]); ok && e.key == key {
+		return true
+	}
 	c := l.scopeBehind(ctx)
 	return c != nil && (c.scope.Key() == key || l.isOwnKey(c.Context, key))
 }
@@ -60,12 +85,6 @@ func (s *Scope[K]) Attach(ctx context.Context) context.Context {
 	return &scopeContext[K]{ctx, s}
 }
 
-// A stop is why a run or a scope ends. Its zero value means that it does not.
-type stop struct {
-	cause     Cause
-	departure Departure
-}
-
 // CauseOf returns why the scope behind ctx stopped, or zero. It works on every
 // context that a scope hands out, including the live one given to a cleanup.
 func CauseOf(ctx context.Context) Cause {
@@ -73,11 +92,21 @@ func CauseOf(ctx context.Context) Cause {
 	return why.cause
 }
 
-// DepartureOf returns why the key of the scope behind ctx left. With
-// CauseRemoved it is Deleted if the source saw the key go, and otherwise
-// Deselected: the tenant and its data may well still exist. With CauseHandedOver
-// it is HandedOver. Otherwise it is zero.
+// DepartureOf returns what became of the tenant of the scope behind ctx. It is zero
+// while the scope runs, and after a failure, a restart or a shutdown.
 func DepartureOf(ctx context.Context) Departure {
 	why, _ := ctx.Value(stopKey{}).(stop)
 	return why.departure
+}
+
+// Gone reports whether the tenant behind ctx is proven to have been deleted, even if
+// another now has its key. Ask it before you destroy anything. It works in a cleanup,
+// and in the Departed function of package offboard.
+func Gone(ctx context.Context) bool { return DepartureOf(ctx).isGone() }
+
+// IsDraining reports whether the key behind ctx has been deselected, and runs on only
+// to finish its work. It can turn false again, if the key is selected.
+func IsDraining(ctx context.Context) bool {
+	draining, _ := ctx.Value(drainingKey{}).(bool)
+	return draining
 }

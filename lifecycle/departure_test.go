@@ -2,6 +2,7 @@ package lifecycle_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 
 	"github.com/tenure/tenure/internal/assert"
@@ -9,7 +10,7 @@ import (
 )
 
 func TestACleanupLearnsWhyItsKeyLeft(t *testing.T) {
-	type sink = lifecycle.PartialSink[string]
+	type sink = lifecycle.Sink[string]
 	for name, c := range map[string]struct {
 		removal lifecycle.RemovalStrategy
 		leave   func(*rig, sink)
@@ -19,7 +20,7 @@ func TestACleanupLearnsWhyItsKeyLeft(t *testing.T) {
 		"deselected":  {leave: func(_ *rig, s sink) { s.Remove("a", lifecycle.Deselected) }, want: lifecycle.Deselected},
 		"handed over": {leave: func(_ *rig, s sink) { s.Remove("a", lifecycle.HandedOver) }, want: lifecycle.HandedOver},
 		"elsewhere":   {leave: func(_ *rig, s sink) { s.Elsewhere("a") }, want: lifecycle.HandedOver},
-		"replaced":    {leave: func(_ *rig, s sink) { s.Add("a", "2") }},
+		"replaced":    {leave: func(_ *rig, s sink) { s.Add("a", "2") }, want: lifecycle.Replaced},
 		"shutdown":    {leave: func(r *rig, _ sink) { r.cancel() }},
 		"retained, then deleted": {lifecycle.TrackOnly, func(_ *rig, s sink) {
 			s.Remove("a", lifecycle.Deselected)
@@ -33,7 +34,7 @@ func TestACleanupLearnsWhyItsKeyLeft(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, lifecycle.Options{Removal: c.removal}, func(t *testing.T, r *rig) {
 				heard := r.departures(nil)
-				s := r.runSourced().(sink)
+				s := r.runSourced()
 				s.Add("a", "1")
 				r.in("a", lifecycle.Active)
 				c.leave(r, s)
@@ -66,8 +67,20 @@ func TestAFailureIsNoDeparture(t *testing.T) {
 func (r *rig) departures(startErr error) <-chan lifecycle.Departure {
 	heard := make(chan lifecycle.Departure, 10)
 	r.register("s", func(_ context.Context, s *scope) error {
-		s.Defer(func(ctx context.Context) error { heard <- lifecycle.DepartureOf(ctx); return nil })
+		s.Defer(func(ctx context.Context) error {
+			why := lifecycle.DepartureOf(ctx)
+			assert.Equal(r.t, why == lifecycle.Deleted || why == lifecycle.Replaced, lifecycle.Gone(ctx))
+			heard <- why
+			return nil
+		})
 		return startErr
 	})
 	return heard
+}
+
+func TestDeparturesAndDesiresPrintTheirNames(t *testing.T) {
+	assert.Equal(t, "none, deselected, deleted, replaced, handed over", fmt.Sprintf("%v, %v, %v, %v, %v",
+		lifecycle.Departure(0), lifecycle.Deselected, lifecycle.Deleted, lifecycle.Replaced, lifecycle.HandedOver))
+	assert.Equal(t, "Unknown Undesired HeldElsewhere Desired",
+		fmt.Sprint(lifecycle.Unknown, lifecycle.Undesired, lifecycle.HeldElsewhere, lifecycle.Desired))
 }

@@ -1,12 +1,16 @@
 package lifecycle
 
-import "github.com/tenure/tenure/internal/panics"
+import (
+	"github.com/tenure/tenure/internal/claims"
+	"github.com/tenure/tenure/internal/panics"
+)
 
 // A Desire says whether a key should run.
 type Desire int
 
 const (
-	// Unknown means that the source has not synced or cannot tell, or that shutdown has begun.
+	// Unknown means that the source has not synced or cannot tell, that the key's
+	// departure is held, or that shutdown has begun.
 	Unknown Desire = iota
 	// Undesired means that no replica should run the key.
 	Undesired
@@ -16,6 +20,19 @@ const (
 	Desired
 )
 
+// String returns the constant's name.
+func (d Desire) String() string {
+	switch d {
+	case Undesired:
+		return "Undesired"
+	case HeldElsewhere:
+		return "HeldElsewhere"
+	case Desired:
+		return "Desired"
+	}
+	return "Unknown"
+}
+
 // Desire says whether key should run.
 func (l *Lifecycle[K]) Desire(key K) Desire {
 	l.lock()
@@ -24,19 +41,27 @@ func (l *Lifecycle[K]) Desire(key K) Desire {
 }
 
 func (l *Lifecycle[K]) desire(key K) Desire {
+	if placed := l.placement(key); placed != Undesired {
+		return placed
+	}
+	switch e := l.entries[key]; {
+	case l.stage != running, e != nil && e.state.Held:
+		return Unknown
+	case l.source != nil && l.source.Claim(key, claims.Identity{}).Desire != claims.Undesired:
+		return Unknown
+	}
+	return Undesired
+}
+
+// placement says where key runs, without asking whether the source is sure.
+func (l *Lifecycle[K]) placement(key K) Desire {
 	switch e := l.entries[key]; {
 	case e != nil && e.wanted:
 		return Desired
 	case l.elsewhere[key]:
 		return HeldElsewhere
-	case l.knowsOf(key):
-		return Undesired
 	}
-	return Unknown
-}
-
-func (l *Lifecycle[K]) knowsOf(key K) bool {
-	return l.synced && l.stage == running && (l.unsure == nil || !l.unsure(key))
+	return Undesired
 }
 
 // DesireByAlias is for a subscriber that maps keys to other keys. It returns a
@@ -48,7 +73,7 @@ func (l *Lifecycle[K]) DesireByAlias(alias func(K) K) func(K) (K, Desire) {
 	index := aliasIndex[K]{alias, map[aliased[K]]map[K]bool{}}
 	l.aliases = append(l.aliases, index)
 	for key := range l.entries {
-		index.file(key, l.desire(key))
+		index.file(key, l.placement(key))
 	}
 	for key := range l.elsewhere {
 		index.file(key, HeldElsewhere)
@@ -66,7 +91,7 @@ func (l *Lifecycle[K]) DesireByAlias(alias func(K) K) func(K) (K, Desire) {
 				return key, desire
 			}
 		}
-		if l.knowsOf(target) {
+		if l.synced && l.stage == running && own != Unknown {
 			return target, Undesired
 		}
 		return target, Unknown
@@ -103,10 +128,12 @@ func (x aliasIndex[K]) file(key K, desire Desire) {
 
 // noteDesire follows every change to whether key is wanted.
 func (l *Lifecycle[K]) noteDesire(key K, elsewhere bool) {
-	if delete(l.elsewhere, key); elsewhere {
+	if elsewhere {
 		l.elsewhere[key] = true
+	} else {
+		delete(l.elsewhere, key)
 	}
 	for _, index := range l.aliases {
-		index.file(key, l.desire(key))
+		index.file(key, l.placement(key))
 	}
 }

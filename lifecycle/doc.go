@@ -30,7 +30,8 @@
 //  6. Failures heal. A failed start is rolled back and retried with jittered
 //     backoff: first within 250 ms, at most 30 s apart. A failed cleanup is
 //     retried too. A [Permanent] error waits for a new version or Resync.
-//  7. A stop has a [Cause]. Shutdown and handover never look like removal.
+//  7. A stop has a [Cause]. Shutdown and handover never look like removal, and
+//     a tenant is [Gone] only on proof from the source that named it.
 //  8. Unknown is not absent. Reading a key that is not watched, or not synced
 //     yet, is a typed error: never NotFound, never an empty list. A source
 //     says nothing until it has synced, and keeps its answer through an outage.

@@ -16,7 +16,7 @@ func TestElsewhereHandsAKeyOverAndCountsItUntilAddOrRemove(t *testing.T) {
 				s.Defer(func(context.Context) error { <-opened; return nil })
 				return nil
 			})
-			sink := r.runSourced().(lifecycle.PartialSink[string])
+			sink := r.runSourced()
 			sink.Add("a", "")
 			sink.Synced()
 			r.noted("start s a")

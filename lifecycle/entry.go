@@ -1,38 +1,48 @@
 package lifecycle
 
 import (
-	"container/list"
 	"sync/atomic"
 	"time"
 
-	"github.com/tenure/tenure/internal/backoff"
+	"github.com/tenure/tenure/internal/claims"
 )
 
 // An entry is a key's desired state and its current run. It leaves the Lifecycle's map
-// when the key is unwanted and its run has ended.
+// when the key is unwanted, its run has ended and it has no departure step left.
 type entry[K comparable] struct {
 	key      K
-	version  string
+	identity claims.Identity
+	run      *run[K]
+	steps    *steps[K]    // nil without offboarding
+	adders   []chan error // calls to Add that wait for an outcome
+	state    State        // as last published
+	turn                  // for a start slot
+	alarmAt  time.Time
+
+	alarmIndex int32        // -1 without an alarm
+	logQueued  atomic.Int32 // its records of problems in the log's backlog
+	draining   atomic.Bool  // IsDraining reads it without the lock
+
 	wanted   bool
 	retained bool
-	restaged bool                    // staging's error has changed
-	staging  atomic.Pointer[staging] // nil for most keys; IsDraining reads it without the lock
-	run      *run[K]
-	adders   []chan error // calls to Add that wait for an outcome
-
-	state   State           // as last published
-	changed bool            // something that state cannot show has changed
-	initial bool            // counted in progress.initialLeft
-	busy    bool            // counted in progress.busyKeys
-	rank    backoff.Backoff // which of the pacer's queues it is in
-
-	logQueued atomic.Int32 // its records of problems in the log's backlog
-
-	queued     *list.Element
-	slotUntil  time.Time // zero without a start slot
-	alarmAt    time.Time
-	alarmIndex int // -1 without an alarm
+	follower bool       // the last claim left the departure steps to another replica
+	use      claims.Use // as the source was last told
+	changed  bool       // something that state cannot show has changed
+	initial  bool       // counted in progress.initialLeft
+	busy     bool       // counted in progress.busyKeys
 }
+
+func (l *Lifecycle[K]) ensureEntry(key K) *entry[K] {
+	e := l.entries[key]
+	if e == nil {
+		e = &entry[K]{key: key, run: l.newRun(), alarmIndex: -1}
+		l.entries[key] = e
+	}
+	return e
+}
+
+// isRunning reports whether e's run has begun, and has not been told to end.
+func (e *entry[K]) isRunning() bool { return e != nil && e.run.admitted && e.run.cause == 0 }
 
 // A run is one life of a key.
 type run[K comparable] struct {
@@ -72,15 +82,28 @@ func (r *run[K]) has(match func(*unit[K]) bool) bool {
 	return false
 }
 
+// hasBeenTried reports whether every subscriber is up, or one has failed.
+func (r *run[K]) hasBeenTried() bool {
+	return !r.has(func(u *unit[K]) bool { return u.step != up }) || r.has(func(u *unit[K]) bool { return u.failures > 0 || u.stuck })
+}
+
+// want records that e is desired. The caller reconciles.
+func (l *Lifecycle[K]) want(e *entry[K]) {
+	if e.wanted {
+		return
+	}
+	e.wanted = true
+	l.noteDesire(e.key, false)
+	if !l.synced && !e.initial {
+		e.initial = true
+		l.initialLeft++
+	}
+}
+
 // unwant records that e must stop. The caller reconciles.
 func (l *Lifecycle[K]) unwant(e *entry[K], why stop) {
 	e.wanted = false
 	e.retain(false)
-	if e.staging.Load().isDraining() { // to the end of the run, whose code must not resume its work
-		e.stage(&staging{draining: true})
-	} else {
-		e.stage(nil)
-	}
 	e.run.end(why)
 	l.noteDesire(e.key, l.elsewhere[e.key])
 	if why.cause == CauseShutdown {
@@ -108,4 +131,5 @@ func (e *entry[K]) hurry() {
 	for i := range e.run.units {
 		e.run.units[i].hurry(now)
 	}
+	e.steps.hurry(now)
 }

@@ -46,10 +46,11 @@ func (l *Lifecycle[K]) requestAdd(key K, reply chan error) (*entry[K], error) {
 	switch {
 	case l.stage == shuttingDown:
 		return nil, ErrShutdown
-	case l.stopSource != nil:
+	case l.source != nil:
 		return nil, ErrSourceOwned
 	}
-	e := l.want(key, "")
+	e := l.ensureEntry(key)
+	l.want(e)
 	e.adders = append(e.adders, reply)
 	for i := range e.run.units {
 		// No further attempt is coming that could answer.
@@ -107,18 +108,18 @@ func (l *Lifecycle[K]) requestRemove(key K) (*run[K], error) {
 	if e == nil {
 		return nil, nil
 	}
-	if l.stopSource != nil && e.wanted && !e.retained {
+	if l.source != nil && e.wanted && !e.retained {
 		return nil, ErrSourceOwned
 	}
 	r := e.run
 	r.ended()
-	l.unwant(e, stop{CauseRemoved, Deselected})
+	l.unwant(e, Deselected.stop())
 	l.reconcile(e)
 	return r, nil
 }
 
-// Resync retries now whatever has failed for key, permanent errors included.
-// It leaves what is running alone, and does not wait.
+// Resync retries now whatever has failed for key, permanent errors and departure
+// steps included. It leaves what is running alone, and does not wait.
 func (l *Lifecycle[K]) Resync(key K) {
 	l.lock()
 	defer l.advanceAndUnlock()
@@ -126,29 +127,6 @@ func (l *Lifecycle[K]) Resync(key K) {
 		e.hurry()
 		l.reconcile(e)
 	}
-}
-
-// want records that key is desired. The caller reconciles.
-func (l *Lifecycle[K]) want(key K, version string) *entry[K] {
-	e := l.entries[key]
-	if e == nil {
-		e = &entry[K]{key: key, run: l.newRun(), alarmIndex: -1}
-		l.entries[key] = e
-	}
-	if e.wanted && e.version != "" && version != "" && e.version != version {
-		e.run.end(stop{cause: CauseReplaced})
-	}
-	if version != "" || !e.wanted {
-		e.version = version
-	}
-	e.wanted = true
-	e.retain(false)
-	l.noteDesire(key, false)
-	if !l.synced && !e.initial {
-		e.initial = true
-		l.initialLeft++
-	}
-	return e
 }
 
 func (l *Lifecycle[K]) gaveUp(ctx context.Context, key K) error {

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/signals"
 )
@@ -28,8 +29,7 @@ type Lifecycle[K comparable] struct {
 	stage       stage
 	subscribers []registration[K] // dependencies come first; fixed once Run begins
 	entries     map[K]*entry[K]
-	elsewhere   map[K]bool   // keys that other replicas hold
-	unsure      func(K) bool // nil unless the source lacks some keys
+	elsewhere   map[K]bool // keys that other replicas hold
 	aliases     []aliasIndex[K]
 	runs        uint64 // ever made
 	pacer       pacer[K]
@@ -39,11 +39,15 @@ type Lifecycle[K comparable] struct {
 	log        *logger[K] // nil without a Logger
 	delivering int        // observers that have a goroutine
 
+	source      *claims.Space[K] // nil without a source
+	offboarding *offboarding[K]  // nil unless a source offboards
+	leaders     int              // calls of Lead
+
 	base          context.Context // Run's values without its cancellation
 	runDone       <-chan struct{}
 	stopSource    context.CancelFunc // nil without a source
 	sourceRunning bool
-	sourceErr     error
+	sourceErr     error // with that about held departures
 	giveUpAt      time.Time
 	runErr        error
 }
@@ -73,6 +77,7 @@ func New[K comparable](opts Options) *Lifecycle[K] {
 		elsewhere: map[K]bool{},
 		progress:  progress{ready: make(chan struct{}), closing: make(chan struct{})},
 	}
+	l.pacer = pacer[K]{slots: l.opts.MaxConcurrentStarts, slotTime: slotTime}
 	if opts.Logger != nil {
 		l.log = &logger[K]{out: opts.Logger, dampers: map[K]*keyLog{}}
 	}
@@ -167,6 +172,9 @@ func (l *Lifecycle[K]) begin(ctx context.Context, src Source[K]) error {
 	if err == nil && src != nil && len(l.entries) > 0 {
 		err = fmt.Errorf("lifecycle: Add was called, but %w", ErrSourceOwned)
 	}
+	if err == nil {
+		err = problems.About("lifecycle", claims.Refusal(claims.ShapeOf(src)))
+	}
 	if err != nil {
 		l.runErr = err
 		l.beginShutdown()
@@ -192,8 +200,10 @@ func (l *Lifecycle[K]) lock() {
 // advanceAndUnlock ends a change: it starts the keys that have room now, and wakes
 // those who wait.
 func (l *Lifecycle[K]) advanceAndUnlock() {
-	l.admit()
 	if l.stage == running {
+		l.reviewHolds()
+		l.admit()
+		l.admitSteps()
 		l.signalProgress()
 	}
 	if l.finished() {

@@ -182,6 +182,18 @@ func (l *Lifecycle[K]) logSource(err error) {
 	})
 }
 
+// logUndrained says that a key may leave finalizers behind.
+func (l *Lifecycle[K]) logUndrained(key K, skipped bool) {
+	if l.log == nil {
+		return
+	}
+	message := "key departs, because its drain has timed out"
+	if skipped {
+		message = "key departs without a drain, because its outer key is closed"
+	}
+	l.enqueueLog(logBacklog, func() { l.log.out.Warn(message, "key", key) })
+}
+
 func (l *Lifecycle[K]) remindLater() {
 	if l.log.remindAt.IsZero() {
 		l.log.remindAt = time.Now().Add(remindEvery)
@@ -210,7 +222,7 @@ func (l *Lifecycle[K]) remind(now time.Time) time.Time {
 		again("source is still in trouble", l.sourceErr)
 	}
 	for key, e := range l.entries {
-		if e.state.Err != nil {
+		if e.state.Err != nil && !e.state.Held { // the source's line stands for all that are held
 			again("key is still in trouble", e.state.Err, slog.Any("key", key), slog.String("phase", e.state.Phase.String()))
 		}
 	}

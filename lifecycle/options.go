@@ -19,7 +19,8 @@ type Options struct {
 	StartTimeout time.Duration
 
 	// StopTimeout bounds the context of each cleanup, and a stop that takes
-	// longer is marked stuck. The default is 20 seconds.
+	// longer is marked stuck. So is a call of offboard's Departed, whose context has
+	// no deadline. The default is 20 seconds.
 	StopTimeout time.Duration
 
 	// ShutdownTimeout is how long Run waits for keys to stop before it returns
@@ -28,8 +29,13 @@ type Options struct {
 
 	// MaxConcurrentStarts paces how many keys start at once. A key gives up
 	// its slot after 250 ms, so hung keys cannot exhaust the limit. Stops are
-	// never limited. The default is 8.
+	// never limited. Calls of offboard's Drain and Departed are paced in the same way,
+	// with slots of their own. The default is 8.
 	MaxConcurrentStarts int
+
+	// Standby says that another replica may be the leader. Keys run all the same, but
+	// are recorded, drained and departed only during a call of [Lifecycle.Lead].
+	Standby bool
 
 	// Logger gets changes, and a failure when it appears, changes or heals, and
 	// hourly while it lasts. If its handler falls behind by 8,192 records and two for

@@ -14,75 +14,121 @@ const slotTime = 250 * time.Millisecond
 // so that none starves.
 const fairShare, overdue = 4, 30 * time.Second
 
-// pacer limits how many keys start at once. It has a queue for each number of
-// failures in a row, and serves the lowest first. First attempts join the front
-// of theirs, so a healthy newcomer never waits behind a crowd of hung keys.
+// A pacer limits how many keys begin something at once. It has a queue for each number
+// of failures in a row, and serves the lowest first. First attempts join the front of
+// theirs, so a healthy newcomer never waits behind a crowd of hung keys.
 type pacer[K comparable] struct {
-	queues [backoff.Longest + 1]list.List // of *entry[K]
+	slots    int
+	slotTime time.Duration // after which a slow call frees its slot, and goes on
+
+	queues [backoff.Longest + 1]list.List // of waiter[K]
 	taken  int
 	served int
 }
 
-// pace frees e's slot if it is done with it, and keeps e queued exactly while
-// it has something to start.
-func (l *Lifecycle[K]) pace(e *entry[K], now time.Time) {
-	r, p := e.run, &l.pacer
-	if !e.slotUntil.IsZero() && (due(e.slotUntil, now) || !r.has((*unit[K]).needsSlot)) {
-		e.slotUntil = time.Time{}
-		p.taken--
-	}
-	wantsSlot, rank := !r.admitted && !e.staging.Load().isHeld(), backoff.Longest
-	for i := range r.units {
-		if u := &r.units[i]; u.retryDue(now) {
-			wantsSlot, rank = true, min(rank, u.backoff)
-		}
-	}
-	wantsSlot = wantsSlot && r.cause == 0
-	if e.queued != nil && (!wantsSlot || r.admitted && rank != e.rank) {
-		p.queues[e.rank].Remove(e.queued)
-		e.queued = nil
-	}
-	switch {
-	case !wantsSlot || e.queued != nil:
-	case r.admitted:
-		e.rank, e.queued = rank, p.queues[rank].PushBack(e)
-	default:
-		e.rank, e.queued = 0, p.queues[0].PushFront(e)
+type waiter[K comparable] struct {
+	entry *entry[K]
+	turn  *turn
+	rank  backoff.Backoff
+}
+
+// A turn is a key's place in a pacer.
+type turn struct {
+	queued    *list.Element
+	slotUntil time.Time // zero without a slot
+}
+
+// queueFirst queues a first attempt, unless the key is queued already.
+func (p *pacer[K]) queueFirst(e *entry[K], t *turn) {
+	if t.queued == nil {
+		t.queued = p.queues[0].PushFront(waiter[K]{e, t, 0})
 	}
 }
 
-// next takes the key whose turn it is out of its queue, or returns nil.
-func (p *pacer[K]) next() (best *entry[K]) {
+// queueRetry queues a retry, or moves it to the queue of its rank.
+func (p *pacer[K]) queueRetry(e *entry[K], t *turn, rank backoff.Backoff) {
+	if t.queued == nil || t.queued.Value.(waiter[K]).rank != rank {
+		p.unqueue(t)
+		t.queued = p.queues[rank].PushBack(waiter[K]{e, t, rank})
+	}
+}
+
+func (p *pacer[K]) unqueue(t *turn) {
+	if t.queued != nil {
+		p.queues[t.queued.Value.(waiter[K]).rank].Remove(t.queued)
+		t.queued = nil
+	}
+}
+
+func (p *pacer[K]) free(t *turn) {
+	if !t.slotUntil.IsZero() {
+		t.slotUntil = time.Time{}
+		p.taken--
+	}
+}
+
+// next gives a slot to the key whose turn it is. It returns nil if there is no such key,
+// or no slot.
+func (p *pacer[K]) next() *entry[K] {
+	if p.taken >= p.slots {
+		return nil
+	}
+	var best waiter[K]
 	for rank := range p.queues {
 		if p.queues[rank].Len() == 0 {
 			continue
 		}
-		e := p.queues[rank].Front().Value.(*entry[K])
-		starves := p.served%fairShare == 0 && rank > 0 && time.Since(e.state.NextRetry) > overdue
-		if best == nil || starves && (best.rank == 0 || e.state.NextRetry.Before(best.state.NextRetry)) {
-			best = e
+		w := p.queues[rank].Front().Value.(waiter[K])
+		if best.entry == nil || p.served%fairShare == 0 && w.starvesBehind(best) {
+			best = w
 		}
 	}
-	if best != nil {
-		p.served++
-		p.queues[best.rank].Remove(best.queued)
+	if best.entry == nil {
+		return nil
 	}
-	return best
+	p.unqueue(best.turn)
+	p.free(best.turn)
+	p.served++
+	p.taken++
+	best.turn.slotUntil = time.Now().Add(p.slotTime)
+	return best.entry
 }
 
-// admit hands free slots to queued keys.
+func (w waiter[K]) starvesBehind(other waiter[K]) bool {
+	dueAt := w.entry.state.NextRetry
+	return time.Since(dueAt) > overdue && (other.rank == 0 || dueAt.Before(other.entry.state.NextRetry))
+}
+
+// pace frees e's start slot if it is done with it, and keeps e queued exactly while
+// it has something to start.
+func (l *Lifecycle[K]) pace(e *entry[K], now time.Time) {
+	r, p := e.run, &l.pacer
+	if due(e.slotUntil, now) || !r.has((*unit[K]).needsSlot) {
+		p.free(&e.turn)
+	}
+	retries, rank := false, backoff.Longest
+	for i := range r.units {
+		if u := &r.units[i]; u.retryDue(now) {
+			retries, rank = true, min(rank, u.backoff)
+		}
+	}
+	switch {
+	case r.cause != 0 || !e.wanted:
+		p.unqueue(&e.turn)
+	case retries:
+		p.queueRetry(e, &e.turn, rank)
+	case !r.admitted && !e.steps.blocksRun():
+		p.queueFirst(e, &e.turn)
+	default:
+		p.unqueue(&e.turn)
+	}
+}
+
+// admit hands free start slots to queued keys.
 func (l *Lifecycle[K]) admit() {
-	p := &l.pacer
-	for l.stage == running && p.taken < l.opts.MaxConcurrentStarts {
-		e := p.next()
-		if e == nil {
-			return
-		}
+	for e := l.pacer.next(); e != nil; e = l.pacer.next() {
 		now := time.Now()
-		if e.slotUntil.IsZero() {
-			p.taken++
-		}
-		e.queued, e.slotUntil, e.run.admitted = nil, now.Add(slotTime), true
+		e.run.admitted = true
 		for i := range e.run.units {
 			if u := &e.run.units[i]; u.retryDue(now) {
 				u.on(admitted)

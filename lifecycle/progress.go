@@ -18,13 +18,38 @@ type Health struct {
 	// Ready says that, besides, each of them has succeeded or failed once.
 	// It stays true: one bad key must not take a process out of service.
 	Ready bool
-	// SourceErr is the source's current trouble. Its keys keep running.
+	// SourceErr is the source's current trouble. Its keys keep running. It also
+	// says why departures are held, and how to confirm them.
 	SourceErr error
 	// Elsewhere counts the desired keys that other replicas hold. Unless it is
 	// zero, this replica sees only a part of them.
 	Elsewhere int
-	// Incomplete says that the source, though synced, cannot name all of its keys.
+	// Incomplete says that the source, though synced, cannot name all of its keys,
+	// or that departures are held.
 	Incomplete bool
+	// Held counts the departures that wait to be confirmed.
+	Held int
+}
+
+// A SourceStatus describes one source, or one outer key of a resolver.Nest.
+type SourceStatus struct {
+	Name string
+	// Synced says that it has named its initial keys.
+	Synced bool
+	// Err is its current trouble.
+	Err error
+}
+
+// Sources reports on each source that the one given to Run is made of.
+func (l *Lifecycle[K]) Sources() (all []SourceStatus) {
+	l.lock()
+	defer l.mu.Unlock()
+	if l.source != nil {
+		for status := range l.source.Root().Statuses {
+			all = append(all, SourceStatus(status))
+		}
+	}
+	return all
 }
 
 // progress counts what WaitReady and WaitSettled wait for, so that neither
@@ -42,10 +67,11 @@ type progress struct {
 func (l *Lifecycle[K]) Health() Health {
 	l.lock()
 	defer l.mu.Unlock()
+	held := l.offboarding.heldCount()
 	return Health{
 		Running: l.stage == running, ShutDown: l.stage == shuttingDown,
 		Synced: l.synced, Ready: signals.IsClosed(l.ready), SourceErr: l.sourceErr, Elsewhere: len(l.elsewhere),
-		Incomplete: l.unsure != nil,
+		Incomplete: held > 0 || l.source != nil && !l.source.Root().IsComplete(), Held: held,
 	}
 }
 
@@ -54,9 +80,9 @@ func (l *Lifecycle[K]) WaitReady(ctx context.Context) error {
 	return l.waitFor(ctx, "ready", l.ready)
 }
 
-// WaitSettled blocks until the source has synced and no start or stop is queued
-// or in flight, or until ctx ends or shutdown begins. A key that waits to retry
-// a start counts as settled; one that waits to retry a cleanup does not.
+// WaitSettled blocks until the source has synced and no start, stop or departure is
+// queued or in flight, or until ctx ends or shutdown begins. A key that waits to retry
+// a start counts as settled; one that waits to retry a cleanup or a departure does not.
 func (l *Lifecycle[K]) WaitSettled(ctx context.Context) error {
 	l.lock()
 	if l.settled == nil {
@@ -100,8 +126,7 @@ func (p *progress) signalProgress() {
 // track updates the counts for e.
 func (l *Lifecycle[K]) track(e *entry[K]) {
 	r := e.run
-	staged := e.staging.Load()
-	busy := e.queued != nil || staged.isHeld() && staged.err == nil || r.has(func(u *unit[K]) bool { return u.live() && u.step != up })
+	busy := e.queued != nil || e.steps.isBusy() || r.has(func(u *unit[K]) bool { return u.live() && u.step != up })
 	switch {
 	case busy && !e.busy:
 		l.busyKeys++
@@ -114,7 +139,7 @@ func (l *Lifecycle[K]) track(e *entry[K]) {
 		return
 	}
 	undecided := func(u *unit[K]) bool { return u.starting() && u.failures == 0 && !u.stuck }
-	tried := r.cause == 0 && r.admitted && !r.has(undecided) || staged.isHeld() && staged.err != nil
+	tried := r.cause == 0 && r.admitted && !r.has(undecided) || e.steps.blocksRun() && e.steps.isInTrouble()
 	if tried || !e.wanted || e.state.Stuck && r.cause != 0 {
 		e.initial = false
 		l.initialLeft--

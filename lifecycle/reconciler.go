@@ -48,14 +48,25 @@ func (l *Lifecycle[K]) wakeLoop() { signals.Poke(l.wake) }
 // reconcile takes every step towards e's desired state that is possible now. It only
 // decides: the dispatcher calls user code, and reconciles again afterwards.
 func (l *Lifecycle[K]) reconcile(e *entry[K]) {
+	if l.offboarding != nil && l.stage == running {
+		l.follow(e.key) // the departure steps depend on the run and on the time
+	} else {
+		l.advance(e)
+	}
+}
+
+// advance is reconcile for an entry whose desired state is up to date.
+func (l *Lifecycle[K]) advance(e *entry[K]) {
 	now := time.Now()
+	defer l.noteUse(e)
 	l.enforceDeadlines(e, now)
 	l.stopDoomed(e, now)
-	if r := e.run; r.cause != 0 && !r.has((*unit[K]).live) {
+	l.advanceSteps(e, now)
+	if e.runIsOver() {
 		l.pace(e, now)
 		l.publish(e, now)
-		if r.done != nil {
-			close(r.done)
+		if e.run.done != nil {
+			close(e.run.done)
 		}
 		if !e.wanted {
 			l.alarms.set(e, time.Time{})
@@ -63,6 +74,7 @@ func (l *Lifecycle[K]) reconcile(e *entry[K]) {
 			return
 		}
 		e.run = l.newRun()
+		e.draining.Store(e.steps.isDraining())
 	}
 	l.startReady(e, now)
 	l.pace(e, now)
@@ -73,6 +85,12 @@ func (l *Lifecycle[K]) reconcile(e *entry[K]) {
 	if l.alarms.set(e, e.nextAlarm(now)) {
 		l.wakeLoop()
 	}
+}
+
+// runIsOver is false for an unwanted key until its departure steps are over too, because
+// a handover waits for the run.
+func (e *entry[K]) runIsOver() bool {
+	return e.run.cause != 0 && !e.run.has((*unit[K]).live) && (e.wanted || e.steps.areOver())
 }
 
 func (l *Lifecycle[K]) enforceDeadlines(e *entry[K], now time.Time) {
@@ -140,7 +158,7 @@ func (l *Lifecycle[K]) answerFailure(e *entry[K], i int) {
 }
 
 func (e *entry[K]) nextAlarm(now time.Time) time.Time {
-	next := e.slotUntil
+	next := earliest(e.slotUntil, e.steps.nextAlarm(now))
 	for i := range e.run.units {
 		u := &e.run.units[i]
 		if next = earliest(next, u.stuckAt); u.live() {

@@ -55,7 +55,7 @@ type cleanup struct {
 }
 
 func (l *Lifecycle[K]) newScope(e *entry[K], index int) *Scope[K] {
-	s := &Scope[K]{lifecycle: l, entry: e, index: index, version: e.version, added: e.run.serial, failures: e.run.units[index].backoff}
+	s := &Scope[K]{lifecycle: l, entry: e, index: index, version: e.identity.ID, added: e.run.serial, failures: e.run.units[index].backoff}
 	s.ctx.scope = s
 	s.ctx.Context, s.cancel = context.WithCancelCause(l.base)
 	return s
@@ -63,6 +63,9 @@ func (l *Lifecycle[K]) newScope(e *entry[K], index int) *Scope[K] {
 
 // Key returns the key that the scope runs for.
 func (s *Scope[K]) Key() K { return s.entry.key }
+
+// Lifecycle returns the one that the scope belongs to.
+func (s *Scope[K]) Lifecycle() *Lifecycle[K] { return s.lifecycle }
 
 // Name returns the name that the subscriber was registered under.
 func (s *Scope[K]) Name() string { return s.lifecycle.subscribers[s.index].name }
@@ -75,11 +78,14 @@ func (s *Scope[K]) Version() string { return s.version }
 func (s *Scope[K]) Context() context.Context { return &s.ctx }
 
 // Go runs f on a goroutine that the stop cancels and waits for. If f panics or
-// returns an error before the stop, the subscriber is restarted. Once the stop
-// has finished waiting, Go does nothing.
-func (s *Scope[K]) Go(f func(ctx context.Context) error) {
+// returns an error before the stop, the subscriber is restarted.
+//
+// Go reports false, and does not call f, once the stop has finished waiting. The
+// caller must then release whatever f would have. That cannot happen during Start, or
+// on a goroutine of Go or Do.
+func (s *Scope[K]) Go(f func(ctx context.Context) error) (started bool) {
 	if !s.enter() {
-		return
+		return false
 	}
 	go guard(func() error { return f(s.label(&s.ctx)) }, func(out outcome) {
 		defer s.leave()
@@ -87,6 +93,7 @@ func (s *Scope[K]) Go(f func(ctx context.Context) error) {
 			s.finish(func(u *unit[K]) { u.fail(out) })
 		}
 	})
+	return true
 }
 
 // Do calls f on the caller's goroutine, for work that arrives from outside,
@@ -106,7 +113,7 @@ func (s *Scope[K]) Do(ctx context.Context, f func(ctx context.Context) error) (e
 }
 
 // Defer adds a cleanup. Cleanups run last in, first out, at every stop: also
-// after a failed Start and at shutdown, so check [CauseOf] before destroying
+// after a failed Start and at shutdown, so ask [Gone] before destroying
 // anything. Each gets a fresh context, bounded by Options.StopTimeout. A scope
 // stops once: if the key is removed while the subscriber is Failed, the last
 // cause that its cleanups were given is CauseFailed.
@@ -147,14 +154,18 @@ func (s *Scope[K]) stop(why stop) {
 	}
 }
 
-func (s *Scope[K]) labels() pprof.LabelSet {
-	return pprof.Labels(ProfileLabelKey, fmt.Sprint(s.Key()), ProfileLabelSubscriber, s.Name())
+func (s *Scope[K]) labels() pprof.LabelSet { return profileLabels(s.Key(), s.Name()) }
+
+func (s *Scope[K]) label(ctx context.Context) context.Context { return labelGoroutine(ctx, s.labels()) }
+
+func profileLabels[K comparable](key K, subscriber string) pprof.LabelSet {
+	return pprof.Labels(ProfileLabelKey, fmt.Sprint(key), ProfileLabelSubscriber, subscriber)
 }
 
-// label marks the calling goroutine. The context that it returns holds the
+// labelGoroutine marks the calling goroutine. The context that it returns holds the
 // labels too, because pprof.Do restores a goroutine's from its context.
-func (s *Scope[K]) label(ctx context.Context) context.Context {
-	ctx = pprof.WithLabels(ctx, s.labels())
+func labelGoroutine(ctx context.Context, labels pprof.LabelSet) context.Context {
+	ctx = pprof.WithLabels(ctx, labels)
 	pprof.SetGoroutineLabels(ctx)
 	return ctx
 }

@@ -179,3 +179,23 @@ func TestReportDegradesUntilEveryTopicIsClear(t *testing.T) {
 		r.noted("start s a")
 	})
 }
+
+func TestGoSaysWhetherItStartedTheFunction(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		scopes := r.scopes("s")
+		r.run(nil)
+		r.add("a")
+		s, duringTheStop := <-scopes, make(chan bool, 1)
+		assert.Equal(t, true, s.Go(func(ctx context.Context) error {
+			<-ctx.Done()
+			duringTheStop <- s.Go(func(context.Context) error { return nil })
+			return nil
+		}))
+		r.remove("a")
+		assert.Equal(t, true, <-duringTheStop)
+		assert.Equal(t, false, s.Go(func(context.Context) error {
+			t.Error("it ran after the stop")
+			return nil
+		}))
+	})
+}

@@ -16,7 +16,7 @@ type Phase int
 const (
 	// Stopped means that nothing runs and nothing is due to.
 	Stopped Phase = iota
-	// Pending means waiting for a start slot, a dependency or the source.
+	// Pending means waiting for a start slot, a dependency or a departure step.
 	Pending
 	// Starting means that Start has not returned yet.
 	Starting
@@ -27,7 +27,7 @@ const (
 	// Failed means waiting for a retry. A key stays Failed through its retries
 	// until one succeeds.
 	Failed
-	// Stopping means that the stop has begun and is not over.
+	// Stopping means that the stop, or the departure that follows it, is not over.
 	Stopping
 )
 
@@ -45,7 +45,7 @@ type State struct {
 	Phase Phase
 	// Since is when Phase was entered.
 	Since time.Time
-	// Failures counts this run's failed starts, goroutines and cleanups.
+	// Failures counts this run's failed starts, goroutines, cleanups and departure steps.
 	Failures int
 	// NextRetry is zero unless a retry is due.
 	NextRetry time.Time
@@ -54,11 +54,14 @@ type State struct {
 	Err error
 	// Cause is set while Stopping, and in the Event that follows.
 	Cause Cause
-	// Stuck says that a start or a stop has outlasted its deadline.
+	// Stuck says that a start, a stop or a departure step has outlasted its deadline.
 	Stuck bool
 	// Draining says that the key has been deselected, and runs on to finish its work.
 	// It is never set for a subscriber.
 	Draining bool
+	// Held says that the key's departure looks like an accident, and waits to be
+	// confirmed. Err says why, and how. It is never set for a subscriber.
+	Held bool
 }
 
 // Status is a snapshot of one key.
@@ -66,14 +69,15 @@ type Status[K comparable] struct {
 	State
 	Key     K
 	Version string
-	// Wanted is false for a key that is Stopping and will not start again.
+	// Wanted is false for a key that is leaving, and is not due to start again.
 	Wanted bool
 	// Retained says that the key runs only because of TrackOnly.
 	Retained bool
 	// Queued says that a first attempt or a retry is due, and waits for one of
 	// Options.MaxConcurrentStarts. The NextRetry of such a retry is the present.
 	Queued bool
-	// Subscribers are in the order of registration.
+	// Subscribers are in the order of registration. With package offboard, one more
+	// follows that is named "offboarding", and stands for the departure steps.
 	Subscribers []SubscriberStatus
 }
 
@@ -84,7 +88,7 @@ type SubscriberStatus struct {
 }
 
 // Status reports on key. It returns false if key is neither wanted nor
-// stopping.
+// leaving.
 func (l *Lifecycle[K]) Status(key K) (Status[K], bool) {
 	l.lock()
 	defer l.mu.Unlock()
@@ -92,12 +96,17 @@ func (l *Lifecycle[K]) Status(key K) (Status[K], bool) {
 	if e == nil {
 		return Status[K]{Key: key}, false
 	}
-	status := Status[K]{State: e.state, Key: key, Version: e.version, Wanted: e.wanted, Retained: e.retained, Queued: e.queued != nil}
+	status := Status[K]{State: e.state, Key: key, Version: e.identity.ID, Wanted: e.wanted, Retained: e.retained, Queued: e.queued != nil}
 	now := time.Now()
 	status.notBefore(now)
 	status.Subscribers = make([]SubscriberStatus, len(e.run.units))
 	for i := range e.run.units {
 		status.Subscribers[i] = SubscriberStatus{e.run.units[i].state, l.subscribers[i].name}
+	}
+	if e.steps != nil {
+		status.Subscribers = append(status.Subscribers, SubscriberStatus{e.steps.state, stepsName})
+	}
+	for i := range status.Subscribers {
 		status.Subscribers[i].notBefore(now)
 	}
 	return status, true
@@ -140,27 +149,28 @@ func (l *Lifecycle[K]) All() iter.Seq[Status[K]] {
 // publish brings e's visible state up to date, and tells the observers.
 func (l *Lifecycle[K]) publish(e *entry[K], now time.Time) {
 	r := e.run
-	staged, errChanged := e.staging.Load(), e.restaged
-	sum := State{Phase: r.phase(), Cause: r.cause, Err: e.state.Err, Draining: staged.isDraining()}
-	if e.restaged = false; sum.Phase == Active && staged.problem() != nil {
-		sum.Phase = Degraded
+	sum := State{Phase: e.phase(), Err: e.state.Err, Draining: e.draining.Load(), Held: e.steps.isHeld()}
+	if sum.Phase != Pending {
+		sum.Cause = r.cause
+	}
+	errChanged := false
+	add := func(name string, state *State, next State, changed *bool) {
+		l.transition(e, name, state, next, *changed, now)
+		errChanged = errChanged || *changed
+		*changed = false
+		sum.Failures += state.Failures
+		sum.NextRetry = earliest(sum.NextRetry, state.NextRetry)
+		sum.Stuck = sum.Stuck || state.Stuck
 	}
 	for i := range r.units {
 		u := &r.units[i]
-		l.transition(e, l.subscribers[i].name, &u.state, u.current(r), u.errChanged, now)
-		errChanged, u.errChanged = errChanged || u.errChanged, false
-		sum.Failures += u.failures
-		sum.NextRetry = earliest(sum.NextRetry, u.state.NextRetry)
-		sum.Stuck = sum.Stuck || u.stuck
+		add(l.subscribers[i].name, &u.state, u.current(e), &u.errChanged)
+	}
+	if s := e.steps; s != nil {
+		add(stepsName, &s.state, s.current(e), &s.errChanged)
 	}
 	if errChanged || e.state.Phase == Stopped {
-		errs := []error{staged.problem()}
-		for i := range r.units {
-			if err := r.units[i].state.Err; err != nil {
-				errs = append(errs, subscriberError(l.subscribers[i].name, err))
-			}
-		}
-		sum.Err = problems.Join(errs...)
+		sum.Err = l.joinErrors(e)
 	}
 	errChanged = errChanged && (sum.Err != nil || e.state.Err != nil)
 	l.transition(e, "", &e.state, sum, errChanged || e.changed, now)
@@ -168,12 +178,25 @@ func (l *Lifecycle[K]) publish(e *entry[K], now time.Time) {
 	l.track(e)
 }
 
+func (l *Lifecycle[K]) joinErrors(e *entry[K]) error {
+	var errs []error
+	if e.steps != nil {
+		errs = append(errs, e.steps.state.Err)
+	}
+	for i := range e.run.units {
+		if err := e.run.units[i].state.Err; err != nil {
+			errs = append(errs, subscriberError(l.subscribers[i].name, err))
+		}
+	}
+	return problems.Join(errs...)
+}
+
 // transition replaces *state if next differs from it. Errors cannot be
 // compared, so the caller says whether they changed.
 func (l *Lifecycle[K]) transition(e *entry[K], subscriber string, state *State, next State, force bool, now time.Time) {
 	old := *state
 	if !force && next.Phase == old.Phase && next.Failures == old.Failures &&
-		next.Stuck == old.Stuck && next.Draining == old.Draining && next.NextRetry.Equal(old.NextRetry) {
+		next.Stuck == old.Stuck && next.Draining == old.Draining && next.Held == old.Held && next.NextRetry.Equal(old.NextRetry) {
 		return
 	}
 	next.Since = old.Since
@@ -186,25 +209,26 @@ func (l *Lifecycle[K]) transition(e *entry[K], subscriber string, state *State, 
 	}
 }
 
-func (r *run[K]) phase() Phase {
-	switch {
-	case r.cause != 0 && r.has((*unit[K]).live):
-		return Stopping
-	case r.cause != 0:
+func (e *entry[K]) phase() Phase {
+	switch r := e.run; {
+	case e.runIsOver():
 		return Stopped
-	case !r.admitted:
+	case r.cause != 0 && (r.has((*unit[K]).live) || e.steps.areEnding()):
+		return Stopping
+	case r.cause != 0, !r.admitted:
 		return Pending
 	case r.has(func(u *unit[K]) bool { return u.failure != nil }):
 		return Failed
 	case r.has(func(u *unit[K]) bool { return u.step != up }):
 		return Starting
-	case r.has(func(u *unit[K]) bool { return u.scope.problems.Len() > 0 }):
+	case r.has(func(u *unit[K]) bool { return u.scope.problems.Len() > 0 }), e.steps.isInTrouble():
 		return Degraded
 	}
 	return Active
 }
 
-func (u *unit[K]) current(r *run[K]) State {
+func (u *unit[K]) current(e *entry[K]) State {
+	r := e.run
 	s := State{Failures: u.failures, NextRetry: u.retryAt, Err: u.state.Err, Stuck: u.stuck}
 	if u.errChanged {
 		s.Err = u.err()
@@ -218,7 +242,7 @@ func (u *unit[K]) current(r *run[K]) State {
 		s.Phase = Degraded
 	case u.live():
 		s.Phase = Active
-	case r.cause != 0:
+	case r.cause != 0, !e.wanted:
 		s.Phase, s.Cause, s.NextRetry = Stopped, r.cause, time.Time{}
 	case u.step != idle:
 		s.Phase = Failed

@@ -10,9 +10,9 @@ type Subscriber[K comparable] interface {
 	Start(ctx context.Context, s *Scope[K]) error
 }
 
-// A Binder is a Subscriber that must know its Lifecycle before any key starts,
-// as a cache does to tell a key that is wanted from one that is not. A
-// subscriber that wraps a Binder must pass the call on.
+// A Binder is a Subscriber that wants to know its Lifecycle before any key starts,
+// as a cache does to tell a key that is desired from one that is not. Until it is
+// bound, or has learned its Lifecycle from a Scope, it must answer "not synced".
 type Binder[K comparable] interface {
 	// Bind is called by Register.
 	Bind(l *Lifecycle[K])
@@ -29,8 +29,8 @@ func (f StartFunc[K]) Start(ctx context.Context, s *Scope[K]) error { return f(c
 type Funcs[K comparable] struct {
 	// Add's context ends when Add returns.
 	Add func(ctx context.Context, key K) error
-	// Remove runs at every stop, also after Add failed and at shutdown. Check
-	// CauseOf(ctx) before destroying a tenant's data.
+	// Remove runs at every stop, also after Add failed and at shutdown. Ask
+	// Gone(ctx) before destroying a tenant's data.
 	Remove func(ctx context.Context, key K) error
 }
 

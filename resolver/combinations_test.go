@@ -11,7 +11,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
@@ -31,24 +30,22 @@ func listed(obj *corev1.ConfigMap) ([]string, error) {
 
 func TestAKeyStaysWhileAnyObjectAsksForIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client := fake.NewSimpleClientset(listing("one", "a b b"), listing("two", "b c")).CoreV1().ConfigMaps("system")
-		edit := func(obj *corev1.ConfigMap) {
-			_, err := client.Update(t.Context(), obj, metav1.UpdateOptions{})
-			assert.NoError(t, err)
-		}
-		r := run(t, lifecycle.DispatchRemove, resolver.FromObjects(client, selector, listed))
+		c := newCluster()
+		c.Put(listing("one", "a b b"))
+		c.Put(listing("two", "b c"))
+		r := run(t, lifecycle.DispatchRemove, resolver.FromObjects(c.ConfigMaps("system"), selector, listed))
 		r.noted("start a", "start b", "start c")
-		edit(listing("one", "a d"))
+		c.Put(listing("one", "a d"))
 		r.noted("start d")
 
 		for bad, want := range map[string]string{"a Not_Valid": `"Not_Valid"`, "panic": "boom"} {
-			edit(listing("one", bad))
+			c.Put(listing("one", bad))
 			r.noted()
 			assert.ErrorContains(t, r.lc.Health().SourceErr, "object system/one")
 			assert.ErrorContains(t, r.lc.Health().SourceErr, want)
 			assert.Equal(t, lifecycle.Undesired, r.lc.Desire("other"))
 		}
-		assert.NoError(t, client.Delete(t.Context(), "one", metav1.DeleteOptions{}))
+		c.Remove(listing("one", ""))
 		r.noted("stop a: removed", "stop d: removed")
 		assert.NoError(t, r.lc.Health().SourceErr)
 	})
@@ -58,11 +55,13 @@ func TestTheKeysOfAnObjectThatFailsAtBootAreUnknown(t *testing.T) {
 	// Go 1.26's race detector crashes if two processors fire a bubble's timers at once.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	synctest.Test(t, func(t *testing.T) {
-		client := fake.NewSimpleClientset(listing("one", "a"), listing("two", "panic")).CoreV1().ConfigMaps("system")
-		r := run(t, lifecycle.DispatchRemove, resolver.FromObjects(client, "", listed))
+		c := newCluster()
+		c.Put(listing("one", "a"))
+		c.Put(listing("two", "panic"))
+		r := run(t, lifecycle.DispatchRemove, resolver.FromObjects(c.ConfigMaps("system"), "", listed))
 		r.noted("start a")
 		assert.Equal(t, []any{true, true, false, lifecycle.Unknown}, []any{r.lc.Health().Ready, r.lc.Health().Incomplete, r.Synced(), r.lc.Desire("b")})
-		assert.NoError(t, client.Delete(t.Context(), "two", metav1.DeleteOptions{}))
+		c.Remove(listing("two", ""))
 		r.noted()
 		assert.Equal(t, []any{false, true, lifecycle.Undesired}, []any{r.lc.Health().Incomplete, r.Synced(), r.lc.Desire("b")})
 	})
@@ -100,11 +99,11 @@ func TestExceptAdmitsNothingThatMayBeExcluded(t *testing.T) {
 		r.noted()
 		assert.Equal(t, lifecycle.Unknown, r.lc.Desire("a"))
 
-		excluded.Sink.(lifecycle.PartialSink[string]).Unsure(func(key string) bool { return key == "c" })
+		excluded.Unsure(func(key string) bool { return key == "c" })
 		excluded.Synced()
 		r.noted("start a1")
 		assert.Equal(t, []lifecycle.Desire{lifecycle.Undesired, lifecycle.Unknown}, []lifecycle.Desire{r.lc.Desire("b"), r.lc.Desire("c")})
-		excluded.Sink.(lifecycle.PartialSink[string]).Unsure(nil)
+		excluded.Unsure(nil)
 		excluded.Remove("b", lifecycle.Deleted)
 		excluded.elsewhere("a")
 		r.noted("start b1", "start c1", "stop a1: removed")
@@ -116,14 +115,16 @@ func TestExceptAdmitsNothingThatMayBeExcluded(t *testing.T) {
 }
 
 func TestNilArgumentsAreNamed(t *testing.T) {
-	client := fake.NewSimpleClientset().CoreV1().ConfigMaps("system")
+	client := newCluster().ConfigMaps("system")
 	for want, source := range map[string]lifecycle.Source[string]{
 		"Filter": resolver.Filter(resolver.Static("a"), nil), "Except": resolver.Except(resolver.Static("a"), nil),
 		"FromObjects": resolver.FromObjects[string, *corev1.ConfigMap](client, "", nil), `"a in b"`: resolver.FromObjects(client, "a in b", listed),
 	} {
-		assert.ErrorContains(t, source.Run(t.Context(), nil), want)
+		assert.ErrorContains(t, lifecycle.New[string](lifecycle.Options{}).Run(t.Context(), source), want)
 	}
-	assert.ErrorContains(t, resolver.Nest[string, string](resolver.Static("a"), nil).Run(t.Context(), nil), "Nest")
+	nest := resolver.Nest[string, string](resolver.Static("a"), nil)
+	assert.ErrorContains(t, lifecycle.New[nested](lifecycle.Options{}).Run(t.Context(), nest), "Nest")
+	assert.ErrorContains(t, resolver.Static("a").Run(t.Context(), lifecycle.Sink[string]{}), "give the source to Lifecycle.Run")
 }
 
 func TestADeadClusterDelaysNoOtherAndItsNamespacesAreUnknown(t *testing.T) {
@@ -195,7 +196,7 @@ func TestADeadClusterDelaysNoOtherAndItsNamespacesAreUnknown(t *testing.T) {
 
 		outer.Add("east", "2")
 		time.Sleep(time.Minute)
-		journal.noted("stop east/a: handed over")
+		journal.noted("stop east/a: restarted")
 		assert.Equal(t, []lifecycle.Desire{lifecycle.Unknown}, desires("east"))
 		close(late)
 		outer.Remove("broken", lifecycle.Deselected)

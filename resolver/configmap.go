@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/internal/namelist"
 	"github.com/tenure/tenure/lifecycle"
@@ -34,7 +35,7 @@ import (
 // again is not a new version, and lifecycle.TrackOnly retains an unlisted one
 // until Lifecycle.Remove.
 func ConfigMap(client Client[*corev1.ConfigMapList], name, key string) lifecycle.Source[string] {
-	return sourceFunc[string](func(ctx context.Context, sink lifecycle.Sink[string]) error {
+	return newSource("ConfigMap "+name, shape{}, func(ctx context.Context, node *claims.Node[string]) error {
 		if client == nil || name == "" || key == "" {
 			return errors.New("a ConfigMap source needs a client, the ConfigMap's name and a key in it")
 		}
@@ -45,14 +46,14 @@ func ConfigMap(client Client[*corev1.ConfigMapList], name, key string) lifecycle
 			return fmt.Errorf("%q is not a valid key in a ConfigMap", key)
 		}
 		only := listwatch.Options{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
-		listwatch.Run(ctx, client, only, &listWatch{sink: sink, name: name, key: key})
+		listwatch.Run(ctx, client, only, &listWatch{node: node, name: name, key: key})
 		return nil
 	})
 }
 
 // A listWatch follows one ConfigMap.
 type listWatch struct {
-	sink      lifecycle.Sink[string]
+	node      *claims.Node[string]
 	name, key string
 
 	wanted               []string // sorted
@@ -85,12 +86,12 @@ func (w *listWatch) adopt(configMap *corev1.ConfigMap) error {
 	}
 	for _, name := range w.wanted {
 		if _, kept := slices.BinarySearch(names, name); !kept {
-			w.sink.Remove(name, lifecycle.Deselected)
+			w.node.Remove(name, claims.Deselected)
 		}
 	}
 	for _, name := range names {
 		if _, had := slices.BinarySearch(w.wanted, name); !had {
-			w.sink.Add(name, "")
+			w.node.Add(name, "")
 		}
 	}
 	w.wanted, w.hasList = names, true
@@ -127,8 +128,8 @@ func (w *listWatch) tell() {
 	if err != nil {
 		err = fmt.Errorf("ConfigMap %s: %w", w.name, err)
 	}
-	w.sink.Report(err)
+	w.node.Report("", err)
 	if w.hasList && w.watching {
-		w.sink.Synced()
+		w.node.Synced()
 	}
 }

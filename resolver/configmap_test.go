@@ -4,19 +4,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/fake"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
@@ -44,22 +38,20 @@ func ExampleConfigMap() {
 	// Output: [mail shop]
 }
 
-// A tenantList edits the ConfigMap "tenants" on a fake.
+// A tenantList edits the ConfigMap "tenants".
 type tenantList struct {
-	t         *testing.T
-	clientset *fake.Clientset
-	client    typedcorev1.ConfigMapInterface
+	cluster
+	t *testing.T
 }
 
 func newTenantList(t *testing.T, text string) tenantList {
-	clientset := fake.NewSimpleClientset()
-	l := tenantList{t, clientset, clientset.CoreV1().ConfigMaps("system")}
+	l := tenantList{newCluster(), t}
 	l.write(text)
 	return l
 }
 
 func (l tenantList) run() *rig {
-	return run(l.t, lifecycle.DispatchRemove, resolver.ConfigMap(l.client, "tenants", "list"))
+	return run(l.t, lifecycle.DispatchRemove, resolver.ConfigMap(l.ConfigMaps("system"), "tenants", "list"))
 }
 
 func (l tenantList) write(text string) {
@@ -67,16 +59,12 @@ func (l tenantList) write(text string) {
 }
 
 func (l tenantList) put(name string, obj corev1.ConfigMap) {
-	obj.Name = name
-	_, err := l.client.Update(l.t.Context(), &obj, metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) {
-		_, err = l.client.Create(l.t.Context(), &obj, metav1.CreateOptions{})
-	}
-	assert.NoError(l.t, err)
+	obj.Namespace, obj.Name = "system", name
+	l.Put(&obj)
 }
 
 func (l tenantList) delete(name string) {
-	assert.NoError(l.t, l.client.Delete(l.t.Context(), name, metav1.DeleteOptions{}))
+	l.Remove(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: name}})
 }
 
 func TestConfigMapEditsTouchOnlyTheNamesThatChanged(t *testing.T) {
@@ -168,24 +156,15 @@ func TestConfigMapThatSaysNoneIsReady(t *testing.T) {
 func TestConfigMapSourceCatchesUpAfterAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newTenantList(t, "a")
-		var forbidden atomic.Bool
-		refusal, first := apierrors.NewForbidden(corev1.Resource("configmaps"), "", errBoom), watch.NewRaceFreeFake()
-		l.clientset.PrependReactor("list", "*", func(clienttesting.Action) (bool, runtime.Object, error) {
-			return forbidden.Load(), nil, refusal
-		})
-		l.clientset.PrependWatchReactor("*", func(clienttesting.Action) (bool, watch.Interface, error) {
-			return !first.IsStopped(), first, nil
-		})
 		r := l.run()
 		r.noted("start a")
-		forbidden.Store(true)
-		first.Stop()
+		l.forbid()
 		time.Sleep(time.Minute)
 		l.write("b")
 		r.noted()
 		assert.ErrorContains(t, r.lc.Health().SourceErr, "forbidden")
 
-		forbidden.Store(false)
+		l.Fail(nil)
 		time.Sleep(time.Minute)
 		r.noted("stop a: removed", "start b")
 		assert.NoError(t, r.lc.Health().SourceErr)
@@ -193,7 +172,7 @@ func TestConfigMapSourceCatchesUpAfterAnOutage(t *testing.T) {
 }
 
 func TestConfigMapSourceRefusesBadArguments(t *testing.T) {
-	client := fake.NewSimpleClientset().CoreV1().ConfigMaps("system")
+	client := newCluster().ConfigMaps("system")
 	for want, source := range map[string]lifecycle.Source[string]{
 		"needs a client":   resolver.ConfigMap(nil, "tenants", "list"),
 		"ConfigMap's name": resolver.ConfigMap(client, "", "list"),

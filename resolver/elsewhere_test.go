@@ -9,7 +9,7 @@ import (
 	"github.com/tenure/tenure/resolver"
 )
 
-func (p *puppet) elsewhere(key string) { <-p.Sink.(lifecycle.PartialSink[string]).Elsewhere(key) }
+func (p *puppet) elsewhere(key string) { <-p.Elsewhere(key) }
 
 func (r *rig) desires(key string, want lifecycle.Desire, elsewhere int) {
 	r.t.Helper()

@@ -7,79 +7,74 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 
+	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/internal/namelist"
 	"github.com/tenure/tenure/internal/panics"
-	"github.com/tenure/tenure/internal/problems"
-	"github.com/tenure/tenure/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
-// Filter returns a source that wants those of source's keys that keep accepts. keep must
-// be pure, because it runs under source's lock and is asked again for each change. A key
-// for which it panics is left out and reported.
+// Filter returns a source that desires those of source's keys that keep accepts. keep must
+// be pure and quick, because it runs under the Lifecycle's lock and is asked often. A key
+// for which it panics is unknown, and reported.
 func Filter[K comparable](source lifecycle.Source[K], keep func(K) bool) lifecycle.Source[K] {
-	return sourceFunc[K](func(ctx context.Context, sink lifecycle.Sink[K]) error {
+	return newSource("filter", claims.ShapeOf(source), func(ctx context.Context, node *claims.Node[K]) error {
 		if source == nil || keep == nil {
 			return errors.New("a nil source or function was given to Filter")
 		}
-		return source.Run(ctx, &filter[K]{Sink: sink, accepts: keep})
+		slots := node.Wrap(1, func(slots []*claims.Node[K]) claims.Hooks[K] {
+			f := &filter[K]{node: node, source: slots[0], accepts: keep, panicked: map[K]bool{}}
+			return claims.Hooks[K]{Claim: f.claim, Notice: f.notice}
+		})
+		return inner.Run(ctx, source, slots[0])
 	})
 }
 
 type filter[K comparable] struct {
-	lifecycle.Sink[K]
-	accepts func(K) bool
-
-	mu       sync.Mutex // also keeps the calls of Report in order
-	troubles problems.Set
+	node, source *claims.Node[K]
+	accepts      func(K) bool
+	panicked     map[K]bool // the keys that are reported
 }
 
-func (f *filter[K]) Unsure(which func(K) bool) { inner.Unsure(f.Sink, which) }
-func (f *filter[K]) Report(err error)          { f.report("", err) }
-
-func (f *filter[K]) report(topic string, err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.troubles.Put(topic, err) {
-		f.Sink.Report(f.troubles.Err())
+func (f *filter[K]) claim(key K, about claims.Identity) claims.Claim {
+	c := f.source.Claim(key, about)
+	if c.Desire == claims.Undesired {
+		return c
 	}
+	switch kept, err := f.keep(key); {
+	case err != nil:
+		return c.Without(claims.Unknown)
+	case !kept:
+		return c.Without(claims.Undesired)
+	}
+	return c
 }
 
-// keep reports a panic for as long as the source wants key.
-func (f *filter[K]) keep(key K, wanted bool) (kept bool) {
-	err := panics.Catch(func() error {
+// notice reports a panic for as long as the source desires key.
+func (f *filter[K]) notice(key K) {
+	var err error
+	if f.source.Claim(key, claims.Identity{}).IsDesired() {
+		_, err = f.keep(key)
+	}
+	if f.panicked[key] == (err != nil) {
+		return
+	}
+	if err != nil {
+		f.panicked[key] = true
+	} else {
+		delete(f.panicked, key)
+	}
+	f.node.ReportLocked(fmt.Sprint("filtering ", key), err)
+}
+
+func (f *filter[K]) keep(key K) (kept bool, err error) {
+	err = panics.Catch(func() error {
 		kept = f.accepts(key)
 		return nil
 	})
-	if !wanted {
-		err = nil
-	}
-	f.report(fmt.Sprint("filtering ", key), err)
-	return kept
-}
-
-func (f *filter[K]) Add(key K, version string) {
-	if f.keep(key, true) {
-		f.Sink.Add(key, version)
-	}
-}
-
-func (f *filter[K]) Remove(key K, why lifecycle.Departure) <-chan struct{} {
-	if !f.keep(key, false) {
-		return signals.Closed()
-	}
-	return inner.Remove(f.Sink, key, why)
-}
-
-func (f *filter[K]) Elsewhere(key K) <-chan struct{} {
-	if !f.keep(key, true) {
-		return signals.Closed()
-	}
-	return inner.Elsewhere(f.Sink, key, true)
+	return kept, err
 }
 
 // NamePatterns returns a function for [Filter] from a list such as "team-*, !team-old-*".

@@ -14,7 +14,7 @@ import (
 func TestBadSourceEndsRunAndIsNamed(t *testing.T) {
 	var twice resolver.Manual[string]
 	for want, sources := range map[string][]lifecycle.Source[string]{
-		`invalid label selector "team in"`:    {resolver.Namespaces(newCluster(t), "team in")},
+		`invalid label selector "team in"`:    {resolver.Namespaces(newCluster().Namespaces(), "team in")},
 		"client is nil":                       {resolver.Namespaces[*corev1.NamespaceList](nil, selector)},
 		`invalid namespace name "Not_A_Name"`: {resolver.Static("a", "Not_A_Name")},
 		"name is empty":                       {resolver.Static("a", "")},
@@ -59,4 +59,18 @@ func TestResolverKnowsNothingBeforeRun(t *testing.T) {
 	live := resolver.New(resolver.Static("a"))
 	assert.Equal(t, nil, live.Snapshot())
 	assert.Equal(t, false, live.Has("a") || live.Synced())
+}
+
+func TestAnInvalidNamesErrorGoesWithIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var source puppet
+		r := run(t, lifecycle.DispatchRemove, resolver.Filter(&source, func(string) bool { return true }))
+		source.Add("Not_Valid", "")
+		source.Add("", "")
+		source.Report(nil)
+		source.Remove("", lifecycle.Deselected)
+		assert.ErrorContains(t, r.lc.Health().SourceErr, "Not_Valid")
+		source.Remove("Not_Valid", lifecycle.Deselected)
+		assert.NoError(t, r.lc.Health().SourceErr)
+	})
 }

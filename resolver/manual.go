@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
@@ -16,16 +17,16 @@ import (
 // makes its Run fail before any is added.
 func Static[K comparable](wanted ...K) lifecycle.Source[K] {
 	wanted = slices.Clone(wanted)
-	return sourceFunc[K](func(_ context.Context, sink lifecycle.Sink[K]) error {
+	return newSource("static keys", shape{}, func(_ context.Context, node *claims.Node[K]) error {
 		for _, key := range wanted {
 			if err := keys.Check(key); err != nil {
 				return err
 			}
 		}
 		for _, key := range wanted {
-			sink.Add(key, "")
+			node.Add(key, "")
 		}
-		sink.Synced()
+		node.Synced()
 		return nil
 	})
 }
@@ -36,7 +37,7 @@ func Static[K comparable](wanted ...K) lifecycle.Source[K] {
 type Manual[K comparable] struct {
 	mu     sync.Mutex
 	wanted map[K]struct{}
-	sink   lifecycle.Sink[K]
+	node   *claims.Node[K]
 }
 
 // Add wants key. It does not wait; Lifecycle.WaitSettled does.
@@ -50,8 +51,8 @@ func (m *Manual[K]) Add(key K) error {
 		m.wanted = map[K]struct{}{}
 	}
 	m.wanted[key] = struct{}{}
-	if m.sink != nil {
-		m.sink.Add(key, "")
+	if m.node != nil {
+		m.node.Add(key, "")
 	}
 	return nil
 }
@@ -62,33 +63,35 @@ func (m *Manual[K]) Remove(key K) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.wanted, key)
-	if m.sink != nil {
-		inner.Remove(m.sink, key, inner.Withdrawn)
+	if m.node != nil {
+		m.node.Remove(key, claims.Dropped)
 	}
 }
 
 // Run implements lifecycle.Source. It blocks until ctx ends.
 func (m *Manual[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
-	if !m.connect(sink) {
-		return errors.New("resolver: a Manual source is already running")
-	}
-	<-ctx.Done()
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.sink = nil
-	return nil
+	return inner.Serve(ctx, sink, "manual keys", func(node *claims.Node[K]) error {
+		if !m.connect(node) {
+			return errors.New("resolver: a Manual source is already running")
+		}
+		<-ctx.Done()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.node = nil
+		return nil
+	})
 }
 
-func (m *Manual[K]) connect(sink lifecycle.Sink[K]) bool {
+func (m *Manual[K]) connect(node *claims.Node[K]) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.sink != nil {
+	if m.node != nil {
 		return false
 	}
-	m.sink = sink
+	m.node = node
 	for key := range m.wanted {
-		sink.Add(key, "")
+		node.Add(key, "")
 	}
-	sink.Synced()
+	node.Synced()
 	return true
 }

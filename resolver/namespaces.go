@@ -4,18 +4,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
+
+// anchorNamespace cannot be deleted, so its UID tells one cluster from another.
+const anchorNamespace = metav1.NamespaceSystem
+
+const verifyTimeout = 30 * time.Second
 
 // A Client lists and watches one kind. Typed, dynamic and metadata clients all
 // fit; L is their list type.
@@ -24,15 +32,15 @@ type Client[L runtime.Object] interface {
 	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
 }
 
-// Namespaces returns a source that wants the namespaces that match selector,
+// Namespaces returns a source that desires the namespaces that match selector,
 // which is in kubectl's syntax; an empty one matches all. A namespace's version
-// is its UID, and a terminating one stays wanted until it is gone, so that the
-// program can clear its own finalizers.
+// is its UID. A terminating one stays desired until it is gone, even if it loses
+// its label, so that the program can clear its own finalizers.
 //
 // client is usually clientset.CoreV1().Namespaces(), and needs the rights to
 // list and watch them. An invalid selector makes Run fail.
 func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.Source[string] {
-	return sourceFunc[string](func(ctx context.Context, sink lifecycle.Sink[string]) error {
+	return newSource(strings.TrimSpace("namespaces "+selector), shape{}, func(ctx context.Context, node *claims.Node[string]) error {
 		if client == nil {
 			return errors.New("the namespace client is nil")
 		}
@@ -40,77 +48,74 @@ func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.S
 		if err != nil {
 			return fmt.Errorf("invalid label selector %q: %w", selector, err)
 		}
-		seen := map[string]seenNamespace{}
-		for name, version := range inner.Remembered[string](ctx) {
-			if version != "" {
-				seen[name] = seenNamespace{uid: types.UID(version)}
-			}
-		}
+		verify := func(ctx context.Context, name, uid string) (bool, error) { return isAlive(ctx, client, name, uid) }
 		// All namespaces are watched, which takes the same rights. With the
 		// selector on the server, unlabelling would look like deletion.
 		listwatch.Run[L](ctx, client, listwatch.Options{}, &namespaceWatch{
-			SourceHealth: inner.SourceHealth[string]{Sink: sink, Resource: "namespaces"},
-			selector:     matches,
-			seen:         seen,
+			Health:   inner.Health[string]{Node: node, Resource: "namespaces"},
+			selector: matches,
+			registry: claims.NewRegistry(node, verify),
 		})
 		return nil
 	})
 }
 
-type namespaceWatch struct {
-	inner.SourceHealth[string]
-	selector labels.Selector
-	// seen holds the namespaces that match or once did: those may still be
-	// retained or draining, and the sink must learn when they go.
-	seen map[string]seenNamespace
+// isAlive asks the server, whose answer cannot lag. It lists, which spares a right.
+func isAlive[L runtime.Object](ctx context.Context, client Client[L], name, uid string) (alive bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
+	defer cancel()
+	list, err := client.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+	if err != nil {
+		return false, err
+	}
+	err = meta.EachListItem(list, func(obj runtime.Object) error {
+		ns, err := meta.Accessor(obj)
+		if err == nil && ns.GetName() == name && string(ns.GetUID()) == uid {
+			alive = true
+		}
+		return err
+	})
+	return alive, err
 }
 
-type seenNamespace struct {
-	uid      types.UID
-	selected bool
+// A namespaceWatch is the listwatch.Sink of Namespaces.
+type namespaceWatch struct {
+	inner.Health[string]
+	selector labels.Selector
+	registry *claims.Registry[string]
+}
+
+type namespace struct {
+	name string
+	claims.Object
+}
+
+// Keep panics on an object without metadata, which the loop reports as trouble.
+func (w *namespaceWatch) Keep(obj runtime.Object) namespace {
+	ns := obj.(metav1.Object)
+	return namespace{ns.GetName(), claims.Object{
+		UID:         string(ns.GetUID()),
+		Selected:    w.selector.Matches(labels.Set(ns.GetLabels())),
+		Terminating: ns.GetDeletionTimestamp() != nil,
+	}}
 }
 
 func (w *namespaceWatch) Put(obj runtime.Object) {
-	ns, err := meta.Accessor(obj)
-	if err != nil {
-		w.Trouble(err)
-		return
-	}
-	name, now := ns.GetName(), seenNamespace{ns.GetUID(), w.selector.Matches(labels.Set(ns.GetLabels()))}
-	before, seen := w.seen[name]
-	switch {
-	case now == before:
-	case now.selected:
-		w.seen[name] = now
-		w.Sink.Add(name, string(now.uid))
-	case seen && now.uid != before.uid:
-		w.forget(name)
-	case seen:
-		w.seen[name] = now
-		w.Sink.Remove(name, lifecycle.Deselected)
-	}
+	ns := w.Keep(obj)
+	w.registry.Put(ns.name, ns.Object)
 }
 
-func (w *namespaceWatch) Delete(obj runtime.Object) { w.forget(nameOf(obj)) }
-
-func (w *namespaceWatch) Replace(objs []runtime.Object) {
-	listed := make(map[string]bool, len(objs))
-	for _, obj := range objs {
-		listed[nameOf(obj)] = true
-		w.Put(obj)
-	}
-	for name := range w.seen {
-		if !listed[name] {
-			w.forget(name)
-		}
-	}
+func (w *namespaceWatch) Delete(obj runtime.Object) {
+	ns := w.Keep(obj)
+	w.registry.Delete(ns.name, ns.UID)
 }
 
-func (w *namespaceWatch) forget(name string) {
-	if _, seen := w.seen[name]; seen {
-		delete(w.seen, name)
-		w.Sink.Remove(name, lifecycle.Deleted)
+func (w *namespaceWatch) Replace(list []namespace) {
+	byName := make(map[string]claims.Object, len(list))
+	for _, ns := range list {
+		byName[ns.name] = ns.Object
 	}
+	w.registry.Replace(byName[anchorNamespace].UID, byName)
 }
 
 func nameOf(obj runtime.Object) string {

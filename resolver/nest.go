@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"sync"
 	"time"
 
-	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/internal/claims"
+	"github.com/tenure/tenure/internal/keys"
+	"github.com/tenure/tenure/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
@@ -29,76 +30,96 @@ func (n Nested[O, I]) String() string { return fmt.Sprintf("%v/%v", n.Outer, n.I
 
 // Nest returns a source that runs another for each key of outer, such as the labelled
 // namespaces of each cluster. open is retried as a subscriber's Start is, and what it
-// gives to its scope outlives that key's nested keys.
+// gives to its scope outlives that key's nested keys. None of them starts without it.
 //
 // A nested key is unknown, not absent, until its inner source has synced. That delays
 // the other keys not at all, and the first sync by at most five seconds. When an outer
-// key gets a new version, its nested keys stop with lifecycle.CauseHandedOver, and start
-// again once all of them have stopped. open and its cleanups have the default deadlines
-// of lifecycle.Options.
+// key gets a new version, its nested keys stop with lifecycle.CauseRestarted, and start
+// again once all of them have stopped. When it leaves, they are Deselected: only their
+// own source can say that they are gone. open and its cleanups have the default
+// deadlines of lifecycle.Options.
 func Nest[O, I comparable](outer lifecycle.Source[O], open func(scope *lifecycle.Scope[O]) (lifecycle.Source[I], error)) lifecycle.Source[Nested[O, I]] {
-	return sourceFunc[Nested[O, I]](func(ctx context.Context, sink lifecycle.Sink[Nested[O, I]]) error {
+	return newSource("nest", claims.Nested(claims.ShapeOf(outer)), func(ctx context.Context, node *claims.Node[Nested[O, I]]) error {
 		if outer == nil || open == nil {
 			return errors.New("a nil source or function was given to Nest")
 		}
-		n := &nest[O, I]{
-			sink: sink, open: open, shutdown: ctx.Done(), remembered: map[O]map[I]string{},
-			wanted: map[O]bool{}, leaving: map[O]context.CancelFunc{}, synced: map[O]func(I) bool{},
-		}
-		for key, version := range inner.Remembered[Nested[O, I]](ctx) {
-			if n.remembered[key.Outer] == nil {
-				n.remembered[key.Outer] = map[I]string{}
-			}
-			n.remembered[key.Outer][key.Inner] = version
-		}
-		outers := lifecycle.New[O](lifecycle.Options{ShutdownTimeout: forEver}) // the user's Lifecycle has the real one
-		if err := outers.Register("source", n); err != nil {
-			return err
-		}
-		outers.Observe(func(e lifecycle.Event[O]) {
-			if e.Subscriber != "" {
-				n.report(fmt.Sprint(e.Key), e.New.Err)
-			} else if e.New.Phase == lifecycle.Stopped {
-				n.report(fmt.Sprint(e.Key), nil)
-			}
-		})
-		var syncing sync.WaitGroup
-		defer syncing.Wait()
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		synced := sync.OnceFunc(func() {
-			syncing.Go(func() {
-				patient, cancel := context.WithTimeout(ctx, nestPatience)
-				defer cancel()
-				if err := outers.WaitReady(patient); err == nil || errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-					sink.Synced()
-				}
-			})
-		})
-		return outers.Run(ctx, lifecycle.SourceFunc[O](func(ctx context.Context, sink lifecycle.Sink[O]) error {
-			return inner.Run(ctx, outer, outerSink[O, I]{sink.(lifecycle.PartialSink[O]), n, synced})
-		}))
+		n := &nest[O, I]{node: node, open: open, shutdown: ctx.Done(), parts: map[O]*part[O, I]{}, outerSynced: make(chan struct{})}
+		return n.run(ctx, outer)
 	})
 }
 
-// A nest is the subscriber of the outer keys.
+// A nest is the rule of a Nest, and the subscriber that opens its outer keys. Those run on
+// a Lifecycle of their own, which gives them scopes and retries.
+//
+// The lock of the tree of claims guards it, and is taken before that Lifecycle's.
 type nest[O, I comparable] struct {
-	sink       lifecycle.Sink[Nested[O, I]]
-	open       func(*lifecycle.Scope[O]) (lifecycle.Source[I], error)
-	shutdown   <-chan struct{}
-	remembered map[O]map[I]string // the innerSink of each outer key keeps that key's up to date
+	node     *claims.Node[Nested[O, I]]
+	open     func(*lifecycle.Scope[O]) (lifecycle.Source[I], error)
+	shutdown <-chan struct{}
 
-	mu       sync.Mutex // also keeps the calls of Unsure and Report in order
-	wanted   map[O]bool
-	leaving  map[O]context.CancelFunc // ends the wait for a removed key's nested ones
-	synced   map[O]func(I) bool       // with what the inner source is unsure of, or nil
-	unsure   sync.Map                 // from O to func(I) bool; read under the Lifecycle's lock
-	doubts   int                      // its length
-	outer    func(O) bool             // what the outer source is unsure of
-	troubles problems.Set
+	outer       *claims.Space[O]
+	outerSynced chan struct{}
+	opener      *claims.Node[O] // the Sink of the outer keys' Lifecycle
+	parts       map[O]*part[O, I]
+	doubts      int // parts that may lack keys
 }
 
+// run blocks until ctx ends or outer fails, and every outer key has closed.
+func (n *nest[O, I]) run(ctx context.Context, outer lifecycle.Source[O]) error {
+	outers := lifecycle.New[O](lifecycle.Options{ShutdownTimeout: forEver}) // the user's Lifecycle has the real one
+	if err := outers.Register("source", n); err != nil {
+		return err
+	}
+	outers.Observe(n.showFailure)
+
+	var syncing sync.WaitGroup
+	defer syncing.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	return outers.Run(ctx, lifecycle.SourceFunc[O](func(ctx context.Context, sink lifecycle.Sink[O]) error {
+		n.opener = claims.Sink[O](sink).Node()
+		n.outer = claims.NewInnerSpace(n.node, outerHost[O, I]{n}, keys.Check[O])
+		n.node.Wrap(0, func([]*claims.Node[Nested[O, I]]) claims.Hooks[Nested[O, I]] {
+			return claims.Hooks[Nested[O, I]]{Claim: n.claim, Notice: n.notice, OwnSync: true, Parts: n}
+		})
+		syncing.Go(func() { n.awaitSync(ctx, outers) })
+		return inner.Run(ctx, outer, n.outer.Root())
+	}))
+}
+
+// awaitSync says that the Nest has synced once each initial outer key has synced, has
+// failed or has run out of patience.
+func (n *nest[O, I]) awaitSync(ctx context.Context, outers *lifecycle.Lifecycle[O]) {
+	select {
+	case <-n.outerSynced:
+	case <-ctx.Done():
+		return
+	}
+	n.opener.Synced()
+	patient, cancel := context.WithTimeout(ctx, nestPatience)
+	defer cancel()
+	if err := outers.WaitReady(patient); !errors.Is(err, lifecycle.ErrShutdown) && ctx.Err() == nil {
+		n.node.Synced()
+	}
+}
+
+// showFailure reports an outer key that cannot be opened or closed.
+func (n *nest[O, I]) showFailure(e lifecycle.Event[O]) {
+	name := fmt.Sprint(e.Key)
+	n.outer.Lock()
+	defer n.outer.Unlock()
+	if e.Subscriber != "" {
+		n.report(name, openTopic, e.New.Err)
+	} else if e.New.Phase == lifecycle.Stopped {
+		n.report(name, openTopic, nil)
+	}
+}
+
+// Start opens an outer key, and returns once its source has synced or is overdue.
 func (n *nest[O, I]) Start(ctx context.Context, scope *lifecycle.Scope[O]) error {
+	if err := n.count(ctx, scope); err != nil {
+		return err
+	}
 	source, err := n.open(scope)
 	if err != nil {
 		return err
@@ -107,45 +128,72 @@ func (n *nest[O, I]) Start(ctx context.Context, scope *lifecycle.Scope[O]) error
 	}
 	waiting, synced := context.WithTimeout(ctx, nestPatience)
 	defer synced()
-	sink := &innerSink[O, I]{nest: n, scope: scope, onSync: synced, keys: map[I]<-chan struct{}{}}
-	scope.Defer(sink.leave)
-	remembered := maps.Clone(n.remembered[scope.Key()])
-	scope.Go(func(ctx context.Context) error { return inner.Run(inner.Remember(ctx, remembered), source, sink) })
+	slot, err := n.openPart(scope.Key(), claims.ShapeOf(source), synced)
+	if err != nil {
+		return lifecycle.Permanent(err)
+	}
+	scope.Defer(func(ctx context.Context) error { return n.closePart(ctx, scope.Key()) })
+	scope.Go(func(ctx context.Context) error {
+		err := inner.Run(ctx, source, slot)
+		slot.Report("", nil) // the scope shows the error, and would otherwise show it twice
+		return err
+	})
 	defer scope.PauseStart()()
 	<-waiting.Done()
 	return nil
 }
 
-func (n *nest[O, I]) report(topic string, err error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.troubles.Put(topic, err) {
-		n.sink.Report(n.troubles.Err())
+// count keeps the key's part until the scope's last cleanup, for a handover to wait for.
+func (n *nest[O, I]) count(ctx context.Context, scope *lifecycle.Scope[O]) error {
+	n.outer.Lock()
+	defer n.outer.Unlock()
+	if err := ctx.Err(); err != nil { // the handover may be over already
+		return err
 	}
+	p := n.part(scope.Key())
+	p.hasScope = true
+	scope.Defer(func(context.Context) error {
+		n.outer.Lock()
+		defer n.outer.Unlock()
+		p.hasScope = false
+		p.review()
+		return nil
+	})
+	return nil
 }
 
-// review calls change, and then says which keys are unknown.
-func (n *nest[O, I]) review(key O, change func()) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	change()
-	doubt, synced := n.synced[key]
-	if !synced {
-		doubt = func(I) bool { return true }
+func (n *nest[O, I]) openPart(key O, within shape, onSync func()) (*claims.Node[I], error) {
+	n.outer.Lock()
+	defer n.outer.Unlock()
+	if err := n.node.InnerRefusal(within); err != nil {
+		return nil, err
 	}
-	if doubt != nil && n.wanted[key] {
-		if _, had := n.unsure.Swap(key, doubt); !had {
-			n.doubts++
-		}
-	} else if _, had := n.unsure.LoadAndDelete(key); had {
-		n.doubts--
+	p := n.part(key)
+	h := &innerHost[O, I]{part: p, onSync: onSync}
+	h.space = claims.NewInnerSpace(n.node, h, keys.Check[I])
+	p.inner = h.space
+	p.touchAll(p.allKeys())
+	return p.inner.Root(), nil
+}
+
+// closePart stops the nested keys, and blocks until they have. The inner source has
+// returned. If ctx ends first, it is called again.
+func (n *nest[O, I]) closePart(ctx context.Context, key O) error {
+	n.outer.Lock()
+	defer n.outer.Unlock()
+	p := n.part(key)
+	known := p.allKeys()
+	p.inner = nil
+	n.report(p.name, sourceTopic, nil)
+	p.touchAll(known)
+
+	hasStopped := func() bool { return p.running == 0 }
+	err := p.stopped.Await(ctx, n.outer, hasStopped)
+	if err != nil && signals.IsClosed(n.shutdown) { // there would be no retry
+		err = p.stopped.Await(context.WithoutCancel(ctx), n.outer, hasStopped)
 	}
-	if outer := n.outer; n.doubts == 0 && outer == nil {
-		inner.Unsure(n.sink, nil)
-	} else {
-		inner.Unsure(n.sink, func(key Nested[O, I]) bool {
-			doubt, found := n.unsure.Load(key.Outer)
-			return found && doubt.(func(I) bool)(key.Inner) || outer != nil && outer(key.Outer)
-		})
+	if err != nil {
+		return fmt.Errorf("%v has not stopped: %w", p.anyRunning(), err)
 	}
+	return nil
 }

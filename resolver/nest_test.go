@@ -2,15 +2,18 @@ package resolver_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
-	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
 type nested = resolver.Nested[string, string]
@@ -34,31 +37,52 @@ func TestAClusterOutlivesItsTenantsForAsLongAsTheShutdownMayTake(t *testing.T) {
 	})
 }
 
-// With the old version, Namespaces would report a live namespace as deleted.
-func TestAnInnerSourceThatRestartsRemembersTheLatestVersions(t *testing.T) {
+func TestEachSourceAndClusterHasItsOwnState(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		outer, remembered := &puppet{}, make(chan map[string]string, 2)
-		source := resolver.Nest(outer, func(*lifecycle.Scope[string]) (lifecycle.Source[string], error) {
-			return lifecycle.SourceFunc[string](func(ctx context.Context, sink lifecycle.Sink[string]) error {
-				remembered <- inner.Remembered[string](ctx)
-				sink.Add("recreated", "2")
-				sink.Remove("deleted", lifecycle.Deleted)
-				sink.Remove("deselected", lifecycle.Deselected)
-				return nil
-			}), nil
-		})
-		ctx, cancel := context.WithCancel(inner.Remember(t.Context(), map[nested]string{
-			{"east", "recreated"}: "1", {"east", "deleted"}: "1", {"east", "deselected"}: "1",
+		members := map[string]cluster{"east": newCluster(), "west": newCluster()}
+		members["west"].forbid()
+		_, lc := reasons(t, resolver.Nest(resolver.Static("east", "west", "broken"), func(scope *lifecycle.Scope[string]) (lifecycle.Source[string], error) {
+			if scope.Key() == "broken" {
+				return nil, lifecycle.Permanent(errBoom)
+			}
+			return members[scope.Key()].source(), nil
 		}))
-		done := make(chan error)
-		go func() { done <- lifecycle.New[nested](lifecycle.Options{}).Run(ctx, source) }()
-		for _, version := range []string{"old", "new"} {
-			synctest.Wait()
-			outer.Add("east", version)
+		time.Sleep(time.Minute)
+		var got []string
+		for _, source := range lc.Sources() {
+			got = append(got, fmt.Sprintf("%s: synced %t, boom %t", source.Name, source.Synced, errors.Is(source.Err, errBoom) || apierrors.IsForbidden(source.Err)))
 		}
-		assert.Equal(t, map[string]string{"recreated": "1", "deleted": "1", "deselected": "1"}, <-remembered)
-		assert.Equal(t, map[string]string{"recreated": "2", "deselected": "1"}, <-remembered)
-		cancel()
-		assert.NoError(t, <-done)
+		assert.SameItems(t, []string{
+			"static keys: synced true, boom false", "east: synced true, boom false", "west: synced false, boom true", "broken: synced false, boom true",
+		}, got)
 	})
+}
+
+func TestOneClustersSyncCostsTheOthersNothing(t *testing.T) {
+	asked := func(clusters int) (measured int64) {
+		var count atomic.Int64
+		synctest.Test(t, func(t *testing.T) {
+			outer := &puppet{}
+			source := resolver.Nest(outer, func(*lifecycle.Scope[string]) (lifecycle.Source[string], error) {
+				return resolver.Static("a", "b", "c"), nil
+			})
+			reasons(t, resolver.Filter(source, func(nested) bool { count.Add(1); return true }))
+			outer.Synced()
+			for i := range clusters {
+				outer.Add(fmt.Sprint("cluster-", i), "")
+			}
+			time.Sleep(time.Minute)
+			synctest.Wait()
+			count.Store(0)
+			outer.Add("newcomer", "")
+			synctest.Wait()
+			outer.Remove("newcomer", lifecycle.Deselected)
+			synctest.Wait()
+			measured = count.Load()
+		})
+		return measured
+	}
+	if few, many := asked(10), asked(200); few == 0 || many > 2*few {
+		t.Errorf("a cluster's life asks about keys %d times beside 10 others, and %d times beside 200", few, many)
+	}
 }

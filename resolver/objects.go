@@ -6,16 +6,17 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/internal/panics"
-	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
@@ -30,7 +31,7 @@ import (
 func FromObjects[K comparable, T metav1.Object, L runtime.Object](
 	client Client[L], selector string, keysOf func(T) ([]K, error),
 ) lifecycle.Source[K] {
-	return sourceFunc[K](func(ctx context.Context, sink lifecycle.Sink[K]) error {
+	return newSource(strings.TrimSpace("objects "+selector), shape{}, func(ctx context.Context, node *claims.Node[K]) error {
 		if client == nil || keysOf == nil {
 			return errors.New("FromObjects was given a nil client or function")
 		}
@@ -39,22 +40,22 @@ func FromObjects[K comparable, T metav1.Object, L runtime.Object](
 			return fmt.Errorf("invalid label selector %q: %w", selector, err)
 		}
 		listwatch.Run(ctx, client, listwatch.Options{LabelSelector: selector}, &objectWatch[K, T]{
-			sink: sink, selector: matches, keysOf: keysOf, asked: map[string][]K{}, askers: map[K]int{}, unread: map[string]bool{},
+			Health: inner.Health[K]{Node: node, Resource: "objects"}, selector: matches, keysOf: keysOf,
+			asked: map[string][]K{}, askers: map[K]int{}, unread: map[string]bool{},
 		})
 		return nil
 	})
 }
 
 type objectWatch[K comparable, T metav1.Object] struct {
-	sink     lifecycle.Sink[K]
+	inner.Health[K]
 	selector labels.Selector
 	keysOf   func(T) ([]K, error)
 
-	asked    map[string][]K // by every object, if only nil
-	askers   map[K]int
-	listed   bool
-	unread   map[string]bool // objects that have failed ever since the first list
-	troubles problems.Set
+	asked  map[string][]K // by every object, if only nil
+	askers map[K]int
+	listed bool
+	unread map[string]bool // objects that have failed ever since the first list
 }
 
 // An ask is what one object asks for.
@@ -109,7 +110,7 @@ func (w *objectWatch[K, T]) Replace(list []ask[K]) {
 		}
 	}
 	if !w.listed && len(w.unread) > 0 {
-		inner.Unsure(w.sink, func(K) bool { return true })
+		w.Node.Unsure(func(K) bool { return true })
 	}
 	w.listed = true
 	w.apply(list...)
@@ -118,16 +119,17 @@ func (w *objectWatch[K, T]) Replace(list []ask[K]) {
 // apply adds before it removes, so that a key that moves between objects keeps running.
 func (w *objectWatch[K, T]) apply(asks ...ask[K]) {
 	var withdrawn []K
-	troubled, unread := false, len(w.unread)
+	unread := len(w.unread)
 	for _, a := range asks {
-		if troubled = w.troubles.Put("object "+a.object, a.err) || troubled; a.err != nil {
+		w.Node.Report("object "+a.object, a.err)
+		if a.err != nil {
 			a.keys = w.asked[a.object]
 		} else {
 			delete(w.unread, a.object)
 		}
 		for _, key := range a.keys {
 			if w.askers[key]++; w.askers[key] == 1 {
-				w.sink.Add(key, "")
+				w.Node.Add(key, "")
 			}
 		}
 		withdrawn = append(withdrawn, w.asked[a.object]...)
@@ -138,24 +140,10 @@ func (w *objectWatch[K, T]) apply(asks ...ask[K]) {
 	for _, key := range withdrawn {
 		if w.askers[key]--; w.askers[key] == 0 {
 			delete(w.askers, key)
-			w.sink.Remove(key, lifecycle.Deselected)
+			w.Node.Remove(key, claims.Deselected)
 		}
 	}
 	if unread > 0 && len(w.unread) == 0 {
-		inner.Unsure(w.sink, nil)
+		w.Node.Unsure(nil)
 	}
-	if troubled {
-		w.sink.Report(w.troubles.Err())
-	}
-}
-
-func (w *objectWatch[K, T]) Trouble(err error) {
-	if w.troubles.Put("objects", err) {
-		w.sink.Report(w.troubles.Err())
-	}
-}
-
-func (w *objectWatch[K, T]) Watching() {
-	w.Trouble(nil)
-	w.sink.Synced()
 }

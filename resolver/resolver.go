@@ -14,52 +14,36 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
-// A Resolver is the set of keys that at least one of its sources wants. It
+// A Resolver is the set of keys that at least one of its sources desires. It
 // drops a key before the key's teardown begins, under either removal strategy,
 // and is empty from the moment that shutdown does. It is safe for concurrent
 // use.
 type Resolver[K comparable] struct {
+	shape
 	sources []lifecycle.Source[K]
 
-	// order keeps the sink's calls in the order of the changes. Readers never
-	// take it.
-	order    sync.Mutex
-	troubles problems.Set
-
-	mu       sync.RWMutex
-	ctx      context.Context // Run's
-	live     map[K][]claim   // oldest first
-	unsynced map[int]bool
-	unsure   map[int]func(K) bool
+	// mu is apart from the Lifecycle's lock, so that Has and Snapshot never wait for that.
+	mu   sync.RWMutex
+	ctx  context.Context // Run's
+	node *claims.Node[K]
+	live map[K]bool
 }
 
-// A claim is what one source wants of a key.
-type claim struct {
-	source    int
-	version   string
-	elsewhere bool // it wants the key, but on another replica
-}
-
-func (c claim) isLocal() bool { return !c.elsewhere }
-
-// New returns the union of sources. A key stops when the last of them drops it,
-// and is replaced only when its version changes between two non-empty values.
+// New returns the union of sources. A key stops when the last of them drops it, or when
+// one proves that its tenant is gone. A source that lags cannot bring that tenant back.
 func New[K comparable](sources ...lifecycle.Source[K]) *Resolver[K] {
-	r := &Resolver[K]{sources: slices.Clone(sources), live: map[K][]claim{}, unsynced: map[int]bool{}, unsure: map[int]func(K) bool{}}
-	for i := range sources {
-		r.unsynced[i] = true
-	}
-	return r
+	return &Resolver[K]{shape: claims.ShapeOf(sources...), sources: slices.Clone(sources), live: map[K]bool{}}
 }
 
 // Snapshot returns a copy of the live keys, in no order. Until Synced, it may
@@ -70,31 +54,31 @@ func (r *Resolver[K]) Snapshot() []K {
 	if !r.running() {
 		return nil
 	}
-	live := make([]K, 0, len(r.live))
-	for key, claims := range r.live {
-		if slices.ContainsFunc(claims, claim.isLocal) {
-			live = append(live, key)
-		}
-	}
-	return live
+	return slices.AppendSeq(make([]K, 0, len(r.live)), maps.Keys(r.live))
 }
 
 // Has reports whether key is live.
 func (r *Resolver[K]) Has(key K) bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.running() && slices.ContainsFunc(r.live[key], claim.isLocal)
+	return r.running() && r.live[key]
 }
 
 // Synced reports whether Snapshot is complete: every source has synced and can
 // name all its keys, and shutdown has not begun. Check it before acting on the absence of a key.
 func (r *Resolver[K]) Synced() bool {
 	r.mu.RLock()
-	defer r.mu.RUnlock()
-	return r.running() && len(r.unsynced)+len(r.unsure) == 0
+	node, running := r.node, r.running()
+	r.mu.RUnlock()
+	if !running {
+		return false
+	}
+	node.Space().Lock()
+	defer node.Space().Unlock()
+	return node.IsSynced() && node.IsComplete()
 }
 
-func (r *Resolver[K]) running() bool { return r.ctx != nil && r.ctx.Err() == nil }
+func (r *Resolver[K]) running() bool { return r.node != nil && r.ctx.Err() == nil }
 
 // Run implements lifecycle.Source. It blocks until ctx ends or a source fails,
 // and then waits for all of them. A Resolver runs once.
@@ -102,31 +86,58 @@ func (r *Resolver[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 	if slices.Contains(r.sources, nil) {
 		return errors.New("resolver: a source is nil")
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	r.mu.Lock()
-	again := r.ctx != nil
-	if !again {
-		r.ctx = ctx
-	}
-	r.mu.Unlock()
-	if again {
-		return errors.New("resolver: Run was called twice")
-	}
-	if len(r.sources) == 0 {
-		sink.Synced()
-	}
-	for i, source := range r.sources {
-		group.Go(func() error { return inner.Run(ctx, source, member[K]{r, i, sink}) })
-	}
-	<-ctx.Done()
-	return group.Wait()
+	return inner.Serve(ctx, sink, "union", func(node *claims.Node[K]) error {
+		group, ctx := errgroup.WithContext(ctx)
+		if !r.begin(ctx, node) {
+			return errors.New("resolver: Run was called twice")
+		}
+		slots := node.Wrap(len(r.sources), func([]*claims.Node[K]) claims.Hooks[K] { return claims.Hooks[K]{Notice: r.notice} })
+		if len(slots) == 0 {
+			node.Synced()
+		}
+		inner.Go(ctx, group, r.sources, slots)
+		<-ctx.Done()
+		return group.Wait()
+	})
 }
 
-// sourceFunc makes a function a lifecycle.Source.
-type sourceFunc[K comparable] func(context.Context, lifecycle.Sink[K]) error
+func (r *Resolver[K]) begin(ctx context.Context, node *claims.Node[K]) (first bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.node != nil {
+		return false
+	}
+	r.ctx, r.node = ctx, node
+	return true
+}
 
-func (f sourceFunc[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
-	if err := f(ctx, sink); err != nil {
+func (r *Resolver[K]) notice(key K) {
+	isLive := r.node.Claim(key, claims.Identity{}).Desire == claims.Desired
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if isLive {
+		r.live[key] = true
+	} else {
+		delete(r.live, key)
+	}
+}
+
+// shape is embedded under this name, so that it stays out of the API.
+type shape = claims.Shape
+
+// A source is any other of this package's sources.
+type source[K comparable] struct {
+	shape
+	name string
+	run  func(context.Context, *claims.Node[K]) error
+}
+
+func newSource[K comparable](name string, within shape, run func(context.Context, *claims.Node[K]) error) lifecycle.Source[K] {
+	return &source[K]{within, name, run}
+}
+
+func (s *source[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
+	if err := inner.Serve(ctx, sink, s.name, func(node *claims.Node[K]) error { return s.run(ctx, node) }); err != nil {
 		return fmt.Errorf("resolver: %w", err)
 	}
 	return nil

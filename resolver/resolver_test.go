@@ -17,62 +17,41 @@ import (
 )
 
 func TestKeyIsDroppedBeforeItsTeardownBegins(t *testing.T) {
-	// The wrapped Sink hears of a removal before the Lifecycle can act on it.
 	for name, removal := range strategies {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var source puppet
 				live := resolver.New[string](&source)
-				var removals, teardowns atomic.Int32
-				dropped := func(key string, count *atomic.Int32) {
-					count.Add(1)
+				var teardowns atomic.Int32
+				lc := lifecycle.New[string](lifecycle.Options{Removal: removal})
+				assert.NoError(t, lc.Register("s", lifecycle.Funcs[string]{Remove: func(_ context.Context, key string) error {
+					teardowns.Add(1)
 					if live.Has(key) || slices.Contains(live.Snapshot(), key) {
 						t.Errorf("%s is still live", key)
 					}
-				}
-				lc := lifecycle.New[string](lifecycle.Options{Removal: removal})
-				assert.NoError(t, lc.Register("s", lifecycle.Funcs[string]{Remove: func(_ context.Context, key string) error {
-					dropped(key, &teardowns)
 					return nil
 				}}))
 
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()
 				ran := make(chan error, 1)
-				go func() { ran <- lc.Run(ctx, &tap{source: live, onRemove: func(key string) { dropped(key, &removals) }}) }()
+				go func() { ran <- lc.Run(ctx, live) }()
 				synctest.Wait()
 				for _, key := range []string{"deselected", "deleted", "handed-over", "shut-down"} {
 					source.Add(key, "")
 				}
 				synctest.Wait()
 				source.Remove("deselected", lifecycle.Deselected)
+				assert.Equal(t, false, live.Has("deselected"))
 				<-source.Remove("deleted", lifecycle.Deleted)
 				<-source.Remove("handed-over", lifecycle.HandedOver)
 				assert.Equal(t, []string{"shut-down"}, live.Snapshot())
 				cancel()
 				assert.NoError(t, <-ran)
-				assert.Equal(t, 3, removals.Load())
 				assert.Equal(t, 4, teardowns.Load())
 			})
 		})
 	}
-}
-
-// A tap sits between a source and its Sink.
-type tap struct {
-	lifecycle.Sink[string]
-	source   lifecycle.Source[string]
-	onRemove func(key string)
-}
-
-func (t *tap) Run(ctx context.Context, sink lifecycle.Sink[string]) error {
-	t.Sink = sink
-	return t.source.Run(ctx, t)
-}
-
-func (t *tap) Remove(key string, why lifecycle.Departure) <-chan struct{} {
-	t.onRemove(key)
-	return t.Sink.Remove(key, why)
 }
 
 func TestKeyStopsWhenItsLastSourceDropsIt(t *testing.T) {

@@ -37,7 +37,7 @@ func Changes[R comparable](t *Tenants, requests func(namespace string) []R) sour
 		}
 		stopListening := t.changes.add(fire)
 		stopObserving := t.lifecycle.Observe(func(e lifecycle.Event[string]) {
-			if e.Subscriber == "" && hasLeft(e.New) {
+			if hasLeft(e) {
 				fire(e.Key)
 			}
 		})
@@ -56,9 +56,14 @@ func Changes[R comparable](t *Tenants, requests func(namespace string) []R) sour
 	})
 }
 
-// hasLeft is true of a stop that is over or stuck.
-func hasLeft(s lifecycle.State) bool {
-	return s.Cause != lifecycle.CauseShutdown && (s.Phase == lifecycle.Stopped || s.Phase == lifecycle.Stopping && s.Stuck)
+// hasLeft is true once a namespace's cache has stopped, or its stop is stuck. The key
+// itself may stay Stopping for long after that, while its departure is retried.
+func hasLeft(e lifecycle.Event[string]) bool {
+	s := e.New
+	if e.Subscriber == CacheSubscriber {
+		return s.Cause != lifecycle.CauseShutdown && s.Phase == lifecycle.Stopped
+	}
+	return e.Subscriber == "" && s.Cause != lifecycle.CauseShutdown && s.Phase == lifecycle.Stopping && s.Stuck
 }
 
 // announceJoin first waits for the kinds that do not hold up a namespace's start. It

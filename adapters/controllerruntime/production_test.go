@@ -18,6 +18,8 @@ import (
 	"github.com/tenure/tenure/adapters/controllerruntime"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/offboard"
 )
 
 func TestAReadInAHungNamespaceFailsAndFreesItsWorker(t *testing.T) {
@@ -156,25 +158,30 @@ func TestAPinnedRequestKeepsTheErrorOfAnotherNamespace(t *testing.T) {
 
 func TestADrainThatIsCalledOffSendsTheObjectsAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var sink lifecycle.StagingSink[string]
-		f := newFixture(t, controllerruntime.Options{Source: lifecycle.SourceFunc[string](func(_ context.Context, s lifecycle.Sink[string]) error {
-			sink = s.(lifecycle.StagingSink[string])
-			sink.Add("a", "")
-			sink.Add("b", "")
-			return nil
-		})}, cache.Options{})
+		var manual resolver.Manual[string]
+		finish := make(chan struct{})
+		source, err := offboard.New(&manual, offboard.Options[string]{Drain: func(ctx context.Context, _ string) error {
+			select {
+			case <-finish:
+			case <-ctx.Done():
+			}
+			return ctx.Err()
+		}})
+		must(t, errors.Join(err, manual.Add("a"), manual.Add("b")))
+		f := newFixture(t, controllerruntime.Options{Source: source}, cache.Options{})
 		added := make(chan string, 10)
-		_, err := f.run().AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		_, err = f.run().AddEventHandler(toolscache.ResourceEventHandlerFuncs{
 			AddFunc: func(obj any) { added <- obj.(client.Object).GetNamespace() },
 		})
 		must(t, err)
 		synctest.Wait()
 		<-added
 		<-added
-		sink.Drain("a", "", nil)
-		sink.Drain("b", "", nil)
-		sink.Add("a", "")
-		<-sink.Remove("b", lifecycle.Deselected)
+		manual.Remove("a")
+		manual.Remove("b")
+		time.Sleep(time.Minute)
+		must(t, manual.Add("a"))
+		close(finish)
 		synctest.Wait()
 		if len(added) != 1 || <-added != "a" {
 			t.Errorf("want one more event, in a; %d are left", len(added))

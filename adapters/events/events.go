@@ -26,8 +26,8 @@ func Namespace(key, version string) *corev1.ObjectReference {
 }
 
 // Record records an Event each time that a key comes into one of these states, which are
-// the Events' reasons: Served, Degraded, Failed, Draining, DrainStuck and Stuck. A retry
-// that changes nothing records none. about returns the object that they are about, or nil
+// the Events' reasons: Served, Degraded, Failed, Draining, DrainStuck, Held and Stuck. A
+// retry that changes nothing records none. about returns the object that they are about, or nil
 // for no Event. Call Record before l runs; stop ends it.
 func Record[K comparable](l *lifecycle.Lifecycle[K], to Recorder, about func(key K, version string) *corev1.ObjectReference) (stop func()) {
 	type known struct{ reason, version string }
@@ -63,7 +63,9 @@ func Record[K comparable](l *lifecycle.Lifecycle[K], to Recorder, about func(key
 func describe(s lifecycle.State) (reason, message string) {
 	switch {
 	case s.Stuck:
-		return "Stuck", "A start or a stop has outlasted its deadline"
+		return "Stuck", "A start, a stop or a departure has outlasted its deadline"
+	case s.Held:
+		return "Held", "The tenant is neither served nor drained"
 	case s.Cause != 0:
 	case s.Phase == lifecycle.Failed || s.Phase == lifecycle.Pending && s.Err != nil:
 		return "Failed", "The tenant is not served"

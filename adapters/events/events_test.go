@@ -14,9 +14,14 @@ import (
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
 
 	"github.com/tenure/tenure/adapters/events"
+	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/internal/memserver"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/offboard"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -41,23 +46,29 @@ func TestEachStateIsRecordedOnceHoweverOftenItIsRetried(t *testing.T) {
 			s.Defer(func(context.Context) error { time.Sleep(time.Minute); return nil })
 			return nil
 		}))
+		sinks := make(chan lifecycle.Sink[string], 1)
+		directory := lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error { sinks <- sink; return nil })
+		var drainErr atomic.Pointer[error]
+		source, offboardErr := offboard.New(directory, offboard.Options[string]{DrainTimeout: 24 * time.Hour, Drain: func(context.Context, string) error {
+			time.Sleep(time.Second)
+			return *drainErr.Load()
+		}})
 		ctx, cancel := context.WithCancel(t.Context())
-		err = errors.Join(err, lc.Run(ctx, lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
+		go func() {
 			defer cancel()
-			drain := sink.(lifecycle.StagingSink[string]).Drain
+			sink := <-sinks
 			for _, step := range []func(){
 				func() { sink.Add("blue", "uid") },
 				func() { healed.Store(true) },
-				func() { drain("blue", "uid", nil) },
-				func() { drain("blue", "uid", errors.New("3 left")) },
-				func() { drain("blue", "uid", errors.New("2 left")) },
-				func() { sink.Remove("blue", lifecycle.Deselected) },
+				func() { drainErr.Store(ptr.To(errors.New("3 left"))); sink.Remove("blue", lifecycle.Deselected) },
+				func() { drainErr.Store(ptr.To(errors.New("2 left"))) },
+				func() { drainErr.Store(new(error)) },
 			} {
 				step()
 				time.Sleep(time.Hour)
 			}
-			return nil
-		})))
+		}()
+		err = errors.Join(err, offboardErr, lc.Run(ctx, source))
 		want := recorder{
 			"blue uid Warning Failed true", "blue uid Normal Served true", "blue uid Normal Draining true",
 			"blue uid Warning DrainStuck true", "blue uid Warning Stuck true",
@@ -65,5 +76,42 @@ func TestEachStateIsRecordedOnceHoweverOftenItIsRetried(t *testing.T) {
 		if diff := cmp.Diff(want, got); diff != "" || err != nil {
 			t.Errorf("%v (-want +got):\n%s", err, diff)
 		}
+	})
+}
+
+func TestWaitingIsNoFailureAndAHoldIsNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := memserver.New("uid")
+		run := func(source lifecycle.Source[string], play func()) (got recorder) {
+			lc := lifecycle.New[string](lifecycle.Options{})
+			events.Record(lc, &got, events.Namespace)
+			source, err := offboard.New(source, offboard.Options[string]{
+				Records: server.Connect().ConfigMaps("system"), Name: "app",
+				Departed: func(context.Context, offboard.Departure[string]) error { time.Sleep(5 * time.Second); return nil },
+			})
+			assert.NoError(t, err)
+			ctx, cancel := context.WithCancel(t.Context())
+			go func() {
+				defer cancel()
+				play()
+				time.Sleep(time.Hour)
+			}()
+			assert.NoError(t, lc.Run(ctx, source))
+			return got
+		}
+
+		var manual resolver.Manual[string]
+		assert.Equal(t, recorder{"blue  Normal Served true", "blue  Normal Served true"}, run(&manual, func() {
+			_ = manual.Add("blue")
+			time.Sleep(time.Second)
+			manual.Remove("blue")
+			time.Sleep(12 * time.Second)
+			_ = manual.Add("blue")
+		}))
+
+		backup := memserver.All[*corev1.ConfigMap](server)
+		server.Rebuild()
+		memserver.Restore(server, backup)
+		assert.Equal(t, recorder{"blue  Warning Held true"}, run(resolver.Static[string](), func() {}))
 	})
 }

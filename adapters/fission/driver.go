@@ -13,9 +13,8 @@ type StopListener interface {
 	// NamespaceStopped is called last at every stop, when the adapter has let
 	// go of the namespace: also after a failed start, at a handover and at
 	// shutdown. lifecycle.CauseRemoved also stands for a label that was removed,
-	// when the tenant and its data live on. The tenant is gone only if
-	// lifecycle.DepartureOf(ctx) is lifecycle.Deleted. With CauseReplaced, a new
-	// namespace has taken its name.
+	// when the tenant and its data live on. Ask lifecycle.Gone(ctx) before
+	// destroying anything.
 	NamespaceStopped(ctx context.Context, namespace string, cause lifecycle.Cause) error
 }
 

@@ -26,7 +26,7 @@ type hold struct {
 // or it is known that there is no binding yet.
 func (h *Holder) Start(ctx context.Context, scope *lifecycle.Scope[string]) error {
 	scope.Defer(func(ctx context.Context) error {
-		if lifecycle.CauseOf(ctx) != lifecycle.CauseRemoved || lifecycle.DepartureOf(ctx) == lifecycle.Deleted {
+		if lifecycle.DepartureOf(ctx) != lifecycle.Deselected {
 			return nil
 		}
 		return h.Release(ctx, scope.Key())

@@ -30,6 +30,7 @@ type keyReport struct {
 	Wanted   bool   `json:"wanted"`
 	Retained bool   `json:"retained,omitempty"`
 	Draining bool   `json:"draining,omitempty"`
+	Held     bool   `json:"held,omitempty"`
 	Queued   bool   `json:"queued,omitempty"`
 	stateReport
 	Subscribers []subscriberReport `json:"subscribers"`
@@ -90,7 +91,7 @@ func newReport[K comparable](l *lifecycle.Lifecycle[K], q query) report {
 
 	var stacks map[string][]stack // a profile costs time for each goroutine, so only if needed
 	for _, row := range rows {
-		key := keyReport{Key: row.name, Version: row.Version, Wanted: row.Wanted, Retained: row.Retained, Draining: row.Draining, Queued: row.Queued, stateReport: describe(row.State)}
+		key := keyReport{Key: row.name, Version: row.Version, Wanted: row.Wanted, Retained: row.Retained, Draining: row.Draining, Held: row.Held, Queued: row.Queued, stateReport: describe(row.State)}
 		key.Subscribers = make([]subscriberReport, len(row.Subscribers))
 		for i, sub := range row.Subscribers {
 			key.Subscribers[i] = subscriberReport{sub.Name, describe(sub.State)}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -56,7 +55,7 @@ func newTenants(config *rest.Config, opts options) (tenants *controllerruntime.T
 		}
 		all.Source, err = offboard.New(all.Source, offboard.Options[string]{
 			Records: core.ConfigMaps(opts.stateNamespace), Name: name,
-			Drain: drain, DrainTimeout: time.Hour, // a tenant that has taken our rights away cannot be drained
+			Drain: drain,
 			Departed: func(ctx context.Context, d offboard.Departure[string]) error {
 				slog.Info("departed", "namespace", d.Key, "reason", d.Reason)
 				if holder == nil || d.Reason != offboard.Deselected {

@@ -16,6 +16,9 @@ type owners[K comparable] struct {
 
 // bind also forgets those that have shut down, as l takes their place.
 func (o *owners[K]) bind(l *lifecycle.Lifecycle[K]) {
+	if slices.Contains(o.all(), l) { // as at every start of a key but the first
+		return
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if slices.Contains(o.all(), l) {

@@ -23,6 +23,7 @@ type Values[K comparable, V any] struct {
 // Put makes value visible under scope's key. It goes during the stop, in order
 // among the scope's Defers.
 func (v *Values[K, V]) Put(scope *lifecycle.Scope[K], value V) {
+	v.owners.bind(scope.Lifecycle())
 	v.mu.Lock()
 	if v.values == nil {
 		v.values = map[K]*V{}
@@ -64,19 +65,23 @@ func (v *Values[K, V]) All() iter.Seq2[K, V] {
 	}
 }
 
-// Bind implements lifecycle.Binder. Only Find needs it.
+// Bind implements lifecycle.Binder. Put learns the Lifecycle from its scope, so Bind
+// only lets Find tell an undesired key before the first Put.
 func (v *Values[K, V]) Bind(l *lifecycle.Lifecycle[K]) { v.owners.bind(l) }
 
 // Find is Get with the errors of an informerset.View's reads: ErrNotSynced if key
-// is or may be desired, and otherwise ErrNotWatched. The subscriber must pass
-// Bind on to v.
+// is or may be desired, and otherwise ErrNotWatched. Until v knows its Lifecycle,
+// any key may be desired.
 func (v *Values[K, V]) Find(key K) (V, error) {
 	value, ok := v.Get(key)
 	if ok {
 		return value, nil
 	}
-	why := unread.ErrNotWatched
-	for _, l := range v.owners.all() {
+	owners, why := v.owners.all(), unread.ErrNotWatched
+	if len(owners) == 0 {
+		why = unread.ErrNotSynced
+	}
+	for _, l := range owners {
 		switch desire := l.Desire(key); {
 		case desire == lifecycle.Desired || desire == lifecycle.Unknown && !l.Health().ShutDown:
 			return value, fmt.Errorf("key %v: %w", key, unread.ErrNotSynced)

@@ -12,10 +12,10 @@ import (
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/internal/memserver"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/kubeconfig"
 )
@@ -44,13 +44,14 @@ func secret(content string) *corev1.Secret {
 	}
 }
 
-// A rig runs a Source on a fake. Its subscriber keeps a journal, and hangs in
+// A rig runs a Source on a hub. Its subscriber keeps a journal, and hangs in
 // Start if the token is "hang".
 type rig struct {
-	t         *testing.T
-	clientset *fake.Clientset
-	source    *kubeconfig.Source
-	lc        *lifecycle.Lifecycle[kubeconfig.Cluster]
+	t      *testing.T
+	hub    *memserver.Server
+	conn   *memserver.Conn
+	source *kubeconfig.Source
+	lc     *lifecycle.Lifecycle[kubeconfig.Cluster]
 
 	mu      sync.Mutex
 	journal []string
@@ -61,10 +62,12 @@ type rig struct {
 
 func newRig(t *testing.T, opts kubeconfig.Options, initial *corev1.Secret) *rig {
 	t.Helper()
-	r := &rig{t: t, clientset: fake.NewSimpleClientset(initial)}
+	r := &rig{t: t, hub: memserver.New("uid")}
+	r.conn = r.hub.Connect()
+	r.hub.Put(initial)
 	opts.Selector = "cluster=true"
 	var err error
-	r.source, err = kubeconfig.New(r.clientset.CoreV1().Secrets(east.Namespace), opts)
+	r.source, err = kubeconfig.New(r.conn.Secrets(east.Namespace), opts)
 	assert.NoError(t, err)
 	r.lc = lifecycle.New[kubeconfig.Cluster](lifecycle.Options{Logger: slog.New(slog.NewTextHandler(r, &slog.HandlerOptions{Level: slog.LevelDebug}))})
 	assert.NoError(t, r.lc.Register("client", r))
@@ -116,9 +119,7 @@ func (r *rig) locked(f func()) {
 }
 
 func (r *rig) update(obj *corev1.Secret) {
-	r.t.Helper()
-	_, err := r.clientset.CoreV1().Secrets(east.Namespace).Update(r.t.Context(), obj, metav1.UpdateOptions{})
-	assert.NoError(r.t, err)
+	r.hub.Put(obj)
 	synctest.Wait()
 }
 

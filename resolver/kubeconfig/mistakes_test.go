@@ -9,7 +9,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc"
 	"k8s.io/client-go/rest"
 
@@ -90,8 +89,7 @@ func TestStatusNamesSecretsThatHoldTheSameKubeconfig(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, twin := run(t, kubeconfig.Options{}, block), secret(block)
 		twin.Name = "copy"
-		_, err := r.clientset.CoreV1().Secrets(east.Namespace).Create(t.Context(), twin, metav1.CreateOptions{})
-		assert.NoError(t, err)
+		r.hub.Put(twin)
 		r.noted("start s3cret", "start s3cret")
 		assert.ErrorContains(t, r.lc.Health().SourceErr, "same kubeconfig, such as fleet/east and fleet/copy")
 		r.update(secret(file(server, "token: other")))
@@ -107,7 +105,7 @@ func TestOnlyCredentialsRotateInPlace(t *testing.T) {
 		r.noted()
 		for _, cluster := range []string{`server: "https://west.invalid"`, server + ", insecure-skip-tls-verify: true", server + `, proxy-url: "http://proxy.invalid"`} {
 			r.update(secret(file(cluster, "token: two")))
-			r.noted("stop : replaced", "start ")
+			r.noted("stop : restarted", "start ")
 		}
 	})
 }
@@ -121,11 +119,11 @@ func TestCredentialsThatAreNeverSentAreNamedAndTheClusterRuns(t *testing.T) {
 	})
 }
 
-func TestAKeyIsReplacedWhenItsSecretStopsBeingAKubeconfig(t *testing.T) {
+func TestAKeyRestartsWhenItsSecretStopsBeingAKubeconfig(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := run(t, kubeconfig.Options{RotateInPlace: true}, block)
 		r.update(secret(`"https://east.invalid" "" "" "" false false {"" "" [] map[]}`)) // what its version is made from
-		r.noted("start ", "stop : replaced")
+		r.noted("start ", "stop : restarted")
 		r.refused("not a valid kubeconfig")
 	})
 }

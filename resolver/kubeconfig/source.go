@@ -17,9 +17,11 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 
+	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
 // A Cluster is the key for one Secret.
@@ -57,13 +59,13 @@ type Options struct {
 }
 
 // A Source wants a Cluster for each Secret that matches. Its version follows the
-// kubeconfig's bytes: new credentials stop the key with lifecycle.CauseReplaced
+// kubeconfig's bytes: new credentials stop the key with lifecycle.CauseRestarted
 // and start it again, unless Options.RotateInPlace is set. Other edits do nothing.
 // Secrets that hold the same kubeconfig all run, and Health.SourceErr names them.
 //
-// The server does not say whether
-// a Secret was deleted or unlabelled, so both stop the key under either removal
-// strategy, and lifecycle.DepartureOf says Deselected.
+// A Secret that changes or goes proves nothing about its cluster, so a cluster is never
+// lifecycle.Gone. One whose Secret is deleted or unlabelled stops under either removal
+// strategy, as Deselected.
 type Source struct {
 	client   resolver.Client[*corev1.SecretList]
 	opts     Options
@@ -102,6 +104,10 @@ func (s *Source) Run(ctx context.Context, sink lifecycle.Sink[Cluster]) error {
 		return errors.New("kubeconfig: Run was called twice")
 	}
 	defer s.secrets.Clear()
-	listwatch.Run(ctx, s.client, listwatch.Options{LabelSelector: s.opts.Selector}, &secretWatch{source: s, sink: sink, holders: map[string][]Cluster{}})
-	return nil
+	return inner.Serve(ctx, sink, "Secrets "+s.opts.Selector, func(node *claims.Node[Cluster]) error {
+		listwatch.Run(ctx, s.client, listwatch.Options{LabelSelector: s.opts.Selector}, &secretWatch{
+			Health: inner.Health[Cluster]{Node: node, Resource: "secrets"}, source: s, holders: map[string][]Cluster{},
+		})
+		return nil
+	})
 }

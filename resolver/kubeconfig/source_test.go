@@ -5,12 +5,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/kubernetes/fake"
-	clienttesting "k8s.io/client-go/testing"
-
 	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/internal/memserver"
+	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/kubeconfig"
 )
 
@@ -28,11 +25,11 @@ func TestVersionFollowsTheKubeconfigsBytesAlone(t *testing.T) {
 		assert.Equal(t, first, r.status().Version)
 
 		r.update(secret(file(server, "token: two")))
-		r.noted("stop one: replaced", "start two")
+		r.noted("stop one: restarted", "start two")
 		assert.Equal(t, false, r.status().Version == first)
 
 		r.update(secret(one))
-		r.noted("stop two: replaced", "start one")
+		r.noted("stop two: restarted", "start one")
 		assert.Equal(t, first, r.status().Version)
 		assert.Equal(t, first, run(t, kubeconfig.Options{}, one).status().Version) // as another process would see it
 		namesake := secret(one)
@@ -46,7 +43,7 @@ func TestNewKubeconfigCancelsAHungStartAtOnce(t *testing.T) {
 		r := run(t, kubeconfig.Options{}, file(server, "token: hang"))
 		r.noted("start hang")
 		r.update(secret(file(server, "token: two")))
-		r.noted("stop hang: replaced", "start two")
+		r.noted("stop hang: restarted", "start two")
 	})
 }
 
@@ -60,22 +57,19 @@ func TestUnlabelledOrDeletedSecretStopsItsCluster(t *testing.T) {
 		r.update(labelled)
 		r.update(unlabelled)
 		r.update(labelled)
-		assert.NoError(t, r.clientset.CoreV1().Secrets(east.Namespace).Delete(t.Context(), east.Name, metav1.DeleteOptions{}))
+		r.hub.Remove(labelled)
 		r.noted("start one", "stop one: removed", "start one", "stop one: removed")
 	})
 }
 
 func TestRelistFindsADeletionThatTheWatchMissed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, kubeconfig.Options{}, secret(file(server, "token: one")))
-		deaf := watch.NewRaceFreeFake()
-		r.clientset.PrependWatchReactor("*", func(clienttesting.Action) (bool, watch.Interface, error) {
-			return !deaf.IsStopped(), deaf, nil
-		})
-		r.run()
-		assert.NoError(t, r.clientset.CoreV1().Secrets(east.Namespace).Delete(t.Context(), east.Name, metav1.DeleteOptions{}))
+		r := run(t, kubeconfig.Options{}, file(server, "token: one"))
+		r.conn.Lag(true)
+		r.hub.Remove(secret(""))
+		r.hub.Compact()
 		r.noted("start one")
-		deaf.Stop()
+		r.conn.Lag(false)
 		time.Sleep(time.Minute)
 		r.noted("stop one: removed")
 	})
@@ -96,7 +90,7 @@ func TestNewRefusesBadArguments(t *testing.T) {
 	_, err := kubeconfig.New(nil, kubeconfig.Options{Selector: "a"})
 	assert.ErrorContains(t, err, "client is nil")
 	for selector, want := range map[string]string{"": "is empty", " ": "is empty", "a in (": `invalid label selector "a in ("`} {
-		_, err := kubeconfig.New(fake.NewSimpleClientset().CoreV1().Secrets(""), kubeconfig.Options{Selector: selector})
+		_, err := kubeconfig.New(memserver.New("").Connect().Secrets(""), kubeconfig.Options{Selector: selector})
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -104,7 +98,7 @@ func TestNewRefusesBadArguments(t *testing.T) {
 func TestSecondRunFailsAndLeavesTheFirstAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := run(t, kubeconfig.Options{}, file(server, "token: one"))
-		assert.ErrorContains(t, r.source.Run(t.Context(), nil), "twice")
+		assert.ErrorContains(t, r.source.Run(t.Context(), lifecycle.Sink[kubeconfig.Cluster]{}), "twice")
 		_, err := r.source.Config(r.scope)
 		assert.NoError(t, err)
 	})

@@ -11,17 +11,16 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/problems"
-	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
 // A secretWatch is the listwatch.Sink of a Source.
 type secretWatch struct {
-	source   *Source
-	sink     lifecycle.Sink[Cluster]
-	holders  map[string][]Cluster // by the hash of their kubeconfig
-	troubles problems.Set
+	inner.Health[Cluster]
+	source  *Source
+	holders map[string][]Cluster // by the hash of their kubeconfig
 }
 
 func clusterOf(obj runtime.Object) Cluster {
@@ -30,18 +29,6 @@ func clusterOf(obj runtime.Object) Cluster {
 }
 
 func (w *secretWatch) Keep(obj runtime.Object) runtime.Object { return obj }
-func (w *secretWatch) Trouble(err error)                      { w.report("secrets", err) }
-
-func (w *secretWatch) Watching() {
-	w.Trouble(nil)
-	w.sink.Synced()
-}
-
-func (w *secretWatch) report(topic string, err error) {
-	if w.troubles.Put(topic, err) {
-		w.sink.Report(w.troubles.Err())
-	}
-}
 
 // Put wants even a Secret that cannot be used, so that status names it.
 func (w *secretWatch) Put(obj runtime.Object) {
@@ -67,7 +54,7 @@ func (w *secretWatch) Put(obj runtime.Object) {
 		w.noteHolder(cluster, old.(*secret), false)
 	}
 	w.noteHolder(cluster, next, true)
-	w.sink.Add(cluster, next.version)
+	w.Node.Revise(cluster, next.version)
 }
 
 func (w *secretWatch) noteHolder(cluster Cluster, of *secret, holds bool) {
@@ -83,7 +70,7 @@ func (w *secretWatch) noteHolder(cluster Cluster, of *secret, holds bool) {
 	if len(holders) > 1 {
 		err = fmt.Errorf("%d Secrets hold the same kubeconfig, such as %v and %v", len(holders), holders[0], holders[1])
 	}
-	w.report(problems.Hidden(content), err)
+	w.Node.Report(problems.Hidden(content), err)
 }
 
 func (w *secretWatch) Delete(obj runtime.Object) { w.forget(clusterOf(obj)) }
@@ -103,7 +90,7 @@ func (w *secretWatch) Replace(objs []runtime.Object) {
 
 func (w *secretWatch) forget(cluster Cluster) {
 	if old, known := w.source.secrets.Load(cluster); known {
-		inner.Remove(w.sink, cluster, inner.Withdrawn)
+		w.Node.Remove(cluster, claims.Dropped)
 		w.source.secrets.Delete(cluster)
 		w.noteHolder(cluster, old.(*secret), false)
 	}

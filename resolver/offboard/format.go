@@ -10,34 +10,30 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenure/tenure/internal/claims"
 )
 
-// Everything in this file is stored in the cluster. A change needs a new format number,
-// and must still read this one.
+// Everything in this file is stored in the cluster. A reader ignores the entries that it
+// does not know, and drops them when it writes, so each added entry must be safe to lose.
+// Any other change needs a new format number, and must still read this one.
 const (
-	format     = "1"
-	labelGroup = "tenure.github.io/tenure-record"
+	format              = "1"
+	labelGroup          = "tenure.github.io/tenure-record"
+	annotationConfirmed = "tenure.github.io/tenure-confirmed"
 )
 
-type state string
+// stateNames are in the order of claims.State.
+func stateNames() []string { return []string{"serving", "draining", "departed"} }
 
-const (
-	serving  state = "serving"
-	draining state = "draining"
-	departed state = "departed" // it has been told to stop, and Departed is due
-)
-
-// A record is never changed once it is shared.
-type record struct {
-	version  string
-	state    state
-	since    time.Time // when it began to drain
-	reason   Reason    // that it departed for
-	timedOut bool
-}
-
-func (r *record) equal(other *record) bool {
-	return r.version == other.version && r.state == other.state && r.reason == other.reason && r.timedOut == other.timedOut
+func reasonOf(contents claims.Contents) Reason {
+	switch {
+	case contents.Replaced:
+		return Replaced
+	case contents.Gone:
+		return Deleted
+	}
+	return Deselected
 }
 
 func recordName[K comparable](group string, key K) string {
@@ -58,31 +54,53 @@ func checkEncodes[K comparable](key K) error {
 	return nil
 }
 
-// encode leaves others' labels and annotations alone.
-func encode[K comparable](into *corev1.ConfigMap, group string, key K, r *record) error {
+// encode returns the record to write in place of the one with the metadata old, which is
+// nil for a new record. It leaves others' labels and annotations alone.
+//
+// The record's own UID shows later whether it has been restored, and the issuer is of use
+// only with that. The server has yet to choose a new record's UID, so that gets neither.
+func encode[K comparable](old *metav1.ObjectMeta, group string, key K, contents claims.Contents) (*corev1.ConfigMap, error) {
 	if err := checkEncodes(key); err != nil {
-		return err
+		return nil, err
 	}
 	text, err := json.Marshal(key)
-	into.Name = recordName(group, key)
-	metav1.SetMetaDataLabel(&into.ObjectMeta, labelGroup, group)
-	into.Data = map[string]string{"format": format, "key": string(text), "version": r.version, "state": string(r.state)}
-	switch r.state {
-	case draining:
-		into.Data["since"] = r.since.UTC().Format(time.RFC3339Nano)
-	case departed:
-		into.Data["reason"] = string(r.reason)
+	data := map[string]string{"format": format, "key": string(text), "version": contents.Identity.ID, "state": stateNames()[contents.State]}
+	switch contents.State {
+	case claims.Draining:
+		data["since"] = contents.Since.UTC().Format(time.RFC3339Nano)
+	case claims.Departed:
+		data["reason"] = string(reasonOf(contents))
 	}
-	if r.timedOut {
-		into.Data["drainTimedOut"] = "true"
+	for entry, isSet := range map[string]bool{
+		"drainTimedOut": contents.DrainTimedOut, "drainSkipped": contents.DrainSkipped, "neverServed": contents.NeverServed,
+	} {
+		if isSet {
+			data[entry] = "true"
+		}
 	}
-	return err
+
+	object := &corev1.ConfigMap{Data: data}
+	if old != nil {
+		old.DeepCopyInto(&object.ObjectMeta)
+		data["uid"] = string(old.UID)
+		if issuer := contents.Identity.Issuer.String(); issuer != "" {
+			data["issuer"] = issuer
+		}
+	}
+	object.Name = recordName(group, key)
+	metav1.SetMetaDataLabel(&object.ObjectMeta, labelGroup, group)
+	if contents.State == claims.Serving { // a confirmation is for one departure
+		delete(object.Annotations, annotationConfirmed)
+	}
+	return object, err
 }
 
-func decode[K comparable](from *corev1.ConfigMap, group string) (key K, r *record, err error) {
+// decode fails for a record that must be left alone.
+func decode[K comparable](from *corev1.ConfigMap, group string) (key K, r claims.Record, err error) {
 	data := from.Data
-	r = &record{version: data["version"], state: state(data["state"]), reason: Reason(data["reason"]), timedOut: data["drainTimedOut"] == "true"}
-	_, hasVersion := data["version"]
+	version, hasVersion := data["version"]
+	uid, hasUID := data["uid"]
+	state := slices.Index(stateNames(), data["state"])
 	switch {
 	case data["format"] != format:
 		err = fmt.Errorf("it has format %.20q, and this program knows only %q", data["format"], format)
@@ -90,17 +108,42 @@ func decode[K comparable](from *corev1.ConfigMap, group string) (key K, r *recor
 		err = errors.New("its key does not match its name")
 	case !hasVersion:
 		err = errors.New("it has no version")
-	case r.state == draining:
-		if r.since, err = time.Parse(time.RFC3339Nano, data["since"]); err != nil {
-			err = errors.New("it does not say since when it drains")
-		}
-	case r.state == departed && !slices.Contains([]Reason{Deselected, Deleted, Replaced}, r.reason):
-		err = fmt.Errorf("it has the unknown reason %.20q", r.reason)
-	case r.state != departed && r.state != serving:
-		err = fmt.Errorf("it has the unknown state %.20q", r.state)
+	case state < 0:
+		err = fmt.Errorf("it has the unknown state %.20q", data["state"])
+	default:
+		r.Contents, err = decodeProgress(from, claims.State(state)) //nolint:gosec // an index of three names
 	}
 	if err != nil {
-		return key, nil, fmt.Errorf("left alone, because %w", err)
+		return key, r, fmt.Errorf("left alone, because %w", err)
 	}
+	r.Identity.ID = version
+	if hasUID {
+		r.Identity.Issuer = claims.IssuerNamed(data["issuer"])
+	}
+	r.Restored = hasUID && uid != string(from.UID)
+	r.Outdated = !hasUID || from.Labels[labelGroup] != group
+	r.Confirmed = from.Annotations[annotationConfirmed] == "true"
 	return key, r, nil
+}
+
+// decodeProgress reads the entries that belong to a state.
+func decodeProgress(from *corev1.ConfigMap, state claims.State) (c claims.Contents, err error) {
+	data := from.Data
+	c.State = state
+	switch reason := Reason(data["reason"]); {
+	case state == claims.Serving:
+		c.NeverServed = data["neverServed"] == "true"
+	case state == claims.Draining:
+		if c.Since, err = time.Parse(time.RFC3339Nano, data["since"]); err != nil {
+			return c, errors.New("it does not say since when it drains")
+		}
+	case !slices.Contains([]Reason{Deselected, Deleted, Replaced}, reason):
+		return c, fmt.Errorf("it has the unknown reason %.20q", reason)
+	case from.DeletionTimestamp != nil:
+		return c, errors.New("it has been deleted, but a finalizer keeps it")
+	default:
+		c.Gone, c.Replaced = reason != Deselected, reason == Replaced
+		c.DrainTimedOut, c.DrainSkipped = data["drainTimedOut"] == "true", data["drainSkipped"] == "true"
+	}
+	return c, nil
 }

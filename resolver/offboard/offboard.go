@@ -1,54 +1,48 @@
-// Package offboard wraps a source so that every departure of a key is finished: a
-// deselected key drains before it stops, and a record of each key outlives the process.
+// Package offboard makes a Lifecycle finish every departure of a key: a deselected key
+// drains before it stops, and a record of each key outlives the process.
 //
 //	source, err := offboard.New(resolver.Namespaces(namespaces, selector), offboard.Options[string]{
 //		Records: client.CoreV1().ConfigMaps("my-system"), Name: "my-app",
 //		Drain:    removeFinalizers,
-//		Departed: deleteBucket,
+//		Departed: closeAccount,
 //	})
 //
-// Wrap the union of all your sources, as a key that is also wanted outside would run
-// through its departure. For several replicas, give the result directly to shard.New.
-// A key that has departed stops under either lifecycle.RemovalStrategy.
-//
-// A key that leaves and returns before that has been recorded has not departed. A key
-// that the source is unsure of, as when an object of resolver.FromObjects has failed
-// since boot, neither drains nor departs unless it was deleted. A record that this
-// replica's source has never seen is left alone for a minute, because another replica's
-// watch may be ahead.
+// The Lifecycle takes the steps, with the status, retries and pacing of a subscriber, and
+// this package keeps the records. The steps cover every key of the Lifecycle, wherever
+// the source stands among the others. A key that departs stops under either
+// lifecycle.RemovalStrategy.
 package offboard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/tenure/tenure/internal/listwatch"
-	"github.com/tenure/tenure/internal/problems"
-	"github.com/tenure/tenure/internal/signals"
+	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
-// A Reason says how a key left.
+// A Reason is a lifecycle.Departure as records spell it.
 type Reason string
 
 const (
-	// Deselected means that the key is no longer wanted, and may well still exist. It
-	// is also the reason when the source cannot tell.
+	// Deselected means that the key is no longer desired, and that its tenant may well
+	// exist. It is also the reason when nothing proves another.
 	Deselected Reason = "deselected"
-	// Deleted means that the source knows the key to be gone.
+	// Deleted means that the tenant is proven to be gone.
 	Deleted Reason = "deleted"
-	// Replaced means that the key is wanted at another version.
+	// Replaced means that the tenant is proven to be gone, and that another has its key.
 	Replaced Reason = "replaced"
 )
 
@@ -58,8 +52,12 @@ type Departure[K comparable] struct {
 	// Version is the one that left.
 	Version string
 	Reason  Reason
-	// DrainTimedOut says that the key was stopped before its drain had finished.
+	// DrainTimedOut says that the key needed a drain, and was stopped before one had
+	// finished. Finalizers may be left.
 	DrainTimedOut bool
+	// DrainSkipped says that, besides, the drain could not be run: the key is nested,
+	// and its outer key had closed.
+	DrainSkipped bool
 }
 
 // Records is the part of a ConfigMap client that is needed.
@@ -73,7 +71,9 @@ type Records interface {
 }
 
 // Options configure New. Set Drain, Departed or both. Each is called for many keys at
-// once, and must return when its context ends, as it does at a handover or shutdown.
+// once, and must return when its context ends, as it does at a handover or shutdown. An
+// error shows in the key's status and is retried with backoff, and a lifecycle.Permanent
+// one waits for Lifecycle.Resync.
 type Options[K comparable] struct {
 	// Records keeps a ConfigMap for each key, in the program's own namespace. A key is
 	// recorded before it first starts, and must survive encoding/json. Without Records,
@@ -83,59 +83,48 @@ type Options[K comparable] struct {
 	// must be a DNS label.
 	Name string
 
-	// Drain is called when a key is deselected. The key runs on, marked as draining,
-	// until Drain returns nil. An error shows in status and is retried. If the key is
-	// selected again or deleted, ctx ends, and so does the drain.
+	// GracePeriod is how long a key that is merely deselected runs on as it was. A
+	// return within it is no departure. The default is 10 seconds.
+	GracePeriod time.Duration
+
+	// Drain is called after the grace period, unless the key has never been served. The
+	// key runs on, marked as draining, until Drain returns nil. If the key is selected
+	// again or deleted, ctx ends, and so does the drain.
 	Drain func(ctx context.Context, key K) error
 	// DrainTimeout stops a key that has been draining for so long, restarts included.
-	// The default is to wait for ever.
+	// The default is an hour.
 	DrainTimeout time.Duration
 
-	// Departed is called at least once for each departure, after the key has stopped,
-	// and again with backoff until it returns nil. The key does not start meanwhile.
-	// It is never called for a shutdown or a handover, or before the source has synced.
+	// Departed is called at least once for each departure, after the key has stopped.
+	// Ask lifecycle.Gone(ctx) before destroying anything. The key does not start again
+	// until Departed has returned nil. It is never called for a shutdown or a handover.
 	Departed func(ctx context.Context, d Departure[K]) error
 }
 
-// requestsAtOnce keeps the first start of many keys from flooding the server.
-const requestsAtOnce = 8
+// shape is embedded under this name, so that it stays out of the API.
+type shape = claims.Shape
 
-// An offboarder has two halves. intake.go takes the wrapped source's keys, and offers
-// every key that is wanted or has a record. share.go takes back those that this replica
-// holds, and steps.go does their work. Between the halves may be a shard source.
-//
-// Locks are taken in the order offering, the shard source's, mu, the Lifecycle's.
 type offboarder[K comparable] struct {
+	shape
 	source lifecycle.Source[K]
 	opts   Options[K]
 	ran    atomic.Bool
-
-	ctx      context.Context // Run's
-	fail     context.CancelCauseFunc
-	offers   lifecycle.Sink[K]
-	out      lifecycle.StagingSink[K]
-	requests chan struct{}
-	synced   chan struct{} // the source has
-	workers  sync.WaitGroup
-
-	offering sync.Mutex // keeps the calls of offers in order, and guards troubles
-	troubles problems.Set
-
-	mu      sync.Mutex
-	tenants map[K]*tenant[K]
-	byName  map[string]*tenant[K] // of their records
-	damaged map[string]bool
-	stale   bool // the source reports trouble
-	unsure  func(K) bool
 }
 
-// New returns a source that wants what source wants, and finishes each departure.
+// New returns a source that desires what source does, and has its Lifecycle finish each
+// departure. A Lifecycle can have one such source, and it cannot be within a
+// resolver.Nest. With it, all sharded sources must be within one shard.New.
 func New[K comparable](source lifecycle.Source[K], opts Options[K]) (lifecycle.Source[K], error) {
+	within := claims.Offboarded(claims.ShapeOf(source))
 	switch invalid := validation.IsDNS1123Label(opts.Name); {
 	case source == nil:
 		return nil, errors.New("offboard: the source is nil")
+	case claims.Refusal(within) != nil:
+		return nil, fmt.Errorf("offboard: %w", claims.Refusal(within))
 	case opts.Drain == nil && opts.Departed == nil:
 		return nil, errors.New("offboard: set Options.Drain, Options.Departed or both")
+	case opts.GracePeriod < 0:
+		return nil, errors.New("offboard: Options.GracePeriod is negative")
 	case opts.DrainTimeout < 0:
 		return nil, errors.New("offboard: Options.DrainTimeout is negative")
 	case opts.Records == nil && opts.Name != "":
@@ -143,73 +132,43 @@ func New[K comparable](source lifecycle.Source[K], opts Options[K]) (lifecycle.S
 	case opts.Records != nil && len(invalid) > 0:
 		return nil, fmt.Errorf("offboard: Options.Name %q: %s", opts.Name, strings.Join(invalid, "; "))
 	}
-	return &offboarder[K]{
-		source: source, opts: opts, requests: make(chan struct{}, requestsAtOnce), synced: make(chan struct{}),
-		tenants: map[K]*tenant[K]{}, byName: map[string]*tenant[K]{}, damaged: map[string]bool{},
-	}, nil
+	return &offboarder[K]{shape: within, source: source, opts: opts}, nil
 }
 
-// Run blocks until ctx ends or the source fails, and then waits for Drain and Departed.
-func (o *offboarder[K]) Run(outer context.Context, sink lifecycle.Sink[K]) (err error) {
+// Run blocks until ctx ends or the source fails.
+func (o *offboarder[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 	if o.ran.Swap(true) {
 		return errors.New("offboard: Run was called twice")
 	}
-	o.ctx, o.fail = context.WithCancelCause(outer)
-	defer o.fail(nil)
-	if err := o.connect(sink); err != nil {
-		return err
-	}
-	var watching sync.WaitGroup
-	records := &recordWatch[K]{offboarder: o, listed: make(chan struct{})}
-	if o.opts.Records == nil {
-		close(records.listed)
-	} else {
-		watching.Go(func() {
-			listwatch.Run(o.ctx, o.opts.Records, listwatch.Options{LabelSelector: labelGroup + "=" + o.opts.Name}, records)
-		})
-	}
-	// The records come first, so that the source's list is the later of the two.
-	select {
-	case <-records.listed:
-		if err = inner.Run(inner.Remember(o.ctx, o.inherit()), o.source, intake[K]{o}); err != nil {
-			o.fail(err)
+	return inner.Serve(ctx, sink, strings.TrimSpace("records "+o.opts.Name), func(node *claims.Node[K]) (err error) {
+		slots := node.Wrap(1, func([]*claims.Node[K]) claims.Hooks[K] { return claims.Hooks[K]{OwnSync: true} })
+		records := newStore(node, o.opts.Records, o.opts.Name)
+		if err := records.connect(o.steps(records)); err != nil {
+			return fmt.Errorf("offboard: %w", err)
 		}
-	case <-o.ctx.Done():
-	}
-	<-o.ctx.Done()
-	watching.Wait()
-	o.mu.Lock() // no worker begins after this
-	o.stale = true
-	o.mu.Unlock()
-	o.workers.Wait()
-	if outer.Err() == nil {
-		return context.Cause(o.ctx)
-	}
-	return err
+		group, ctx := errgroup.WithContext(ctx)
+		group.Go(func() error {
+			records.watch(ctx)
+			return nil
+		})
+		group.Go(func() error { return inner.Run(ctx, o.source, slots[0]) })
+		return group.Wait()
+	})
 }
 
-func (o *offboarder[K]) connect(sink lifecycle.Sink[K]) error {
-	o.offers = share[K]{o}
-	next := sink
-	if shards, ok := sink.(inner.Splitter[K]); ok {
-		o.offers, next = sink, shards.Divert(o.offers)
+func (o *offboarder[K]) steps(records *store[K]) claims.Steps[K] {
+	steps := claims.Steps[K]{
+		Store:        records,
+		GracePeriod:  cmp.Or(o.opts.GracePeriod, 10*time.Second),
+		DrainTimeout: cmp.Or(o.opts.DrainTimeout, time.Hour),
+		Drain:        o.opts.Drain,
 	}
-	var ok bool
-	if o.out, ok = inner.Staging(next); ok {
-		return nil
+	if o.opts.Departed != nil {
+		steps.Departed = func(ctx context.Context, key K, c claims.Contents) error {
+			return o.opts.Departed(ctx, Departure[K]{
+				Key: key, Version: c.Identity.ID, Reason: reasonOf(c), DrainTimedOut: c.DrainTimedOut, DrainSkipped: c.DrainSkipped,
+			})
+		}
 	}
-	if shards, ok := sink.(inner.Splitter[K]); ok {
-		shards.Divert(next)
-	}
-	return errors.New("offboard: give this source directly to shard.New, or to a Lifecycle or a Resolver, and put other wrappers inside it")
+	return steps
 }
-
-func (o *offboarder[K]) report(topic string, err error) {
-	o.offering.Lock()
-	defer o.offering.Unlock()
-	if o.troubles.Put(topic, err) {
-		o.offers.Report(o.troubles.Err())
-	}
-}
-
-func (o *offboarder[K]) hasSynced() bool { return signals.IsClosed(o.synced) }

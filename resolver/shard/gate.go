@@ -4,183 +4,160 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+	"sync/atomic"
 
-	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/signals"
-	"github.com/tenure/tenure/lifecycle"
-	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
-// A gate is the inner source's Sink. It remembers every key, and passes on those
-// of open shards.
+// A gate is the rule of a Source. It leaves the keys of the shards that are not open to
+// other replicas, and with them their departures, whether they are desired or not.
 type gate[K comparable] struct {
-	sink        lifecycle.Sink[K]
+	node, inner *claims.Node[K]
 	innerSynced chan struct{}
-	markSynced  func()
+	held        []atomic.Bool
 
-	mu       sync.Mutex // also keeps the sink's calls in order
-	shards   []shardKeys[K]
-	troubles problems.Set
+	// The lock of the tree of claims guards shards.
+	shards []shardKeys[K]
+
+	mu       sync.Mutex // keeps the reports in order
+	reported map[string]string
 }
 
 type shardKeys[K comparable] struct {
-	held, open bool
-	versions   map[K]string
-	elsewhere  map[K]bool // the inner source has said so
-	// lingering holds the keys that were taken from the sink, and whose run may
-	// not have ended: they are stopping, or TrackOnly keeps them.
-	lingering map[K]<-chan struct{}
+	open bool
+	// stuck are the keys that stay shut although the shard is open.
+	stuck map[K]<-chan struct{}
+	// keys are those that the inner source desires or the Lifecycle uses, so that opening
+	// a shard costs the others nothing.
+	keys map[K]bool
 }
 
 func newGate[K comparable](shards int) *gate[K] {
-	g := &gate[K]{innerSynced: make(chan struct{}), shards: make([]shardKeys[K], shards)}
-	g.markSynced = sync.OnceFunc(func() { close(g.innerSynced) })
+	g := &gate[K]{
+		innerSynced: make(chan struct{}),
+		held:        make([]atomic.Bool, shards),
+		shards:      make([]shardKeys[K], shards),
+		reported:    map[string]string{},
+	}
 	for i := range g.shards {
-		g.shards[i] = shardKeys[K]{versions: map[K]string{}, elsewhere: map[K]bool{}, lingering: map[K]<-chan struct{}{}}
+		g.shards[i].keys = map[K]bool{}
 	}
 	return g
 }
 
+// attach makes the gate node's rule, and gives it a slot for the inner source.
+func (g *gate[K]) attach(node *claims.Node[K]) error {
+	node.Wrap(1, func(slots []*claims.Node[K]) claims.Hooks[K] {
+		g.node, g.inner = node, slots[0]
+		return claims.Hooks[K]{Claim: g.claim, Notice: g.notice, Refreshed: g.noteSync, OwnSync: true}
+	})
+	return node.Shard()
+}
+
+func (g *gate[K]) noteSync() {
+	if g.inner.IsSynced() && !signals.IsClosed(g.innerSynced) {
+		close(g.innerSynced)
+	}
+}
+
 func (g *gate[K]) shardOf(key K) int { return shardOf(fmt.Sprint(key), len(g.shards)) }
 
-func (g *gate[K]) Add(key K, version string) {
-	s := &g.shards[g.shardOf(key)]
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	delete(s.elsewhere, key)
-	if _, known := s.versions[key]; !known || version != "" {
-		s.versions[key] = version
+func (g *gate[K]) claim(key K, about claims.Identity) claims.Claim {
+	c := g.inner.Claim(key, about)
+	if s := &g.shards[g.shardOf(key)]; !s.open || s.stuck[key] != nil {
+		c.Desire = min(c.Desire, claims.HeldElsewhere)
+		c.Elsewhere, c.Stays = true, false
 	}
-	if s.open {
-		g.sink.Add(key, version)
+	return c
+}
+
+func (g *gate[K]) notice(key K) {
+	s := &g.shards[g.shardOf(key)]
+	if g.node.Space().Use(key) != claims.Unused || g.inner.Claim(key, claims.Identity{}).IsDesired() {
+		s.keys[key] = true
 	} else {
-		inner.Elsewhere(g.sink, key, false)
+		delete(s.keys, key)
 	}
 }
 
-// Divert implements inner.Splitter.
-func (g *gate[K]) Divert(to lifecycle.Sink[K]) (from lifecycle.Sink[K]) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	from, g.sink = g.sink, to
-	return from
-}
-
-// Elsewhere is for an inner source that is itself a part.
-func (g *gate[K]) Elsewhere(key K) <-chan struct{} {
-	return g.drop(key, lifecycle.HandedOver, true)
-}
-
-func (g *gate[K]) Remove(key K, why lifecycle.Departure) <-chan struct{} {
-	return g.drop(key, why, false)
-}
-
-func (g *gate[K]) drop(key K, why lifecycle.Departure, elsewhere bool) <-chan struct{} {
-	s := &g.shards[g.shardOf(key)]
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	delete(s.versions, key)
-	delete(s.elsewhere, key)
-	var ended <-chan struct{}
-	if _, partial := g.sink.(lifecycle.PartialSink[K]); elsewhere {
-		s.elsewhere[key], ended = true, inner.Elsewhere(g.sink, key, s.open)
-	} else if s.open || partial { // a plain sink has not been told of key
-		ended = inner.Remove(g.sink, key, why)
-	}
-	if s.open {
-		s.lingering[key] = ended
-	}
-	if ended := s.lingering[key]; ended != nil {
-		return ended
-	}
-	return signals.Closed()
-}
-
-func (g *gate[K]) Unsure(which func(K) bool) { inner.Unsure(g.sink, which) }
-func (g *gate[K]) Synced()                   { g.markSynced() }
-func (g *gate[K]) Report(err error)          { g.report("", err) }
-
-// report keeps one error for each topic, and tells the sink when one changes.
+// report keeps one error for each topic, and passes it on when its text changes.
 func (g *gate[K]) report(topic string, err error) {
+	var text string
 	if err != nil {
-		err = fmt.Errorf("%w", err) // formatted here, outside the lock
+		text = fmt.Sprint(err)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if fmt.Sprint(g.troubles.Get(topic)) != fmt.Sprint(err) {
-		g.troubles.Put(topic, err)
-		g.sink.Report(g.troubles.Err())
+	if g.reported[topic] == text {
+		return
 	}
+	if err == nil {
+		delete(g.reported, topic)
+	} else {
+		g.reported[topic] = text
+	}
+	g.node.Report(topic, err)
 }
 
-// open starts the shard's keys, but for those in except.
-func (g *gate[K]) open(shard int, except map[K]<-chan struct{}) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	s := &g.shards[shard]
-	s.held, s.open = true, true
-	for key, version := range s.versions {
-		if except[key] == nil {
-			g.sink.Add(key, version)
-		}
-	}
+// open starts the shard's keys, but for those that are stuck.
+func (g *gate[K]) open(shard int, stuck map[K]<-chan struct{}) {
+	g.held[shard].Store(true)
+	g.set(shard, true, maps.Clone(stuck))
 }
 
 // shut hands over all of the shard's keys. It does not wait.
-func (g *gate[K]) shut(shard int) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	s := &g.shards[shard]
-	if !s.open {
+func (g *gate[K]) shut(shard int) { g.set(shard, false, nil) }
+
+func (g *gate[K]) set(shard int, open bool, stuck map[K]<-chan struct{}) {
+	space, s := g.node.Space(), &g.shards[shard]
+	space.Lock()
+	defer space.Unlock()
+	if !open && !s.open {
 		return
 	}
-	s.open = false
-	for key := range s.versions {
-		s.lingering[key] = nil
-	}
-	for key := range s.lingering {
-		if _, wanted := s.versions[key]; wanted || s.elsewhere[key] {
-			s.lingering[key] = inner.Elsewhere(g.sink, key, true)
-		} else {
-			s.lingering[key] = g.sink.Remove(key, lifecycle.HandedOver)
-		}
+	s.open, s.stuck = open, stuck
+	for key := range maps.Clone(s.keys) {
+		space.Touch(key)
 	}
 }
 
-// unfinished forgets the shard's runs that have ended, and returns the rest.
+// unfinished returns the keys of a shard that is shut which this replica still works on.
 func (g *gate[K]) unfinished(shard int) map[K]<-chan struct{} {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	s := &g.shards[shard]
-	for key, ended := range s.lingering {
-		if !signals.IsClosed(ended) {
-			continue
-		}
-		if _, wanted := s.versions[key]; s.open && !wanted && !s.elsewhere[key] {
-			// Under TrackOnly, a key that was deselected while it restarted has a new run.
-			ended = g.sink.Remove(key, lifecycle.Deselected)
-			s.lingering[key] = ended
-		}
-		if signals.IsClosed(ended) {
-			delete(s.lingering, key)
+	space := g.node.Space()
+	space.Lock()
+	defer space.Unlock()
+	working := map[K]<-chan struct{}{}
+	for key := range g.shards[shard].keys {
+		if ended := space.Ended(key); ended != nil {
+			working[key] = ended
 		}
 	}
-	return maps.Clone(s.lingering)
+	return working
 }
 
-func (g *gate[K]) letGo(shard int) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.shards[shard].held = false
-}
+func (g *gate[K]) letGo(shard int) { g.held[shard].Store(false) }
 
-func (g *gate[K]) held() (held []int) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for i := range g.shards {
-		if g.shards[i].held {
-			held = append(held, i)
+func (g *gate[K]) heldShards() (held []int) {
+	for shard := range g.held {
+		if g.held[shard].Load() {
+			held = append(held, shard)
 		}
 	}
 	return held
+}
+
+// hasKeys reports whether the inner source desires any key.
+func (g *gate[K]) hasKeys() bool {
+	space := g.node.Space()
+	space.Lock()
+	defer space.Unlock()
+	for i := range g.shards {
+		for key := range g.shards[i].keys {
+			if g.inner.Claim(key, claims.Identity{}).IsDesired() {
+				return true
+			}
+		}
+	}
+	return false
 }

@@ -55,15 +55,16 @@ func TestALeaseIsNotReleasedWhileAKeyOfAnEarlierTermRuns(t *testing.T) {
 
 // lateRenewal lands a write between the first read and what follows it.
 type lateRenewal struct {
-	*member
+	leaseClient
+	group  *group
 	landed bool
 }
 
 func (l *lateRenewal) Get(ctx context.Context, name string, opts metav1.GetOptions) (*coordinationv1.Lease, error) {
-	lease, err := l.member.Get(ctx, name, opts)
+	lease, err := l.leaseClient.Get(ctx, name, opts)
 	if !l.landed {
 		l.landed = true
-		l.rewrite(name, func(*coordinationv1.Lease) {})
+		l.group.rewrite(name, func(*coordinationv1.Lease) {})
 	}
 	return lease, err
 }
@@ -72,7 +73,7 @@ func TestAReleaseOutlastsARenewalThatLandsLate(t *testing.T) {
 	inGroup(t, func(g *group) {
 		g.store(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: firstShard}, Spec: coordinationv1.LeaseSpec{HolderIdentity: ptr.To("a")}})
 		opts := Options{Replica: "a", RenewDeadline: time.Minute}
-		lock := &leaseLock{name: firstShard, roster: &roster{opts: opts, leases: &lateRenewal{member: &member{group: g}}}}
+		lock := &leaseLock{name: firstShard, roster: &roster{opts: opts, leases: &lateRenewal{leaseClient: g.server.Connect().Leases("system"), group: g}}}
 		lock.release(g.Context())
 		g.wantHolder("")
 	})

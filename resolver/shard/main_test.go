@@ -8,7 +8,6 @@ import (
 	"maps"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,11 +17,10 @@ import (
 
 	"go.uber.org/goleak"
 	coordinationv1 "k8s.io/api/coordination/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 
+	"github.com/tenure/tenure/internal/memserver"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
@@ -45,19 +43,20 @@ type group struct {
 	leader            Leader
 	identity          string                                                  // of the next member, in place of a random one
 	wrap              func(lifecycle.Source[string]) lifecycle.Source[string] // around the inner source
+	wrapsOutside      bool                                                    // or around the Source
 	unsynced          bool                                                    // inner sources leave Synced to the test
 
-	mu       sync.Mutex
-	leases   map[string]*coordinationv1.Lease
-	revision int
-	running  map[string]*member
-	starts   int
-	causes   map[lifecycle.Cause]int
+	server *memserver.Server
+
+	mu      sync.Mutex
+	running map[string]*member
+	starts  int
+	causes  map[lifecycle.Cause]int
 }
 
 func inGroup(t *testing.T, test func(*group)) {
 	synctest.Test(t, func(t *testing.T) {
-		g := &group{T: t, leases: map[string]*coordinationv1.Lease{}, running: map[string]*member{}, causes: map[lifecycle.Cause]int{}}
+		g := &group{T: t, server: memserver.New("uid"), running: map[string]*member{}, causes: map[lifecycle.Cause]int{}}
 		for i := range keyCount {
 			g.keys = append(g.keys, fmt.Sprint("tenant-", i))
 		}
@@ -68,6 +67,7 @@ func inGroup(t *testing.T, test func(*group)) {
 // A member is one replica, and its connection to the Leases.
 type member struct {
 	*group
+	conn       *memserver.Conn
 	source     *Source[string]
 	lc         *lifecycle.Lifecycle[string]
 	live       *resolver.Resolver[string]
@@ -76,7 +76,6 @@ type member struct {
 	exited     chan struct{}
 	cutOff     atomic.Bool
 	lag        atomic.Int64 // how long the answer to a shard's renewal takes
-	delay      atomic.Int64 // how long each request takes to arrive, and its answer too
 	cannotList atomic.Bool
 	lapsed     atomic.Bool // only its member Lease is out of reach
 	fail       chan error  // ends the inner source
@@ -91,7 +90,7 @@ func (g *group) joinWith(shards int, opts lifecycle.Options) *member {
 	m := &member{group: g, lc: lifecycle.New[string](opts), exited: make(chan struct{}), fail: make(chan error)}
 	var err error
 	var source lifecycle.Source[string] = m
-	if g.wrap != nil {
+	if g.wrap != nil && !g.wrapsOutside {
 		source = g.wrap(m)
 	}
 	m.source, err = New(&rest.Config{Host: "127.0.0.1:1"}, source, Options{Namespace: "system", Name: "app", Shards: shards})
@@ -99,11 +98,15 @@ func (g *group) joinWith(shards int, opts lifecycle.Options) *member {
 		g.Fatal(err)
 	}
 	m.source.opts.Replica, g.identity = cmp.Or(g.identity, m.source.opts.Replica), ""
-	m.source.leases, m.live = m, resolver.New[string](m.source)
+	m.source.leases, m.live = m.connect(), resolver.New[string](m.source)
+	source = m.live
+	if g.wrapsOutside {
+		source = g.wrap(m.live)
+	}
 	ctx, cancel := context.WithCancel(g.Context())
 	go func() {
 		defer close(m.exited)
-		err = m.lc.Run(WithLeader(ctx, g.leader), m.live)
+		err = m.lc.Run(WithLeader(ctx, g.leader), source)
 	}()
 	m.stop = func() error {
 		cancel()
@@ -198,125 +201,53 @@ func (g *group) tally() (starts int, causes map[lifecycle.Cause]int) {
 
 func (g *group) stored() map[string]*coordinationv1.Lease {
 	synctest.Wait()
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return maps.Clone(g.leases)
+	byName := map[string]*coordinationv1.Lease{}
+	for _, lease := range memserver.All[*coordinationv1.Lease](g.server) {
+		byName[lease.Name] = lease
+	}
+	return byName
 }
 
-// rewrite stores a changed copy of a Lease, as another client would.
+// store writes a Lease, as another client would.
+func (g *group) store(lease *coordinationv1.Lease) {
+	lease.Namespace = "system"
+	g.server.Put(lease)
+}
+
 func (g *group) rewrite(name string, change func(*coordinationv1.Lease)) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	lease := g.leases[name].DeepCopy()
+	lease := g.stored()[name]
 	change(lease)
 	g.store(lease)
 }
 
-// request has an API server's rules for resource versions.
-func (m *member) request(ctx context.Context, name string, do func(stored *coordinationv1.Lease) error) error {
-	if m.cutOff.Load() || m.shardsUnreachable.Load() && strings.Contains(name, "-shard-") || m.lapsed.Load() && strings.Contains(name, "-member-") {
-		<-ctx.Done()
-	}
-	if err := m.travel(ctx); err != nil {
-		return err
-	}
-	m.mu.Lock()
-	err := do(m.leases[name])
-	m.mu.Unlock()
-	return cmp.Or(m.travel(ctx), err)
-}
-
-func (m *member) travel(ctx context.Context) error {
-	if delay := time.Duration(m.delay.Load()); delay > 0 {
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
+// connect returns a client that has the member's faults.
+func (m *member) connect() leaseClient {
+	m.conn = m.server.Connect()
+	m.conn.Intercept(func(ctx context.Context, r memserver.Request) error {
+		switch {
+		case r.Verb == "list" && m.cannotList.Load():
+			return errors.New("forbidden")
+		case m.cutOff.Load(),
+			m.shardsUnreachable.Load() && strings.Contains(r.Name, "-shard-"),
+			m.lapsed.Load() && strings.Contains(r.Name, "-member-"):
+			<-ctx.Done()
 		}
-	}
-	return ctx.Err()
-}
-
-func check(stored *coordinationv1.Lease, version string) error {
-	switch {
-	case stored == nil:
-		return apierrors.NewNotFound(coordinationv1.Resource("leases"), "")
-	case version != "" && version != stored.ResourceVersion:
-		return apierrors.NewConflict(coordinationv1.Resource("leases"), "", errors.New("stale"))
-	}
-	return nil
-}
-
-func (g *group) store(lease *coordinationv1.Lease) *coordinationv1.Lease {
-	g.revision++
-	lease = lease.DeepCopy()
-	lease.ResourceVersion = strconv.Itoa(g.revision)
-	g.leases[lease.Name] = lease
-	return lease.DeepCopy()
-}
-
-func (m *member) Get(ctx context.Context, name string, _ metav1.GetOptions) (found *coordinationv1.Lease, err error) {
-	err = m.request(ctx, name, func(stored *coordinationv1.Lease) error {
-		found = stored.DeepCopy()
-		return check(stored, "")
+		return ctx.Err()
 	})
-	return found, err
+	return lateAnswers{m.conn.Leases("system"), m}
 }
 
-func (m *member) List(ctx context.Context, opts metav1.ListOptions) (*coordinationv1.LeaseList, error) {
-	if m.cannotList.Load() {
-		return nil, errors.New("forbidden")
-	}
-	selector, err := labels.Parse(opts.LabelSelector)
-	if err != nil {
-		return nil, err
-	}
-	list := &coordinationv1.LeaseList{}
-	return list, m.request(ctx, "", func(*coordinationv1.Lease) error {
-		for _, lease := range m.leases {
-			if selector.Matches(labels.Set(lease.Labels)) {
-				list.Items = append(list.Items, *lease.DeepCopy())
-			}
-		}
-		return nil
-	})
+// lateAnswers cuts a member off once a shard's renewal has landed, and delays its answer.
+type lateAnswers struct {
+	leaseClient
+	member *member
 }
 
-func (m *member) Create(ctx context.Context, lease *coordinationv1.Lease, _ metav1.CreateOptions) (created *coordinationv1.Lease, err error) {
-	err = m.request(ctx, lease.Name, func(stored *coordinationv1.Lease) error {
-		if stored != nil {
-			return apierrors.NewAlreadyExists(coordinationv1.Resource("leases"), lease.Name)
-		}
-		lease.CreationTimestamp = metav1.NewTime(time.Now().Truncate(time.Second))
-		created = m.store(lease)
-		return nil
-	})
-	return created, err
-}
-
-func (m *member) Update(ctx context.Context, lease *coordinationv1.Lease, _ metav1.UpdateOptions) (updated *coordinationv1.Lease, err error) {
-	err = m.request(ctx, lease.Name, func(stored *coordinationv1.Lease) error {
-		if err := check(stored, lease.ResourceVersion); err != nil {
-			return err
-		}
-		updated = m.store(lease)
-		return nil
-	})
-	if lag := m.lag.Load(); err == nil && lag > 0 && lease.Labels[labelRole] == roleShard {
-		m.cutOff.Store(true)
+func (l lateAnswers) Update(ctx context.Context, lease *coordinationv1.Lease, opts metav1.UpdateOptions) (*coordinationv1.Lease, error) {
+	updated, err := l.leaseClient.Update(ctx, lease, opts)
+	if lag := l.member.lag.Load(); err == nil && lag > 0 && lease.Labels[labelRole] == roleShard {
+		l.member.cutOff.Store(true)
 		time.Sleep(time.Duration(lag))
 	}
 	return updated, err
-}
-
-func (m *member) Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error {
-	return m.request(ctx, name, func(stored *coordinationv1.Lease) (err error) {
-		version := ""
-		if opts.Preconditions != nil {
-			version = *opts.Preconditions.ResourceVersion
-		}
-		if err = check(stored, version); err == nil {
-			delete(m.leases, name)
-		}
-		return err
-	})
 }

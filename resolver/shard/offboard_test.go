@@ -8,15 +8,23 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/rest"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver"
 	"github.com/tenure/tenure/resolver/offboard"
 )
 
 func TestDeparturesAndDrainsFollowTheirShard(t *testing.T) {
+	t.Run("offboard within shard", func(t *testing.T) { departWithShards(t, false) })
+	t.Run("shard within offboard", func(t *testing.T) { departWithShards(t, true) })
+}
+
+func departWithShards(t *testing.T, outside bool) {
 	inGroup(t, func(g *group) {
-		records := fake.NewSimpleClientset().CoreV1().ConfigMaps("system")
+		g.wrapsOutside = outside
+		records := g.server.Connect().ConfigMaps("system")
 		var drained atomic.Bool
 		var departed, busy sync.Map
 		alone := func(key string, work func()) {
@@ -57,6 +65,7 @@ func TestDeparturesAndDrainsFollowTheirShard(t *testing.T) {
 		for _, key := range leaving {
 			a.inner.Remove(key, lifecycle.Deselected)
 		}
+		time.Sleep(time.Minute)
 		g.keys = g.keys[20:]
 		b := g.join(8)
 		g.within(time.Minute, []int{4, 4}, a, b) // all 40 still run
@@ -83,4 +92,19 @@ func TestDeparturesAndDrainsFollowTheirShard(t *testing.T) {
 			g.Errorf("%d departed, %d records and %d keys are left; %v", count, len(left.Items), len(b.runningKeys()), err)
 		}
 	})
+}
+
+func TestShardsThatCannotWorkAreRefusedWhenTheyAreBuilt(t *testing.T) {
+	sharded := func(inner lifecycle.Source[string]) (lifecycle.Source[string], error) {
+		return New(&rest.Config{Host: "127.0.0.1:1"}, inner, Options{Namespace: "system", Name: "app", Shards: 2})
+	}
+	one, err := sharded(resolver.Static("a"))
+	assert.NoError(t, err)
+	two, err := sharded(resolver.Static("b"))
+	assert.NoError(t, err)
+
+	_, err = sharded(resolver.Except(resolver.New(one), resolver.Static("c")))
+	assert.ErrorContains(t, err, "within another")
+	_, err = offboard.New(resolver.New(one, two), offboard.Options[string]{Drain: func(context.Context, string) error { return nil }})
+	assert.ErrorContains(t, err, "give their union to one shard.New")
 }

@@ -8,8 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	apiruntime "k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/informerset"
@@ -24,21 +22,23 @@ type reader struct {
 }
 
 func (g *group) joinReading(shards int) reader {
-	var objects []apiruntime.Object
 	for _, key := range g.keys {
-		objects = append(objects, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: key, Name: "x"}})
+		g.server.Put(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: key, Name: "x"}})
 	}
 	set := informerset.New(informerset.Options[string]{})
 	view, watchErr := informerset.Watch(set, "configmaps",
-		informerset.Reflector(fake.NewSimpleClientset(objects...).CoreV1().ConfigMaps, informerset.FeedOptions[*corev1.ConfigMap]{}))
+		informerset.Reflector(g.server.Connect().ConfigMaps, informerset.FeedOptions[*corev1.ConfigMap]{}))
 	m := &member{group: g, lc: lifecycle.New[string](lifecycle.Options{})}
 	source, err := New[string](&rest.Config{Host: "127.0.0.1:1"}, m, Options{Namespace: "system", Name: "app", Shards: shards})
 	if err = errors.Join(err, watchErr, m.lc.Register("informers", set), m.lc.Register("app", m, "informers")); err != nil {
 		g.Fatal(err)
 	}
-	m.source, source.leases = source, m
+	m.source, source.leases = source, m.connect()
 	ran := make(chan error, 1)
-	go func() { ran <- m.lc.Run(g.Context(), resolver.New[string](source)) }()
+	go func() {
+		// A user's source that wraps ours must hide nothing.
+		ran <- m.lc.Run(g.Context(), lifecycle.SourceFunc[string](resolver.New[string](source).Run))
+	}()
 	g.Cleanup(func() { <-ran })
 	synctest.Wait()
 	return reader{m, view}

@@ -27,6 +27,7 @@ type replica[K comparable] struct {
 	waitingSince  time.Time // for such a member to leave
 	seen          map[string]sighting
 	blind         bool // the last round got no list
+	partial       bool // the inner source had not synced at the last round
 	synced        bool
 }
 
@@ -69,7 +70,8 @@ func (r *replica[K]) round(ctx, lasting context.Context) (refusal error) {
 	// Renew first. Of two newcomers, at least one then sees the other.
 	// One whose rounds fail runs nothing, so it must not be given a share. Its
 	// renewals may land all the same.
-	err := r.roster.renew(request, r.blind && !began.Before(r.admittedUntil))
+	r.partial = !signals.IsClosed(r.gate.innerSynced)
+	err := r.roster.renew(request, r.partial || r.blind && !began.Before(r.admittedUntil))
 	if err == nil {
 		r.seen, err = r.roster.look(request)
 	}
@@ -117,14 +119,17 @@ func (r *replica[K]) vet() (refusal, obstacle error) {
 
 // share returns the shards that this replica should hold.
 func (r *replica[K]) share() map[int]bool {
-	if r.opts.Shards == 1 {
-		return map[int]bool{0: true} // all campaign, and a newcomer unseats nobody
-	}
 	members := []string{r.opts.Replica}
 	for _, s := range r.seen {
 		if s.isLiveMember() && !s.isLeaving() && r.roster.disagreement(s) == nil && !slices.Contains(members, holderOf(s.Lease)) {
 			members = append(members, holderOf(s.Lease))
 		}
+	}
+	switch {
+	case r.partial && len(members) > 1: // the others know all of the keys
+		return nil
+	case r.opts.Shards == 1: // all campaign, and a newcomer unseats nobody
+		return map[int]bool{0: true}
 	}
 	mine := map[int]bool{}
 	for shard, member := range assign(r.opts.Shards, members) {
@@ -138,7 +143,6 @@ func (r *replica[K]) share() map[int]bool {
 func (r *replica[K]) campaign(ctx context.Context, share map[int]bool) {
 	maps.DeleteFunc(r.terms, func(_ int, t *term[K]) bool { return signals.IsClosed(t.done) })
 	for shard := range r.opts.Shards {
-		r.gate.unfinished(shard) // to forget the keys that have stopped
 		switch t := r.terms[shard]; {
 		case t != nil && share[shard]:
 			t.setAim(keep)
@@ -151,10 +155,10 @@ func (r *replica[K]) campaign(ctx context.Context, share map[int]bool) {
 }
 
 func (r *replica[K]) noteSynced() {
-	if r.synced || !time.Now().Before(r.admittedUntil) {
+	if r.synced || r.partial || !time.Now().Before(r.admittedUntil) {
 		return
 	}
-	held := r.gate.held()
+	held := r.gate.heldShards()
 	for shard := range r.terms {
 		s, exists := r.seen[r.opts.shardLease(shard)]
 		takenByAnother := exists && holderOf(s.Lease) != "" && holderOf(s.Lease) != r.opts.Replica
@@ -163,7 +167,7 @@ func (r *replica[K]) noteSynced() {
 		}
 	}
 	r.synced = true
-	r.gate.sink.Synced()
+	r.gate.node.Synced()
 }
 
 // retire stays a member until the last key has stopped, so that no replica with

@@ -18,9 +18,8 @@ func (g *group) stranger(groupName string, shards int) (name string) {
 		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &opts.Replica, LeaseDurationSeconds: ptr.To[int32](15)},
 	}
 	opts.stamp(&lease.ObjectMeta, roleMember)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.store(lease).Name
+	g.store(lease)
+	return lease.Name
 }
 
 func TestAnotherGroupInTheNamespaceIsIgnored(t *testing.T) {
@@ -48,6 +47,7 @@ func TestANewcomerWithAnotherFormatRefusesToRun(t *testing.T) {
 		name := g.stranger("app", 4)
 		renew := func(lease *coordinationv1.Lease) { lease.Annotations[annotationFormat] = "2" }
 		g.rewrite(name, renew)
+		time.Sleep(time.Second) // so that it is the older one
 		a := g.join(4)
 		g.rewrite(name, renew)
 		time.Sleep(3 * time.Second)
@@ -84,5 +84,20 @@ func TestAReplicaTakesNoShareUntilItsSourceHasSynced(t *testing.T) {
 		}
 		b.inner.Synced()
 		g.within(10*time.Second, []int{1, 1}, a, b)
+	})
+}
+
+func TestASourceThatNeverSyncsHoldsUpNoOthersKeys(t *testing.T) {
+	inGroup(t, func(g *group) {
+		g.unsynced = true
+		a := g.join(2)
+		g.within(10*time.Second, []int{2}, a)
+		g.unsynced = false
+		b := g.join(2)
+		time.Sleep(10 * time.Second)
+		g.within(0, []int{0, 2}, a, b)
+		if len(a.source.Held()) > 0 || a.lc.Health().Ready {
+			g.Errorf("the replica that lacks keys holds %v, and its health is %+v", a.source.Held(), a.lc.Health())
+		}
 	})
 }

@@ -48,7 +48,7 @@ func (s *simulation) run() {
 	for _, m := range s.members {
 		m.cutOff.Store(false)
 		m.cannotList.Store(false)
-		m.delay.Store(0)
+		m.conn.Delay(0)
 		for _, key := range s.keys {
 			m.inner.Add(key, "")
 		}
@@ -107,7 +107,7 @@ func (s *simulation) disturb(step int) {
 	case s.flaky[m]:
 		m.cutOff.Store(event == 6)
 		m.cannotList.Store(event == 7)
-		m.delay.Store(int64(s.upTo(4*time.Second)) * s.random.Int64N(2))
+		m.conn.Delay(s.upTo(4*time.Second) * time.Duration(s.random.Int64N(2)))
 	case event < 8:
 		m.stopTime.Store(int64(s.upTo(30 * time.Second)))
 	default:

@@ -1,11 +1,13 @@
 package shard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -13,6 +15,7 @@ import (
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
@@ -29,6 +32,7 @@ type leaseClient interface {
 // Wrap it in resolver.New for a Snapshot of them. Its methods are safe for
 // concurrent use.
 type Source[K comparable] struct {
+	shape
 	inner      lifecycle.Source[K]
 	opts       Options
 	leases     leaseClient
@@ -37,8 +41,15 @@ type Source[K comparable] struct {
 	gate       *gate[K]
 }
 
-// New returns a Source over inner. A key's shard follows from how it prints with
-// %v, which must therefore be the same in every replica and release.
+// shape is embedded under this name, so that it stays out of the API.
+type shape = claims.Shape
+
+// syncPatience is how long a replica waits for all of its sources before it serves the
+// keys of those that have answered.
+const syncPatience = 5 * time.Second
+
+// New returns a Source over inner, which must not itself be sharded. A key's shard
+// follows from how it prints with %v, which must therefore be the same in every replica and release.
 //
 // The Leases get a client of their own from config, with its own connection and
 // rate limit, so that a busy program cannot starve their renewal.
@@ -46,8 +57,9 @@ func New[K comparable](config *rest.Config, inner lifecycle.Source[K], opts Opti
 	if config == nil || inner == nil {
 		return nil, errors.New("shard: the rest.Config or the inner source is nil")
 	}
+	within := claims.Sharded(claims.ShapeOf(inner))
 	opts, err := opts.complete()
-	if err != nil {
+	if err = cmp.Or(err, claims.Refusal(within)); err != nil {
 		return nil, fmt.Errorf("shard: %w", err)
 	}
 	config = rest.CopyConfig(config)
@@ -68,7 +80,7 @@ func New[K comparable](config *rest.Config, inner lifecycle.Source[K], opts Opti
 	}
 	return &Source[K]{
 		inner: inner, opts: opts, leases: client.Leases(opts.Namespace), gate: newGate[K](opts.Shards),
-		disconnect: disconnect,
+		shape: within, disconnect: disconnect,
 	}, nil
 }
 
@@ -76,14 +88,15 @@ func New[K comparable](config *rest.Config, inner lifecycle.Source[K], opts Opti
 func (s *Source[K]) Identity() string { return s.opts.Replica }
 
 // Held returns the shards whose Leases this replica holds, in order.
-func (s *Source[K]) Held() []int { return s.gate.held() }
+func (s *Source[K]) Held() []int { return s.gate.heldShards() }
 
 // Of returns key's shard.
 func (s *Source[K]) Of(key K) int { return s.gate.shardOf(key) }
 
-// Run implements lifecycle.Source. The replica joins once the inner source has
-// synced, and has synced itself when each of its shards is won or is waiting for
-// another holder. So a standby replica turns ready.
+// Run implements lifecycle.Source. The replica takes its share once the inner source
+// has synced, and has synced itself when each of its shards is won or is waiting for
+// another holder. So a standby replica turns ready. While only a part of the inner
+// source has synced, the replica holds shards only if no other would.
 //
 // When ctx ends, Run keeps renewing each Lease until the shard's keys have
 // stopped, then releases it. So a key that never stops keeps Run from returning.
@@ -98,18 +111,39 @@ func (s *Source[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 		if err := leader.Join(s.opts.Name); err != nil {
 			return fmt.Errorf("shard: %w", err)
 		}
-		ctx = WithLeader(ctx, nil) // an inner Source holds only a part of shard 0
+		ctx = WithLeader(ctx, nil) // a Source within a Nest holds only a part of the keys
 	}
-	s.gate.sink = sink
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return inner.Run(ctx, s.inner, s.gate) })
-	group.Go(func() error {
+	return inner.Serve(ctx, sink, "shards "+s.opts.Name, func(node *claims.Node[K]) error {
+		if err := s.gate.attach(node); err != nil {
+			return fmt.Errorf("shard: %w", err)
+		}
+		group, ctx := errgroup.WithContext(ctx)
+		group.Go(func() error { return inner.Run(ctx, s.inner, s.gate.inner) })
+		group.Go(func() error {
+			if !s.awaitKeys(ctx) {
+				return nil
+			}
+			return newReplica(s, leader).run(ctx)
+		})
+		return group.Wait()
+	})
+}
+
+// awaitKeys blocks until the inner source has synced, or is overdue and has some keys. It
+// reports false if ctx ends first.
+func (s *Source[K]) awaitKeys(ctx context.Context) bool {
+	overdue := time.NewTicker(syncPatience)
+	defer overdue.Stop()
+	for {
 		select {
 		case <-s.gate.innerSynced:
-			return newReplica(s, leader).run(ctx)
+			return true
+		case <-overdue.C:
+			if s.gate.hasKeys() {
+				return true
+			}
 		case <-ctx.Done():
-			return nil
+			return false
 		}
-	})
-	return group.Wait()
+	}
 }

@@ -116,11 +116,11 @@ func TestAMemberWhoseRenewalsLandButAreAnsweredTooLateGetsNoShare(t *testing.T) 
 		g.within(10*time.Second, []int{2, 2}, a, b)
 		b.cutOff.Store(true)
 		time.Sleep(3 * time.Second)
-		b.delay.Store(int64(1500 * time.Millisecond)) // a round has time for one and a half requests
+		b.conn.Delay(1500 * time.Millisecond) // a round has time for one and a half requests
 		b.cutOff.Store(false)
 		time.Sleep(time.Minute)
 		g.within(0, []int{0, 4}, a, b)
-		b.delay.Store(0)
+		b.conn.Delay(0)
 		g.within(15*time.Second, []int{2, 2}, a, b)
 	})
 }

@@ -3,26 +3,21 @@ package inner
 import (
 	"fmt"
 
-	"k8s.io/apimachinery/pkg/runtime"
-
-	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/internal/claims"
 )
 
-// SourceHealth is the half of a listwatch.Sink that passes a watch's health on to a
-// Lifecycle, for a source that is synced when its watch is.
-type SourceHealth[K comparable] struct {
-	Sink     lifecycle.Sink[K]
+// Health is the half of a listwatch.Sink that gives a watch's health to a node, for a
+// source that has synced when its watch has.
+type Health[K comparable] struct {
+	Node     *claims.Node[K]
 	Resource string
 }
 
-// Keep implements Sink.
-func (SourceHealth[K]) Keep(obj runtime.Object) runtime.Object { return obj }
-
-// Watching implements Sink.
-func (h SourceHealth[K]) Watching() {
-	h.Sink.Report(nil)
-	h.Sink.Synced()
+// Watching implements listwatch.Sink.
+func (h Health[K]) Watching() {
+	h.Node.Report("", nil)
+	h.Node.Synced()
 }
 
-// Trouble implements Sink.
-func (h SourceHealth[K]) Trouble(err error) { h.Sink.Report(fmt.Errorf("%s: %w", h.Resource, err)) }
+// Trouble implements listwatch.Sink.
+func (h Health[K]) Trouble(err error) { h.Node.Report("", fmt.Errorf("%s: %w", h.Resource, err)) }

@@ -1,0 +1,191 @@
+// Package claims holds what a Lifecycle's sources say, as one tree that can be asked
+// about any key.
+//
+// The leaves hold facts. Every other node is a rule that makes one claim of its
+// children's, so the order of the rules cannot change what a fact means. A change calls
+// the Lifecycle with the key alone, and the Lifecycle asks the root.
+//
+// The Lifecycle's own lock guards the whole tree. Methods that change a Node take it.
+// Node.Claim, the hooks and the methods of a Space need it held.
+package claims
+
+import (
+	"context"
+	"unique"
+)
+
+// A Desire has the values of lifecycle.Desire.
+type Desire uint8
+
+// The Desires.
+const (
+	Unknown Desire = iota
+	Undesired
+	HeldElsewhere
+	Desired
+)
+
+// An Identity tells one holder of a key from the next. Its zero value matches any.
+type Identity struct {
+	// ID is the key's version, such as a namespace's UID.
+	ID string
+	// Issuer alone can prove from the ID's absence that its holder is gone.
+	Issuer Issuer
+}
+
+// Differs reports whether the two are known to be different holders.
+func (id Identity) Differs(other Identity) bool {
+	return id.ID != "" && other.ID != "" && id.ID != other.ID
+}
+
+// An Issuer names a source in a way that lasts across restarts. Its zero value is
+// unknown. It is one word long, because every key has one.
+type Issuer struct{ name unique.Handle[string] }
+
+// IssuerNamed is the inverse of Issuer.String.
+func IssuerNamed(name string) Issuer {
+	if name == "" {
+		return Issuer{}
+	}
+	return Issuer{unique.Make(name)}
+}
+
+// String returns the name that records store.
+func (i Issuer) String() string {
+	if i == (Issuer{}) {
+		return ""
+	}
+	return i.name.Value()
+}
+
+// Evidence is what the sources know of one Identity. Where they disagree, the greater
+// value wins.
+type Evidence uint8
+
+const (
+	// NoEvidence means that no source speaks for the identity.
+	NoEvidence Evidence = iota
+	// Awaited means that a source which might speak for it has not synced.
+	Awaited
+	// Outdated means that the source has moved on from it, which proves nothing.
+	Outdated
+	// OtherCluster means that it was issued by a cluster that the source no longer
+	// talks to, as after a restore.
+	OtherCluster
+	// Absent means that its issuer does not have it. That is proof only together with a
+	// record that has never been restored.
+	Absent
+	// Present means that a source has it.
+	Present
+	// Terminating means that it is being deleted, which cannot be undone.
+	Terminating
+	// Gone means that a source has seen it deleted.
+	Gone
+)
+
+// A Finding is the Evidence about an identity, and what its source can add to that.
+type Finding struct {
+	Evidence Evidence
+	// Missing says that nothing has the key's name, so there is nothing to drain.
+	Missing bool
+	// SameCluster says that an Absent identity is of the very cluster that the source
+	// watches, and so may be one that its watch has yet to deliver.
+	SameCluster bool
+	// Verify asks the source's server whether the identity is alive. It may be nil, and
+	// must be called without the lock.
+	Verify func(context.Context) (alive bool, err error)
+}
+
+// An Outer is the state of a nested key's outer key.
+type Outer uint8
+
+// The states of an outer key. In a union, the greater value wins.
+const (
+	NotNested Outer = iota
+	OuterClosed
+	OuterOpen
+)
+
+// A Claim is the answer about one key, and about one identity that has held it.
+type Claim struct {
+	Desire Desire
+	// Identity is the holder that is desired, here or elsewhere.
+	Identity Identity
+	// Elsewhere says that another replica takes the key's departure steps. A key that
+	// a source outside the shards desires runs here all the same.
+	Elsewhere bool
+	Outer     Outer
+	// Stays says that the key is Unknown only because it might be excluded. It must not
+	// start, but need not stop.
+	Stays bool
+	// Final says that the source will have no more news of an undesired key, so that
+	// nothing would ever end a run that was kept.
+	Final bool
+	// Stale says that a source reports trouble. That is no doubt about any key.
+	Stale bool
+	Finding
+}
+
+// IsDesired reports whether some replica should run the key.
+func (c Claim) IsDesired() bool { return c.Desire >= HeldElsewhere }
+
+// CanRun is false for a nested key whose outer key is not open.
+func (c Claim) CanRun() bool { return c.Desire == Desired || c.Outer != OuterClosed }
+
+// Holder returns the identity that a desired key should have, given the one that the
+// claim was asked about. It keeps that one for as long as a source has it, or may yet
+// turn out to, so that sources that disagree do not take turns.
+func (c Claim) Holder(current Identity) Identity {
+	mayLive := c.Evidence == Awaited || c.Evidence == Present || c.Evidence == Terminating
+	if c.Identity.ID == "" || c.Identity.Differs(current) && mayLive {
+		return current
+	}
+	return c.Identity
+}
+
+// or is the rule of a union.
+func (c Claim) or(other Claim, about Identity) Claim {
+	if other.Desire.strength() > c.Desire.strength() {
+		c.Desire = other.Desire
+	}
+	if other.Identity.likeness(about) > c.Identity.likeness(about) {
+		c.Identity = other.Identity
+	}
+	if other.Evidence > c.Evidence {
+		c.Finding = other.Finding
+	}
+	c.Outer = max(c.Outer, other.Outer)
+	c.Elsewhere = c.Elsewhere || other.Elsewhere
+	c.Stays = c.Stays || other.Stays
+	c.Final = c.Final || other.Final
+	c.Stale = c.Stale || other.Stale
+	return c
+}
+
+// strength puts Undesired below Unknown, because unknown must never read as absent.
+func (d Desire) strength() int {
+	if d == Undesired {
+		return -1
+	}
+	return int(d)
+}
+
+func (id Identity) likeness(other Identity) int {
+	switch {
+	case id.ID == "":
+		return 0
+	case id.ID != other.ID:
+		return 1
+	case id.Issuer != other.Issuer:
+		return 2
+	}
+	return 3
+}
+
+// Without returns the claim with a Desire that names no holder.
+func (c Claim) Without(desire Desire) Claim {
+	c.Desire = desire
+	c.Identity = Identity{}
+	c.Stays = c.Stays && desire == Unknown
+	return c
+}

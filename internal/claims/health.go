@@ -1,0 +1,106 @@
+package claims
+
+import "github.com/tenure/tenure/internal/problems"
+
+// A Status has the fields of lifecycle.SourceStatus.
+type Status struct {
+	Name   string
+	Synced bool
+	Err    error
+}
+
+// Synced says that the node has named its initial keys.
+func (n *Node[K]) Synced() {
+	n.space.Lock()
+	defer n.space.Unlock()
+	if !n.synced {
+		n.synced = true
+		n.space.refresh()
+	}
+}
+
+// Unsure says that the keys which which accepts are unknown, unless the node desires
+// them. Nil says that there are none.
+func (n *Node[K]) Unsure(which func(K) bool) {
+	n.space.Lock()
+	defer n.space.Unlock()
+	if which != nil || n.unsure != nil {
+		n.unsure = which
+		n.space.refresh()
+	}
+}
+
+// Report replaces the node's error for a topic, or clears it for nil. The empty topic
+// says that the node's answer may be stale.
+func (n *Node[K]) Report(topic string, err error) {
+	err = problems.Bound(err)
+	n.space.Lock()
+	defer n.space.Unlock()
+	n.ReportLocked(topic, err)
+}
+
+// ReportLocked is Report for a caller that holds the lock.
+func (n *Node[K]) ReportLocked(topic string, err error) {
+	if n.problems.Put(topic, err) {
+		n.space.HealthChanged()
+	}
+}
+
+// Problem returns the node's error for a topic. The lock is held.
+func (n *Node[K]) Problem(topic string) error { return n.problems.Get(topic) }
+
+// isOwnSynced is true of a node that only passes on what its children say.
+func (n *Node[K]) isOwnSynced() bool {
+	return n.synced || len(n.children) > 0 && !n.hooks.OwnSync
+}
+
+// IsSynced reports whether the node and all within it have synced. The lock is held.
+func (n *Node[K]) IsSynced() bool {
+	for node := range n.all {
+		if !node.isOwnSynced() {
+			return false
+		}
+	}
+	return true
+}
+
+// IsComplete reports whether no source within the node is unsure of any key. The lock
+// is held.
+func (n *Node[K]) IsComplete() bool {
+	for node := range n.all {
+		if node.unsure != nil || node.hooks.Parts != nil && !node.hooks.Parts.IsComplete() {
+			return false
+		}
+	}
+	return true
+}
+
+// Err joins the errors of the node and all within it. The lock is held.
+func (n *Node[K]) Err() error {
+	var errs []error
+	for node := range n.all {
+		if err := node.problems.Err(); err != nil {
+			errs = append(errs, err)
+		}
+	}
+	return problems.Join(errs...)
+}
+
+// Statuses yields one for each source within the node that has a state of its own. The
+// lock is held.
+func (n *Node[K]) Statuses(yield func(Status) bool) {
+	for node := range n.all {
+		onlyPassesOn := len(node.children) > 0 && !node.hooks.OwnSync && node.problems.Len() == 0
+		switch {
+		case node.hooks.Parts != nil:
+			for status := range node.hooks.Parts.Statuses {
+				if !yield(status) {
+					return
+				}
+			}
+		case onlyPassesOn:
+		case !yield(Status{node.name, node.isOwnSynced(), node.problems.Err()}):
+			return
+		}
+	}
+}

@@ -1,0 +1,135 @@
+package claims
+
+import (
+	"context"
+	"time"
+)
+
+// A State is how far a key's departure has come.
+type State uint8
+
+// The States.
+const (
+	Serving State = iota
+	Draining
+	// Departed means that the key has been told to stop, and that its callback is due.
+	Departed
+)
+
+// Contents are what a Record stores.
+type Contents struct {
+	Identity Identity
+	State    State
+	// Since is when the drain began.
+	Since time.Time
+	// Gone says that a Departed key's holder is proven to be gone, and Replaced that the
+	// key has another.
+	Gone, Replaced bool
+	// DrainTimedOut says that the drain did not finish, and DrainSkipped that it could
+	// not be run.
+	DrainTimedOut, DrainSkipped bool
+	// NeverServed says that the key is known never to have been up.
+	NeverServed bool
+}
+
+// A Record is the Contents of one key, and what the store knows about them.
+type Record struct {
+	Contents
+	// Revision changes whenever the stored record does. It is zero if there is none.
+	Revision uint64
+	// Volatile says that the record is kept in this process alone.
+	Volatile bool
+	// Outdated says that the record should be written, though its Contents are right.
+	Outdated bool
+	// Restored says that the record is a copy of the object that was written.
+	Restored bool
+	// Confirmed says that someone has released its departure from a hold.
+	Confirmed bool
+}
+
+// An Origin says how the store learned of a Record.
+type Origin uint8
+
+// The Origins.
+const (
+	// Watched may lag behind another replica's writes.
+	Watched Origin = iota
+	// Read came from the server just now.
+	Read
+	// Written is the outcome of this replica's own Save or Erase.
+	Written
+)
+
+// A Store keeps the records. Its methods that take a context block, and give what they
+// learn to the Ledger before they return. Save and Erase change nothing, and return nil,
+// if the record is no longer at the given revision. The Lifecycle makes one call at a
+// time for each key.
+type Store[K comparable] interface {
+	Read(ctx context.Context, key K) error
+	Save(ctx context.Context, key K, revision uint64, contents Contents) error
+	Erase(ctx context.Context, key K, revision uint64) error
+	// ConfirmCommand returns the command that confirms key's departure, and
+	// ConfirmAllCommand the one that confirms all. They run under the lock.
+	ConfirmCommand(key K) string
+	ConfirmAllCommand() string
+}
+
+// Steps are what an offboard source gives the Lifecycle. Drain or Departed may be nil.
+type Steps[K comparable] struct {
+	Store        Store[K]
+	GracePeriod  time.Duration
+	DrainTimeout time.Duration
+	Drain        func(ctx context.Context, key K) error
+	Departed     func(ctx context.Context, key K, contents Contents) error
+}
+
+// A Ledger is the Lifecycle as a Store sees it. Its methods take the lock.
+type Ledger[K comparable] interface {
+	// Found replaces key's record. A nil record means that it has none.
+	Found(key K, record *Record, origin Origin)
+	// Listed says that every record that existed at the outset has been found.
+	Listed()
+}
+
+// Offboard gives steps to the Lifecycle, for all of its keys. It fails if the tree
+// cannot have an offboard source at n.
+func (n *Node[K]) Offboard(steps Steps[K]) (Ledger[K], error) {
+	s := n.space
+	s.Lock()
+	defer s.Unlock()
+	if err := s.become(Offboarded(s.running).refuse(s.offboard == nil, errOffboardInNest)); err != nil {
+		return nil, err
+	}
+	if s.recordsListed == nil {
+		s.recordsListed = make(chan struct{})
+	}
+	return ledger[K]{s.offboard(steps), s.recordsListed}, nil
+}
+
+type ledger[K comparable] struct {
+	Ledger[K]
+	listed chan struct{}
+}
+
+func (l ledger[K]) Listed() {
+	l.Ledger.Listed()
+	close(l.listed)
+}
+
+// AwaitRecords blocks until a source of the given shape may run in the slot, and reports
+// false if ctx ends first. With offboarding, the records are listed first, so that what
+// a source says is never older than they are.
+func (n *Node[K]) AwaitRecords(ctx context.Context, shape Shape) bool {
+	n.space.Lock()
+	listed := n.space.recordsListed
+	n.space.Unlock()
+	if listed == nil || shape.offboards > 0 {
+		return true
+	}
+	select {
+	case <-listed:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

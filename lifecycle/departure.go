@@ -1,0 +1,362 @@
+package lifecycle
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/tenure/tenure/internal/claims"
+)
+
+const (
+	// catchUpTime is how long a source gets to catch up with a record that another
+	// replica has written.
+	catchUpTime = time.Minute
+	// verifyEvery is the time between questions to a server whose watch lags.
+	verifyEvery = 10 * time.Second
+)
+
+var errInDoubt = errors.New("no source desires the key, but one cannot tell yet; its departure waits for that")
+
+// A planner makes the plan of one key that has a record, on the replica that takes its
+// steps. Its claim is about the recorded holder, which need not be the one that runs.
+type planner[K comparable] struct {
+	situation[K]
+	*offboarding[K]
+	t *tenant
+}
+
+func (l *Lifecycle[K]) planOffboarding(s situation[K]) plan {
+	o, takesSteps := l.offboarding, l.takesSteps(s.claim)
+	t := o.tenants[s.key]
+	if t == nil && takesSteps && o.listed && s.entry.isRunning() {
+		// The key began to run while this replica was a standby.
+		t = &tenant{record: claims.Record{Outdated: true}, desired: true}
+		l.setTenant(s.key, t)
+	}
+	if t == nil || !o.listed {
+		return l.planUnrecorded(s)
+	}
+
+	p := planner[K]{s, o, t}
+	p.adoptIdentity()
+	if e := s.entry; e == nil || !e.wanted || e.identity != t.record.Identity {
+		p.claim = l.source.Claim(s.key, t.record.Identity)
+	}
+	t.observe(p.claim, s.now)
+	o.count(t, p.claim)
+	if !takesSteps {
+		t.work = work{}
+		if !t.isStored() {
+			l.setTenant(s.key, nil)
+		}
+		return l.planRun(s)
+	}
+	if p.isLostInARestore() {
+		l.setTenant(s.key, nil)
+		return l.planUnrecorded(s)
+	}
+	if e := s.entry; e.isRunning() && !e.identity.Differs(t.record.Identity) {
+		t.ran = true
+		t.served = t.served || l.isServing(e.run)
+	}
+	next := p.plan()
+	if !next.want {
+		next.identity = t.record.Identity
+	}
+	return next
+}
+
+// planUnrecorded records a key before it first starts. A new record is Outdated until a
+// second write has completed it.
+func (l *Lifecycle[K]) planUnrecorded(s situation[K]) plan {
+	p := l.planRun(s)
+	if p.want && l.takesSteps(s.claim) {
+		p.blocked = true
+		if l.offboarding.listed {
+			p.task = task{kind: save, contents: claims.Contents{Identity: p.identity, NeverServed: true}}
+		}
+	}
+	return p
+}
+
+// isServing reports whether some subscriber that no other depends on is up. One that
+// only prepares for others has done nothing that a drain would undo.
+func (l *Lifecycle[K]) isServing(r *run[K]) bool {
+	for i := range r.units {
+		if r.units[i].step == up && len(l.subscribers[i].dependants) == 0 {
+			return true
+		}
+	}
+	return len(r.units) == 0
+}
+
+// adoptIdentity gives a record that names no holder the one that runs, so that a proof
+// about that one is not missed while the record is being written.
+func (p planner[K]) adoptIdentity() {
+	r := &p.t.record
+	if r.Identity.ID == "" && r.State != claims.Departed && p.entry.isRunning() && p.entry.identity.ID != "" {
+		r.Identity = p.entry.identity
+		r.Outdated = true
+	}
+}
+
+// isLostInARestore reports whether the record and its tenant have both vanished. The
+// record may come back from a backup, and is dealt with then.
+func (p planner[K]) isLostInARestore() bool {
+	t, c := p.t, p.claim
+	vanished := c.Evidence == claims.Absent || c.Evidence == claims.OtherCluster
+	return vanished && !t.isStored() && !t.record.Volatile && !t.gone && !t.ended && !c.IsDesired()
+}
+
+func (p planner[K]) plan() plan {
+	if next, undecided := p.settleProof(); undecided {
+		return next
+	}
+	switch t, c := p.t, p.claim; {
+	case t.gone || t.ended || t.record.State == claims.Departed:
+		return p.depart()
+	case c.Desire == claims.Desired || isServedUntilGone(c):
+		return p.serve()
+	case c.Desire == claims.Unknown:
+		next := p.keep()
+		if next.want {
+			next.draining = t.record.State == claims.Draining
+			next.doubt = errInDoubt
+		}
+		return next
+	}
+	return p.leave()
+}
+
+// settleProof deals with evidence that needs a second look before anything follows from it.
+func (p planner[K]) settleProof() (next plan, undecided bool) {
+	t, c := p.t, p.claim
+	isBack := t.gone && c.Evidence == claims.Present
+	isAbsent := !t.gone && c.Evidence == claims.Absent && t.absenceIsProof()
+	next = p.pause()
+	switch {
+	case !isBack && !isAbsent:
+		return plan{}, false
+	case c.Verify != nil && t.verdict == unverified:
+		next.task = task{kind: verify, verify: c.Verify}
+	case isBack:
+		t.gone = t.verdict == dead
+		return plan{}, false
+	case t.verdict == alive: // the watch lags behind the record
+		next.wakeAt = t.verdictAt.Add(verifyEvery)
+		if due(next.wakeAt, p.now) {
+			next.task = task{kind: verify, verify: c.Verify}
+		}
+	case t.verdict == unverified && !t.atBoot && !t.named:
+		// A source that cannot be asked may be behind the record, or ahead of it.
+		next.wakeAt = p.caughtUpAt()
+		return next, !due(next.wakeAt, p.now)
+	default:
+		// The write is the last part of the proof. It fails if the record has been restored.
+		next.task = p.save(p.departedContents(goneAs(c, t.record.Identity)))
+	}
+	return next, true
+}
+
+// pause lets a run go on while a proof is being settled, so that its cleanups learn the
+// outcome. If that fails, they run without the proof.
+func (p planner[K]) pause() plan {
+	if p.stays && p.entry.isRunning() && !p.entry.steps.isInTrouble() {
+		next := p.keep()
+		next.draining = p.entry.draining.Load()
+		return next
+	}
+	next := p.block()
+	if p.entry.isRunning() && p.claim.Desire == claims.Desired {
+		next.identity = cmp.Or(p.claim.Identity, p.entry.identity)
+	}
+	return next
+}
+
+// block wants a key that is desired, but does not let it start.
+func (p planner[K]) block() plan {
+	return plan{want: p.claim.Desire == claims.Desired, identity: p.claim.Identity, blocked: true}
+}
+
+// caughtUpAt returns when the source has had time enough to catch up with the record.
+// Time in which it reports trouble does not count.
+func (p planner[K]) caughtUpAt() time.Time {
+	if p.claim.Stale {
+		p.t.foundAt = p.now
+	}
+	return p.t.foundAt.Add(catchUpTime)
+}
+
+func (p planner[K]) save(contents claims.Contents) task {
+	return task{kind: save, revision: p.t.record.Revision, contents: contents}
+}
+
+func (p planner[K]) serve() plan {
+	t, r := p.t, p.t.record
+	contents := t.contents(claims.Serving)
+	contents.Identity = p.claim.Holder(contents.Identity)
+	hasFailed := p.entry.isRunning() && p.entry.run.has(func(u *unit[K]) bool { return u.failure != nil })
+	// A complete record counts as served until its key fails, which spares most keys a write.
+	contents.NeverServed = t.wasNeverServed() && (r.NeverServed && !r.Outdated || hasFailed)
+
+	// A holder that the record does not name waits for the write, which fails if the
+	// record is not what this replica takes it for.
+	next := plan{want: true, identity: contents.Identity}
+	next.blocked = r.Restored || r.Identity.Differs(contents.Identity) || r.Outdated && t.recordedHere
+
+	// The new record would vouch for the holder, so that must still be there.
+	mustVerify := t.suspected && p.claim.Evidence == claims.Present && p.claim.Verify != nil
+	switch {
+	case mustVerify && t.verdict == unverified:
+		next.task = task{kind: verify, verify: p.claim.Verify}
+	case mustVerify && t.verdict == dead:
+	case contents != r.Contents || r.Outdated || r.Restored || r.Confirmed:
+		next.task = p.save(contents)
+	}
+	return next
+}
+
+// leave takes a key that is merely deselected through its grace period and its drain.
+func (p planner[K]) leave() plan {
+	t, r := p.t, p.t.record
+	if r.State == claims.Serving {
+		if reason := p.holdReason(t, p.claim); reason != notHeld {
+			return plan{held: reason}
+		}
+		next := p.keep()
+		next.wakeAt = t.leftAt.Add(p.GracePeriod)
+		if t.isNews() && !r.Confirmed {
+			next.wakeAt = latest(next.wakeAt, p.caughtUpAt())
+		}
+		if !due(next.wakeAt, p.now) {
+			return next
+		}
+	}
+
+	since := t.drainingSince
+	if r.State == claims.Draining {
+		since = r.Since
+	}
+	var deadline time.Time
+	if !since.IsZero() {
+		deadline = since.Add(p.DrainTimeout)
+	}
+	switch {
+	case p.Drain == nil || p.hasNothingToDrain():
+	case !p.claim.CanRun():
+		t.timedOut, t.skipped = true, true
+	case due(deadline, p.now):
+		t.timedOut = true
+	default:
+		return p.drain(since, deadline)
+	}
+	t.ended = true
+	return p.depart()
+}
+
+// hasNothingToDrain is also true if the name has passed to a stranger, which must not be
+// served.
+func (p planner[K]) hasNothingToDrain() bool {
+	hasPassedOn := p.claim.Evidence == claims.Absent && !p.t.record.Restored
+	return p.t.wasNeverServed() || p.claim.Missing || hasPassedOn
+}
+
+// drain starts the key if need be. since and deadline are zero until the first attempt to
+// record the drain.
+func (p planner[K]) drain(since, deadline time.Time) plan {
+	t, r := p.t, p.t.record
+	next := p.keep()
+	switch {
+	case r.State != claims.Draining || !t.isStored() && !r.Volatile:
+		contents := t.contents(claims.Draining)
+		contents.Since = since
+		next.task = p.save(contents)
+	case !t.fresh:
+		next.task = task{kind: read}
+	default:
+		next = plan{want: true, identity: r.Identity}
+		if p.stays && p.entry.isRunning() && p.entry.run.hasBeenTried() {
+			next.task = task{kind: drain, deadline: deadline}
+		}
+	}
+	next.draining = r.State == claims.Draining
+	next.wakeAt = deadline
+	return next
+}
+
+// depart stops the key, calls Departed and erases the record. The reason is worked out
+// afresh each time, because a tenant may be deleted or replaced meanwhile.
+func (p planner[K]) depart() plan {
+	t, r, c := p.t, p.t.record, p.claim
+	reason := Deselected
+	if t.gone {
+		reason = goneAs(c, r.Identity)
+	}
+	if r.Replaced && t.gone && !t.desired { // an earlier process saw the successor
+		reason = Replaced
+	}
+	if r.State == claims.Departed && !t.fresh {
+		// The record may be one that its last holder has long finished with.
+		next := p.pause()
+		next.task = task{kind: read}
+		return next
+	}
+	if !t.ended && !t.ran && c.Desire == claims.Unknown && c.Evidence == claims.Awaited {
+		return plan{} // a source that has yet to sync may know better
+	}
+
+	next := p.block()
+	next.departing = true
+	next.why = p.whyItStops(reason)
+	contents := p.departedContents(reason)
+	switch {
+	case contents != r.Contents || !t.isStored() && !r.Volatile:
+		next.task = p.save(contents)
+	case p.entry != nil && p.entry.run.has((*unit[K]).live):
+	case p.Departed != nil && (t.told == 0 || reason.isGone() && !t.told.isGone()):
+		next.task = task{kind: depart, contents: contents}
+	default:
+		next.task = task{kind: erase, revision: r.Revision}
+	}
+	return next
+}
+
+// whyItStops passes a proof on only to a run of the very holder that it is about.
+func (p planner[K]) whyItStops(reason Departure) stop {
+	recorded := p.t.record.Identity.ID
+	switch {
+	case !p.entry.isRunning(), reason.isGone() && recorded != "" && recorded == p.entry.identity.ID:
+		return reason.stop()
+	case p.claim.Desire == claims.Desired:
+		return stop{cause: CauseRestarted}
+	}
+	return Deselected.stop()
+}
+
+func (p planner[K]) departedContents(reason Departure) claims.Contents {
+	t, contents := p.t, p.t.contents(claims.Departed)
+	contents.Gone = reason.isGone()
+	contents.Replaced = reason == Replaced
+	contents.DrainTimedOut = t.timedOut || t.record.DrainTimedOut
+	contents.DrainSkipped = t.skipped || t.record.DrainSkipped
+	return contents
+}
+
+// departureOf is the inverse of departedContents.
+func departureOf(contents claims.Contents) Departure {
+	switch {
+	case contents.Replaced:
+		return Replaced
+	case contents.Gone:
+		return Deleted
+	}
+	return Deselected
+}
+
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
