@@ -133,7 +133,9 @@ func (p planner[K]) plan() plan {
 func (p planner[K]) settleProof() (next plan, undecided bool) {
 	t, c := p.t, p.claim
 	isBack := t.gone && c.Evidence == claims.Present
-	isAbsent := !t.gone && c.Evidence == claims.Absent && t.absenceIsProof()
+	// A dispute can wait for the watches to agree while one of them keeps the holder served.
+	isDisputed := c.Disputed && c.Identity.ID != t.record.Identity.ID && t.verdict != alive
+	isAbsent := !t.gone && t.absenceIsProof() && (c.Evidence == claims.Absent || isDisputed)
 	next = p.pause()
 	switch {
 	case !isBack && !isAbsent:

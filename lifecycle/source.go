@@ -73,7 +73,7 @@ func (l *Lifecycle[K]) dispatchSource(src Source[K]) {
 	l.stopSource = cancel
 	l.sourceRunning = true
 	h := host[K]{l}
-	l.source = claims.NewSpace(h, h, claims.ShapeOf(src), checkKey[K], l.beginOffboarding)
+	l.source = claims.NewSpace(h, h, checkKey[K], l.beginOffboarding)
 	sink := Sink[K](l.source.Root().Sink())
 	l.dispatch(func() error { return src.Run(ctx, sink) }, func(out outcome) {
 		err := out.err

@@ -33,6 +33,7 @@ type work struct {
 	served, recordedHere bool
 
 	evidence  claims.Evidence // that verdict is about
+	disputed  bool
 	verdict   verdict
 	verdictAt time.Time
 
@@ -114,8 +115,8 @@ func (t *tenant) observe(c claims.Claim, now time.Time) {
 	if c.Evidence >= claims.Present {
 		t.named = true
 	}
-	if c.Evidence != t.evidence {
-		t.evidence = c.Evidence
+	if c.Evidence != t.evidence || c.Disputed != t.disputed {
+		t.evidence, t.disputed = c.Evidence, c.Disputed
 		t.verdict = unverified
 	}
 	stays := c.IsDesired() || isServedUntilGone(c)

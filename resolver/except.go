@@ -33,8 +33,8 @@ type except[K comparable] struct{ source, excluded *claims.Node[K] }
 
 func (x except[K]) claim(key K, about claims.Identity) claims.Claim {
 	c, exclusion := x.source.Claim(key, about), x.excluded.Claim(key, about)
-	if about.ID != "" && exclusion.Evidence > c.Evidence {
-		c.Finding = exclusion.Finding
+	if about.ID != "" {
+		c.Finding = c.Beside(exclusion.Finding)
 	}
 	switch {
 	case c.Desire == claims.Undesired:

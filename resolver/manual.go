@@ -70,7 +70,7 @@ func (m *Manual[K]) Remove(key K) {
 
 // Run implements lifecycle.Source. It blocks until ctx ends.
 func (m *Manual[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
-	return inner.Serve(ctx, sink, "manual keys", func(node *claims.Node[K]) error {
+	return inner.Serve(ctx, sink, "manual keys", shape{}, func(node *claims.Node[K]) error {
 		if !m.connect(node) {
 			return errors.New("resolver: a Manual source is already running")
 		}

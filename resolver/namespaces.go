@@ -23,7 +23,7 @@ import (
 // anchorNamespace cannot be deleted, so its UID tells one cluster from another.
 const anchorNamespace = metav1.NamespaceSystem
 
-const verifyTimeout = 30 * time.Second
+const lookUpTimeout = 30 * time.Second
 
 // A Client lists and watches one kind. Typed, dynamic and metadata clients all
 // fit; L is their list type.
@@ -48,34 +48,34 @@ func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.S
 		if err != nil {
 			return fmt.Errorf("invalid label selector %q: %w", selector, err)
 		}
-		verify := func(ctx context.Context, name, uid string) (bool, error) { return isAlive(ctx, client, name, uid) }
+		lookUp := func(ctx context.Context, name string) (string, error) { return uidOf(ctx, client, name) }
 		// All namespaces are watched, which takes the same rights. With the
 		// selector on the server, unlabelling would look like deletion.
 		listwatch.Run[L](ctx, client, listwatch.Options{}, &namespaceWatch{
 			Health:   inner.Health[string]{Node: node, Resource: "namespaces"},
 			selector: matches,
-			registry: claims.NewRegistry(node, verify),
+			registry: claims.NewRegistry(node, anchorNamespace, lookUp),
 		})
 		return nil
 	})
 }
 
-// isAlive asks the server, whose answer cannot lag. It lists, which spares a right.
-func isAlive[L runtime.Object](ctx context.Context, client Client[L], name, uid string) (alive bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
+// uidOf asks the server, whose answer cannot lag. It lists, which spares a right.
+func uidOf[L runtime.Object](ctx context.Context, client Client[L], name string) (uid string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
 	list, err := client.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
 	if err != nil {
-		return false, err
+		return "", err
 	}
 	err = meta.EachListItem(list, func(obj runtime.Object) error {
 		ns, err := meta.Accessor(obj)
-		if err == nil && ns.GetName() == name && string(ns.GetUID()) == uid {
-			alive = true
+		if err == nil && ns.GetName() == name {
+			uid = string(ns.GetUID())
 		}
 		return err
 	})
-	return alive, err
+	return uid, err
 }
 
 // A namespaceWatch is the listwatch.Sink of Namespaces.
@@ -115,7 +115,7 @@ func (w *namespaceWatch) Replace(list []namespace) {
 	for _, ns := range list {
 		byName[ns.name] = ns.Object
 	}
-	w.registry.Replace(byName[anchorNamespace].UID, byName)
+	w.registry.Replace(byName)
 }
 
 func nameOf(obj runtime.Object) string {

@@ -86,7 +86,7 @@ func (r *Resolver[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 	if slices.Contains(r.sources, nil) {
 		return errors.New("resolver: a source is nil")
 	}
-	return inner.Serve(ctx, sink, "union", func(node *claims.Node[K]) error {
+	return inner.Serve(ctx, sink, "union", r.shape, func(node *claims.Node[K]) error {
 		group, ctx := errgroup.WithContext(ctx)
 		if !r.begin(ctx, node) {
 			return errors.New("resolver: Run was called twice")
@@ -137,7 +137,7 @@ func newSource[K comparable](name string, within shape, run func(context.Context
 }
 
 func (s *source[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
-	if err := inner.Serve(ctx, sink, s.name, func(node *claims.Node[K]) error { return s.run(ctx, node) }); err != nil {
+	if err := inner.Serve(ctx, sink, s.name, s.shape, func(node *claims.Node[K]) error { return s.run(ctx, node) }); err != nil {
 		return fmt.Errorf("resolver: %w", err)
 	}
 	return nil

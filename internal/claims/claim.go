@@ -91,9 +91,23 @@ type Finding struct {
 	// SameCluster says that an Absent identity is of the very cluster that the source
 	// watches, and so may be one that its watch has yet to deliver.
 	SameCluster bool
-	// Verify asks the source's server whether the identity is alive. It may be nil, and
-	// must be called without the lock.
+	// Disputed says that the identity is Present in one watch and Absent from another.
+	// Either may be the one that lags.
+	Disputed bool
+	// Verify asks the source's server whether the identity may be alive. It may be nil,
+	// and must be called without the lock.
 	Verify func(context.Context) (alive bool, err error)
+}
+
+// Beside returns what two sources have found together.
+func (f Finding) Beside(other Finding) Finding {
+	if other.Evidence > f.Evidence {
+		f, other = other, f
+	}
+	if f.Evidence == Present && (other.Disputed || other.Evidence == Absent && other.Verify != nil) {
+		f.Disputed, f.Verify = true, other.Verify
+	}
+	return f
 }
 
 // An Outer is the state of a nested key's outer key.
@@ -151,9 +165,7 @@ func (c Claim) or(other Claim, about Identity) Claim {
 	if other.Identity.likeness(about) > c.Identity.likeness(about) {
 		c.Identity = other.Identity
 	}
-	if other.Evidence > c.Evidence {
-		c.Finding = other.Finding
-	}
+	c.Finding = c.Beside(other.Finding)
 	c.Outer = max(c.Outer, other.Outer)
 	c.Elsewhere = c.Elsewhere || other.Elsewhere
 	c.Stays = c.Stays || other.Stays

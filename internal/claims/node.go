@@ -77,13 +77,14 @@ func (s *Space[K]) newSlot(position string, check func(K) error) *Node[K] {
 
 // Attach adds a node for a source of this module. check refuses invalid keys, from it
 // and from every source within it.
-func (s Sink[K]) Attach(name string, check func(K) error) (*Node[K], error) {
+func (s Sink[K]) Attach(name string, shape Shape, check func(K) error) (*Node[K], error) {
 	slot := s.node
 	if slot == nil {
 		return nil, errors.New("the Sink is not a Lifecycle's; give the source to Lifecycle.Run")
 	}
 	slot.space.Lock()
 	defer slot.space.Unlock()
+	slot.space.expect(shape)
 	n := &Node[K]{space: slot.space, name: name, position: slot.position, check: check, sharded: slot.sharded}
 	for _, earlier := range slot.children {
 		if earlier.ended {

@@ -100,9 +100,6 @@ func (n *Node[K]) Offboard(steps Steps[K]) (Ledger[K], error) {
 	if err := s.become(Offboarded(s.running).refuse(s.offboard == nil, errOffboardInNest)); err != nil {
 		return nil, err
 	}
-	if s.recordsListed == nil {
-		s.recordsListed = make(chan struct{})
-	}
 	return ledger[K]{s.offboard(steps), s.recordsListed}, nil
 }
 

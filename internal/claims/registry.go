@@ -11,10 +11,11 @@ const registryPrefix = "cluster/"
 // A Registry is a source that sees every object of a cluster that can hold a key,
 // selected or not. So it can tell a holder that is deselected from one that is absent.
 type Registry[K comparable] struct {
-	node     *Node[K]
-	verify   func(ctx context.Context, key K, uid string) (alive bool, err error)
-	listed   bool
-	anchored bool
+	node      *Node[K]
+	anchorKey K
+	lookUp    func(ctx context.Context, key K) (uid string, err error)
+	listed    bool
+	anchor    string // its UID, or empty if the list had none
 }
 
 // An Object is what a Registry needs to know of one holder.
@@ -24,11 +25,12 @@ type Object struct {
 	Terminating bool
 }
 
-// NewRegistry makes n one. verify asks the server whether an object is alive.
-func NewRegistry[K comparable](n *Node[K], verify func(ctx context.Context, key K, uid string) (bool, error)) *Registry[K] {
+// NewRegistry makes n one. anchorKey names an object that lasts as long as its cluster
+// does. lookUp asks the server for an object's UID, and returns "" if there is none.
+func NewRegistry[K comparable](n *Node[K], anchorKey K, lookUp func(ctx context.Context, key K) (string, error)) *Registry[K] {
 	n.space.Lock()
 	defer n.space.Unlock()
-	n.registry = &Registry[K]{node: n, verify: verify}
+	n.registry = &Registry[K]{node: n, anchorKey: anchorKey, lookUp: lookUp}
 	return n.registry
 }
 
@@ -53,16 +55,16 @@ func (r *Registry[K]) Delete(key K, uid string) {
 	n.announce(removal[K]{key, uid, Deleted})
 }
 
-// Replace takes a whole list. anchor is the UID of an object that lasts as long as the
-// cluster does, or empty if the list has none. No claim is asked for until all of the
-// list is in, or an old holder could pass for one of the new cluster.
-func (r *Registry[K]) Replace(anchor string, objects map[K]Object) {
+// Replace takes a whole list. No claim is asked for until all of it is in, or an old
+// holder could pass for one of a new cluster.
+func (r *Registry[K]) Replace(objects map[K]Object) {
 	n := r.node
 	n.space.Lock()
 	defer n.space.Unlock()
-	issuer := IssuerNamed(registryPrefix + anchor)
+	r.anchor = objects[r.anchorKey].UID
+	issuer := IssuerNamed(registryPrefix + r.anchor)
 	movedCluster := r.listed && issuer != n.issuer
-	n.issuer, r.anchored, r.listed = issuer, anchor != "", true
+	n.issuer, r.listed = issuer, true
 
 	before := map[K]fact{}
 	for key, f := range n.facts {
@@ -110,8 +112,8 @@ func (r *Registry[K]) announce(key K, old fact) {
 }
 
 func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
-	n := r.node
-	verify := func(ctx context.Context) (bool, error) { return r.verify(ctx, key, about.ID) }
+	n, anchor := r.node, r.anchor
+	verify := func(ctx context.Context) (bool, error) { return r.mayBeAlive(ctx, key, about.ID, anchor) }
 	isSame := found && about.ID != "" && f.ID == about.ID
 	switch {
 	case isSame && f.terminating:
@@ -127,10 +129,21 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 		return Finding{}
 	case about.Issuer != n.issuer:
 		return Finding{Evidence: OtherCluster, Missing: !found}
-	case !r.anchored && n.space.offboard == nil:
+	case anchor == "" && n.space.offboard == nil:
 		// The records of a Nest's keys are in another cluster, so they cannot show that
 		// this one was restored, and without an anchor nothing else can.
 		return Finding{Evidence: Outdated, Missing: !found}
 	}
-	return Finding{Evidence: Absent, Missing: !found, SameCluster: r.anchored, Verify: verify}
+	return Finding{Evidence: Absent, Missing: !found, SameCluster: anchor != "", Verify: verify}
+}
+
+// mayBeAlive is false only if the cluster with that anchor says that it lacks the holder.
+// The address may lead to a restored cluster that the watch has yet to notice.
+func (r *Registry[K]) mayBeAlive(ctx context.Context, key K, uid, anchor string) (bool, error) {
+	found, err := r.lookUp(ctx, key)
+	if err != nil || found == uid {
+		return true, err
+	}
+	found, err = r.lookUp(ctx, r.anchorKey)
+	return found != anchor, err
 }

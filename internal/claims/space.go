@@ -47,22 +47,28 @@ type Space[K comparable] struct {
 // A tree is what all Spaces of one Lifecycle share.
 type tree struct {
 	sync.Locker
-	// expected is the Shape of the Lifecycle's source, and running that of the sources
-	// that have begun to run.
-	expected, running Shape
+	// running is the Shape of the sources that have begun to run.
+	running        Shape
+	expectedShards int
 	// recordsListed is nil unless a source offboards.
 	recordsListed chan struct{}
 }
 
-// NewSpace returns the Space of a Lifecycle whose source has the given shape. check
-// refuses invalid keys, and offboard is called if a source offboards.
-func NewSpace[K comparable](lock sync.Locker, host Host[K], shape Shape, check func(K) error, offboard func(Steps[K]) Ledger[K]) *Space[K] {
-	s := &Space[K]{tree: &tree{Locker: lock, expected: shape}, Host: host, offboard: offboard}
-	if shape.offboards > 0 {
-		s.recordsListed = make(chan struct{})
-	}
+// NewSpace returns the Space of a Lifecycle. check refuses invalid keys, and offboard
+// is called if a source offboards.
+func NewSpace[K comparable](lock sync.Locker, host Host[K], check func(K) error, offboard func(Steps[K]) Ledger[K]) *Space[K] {
+	s := &Space[K]{tree: &tree{Locker: lock}, Host: host, offboard: offboard}
 	s.root = s.newSlot("0", check)
 	return s
+}
+
+// expect takes the Shape of a source that begins to run, so that no source beside the
+// offboard or shard source within it can get ahead of that.
+func (s *Space[K]) expect(shape Shape) {
+	s.expectedShards = max(s.expectedShards, shape.shards)
+	if shape.offboards > 0 && s.offboard != nil && s.recordsListed == nil {
+		s.recordsListed = make(chan struct{})
+	}
 }
 
 // NewInnerSpace returns a Space for the outer or the inner keys of nest.
@@ -79,7 +85,7 @@ func (s *Space[K]) Root() *Node[K] { return s.root }
 // Claim returns the answer about key, with the evidence about one of its holders.
 func (s *Space[K]) Claim(key K, about Identity) Claim {
 	c := s.root.Claim(key, about)
-	if s.recordsListed != nil && s.running.shards < s.expected.shards {
+	if s.recordsListed != nil && s.running.shards < s.expectedShards {
 		c.Elsewhere = true // no key is this replica's before the shard source has said so
 	}
 	switch {

@@ -104,7 +104,7 @@ func (s *Source) Run(ctx context.Context, sink lifecycle.Sink[Cluster]) error {
 		return errors.New("kubeconfig: Run was called twice")
 	}
 	defer s.secrets.Clear()
-	return inner.Serve(ctx, sink, "Secrets "+s.opts.Selector, func(node *claims.Node[Cluster]) error {
+	return inner.Serve(ctx, sink, "Secrets "+s.opts.Selector, claims.Shape{}, func(node *claims.Node[Cluster]) error {
 		listwatch.Run(ctx, s.client, listwatch.Options{LabelSelector: s.opts.Selector}, &secretWatch{
 			Health: inner.Health[Cluster]{Node: node, Resource: "secrets"}, source: s, holders: map[string][]Cluster{},
 		})

@@ -140,7 +140,7 @@ func (o *offboarder[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 	if o.ran.Swap(true) {
 		return errors.New("offboard: Run was called twice")
 	}
-	return inner.Serve(ctx, sink, strings.TrimSpace("records "+o.opts.Name), func(node *claims.Node[K]) (err error) {
+	return inner.Serve(ctx, sink, strings.TrimSpace("records "+o.opts.Name), o.shape, func(node *claims.Node[K]) (err error) {
 		slots := node.Wrap(1, func([]*claims.Node[K]) claims.Hooks[K] { return claims.Hooks[K]{OwnSync: true} })
 		records := newStore(node, o.opts.Records, o.opts.Name)
 		if err := records.connect(o.steps(records)); err != nil {

@@ -252,3 +252,38 @@ func TestAKeyThatASourceHandsOverDoesNotDepart(t *testing.T) {
 		assert.Equal(t, 1, len(memserver.All[*corev1.ConfigMap](w.Server)))
 	})
 }
+
+func TestAWatchThatLagsHidesNoProof(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.label("a", "1")
+		w.label("b", "2")
+		other := w.Connect()
+		p := w.start(resolver.Namespaces(other.Namespaces(), "other"))
+		w.news()
+		other.Lag(true)
+		p.namespaces.Lag(true)
+		w.delete("a")
+		w.label("c", "3")
+		w.Compact()
+		p.namespaces.Lag(false)
+		assert.SameItems(t, []string{"stop a removed gone", "depart a 1 deleted", "start c 3"}, w.news())
+		w.unlabel("c", "3")
+		w.noted("drain c", "stop c removed", "depart c 3 deselected")
+	})
+}
+
+func TestARestoredClusterCannotConfirmAnAbsence(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.lifecycle.Standby = true
+		lagging := w.start()
+		lagging.namespaces.Lag(true)
+		lagging.store.Lag(true)
+		w.lifecycle.Standby = false
+		record := w.written("1")
+		w.Rebuild()
+		w.Put(record) // as if the records were in another cluster
+		lagging.store.Lag(false)
+		go lagging.lc.Lead(t.Context())
+		assert.Equal(t, nil, w.newsAfter(time.Hour))
+	})
+}

@@ -113,7 +113,7 @@ func (s *Source[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 		}
 		ctx = WithLeader(ctx, nil) // a Source within a Nest holds only a part of the keys
 	}
-	return inner.Serve(ctx, sink, "shards "+s.opts.Name, func(node *claims.Node[K]) error {
+	return inner.Serve(ctx, sink, "shards "+s.opts.Name, s.shape, func(node *claims.Node[K]) error {
 		if err := s.gate.attach(node); err != nil {
 			return fmt.Errorf("shard: %w", err)
 		}

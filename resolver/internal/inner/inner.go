@@ -15,8 +15,11 @@ import (
 
 // Serve is the Run method of a source of this module. It gives the source a node in the
 // Sink's slot, and blocks until run returns. name is the source's in status.
-func Serve[K comparable](ctx context.Context, sink lifecycle.Sink[K], name string, run func(*claims.Node[K]) error) error {
-	node, err := claims.Sink[K](sink).Attach(name, keys.Check[K])
+func Serve[K comparable](ctx context.Context, sink lifecycle.Sink[K], name string, shape claims.Shape, run func(*claims.Node[K]) error) error {
+	if err := claims.Refusal(shape); err != nil { // a user's source has hidden it from the Lifecycle
+		return err
+	}
+	node, err := claims.Sink[K](sink).Attach(name, shape, keys.Check[K])
 	if err != nil {
 		return err
 	}
