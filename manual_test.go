@@ -40,7 +40,7 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 	docs, _ := filepath.Glob("docs/*.md")
 	examples, _ := filepath.Glob("examples/*/README.md")
 	link, heading := regexp.MustCompile(`\]\(([\w./-]*)(#[\w-]+)?\)`), regexp.MustCompile(`(?m)^#+ (.*)`)
-	for _, page := range append(append(docs, examples...), "README.md") {
+	for _, page := range append(append(docs, examples...), "README.md", "CHANGELOG.md") {
 		prose := regexp.MustCompile("(?s)```.*?```").ReplaceAllString(read(t, page), "")
 		for _, match := range link.FindAllStringSubmatch(prose, -1) {
 			target := page

@@ -36,14 +36,14 @@ func TestEveryFeedStartsAfreshInANamespaceRecreatedDuringAWatchGap(t *testing.T)
 		f.label(ns)
 		must(t, f.proxy.Set(testcluster.Refuse)) // drops what was held back
 		must(t, f.proxy.Set(testcluster.Gone))
-		eventually(t, func() error { return f.runs.heard(ns, "start", "stop: replaced", "start") })
+		eventually(t, func() error { return f.runs.heard(ns, "start", "stop: restarted", "start") })
 		must(t, f.refuses(ns, informerset.ErrNotSynced))
 		must(t, f.proxy.Set(testcluster.Pass))
 		close(recovered)
 
 		must(t, differ("version", uid, f.await(ns, lifecycle.Active).Version))
 		eventually(t, func() error {
-			return f.heard(ns, append(f.storyUntilLeaving(lifecycle.CauseReplaced), "Added new")...)
+			return f.heard(ns, append(f.storyUntilLeaving(lifecycle.CauseRestarted), "Added new")...)
 		})
 		f.awaitServing(neighbour)
 		must(t, errors.Join(f.holds(ns, "new"), f.runs.heard(neighbour, "start")))

@@ -102,7 +102,7 @@ func TestRecreatedNamespaceInheritsNothing(t *testing.T) {
 	f.grant(ns)
 	f.label(ns)
 	must(t, f.proxy.Set(testcluster.Gone))
-	eventually(t, func() error { return runs.heard(ns, "start", "stop: replaced", "start") })
+	eventually(t, func() error { return runs.heard(ns, "start", "stop: restarted", "start") })
 	must(t, f.proxy.Set(testcluster.Pass))
 
 	must(t, differ("version", uid, f.await(ns, lifecycle.Active).Version))

@@ -156,8 +156,8 @@ func TestMulticlusterExampleFollowsSecretsAndLabels(t *testing.T) {
 
 	t.Log("a new kubeconfig is a handover, and the old one's connections close")
 	rotated := r.join("west", west, nil)
-	inWest(left+"w", `stop cause="handed over"`, "start", added+"w")
-	otherInWest(left+"o", `stop cause="handed over"`, "start", added+"o")
+	inWest(left+"w", "stop cause=restarted", "start", added+"w")
+	otherInWest(left+"o", "stop cause=restarted", "start", added+"o")
 	awaitNoConnections(t, westProxy)
 	eventually(t, func() error { return differ("open watches", 1, rotated.OpenWatches(ns)) })
 

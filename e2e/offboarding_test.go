@@ -26,16 +26,39 @@ type offboarding struct {
 
 func startOffboarding(t *testing.T, cluster *testcluster.Cluster) *offboarding {
 	t.Helper()
-	o := &offboarding{operatorRun: &operatorRun{T: t, cluster: cluster}, state: cluster.Name("state"), label: cluster.Name("operator")}
-	_, err := cluster.CreateNamespace(t.Context(), o.state, nil)
-	must(t, errors.Join(err, cluster.ApplyFile(t.Context(), o.state, operatorDeploy+"state.yaml"),
-		cluster.ApplyFile(t.Context(), "", operatorDeploy+"offboarding.yaml")))
+	o := prepareOffboarding(t, cluster)
 	o.restart()
 	return o
 }
 
-func (o *offboarding) restart() {
-	o.operatorRun = startOperatorOn(o.T, o.cluster, "-selector", tenantLabel+"="+o.label, "-state-namespace", o.state, "-hold-binding", operatorName)
+func prepareOffboarding(t *testing.T, cluster *testcluster.Cluster) *offboarding {
+	t.Helper()
+	o := &offboarding{operatorRun: &operatorRun{T: t, cluster: cluster}, state: cluster.Name("state"), label: cluster.Name("operator")}
+	_, err := cluster.CreateNamespace(t.Context(), o.state, nil)
+	must(t, errors.Join(err, cluster.ApplyFile(t.Context(), o.state, operatorDeploy+"state.yaml"),
+		cluster.ApplyFile(t.Context(), "", operatorDeploy+"offboarding.yaml")))
+	return o
+}
+
+func (o *offboarding) restart() { o.startFrom(operatorExample) }
+
+// startFrom starts the operator in folder, and makes it the one that o stands for.
+func (o *offboarding) startFrom(folder string, args ...string) *operatorRun {
+	args = append([]string{"-selector", tenantLabel + "=" + o.label, "-state-namespace", o.state, "-hold-binding", operatorName}, args...)
+	o.operatorRun = startOperatorFrom(o.T, o.cluster, folder, args...)
+	return o.operatorRun
+}
+
+// deleteByForce removes a namespace and not what is in it, as an impatient administrator would.
+func (o *offboarding) deleteByForce(name string) {
+	o.Helper()
+	namespaces := o.cluster.Client.CoreV1().Namespaces()
+	must(o.T, namespaces.Delete(o.Context(), name, metav1.DeleteOptions{}))
+	ns, err := namespaces.Get(o.Context(), name, metav1.GetOptions{})
+	must(o.T, err)
+	ns.Spec.Finalizers = nil
+	_, err = namespaces.Finalize(o.Context(), ns, metav1.UpdateOptions{})
+	must(o.T, err)
 }
 
 // onboard returns tenants whose source, Role and RoleBinding all have a finalizer.
@@ -148,10 +171,14 @@ func TestOperatorDrainsAnUnlabelledTenantAndYieldsToARevocation(t *testing.T) {
 	unbound := newNamespace(t)
 	must(t, shared.Label(ctx, unbound, tenantLabel, o.label))
 	o.awaitEvent(unbound, "Failed")
+	must(t, shared.Unlabel(ctx, unbound, tenantLabel)) // it was never served, so it needs no drain
+	_, err := o.Await(ctx, "departed namespace="+unbound+" reason=deselected")
+	must(t, err)
+	o.awaitRecords(revoked+" serving", roleRevoked+" serving", stays+" serving")
 
 	must(t, o.Stop(syscall.SIGTERM))
 	o.awaitHeld(stays, "binding", "role", "source")
-	o.awaitRecords(revoked+" serving", roleRevoked+" serving", stays+" serving", unbound+" serving")
+	o.awaitRecords(revoked+" serving", roleRevoked+" serving", stays+" serving")
 }
 
 func TestOperatorFinishesDeparturesAfterItWasKilled(t *testing.T) {
@@ -172,12 +199,8 @@ func TestOperatorFinishesDeparturesAfterItWasKilled(t *testing.T) {
 	_ = o.Stop(syscall.SIGKILL) // its exit status is the signal
 
 	setVerbs(`"list", "watch", "update"`)
-	must(t, errors.Join(shared.Unlabel(ctx, unlabelled, tenantLabel), shared.Client.CoreV1().Namespaces().Delete(ctx, deleted, metav1.DeleteOptions{})))
-	ns, err := shared.Client.CoreV1().Namespaces().Get(ctx, deleted, metav1.GetOptions{})
-	must(t, err)
-	ns.Spec.Finalizers = nil // by force, as an impatient administrator would
-	_, err = shared.Client.CoreV1().Namespaces().Finalize(ctx, ns, metav1.UpdateOptions{})
-	must(t, err)
+	must(t, shared.Unlabel(ctx, unlabelled, tenantLabel))
+	o.deleteByForce(deleted)
 
 	o.restart()
 	o.awaitRecords(stays + " serving")

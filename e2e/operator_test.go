@@ -42,13 +42,18 @@ func startOperator(t *testing.T, args ...string) *operatorRun {
 
 func startOperatorOn(t *testing.T, cluster *testcluster.Cluster, args ...string) *operatorRun {
 	t.Helper()
+	return startOperatorFrom(t, cluster, operatorExample, args...)
+}
+
+func startOperatorFrom(t *testing.T, cluster *testcluster.Cluster, folder string, args ...string) *operatorRun {
+	t.Helper()
 	must(t, cluster.ApplyFile(t.Context(), "", operatorDeploy+"cluster.yaml"))
 	account, err := cluster.Account(t.Context(), "tenure-system", "tenure-operator")
 	must(t, err)
 	r := &operatorRun{T: t, cluster: cluster, proxy: newProxy(t, cluster)}
 	kubeconfig, err := cluster.Kubeconfig(r.proxy.Config(account.Config))
 	must(t, err)
-	r.Process, err = cluster.Run(t.Context(), operatorExample, append([]string{"-kubeconfig", kubeconfig}, args...)...)
+	r.Process, err = cluster.Run(t.Context(), folder, append([]string{"-kubeconfig", kubeconfig}, args...)...)
 	must(t, err)
 	t.Cleanup(func() {
 		_ = r.Wait() // the end of the test's context has killed it, if the test did not stop it

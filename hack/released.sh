@@ -1,16 +1,19 @@
 #!/usr/bin/env bash
 # Checks the working tree against the release that hack/released names. The Go code of
 # that release's manual and examples must still compile, but for what CHANGELOG.md lists.
+# Then its operator runs beside the working tree's, on the same records and Leases.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 here=$PWD
 release=$(<hack/released)
 work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+unchanged=$(mktemp -d)
+trap 'rm -rf "$work" "$unchanged"' EXIT
 fail() { echo "released: $*" >&2; exit 1; }
 
 git archive "$release" | tar -x -C "$work"
+git archive "$release" | tar -x -C "$unchanged"
 
 # Only the entries above the release's own heading are breaks of that release.
 grep -q "^## .*$release" CHANGELOG.md || fail "CHANGELOG.md has no heading for $release"
@@ -40,3 +43,7 @@ done
 cd examples
 go vet ./... || fail "an example of $release no longer compiles"
 go test -count=1 ./internal/manual || fail "a Go block in the manual of $release no longer compiles"
+
+cd "$here"
+assets=$(bash hack/testbins.sh)
+KUBEBUILDER_ASSETS=$assets TENURE_RELEASE=$unchanged go test -tags=released -race -count=1 -run=Released ./e2e

@@ -31,7 +31,7 @@ func TestReadsTellKeysHeldElsewhereFromUndesiredOnes(t *testing.T) {
 				source.Synced()
 				w.isNow("b", lifecycle.Active)
 
-				<-source.Sink.Elsewhere("b")
+				<-source.Elsewhere("b")
 				w.unknown(v, "b"+suffix, informerset.ErrNotWatched)
 				w.unknown(v, "b"+suffix, informerset.ErrHeldElsewhere)
 				undesired("c" + suffix)

@@ -1,11 +1,14 @@
 package lifecycle_test
 
 import (
+	"context"
 	"fmt"
 	"runtime"
 	"testing"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver"
 )
 
 // BenchmarkAddRemove adds and removes one key beside many idle ones, with three
@@ -37,6 +40,33 @@ func BenchmarkAddRemove(b *testing.B) {
 			b.ReportMetric(float64(goroutines), "goroutines")
 		})
 	}
+}
+
+// BenchmarkAddRemoveBySource is the same with a source, whose state counts too.
+func BenchmarkAddRemoveBySource(b *testing.B) {
+	const idle = 100_000
+	l, sinks := lifecycle.New[string](lifecycle.Options{}), make(chan lifecycle.Sink[string], 1)
+	for _, name := range []string{"a", "b", "c"} {
+		assert.NoError(b, l.Register(name, lifecycle.Funcs[string]{}))
+	}
+	source := resolver.New[string](lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
+		sinks <- sink
+		return nil
+	}))
+	ran := async(func() error { return l.Run(b.Context(), source) })
+	b.Cleanup(func() { assert.NoError(b, <-ran) })
+	sink, memory := <-sinks, liveMemory()
+	for i := range idle {
+		sink.Add(fmt.Sprint("tenant-", i), "uid")
+		assert.NoError(b, l.WaitSettled(b.Context()))
+	}
+	memory = liveMemory() - memory
+	for b.Loop() {
+		sink.Add("newcomer", "uid")
+		assert.NoError(b, l.WaitSettled(b.Context()))
+		<-sink.Remove("newcomer", lifecycle.Deselected)
+	}
+	b.ReportMetric(memory/idle, "B/key")
 }
 
 func liveMemory() float64 {

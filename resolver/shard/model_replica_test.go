@@ -188,7 +188,7 @@ func runProgram[K comparable](p *program, source lifecycle.Source[K], parse func
 		return errors.Join(lc.Health().SourceErr, lc.WaitSettled(ctx))
 	}
 
-	ctx, cancel := context.WithCancel(context.Background()) //nolint:gosec // the model stops every program
+	ctx, cancel := context.WithCancel(context.Background())
 	p.cancel = cancel
 	go func() {
 		defer close(p.done)

@@ -24,8 +24,8 @@ type Process struct {
 }
 
 // Run starts the main package in a folder of the repository, such as
-// "examples/fission", or in the file at an absolute path, and kills it when ctx ends.
-// The first call builds it, with the race detector if this program has it. The caller
+// "examples/fission", or in the file or folder at an absolute path, and kills it when ctx
+// ends. The first call builds it, with the race detector if this program has it. The caller
 // must call Stop or Wait.
 func (c *Cluster) Run(ctx context.Context, folder string, args ...string) (*Process, error) {
 	build, _ := c.builds.LoadOrStore(folder, sync.OnceValues(func() (string, error) { return c.build(folder) }))
@@ -55,8 +55,10 @@ func (c *Cluster) build(folder string) (string, error) {
 	info, ok := debug.ReadBuildInfo()
 	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 	dir, target := c.Path(folder), "."
-	if filepath.IsAbs(folder) {
+	if filepath.Ext(folder) == ".go" {
 		dir, target = c.Path("examples"), folder
+	} else if filepath.IsAbs(folder) {
+		dir = folder
 	}
 	// Leaving out debug information shortens the link.
 	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", race), "-buildvcs=false", "-ldflags=-w", "-o", binary, target) //nolint:gosec // our own paths
