@@ -136,9 +136,11 @@ func (p planner[K]) settleProof() (next plan, undecided bool) {
 	// A dispute can wait for the watches to agree while one of them keeps the holder served.
 	isDisputed := c.Disputed && c.Identity.ID != t.record.Identity.ID && t.verdict != alive
 	isAbsent := !t.gone && t.absenceIsProof() && (c.Evidence == claims.Absent || isDisputed)
+	// Another replica may have recorded a restored cluster that this watch has yet to notice.
+	mayBeNewer := !t.gone && c.Evidence == claims.OtherCluster && t.isUnheardOf() && t.verdict != dead
 	next = p.pause()
 	switch {
-	case !isBack && !isAbsent:
+	case !isBack && !isAbsent && !mayBeNewer:
 		return plan{}, false
 	case c.Verify != nil && t.verdict == unverified:
 		next.task = task{kind: verify, verify: c.Verify}
@@ -150,7 +152,7 @@ func (p planner[K]) settleProof() (next plan, undecided bool) {
 		if due(next.wakeAt, p.now) {
 			next.task = task{kind: verify, verify: c.Verify}
 		}
-	case t.verdict == unverified && !t.atBoot && !t.named:
+	case t.verdict == unverified && t.isUnheardOf():
 		// A source that cannot be asked may be behind the record, or ahead of it.
 		next.wakeAt = p.caughtUpAt()
 		return next, !due(next.wakeAt, p.now)

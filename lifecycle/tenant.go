@@ -143,6 +143,10 @@ func (t *tenant) absenceIsProof() bool { return t.isStored() && !t.record.Restor
 // seen, and this one's has yet to.
 func (t *tenant) isNews() bool { return !t.atBoot && !t.desired }
 
+// isUnheardOf reports whether another replica has recorded a holder that this one's source
+// has never had.
+func (t *tenant) isUnheardOf() bool { return !t.atBoot && !t.named }
+
 func (t *tenant) wasNeverServed() bool {
 	return !t.served && (t.recordedHere || t.record.NeverServed)
 }

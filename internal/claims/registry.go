@@ -128,7 +128,7 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 	case about.ID == "" || !strings.HasPrefix(about.Issuer.String(), registryPrefix):
 		return Finding{}
 	case about.Issuer != n.issuer:
-		return Finding{Evidence: OtherCluster, Missing: !found}
+		return Finding{Evidence: OtherCluster, Missing: !found, Verify: verify}
 	case anchor == "" && n.space.offboard == nil:
 		// The records of a Nest's keys are in another cluster, so they cannot show that
 		// this one was restored, and without an anchor nothing else can.

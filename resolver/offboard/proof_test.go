@@ -287,3 +287,20 @@ func TestARestoredClusterCannotConfirmAnAbsence(t *testing.T) {
 		assert.Equal(t, nil, w.newsAfter(time.Hour))
 	})
 }
+
+func TestAWatchOfALostClusterOverwritesNoRecord(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.label("a", "1")
+		w.lifecycle.Standby = true
+		lagging := w.start()
+		lagging.namespaces.Lag(true)
+		w.Rebuild()
+		w.lifecycle.Standby = false
+		w.written("2")
+		go lagging.lc.Lead(t.Context())
+		assert.Equal(t, nil, w.newsAfter(time.Hour))
+		w.delete("a")
+		lagging.namespaces.Lag(false)
+		w.noted("stop a removed", "depart a 2 deleted")
+	})
+}
