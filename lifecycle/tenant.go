@@ -17,7 +17,7 @@ type tenant struct {
 	counted   bool // it has been counted among the records that were found at boot
 	desired   bool // the source has desired the key since the record was found
 	named     bool // the source has had this very holder
-	suspected bool // see suspect
+	suspected bool // the record has just been lost or restored
 	leftAt    time.Time
 	gone      bool
 
