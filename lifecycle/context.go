@@ -71,11 +71,11 @@ func (l *Lifecycle[K]) isOwnKey(ctx context.Context, key K) bool {
 	return c != nil && (c.scope.Key() == key || l.isOwnKey(c.Context, key))
 }
 
-// Awaits reports whether ctx belongs to a Start, a cleanup or a Scope.Do, whose
-// return l may be waiting for. Such code must not wait for l to be ready.
+// Awaits reports whether ctx belongs to a Start, a cleanup, a Scope.Do or a departure
+// step, whose return l may be waiting for. Such code must not wait for l to be ready.
 func (l *Lifecycle[K]) Awaits(ctx context.Context) bool {
 	c := l.scopeBehind(ctx)
-	return c != nil && c != &c.scope.ctx
+	return c != nil && c != &c.scope.ctx || ctx.Value(stepKey[K]{l}) != nil
 }
 
 // Attach marks ctx as the scope's, for a callback that the stop waits for but

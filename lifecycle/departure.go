@@ -14,9 +14,14 @@ const (
 	catchUpTime = time.Minute
 	// verifyEvery is the time between questions to a server whose watch lags.
 	verifyEvery = 10 * time.Second
+	// rewriteEvery paces two replicas that disagree about a record, as during a rollout.
+	rewriteEvery = 10 * time.Second
 )
 
-var errInDoubt = errors.New("no source desires the key, but one cannot tell yet; its departure waits for that")
+var (
+	errInDoubt       = errors.New("no source desires the key, but one cannot tell yet; its departure waits for that")
+	errAwaitsAnother = errors.New("the key starts once another replica has finished the departure of its last holder")
+)
 
 // A planner makes the plan of one key that has a record, on the replica that takes its
 // steps. Its claim is about the recorded holder, which need not be the one that runs.
@@ -31,7 +36,7 @@ func (l *Lifecycle[K]) planOffboarding(s situation[K]) plan {
 	t := o.tenants[s.key]
 	if t == nil && takesSteps && o.listed && s.entry.isRunning() {
 		// The key began to run while this replica was a standby.
-		t = &tenant{record: claims.Record{Outdated: true}, desired: true}
+		t = &tenant{record: claims.Record{Outdated: true}, desired: true, work: work{recordedHere: true}}
 		l.setTenant(s.key, t)
 	}
 	if t == nil || !o.listed {
@@ -46,11 +51,12 @@ func (l *Lifecycle[K]) planOffboarding(s situation[K]) plan {
 	t.observe(p.claim, s.now)
 	o.count(t, p.claim)
 	if !takesSteps {
-		t.work = work{}
+		t.standBy()
 		if !t.isStored() {
 			l.setTenant(s.key, nil)
+			return l.planRun(s)
 		}
-		return l.planRun(s)
+		return p.standBy(l.planRun(s))
 	}
 	if p.isLostInARestore() {
 		l.setTenant(s.key, nil)
@@ -80,15 +86,28 @@ func (l *Lifecycle[K]) planUnrecorded(s situation[K]) plan {
 	return p
 }
 
-// isServing reports whether some subscriber that no other depends on is up. One that
-// only prepares for others has done nothing that a drain would undo.
 func (l *Lifecycle[K]) isServing(r *run[K]) bool {
 	for i := range r.units {
-		if r.units[i].step == up && len(l.subscribers[i].dependants) == 0 {
+		if r.units[i].step == up && !claims.OnlyPrepares(l.subscribers[i].Subscriber) {
 			return true
 		}
 	}
 	return len(r.units) == 0
+}
+
+// standBy limits the plan of a replica that leaves the key's steps to another. It too must
+// let no holder inherit from the last, nor take a held key for one that has left.
+func (p planner[K]) standBy(next plan) plan {
+	t, c := p.t, p.claim
+	isGone := t.isProvenGone(c) && c.Evidence != claims.Present
+	switch {
+	case !next.want && c.Desire == claims.Undesired && !c.Elsewhere && t.record.State == claims.Serving && !isGone:
+		next.held = p.holdReason(t, c)
+	case !next.want, p.stays && p.entry.isRunning() && !next.identity.Differs(p.entry.identity):
+	case isGone || t.record.State == claims.Departed:
+		next.blocked, next.doubt = true, errAwaitsAnother
+	}
+	return next
 }
 
 // adoptIdentity gives a record that names no holder the one that runs, so that a proof
@@ -119,12 +138,7 @@ func (p planner[K]) plan() plan {
 	case c.Desire == claims.Desired || isServedUntilGone(c):
 		return p.serve()
 	case c.Desire == claims.Unknown:
-		next := p.keep()
-		if next.want {
-			next.draining = t.record.State == claims.Draining
-			next.doubt = errInDoubt
-		}
-		return next
+		return p.doubt()
 	}
 	return p.leave()
 }
@@ -215,77 +229,28 @@ func (p planner[K]) serve() plan {
 	case mustVerify && t.verdict == unverified:
 		next.task = task{kind: verify, verify: p.claim.Verify}
 	case mustVerify && t.verdict == dead:
-	case contents != r.Contents || r.Outdated || r.Restored || r.Confirmed:
+	case contents == r.Contents && !r.Outdated && !r.Restored && !r.Confirmed:
+	case t.overwritten && p.entry.isRunning() && p.now.Before(p.entry.steps.savedAt.Add(rewriteEvery)):
+		next.wakeAt = p.entry.steps.savedAt.Add(rewriteEvery)
+	default:
 		next.task = p.save(contents)
 	}
 	return next
 }
 
-// leave takes a key that is merely deselected through its grace period and its drain.
-func (p planner[K]) leave() plan {
-	t, r := p.t, p.t.record
-	if r.State == claims.Serving {
-		if reason := p.holdReason(t, p.claim); reason != notHeld {
-			return plan{held: reason}
-		}
-		next := p.keep()
-		next.wakeAt = t.leftAt.Add(p.GracePeriod)
-		if t.isNews() && !r.Confirmed {
-			next.wakeAt = latest(next.wakeAt, p.caughtUpAt())
-		}
-		if !due(next.wakeAt, p.now) {
-			return next
-		}
-	}
-
-	since := t.drainingSince
-	if r.State == claims.Draining {
-		since = r.Since
-	}
-	var deadline time.Time
-	if !since.IsZero() {
-		deadline = since.Add(p.DrainTimeout)
-	}
-	switch {
-	case p.Drain == nil || p.hasNothingToDrain():
-	case !p.claim.CanRun():
-		t.timedOut, t.skipped = true, true
-	case due(deadline, p.now):
-		t.timedOut = true
-	default:
-		return p.drain(since, deadline)
-	}
-	t.ended = true
-	return p.depart()
-}
-
-// hasNothingToDrain is also true if the name has passed to a stranger, which must not be
-// served.
-func (p planner[K]) hasNothingToDrain() bool {
-	hasPassedOn := p.claim.Evidence == claims.Absent && !p.t.record.Restored
-	return p.t.wasNeverServed() || p.claim.Missing || hasPassedOn
-}
-
-// drain starts the key if need be. since and deadline are zero until the first attempt to
-// record the drain.
-func (p planner[K]) drain(since, deadline time.Time) plan {
-	t, r := p.t, p.t.record
+// doubt changes nothing while a source cannot tell whether it desires the key.
+func (p planner[K]) doubt() plan {
+	r := p.t.record
 	next := p.keep()
-	switch {
-	case r.State != claims.Draining || !t.isStored() && !r.Volatile:
-		contents := t.contents(claims.Draining)
-		contents.Since = since
-		next.task = p.save(contents)
-	case !t.fresh:
-		next.task = task{kind: read}
-	default:
-		next = plan{want: true, identity: r.Identity}
-		if p.stays && p.entry.isRunning() && p.entry.run.hasBeenTried() {
-			next.task = task{kind: drain, deadline: deadline}
-		}
+	if next.want {
+		next.draining = r.State == claims.Draining
+		next.doubt = errInDoubt
 	}
-	next.draining = r.State == claims.Draining
-	next.wakeAt = deadline
+	// A confirmation of all departures also reaches keys that are not held, and must not
+	// release them later. A restored record would cease to be one if it were written.
+	if p.t.confirmedSinceBoot && r.State == claims.Serving && !r.Restored && p.claim.Desire == claims.Unknown {
+		next.task = p.save(r.Contents)
+	}
 	return next
 }
 
@@ -356,11 +321,4 @@ func departureOf(contents claims.Contents) Departure {
 		return Deleted
 	}
 	return Deselected
-}
-
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

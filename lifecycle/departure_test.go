@@ -34,7 +34,7 @@ func TestACleanupLearnsWhyItsKeyLeft(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, lifecycle.Options{Removal: c.removal}, func(t *testing.T, r *rig) {
 				heard := r.departures(nil)
-				s := r.runSourced()
+				s := r.runSynced()
 				s.Add("a", "1")
 				r.in("a", lifecycle.Active)
 				c.leave(r, s)

@@ -73,6 +73,14 @@ func (r *run[K]) ended() <-chan struct{} {
 	return r.done
 }
 
+// goOn releases the sources that wait for the end of a run that is desired after all.
+func (r *run[K]) goOn() {
+	if r.done != nil && r.cause == 0 {
+		close(r.done)
+		r.done = nil
+	}
+}
+
 func (r *run[K]) has(match func(*unit[K]) bool) bool {
 	for i := range r.units {
 		if match(&r.units[i]) {

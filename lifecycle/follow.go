@@ -74,6 +74,9 @@ func (l *Lifecycle[K]) follow(key K) {
 		l.noteDesire(key, elsewhere)
 	}
 	if e != nil {
+		if l.offboarding != nil && s.claim.Desire == claims.Desired {
+			e.run.goOn()
+		}
 		l.advance(e)
 	}
 }

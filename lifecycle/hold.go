@@ -18,6 +18,7 @@ const (
 	notHeld holdReason = iota
 	heldRestored
 	heldOtherCluster
+	heldLost
 	heldUnexplained
 	holdReasons
 )
@@ -28,45 +29,75 @@ func (r holdReason) String() string {
 		return "the records have been restored from a backup, and the tenants may follow"
 	case heldOtherCluster:
 		return "the records are of another cluster, as after a restore"
+	case heldLost:
+		return "the records vanished as their keys were deselected, as when the cluster is lost"
 	}
 	return "most of the recorded tenants were not selected at boot, as after a mistake in the selector"
 }
 
+// An outlook is what the records that were found at boot suggest.
+type outlook uint8
+
+const (
+	mayBeAccident outlook = iota // that depends on sources that have yet to answer
+	accident
+	noAccident
+)
+
 // holds counts what the rules for holding a departure need.
 type holds struct {
-	// decided counts the records that were found at boot, once the source has an answer
-	// for them. A tenant that returns later stays among the unexplained, so that a restore
-	// that is half done releases nobody.
-	decided, unexplained int
-	accident             bool
+	// These count the records that were found at boot, by the source's first answer. A
+	// tenant that returns later stays among the unexplained, so that a restore that is half
+	// done releases nobody.
+	undecided, decided, unexplained int
+	outlook                         outlook
 
 	held    [holdReasons]int
 	changed bool
 }
 
+func (t *tenant) isUndecided() bool { return t != nil && t.atBoot && !t.counted }
+
 // count takes the source's first answer about a record that was found at boot.
 func (h *holds) count(t *tenant, c claims.Claim) {
-	proven := t.gone || c.Evidence == claims.Absent && t.absenceIsProof()
-	if !t.atBoot || t.counted || c.Desire == claims.Unknown && !proven {
+	proven := t.isProvenGone(c)
+	if !t.isUndecided() || c.Desire == claims.Unknown && !proven {
 		return
 	}
 	t.counted = true
+	h.undecided--
 	h.decided++
 	if t.record.State == claims.Serving && !t.desired && !proven {
 		h.unexplained++
 	}
 }
 
+// nextOutlook only ever moves on, so the keys are looked at again twice at most.
+func (h *holds) nextOutlook() outlook {
+	isMajority := func(part, whole int) bool { return part >= fewestForAnAccident && 2*part > whole }
+	switch {
+	case !isMajority(h.unexplained+h.undecided, h.decided+h.undecided):
+		return noAccident
+	case isMajority(h.unexplained, h.decided):
+		return accident
+	}
+	return h.outlook
+}
+
 // holdReason is asked about a tenant that no source desires, and that no proof explains.
 func (h *holds) holdReason(t *tenant, c claims.Claim) holdReason {
 	switch {
-	case t.record.Confirmed || !t.isStored():
+	case t.record.Confirmed || t.record.Volatile:
+		return notHeld
+	case !t.lostAt.IsZero():
+		return heldLost
+	case !t.isStored():
 		return notHeld
 	case t.record.Restored:
 		return heldRestored
 	case c.Evidence == claims.OtherCluster:
 		return heldOtherCluster
-	case h.accident && !t.desired:
+	case h.outlook == accident && !t.desired:
 		return heldUnexplained
 	}
 	return notHeld
@@ -85,15 +116,18 @@ func (h *holds) move(from, to holdReason) {
 // before any step is admitted.
 func (l *Lifecycle[K]) reviewHolds() {
 	o := l.offboarding
-	if o == nil {
+	if o == nil || !o.listed {
 		return
 	}
-	if accident := o.unexplained >= fewestForAnAccident && 2*o.unexplained > o.decided; accident != o.accident {
-		o.accident = accident
-		l.followAll()
+	if next := o.nextOutlook(); next != o.outlook {
+		o.outlook = next
+		if o.unexplained > 0 {
+			l.followAll()
+		}
 	}
 	if o.changed {
 		o.changed = false
+		l.source.HoldsDepartures = o.heldCount() > 0
 		l.showSourceErr()
 	}
 }

@@ -89,6 +89,13 @@ func (r *rig) runSourced() lifecycle.Sink[string] {
 	return <-sinks
 }
 
+// runSynced is runSourced for a source that had no key at the outset.
+func (r *rig) runSynced() lifecycle.Sink[string] {
+	sink := r.runSourced()
+	sink.Synced()
+	return sink
+}
+
 func (r *rig) shutdown() error {
 	r.cancel()
 	return r.wait()

@@ -20,8 +20,8 @@ const (
 //
 //	record -> start ... -> grace -> drain -> stop -> depart -> erase the record
 //
-// tenant.go keeps what is known of each record, departure.go and hold.go plan the next
-// step, and steps.go takes it.
+// tenant.go keeps what is known of each record, departure.go, drain.go and hold.go plan
+// the next step, and steps.go takes it.
 type offboarding[K comparable] struct {
 	claims.Steps[K]
 	listed  bool
@@ -57,10 +57,17 @@ func (o *offboarding[K]) tenant(key K) *tenant {
 
 // setTenant takes nil for a key that has no record.
 func (l *Lifecycle[K]) setTenant(key K, t *tenant) {
+	o := l.offboarding
+	if o.tenants[key].isUndecided() {
+		o.undecided--
+	}
+	if t.isUndecided() {
+		o.undecided++
+	}
 	if t == nil {
-		delete(l.offboarding.tenants, key)
+		delete(o.tenants, key)
 	} else {
-		l.offboarding.tenants[key] = t
+		o.tenants[key] = t
 	}
 	l.source.UseChanged(key)
 }

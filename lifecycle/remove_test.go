@@ -170,7 +170,7 @@ func TestNewVersionInheritsNothing(t *testing.T) {
 			}
 			return nil
 		})
-		sink := r.runSourced()
+		sink := r.runSynced()
 		sink.Add("a", "1")
 		r.in("a", lifecycle.Failed)
 		time.Sleep(time.Minute)
@@ -234,7 +234,7 @@ func TestOnlyANewVersionCancelsAHungStart(t *testing.T) {
 			}
 			return nil
 		})
-		sink := r.runSourced()
+		sink := r.runSynced()
 		sink.Add("a", "1")
 		r.noted("start s a1")
 		sink.Add("a", "1")
@@ -252,7 +252,7 @@ func TestWishesDuringAStopCollapseToTheLatest(t *testing.T) {
 			s.Go(func(context.Context) error { <-opened; return nil })
 			return nil
 		})
-		sink := r.runSourced()
+		sink := r.runSynced()
 		sink.Add("a", "1")
 		r.noted("start s a1")
 		sink.Add("a", "2")

@@ -236,7 +236,7 @@ func TestStuckStopLetsNoSuccessorStart(t *testing.T) {
 			})
 			return nil
 		})
-		sink := r.runSourced()
+		sink := r.runSynced()
 		sink.Add("a", "1")
 		r.noted("start deaf a1")
 		sink.Add("a", "2")

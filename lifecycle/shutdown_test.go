@@ -33,7 +33,7 @@ func TestShutdownStartsNoSuccessor(t *testing.T) {
 			s.Defer(func(context.Context) error { time.Sleep(time.Second); return nil })
 			return nil
 		})
-		sink := r.runSourced()
+		sink := r.runSynced()
 		sink.Add("a", "1")
 		r.noted("start s a1")
 		sink.Add("a", "2")

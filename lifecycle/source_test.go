@@ -23,7 +23,7 @@ func TestEveryStopHasItsCause(t *testing.T) {
 			t.Run(strategy+"/"+cause.String(), func(t *testing.T) {
 				withRig(t, lifecycle.Options{Removal: removal}, func(t *testing.T, r *rig) {
 					scopes := r.scopes("s")
-					src := r.runSourced()
+					src := r.runSynced()
 					src.Add("a", "1")
 					r.in("a", lifecycle.Active)
 					if removal == lifecycle.TrackOnly {

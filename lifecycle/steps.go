@@ -17,7 +17,7 @@ type task struct {
 	kind     taskKind
 	revision uint64          // for save and erase
 	contents claims.Contents // for save and depart
-	deadline time.Time       // for drain
+	deadline time.Time       // for drain, once it is dispatched
 	verify   func(context.Context) (alive bool, err error)
 }
 
@@ -51,6 +51,7 @@ type steps[K comparable] struct {
 	call    *call // in flight
 	pacer   *pacer[K]
 	turn
+	savedAt time.Time
 
 	failures   int
 	failure    error // of the task's last attempt
@@ -221,13 +222,17 @@ func (l *Lifecycle[K]) dispatchStep(e *entry[K]) {
 	case c.kind == drain: // it may take until its deadline
 		s.stuckAt = time.Time{}
 		stepCtx.draining = true
+		t.drainCalledAt = earliest(t.drainCalledAt, now)
+		c.deadline = t.drainDeadline(o.DrainTimeout)
 	case c.kind == depart:
 		s.stuckAt = now.Add(l.opts.StopTimeout)
 		stepCtx.why = departureOf(c.contents).stop()
 	case c.contents.State == claims.Draining && c.contents.Since.IsZero():
-		// The drain's time runs from here, and not while the key waited for its turn.
 		c.contents.Since = now
 		t.drainingSince = now
+	}
+	if c.kind == save {
+		s.savedAt = now
 	}
 	ctx, cancel := context.WithCancel(stepCtx)
 	c.cancel, s.call, s.retryAt = cancel, c, time.Time{}

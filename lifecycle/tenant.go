@@ -19,7 +19,12 @@ type tenant struct {
 	named     bool // the source has had this very holder
 	suspected bool // the record has just been lost or restored
 	leftAt    time.Time
+	lostAt    time.Time // when its record vanished without a delete event
 	gone      bool
+
+	wasUndesired       bool // in the last claim
+	overwritten        bool // the last change to the record was not this replica's
+	confirmedSinceBoot bool
 
 	work
 }
@@ -37,7 +42,8 @@ type work struct {
 	verdict   verdict
 	verdictAt time.Time
 
-	drainingSince time.Time
+	// These are zero unless this replica began the drain.
+	drainingSince, drainCalledAt time.Time
 	// ended says that the key departs, whatever the source says from now on.
 	ended             bool
 	timedOut, skipped bool
@@ -76,7 +82,8 @@ func (t *tenant) updated(record *claims.Record, origin claims.Origin, atBoot boo
 	case t.record.State != next.State:
 		t.fresh = false
 	}
-	t.record = next
+	t.confirmedSinceBoot = next.Confirmed && !atBoot && (t.confirmedSinceBoot || !t.record.Confirmed)
+	t.record, t.overwritten = next, !written
 	t.suspect(next.Restored && !atBoot)
 	t.gone = t.gone || next.Gone
 	return t
@@ -93,9 +100,22 @@ func (t *tenant) withoutRecord(origin claims.Origin) *tenant {
 	if !isOurs {
 		return nil
 	}
+	if origin == claims.Read && t.isStored() {
+		t.lostAt = time.Now()
+	}
 	t.record = claims.Record{Contents: t.record.Contents, Outdated: true}
+	t.overwritten, t.confirmedSinceBoot = true, false
 	t.suspect(true)
 	return t
+}
+
+// standBy forgets what is of use only while this replica takes the steps. That includes a
+// proof that names no holder, because the other replica may have recorded the next one.
+func (t *tenant) standBy() {
+	t.work = work{}
+	if t.record.Identity.ID == "" {
+		t.gone = t.record.Gone
+	}
 }
 
 // suspect says whether the record has just been lost or restored. The same may then have
@@ -122,14 +142,39 @@ func (t *tenant) observe(c claims.Claim, now time.Time) {
 	stays := c.IsDesired() || isServedUntilGone(c)
 	if stays {
 		t.desired = true
-		t.drainingSince = time.Time{}
+		t.drainingSince, t.drainCalledAt = time.Time{}, time.Time{}
 	}
 	switch {
-	case stays || c.Desire == claims.Unknown:
+	case stays || c.Desire == claims.Unknown || c.Behind:
 		t.leftAt = time.Time{}
 	case t.leftAt.IsZero():
 		t.leftAt = now
 	}
+	if !t.wasUndesired && now.After(t.lostAt.Add(catchUpTime)) {
+		t.lostAt = time.Time{} // the key has outlasted its record
+	}
+	t.wasUndesired = !stays
+}
+
+// drainDeadline is zero before the drain has begun, and while one that this replica began
+// waits for its turn.
+func (t *tenant) drainDeadline(timeout time.Duration) time.Time {
+	began := t.drainingSince
+	switch {
+	case t.record.State != claims.Draining:
+	case began.IsZero():
+		began = t.record.Since
+	default:
+		began = t.drainCalledAt
+	}
+	if began.IsZero() {
+		return began
+	}
+	return began.Add(timeout)
+}
+
+func (t *tenant) isProvenGone(c claims.Claim) bool {
+	return t.gone || c.Evidence == claims.Absent && t.absenceIsProof()
 }
 
 // isStored reports whether the tenant has a record that outlives this process.

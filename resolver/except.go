@@ -50,5 +50,5 @@ func (x except[K]) claim(key K, about claims.Identity) claims.Claim {
 
 // lags reports whether the exclusion watches the holder's cluster, but does not have it.
 func (x except[K]) lags(key K, holder claims.Identity) bool {
-	return holder.ID != "" && x.excluded.Claim(key, holder).SameCluster
+	return holder.ID != "" && x.excluded.Claim(key, holder).Unseen
 }

@@ -78,6 +78,7 @@ func (n *nest[O, I]) run(ctx context.Context, outer lifecycle.Source[O]) error {
 	defer cancel()
 	return outers.Run(ctx, lifecycle.SourceFunc[O](func(ctx context.Context, sink lifecycle.Sink[O]) error {
 		n.opener = claims.Sink[O](sink).Node()
+		n.opener.Trust()
 		n.outer = claims.NewInnerSpace(n.node, outerHost[O, I]{n}, keys.Check[O])
 		n.node.Wrap(0, func([]*claims.Node[Nested[O, I]]) claims.Hooks[Nested[O, I]] {
 			return claims.Hooks[Nested[O, I]]{Claim: n.claim, Notice: n.notice, OwnSync: true, Parts: n}

@@ -10,7 +10,8 @@ import (
 func (n *nest[O, I]) claim(key Nested[O, I], about claims.Identity) claims.Claim {
 	c := claims.Claim{Desire: claims.Unknown, Outer: claims.OuterClosed}
 	p := n.parts[key.Outer]
-	if p != nil && p.inner != nil {
+	isOpen := p != nil && p.inner != nil
+	if isOpen {
 		c = p.inner.Claim(key.Inner, about)
 		if c.Outer == claims.NotNested {
 			c.Outer = claims.OuterOpen
@@ -18,13 +19,14 @@ func (n *nest[O, I]) claim(key Nested[O, I], about claims.Identity) claims.Claim
 	}
 
 	outer := n.outer.Claim(key.Outer, claims.Identity{})
-	if outer.Desire != claims.Undesired && (p == nil || p.inner == nil) {
+	if outer.Desire != claims.Undesired && !isOpen {
 		c.Evidence = claims.Awaited
 	}
 	switch {
 	case outer.Desire == claims.Undesired:
 		c = c.Without(claims.Undesired)
-		c.Final = true
+		c.Final = isOpen // otherwise the key may be another Nest's
+		c.Behind = outer.Behind
 	case outer.Desire != claims.Desired && c.Desire != claims.Undesired:
 		stays := outer.Stays && (c.Desire == claims.Desired || c.Stays)
 		c = c.Without(claims.Unknown)

@@ -113,6 +113,8 @@ func TestAProofStopsAKeyThatAnotherSourceStillNames(t *testing.T) {
 		r, _ := reasons(t, resolver.New[string](&prompt, &lagging))
 		prompt.Add("a", "1")
 		lagging.Add("a", "1")
+		prompt.Synced()
+		lagging.Synced()
 		r.noted("start a 1")
 		prompt.Add("a", "2")
 		r.noted("stop a 1: replaced, replaced, gone true", "start a 2")
@@ -204,7 +206,10 @@ func TestAnExcludedNamespaceNeverStartsWhicheverWatchLags(t *testing.T) {
 		exclusion := c.Connect()
 		c.put("deleted", "1", both)
 		c.put("missed", "2", both)
-		r, _ := reasons(t, resolver.Except(c.source(), resolver.Namespaces(exclusion.Namespaces(), "excluded")))
+		r, _ := reasons(t, resolver.Except(c.source(), resolver.New(
+			resolver.Namespaces(exclusion.Namespaces(), "excluded"),
+			resolver.Namespaces(c.Connect().Namespaces(), "frozen"),
+		)))
 
 		c.Lag(true)
 		c.delete("deleted")

@@ -64,8 +64,9 @@ func (r *Resolver[K]) Has(key K) bool {
 	return r.running() && r.live[key]
 }
 
-// Synced reports whether Snapshot is complete: every source has synced and can
-// name all its keys, and shutdown has not begun. Check it before acting on the absence of a key.
+// Synced reports whether Snapshot is complete: every source has synced and can name all
+// its keys, no departure is held, and shutdown has not begun. Check it before acting on
+// the absence of a key.
 func (r *Resolver[K]) Synced() bool {
 	r.mu.RLock()
 	node, running := r.node, r.running()
@@ -75,7 +76,7 @@ func (r *Resolver[K]) Synced() bool {
 	}
 	node.Space().Lock()
 	defer node.Space().Unlock()
-	return node.IsSynced() && node.IsComplete()
+	return node.IsSynced() && node.IsComplete() && !node.Space().HoldsDepartures
 }
 
 func (r *Resolver[K]) running() bool { return r.node != nil && r.ctx.Err() == nil }

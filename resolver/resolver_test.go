@@ -40,6 +40,7 @@ func TestKeyIsDroppedBeforeItsTeardownBegins(t *testing.T) {
 				for _, key := range []string{"deselected", "deleted", "handed-over", "shut-down"} {
 					source.Add(key, "")
 				}
+				source.Synced()
 				synctest.Wait()
 				source.Remove("deselected", lifecycle.Deselected)
 				assert.Equal(t, false, live.Has("deselected"))

@@ -27,6 +27,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/dynamic"
+
+	"github.com/tenure/tenure/internal/claims"
 )
 
 // Options configure a Holder. All are required.
@@ -42,9 +44,13 @@ type Options struct {
 
 // A Holder is a lifecycle.Subscriber. Register it first, and what needs the rights after it.
 type Holder struct {
+	preparer
 	client dynamic.Interface
 	opts   Options
 }
+
+// preparer is embedded under this name, so that it stays out of the API.
+type preparer = claims.Preparer
 
 // New returns a Holder.
 func New(client dynamic.Interface, opts Options) (*Holder, error) {
@@ -56,7 +62,7 @@ func New(client dynamic.Interface, opts Options) (*Holder, error) {
 	case !strings.Contains(opts.Finalizer, "/") || len(validation.IsQualifiedName(opts.Finalizer)) > 0:
 		return nil, fmt.Errorf("rights: Options.Finalizer %q is not like example.com/rights", opts.Finalizer)
 	}
-	return &Holder{client, opts}, nil
+	return &Holder{client: client, opts: opts}, nil
 }
 
 // Release removes the finalizer in namespace. A Holder does that when a namespace that it

@@ -88,9 +88,9 @@ type Finding struct {
 	Evidence Evidence
 	// Missing says that nothing has the key's name, so there is nothing to drain.
 	Missing bool
-	// SameCluster says that an Absent identity is of the very cluster that the source
-	// watches, and so may be one that its watch has yet to deliver.
-	SameCluster bool
+	// Unseen says that some watch of the identity's own cluster lacks it, and so may have
+	// yet to deliver it.
+	Unseen bool
 	// Disputed says that the identity is Present in one watch and Absent from another.
 	// Either may be the one that lags.
 	Disputed bool
@@ -107,6 +107,7 @@ func (f Finding) Beside(other Finding) Finding {
 	if f.Evidence == Present && (other.Disputed || other.Evidence == Absent && other.Verify != nil) {
 		f.Disputed, f.Verify = true, other.Verify
 	}
+	f.Unseen = f.Unseen || other.Unseen
 	return f
 }
 
@@ -137,6 +138,9 @@ type Claim struct {
 	Final bool
 	// Stale says that a source reports trouble. That is no doubt about any key.
 	Stale bool
+	// Behind says that a watch of the key's cluster is down, so it may have missed the very
+	// change that made another source drop the key.
+	Behind bool
 	Finding
 }
 
@@ -171,6 +175,7 @@ func (c Claim) or(other Claim, about Identity) Claim {
 	c.Stays = c.Stays || other.Stays
 	c.Final = c.Final || other.Final
 	c.Stale = c.Stale || other.Stale
+	c.Behind = c.Behind || other.Behind
 	return c
 }
 

@@ -20,6 +20,7 @@ type fact struct {
 	elsewhere   bool
 	terminating bool
 	dead        bool // some source has seen this ID deleted
+	tombstone   bool // it was removed as Deleted, which counts once the source has synced
 }
 
 func (f fact) isDesired() bool { return f.desire >= HeldElsewhere && !f.dead }
@@ -63,14 +64,14 @@ func (n *Node[K]) desire(key K, id Identity, proves bool) {
 	n.space.Lock()
 	defer n.space.Unlock()
 	old := n.facts[key]
-	if id.ID == "" && !old.dead {
+	if id.ID == "" && !old.dead && !old.tombstone {
 		id = old.Identity
 	}
 	if old.desire == Desired && old.Identity == id {
 		return
 	}
 	n.put(key, fact{Identity: id, desire: Desired})
-	if proves && old.Differs(id) {
+	if proves && old.Differs(id) && !n.mayBeReplaying() {
 		n.announceDeletion(key, old.ID)
 	} else {
 		n.space.Touch(key)
@@ -97,14 +98,45 @@ func (n *Node[K]) Remove(key K, reason Reason) <-chan struct{} {
 	}
 	n.space.Lock()
 	defer n.space.Unlock()
+	n.remove(key, reason)
+	return cmp.Or(n.space.Ended(key), signals.Closed())
+}
+
+// remove leaves the departure of a key that was elsewhere to the replica that held it.
+func (n *Node[K]) remove(key K, reason Reason) {
 	old := n.facts[key]
-	if reason == Deleted {
+	next := fact{Identity: old.Identity, desire: Undesired, elsewhere: old.elsewhere || reason == HandedOver}
+	switch {
+	case reason != Deleted:
+		n.put(key, next)
+	case n.mayBeReplaying():
+		next.tombstone, reason = true, Deselected
+		n.put(key, next)
+	case old.elsewhere:
+		n.put(key, fact{desire: Undesired, elsewhere: true})
+	default:
 		delete(n.facts, key)
-	} else {
-		n.put(key, fact{Identity: old.Identity, desire: Undesired, elsewhere: old.elsewhere || reason == HandedOver})
 	}
 	n.announce(removal[K]{key, old.ID, reason})
-	return cmp.Or(n.space.Ended(key), signals.Closed())
+}
+
+// mayBeReplaying is true of a user's source that has not synced. What it says may be
+// history, so only its last word about each key proves anything.
+func (n *Node[K]) mayBeReplaying() bool { return n.isSlot && !n.trusted && !n.isOwnSynced() }
+
+// Trust says that a slot's source never replays history.
+func (n *Node[K]) Trust() {
+	n.space.Lock()
+	defer n.space.Unlock()
+	n.trusted = true
+}
+
+func (n *Node[K]) announceTombstones() {
+	for key, f := range n.facts {
+		if f.tombstone {
+			n.remove(key, Deleted)
+		}
+	}
 }
 
 func (n *Node[K]) announce(r removal[K]) {
@@ -159,27 +191,42 @@ func (n *Node[K]) ownKeys(yield func(K) bool) {
 
 func (n *Node[K]) ownClaim(key K, about Identity) Claim {
 	f, found := n.facts[key]
-	c := Claim{Desire: Undesired, Elsewhere: f.elsewhere, Stale: n.problems.Get("") != nil}
+	c := Claim{Desire: Undesired, Elsewhere: f.elsewhere, Stale: n.isStale()}
 	switch {
 	case f.isDesired():
 		c.Desire, c.Identity = f.desire, f.Identity
+		if n.space.recordsListed != nil && n.mayBeReplaying() && about != f.Identity {
+			c.Identity.Issuer = Issuer{} // or the record of a past holder would prove it gone
+		}
 	case !n.isOwnSynced() || n.isUnsureOf(key):
 		c.Desire = Unknown
 	}
 	if n.registry != nil {
 		c.Finding = n.registry.find(key, about, f, found)
+		c.Behind = c.Stale
 	} else {
 		c.Evidence = n.evidence(about, f)
+	}
+	if n.isSlot && c.Evidence == Absent && n.successorIsInDoubt(key, about) {
+		c = c.Without(Unknown)
+		c.Evidence = Awaited
 	}
 	if r := n.removal; r != nil && r.key == key {
 		c.Final = r.reason == Dropped
 		// A deletion that names no holder is of whichever one this source may speak for.
 		isOurs := about.ID == "" || n.isSlot && about.Issuer == n.issuer
-		if r.reason == Deleted && r.id == "" && isOurs {
+		if r.reason == Deleted && r.id == "" && isOurs && !f.elsewhere {
 			c.Evidence = Gone
 		}
 	}
 	return c
+}
+
+// successorIsInDoubt reports whether a recorded holder may yet turn up. Its source may be
+// replaying history, or be another one that had this one's position when it was recorded.
+func (n *Node[K]) successorIsInDoubt(key K, about Identity) bool {
+	s := n.space
+	return s.recordsListed != nil && !n.trusted && !s.graves.has(key, about.ID) && !s.root.IsSynced()
 }
 
 // evidence is that of a source that names only the keys that it desires.

@@ -1,6 +1,10 @@
 package claims
 
-import "github.com/tenure/tenure/internal/problems"
+import (
+	"slices"
+
+	"github.com/tenure/tenure/internal/problems"
+)
 
 // A Status has the fields of lifecycle.SourceStatus.
 type Status struct {
@@ -13,10 +17,42 @@ type Status struct {
 func (n *Node[K]) Synced() {
 	n.space.Lock()
 	defer n.space.Unlock()
-	if !n.synced {
-		n.synced = true
-		n.space.refresh()
+	wasSynced, wasReplaying := n.isOwnSynced(), n.mayBeReplaying()
+	n.synced = true
+	if wasSynced {
+		return
 	}
+	n.announceTombstones()
+	if !n.othersKeysStayUnknown() {
+		n.space.refresh()
+		return
+	}
+	if wasReplaying {
+		for key := range n.facts {
+			n.space.Touch(key) // its version now has an Issuer
+		}
+	}
+	n.space.noteSync()
+}
+
+// othersKeysStayUnknown reports whether another source of the same union has yet to sync. So
+// only the last one to do so costs every key a look.
+func (n *Node[K]) othersKeysStayUnknown() bool {
+	for node := range n.space.root.all {
+		if node.successor != nil {
+			return false
+		}
+	}
+	union := n
+	for union.parent != nil && union.parent.hooks.Claim == nil {
+		union = union.parent
+	}
+	return union.isUnsureOfAll()
+}
+
+func (n *Node[K]) isUnsureOfAll() bool {
+	isUnion := n.hooks.Claim == nil
+	return isUnion && (!n.isOwnSynced() || slices.ContainsFunc(n.children, (*Node[K]).isUnsureOfAll))
 }
 
 // Unsure says that the keys which which accepts are unknown, unless the node desires
@@ -41,10 +77,17 @@ func (n *Node[K]) Report(topic string, err error) {
 
 // ReportLocked is Report for a caller that holds the lock.
 func (n *Node[K]) ReportLocked(topic string, err error) {
-	if n.problems.Put(topic, err) {
+	wasStale := n.isStale()
+	changed := n.problems.Put(topic, err)
+	switch {
+	case n.registry != nil && n.space.recordsListed != nil && wasStale != n.isStale():
+		n.space.refresh() // departures wait while its claims are Behind
+	case changed:
 		n.space.HealthChanged()
 	}
 }
+
+func (n *Node[K]) isStale() bool { return n.problems.Get("") != nil }
 
 // Problem returns the node's error for a topic. The lock is held.
 func (n *Node[K]) Problem(topic string) error { return n.problems.Get(topic) }

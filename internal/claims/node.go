@@ -21,9 +21,11 @@ type Node[K comparable] struct {
 	issuer   Issuer
 	check    func(K) error
 	hooks    Hooks[K]
+	parent   *Node[K] // nil for the root of a Space
 	children []*Node[K]
 
 	isSlot    bool
+	trusted   bool     // its source is a Nest, which says nothing that is not current
 	sharded   bool     // it is within a shard source
 	ended     bool     // its source has failed or was cancelled
 	successor *Node[K] // the source that was run in its place after that
@@ -85,7 +87,7 @@ func (s Sink[K]) Attach(name string, shape Shape, check func(K) error) (*Node[K]
 	slot.space.Lock()
 	defer slot.space.Unlock()
 	slot.space.expect(shape)
-	n := &Node[K]{space: slot.space, name: name, position: slot.position, check: check, sharded: slot.sharded}
+	n := &Node[K]{space: slot.space, name: name, parent: slot, position: slot.position, check: check, sharded: slot.sharded}
 	for _, earlier := range slot.children {
 		if earlier.ended {
 			earlier.successor = n
@@ -105,7 +107,7 @@ func (n *Node[K]) Wrap(count int, rule func(slots []*Node[K]) Hooks[K]) []*Node[
 			position += "." + strconv.Itoa(i)
 		}
 		slot := n.space.newSlot(position, n.check)
-		slot.sharded = n.sharded
+		slot.parent, slot.sharded = n, n.sharded
 		n.children = append(n.children, slot)
 	}
 	n.hooks = rule(n.children)

@@ -54,7 +54,7 @@ type Origin uint8
 const (
 	// Watched may lag behind another replica's writes.
 	Watched Origin = iota
-	// Read came from the server just now.
+	// Read came from the server just now, in answer to a request or in a list.
 	Read
 	// Written is the outcome of this replica's own Save or Erase.
 	Written
@@ -81,6 +81,18 @@ type Steps[K comparable] struct {
 	DrainTimeout time.Duration
 	Drain        func(ctx context.Context, key K) error
 	Departed     func(ctx context.Context, key K, contents Contents) error
+}
+
+// A Preparer is embedded by a subscriber that does nothing that a drain would undo, so a
+// key for which it alone has been up was never served.
+type Preparer struct{}
+
+func (Preparer) onlyPrepares() {}
+
+// OnlyPrepares reports whether subscriber embeds a Preparer.
+func OnlyPrepares[S comparable](subscriber S) bool {
+	_, prepares := any(subscriber).(interface{ onlyPrepares() })
+	return prepares
 }
 
 // A Ledger is the Lifecycle as a Store sees it. Its methods take the lock.

@@ -63,7 +63,7 @@ func (r *Registry[K]) Replace(objects map[K]Object) {
 	defer n.space.Unlock()
 	r.anchor = objects[r.anchorKey].UID
 	issuer := IssuerNamed(registryPrefix + r.anchor)
-	movedCluster := r.listed && issuer != n.issuer
+	isFirst, movedCluster := !r.listed, r.listed && issuer != n.issuer
 	n.issuer, r.listed = issuer, true
 
 	before := map[K]fact{}
@@ -74,16 +74,50 @@ func (r *Registry[K]) Replace(objects map[K]Object) {
 		}
 	}
 	for key, obj := range objects {
-		if old, changed := r.store(key, obj); changed {
+		if old, changed := r.store(key, obj); changed && !isFirst {
 			before[key] = old
 		}
 	}
 	for key, old := range before {
 		r.announce(key, old)
 	}
-	if movedCluster {
+	switch {
+	case isFirst:
+		r.announceFirstList()
+	case movedCluster:
 		n.space.refresh()
 	}
+}
+
+// announceFirstList leaves out what another watch of the same cluster has already shown,
+// or each selector of a union would cost every key a look.
+func (r *Registry[K]) announceFirstList() {
+	n := r.node
+	twin := r.twin()
+	if twin == nil {
+		n.space.refresh()
+		return
+	}
+	for key, f := range n.facts {
+		known, found := twin.facts[key]
+		if f.isDesired() || !found || f.Identity != known.Identity || f.terminating != known.terminating {
+			n.space.Touch(key)
+		}
+	}
+	for key := range twin.facts {
+		if _, found := n.facts[key]; !found {
+			n.space.Touch(key)
+		}
+	}
+}
+
+func (r *Registry[K]) twin() *Node[K] {
+	for other := range r.node.space.root.all {
+		if other != r.node && other.registry != nil && other.issuer == r.node.issuer {
+			return other
+		}
+	}
+	return nil
 }
 
 func (r *Registry[K]) store(key K, obj Object) (old fact, changed bool) {
@@ -134,7 +168,7 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 		// this one was restored, and without an anchor nothing else can.
 		return Finding{Evidence: Outdated, Missing: !found}
 	}
-	return Finding{Evidence: Absent, Missing: !found, SameCluster: anchor != "", Verify: verify}
+	return Finding{Evidence: Absent, Missing: !found, Unseen: anchor != "", Verify: verify}
 }
 
 // mayBeAlive is false only if the cluster with that anchor says that it lacks the holder.

@@ -52,6 +52,8 @@ type tree struct {
 	expectedShards int
 	// recordsListed is nil unless a source offboards.
 	recordsListed chan struct{}
+	// HoldsDepartures is set by the Lifecycle while it doubts that some keys have left.
+	HoldsDepartures bool
 }
 
 // NewSpace returns the Space of a Lifecycle. check refuses invalid keys, and offboard
@@ -134,6 +136,10 @@ func (s *Space[K]) refresh() {
 	for key := range keys {
 		s.Touch(key)
 	}
+	s.noteSync()
+}
+
+func (s *Space[K]) noteSync() {
 	for n := range s.root.all {
 		if n.hooks.Refreshed != nil {
 			n.hooks.Refreshed()

@@ -177,6 +177,12 @@ func (w *world) start(others ...lifecycle.Source[string]) *process[string] {
 	return p.run(p.offboard(resolver.New(append(others, p.labelled(w.selector))...)))
 }
 
+// startOn runs a process on one source.
+func (w *world) startOn(source lifecycle.Source[string]) *process[string] {
+	p := newProcess[string](w)
+	return p.run(p.offboard(source))
+}
+
 func (p *process[K]) labelled(selector string) lifecycle.Source[string] {
 	return resolver.Namespaces(p.namespaces.Namespaces(), selector)
 }

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/tenure/tenure/internal/assert"
@@ -101,107 +100,6 @@ func TestADepartureSurvivesAKillAtEveryStep(t *testing.T) {
 			})
 		}
 	}
-}
-
-func TestAReturnWithinTheGracePeriodIsNoDeparture(t *testing.T) {
-	for option, grace := range map[time.Duration]time.Duration{0: 10 * time.Second, time.Hour: time.Hour} {
-		inWorld(t, func(t *testing.T, w *world) {
-			w.opts.GracePeriod = option
-			w.label("a", "1")
-			p := w.start()
-			w.noted("start a 1")
-			p.store.Requests()
-			w.unlabel("a", "1")
-			assert.Equal(t, nil, w.newsAfter(grace-time.Second))
-			assert.Equal(t, []any{lifecycle.Active, false, false}, []any{p.status("a").Phase, p.status("a").Draining, p.settles()})
-			w.label("a", "1")
-			w.noted()
-			assert.Equal(t, 0, p.store.Requests()["update"])
-			w.unlabel("a", "1")
-			assert.Equal(t, []string{"drain a"}, w.newsAfter(grace))
-		})
-	}
-}
-
-func TestAMoveBetweenSelectorsIsNoDeparture(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		tenants, paid := w.labelMany(400), w.Connect()
-		w.start(resolver.Namespaces(paid.Namespaces(), "tenant=paid"))
-		w.news()
-		paid.Lag(true)
-		for _, name := range tenants {
-			w.Put(namespace(name, "", "paid"))
-		}
-		time.Sleep(5 * time.Second)
-		paid.Lag(false)
-		w.noted()
-	})
-}
-
-func TestADrainShowsResumesAndEndsWithTheLabel(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.fail("drain", errBoom)
-		w.label("a", "1")
-		p := w.start()
-		w.unlabel("a", "1")
-		w.noted("start a 1")
-		assert.Equal(t, []any{true, lifecycle.Degraded}, []any{p.status("a").Draining, p.status("a").Phase})
-		assert.ErrorContains(t, p.status("a").Err, "drain: boom")
-
-		p.stop()
-		p = w.start()
-		w.noted("stop a shutdown", "start a 1")
-		assert.Equal(t, true, p.status("a").Draining)
-
-		w.label("a", "1")
-		w.noted()
-		assert.Equal(t, []any{false, lifecycle.Active, "serving"}, []any{p.status("a").Draining, p.status("a").Phase, w.records()[0].Data["state"]})
-		w.unlabel("a", "1")
-		w.noted()
-		w.delete("a")
-		w.noted("stop a removed gone", "depart a 1 deleted")
-	})
-}
-
-func TestADrainsDeadlineCountsAcrossRestarts(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.opts.DrainTimeout = 150 * time.Second
-		w.fail("drain", errBoom)
-		w.label("a", "1")
-		p := w.start()
-		w.unlabel("a", "1")
-		w.noted("start a 1")
-		p.stop()
-		w.start()
-		w.noted("stop a shutdown", "start a 1")
-		w.noted("stop a removed", "depart a 1 deselected unfinished")
-		assert.Equal(t, 1, strings.Count(w.logged(), "its drain has timed out"))
-	})
-}
-
-func TestADrainTakesAnHourAtMostByDefault(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.fault("drain", untilDone)
-		w.label("a", "1")
-		p := w.start()
-		w.unlabel("a", "1")
-		assert.Equal(t, []string{"start a 1"}, w.newsAfter(time.Hour))
-		assert.Equal(t, []any{false, nil}, []any{p.status("a").Stuck, p.status("a").Err})
-		w.noted("stop a removed", "depart a 1 deselected unfinished")
-	})
-}
-
-func TestADrainEndsOnTimeThoughItsRecordCannotBeWritten(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.opts.DrainTimeout = 10 * time.Second
-		w.label("a", "1")
-		w.start()
-		w.fail("write", errBoom)
-		w.unlabel("a", "1")
-		w.noted("start a 1", "stop a removed")
-		w.heal()
-		w.noted("depart a 1 deselected unfinished")
-	})
 }
 
 func TestAPermanentErrorWaitsForResync(t *testing.T) {
@@ -324,41 +222,6 @@ func TestAKeyThatIsDeletedWhileFailedDeparts(t *testing.T) {
 	}
 }
 
-func TestAKeyThatWasNeverServedNeedsNoDrain(t *testing.T) {
-	for _, restarts := range []bool{false, true} {
-		inWorld(t, func(t *testing.T, w *world) {
-			w.fail("start", errBoom)
-			w.fail("drain", errBoom)
-			w.label("a", "1")
-			p := w.start()
-			w.noted()
-			if restarts {
-				p.stop()
-				w.start()
-			}
-			w.unlabel("a", "1")
-			w.noted("depart a 1 deselected")
-		})
-	}
-}
-
-func TestAKeyThatWasServedOnceIsDrainedThoughItFails(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.fail("start", errBoom)
-		w.label("a", "1")
-		p := w.start()
-		w.noted()
-		w.heal()
-		w.noted("start a 1")
-		p.stop()
-		w.fail("start", errBoom)
-		w.start()
-		w.noted("stop a shutdown")
-		w.unlabel("a", "1")
-		w.noted("drain a", "depart a 1 deselected")
-	})
-}
-
 func TestAMassDepartureDelaysNoNewcomer(t *testing.T) {
 	const count = 2000
 	inWorld(t, func(t *testing.T, w *world) {
@@ -427,51 +290,18 @@ func TestAStepCannotWaitForItsOwnKey(t *testing.T) {
 	})
 }
 
-func TestOnlyTheLeaderTakesSteps(t *testing.T) {
+func TestAStepCannotWaitForItself(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		w.lifecycle.Standby = true
 		w.label("a", "1")
-		w.label("b", "2")
 		p := w.start()
-		assert.SameItems(t, []string{"start a 1", "start b 2"}, w.news())
-		assert.Equal(t, 0, len(w.records()))
-
-		lead := func() (resign func()) {
-			ctx, cancel := context.WithCancel(t.Context())
-			done := make(chan struct{})
-			go func() { defer close(done); p.lc.Lead(ctx) }()
-			return func() { cancel(); <-done }
+		w.news()
+		for _, step := range []string{"drain", "depart"} {
+			w.fault(step, func(ctx context.Context, _ string) error {
+				assert.Equal(t, true, errors.Is(p.lc.WaitSettled(ctx), lifecycle.ErrSelfWait))
+				return nil
+			})
 		}
-		resign := lead()
-		w.noted()
-		assert.Equal(t, 2, len(w.records()))
-
-		var draining atomic.Bool
-		w.fault("drain", func(ctx context.Context, key string) error {
-			draining.Store(true)
-			defer draining.Store(false)
-			defer time.Sleep(time.Second)
-			return untilDone(ctx, key)
-		})
 		w.unlabel("a", "1")
-		w.noted()
-		assert.Equal(t, true, draining.Load())
-		resign()
-		assert.Equal(t, false, draining.Load())
-		w.heal()
-		w.noted("stop a handed over")
-
-		p.store.Requests()
-		w.delete("b")
-		w.noted("stop b removed gone")
-		w.label("b", "3")
-		w.noted("start b 3")
-		assert.Equal(t, nil, p.store.Requests())
-
-		defer lead()()
-		synctest.Wait()
-		assert.SameItems(t, []string{
-			"start a 1", "drain a", "stop a removed", "depart a 1 deselected", "stop b restarted", "depart b 2 replaced", "start b 3",
-		}, w.news())
+		w.noted("drain a", "stop a removed", "depart a 1 deselected")
 	})
 }

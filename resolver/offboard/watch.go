@@ -115,7 +115,7 @@ func (w *recordWatch[K]) Replace(list []*corev1.ConfigMap) {
 			continue
 		}
 		if sl.meta != nil {
-			s.publish(name, nil, claims.Watched)
+			s.publish(name, nil, claims.Read)
 		}
 		delete(s.slots, name)
 	}

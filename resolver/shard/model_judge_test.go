@@ -66,8 +66,14 @@ func (p *program) begin(key, what, version string, check func()) (end func()) {
 		return func() {}
 	}
 	p.note("%s: %s %s %s", p.name, what, key, version)
-	for _, other := range []string{"run", "drain", "depart"} {
+	if what == "run" {
+		what = p.runName()
+	}
+	for _, other := range []string{p.runName(), "drain", "depart"} {
 		by := p.work[job{key, other}]
+		if p.elects && by != p && what == p.runName() {
+			continue // a standby runs a key whatever the leader does with it
+		}
 		if by != nil && (by != p || other == what || other == "depart" || what == "depart") {
 			p.fail("%s begins to %s %s during a %s on %s", p.name, what, key, other, by.name)
 		}
@@ -86,8 +92,19 @@ func (p *program) begin(key, what, version string, check func()) (end func()) {
 	}
 }
 
+// runName is the same for all replicas, unless they are meant to run keys side by side.
+func (p *program) runName() string {
+	if p.elects {
+		return "run on " + p.name
+	}
+	return "run"
+}
+
 func (p *program) beginRun(key, version string) (end func(gone bool)) {
 	endWork := p.begin(key, "run", version, func() {
+		if p.elects && p.disturbed {
+			return // a standby knows only the records that its watch has delivered
+		}
 		// A replica that lags may still start an earlier holder, which inherits nothing new.
 		for uid, earlier := range p.holders {
 			if earlier.key == key && earlier.owedAsGone && version != uid && version == p.uidOf(key) && version != "" {
@@ -157,12 +174,12 @@ func (p *program) noteOpen(scope *lifecycle.Scope[string]) {
 // running returns the keys that have a run, in order.
 func (r *judge) running() (keys []string) {
 	for j := range r.work {
-		if j.what == "run" {
+		if strings.HasPrefix(j.what, "run") {
 			keys = append(keys, j.key)
 		}
 	}
 	slices.Sort(keys)
-	return keys
+	return slices.Compact(keys)
 }
 
 func clusterOf(key string) string {

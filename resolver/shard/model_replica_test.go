@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -18,16 +19,18 @@ import (
 
 var errScripted = errors.New("scripted")
 
-// A program is one replica in the model. The model's lock guards dead and conns.
+// A program is one replica in the model. The model's lock guards conns, dead and disturbed.
 type program struct {
 	*model
 	name      string
 	startedAt int // on the model's clock
 	conns     []*memserver.Conn
 	dead      bool // it was killed, so nothing that it still does counts
+	disturbed bool // one of its connections has had a fault
 
 	cancel context.CancelFunc
 	done   chan struct{}
+	win    func() // makes it the leader, until it ends
 	desire func(key string) lifecycle.Desire
 	// trouble says what keeps the replica from being at rest, if anything.
 	trouble func() error
@@ -74,18 +77,25 @@ func (p *program) flatSource(r *rand.Rand) lifecycle.Source[string] {
 	return wrapInAnyOrder(p, r, source, p.offboards && place < 0, p.shards > 0)
 }
 
-// nestedSource shards either the clusters or the tenants.
+// nestedSource shards either the clusters or the tenants. It has one Nest for both
+// clusters, or one for each.
 func (p *program) nestedSource(r *rand.Rand) lifecycle.Source[resolver.Nested[string, string]] {
-	clusters, byCluster := resolver.Namespaces(p.connect(p.hub).Namespaces(), "x"), p.shards > 0 && r.IntN(2) == 0
-	if byCluster {
-		clusters = sharded(p, clusters)
+	clusters := func() lifecycle.Source[string] { return resolver.Namespaces(p.connect(p.hub).Namespaces(), "x") }
+	only := func(name string) lifecycle.Source[string] {
+		return resolver.Filter(clusters(), func(cluster string) bool { return cluster == name })
 	}
-	nest := resolver.Nest(clusters, func(scope *lifecycle.Scope[string]) (lifecycle.Source[string], error) {
+	open := func(scope *lifecycle.Scope[string]) (lifecycle.Source[string], error) {
 		p.noteOpen(scope)
 		connect := func() *memserver.Conn { return p.connect(p.members[scope.Key()]) }
 		return p.tree.build(connect, func(source lifecycle.Source[string]) lifecycle.Source[string] { return source }), nil
-	})
-	return wrapInAnyOrder(p, r, nest, p.offboards, p.shards > 0 && !byCluster)
+	}
+	switch {
+	case p.shards > 0 && r.IntN(2) == 0:
+		return wrapInAnyOrder(p, r, resolver.Nest(sharded(p, clusters()), open), p.offboards, false)
+	case r.IntN(3) == 0:
+		return wrapInAnyOrder(p, r, resolver.New(resolver.Nest(only("east"), open), resolver.Nest(only("west"), open)), p.offboards, p.shards > 0)
+	}
+	return wrapInAnyOrder(p, r, resolver.Nest(clusters(), open), p.offboards, p.shards > 0)
 }
 
 func wrapInAnyOrder[K comparable](p *program, r *rand.Rand, source lifecycle.Source[K], offboards, shards bool) lifecycle.Source[K] {
@@ -159,7 +169,7 @@ func (p *program) perform(ctx context.Context, step string) error {
 }
 
 func runProgram[K comparable](p *program, source lifecycle.Source[K], parse func(string) K) {
-	lc := lifecycle.New[K](lifecycle.Options{ShutdownTimeout: time.Hour})
+	lc := lifecycle.New[K](lifecycle.Options{ShutdownTimeout: time.Hour, Standby: p.elects})
 	err := lc.Register("app", lifecycle.StartFunc[K](func(ctx context.Context, scope *lifecycle.Scope[K]) error {
 		key, version := fmt.Sprint(scope.Key()), scope.Version()
 		end := p.beginRun(key, version)
@@ -190,8 +200,22 @@ func runProgram[K comparable](p *program, source lifecycle.Source[K], parse func
 
 	ctx, cancel := context.WithCancel(context.Background())
 	p.cancel = cancel
+	elected := make(chan struct{})
+	p.win = sync.OnceFunc(func() {
+		p.say("%s leads", p.name)
+		close(elected)
+	})
+	var election sync.WaitGroup
+	election.Go(func() {
+		select {
+		case <-elected:
+			lc.Lead(ctx)
+		case <-ctx.Done():
+		}
+	})
 	go func() {
 		defer close(p.done)
+		defer election.Wait()
 		if err := lc.Run(ctx, source); err != nil {
 			p.locked(func() { p.fail("%s: Run returned %v", p.name, err) })
 		}

@@ -24,7 +24,7 @@ var (
 )
 
 // The model plays random changes and faults against random trees of sources, with and
-// without Nest, offboard and shards. It is in this package because it must give the
+// without Nest, offboard, shards and an election. It is in this package because it must give the
 // replicas Leases in memory. A seed fixes the tree and the events, but neither jitter nor
 // the order of goroutines, so a failure prints its whole trace.
 func TestRandomTreesOfSourcesKeepTheGuarantees(t *testing.T) {
@@ -42,6 +42,7 @@ func TestRandomTreesOfSourcesKeepTheGuarantees(t *testing.T) {
 type features struct {
 	nested, offboards, keepsRecords bool
 	shards                          int
+	elects                          bool // every replica runs every key, and one leads
 }
 
 type model struct {
@@ -75,6 +76,7 @@ func newModel(t *testing.T, seed uint64) *model {
 	}
 	m.nested, m.offboards, m.shards = r.IntN(3) == 0, r.IntN(8) > 0, r.IntN(4)
 	m.keepsRecords = m.offboards && r.IntN(8) > 0
+	m.elects = m.offboards && m.shards == 0 && r.IntN(2) == 0
 	names := []string{"a", "b", "c", "d", "e", "f"}[:[]int{1, 2, 3, 6}[r.IntN(4)]]
 	m.tree, m.keys = randomTree(r, names, 2), names
 	if m.nested {
@@ -98,6 +100,7 @@ func (m *model) play() {
 	for range 30 {
 		m.wait([]time.Duration{0, 0, time.Second, 4 * time.Second, 12 * time.Second, 70 * time.Second}[m.random.IntN(6)])
 		m.disturb()
+		m.elect()
 	}
 	m.heal()
 	m.checkSettled()
@@ -127,52 +130,6 @@ func (m *model) wait(d time.Duration) {
 }
 
 func (m *model) say(format string, args ...any) { m.locked(func() { m.note(format, args...) }) }
-
-func (m *model) disturb() {
-	r := m.random
-	key := m.keys[r.IntN(len(m.keys))]
-	switch event := r.IntN(100); {
-	case len(m.restoring) > 0 && event < 40:
-		m.restoreNextPart()
-	case len(m.programs) == 0 && event < 70, m.shards > 0 && len(m.programs) < 3 && event < 8:
-		m.say("start a replica")
-		m.startProgram()
-	case event < 25:
-		m.put(key, m.randomLabels())
-	case event < 30:
-		m.terminate(key)
-	case event < 40:
-		m.delete(key)
-	case event < 50:
-		m.delete(key)
-		m.put(key, m.randomLabels())
-	case event < 54 && m.nested:
-		m.put(clusterOf(key), []map[string]string{nil, {"x": "true"}, {"x": "true"}}[r.IntN(3)])
-	case event < 78:
-		m.disturbConnection()
-	case event < 83:
-		m.say("compact")
-		m.serverOf(key).Compact()
-	case event < 87:
-		failing := []string{"", "", "start", "drain", "depart"}[r.IntN(5)]
-		m.say("failing: %s", failing)
-		m.locked(func() { m.failing = failing })
-	case event < 97:
-		m.stopProgram(r.IntN(2) == 0)
-	default:
-		m.beginRestore(key)
-	}
-}
-
-func (m *model) randomLabels() map[string]string {
-	labels := map[string]string{}
-	for i, label := range []string{"x", "y", "z"} {
-		if m.random.IntN(100) < []int{70, 40, 15}[i] {
-			labels[label] = "true"
-		}
-	}
-	return labels
-}
 
 func (m *model) serverOf(key string) *memserver.Server {
 	if cluster := clusterOf(key); cluster != "" {
@@ -290,112 +247,6 @@ func (m *model) wantedVersion(key string) (uid string) {
 	return uid
 }
 
-func (m *model) disturbConnection() {
-	if len(m.programs) == 0 {
-		return
-	}
-	p, choice, fault := m.programs[m.random.IntN(len(m.programs))], m.random.Int(), m.random.IntN(6)
-	m.locked(func() {
-		if len(p.conns) == 0 {
-			return
-		}
-		i := choice % len(p.conns)
-		m.note("%s: connection %d is %s", p.name, i, []string{"lagging", "lagging", "down", "slow", "healed", "healed"}[fault])
-		switch fault {
-		case 0, 1:
-			p.conns[i].Lag(true)
-		case 2:
-			p.conns[i].Fail(errScripted)
-		case 3:
-			p.conns[i].Delay(700 * time.Millisecond)
-		default:
-			healAll(p.conns)
-		}
-	})
-}
-
-func healAll(conns []*memserver.Conn) {
-	for _, conn := range conns {
-		conn.Lag(false)
-		conn.Fail(nil)
-		conn.Delay(0)
-	}
-}
-
-func (m *model) stopProgram(kill bool) {
-	if len(m.programs) == 0 {
-		return
-	}
-	i := m.random.IntN(len(m.programs))
-	p := m.programs[i]
-	m.programs = slices.Delete(m.programs, i, i+1)
-	m.say("stop %s, by a kill: %t", p.name, kill)
-	if kill {
-		p.kill()
-		return
-	}
-	p.cancel()
-	if m.shards == 0 { // nothing else would keep its successor from overlapping with it
-		<-p.done
-	}
-}
-
-// beginRestore loses key's cluster or the hub, and brings its objects back in parts. Within
-// a cluster that lives on, a watch would see real deletions, so that needs all replicas down.
-func (m *model) beginRestore(key string) {
-	if len(m.restoring) > 0 {
-		return
-	}
-	server, inPlace := m.serverOf(key), !m.nested && m.random.IntN(2) == 0
-	if m.random.IntN(2) == 0 {
-		server = m.hub
-	}
-	if inPlace {
-		for _, p := range m.everStarted {
-			p.kill()
-		}
-		m.programs = nil
-	}
-	m.say("lose a cluster: the hub %t, in place %t", server == m.hub, inPlace)
-	records := memserver.All[*corev1.ConfigMap](server)
-	m.restoring = []func(){func() {
-		m.say("restore %d records", len(records))
-		memserver.Restore(server, records)
-	}}
-	lost := slices.Concat(m.keys, []string{"east", "west"})
-	for _, key := range slices.DeleteFunc(lost, func(key string) bool { return m.serverOf(key) != server }) {
-		m.change(key, func(ns *corev1.Namespace) {
-			if ns == nil {
-				return
-			}
-			if inPlace {
-				server.Remove(ns)
-			}
-			delete(m.truth, key)
-			m.restoring = append(m.restoring, func() { m.put(key, ns.Labels) })
-		})
-	}
-	m.locked(func() {
-		for _, h := range m.holders { // the proofs go with the records or the anchor
-			h.owed, h.owedAsGone, h.steady = false, false, false
-		}
-	})
-	for _, record := range records {
-		server.Remove(record)
-	}
-	if inPlace {
-		server.Compact()
-	} else {
-		server.Rebuild()
-	}
-}
-
-func (m *model) restoreNextPart() {
-	i := m.random.IntN(len(m.restoring))
-	m.restoring[i]()
-	m.restoring = slices.Delete(m.restoring, i, i+1)
-}
-
 // heal ends every fault, and confirms whatever is then held.
 func (m *model) heal() {
 	m.say("heal")
@@ -416,6 +267,7 @@ func (m *model) heal() {
 	if len(m.programs) == 0 {
 		m.startProgram()
 	}
+	m.elect()
 	m.wait(2 * time.Minute)
 	m.say("confirm")
 	client := m.hub.Connect().ConfigMaps("system")

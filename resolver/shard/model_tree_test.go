@@ -36,7 +36,11 @@ func randomTree(r *rand.Rand, names []string, depth int) *tree {
 	case choice < 7:
 		return &tree{kind: "filter", names: some(80), children: []*tree{child()}}
 	case choice < 9:
-		return &tree{kind: "except", children: []*tree{child(), {kind: "label", label: "z"}}}
+		excluded := &tree{kind: "label", label: "z"}
+		if r.IntN(3) == 0 {
+			excluded = &tree{kind: "union", children: []*tree{excluded, {kind: "label", label: "unused"}}}
+		}
+		return &tree{kind: "except", children: []*tree{child(), excluded}}
 	}
 	return &tree{kind: "user", children: []*tree{child()}}
 }

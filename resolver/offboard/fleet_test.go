@@ -1,0 +1,281 @@
+package offboard_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/internal/memserver"
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
+	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/kubeconfig"
+)
+
+func (w *world) putSecret(name, token string) {
+	w.Put(&corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "fleet", Name: name, Labels: map[string]string{"cluster": "yes"}},
+		Data: map[string][]byte{"kubeconfig": fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: c,
+contexts: [{name: c, context: {cluster: c, user: u}}], clusters: [{name: c, cluster: {server: "https://%s.invalid"}}],
+users: [{name: u, user: {token: %s}}]}`, name, token)},
+	})
+}
+
+func (w *world) removeSecret(name string) {
+	w.Remove(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "fleet", Name: name}})
+}
+
+func (w *world) clusters(hub *memserver.Conn, rotateInPlace bool) *kubeconfig.Source {
+	clusters, err := kubeconfig.New(hub.Secrets("fleet"), kubeconfig.Options{Selector: "cluster", RotateInPlace: rotateInPlace})
+	assert.NoError(w.T, err)
+	return clusters
+}
+
+func TestANewKubeconfigOnlyRestartsItsCluster(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		start := func(rotateInPlace bool) *process[kubeconfig.Cluster] {
+			p := newProcess[kubeconfig.Cluster](w)
+			return p.run(p.offboard(w.clusters(w.Connect(), rotateInPlace)))
+		}
+		verbs := func() (verbs []string) {
+			for _, line := range w.news() {
+				if words := strings.Fields(line); words[0] == "start" {
+					verbs = append(verbs, "start")
+				} else {
+					verbs = append(verbs, words[0]+" "+words[len(words)-1])
+				}
+			}
+			return verbs
+		}
+		w.putSecret("east", "one")
+		p := start(false)
+		w.putSecret("east", "two")
+		assert.Equal(t, []string{"start", "stop restarted", "start"}, verbs())
+		p.stop()
+		p = start(true)
+		assert.Equal(t, []string{"stop shutdown", "start"}, verbs())
+		assert.Equal(t, p.status(kubeconfig.Cluster{Namespace: "fleet", Name: "east"}).Version, w.records()[0].Data["version"])
+		w.removeSecret("east")
+		assert.Equal(t, []string{"drain fleet/east", "stop removed", "depart deselected"}, verbs())
+	})
+}
+
+type tenant = resolver.Nested[kubeconfig.Cluster, string]
+
+// A fleet is a hub, which holds the records, and the clusters east and west. Each has the
+// tenant a.
+type fleet struct {
+	*world
+	hub     *memserver.Conn // for the Secrets
+	members map[string]*memserver.Server
+	conns   map[string]*memserver.Conn
+}
+
+func inFleet(t *testing.T, test func(*testing.T, *fleet)) {
+	inWorld(t, func(t *testing.T, w *world) {
+		f := &fleet{w, w.Connect(), map[string]*memserver.Server{}, map[string]*memserver.Conn{}}
+		for _, name := range []string{"east", "west"} {
+			f.members[name] = memserver.New(name)
+			f.members[name].Put(namespace("a", "1", "yes"))
+			f.conns[name] = f.members[name].Connect()
+			w.putSecret(name, "one")
+		}
+		test(t, f)
+	})
+}
+
+// start fails the test if a tenant runs or drains while its cluster is not open.
+func (f *fleet) start() *process[tenant] {
+	var open kit.Values[kubeconfig.Cluster, bool]
+	p := newProcess[tenant](f.world)
+	isOpen := func(_ context.Context, key tenant) error {
+		_, found := open.Get(key.Outer)
+		assert.Equal(f.T, true, found, key.String()+" has its cluster")
+		return nil
+	}
+	assert.NoError(f.T, p.lc.Register("reader", lifecycle.Funcs[tenant]{Add: isOpen, Remove: isOpen}))
+	nest := resolver.Nest(f.clusters(f.hub, false), func(scope *lifecycle.Scope[kubeconfig.Cluster]) (source, error) {
+		open.Put(scope, true)
+		return resolver.Namespaces(f.conns[scope.Key().Name].Namespaces(), "tenant=yes"), nil
+	})
+	return p.run(p.offboard(resolver.New(nest, resolver.Static[tenant]())))
+}
+
+func (f *fleet) served() {
+	p := f.start()
+	f.news()
+	p.stop()
+	f.news()
+}
+
+func TestANestedKeyWhoseClusterWentDepartsWithoutADrain(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		f.served()
+		f.removeSecret("east")
+		f.start()
+		f.noted("start fleet/west/a 1", "depart fleet/east/a 1 deselected unfinished skipped")
+		assert.Equal(t, 1, strings.Count(f.logged(), "departs without a drain"))
+	})
+}
+
+func TestAClusterStaysOpenWhileItsTenantsDrain(t *testing.T) {
+	for _, away := range []time.Duration{0, time.Second, 5 * time.Minute} {
+		inFleet(t, func(t *testing.T, f *fleet) {
+			f.fault("drain", untilDone)
+			p := f.start()
+			f.news()
+			f.removeSecret("east")
+			time.Sleep(away)
+			f.putSecret("east", "one")
+			news := f.newsAfter(2 * time.Hour)
+			assert.Equal(t, []string{"stop fleet/east/a restarted", "start fleet/east/a 1"}, news, "its Secret has a new UID")
+			f.heal()
+			f.removeSecret("east")
+			f.noted("drain fleet/east/a", "stop fleet/east/a removed", "depart fleet/east/a 1 deselected")
+			assert.Equal(t, 4, len(p.lc.Sources()), "the records, the Secrets, west and the static keys")
+		})
+	}
+}
+
+func TestADeadClusterHoldsUpNoOther(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		f.served()
+		f.conns["east"].Fail(errors.New("down"))
+		f.members["east"].Remove(namespace("a", "", ""))
+		f.members["west"].Put(namespace("a", "1", "no"))
+		f.start()
+		assert.Equal(t, []string{
+			"start fleet/west/a 1", "drain fleet/west/a", "stop fleet/west/a removed", "depart fleet/west/a 1 deselected",
+		}, f.newsAfter(24*time.Hour))
+		f.conns["east"].Fail(nil)
+		f.noted("depart fleet/east/a 1 deleted")
+	})
+}
+
+func TestAMemberThatIsRestoredLosesNoTenant(t *testing.T) {
+	for _, whileDown := range []bool{true, false} {
+		inFleet(t, func(t *testing.T, f *fleet) {
+			f.removeSecret("west")
+			p := f.start()
+			f.news()
+			if whileDown {
+				p.stop()
+				f.news()
+			}
+			backup := memserver.All[*corev1.Namespace](f.members["east"])
+			f.members["east"].Rebuild()
+			if whileDown {
+				p = f.start()
+				f.noted()
+			} else {
+				f.noted("stop fleet/east/a removed")
+			}
+			assert.ErrorContains(t, p.lc.Health().SourceErr, "of another cluster")
+			memserver.Restore(f.members["east"], backup)
+			f.noted("start fleet/east/a east-4")
+			assert.NoError(t, p.lc.Health().SourceErr)
+		})
+	}
+}
+
+// putTenants gives a member the tenants t0, t1 and so on, beside a.
+func (f *fleet) putTenants(member string, count int, label string) {
+	for i := range count {
+		f.members[member].Put(namespace(fmt.Sprint("t", i), "", label))
+	}
+}
+
+func TestAHubThatIsLostUnderARunningProcessLosesNoTenant(t *testing.T) {
+	for _, secretsAreLate := range []bool{false, true} {
+		inFleet(t, func(t *testing.T, f *fleet) {
+			p := f.start()
+			f.news()
+			secrets, records := memserver.All[*corev1.Secret](f.Server), f.records()
+			f.hub.Lag(secretsAreLate)
+			p.store.Lag(!secretsAreLate)
+			f.Rebuild()
+			time.Sleep(30 * time.Second)
+			f.hub.Lag(false)
+			p.store.Lag(false)
+			assert.SameItems(t, []string{"stop fleet/east/a removed", "stop fleet/west/a removed"}, f.newsAfter(time.Hour))
+			assert.ErrorContains(t, p.lc.Health().SourceErr, "the records vanished")
+			memserver.Restore(f.Server, secrets)
+			memserver.Restore(f.Server, records)
+			assert.SameItems(t, []string{"start fleet/east/a 1", "start fleet/west/a 1"}, f.newsAfter(time.Hour))
+			f.removeSecret("east")
+			f.noted("drain fleet/east/a", "stop fleet/east/a removed", "depart fleet/east/a 1 deselected")
+		})
+	}
+}
+
+func TestAnAccidentIsJudgedByTheSlowClustersToo(t *testing.T) {
+	for _, test := range []struct {
+		westLabel     string
+		east, departs int
+	}{{"no", 3, 0}, {"yes", 6, 6}} {
+		inFleet(t, func(t *testing.T, f *fleet) {
+			f.putTenants("east", test.east, "yes")
+			f.putTenants("west", 10, "yes")
+			f.served()
+			f.putTenants("east", test.east, "no")
+			f.putTenants("west", 10, test.westLabel)
+			f.conns["west"].Delay(8 * time.Second)
+			f.start()
+			assert.Equal(t, test.departs, tally(f.newsAfter(time.Hour))["depart deselected"])
+		})
+	}
+}
+
+func TestAConfirmationDoesNotReachAClusterThatIsDown(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		f.putTenants("east", 6, "yes")
+		f.putTenants("west", 6, "yes")
+		f.served()
+		f.putTenants("east", 6, "no")
+		f.conns["west"].Fail(errBoom)
+		p := f.start()
+		f.news()
+		for _, record := range f.records() {
+			metav1.SetMetaDataAnnotation(&record.ObjectMeta, "tenure.github.io/tenure-confirmed", "true")
+			f.Put(record)
+		}
+		assert.Equal(t, 6, tally(f.news())["depart deselected"])
+		f.members["west"].Rebuild()
+		f.conns["west"].Fail(nil)
+		assert.Equal(t, nil, f.newsAfter(time.Hour))
+		assert.Equal(t, 7, p.lc.Health().Held)
+	})
+}
+
+func TestATerminatingTenantIsServedBesideAnotherNest(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		type nested = resolver.Nested[string, string]
+		nest := func(name string) lifecycle.Source[nested] {
+			return resolver.Nest(resolver.Static(name), func(*lifecycle.Scope[string]) (source, error) {
+				return resolver.Namespaces(f.conns[name].Namespaces(), f.selector), nil
+			})
+		}
+		start := func() *process[nested] {
+			p := newProcess[nested](f.world)
+			return p.run(p.offboard(resolver.New(nest("east"), nest("west"))))
+		}
+		p := start()
+		f.news()
+		p.stop()
+		f.news()
+		terminating := namespace("a", "1", "no")
+		terminating.DeletionTimestamp = &metav1.Time{Time: time.Now()}
+		f.members["east"].Put(terminating)
+		start()
+		assert.SameItems(t, []string{"start east/a 1", "start west/a 1"}, f.news())
+		f.members["east"].Remove(terminating)
+		f.noted("stop east/a removed gone", "depart east/a 1 deleted")
+	})
+}
