@@ -24,7 +24,7 @@ func (f SourceFunc[K]) Run(ctx context.Context, sink Sink[K]) error { return f(c
 
 // A Sink holds what one Source says. Its methods are safe for concurrent use, and never
 // wait for a subscriber. Only a Lifecycle can make one. A Source may pass its Sink on to
-// another, whose keys then count beside its own.
+// another, whose keys then count beside its own, and whose Synced counts as its own.
 type Sink[K comparable] claims.Sink[K]
 
 func (s Sink[K]) node() *claims.Node[K] { return claims.Sink[K](s).Node() }
@@ -51,14 +51,15 @@ func (s Sink[K]) Remove(key K, why Departure) <-chan struct{} {
 }
 
 // Synced says that every key that was desired at the outset has been added. Until then,
-// the other keys are Unknown.
+// the other keys are Unknown, and no tenant is [Gone]: the source may be replaying history,
+// so only its last word about each key counts.
 func (s Sink[K]) Synced() { s.node().Synced() }
 
 // Report shows the source's trouble in Health. Its answer stands meanwhile. Nil clears it.
 func (s Sink[K]) Report(err error) { s.node().Report("", err) }
 
-// Elsewhere says that another replica holds key, until the next Add or Remove of it. If
-// key runs here, it is handed over. The channel is as Remove's.
+// Elsewhere says that another replica holds key, and sees to its departure, until the next
+// Add of it. If key runs here, it is handed over. The channel is as Remove's.
 func (s Sink[K]) Elsewhere(key K) <-chan struct{} { return s.node().Elsewhere(key) }
 
 // Unsure says that the keys that which accepts may be desired, although they have not

@@ -17,8 +17,8 @@ import (
 )
 
 // Filter returns a source that desires those of source's keys that keep accepts. keep must
-// be pure and quick, because it runs under the Lifecycle's lock and is asked often. A key
-// for which it panics is unknown, and reported.
+// be pure and quick, and must not call the library, because it runs under the Lifecycle's
+// lock and is asked often. A key for which it panics is unknown, and reported.
 func Filter[K comparable](source lifecycle.Source[K], keep func(K) bool) lifecycle.Source[K] {
 	return newSource("filter", claims.ShapeOf(source), func(ctx context.Context, node *claims.Node[K]) error {
 		if source == nil || keep == nil {

@@ -193,3 +193,35 @@ func TestAFailedSourceIsReportedWhileAnotherIsSlowToReturn(t *testing.T) {
 		assert.ErrorContains(t, <-ran, "boom")
 	})
 }
+
+func TestAWideUnionDoesNotAskAboutEachKeyOnceForEachSource(t *testing.T) {
+	const width, each = 50, 4
+	for _, watches := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			c := newCluster()
+			var sources []lifecycle.Source[string]
+			for i := range width {
+				var names []string
+				for j := range each {
+					names = append(names, fmt.Sprintf("t%d-%d", i, j))
+					c.put(names[j], "", map[string]string{"team": strconv.Itoa(i)})
+				}
+				source := resolver.Static(names...)
+				if watches {
+					source = resolver.Namespaces(c.Namespaces(), fmt.Sprint("team=", i))
+				}
+				sources = append(sources, source)
+			}
+			var asked atomic.Int32
+			_, lc := reasons(t, resolver.Filter(resolver.New(sources...), func(string) bool {
+				asked.Add(1)
+				return true
+			}))
+			assert.NoError(t, lc.WaitSettled(t.Context()))
+			assert.Equal(t, width*each, len(lc.Wanted()))
+			if perKey := asked.Load() / (width * each); perKey > 15 {
+				t.Errorf("each key was asked about %d times", perKey)
+			}
+		})
+	}
+}
