@@ -32,11 +32,13 @@ type part[O, I comparable] struct {
 
 // limits are what the nested keys' claims take from the outer key's.
 type limits struct {
-	desire           claims.Desire
-	elsewhere, stays bool
+	desire                   claims.Desire
+	elsewhere, stays, behind bool
 }
 
-func limitsOf(c claims.Claim) limits { return limits{c.Desire, c.Elsewhere, c.Stays} }
+func limitsOf(c claims.Claim) limits {
+	return limits{c.Desire, c.Elsewhere, c.Stays, c.Behind && c.Desire == claims.Undesired}
+}
 
 // part returns key's, which review drops again if nothing needs it.
 func (n *nest[O, I]) part(key O) *part[O, I] {

@@ -44,13 +44,14 @@ type Options struct {
 
 // A Holder is a lifecycle.Subscriber. Register it first, and what needs the rights after it.
 type Holder struct {
-	preparer
+	preparer //nolint:unused // the Lifecycle looks for its method
+
 	client dynamic.Interface
 	opts   Options
 }
 
 // preparer is embedded under this name, so that it stays out of the API.
-type preparer = claims.Preparer
+type preparer = claims.Preparer //nolint:unused // as above
 
 // New returns a Holder.
 func New(client dynamic.Interface, opts Options) (*Holder, error) {

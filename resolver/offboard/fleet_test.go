@@ -279,3 +279,19 @@ func TestATerminatingTenantIsServedBesideAnotherNest(t *testing.T) {
 		f.noted("stop east/a removed gone", "depart east/a 1 deleted")
 	})
 }
+
+func TestTheTenantsOfADeselectedClusterLeaveOnceItsWatchIsBack(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		f.label("east", "1")
+		p := newProcess[resolver.Nested[string, string]](f.world)
+		clusters := resolver.New(p.labelled(f.selector), resolver.Namespaces(f.hub.Namespaces(), "other"))
+		p.run(p.offboard(resolver.Nest(clusters, func(*lifecycle.Scope[string]) (source, error) { return resolver.Static("a"), nil })))
+		f.noted("start east/a")
+		f.hub.Fail(errBoom)
+		f.noted()
+		f.unlabel("east", "1")
+		f.noted()
+		f.hub.Fail(nil)
+		f.noted("drain east/a", "stop east/a removed", "depart east/a deselected")
+	})
+}
