@@ -33,6 +33,9 @@ type planner[K comparable] struct {
 
 func (l *Lifecycle[K]) planOffboarding(s situation[K]) plan {
 	o, takesSteps := l.offboarding, l.takesSteps(s.claim)
+	if s.entry.isRunning() && l.isServing(s.entry.run) {
+		s.entry.run.served = true
+	}
 	t := o.tenants[s.key]
 	if t == nil && takesSteps && o.listed && s.entry.isRunning() {
 		// The key began to run while this replica was a standby.
@@ -51,7 +54,7 @@ func (l *Lifecycle[K]) planOffboarding(s situation[K]) plan {
 	t.observe(p.claim, s.now)
 	o.count(t, p.claim)
 	if !takesSteps {
-		t.standBy()
+		t.standBy(p.claim)
 		if !t.isStored() {
 			l.setTenant(s.key, nil)
 			return l.planRun(s)
@@ -64,7 +67,7 @@ func (l *Lifecycle[K]) planOffboarding(s situation[K]) plan {
 	}
 	if e := s.entry; e.isRunning() && !e.identity.Differs(t.record.Identity) {
 		t.ran = true
-		t.served = t.served || l.isServing(e.run)
+		t.served = t.served || e.run.served
 	}
 	next := p.plan()
 	if !next.want {
@@ -88,7 +91,7 @@ func (l *Lifecycle[K]) planUnrecorded(s situation[K]) plan {
 
 func (l *Lifecycle[K]) isServing(r *run[K]) bool {
 	for i := range r.units {
-		if r.units[i].step == up && !claims.OnlyPrepares(l.subscribers[i].Subscriber) {
+		if r.units[i].step == up && !l.subscribers[i].prepares {
 			return true
 		}
 	}
@@ -106,6 +109,8 @@ func (p planner[K]) standBy(next plan) plan {
 	case !next.want, p.stays && p.entry.isRunning() && !next.identity.Differs(p.entry.identity):
 	case isGone || t.record.State == claims.Departed:
 		next.blocked, next.doubt = true, errAwaitsAnother
+	case c.Desire == claims.Unknown && next.identity.Differs(t.record.Identity):
+		return plan{why: stop{cause: CauseRestarted}} // the recorded holder may yet prove to be gone
 	}
 	return next
 }
@@ -248,8 +253,11 @@ func (p planner[K]) doubt() plan {
 	}
 	// A confirmation of all departures also reaches keys that are not held, and must not
 	// release them later. A restored record would cease to be one if it were written.
-	if p.t.confirmedSinceBoot && r.State == claims.Serving && !r.Restored && p.claim.Desire == claims.Unknown {
-		next.task = p.save(r.Contents)
+	if r.Confirmed && r.State == claims.Serving && !r.Restored && p.claim.Desire == claims.Unknown {
+		next.wakeAt = p.t.foundAt.Add(catchUpTime) // one that was given before the boot needs the sync
+		if due(next.wakeAt, p.now) {
+			next.task = p.save(r.Contents)
+		}
 	}
 	return next
 }

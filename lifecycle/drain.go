@@ -6,6 +6,9 @@ import (
 	"github.com/tenure/tenure/internal/claims"
 )
 
+// recoveryTime is how long a watch that is back gets to deliver what it has missed.
+const recoveryTime = 10 * time.Second
+
 // leave takes a key that is merely deselected through its grace period and its drain.
 func (p planner[K]) leave() plan {
 	t, r := p.t, p.t.record
@@ -37,17 +40,18 @@ func (p planner[K]) leave() plan {
 func (p planner[K]) linger() (next plan, waits bool) {
 	t := p.t
 	switch reason := p.holdReason(t, p.claim); {
-	case reason != notHeld && !t.isStored():
-		// Only a record can be confirmed. It must not vouch for a holder that may be lost too.
+	case reason == heldLost && (!t.isStored() || !t.record.Lost):
+		// The record carries the hold to other replicas and processes, and takes the
+		// confirmation. It must not vouch for a holder that may be lost too.
 		withoutIssuer := claims.Identity{ID: t.record.Identity.ID}
-		return plan{held: reason, task: p.save(claims.Contents{Identity: withoutIssuer})}, true
+		return plan{held: reason, task: p.save(claims.Contents{Identity: withoutIssuer, Lost: true})}, true
 	case reason != notHeld:
 		return plan{held: reason}, true
 	case p.claim.Behind:
 		return p.doubt(), true
 	}
 	next = p.keep()
-	next.wakeAt = t.leftAt.Add(p.GracePeriod)
+	next.wakeAt = latest(t.leftAt.Add(p.GracePeriod), t.recoveredAt.Add(min(p.GracePeriod, recoveryTime)))
 	switch {
 	case t.record.Confirmed:
 	case t.isNews():

@@ -49,6 +49,7 @@ type run[K comparable] struct {
 	units     []unit[K] // one for each subscriber
 	serial    uint64
 	admitted  bool // the pacer has let it begin
+	served    bool // a subscriber has been up; it is kept only with offboarding
 	stop           // set once it is ending
 	done      chan struct{}
 	abandoned error // cleanups that were given up; fixed once done closes

@@ -89,7 +89,7 @@ func (h *holds) holdReason(t *tenant, c claims.Claim) holdReason {
 	switch {
 	case t.record.Confirmed || t.record.Volatile:
 		return notHeld
-	case !t.lostAt.IsZero():
+	case !t.lostAt.IsZero() || t.record.Lost:
 		return heldLost
 	case !t.isStored():
 		return notHeld

@@ -65,6 +65,7 @@ type registration[K comparable] struct {
 	name       string
 	after      []int
 	dependants []int
+	prepares   bool // it alone does not make a key served
 }
 
 // New returns a Lifecycle that does nothing until Run, which also reports
@@ -113,7 +114,7 @@ func (l *Lifecycle[K]) register(name string, s Subscriber[K], after []string) er
 	case find(name) >= 0:
 		return errors.New("duplicate subscriber name")
 	}
-	r := registration[K]{Subscriber: s, name: name}
+	r := registration[K]{Subscriber: s, name: name, prepares: claims.OnlyPrepares(s)}
 	for _, dependency := range after {
 		i := find(dependency)
 		if i < 0 {

@@ -22,9 +22,10 @@ type tenant struct {
 	lostAt    time.Time // when its record vanished without a delete event
 	gone      bool
 
-	wasUndesired       bool // in the last claim
-	overwritten        bool // the last change to the record was not this replica's
-	confirmedSinceBoot bool
+	recoveredAt time.Time // when its claim ceased to be Behind
+	// These are of the last claim.
+	wasUndesired, wasBehind bool
+	overwritten             bool // the last change to the record was not this replica's
 
 	work
 }
@@ -82,7 +83,6 @@ func (t *tenant) updated(record *claims.Record, origin claims.Origin, atBoot boo
 	case t.record.State != next.State:
 		t.fresh = false
 	}
-	t.confirmedSinceBoot = next.Confirmed && !atBoot && (t.confirmedSinceBoot || !t.record.Confirmed)
 	t.record, t.overwritten = next, !written
 	t.suspect(next.Restored && !atBoot)
 	t.gone = t.gone || next.Gone
@@ -104,16 +104,16 @@ func (t *tenant) withoutRecord(origin claims.Origin) *tenant {
 		t.lostAt = time.Now()
 	}
 	t.record = claims.Record{Contents: t.record.Contents, Outdated: true}
-	t.overwritten, t.confirmedSinceBoot = true, false
+	t.overwritten = true
 	t.suspect(true)
 	return t
 }
 
-// standBy forgets what is of use only while this replica takes the steps. That includes a
-// proof that names no holder, because the other replica may have recorded the next one.
-func (t *tenant) standBy() {
+// standBy forgets what is of use only while this replica takes the steps. A proof that names
+// no holder ends when the key returns, because the other replica then records the next one.
+func (t *tenant) standBy(c claims.Claim) {
 	t.work = work{}
-	if t.record.Identity.ID == "" {
+	if t.record.Identity.ID == "" && c.IsDesired() {
 		t.gone = t.record.Gone
 	}
 }
@@ -145,7 +145,7 @@ func (t *tenant) observe(c claims.Claim, now time.Time) {
 		t.drainingSince, t.drainCalledAt = time.Time{}, time.Time{}
 	}
 	switch {
-	case stays || c.Desire == claims.Unknown || c.Behind:
+	case stays || c.Desire == claims.Unknown:
 		t.leftAt = time.Time{}
 	case t.leftAt.IsZero():
 		t.leftAt = now
@@ -153,7 +153,10 @@ func (t *tenant) observe(c claims.Claim, now time.Time) {
 	if !t.wasUndesired && now.After(t.lostAt.Add(catchUpTime)) {
 		t.lostAt = time.Time{} // the key has outlasted its record
 	}
-	t.wasUndesired = !stays
+	if t.wasBehind && !c.Behind {
+		t.recoveredAt = now
+	}
+	t.wasUndesired, t.wasBehind = !stays, c.Behind
 }
 
 // drainDeadline is zero before the drain has begun, and while one that this replica began

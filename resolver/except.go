@@ -33,6 +33,7 @@ type except[K comparable] struct{ source, excluded *claims.Node[K] }
 
 func (x except[K]) claim(key K, about claims.Identity) claims.Claim {
 	c, exclusion := x.source.Claim(key, about), x.excluded.Claim(key, about)
+	c.Behind = c.Behind || exclusion.Behind
 	if about.ID != "" {
 		c.Finding = c.Beside(exclusion.Finding)
 	}

@@ -29,6 +29,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/tenure/tenure/internal/claims"
+	"github.com/tenure/tenure/lifecycle"
 )
 
 // Options configure a Holder. All are required.
@@ -44,14 +45,13 @@ type Options struct {
 
 // A Holder is a lifecycle.Subscriber. Register it first, and what needs the rights after it.
 type Holder struct {
-	preparer //nolint:unused // the Lifecycle looks for its method
-
+	preparer
 	client dynamic.Interface
 	opts   Options
 }
 
 // preparer is embedded under this name, so that it stays out of the API.
-type preparer = claims.Preparer //nolint:unused // as above
+type preparer = claims.Preparer[lifecycle.Subscriber[string]]
 
 // New returns a Holder.
 func New(client dynamic.Interface, opts Options) (*Holder, error) {
@@ -63,7 +63,9 @@ func New(client dynamic.Interface, opts Options) (*Holder, error) {
 	case !strings.Contains(opts.Finalizer, "/") || len(validation.IsQualifiedName(opts.Finalizer)) > 0:
 		return nil, fmt.Errorf("rights: Options.Finalizer %q is not like example.com/rights", opts.Finalizer)
 	}
-	return &Holder{client: client, opts: opts}, nil
+	h := &Holder{client: client, opts: opts}
+	h.preparer = claims.NewPreparer[lifecycle.Subscriber[string]](h)
+	return h, nil
 }
 
 // Release removes the finalizer in namespace. A Holder does that when a namespace that it

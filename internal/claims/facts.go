@@ -120,25 +120,6 @@ func (n *Node[K]) remove(key K, reason Reason) {
 	n.announce(removal[K]{key, old.ID, reason})
 }
 
-// mayBeReplaying is true of a user's source that has not synced. What it says may be
-// history, so only its last word about each key proves anything.
-func (n *Node[K]) mayBeReplaying() bool { return n.isSlot && !n.trusted && !n.isOwnSynced() }
-
-// Trust says that a slot's source never replays history.
-func (n *Node[K]) Trust() {
-	n.space.Lock()
-	defer n.space.Unlock()
-	n.trusted = true
-}
-
-func (n *Node[K]) announceTombstones() {
-	for key, f := range n.facts {
-		if f.tombstone {
-			n.remove(key, Deleted)
-		}
-	}
-}
-
 func (n *Node[K]) announce(r removal[K]) {
 	n.removal = &r
 	defer func() { n.removal = nil }()
@@ -216,17 +197,10 @@ func (n *Node[K]) ownClaim(key K, about Identity) Claim {
 		// A deletion that names no holder is of whichever one this source may speak for.
 		isOurs := about.ID == "" || n.isSlot && about.Issuer == n.issuer
 		if r.reason == Deleted && r.id == "" && isOurs && !f.elsewhere {
-			c.Evidence = Gone
+			c.Desire, c.Evidence = Undesired, Gone
 		}
 	}
 	return c
-}
-
-// successorIsInDoubt reports whether a recorded holder may yet turn up. Its source may be
-// replaying history, or be another one that had this one's position when it was recorded.
-func (n *Node[K]) successorIsInDoubt(key K, about Identity) bool {
-	s := n.space
-	return s.recordsListed != nil && !n.trusted && !s.graves.has(key, about.ID) && !s.root.IsSynced()
 }
 
 // evidence is that of a source that names only the keys that it desires.

@@ -17,22 +17,19 @@ type Status struct {
 func (n *Node[K]) Synced() {
 	n.space.Lock()
 	defer n.space.Unlock()
-	wasSynced, wasReplaying := n.isOwnSynced(), n.mayBeReplaying()
+	if n.synced {
+		return
+	}
+	wasSynced := n.isOwnSynced()
 	n.synced = true
-	if wasSynced {
-		return
-	}
-	n.announceTombstones()
-	if !n.othersKeysStayUnknown() {
+	n.space.reviewBeliefs()
+	switch {
+	case wasSynced:
+	case n.othersKeysStayUnknown():
+		n.space.noteSync()
+	default:
 		n.space.refresh()
-		return
 	}
-	if wasReplaying {
-		for key := range n.facts {
-			n.space.Touch(key) // its version now has an Issuer
-		}
-	}
-	n.space.noteSync()
 }
 
 // othersKeysStayUnknown reports whether another source of the same union has yet to sync. So
@@ -80,14 +77,23 @@ func (n *Node[K]) ReportLocked(topic string, err error) {
 	wasStale := n.isStale()
 	changed := n.problems.Put(topic, err)
 	switch {
-	case n.registry != nil && n.space.recordsListed != nil && wasStale != n.isStale():
-		n.space.refresh() // departures wait while its claims are Behind
+	case n.registry != nil && n.space.recordsListed != nil && wasStale != n.isStale() && !n.isAnotherWatchDown():
+		n.space.refresh() // every claim is Behind from when the first watch fails until the last is back
 	case changed:
 		n.space.HealthChanged()
 	}
 }
 
 func (n *Node[K]) isStale() bool { return n.problems.Get("") != nil }
+
+func (n *Node[K]) isAnotherWatchDown() bool {
+	for other := range n.space.root.all {
+		if other != n && other.registry != nil && other.isStale() {
+			return true
+		}
+	}
+	return false
+}
 
 // Problem returns the node's error for a topic. The lock is held.
 func (n *Node[K]) Problem(topic string) error { return n.problems.Get(topic) }

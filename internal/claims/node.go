@@ -25,7 +25,7 @@ type Node[K comparable] struct {
 	children []*Node[K]
 
 	isSlot    bool
-	trusted   bool     // its source is a Nest, which says nothing that is not current
+	belief    belief   // in what a user's source says in the slot
 	sharded   bool     // it is within a shard source
 	ended     bool     // its source has failed or was cancelled
 	successor *Node[K] // the source that was run in its place after that
@@ -94,6 +94,7 @@ func (s Sink[K]) Attach(name string, shape Shape, check func(K) error) (*Node[K]
 		}
 	}
 	slot.children = append(slot.children, n)
+	slot.space.reviewBeliefs() // the slot has turned out not to be that of a user's source
 	return n, nil
 }
 

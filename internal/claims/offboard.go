@@ -30,6 +30,8 @@ type Contents struct {
 	DrainTimedOut, DrainSkipped bool
 	// NeverServed says that the key is known never to have been up.
 	NeverServed bool
+	// Lost says that the key's last record vanished as the key was deselected.
+	Lost bool
 }
 
 // A Record is the Contents of one key, and what the store knows about them.
@@ -85,14 +87,18 @@ type Steps[K comparable] struct {
 
 // A Preparer is embedded by a subscriber that does nothing that a drain would undo, so a
 // key for which it alone has been up was never served.
-type Preparer struct{}
+type Preparer[S comparable] struct{ subscriber S }
 
-func (Preparer) onlyPrepares() {}
+// NewPreparer returns the Preparer of one subscriber. A type that embeds that subscriber
+// in turn may well do more.
+func NewPreparer[S comparable](subscriber S) Preparer[S] { return Preparer[S]{subscriber} }
 
-// OnlyPrepares reports whether subscriber embeds a Preparer.
+func (p Preparer[S]) isOf(subscriber S) bool { return p.subscriber == subscriber }
+
+// OnlyPrepares reports whether subscriber embeds its own Preparer.
 func OnlyPrepares[S comparable](subscriber S) bool {
-	_, prepares := any(subscriber).(interface{ onlyPrepares() })
-	return prepares
+	p, ok := any(subscriber).(interface{ isOf(S) bool })
+	return ok && p.isOf(subscriber)
 }
 
 // A Ledger is the Lifecycle as a Store sees it. Its methods take the lock.

@@ -96,6 +96,8 @@ func (s *Space[K]) Claim(key K, about Identity) Claim {
 	case about.ID == "" && c.IsDesired():
 		// Without an identity, one source's deletion says nothing of what another desires.
 		c.Finding = Finding{}
+	case about.ID == "" && c.Desire == Unknown && c.Evidence == Gone:
+		c.Finding = Finding{Evidence: Awaited} // nor of what another may yet desire
 	}
 	return c
 }

@@ -198,18 +198,56 @@ func TestAKeyThatIsServedInPartIsDrained(t *testing.T) {
 }
 
 func TestAKeyThatWasOnlyPreparedNeedsNoDrain(t *testing.T) {
+	type subscriber = lifecycle.Subscriber[string]
 	type holder struct {
-		claims.Preparer
+		claims.Preparer[subscriber]
 		lifecycle.Funcs[string]
 	}
+	prepares := &holder{}
+	prepares.Preparer = claims.NewPreparer[subscriber](prepares)
+	for s, want := range map[subscriber][]string{
+		prepares:                    {"depart a 1 deselected"},
+		struct{ *holder }{prepares}: {"drain a", "depart a 1 deselected"},
+	} {
+		inWorld(t, func(t *testing.T, w *world) {
+			w.fail("start", errBoom)
+			w.label("a", "1")
+			p := newProcess[string](w)
+			assert.NoError(t, p.lc.Register("rights", s))
+			p.run(p.offboard(p.labelled(w.selector)))
+			w.noted()
+			w.unlabel("a", "1")
+			w.noted(want...)
+		})
+	}
+}
+
+func TestAKeyIsNotDrainedWhileTheWatchThatExcludesItIsDown(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		w.fail("start", errBoom)
+		w.Put(namespace("a", "1", "trial"))
+		p, exclusion := newProcess[string](w), w.Connect()
+		others := resolver.Except(p.labelled("tenant"), resolver.Namespaces(exclusion.Namespaces(), "tenant=trial"))
+		p.run(p.offboard(resolver.New(p.labelled("tenant=trial"), others)))
+		exclusion.Fail(errBoom)
+		w.noted("start a 1")
 		w.label("a", "1")
-		p := newProcess[string](w)
-		assert.NoError(t, p.lc.Register("rights", holder{}))
-		p.run(p.offboard(p.labelled(w.selector)))
 		w.noted()
+		exclusion.Fail(nil)
+		assert.Equal(t, nil, w.newsAfter(time.Hour))
+	})
+}
+
+func TestAnOutageDoesNotRestartTheGracePeriod(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.opts.GracePeriod = time.Hour
+		w.label("a", "1")
+		p := w.start()
+		w.noted("start a 1")
 		w.unlabel("a", "1")
-		w.noted("depart a 1 deselected")
+		time.Sleep(30 * time.Minute)
+		p.namespaces.Fail(errBoom)
+		w.noted()
+		p.namespaces.Fail(nil)
+		assert.Equal(t, []string{"drain a", "stop a removed", "depart a 1 deselected"}, w.newsAfter(30*time.Minute))
 	})
 }

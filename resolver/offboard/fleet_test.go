@@ -206,6 +206,10 @@ func TestAHubThatIsLostUnderARunningProcessLosesNoTenant(t *testing.T) {
 			p.store.Lag(false)
 			assert.SameItems(t, []string{"stop fleet/east/a removed", "stop fleet/west/a removed"}, f.newsAfter(time.Hour))
 			assert.ErrorContains(t, p.lc.Health().SourceErr, "the records vanished")
+			p.stop()
+			p = f.start()
+			f.noted()
+			assert.Equal(t, 2, p.lc.Health().Held, "after a restart")
 			memserver.Restore(f.Server, secrets)
 			memserver.Restore(f.Server, records)
 			assert.SameItems(t, []string{"start fleet/east/a 1", "start fleet/west/a 1"}, f.newsAfter(time.Hour))
@@ -234,24 +238,34 @@ func TestAnAccidentIsJudgedByTheSlowClustersToo(t *testing.T) {
 }
 
 func TestAConfirmationDoesNotReachAClusterThatIsDown(t *testing.T) {
-	inFleet(t, func(t *testing.T, f *fleet) {
-		f.putTenants("east", 6, "yes")
-		f.putTenants("west", 6, "yes")
-		f.served()
-		f.putTenants("east", 6, "no")
-		f.conns["west"].Fail(errBoom)
-		p := f.start()
-		f.news()
-		for _, record := range f.records() {
-			metav1.SetMetaDataAnnotation(&record.ObjectMeta, "tenure.github.io/tenure-confirmed", "true")
-			f.Put(record)
-		}
-		assert.Equal(t, 6, tally(f.news())["depart deselected"])
-		f.members["west"].Rebuild()
-		f.conns["west"].Fail(nil)
-		assert.Equal(t, nil, f.newsAfter(time.Hour))
-		assert.Equal(t, 7, p.lc.Health().Held)
-	})
+	for _, beforeBoot := range []bool{false, true} {
+		inFleet(t, func(t *testing.T, f *fleet) {
+			confirmAll := func() {
+				for _, record := range f.records() {
+					metav1.SetMetaDataAnnotation(&record.ObjectMeta, "tenure.github.io/tenure-confirmed", "true")
+					f.Put(record)
+				}
+			}
+			f.putTenants("east", 6, "yes")
+			f.putTenants("west", 6, "yes")
+			f.served()
+			f.putTenants("east", 6, "no")
+			f.conns["west"].Fail(errBoom)
+			if beforeBoot {
+				confirmAll()
+			}
+			p := f.start()
+			if !beforeBoot {
+				f.noted("start fleet/east/a 1")
+				confirmAll()
+			}
+			assert.Equal(t, 6, tally(f.newsAfter(2 * time.Minute))["depart deselected"])
+			f.members["west"].Rebuild()
+			f.conns["west"].Fail(nil)
+			assert.Equal(t, nil, f.newsAfter(time.Hour))
+			assert.Equal(t, 7, p.lc.Health().Held)
+		})
+	}
 }
 
 func TestATerminatingTenantIsServedBesideAnotherNest(t *testing.T) {

@@ -72,7 +72,8 @@ func encode[K comparable](old *metav1.ObjectMeta, group string, key K, contents 
 		data["reason"] = string(reasonOf(contents))
 	}
 	for entry, isSet := range map[string]bool{
-		"drainTimedOut": contents.DrainTimedOut, "drainSkipped": contents.DrainSkipped, "neverServed": contents.NeverServed,
+		"drainTimedOut": contents.DrainTimedOut, "drainSkipped": contents.DrainSkipped,
+		"neverServed": contents.NeverServed, "lost": contents.Lost,
 	} {
 		if isSet {
 			data[entry] = "true"
@@ -132,7 +133,7 @@ func decodeProgress(from *corev1.ConfigMap, state claims.State) (c claims.Conten
 	c.State = state
 	switch reason := Reason(data["reason"]); {
 	case state == claims.Serving:
-		c.NeverServed = data["neverServed"] == "true"
+		c.NeverServed, c.Lost = data["neverServed"] == "true", data["lost"] == "true"
 	case state == claims.Draining:
 		if c.Since, err = time.Parse(time.RFC3339Nano, data["since"]); err != nil {
 			return c, errors.New("it does not say since when it drains")

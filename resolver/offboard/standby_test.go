@@ -138,3 +138,46 @@ func TestNoReplicaTakesAHeldKeyForAbsent(t *testing.T) {
 		})
 	}
 }
+
+func TestWhatASourceSaysBeforeTheElectionCountsAfterIt(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.served(directory(map[string]string{"replaced": "1", "deleted": ""}))
+		w.lifecycle.Standby = true
+		var source puppet
+		p := w.start(&source)
+		source.Add("replaced", "2")
+		source.Remove("deleted", lifecycle.Deleted)
+		w.noted()
+		source.Synced()
+		w.noted()
+		defer p.lead()()
+		assert.SameItems(t, []string{"depart deleted deleted", "depart replaced 1 replaced", "start replaced 2"}, w.news())
+	})
+}
+
+func TestAKeyThatAStandbyHasServedIsDrainedThoughItFails(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.lifecycle.Standby = true
+		w.label("a", "1")
+		p, crash := newProcess[string](w), make(chan struct{})
+		p.lc = lifecycle.New[string](w.lifecycle)
+		assert.NoError(t, p.lc.Register("app", lifecycle.StartFunc[string](func(ctx context.Context, s *lifecycle.Scope[string]) error {
+			if err := p.step(ctx, "start", s.Key()); err != nil {
+				return err
+			}
+			s.Go(func(context.Context) error {
+				<-crash
+				return errBoom
+			})
+			return nil
+		})))
+		p.run(p.offboard(p.labelled(w.selector)))
+		w.fail("start", errBoom)
+		close(crash)
+		w.noted()
+		defer p.lead()()
+		w.noted()
+		w.unlabel("a", "1")
+		w.noted("drain a", "depart a 1 deselected")
+	})
+}

@@ -192,6 +192,9 @@ func (s *store[K]) write(ctx context.Context, key K, old *metav1.ObjectMeta, con
 	if object.Labels[labelGroup] != s.group {
 		return nil, errors.New("the server did not store its label, as when a webhook changes it")
 	}
+	if contents.State == claims.Serving && object.Annotations[annotationConfirmed] == "true" {
+		return nil, errors.New("the server kept its confirmation, as when a webhook adds it")
+	}
 	return object, nil
 }
 

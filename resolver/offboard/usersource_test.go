@@ -1,6 +1,8 @@
 package offboard_test
 
 import (
+	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -39,7 +41,10 @@ func TestASourceThatReplaysItsHistoryCallsNobodyGone(t *testing.T) {
 
 func TestASourcesLastWordCountsOnceItHasSynced(t *testing.T) {
 	for want, say := range map[string]func(*puppet){
-		"depart a 1 deleted":  func(p *puppet) { p.Remove("a", lifecycle.Deleted) },
+		"depart a 1 deleted": func(p *puppet) {
+			p.Add("a", "2")
+			p.Remove("a", lifecycle.Deleted)
+		},
 		"depart a 1 replaced": func(p *puppet) { p.Add("a", "2") },
 	} {
 		inWorld(t, func(t *testing.T, w *world) {
@@ -52,7 +57,7 @@ func TestASourcesLastWordCountsOnceItHasSynced(t *testing.T) {
 			say(&source)
 			w.noted()
 			source.Synced()
-			assert.Equal(t, want, w.news()[0])
+			assert.Equal(t, true, slices.Contains(w.news(), want), want)
 		})
 	}
 }
@@ -124,5 +129,51 @@ func TestARemovalEndsWhenAnotherSourceDesiresTheKey(t *testing.T) {
 		w.label("a", "1")
 		w.noted()
 		assert.Equal(t, true, signals.IsClosed(ended))
+	})
+}
+
+func TestAWrapperMayReplayUntilItsInnerSourceHasSynced(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		var wrapper puppet
+		p := newProcess[string](w)
+		p.namespaces.Fail(errBoom)
+		p.run(p.offboard(lifecycle.SourceFunc[string](func(ctx context.Context, sink lifecycle.Sink[string]) error {
+			wrapper.Sink = sink
+			return p.labelled(w.selector).Run(ctx, sink)
+		})))
+		wrapper.Add("a", "1")
+		w.noted("start a 1")
+		wrapper.Remove("a", lifecycle.Deleted)
+		wrapper.Add("a", "2")
+		p.namespaces.Fail(nil)
+		w.noted("stop a restarted", "start a 2")
+	})
+}
+
+func TestADeletionThatNamesNoHolderWaitsForTheOtherSources(t *testing.T) {
+	for isListed, want := range map[bool]string{true: "start a", false: "depart a deleted"} {
+		inWorld(t, func(t *testing.T, w *world) {
+			w.served(resolver.Static("a"))
+			var log, list puppet
+			w.start(&log, &list)
+			log.Remove("a", lifecycle.Deleted)
+			log.Synced()
+			w.noted()
+			if isListed {
+				list.Add("a", "")
+			}
+			list.Synced()
+			w.noted(want)
+		})
+	}
+}
+
+func TestAReplacementDoesNotWaitForAWatchThatIsDown(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.served(directory(map[string]string{"a": "1"}))
+		p := newProcess[string](w)
+		p.namespaces.Fail(errBoom)
+		p.run(p.offboard(resolver.New(directory(map[string]string{"a": "2"}), p.labelled(w.selector))))
+		w.noted("depart a 1 replaced", "start a 2")
 	})
 }
