@@ -23,6 +23,10 @@ func guard(call func() error, done func(outcome)) {
 	out := outcome{panicked: true}
 	panics.Guard(func() error {
 		err := call()
+		if err == nil {
+			out = outcome{}
+			return nil
+		}
 		// Unwrapping is user code too, and panics on a nil pointer.
 		out = outcome{permanent: IsPermanent(err), panicked: errors.Is(err, panics.Err)}
 		return problems.Bound(err)
