@@ -47,7 +47,11 @@ func (l *Lifecycle[K]) planOffboarding(s situation[K]) plan {
 	}
 
 	p := planner[K]{s, o, t}
-	p.adoptIdentity()
+	if takesSteps {
+		p.adoptIdentity()
+	} else {
+		t.dropAdoptedIdentity()
+	}
 	if e := s.entry; e == nil || !e.wanted || e.identity != t.record.Identity {
 		p.claim = l.source.Claim(s.key, t.record.Identity)
 	}
@@ -122,6 +126,7 @@ func (p planner[K]) adoptIdentity() {
 	if r.Identity.ID == "" && r.State != claims.Departed && p.entry.isRunning() && p.entry.identity.ID != "" {
 		r.Identity = p.entry.identity
 		r.Outdated = true
+		p.t.adopted = true
 	}
 }
 

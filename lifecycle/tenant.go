@@ -21,6 +21,7 @@ type tenant struct {
 	leftAt    time.Time
 	lostAt    time.Time // when its record vanished without a delete event
 	gone      bool
+	adopted   bool // the record's Identity is that of the run, and has yet to be written
 
 	recoveredAt time.Time // when its claim ceased to be Behind
 	// These are of the last claim.
@@ -83,7 +84,7 @@ func (t *tenant) updated(record *claims.Record, origin claims.Origin, atBoot boo
 	case t.record.State != next.State:
 		t.fresh = false
 	}
-	t.record, t.overwritten = next, !written
+	t.record, t.overwritten, t.adopted = next, !written, false
 	t.suspect(next.Restored && !atBoot)
 	t.gone = t.gone || next.Gone
 	return t
@@ -115,6 +116,15 @@ func (t *tenant) standBy(c claims.Claim) {
 	t.work = work{}
 	if t.record.Identity.ID == "" && c.IsDesired() {
 		t.gone = t.record.Gone
+	}
+}
+
+// dropAdoptedIdentity goes back to the record as the other replica finds it. That one may
+// never hear of the holder, and so never depart it.
+func (t *tenant) dropAdoptedIdentity() {
+	if t.adopted {
+		t.record.Identity = claims.Identity{}
+		t.adopted = false
 	}
 }
 

@@ -181,3 +181,27 @@ func TestAKeyThatAStandbyHasServedIsDrainedThoughItFails(t *testing.T) {
 		w.noted("drain a", "depart a 1 deselected")
 	})
 }
+
+// The leader's watch may skip a holder altogether, and then it has no departure to finish.
+func TestAStandbyAwaitsNoDepartureOfAHolderThatWasNeverRecorded(t *testing.T) {
+	for _, hasLed := range []bool{false, true} {
+		inWorld(t, func(t *testing.T, w *world) {
+			w.served(resolver.Static("a"))
+			w.lifecycle.Standby = true
+			p := w.start(resolver.Static("a"))
+			w.noted("start a")
+
+			resign := func() {}
+			if hasLed {
+				resign = p.lead()
+				w.noted()
+				p.store.Fail(errBoom)
+			}
+			w.label("a", "1")
+			w.noted()
+			resign()
+			w.delete("a")
+			w.noted("stop a removed gone", "start a")
+		})
+	}
+}
