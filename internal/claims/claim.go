@@ -10,6 +10,7 @@
 package claims
 
 import (
+	"cmp"
 	"context"
 	"unique"
 )
@@ -86,6 +87,8 @@ const (
 // A Finding is the Evidence about an identity, and what its source can add to that.
 type Finding struct {
 	Evidence Evidence
+	// Issuer is that of a Registry which has the identity, whether or not it desires the key.
+	Issuer Issuer
 	// Missing says that nothing has the key's name, so there is nothing to drain.
 	Missing bool
 	// Unseen says that some watch of the identity's own cluster lacks it, and so may have
@@ -156,7 +159,8 @@ func (c Claim) CanRun() bool { return c.Desire == Desired || c.Outer != OuterClo
 func (c Claim) Holder(current Identity) Identity {
 	mayLive := c.Evidence == Awaited || c.Evidence == Present || c.Evidence == Terminating
 	if c.Identity.ID == "" || c.Identity.Differs(current) && mayLive {
-		return current
+		// A record may lack the Issuer, without which it can prove no deletion.
+		return Identity{current.ID, cmp.Or(current.Issuer, c.Issuer)}
 	}
 	return c.Identity
 }

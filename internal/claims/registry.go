@@ -151,9 +151,9 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 	isSame := found && about.ID != "" && f.ID == about.ID
 	switch {
 	case isSame && f.terminating:
-		return Finding{Evidence: Terminating}
+		return Finding{Evidence: Terminating, Issuer: n.issuer}
 	case isSame && !f.dead:
-		return Finding{Evidence: Present, Verify: verify}
+		return Finding{Evidence: Present, Issuer: n.issuer, Verify: verify}
 	case !r.listed:
 		return Finding{Evidence: Awaited}
 	case about.ID != "" && about.Issuer == (Issuer{}) && !found:

@@ -168,6 +168,33 @@ func (w *world) written(uid string) *corev1.ConfigMap {
 	return w.records()[0]
 }
 
+func TestAPinnedKeyThatLosesItsLabelWhileItIsRecordedCanBeProvenGone(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.label("a", "1")
+		p := newProcess[string](w)
+		p.store.Intercept(func(_ context.Context, r memserver.Request) error {
+			if r.IsWrite() {
+				w.unlabel("a", "1")
+				time.Sleep(time.Second)
+			}
+			return nil
+		})
+		// The label is heard of first, so that the record names its holder from the outset.
+		pinned := lifecycle.SourceFunc[string](func(ctx context.Context, sink lifecycle.Sink[string]) error {
+			time.Sleep(time.Millisecond)
+			return resolver.Static("a").Run(ctx, sink)
+		})
+		p.run(p.offboard(resolver.New(pinned, p.labelled(w.selector))))
+		w.noted("start a 1")
+		p.stop()
+		w.news()
+
+		w.delete("a")
+		w.start(resolver.Static("a"))
+		w.noted("depart a 1 deleted", "start a")
+	})
+}
+
 func TestAReplicaWhoseWatchLagsBelievesTheRecord(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.label("a", "1")
