@@ -92,8 +92,9 @@ func TestCombinedSourcesShareTheirKeysBetweenReplicas(t *testing.T) {
 		nested := resolver.Nest(resolver.Static("east", "west"), func(s *lifecycle.Scope[string]) (lifecycle.Source[string], error) {
 			return resolver.Except(resolver.Filter(withRole(s.Key()), teams), withRole("banned")), nil
 		})
+		// The keys fall into three of the four shards, so each replica has some, whichever two it gets.
 		mine, err := shard.New(account.Config, resolver.New(nested, resolver.Static(tenant{Outer: "home", Inner: "x"})),
-			shard.Options{Namespace: namespace, Name: "group", Shards: 8})
+			shard.Options{Namespace: namespace, Name: "group", Shards: 4})
 		must(t, err)
 		replicas = append(replicas, lifecycle.New[tenant](lifecycle.Options{}))
 		runUntilTestEnds(t, replicas[len(replicas)-1], mine)
