@@ -63,7 +63,7 @@ func (l *Lifecycle[K]) planOffboarding(s situation[K]) plan {
 			l.setTenant(s.key, nil)
 			return l.planRun(s)
 		}
-		return p.standBy(l.planRun(s))
+		return p.awaitHolder(p.standBy(l.planRun(s)))
 	}
 	if p.isLostInARestore() {
 		l.setTenant(s.key, nil)
@@ -73,7 +73,7 @@ func (l *Lifecycle[K]) planOffboarding(s situation[K]) plan {
 		t.ran = true
 		t.served = t.served || e.run.served
 	}
-	next := p.plan()
+	next := p.awaitHolder(p.plan())
 	if !next.want {
 		next.identity = t.record.Identity
 	}
@@ -115,6 +115,20 @@ func (p planner[K]) standBy(next plan) plan {
 		next.blocked, next.doubt = true, errAwaitsAnother
 	case c.Desire == claims.Unknown && next.identity.Differs(t.record.Identity):
 		return plan{why: stop{cause: CauseRestarted}} // the recorded holder may yet prove to be gone
+	}
+	return next
+}
+
+// awaitHolder delays a start while the source that knows the recorded holder has yet to
+// sync. Another source may desire the bare name, which can have a new holder by now. The
+// delay is limited, so that a source that never syncs does not keep the key down.
+func (p planner[K]) awaitHolder(next plan) plan {
+	if p.t.awaitedAt.IsZero() || !next.want || p.stays && p.entry.isRunning() {
+		return next
+	}
+	if until := p.t.awaitedAt.Add(catchUpTime); p.now.Before(until) {
+		next.blocked = true
+		next.wakeAt = earliest(next.wakeAt, until)
 	}
 	return next
 }

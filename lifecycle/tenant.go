@@ -24,6 +24,7 @@ type tenant struct {
 	adopted   bool // the record's Identity is that of the run, and has yet to be written
 
 	recoveredAt time.Time // when its claim ceased to be Behind
+	awaitedAt   time.Time // since when the key is desired, with no word of its holder
 	// These are of the last claim.
 	wasUndesired, wasBehind bool
 	overwritten             bool // the last change to the record was not this replica's
@@ -159,6 +160,12 @@ func (t *tenant) observe(c claims.Claim, now time.Time) {
 		t.leftAt = time.Time{}
 	case t.leftAt.IsZero():
 		t.leftAt = now
+	}
+	switch {
+	case !c.IsDesired() || c.Evidence != claims.Awaited || t.record.Identity.ID == "":
+		t.awaitedAt = time.Time{}
+	case t.awaitedAt.IsZero():
+		t.awaitedAt = now
 	}
 	if !t.wasUndesired && now.After(t.lostAt.Add(catchUpTime)) {
 		t.lostAt = time.Time{} // the key has outlasted its record

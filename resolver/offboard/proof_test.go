@@ -151,13 +151,32 @@ func TestATerminatingNamespaceIsServedUntilItIsGone(t *testing.T) {
 }
 
 func TestAPinnedKeyThatHasANewHolderInheritsNothing(t *testing.T) {
+	for isStandby, want := range map[bool][]string{false: {"depart a 1 replaced", "start a 2"}, true: nil} {
+		inWorld(t, func(t *testing.T, w *world) {
+			w.label("a", "1")
+			w.served(resolver.Static("a"))
+			w.label("a", "2")
+			w.lifecycle.Standby = isStandby
+			p := newProcess[string](w)
+			p.namespaces.Fail(errBoom)
+			p.run(p.offboard(resolver.New(resolver.Static("a", "b"), p.labelled(w.selector))))
+			assert.Equal(t, []string{"start b"}, w.newsAfter(5*time.Second))
+
+			p.namespaces.Fail(nil)
+			w.noted(want...)
+		})
+	}
+}
+
+func TestAPinnedKeyWaitsOnlyAMinuteForTheSourceOfItsHolder(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.label("a", "1")
 		w.served(resolver.Static("a"))
-		w.label("a", "2")
-		w.start(resolver.Static("a"))
-		news := w.news()
-		assert.Equal(t, []string{"depart a 1 replaced", "start a 2"}, news[len(news)-2:])
+		p := newProcess[string](w)
+		p.namespaces.Fail(errBoom)
+		p.run(p.offboard(resolver.New(resolver.Static("a"), p.labelled(w.selector))))
+		assert.Equal(t, nil, w.newsAfter(59*time.Second))
+		assert.Equal(t, []string{"start a 1"}, w.newsAfter(2*time.Second))
 	})
 }
 
