@@ -5,12 +5,15 @@ PACKAGES = $(shell go list -m -f '{{.Dir}}/...')
 # the e2e tests build. -parallel because those tests mostly wait.
 TESTFLAGS ?= -race -count=1 -parallel=8 -timeout=30m
 
+# It may name a folder with Fission's real CRDs. The path must be absolute,
+# because tests run in their own package's folder.
+override TENURE_FISSION_CRDS := $(abspath $(TENURE_FISSION_CRDS))
+export TENURE_FISSION_CRDS
+
 .PHONY: test test-oldest test-install test-released repin vet lint bench bench-cluster bench-memory soak
 
-# TENURE_FISSION_CRDS may name a folder with Fission's real CRDs.
 test:
-	assets=$$(bash hack/testbins.sh) && KUBEBUILDER_ASSETS="$$assets" \
-	  TENURE_FISSION_CRDS="$(abspath $(TENURE_FISSION_CRDS))" go test $(TESTFLAGS) $(PACKAGES)
+	assets=$$(bash hack/testbins.sh) && KUBEBUILDER_ASSETS="$$assets" go test $(TESTFLAGS) $(PACKAGES)
 
 # Outside the workspace, each module gets the oldest client-go or
 # controller-runtime that it supports.
