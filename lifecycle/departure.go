@@ -110,7 +110,7 @@ func (p planner[K]) standBy(next plan) plan {
 	switch {
 	case !next.want && c.Desire == claims.Undesired && !c.Elsewhere && t.record.State == claims.Serving && !isGone:
 		next.held = p.holdReason(t, c)
-	case !next.want, p.stays && p.entry.isRunning() && !next.identity.Differs(p.entry.identity):
+	case !next.want, p.runsOn() && !next.identity.Differs(p.entry.identity):
 	case isGone || t.record.State == claims.Departed:
 		next.blocked, next.doubt = true, errAwaitsAnother
 	case c.Desire == claims.Unknown && next.identity.Differs(t.record.Identity):
@@ -123,7 +123,7 @@ func (p planner[K]) standBy(next plan) plan {
 // sync. Another source may desire the bare name, which can have a new holder by now. The
 // delay is limited, so that a source that never syncs does not keep the key down.
 func (p planner[K]) awaitHolder(next plan) plan {
-	if p.t.awaitedAt.IsZero() || !next.want || p.stays && p.entry.isRunning() {
+	if p.t.awaitedAt.IsZero() || !next.want || p.runsOn() {
 		return next
 	}
 	if until := p.t.awaitedAt.Add(catchUpTime); p.now.Before(until) {
@@ -204,7 +204,7 @@ func (p planner[K]) settleProof() (next plan, undecided bool) {
 // pause lets a run go on while a proof is being settled, so that its cleanups learn the
 // outcome. If that fails, they run without the proof.
 func (p planner[K]) pause() plan {
-	if p.stays && p.entry.isRunning() && !p.entry.steps.isInTrouble() {
+	if p.runsOn() && !p.entry.steps.isInTrouble() {
 		next := p.keep()
 		next.draining = p.entry.draining.Load()
 		return next

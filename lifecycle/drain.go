@@ -82,7 +82,7 @@ func (p planner[K]) drain(since, deadline time.Time) plan {
 		next.task = task{kind: read}
 	default:
 		next = plan{want: true, identity: r.Identity}
-		if p.stays && p.entry.isRunning() && p.entry.run.hasBeenTried() {
+		if p.runsOn() && p.entry.run.hasBeenTried() {
 			next.task = task{kind: drain}
 		}
 	}

@@ -35,6 +35,9 @@ type situation[K comparable] struct {
 	now   time.Time
 }
 
+// runsOn reports whether the key has a run that its claim lets go on.
+func (s situation[K]) runsOn() bool { return s.stays && s.entry.isRunning() }
+
 // follow brings key's entry in line with the source's claim, and advances it.
 func (l *Lifecycle[K]) follow(key K) {
 	e := l.entries[key]
