@@ -28,7 +28,8 @@ func (t *Tenants) join(ctx context.Context, source lifecycle.Source[string]) err
 	if e.cancel != nil && e.caches == 0 {
 		return errors.New("controllerruntime: these Tenants have stopped with their last cache; each manager needs Tenants of its own")
 	}
-	if e.caches++; e.cancel != nil {
+	e.caches++
+	if e.cancel != nil {
 		return nil
 	}
 	lasting, stopFixed := context.WithCancel(context.WithoutCancel(ctx))

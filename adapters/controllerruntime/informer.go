@@ -153,7 +153,8 @@ func waitWhileProgressing(ctx context.Context, handlers map[*part]*informerset.R
 			_ = handler.Wait(round) // a namespace that failed is in the Lifecycle's status
 		}
 		timedOut := round.Err() != nil && ctx.Err() == nil
-		if cancel(); !timedOut {
+		cancel()
+		if !timedOut {
 			return
 		}
 		unsynced := 0

@@ -56,7 +56,8 @@ func (k *informer) followInstallation(ctx context.Context) {
 			watched.uninstalled.Store(true)
 			k.uninstall(ctx)
 		}
-		if k.lookFailed.Store(nil); err != nil {
+		k.lookFailed.Store(nil)
+		if err != nil {
 			k.lookFailed.Store(&err)
 		}
 	}

@@ -53,7 +53,8 @@ func (k *informer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler,
 	on := r.on
 	k.cache.goroutines.run(func(ctx context.Context) { k.releaseWhenReceived(ctx, on, r.synced) })
 	for _, period := range k.periods() {
-		if k.cache.goroutines.run(func(ctx context.Context) { r.resyncEvery(ctx, ptr.Deref(r.period, period)) }); r.period != nil {
+		k.cache.goroutines.run(func(ctx context.Context) { r.resyncEvery(ctx, ptr.Deref(r.period, period)) })
+		if r.period != nil {
 			break
 		}
 	}

@@ -244,7 +244,8 @@ func (s *store[K]) publish(name string, object *corev1.ConfigMap, origin claims.
 
 		var key K
 		var record claims.Record
-		if key, record, damage = decode[K](object, s.group); damage == nil {
+		key, record, damage = decode[K](object, s.group)
+		if damage == nil {
 			s.clock++
 			sl.key, sl.hasKey, sl.revision = key, true, s.clock
 			record.Revision = sl.revision

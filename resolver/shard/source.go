@@ -59,7 +59,8 @@ func New[K comparable](config *rest.Config, inner lifecycle.Source[K], opts Opti
 	}
 	within := claims.Sharded(claims.ShapeOf(inner))
 	opts, err := opts.complete()
-	if err = cmp.Or(err, claims.Refusal(within)); err != nil {
+	err = cmp.Or(err, claims.Refusal(within))
+	if err != nil {
 		return nil, fmt.Errorf("shard: %w", err)
 	}
 	config = rest.CopyConfig(config)

@@ -109,7 +109,8 @@ func (b *builds) advance(ctx context.Context, pkg *fission.Package) error {
 		b.attempts.Set(pkg.Name, a)
 	}
 	if a.outcome == nil {
-		if a.outcome = b.build(ctx, pkg, a); a.outcome != nil {
+		a.outcome = b.build(ctx, pkg, a)
+		if a.outcome != nil {
 			b.queue.Add(pkg.Name) // to write it on the latest version, unless that asks for a new build
 		}
 		return nil

@@ -56,8 +56,9 @@ func (t *tenant) start(ctx context.Context, scope *lifecycle.Scope[string]) erro
 func followLosses[T metav1.Object](ctx context.Context, scope *lifecycle.Scope[string], t *tenant, view *informerset.View[string, T]) error {
 	return adapter.Follow(ctx, scope, view, func(e informerset.Event[string, T]) {
 		if name := t.names.Get(e.Object.GetLabels()[labelFunctionUID]); name != "" && e.Type == informerset.Deleted {
+			t.lost.Set(name, true)
 			// A host may clean up after a Deploy that failed, which must not cut its backoff short.
-			if t.lost.Set(name, true); t.owed.Get(name).change == 0 {
+			if t.owed.Get(name).change == 0 {
 				t.functions.Again(name)
 			}
 		}

@@ -67,7 +67,8 @@ func (m entriesByName) add(name string, e *cacheEntry) {
 }
 
 func (m entriesByName) remove(name string, e *cacheEntry) {
-	if delete(m[name], e); len(m[name]) == 0 {
+	delete(m[name], e)
+	if len(m[name]) == 0 {
 		delete(m, name)
 	}
 }

@@ -125,7 +125,8 @@ func (q *Queue[T]) add(name string, key T, priority int, delay time.Duration, li
 		t.queued[key] = &item[T]{key: key, tenant: t, priority: priority}
 		q.schedule(t.queued[key], delay)
 	case it.timer != nil:
-		if it.priority = max(it.priority, priority); delay <= 0 || delay < time.Until(it.readyAt) {
+		it.priority = max(it.priority, priority)
+		if delay <= 0 || delay < time.Until(it.readyAt) {
 			it.timer.Stop()
 			q.schedule(it, delay)
 		}
@@ -194,7 +195,8 @@ func (q *Queue[T]) GetWithPriority() (key T, priority int, shutDown bool) {
 	for ; lane == nil && !q.shutDown; lane = q.next() {
 		q.changed.Wait()
 	}
-	if q.idle--; q.shutDown {
+	q.idle--
+	if q.shutDown {
 		return key, 0, true
 	}
 	it, now := q.rounds.take(lane), time.Now()
@@ -306,7 +308,8 @@ func (q *Queue[T]) ShutDown() {
 	q.changed.Broadcast()
 	q.mu.Unlock()
 	if first {
-		if close(q.closed); q.OnShutDown != nil {
+		close(q.closed)
+		if q.OnShutDown != nil {
 			q.OnShutDown()
 		}
 	}

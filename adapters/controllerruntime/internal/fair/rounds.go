@@ -36,7 +36,8 @@ func (r *rounds[T]) push(it *item[T]) {
 		r.levels = slices.Insert(r.levels, i, &level[T]{priority: it.priority, lanes: map[*tenant[T]]*lane[T]{}})
 	}
 	level := r.levels[i]
-	if it.lane = level.lanes[it.tenant]; it.lane == nil {
+	it.lane = level.lanes[it.tenant]
+	if it.lane == nil {
 		it.lane = &lane[T]{level: level, tenant: it.tenant}
 		if level.lanes[it.tenant] = it.lane; level.last != nil { // which has had its turn
 			it.lane.place = level.ring.InsertBefore(it.lane, level.last.place)
@@ -59,7 +60,8 @@ func (r *rounds[T]) remove(it *item[T]) {
 	}
 	level := lane.level
 	level.ring.Remove(lane.place)
-	if delete(level.lanes, lane.tenant); level.last == lane {
+	delete(level.lanes, lane.tenant)
+	if level.last == lane {
 		level.last = nil
 	}
 	if level.ring.Len() == 0 {
