@@ -5,8 +5,8 @@ PACKAGES = $(shell go list -m -f '{{.Dir}}/...')
 # the e2e tests build. -parallel because those tests mostly wait.
 TESTFLAGS ?= -race -count=1 -parallel=8 -timeout=30m
 
-# It may name a folder with Fission's real CRDs. The path must be absolute,
-# because tests run in their own package's folder.
+# TENURE_FISSION_CRDS may name a folder with Fission's real CRDs. Its path is made
+# absolute, because tests run in their own package's folder.
 override TENURE_FISSION_CRDS := $(abspath $(TENURE_FISSION_CRDS))
 export TENURE_FISSION_CRDS
 
