@@ -13,11 +13,9 @@ import (
 	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/internal/watchdog"
 	"github.com/tenure/tenure/lifecycle"
 )
-
-// progressEvery is how often a Start that waits for a replay looks at its progress.
-const progressEvery = 250 * time.Millisecond
 
 // A delivery is a stream as its store and its queue see it.
 type delivery[K comparable, T metav1.Object] struct{ s *stream[K, T] }
@@ -57,41 +55,26 @@ func (s *stream[K, T]) replay() {
 }
 
 // awaitReplays blocks until the handlers of all keys have had their replay.
-func (s *stream[K, T]) awaitReplays(ctx context.Context, starting pauser) error {
+func (s *stream[K, T]) awaitReplays(ctx context.Context) error {
 	for _, sub := range s.queue.Subscriptions() {
 		if !s.open() || sub.Handler.scope != nil || sub.Handler.independent {
 			continue
 		}
-		if err := s.awaitReplay(ctx, sub, starting); err != nil {
+		if err := s.awaitReplay(ctx, sub); err != nil {
 			return fmt.Errorf("a handler of %s has not returned: %w", s.view.topic, err)
 		}
 	}
 	return nil
 }
 
-// A pauser is the Scope of a Start that waits.
-type pauser interface{ PauseStart() (resume func()) }
-
-// awaitReplay pauses the Start of starting while the handlers make progress.
-// Otherwise a long replay would time out and begin again for ever.
-func (s *stream[K, T]) awaitReplay(ctx context.Context, sub *queue.Subscription[T, *handler[K, T]], starting pauser) error {
-	resume := func() {}
-	defer func() { resume() }()
-	for !s.queue.HasReplayed(sub) {
-		round, cancel := context.WithTimeout(context.WithoutCancel(ctx), progressEvery)
-		stop := context.AfterFunc(ctx, cancel)
-		err := s.queue.Replayed(round, sub)
-		stop()
-		if cancel(); err != nil && ctx.Err() != nil {
-			return ctx.Err()
-		}
-		previous := resume
-		if resume = func() {}; err != nil && s.queue.Progressing() {
-			resume = starting.PauseStart()
-		}
-		previous()
+// awaitReplay counts each call of a handler as progress of the Start behind ctx, if there is
+// one. Otherwise a long replay would time out and begin again for ever.
+func (s *stream[K, T]) awaitReplay(ctx context.Context, sub *queue.Subscription[T, *handler[K, T]]) error {
+	if s.queue.HasReplayed(sub) {
+		return nil
 	}
-	return nil
+	defer watchdog.Follow(ctx, func() time.Time { return s.queue.CalledAt(sub) })()
+	return s.queue.Replayed(ctx, sub)
 }
 
 // detachAll follows silence, and blocks until no handler runs.
@@ -130,7 +113,7 @@ func (s *stream[K, T]) detach(ctx context.Context, sub *queue.Subscription[T, *h
 	for _, obj := range received {
 		event := Event[K, T]{Type: LeftScope, Key: s.run.key, Object: obj, Cause: cause}
 		if err := panics.Catch(func() error { return h.call(ctx, event) }); err != nil {
-			waitingFor(problems.About(h.topic, err))
+			waitingFor(problems.About(h.topic, problems.Keep(err)))
 		}
 	}
 }

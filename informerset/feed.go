@@ -17,6 +17,7 @@ import (
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/internal/watchdog"
 )
 
 // FeedOptions say which objects a View holds, and as what type. Only T is
@@ -42,22 +43,24 @@ type FeedOptions[T metav1.Object] struct {
 	// while a key runs is always optional for that run.
 	Optional bool
 
-	// WatchList streams the first list through the watch, if client-go's
-	// WatchListClient gate is on. That skips the client's rate limit. A
-	// server that lacks it gets a plain list, and so does a fake client, after
-	// ten seconds. Your own informers ignore it.
+	// WatchList streams every list through the watch, if client-go's
+	// WatchListClient gate is on. That skips the client's rate limit. By default,
+	// only lists of more than 24 objects are streamed. A server that lacks it gets
+	// a plain list, and so does a fake client, after ten seconds. Your own
+	// informers ignore it.
 	WatchList bool
 }
 
 // A Feed fills a View. Get one from Reflector, ClusterWide, FromFactory,
 // FromInformer or FromFunc.
 type Feed[K comparable, T metav1.Object] struct {
-	opts   FeedOptions[T]
-	origin *factoryID // set for a user's informers and functions
-	pick   func(Factory) sharedInformer
-	only   func(K) bool
-	mode   string
-	err    error
+	opts    FeedOptions[T]
+	origin  *factoryID // set for a user's informers and functions
+	pick    func(Factory) sharedInformer
+	only    func(K) bool
+	mode    string
+	clients *clients // set for Reflector and ClusterWide
+	err     error
 	// newFeeder is called once for each View.
 	newFeeder func(*decoder[T]) feeder[K, T]
 }
@@ -79,6 +82,8 @@ type feeder[K comparable, T metav1.Object] struct {
 	fill func(ctx context.Context, to sink[K, T]) error
 	// attach adds a stream to a feed that all share, under the Set's lock.
 	attach, detach func(sink[K, T])
+	// pulse records the progress of that feed's first list.
+	pulse *watchdog.Pulse
 }
 
 func each[K comparable, T metav1.Object](fill func(context.Context, sink[K, T]) error) func(*decoder[T]) feeder[K, T] {
@@ -145,7 +150,7 @@ func (d *decoder[T]) decode(raw runtime.Object, deleted bool) store.Item[T] {
 		err = fmt.Errorf("got a %T, but the View holds %v; set FeedOptions.Transform", raw, reflect.TypeFor[T]())
 	}
 	if it.Decoded = err == nil; err != nil {
-		it.Err = problems.About(d.topic+" "+it.String(), err)
+		it.Err = problems.About(d.topic+" "+it.String(), problems.Keep(err))
 	}
 	return it
 }

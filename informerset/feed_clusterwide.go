@@ -4,17 +4,17 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"math"
 	"runtime/pprof"
 	"sync"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tenure/tenure/informerset/internal/store"
+	"github.com/tenure/tenure/internal/gate"
 	"github.com/tenure/tenure/internal/listwatch"
-	"github.com/tenure/tenure/internal/scheduler"
+	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/internal/watchdog"
 )
 
 // ClusterWide feeds a View from one watch on all namespaces, and so needs a
@@ -35,9 +35,9 @@ func ClusterWide[K ~string, T metav1.Object, L runtime.Object, C Client[L]](
 	run := func(ctx context.Context, requests listwatch.Options, sink listwatch.Sink[store.Item[T]]) {
 		listwatch.Run[L](ctx, clientFor(metav1.NamespaceAll), requests, sink)
 	}
-	return Feed[K, T]{opts: opts, mode: "cluster-wide", err: required(clientFor != nil), newFeeder: func(d *decoder[T]) feeder[K, T] {
+	return Feed[K, T]{opts: opts, mode: "cluster-wide", clients: clientsOf[K, L](clientFor), err: required(clientFor != nil), newFeeder: func(d *decoder[T]) feeder[K, T] {
 		h := &hub[K, T]{run: run, decoder: d, requests: opts.request()}
-		return feeder[K, T]{attach: h.attach, detach: h.detach}
+		return feeder[K, T]{attach: h.attach, detach: h.detach, pulse: &h.pulse}
 	}}
 }
 
@@ -46,6 +46,7 @@ type hub[K ~string, T metav1.Object] struct {
 	*decoder[T]
 	requests listwatch.Options
 	run      func(context.Context, listwatch.Options, listwatch.Sink[store.Item[T]])
+	pulse    watchdog.Pulse
 
 	mu    sync.Mutex
 	watch *sharedWatch[K, T] // nil while no key is attached
@@ -60,7 +61,6 @@ type sharedWatch[K ~string, T metav1.Object] struct {
 
 	keys   map[string]sink[K, T]
 	stores map[string]*store.Store[T] // those that are not empty
-	paused map[string]func()          // while a list of several pages comes in, what resumes each key's start
 	synced bool
 	err    error
 
@@ -74,12 +74,10 @@ func (h *hub[K, T]) attach(to sink[K, T]) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.watch == nil {
-		h.watch = h.start(to.requests(h.requests).Scheduler)
+		h.watch = h.start(to.shared())
 	}
 	w, namespace := h.watch, string(to.key())
-	if w.keys[namespace] = to; w.paused != nil {
-		w.paused[namespace] = to.queued()
-	}
+	w.keys[namespace] = to
 	if last, now := w.versions[namespace], to.version(); last != "" && now != "" && last != now {
 		delete(w.versions, namespace)
 		w.outdated[namespace] = false
@@ -96,10 +94,6 @@ func (h *hub[K, T]) detach(to sink[K, T]) {
 	h.mu.Lock()
 	w, namespace := h.watch, string(to.key())
 	delete(w.keys, namespace)
-	if resume := w.paused[namespace]; resume != nil {
-		resume()
-		delete(w.paused, namespace)
-	}
 	if to.version() != "" && w.stores[namespace] != nil {
 		w.versions[namespace] = to.version()
 	}
@@ -114,19 +108,19 @@ func (h *hub[K, T]) detach(to sink[K, T]) {
 	}
 }
 
-func (h *hub[K, T]) start(s *scheduler.Scheduler) *sharedWatch[K, T] {
-	ctx, cancel := context.WithCancel(context.Background()) //nolint:gosec // the last detach cancels it
+func (h *hub[K, T]) start(ctx context.Context) *sharedWatch[K, T] {
+	ctx, cancel := context.WithCancel(ctx) //nolint:gosec // the last detach cancels it
 	w := &sharedWatch[K, T]{
 		hub: h, cancel: cancel, done: make(chan struct{}),
 		keys: map[string]sink[K, T]{}, stores: map[string]*store.Store[T]{},
 		versions: map[string]string{}, outdated: map[string]bool{},
 	}
 	requests := h.requests
-	requests.Paging = w.pauseStarts
-	requests.Scheduler, requests.First.Added = s, math.MaxUint64 // every key waits for it
+	requests.Class = gate.Urgent // every key waits for it
+	requests.Pulse = &h.pulse
 	go func() {
 		defer close(w.done)
-		pprof.SetGoroutineLabels(ctx) // it belongs to no one key
+		pprof.SetGoroutineLabels(context.Background()) // it belongs to no one key
 		keepTrying(ctx, w.Trouble, func() error {
 			for ctx.Err() == nil {
 				w.listAndWatch(ctx, requests)
@@ -135,35 +129,6 @@ func (h *hub[K, T]) start(s *scheduler.Scheduler) *sharedWatch[K, T] {
 		})
 	}()
 	return w
-}
-
-// longList is when a list of several pages begins to pause the keys' starts. A pause
-// frees their start slots, so every other key then starts too, and waits on a goroutine.
-const longList = 250 * time.Millisecond
-
-// pauseStarts keeps a long list that makes progress from using up StartTimeout.
-func (w *sharedWatch[K, T]) pauseStarts() (resume func()) {
-	over := false
-	timer := time.AfterFunc(longList, func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if over {
-			return
-		}
-		w.paused = map[string]func(){}
-		for namespace, to := range w.keys {
-			w.paused[namespace] = to.queued()
-		}
-	})
-	return func() {
-		timer.Stop()
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		for _, resume := range w.paused {
-			resume()
-		}
-		w.paused, over = nil, true
-	}
 }
 
 // listAndWatch blocks until ctx ends or relist is called.
@@ -187,9 +152,16 @@ func (w *sharedWatch[K, T]) relistIfDue() {
 	}
 }
 
-func (w *sharedWatch[K, T]) Keep(obj runtime.Object) store.Item[T] { return w.decode(obj, false) }
-func (w *sharedWatch[K, T]) Put(obj runtime.Object)                { w.apply(w.decode(obj, false)) }
-func (w *sharedWatch[K, T]) Delete(obj runtime.Object)             { w.apply(w.decode(obj, true)) }
+func (w *sharedWatch[K, T]) Keep(obj runtime.Object) store.Item[T] {
+	it := w.decode(obj, false)
+	w.mu.Lock()
+	held := w.stores[it.Namespace]
+	w.mu.Unlock()
+	return held.Reuse(it)
+}
+
+func (w *sharedWatch[K, T]) Put(obj runtime.Object)    { w.apply(w.decode(obj, false)) }
+func (w *sharedWatch[K, T]) Delete(obj runtime.Object) { w.apply(w.decode(obj, true)) }
 
 func (w *sharedWatch[K, T]) apply(it store.Item[T]) {
 	w.mu.Lock()
@@ -239,6 +211,7 @@ func (w *sharedWatch[K, T]) dropIfEmpty(namespace string) {
 func (w *sharedWatch[K, T]) Watching() { w.Trouble(nil) }
 
 func (w *sharedWatch[K, T]) Trouble(err error) {
+	err = problems.Keep(err)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.synced, w.listed, w.err = w.synced || err == nil, w.listed || err == nil, err

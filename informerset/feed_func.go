@@ -20,7 +20,7 @@ type Sink interface {
 	// Delete needs only the object's namespace and name.
 	Delete(obj runtime.Object)
 	// Replace makes objs all that there are. Handlers receive the difference,
-	// which leaves out objects whose resource version is unchanged and not empty.
+	// which leaves out objects that are equal to those held.
 	Replace(objs []runtime.Object)
 	// Synced makes the objects readable, and clears the error of Report.
 	Synced()
@@ -31,7 +31,7 @@ type Sink interface {
 
 // FromFunc feeds a View from a function of your own, for objects that come from
 // somewhere other than a list and a watch. feed is called for each run of each key,
-// once the Set admits its request, and may block until ctx ends. An error
+// once it is that key's turn, and may block until ctx ends. An error
 // or a panic is reported, and feed is called again with backoff; the objects stay.
 // Returning nil counts as Synced.
 func FromFunc[K comparable, T metav1.Object](feed func(ctx context.Context, key K, sink Sink) error, opts FeedOptions[T]) Feed[K, T] {
@@ -40,7 +40,7 @@ func FromFunc[K comparable, T metav1.Object](feed func(ctx context.Context, key 
 		if err != nil {
 			return err
 		}
-		slow := listwatch.ReportWait(nil, func() { to.Trouble(errNoSync) })
+		slow := listwatch.IfSlow(func() { to.Trouble(errNoSync) })
 		answered := sync.OnceFunc(func() {
 			slow()
 			done()
@@ -64,7 +64,7 @@ func (s funcSink[K, T]) Put(obj runtime.Object) { s.to.Put(obj) }
 
 // Delete gives handlers the object that was held, as obj may be a stub.
 func (s funcSink[K, T]) Delete(obj runtime.Object) {
-	s.to.apply(store.Item[T]{Name: s.to.Keep(obj).Name, Gone: true})
+	s.to.apply(store.Item[T]{Name: s.to.s.view.decode(obj, true).Name, Gone: true})
 }
 
 func (s funcSink[K, T]) Replace(objs []runtime.Object) {

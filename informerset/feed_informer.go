@@ -17,6 +17,7 @@ import (
 	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/internal/listwatch"
+	"github.com/tenure/tenure/internal/problems"
 )
 
 // An informer never says that it has recovered. It retries at most a minute
@@ -229,6 +230,7 @@ func (t *informerTap[K, T]) apply(obj any, deleted bool) {
 }
 
 func (t *informerTap[K, T]) failed(err error) {
+	err = problems.Keep(err)
 	version := t.informer.LastSyncResourceVersion()
 	t.mu.Lock()
 	defer t.mu.Unlock()

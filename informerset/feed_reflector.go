@@ -26,7 +26,9 @@ type Client[L runtime.Object] interface {
 // watch that is then forbidden usually shows as Degraded, not Failed.
 //
 // clientFor is usually a method value, such as clientset.CoreV1().Pods or
-// dynamicClient.Resource(gvr).Namespace.
+// dynamicClient.Resource(gvr).Namespace. If it returns a wrapper of your own, that
+// should embed the real client, so that its requests wait only for those to the
+// same server.
 func Reflector[K comparable, T metav1.Object, L runtime.Object, C Client[L]](
 	clientFor func(key K) C, opts FeedOptions[T],
 ) Feed[K, T] {
@@ -34,7 +36,7 @@ func Reflector[K comparable, T metav1.Object, L runtime.Object, C Client[L]](
 		listwatch.Run[L](ctx, clientFor(to.key()), to.requests(opts.request()), to)
 		return nil
 	}
-	return Feed[K, T]{opts: opts, mode: "reflector", err: required(clientFor != nil), newFeeder: each(fill)}
+	return Feed[K, T]{opts: opts, mode: "reflector", clients: clientsOf[K, L](clientFor), err: required(clientFor != nil), newFeeder: each(fill)}
 }
 
 func required(given bool) error {

@@ -64,7 +64,7 @@ type Event[K comparable, T metav1.Object] struct {
 // object. If it panics on several Deleted events, status shows the most recent panic.
 //
 // A backlog is coalesced once it has been over 1,000 events for a second, and at
-// once over 10,000. The handler then skips versions of an object, and never learns
+// once over 10,000, or over 16 MiB of outdated versions. The handler then skips versions of an object, and never learns
 // of one that came and went meanwhile.
 type Handler[K comparable, T metav1.Object] func(ctx context.Context, event Event[K, T])
 
@@ -191,15 +191,11 @@ func (h *handler[K, T]) each(f func(*stream[K, T], *queue.Subscription[T, *handl
 func (h *handler[K, T]) wait(ctx context.Context) error {
 	var unsynced, interrupted error
 	h.each(func(s *stream[K, T], sub *queue.Subscription[T, *handler[K, T]]) {
-		if interrupted != nil || h.scope == nil && !s.run.gateIsOpen() {
+		if interrupted != nil || h.scope == nil && !s.run.isOpen() {
 			return
 		}
 		if interrupted = s.awaitFirstAttempt(ctx, h.removed.Load); interrupted == nil && s.state.Load() == synced {
-			if h.scope == nil {
-				interrupted = s.queue.Replayed(ctx, sub)
-			} else {
-				interrupted = s.awaitReplay(ctx, sub, h.scope)
-			}
+			interrupted = s.awaitReplay(ctx, sub)
 		} else if reason := s.trouble(); reason != nil {
 			unsynced = problems.Join(unsynced, h.view.keyError(s.run.key, notSynced(reason)))
 		}

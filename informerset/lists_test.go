@@ -180,7 +180,7 @@ func TestListsAreConsistentAndTransformedPageByPage(t *testing.T) {
 		w.watch(w.maps, feedOptions{Transform: countTransforms(&transformed)})
 		w.run()
 		w.add("a")
-		want := []string{`500 at "" after 0`, `500 at "" after 500`, `500 at "" after 1000`}
+		want := []string{`24 at "" after 0`, `500 at "" after 24`, `500 at "" after 524`, `500 at "" after 1024`}
 		w.heard(pages, want...)
 		transformed.Store(0)
 		w.maps.gap(func() {})
@@ -204,7 +204,7 @@ func TestAnExpiredContinueTokenLeadsToOneWholeList(t *testing.T) {
 		v := w.watch(w.maps, feedOptions{})
 		w.run()
 		w.add("a")
-		w.heard(pages, `500 at ""`, `500 at ""`, `0 at ""`)
+		w.heard(pages, `24 at ""`, `500 at ""`, `0 at ""`)
 		objs, err := v.List("a")
 		w.ok(err)
 		w.equal("objects", len(objs), 599)
@@ -259,5 +259,34 @@ func TestRetryAfterIsHonoured(t *testing.T) {
 		time.Sleep(19 * time.Second)
 		w.equal("requests that came too soon", len(w.maps.seen())-before, 0)
 		w.reachesWithin(10*time.Second, "a", lifecycle.Active)
+	})
+}
+
+func TestARelistTakesContentThatChangedUnderTheSameVersion(t *testing.T) {
+	behindAFront(t, func(w *world, f *front) {
+		w.maps.put("a/defaulted", "1")
+		w.maps.put("a/untouched", "1")
+		var hasDefault atomic.Bool
+		f.list = func(c client, ctx context.Context, opts metav1.ListOptions) (*corev1.ConfigMapList, error) {
+			list, err := c.List(ctx, opts)
+			for i := range list.Items {
+				if obj := &list.Items[i]; hasDefault.Load() {
+					obj.Kind = "ConfigMap" // as in a list of custom resources, but not in a watch
+					if obj.Name == "defaulted" {
+						obj.Labels["value"] = "default"
+					}
+				}
+			}
+			return list, err
+		}
+		r := record(w.watch(w.maps, feedOptions{}))
+		w.run()
+		w.add("a")
+		synctest.Wait()
+		r.take()
+		hasDefault.Store(true)
+		w.maps.gap(func() {})
+		time.Sleep(5 * time.Second)
+		w.heard(r, "Updated a/defaulted=default was 1")
 	})
 }

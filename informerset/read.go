@@ -103,7 +103,7 @@ func (v *View[K, T]) collect() (objs []T, missing []K, malformed error) {
 // is of use for a kind that is optional or was declared late. It returns what
 // a read would then: nil, ErrNotWatched or ErrNotSynced.
 func (v *View[K, T]) Wait(ctx context.Context, key K) error {
-	if s := v.stream(key); s != nil && s.run.gateIsOpen() {
+	if s := v.stream(key); s != nil && s.run.isOpen() {
 		if err := s.awaitFirstAttempt(ctx, func() bool { return v.set.tolerant && s.state.Load() == delayed }); err != nil {
 			return v.keyError(key, notSynced(err))
 		}
@@ -158,14 +158,7 @@ func (s *stream[K, T]) withIndex(name string, read func(*store.Index[T])) error 
 		return err
 	}
 	objects := cmp.Or(s.store.Load(), &store.Store[T]{})
-	objects.Lock()
-	defer objects.Unlock()
-	ix, err := objects.BuildIndex(name, values)
-	if err != nil {
-		return problems.About(s.view.topic+" index "+name, err)
-	}
-	read(ix)
-	return nil
+	return problems.About(s.view.topic+" index "+name, objects.WithIndex(name, values, read))
 }
 
 // readable returns key's store with its read lock held, or why it cannot.

@@ -7,8 +7,11 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/internal/signals"
+	"github.com/tenure/tenure/internal/watchdog"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -20,19 +23,20 @@ type run[K comparable] struct {
 	version string          // empty if there is none, or key is an alias
 	base    context.Context // a holder's values, without its cancellation
 	values  holderContext[K]
-	ended   chan struct{} // made when the stop begins; guarded by the Set's lock
-	open    atomic.Bool   // the gating kinds have synced; all of them become readable in this one step
+	ended   chan struct{}  // made when the stop begins; guarded by the Set's lock
+	pulse   watchdog.Pulse // of the awaited kinds' own first lists
+	open    atomic.Bool    // the awaited kinds have synced; all of them become readable in this one step
 
 	mu        sync.Mutex
 	holders   []*lifecycle.Scope[K]
 	streams   atomic.Pointer[[]runStream] // copied on write, and read without mu
 	problems  problems.Set
-	factories *factoryRuns // nil until a feed needs one
-	queued    int32        // gating kinds that wait for their turn
-	resumes   []func()     // of the holders' Starts, while there are any
+	factories *factoryRuns   // nil until a feed needs one
+	changed   signals.Change // of decided or queued
+	startErr  error          // that the barrier failed with
 	unsynced  int32
-	gate      chan struct{} // closed and dropped when they have synced, or one has failed
-	gateErr   error
+	decided   bool // the barrier has opened or failed
+	queued    bool // an awaited kind has had to wait for its turn
 }
 
 // runStream is a stream without its type.
@@ -41,7 +45,8 @@ type runStream interface {
 	informerUser
 	standing() (state streamState, counts bool)
 	replay()
-	awaitReplays(ctx context.Context, starting pauser) error
+	awaitReplays(ctx context.Context) error
+	sharedListAt() time.Time
 	silence(cause lifecycle.Cause)
 	finish(ctx context.Context, waitingFor func(error))
 }
@@ -50,7 +55,6 @@ func newRun[K comparable](set *Set[K], key K, scope *lifecycle.Scope[K]) *run[K]
 	r := &run[K]{
 		set:      set,
 		key:      key,
-		gate:     make(chan struct{}),
 		holders:  []*lifecycle.Scope[K]{scope},
 		unsynced: 1, // the Set's own count, until every kind has joined
 	}
@@ -76,27 +80,8 @@ func (r *run[K]) addHolder(scope *lifecycle.Scope[K]) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.holders = append(r.holders, scope)
-	if r.queued > 0 {
-		r.resumes = append(r.resumes, scope.PauseStart())
-	}
 	for topic, err := range r.problems.All {
 		scope.Report(topic, err)
-	}
-}
-
-// addQueued pauses the holders' Starts while any gating kind waits for its turn.
-func (r *run[K]) addQueued(n int32) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.queued += n; r.queued == 0 {
-		for _, resume := range r.resumes {
-			resume()
-		}
-		r.resumes = nil
-	} else if r.resumes == nil {
-		for _, scope := range r.holders {
-			r.resumes = append(r.resumes, scope.PauseStart())
-		}
 	}
 }
 
@@ -129,12 +114,12 @@ func (r *run[K]) dropHolder(scope *lifecycle.Scope[K]) bool {
 	return i >= 0 && len(r.holders) == 0
 }
 
-func (r *run[K]) addStream(s runStream, gating bool) {
+func (r *run[K]) addStream(s runStream, awaited bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	streams := slices.Concat(r.allStreams(), []runStream{s})
 	r.streams.Store(&streams)
-	if gating {
+	if awaited {
 		r.unsynced++
 	}
 }
@@ -165,8 +150,8 @@ func (r *run[K]) report(topic string, err error) {
 	}
 }
 
-func (r *run[K]) waitUntilUp(ctx context.Context, scope *lifecycle.Scope[K]) error {
-	if err := r.waitForGate(ctx); err != nil {
+func (r *run[K]) waitUntilUp(ctx context.Context) error {
+	if err := r.awaitBarrier(ctx); err != nil {
 		return err
 	}
 	streams := r.allStreams()
@@ -174,7 +159,7 @@ func (r *run[K]) waitUntilUp(ctx context.Context, scope *lifecycle.Scope[K]) err
 		s.replay()
 	}
 	for _, s := range streams {
-		if err := s.awaitReplays(ctx, scope); err != nil {
+		if err := s.awaitReplays(ctx); err != nil {
 			return err
 		}
 	}

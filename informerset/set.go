@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 
 	"github.com/tenure/tenure/internal/keys"
-	"github.com/tenure/tenure/internal/scheduler"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
 )
@@ -33,13 +32,13 @@ type Options[K comparable] struct {
 // A Set runs the watches of its Views for each key. The kinds of one Set sync
 // and fail together unless it is Tolerant, so give components that should fail apart a Set each.
 type Set[K comparable] struct {
-	alias     func(K) K // nil for none
-	tolerant  bool
-	driver    *kit.Driver[K]
-	scheduler scheduler.Scheduler
+	alias    func(K) K // nil for none
+	tolerant bool
+	driver   *kit.Driver[K]
 
-	binding sync.Mutex
-	finders atomic.Pointer[map[*lifecycle.Lifecycle[K]]finder[K]] // copied on write
+	declaring sync.Mutex // keeps calls of Watch apart, while they compare clients without mu
+	binding   sync.Mutex
+	finders   atomic.Pointer[map[*lifecycle.Lifecycle[K]]finder[K]] // copied on write
 
 	mu     sync.Mutex
 	runs   sync.Map // from K to *run[K]; written under mu, and read without waiting for other keys
@@ -86,7 +85,7 @@ func (s *Set[K]) Start(ctx context.Context, scope *lifecycle.Scope[K]) error {
 		}
 	}
 	scope.Defer(func(ctx context.Context) error { return s.release(ctx, r, scope) })
-	if err := r.waitUntilUp(ctx, scope); err != nil {
+	if err := r.waitUntilUp(ctx); err != nil {
 		return startError[K]{s, err}
 	}
 	return nil
@@ -110,7 +109,7 @@ func (s *Set[K]) hold(key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
 	for _, joined := range r.allStreams() {
 		joined.start()
 	}
-	r.passGate(nil)
+	r.reachBarrier(nil)
 	r.review()
 	return r, true
 }

@@ -1,9 +1,7 @@
 package informerset
 
 import (
-	"context"
 	"errors"
-	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -11,8 +9,6 @@ import (
 	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/internal/problems"
-	"github.com/tenure/tenure/internal/rank"
-	"github.com/tenure/tenure/internal/scheduler"
 )
 
 // A sink is a stream as its feed sees it. No method waits for a handler, and none
@@ -24,9 +20,12 @@ func (to sink[K, T]) key() K { return to.s.run.key }
 // version is the key's. It is empty if there is none, or the key is an alias.
 func (to sink[K, T]) version() string { return to.s.run.version }
 
-func (to sink[K, T]) Keep(obj runtime.Object) store.Item[T] { return to.s.view.decode(obj, false) }
-func (to sink[K, T]) Put(obj runtime.Object)                { to.apply(to.Keep(obj)) }
-func (to sink[K, T]) Delete(obj runtime.Object)             { to.apply(to.s.view.decode(obj, true)) }
+func (to sink[K, T]) Keep(obj runtime.Object) store.Item[T] {
+	return to.s.store.Load().Reuse(to.s.view.decode(obj, false))
+}
+
+func (to sink[K, T]) Put(obj runtime.Object)    { to.apply(to.s.view.decode(obj, false)) }
+func (to sink[K, T]) Delete(obj runtime.Object) { to.apply(to.s.view.decode(obj, true)) }
 
 func (to sink[K, T]) apply(it store.Item[T]) {
 	if objects := to.store(); objects != nil {
@@ -80,7 +79,7 @@ func (to sink[K, T]) synced() {
 	s.mu.Lock()
 	first := s.advance(synced)
 	if first {
-		s.leaveGate(nil)
+		s.reachBarrier(nil)
 		s.run.review()
 	}
 	s.mu.Unlock()
@@ -95,6 +94,7 @@ func (to sink[K, T]) Trouble(err error) { to.report(err, !listwatch.IsDelay(err)
 // the start of a key that waits for it.
 func (to sink[K, T]) report(err error, failed bool) {
 	s := to.s
+	err = problems.Keep(err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.state.Load() >= silenced {
@@ -103,7 +103,7 @@ func (to sink[K, T]) report(err error, failed bool) {
 	s.err = err
 	s.run.report(s.view.topic, err)
 	if failed {
-		s.leaveGate(problems.About(s.view.topic, err))
+		s.reachBarrier(problems.About(s.view.topic, err))
 	}
 	if failed && s.advance(failing) || errors.Is(err, listwatch.ErrSlow) && s.advance(delayed) {
 		s.run.review()
@@ -146,42 +146,4 @@ func (to sink[K, T]) factories() (_ *factoryRuns, kinds []informerUser) {
 		kinds = append(kinds, s)
 	}
 	return to.s.run.factoryRuns(), kinds
-}
-
-// requests returns how the stream's requests are admitted.
-func (to sink[K, T]) requests(opts listwatch.Options) listwatch.Options {
-	opts.Scheduler, opts.Queued, opts.Paging = &to.s.view.set.scheduler, to.queued, to.queued
-	if !to.s.late {
-		first := rank.Of(to.s.run.values.scope.Load().Context())
-		opts.First.Failures, opts.First.Added = first.Failures, first.Added
-	}
-	return opts
-}
-
-func (to sink[K, T]) queued() (over func()) {
-	to.s.mu.Lock()
-	defer to.s.mu.Unlock()
-	if !to.s.gating {
-		return func() {}
-	}
-	to.s.run.addQueued(1)
-	return func() { to.s.run.addQueued(-1) }
-}
-
-// awaitTurn is for a feed whose requests are not ours. It blocks until the feed
-// may begin them, and the feed calls done at its first answer.
-func (to sink[K, T]) awaitTurn(ctx context.Context) (done func(), err error) {
-	opts := to.requests(listwatch.Options{First: scheduler.Request{Opaque: true}})
-	failedBefore := to.s.trouble() != nil
-	if failedBefore {
-		opts.First.Failures++
-	}
-	ticket, err := opts.Scheduler.Admit(ctx, opts.First, func() func() {
-		return listwatch.ReportWait(opts.Queued, func() {
-			if !failedBefore {
-				to.Trouble(listwatch.ErrWaiting)
-			}
-		})
-	})
-	return sync.OnceFunc(func() { ticket.Done(ctx.Err() == nil) }), err
 }

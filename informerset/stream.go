@@ -6,6 +6,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -29,7 +30,7 @@ type stream[K comparable, T metav1.Object] struct {
 	queue queue.Queue[T, *handler[K, T]]
 	state atomic.Uint32 // a streamState; written under mu
 
-	gating     bool // the run's gate still waits for it
+	awaited    bool // the run's barrier still waits for it
 	optional   bool
 	late       bool  // it joined a key that ran
 	cause      uint8 // a lifecycle.Cause, once it is silenced
@@ -59,7 +60,7 @@ const (
 )
 
 func newStream[K comparable, T metav1.Object](v *View[K, T], r *run[K], late bool) *stream[K, T] {
-	s := &stream[K, T]{view: v, run: r, late: late, optional: v.optional, gating: !late && !v.optional}
+	s := &stream[K, T]{view: v, run: r, late: late, optional: v.optional, awaited: !late && !v.optional}
 	s.queue.Owner = delivery[K, T]{s}
 	return s
 }
@@ -91,8 +92,17 @@ func (s *stream[K, T]) standing() (state streamState, counts bool) {
 	return s.state.Load(), !s.optional
 }
 
+// sharedListAt returns when the list of a feed that all keys share last made progress, if the
+// key's start waits for that.
+func (s *stream[K, T]) sharedListAt() time.Time {
+	if s.optional || s.late || s.state.Load() >= synced {
+		return time.Time{}
+	}
+	return s.view.feeder.pulse.Last()
+}
+
 // open reports whether readers and handlers may see s.
-func (s *stream[K, T]) open() bool { return s.state.Load() == synced && s.run.gateIsOpen() }
+func (s *stream[K, T]) open() bool { return s.state.Load() == synced && s.run.isOpen() }
 
 // read returns the store with its read lock held.
 func (s *stream[K, T]) read() *store.Store[T] {
@@ -127,11 +137,11 @@ func keepTrying(ctx context.Context, failed func(error), try func() error) {
 	}
 }
 
-// leaveGate tells the run that the first attempt is over. s.mu is held.
-func (s *stream[K, T]) leaveGate(err error) {
-	if s.gating {
-		s.gating = false
-		s.run.passGate(err)
+// reachBarrier tells the run that the first attempt is over. s.mu is held.
+func (s *stream[K, T]) reachBarrier(err error) {
+	if s.awaited {
+		s.awaited = false
+		s.run.reachBarrier(err)
 	}
 }
 
@@ -173,7 +183,7 @@ func (s *stream[K, T]) silence(cause lifecycle.Cause) {
 // they and the feed have returned.
 func (s *stream[K, T]) finish(ctx context.Context, waitingFor func(error)) {
 	s.detachAll(func(*handler[K, T]) context.Context { return ctx }, waitingFor)
-	defer listwatch.ReportWait(nil, func() {
+	defer listwatch.IfSlow(func() {
 		waitingFor(problems.About(s.view.topic, errors.New("its feed has not returned; a request that is in a credential plugin cannot be cancelled")))
 	})()
 	s.releaseFeed()
@@ -206,7 +216,7 @@ func (s *stream[K, T]) releaseFeed() {
 func (s *stream[K, T]) withdraw() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.leaveGate(nil)
+	s.reachBarrier(nil)
 	s.run.report(s.view.topic, nil)
 	s.run.review()
 	s.run.report(problems.Hidden(s.view.topic), nil)

@@ -25,6 +25,7 @@ type View[K comparable, T metav1.Object] struct {
 	decoder[T]
 	set          *Set[K]
 	id           feedID
+	clients      *clients
 	resource     schema.GroupResource
 	feeder       feeder[K, T]
 	empty        store.Store[T]               // read in place of a store that was never written
@@ -45,10 +46,10 @@ type View[K comparable, T metav1.Object] struct {
 // resource names the kind in errors and status, as in "pods" or
 // "deployments.apps".
 //
-// Calls that agree on resource, T, the sort of Feed and its selectors return
-// the same View and share one watch, so give different clients different
-// resource names. A Feed with a Transform or Only is never shared, nor are Feeds from
-// different Factories or from different calls of FromInformer or FromFunc.
+// Calls that agree on resource, T, the sort of Feed and its selectors return the
+// same View and share one watch, if they are sure to read the same objects. They are
+// if they were given the same Feed, the same Factories, or the same method of the same
+// client, such as clientset.CoreV1().Pods. A Feed with a Transform or Only is never shared.
 func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Feed[K, T]) (*View[K, T], error) {
 	id, decoder, err := feed.parse(resource)
 	if set == nil {
@@ -57,15 +58,16 @@ func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Fee
 	if err != nil {
 		return nil, fmt.Errorf("informerset: watch %q: %w", resource, err)
 	}
-	v := &View[K, T]{decoder: decoder, set: set, id: id, resource: schema.ParseGroupResource(resource), optional: feed.opts.Optional, only: feed.only}
+	v := &View[K, T]{decoder: decoder, set: set, id: id, clients: feed.clients, resource: schema.ParseGroupResource(resource), optional: feed.opts.Optional, only: feed.only}
 
+	set.declaring.Lock()
+	defer set.declaring.Unlock()
+	twin := v.twin()
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	for _, k := range set.kinds {
-		if twin, ok := k.(*View[K, T]); ok && twin.id == id && twin.transform == nil && v.transform == nil && twin.only == nil && v.only == nil {
-			twin.optional = twin.optional && v.optional
-			return twin, nil
-		}
+	if twin != nil && !twin.closed.Load() {
+		twin.optional = twin.optional && v.optional
+		return twin, nil
 	}
 	v.topic, v.feeder, v.pick = set.takeTopic(resource), feed.newFeeder(&v.decoder), feed.pick
 	v.emptyIndexer = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
@@ -96,7 +98,7 @@ func (v *View[K, T]) join(r *run[K], late bool) runStream {
 	for _, h := range v.handlers {
 		s.queue.Subscribe(h)
 	}
-	r.addStream(s, s.gating)
+	r.addStream(s, s.awaited)
 	return s
 }
 

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.uber.org/goleak"
@@ -61,13 +62,14 @@ type world struct {
 	set           *informerset.Set[string]
 	lc            *lifecycle.Lifecycle[string]
 	shutDown      func()
+	clientLog     logr.Logger // gets what client-go logs
 }
 
 func newWorld(t *testing.T, row feedRow) *world {
 	w := &world{
 		T: t, row: row, feed: row.newFeeds(),
 		maps: newServer(&corev1.ConfigMap{}), secrets: newServer(&corev1.Secret{}),
-		lc: lifecycle.New[string](lifecycle.Options{}),
+		lc: lifecycle.New[string](lifecycle.Options{}), clientLog: logr.Discard(),
 	}
 	w.useSet(setOptions{})
 	return w
@@ -97,7 +99,7 @@ func (w *world) run(consumers ...lifecycle.StartFunc[string]) {
 }
 
 func (w *world) runWith(src lifecycle.Source[string]) {
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(logr.NewContext(context.Background(), w.clientLog))
 	done := make(chan error, 1)
 	go func() { done <- w.lc.Run(ctx, src) }()
 	w.shutDown = sync.OnceFunc(func() {

@@ -1,10 +1,6 @@
 package lifecycle
 
-import (
-	"context"
-
-	"github.com/tenure/tenure/internal/rank"
-)
+import "context"
 
 // scopeContext marks a context as handed out by a scope.
 type scopeContext[K comparable] struct {
@@ -27,8 +23,6 @@ func (c *scopeContext[K]) Value(key any) any {
 		return c
 	case stopKey{}:
 		return c.scope.stopped()
-	case rank.Key{}:
-		return rank.Rank{Failures: int(c.scope.failures), Added: c.scope.added}
 	case drainingKey{}:
 		return c.scope.entry.draining.Load()
 	}

@@ -148,8 +148,7 @@ func (p planner[K]) adoptIdentity() {
 // record may come back from a backup, and is dealt with then.
 func (p planner[K]) isLostInARestore() bool {
 	t, c := p.t, p.claim
-	vanished := c.Evidence == claims.Absent || c.Evidence == claims.OtherCluster
-	return vanished && !t.isStored() && !t.record.Volatile && !t.gone && !t.ended && !c.IsDesired()
+	return c.HasVanished() && !t.isStored() && !t.record.Volatile && !t.gone && !t.ended && !c.IsDesired()
 }
 
 func (p planner[K]) plan() plan {

@@ -9,7 +9,11 @@ import (
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/signals"
+	"github.com/tenure/tenure/internal/watchdog"
 )
+
+// A Start that honours the end of its context gets this long to return the real error.
+const startGrace = time.Second
 
 // An outcome is how a call into user code ended.
 type outcome struct {
@@ -62,10 +66,10 @@ func (s *Scope[K]) finish(apply func(*unit[K])) {
 func (l *Lifecycle[K]) dispatchStart(s *Scope[K]) {
 	// Not a child of the scope's context, which would keep a map of children
 	// for as long as the key lives.
-	start, ctx := newDeadline(l.base, time.Now().Add(l.opts.StartTimeout))
+	start, ctx := watchdog.New(l.base, l.opts.StartTimeout, starter[K]{s})
 	s.start = start
 	l.dispatch(func() error {
-		defer start.cancel(nil)
+		defer start.Stop(nil)
 		if ctx.Err() != nil || signals.IsClosed(l.runDone) {
 			return context.Canceled
 		}
@@ -83,6 +87,19 @@ func (l *Lifecycle[K]) dispatchStart(s *Scope[K]) {
 		})
 	})
 }
+
+// A starter is a scope as the watchdog of its Start sees it.
+type starter[K comparable] struct{ scope *Scope[K] }
+
+func (s starter[K]) Expired() {
+	s.scope.finish(func(u *unit[K]) {
+		if u.starting() {
+			u.stuckAt = time.Now().Add(startGrace)
+		}
+	})
+}
+
+func (s starter[K]) Yielded() { s.scope.finish(func(*unit[K]) { s.scope.yielded = true }) }
 
 // dispatchCleanup waits for the scope's goroutines, then runs its next cleanup
 // or, if none is left, releases its unit.

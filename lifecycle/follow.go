@@ -139,8 +139,7 @@ func isServedUntilGone(c claims.Claim) bool {
 
 // mayReturn reports whether the source still follows an undesired key's holder.
 func mayReturn(c claims.Claim) bool {
-	vanished := c.Evidence == claims.Absent || c.Evidence == claims.OtherCluster || c.Missing
-	return !c.Final && !vanished
+	return !c.Final && !c.HasVanished() && !c.Missing
 }
 
 // keep plans no change to the run: it neither starts nor stops the key.

@@ -30,7 +30,7 @@ func (r holdReason) String() string {
 	case heldOtherCluster:
 		return "the records are of another cluster, as after a restore"
 	case heldLost:
-		return "the records vanished as their keys were deselected, as when the cluster is lost"
+		return "the records vanished as their keys were deselected, as when the cluster is lost, or the tenants vanished in a restore of etcd"
 	}
 	return "most of the recorded tenants were not selected at boot, as after a mistake in the selector"
 }
@@ -93,6 +93,8 @@ func (h *holds) holdReason(t *tenant, c claims.Claim) holdReason {
 		return heldLost
 	case !t.isStored():
 		return notHeld
+	case c.Evidence == claims.RolledBack:
+		return heldLost
 	case t.record.Restored:
 		return heldRestored
 	case c.Evidence == claims.OtherCluster:

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tenure/tenure/internal/claims"
+	"github.com/tenure/tenure/internal/gate"
 	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/signals"
 )
@@ -31,7 +32,6 @@ type Lifecycle[K comparable] struct {
 	entries     map[K]*entry[K]
 	elsewhere   map[K]bool // keys that other replicas hold
 	aliases     []aliasIndex[K]
-	runs        uint64 // ever made
 	pacer       pacer[K]
 	alarms      alarms[K]
 	progress
@@ -43,7 +43,7 @@ type Lifecycle[K comparable] struct {
 	offboarding *offboarding[K]  // nil unless a source offboards
 	leaders     int              // calls of Lead
 
-	base          context.Context // Run's values without its cancellation
+	base          context.Context // Run's values and the servers' gates, without its cancellation
 	runDone       <-chan struct{}
 	stopSource    context.CancelFunc // nil without a source
 	sourceRunning bool
@@ -80,7 +80,7 @@ func New[K comparable](opts Options) *Lifecycle[K] {
 	}
 	l.pacer = pacer[K]{slots: l.opts.MaxConcurrentStarts, slotTime: slotTime}
 	if opts.Logger != nil {
-		l.log = &logger[K]{out: opts.Logger, dampers: map[K]*keyLog{}}
+		l.log = newLogger[K](opts.Logger)
 	}
 	return l
 }
@@ -162,7 +162,7 @@ func (l *Lifecycle[K]) Run(ctx context.Context, src Source[K]) error {
 }
 
 func (l *Lifecycle[K]) begin(ctx context.Context, src Source[K]) error {
-	base, done := context.WithoutCancel(ctx), ctx.Done()
+	base, done := gate.NewContext(context.WithoutCancel(ctx)), ctx.Done()
 	l.lock()
 	defer l.advanceAndUnlock()
 	if l.stage != unstarted {

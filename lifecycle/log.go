@@ -18,10 +18,10 @@ const (
 	reminderText = 512 // bytes
 )
 
-// A logger is an observer, because a slog.Handler is user code. Unlike the others
+// A logger has a mailbox, because a slog.Handler is user code. Unlike an observer,
 // it drops what it cannot keep up with.
 type logger[K comparable] struct {
-	observer[K]
+	mailbox[func()]
 	out *slog.Logger
 
 	// Guarded by the Lifecycle's lock.
@@ -31,7 +31,7 @@ type logger[K comparable] struct {
 
 	sourceQueued atomic.Int32 // the source's records in the backlog
 
-	// Used by the observer's goroutine alone.
+	// Used by the mailbox's goroutine alone.
 	dampers           map[K]*keyLog
 	source, observers problems.Damper
 }
@@ -42,20 +42,26 @@ type keyLog struct {
 	recovered    bool                           // a recovery was logged, so its turning Active is news
 }
 
+func newLogger[K comparable](out *slog.Logger) *logger[K] {
+	g := &logger[K]{out: out, dampers: map[K]*keyLog{}}
+	g.receive = func(write func()) { write() }
+	return g
+}
+
 func (l *Lifecycle[K]) enqueueLog(limit int, write func()) (queued bool) {
 	if !l.log.active {
 		l.log.mostKeys = 0
 	}
 	l.log.mostKeys = max(l.log.mostKeys, len(l.entries))
 	if size := len(l.log.backlog); size < limit || limit == logBacklog && size < limit+2*l.log.mostKeys {
-		l.enqueue(&l.log.observer, write)
+		post(l, &l.log.mailbox, write)
 		return true
 	}
 	if limit < logBacklog { // probably not enabled, and so not missed
 		return false
 	}
 	if l.log.dropped++; l.log.dropped == 1 {
-		l.enqueue(&l.log.observer, l.logDropped)
+		post(l, &l.log.mailbox, l.logDropped)
 	}
 	return false
 }
@@ -178,6 +184,17 @@ func (l *Lifecycle[K]) logSource(err error) {
 			l.log.out.Info("source recovered")
 		} else if err != nil && l.log.source.Failed(err) {
 			l.log.out.Warn("source is in trouble", "err", err)
+		}
+	})
+}
+
+func (l *Lifecycle[K]) logObserverFailure(err error) {
+	if l.log == nil {
+		return
+	}
+	l.enqueueLog(logBacklog, func() {
+		if l.log.observers.Failed(err) {
+			l.log.out.Error("observer failed", "err", err)
 		}
 	})
 }

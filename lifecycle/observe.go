@@ -1,11 +1,11 @@
 package lifecycle
 
-import (
-	"context"
-	"runtime/pprof"
-	"slices"
-	"sync/atomic"
-)
+import "slices"
+
+// An observer's backlog is coalesced once it is longer than longBacklog, plus eventsPerRun
+// for each key and for each of its subscribers. All keys may start and stop at once, and a
+// quick observer must get the whole of that.
+const longBacklog, eventsPerRun = 10_000, 5
 
 // An Event is one change in the state of a key or of one of its subscribers.
 // When the Phase differs, New.Since minus Old.Since is the time spent in Old.
@@ -16,22 +16,25 @@ type Event[K comparable] struct {
 	Old, New   State
 }
 
-// An observer has a goroutine only while it has a backlog.
 type observer[K comparable] struct {
-	receive   func(Event[K])
-	backlog   []func()
-	active    bool
-	cancelled atomic.Bool
+	mailbox[Event[K]]
+	mostKeys int // since the backlog was last empty
+	floor    int // the length that coalescing last left
 }
 
 // Observe calls f with every later change, one at a time and in order, on a
-// goroutine that Run waits for. f delays no key and may call the Lifecycle;
-// while it blocks, its events queue up. stop drops that queue, and does not
-// wait for a call that is under way.
+// goroutine that Run waits for. f delays no key and may call the Lifecycle.
+// stop drops the events that wait, and does not wait for a call that is under way.
+//
+// While f blocks, its events queue up. Past 10,000, and five for each key and for
+// each of its subscribers, they are coalesced. One Event then stands for all the
+// changes up to a stop, and f never learns of a run that began and ended meanwhile.
 func (l *Lifecycle[K]) Observe(f func(Event[K])) (stop func()) {
 	l.lock()
 	defer l.advanceAndUnlock()
-	o := &observer[K]{receive: f}
+	o := &observer[K]{}
+	o.receive = f
+	o.panicked = l.logObserverFailure
 	l.observers = append(l.observers, o)
 	return func() {
 		o.cancelled.Store(true)
@@ -43,49 +46,53 @@ func (l *Lifecycle[K]) Observe(f func(Event[K])) (stop func()) {
 
 func (l *Lifecycle[K]) notify(event Event[K]) {
 	for _, o := range l.observers {
-		l.enqueue(o, func() { o.receive(event) })
+		if !o.active {
+			o.mostKeys = 0
+			o.floor = 0
+		}
+		o.mostKeys = max(o.mostKeys, len(l.entries))
+		post(l, &o.mailbox, event)
+
+		// Coalescing waits for the backlog to double, so that each event costs the same.
+		limit := longBacklog + eventsPerRun*o.mostKeys*(1+len(l.subscribers))
+		if len(o.backlog) > max(limit, 2*o.floor) {
+			o.backlog = coalesce(o.backlog)
+			o.floor = len(o.backlog)
+		}
 	}
 	if l.log != nil {
 		l.logEvent(event)
 	}
 }
 
-func (l *Lifecycle[K]) enqueue(o *observer[K], call func()) {
-	o.backlog = append(o.backlog, call)
-	if !o.active {
-		o.active = true
-		l.delivering++
-		l.deliver(o)
+// coalesce leaves at most two events for each key and each of its subscribers: one that ends
+// a run which the observer knows of, and one for the present run. Each is in the place of
+// the last that it stands for.
+func coalesce[K comparable](events []Event[K]) []Event[K] {
+	type subject struct {
+		key        K
+		subscriber string
 	}
-}
-
-// deliver works off o's backlog outside the lock.
-func (l *Lifecycle[K]) deliver(o *observer[K]) {
-	batch := o.backlog
-	o.backlog = nil
-	l.dispatch(func() error {
-		pprof.SetGoroutineLabels(context.Background()) // not those of the key that woke it
-		for len(batch) > 0 && !o.cancelled.Load() {
-			call := batch[0]
-			batch = batch[1:]
-			call()
+	latest := map[subject]int{} // the event that the subject's next one merges with
+	isMerged := make([]bool, len(events))
+	for i := range events {
+		e := &events[i]
+		about := subject{e.Key, e.Subscriber}
+		if earlier, found := latest[about]; found {
+			e.Old = events[earlier].Old
+			isMerged[earlier] = true
 		}
-		return nil
-	}, func(out outcome) {
-		l.lock()
-		defer l.advanceAndUnlock()
-		if out.err != nil && l.log != nil && o != &l.log.observer {
-			l.enqueueLog(logBacklog, func() {
-				if l.log.observers.Failed(out.err) {
-					l.log.out.Error("observer failed", "err", out.err)
-				}
-			})
+		latest[about] = i
+		if e.New.Phase == Stopped {
+			delete(latest, about)
+			isMerged[i] = e.Old.Phase == Stopped
 		}
-		if o.backlog = append(batch, o.backlog...); len(o.backlog) > 0 && !o.cancelled.Load() {
-			l.deliver(o)
-			return
+	}
+	var merged []Event[K]
+	for i, e := range events {
+		if !isMerged[i] {
+			merged = append(merged, e)
 		}
-		o.backlog, o.active = nil, false
-		l.delivering--
-	})
+	}
+	return merged
 }

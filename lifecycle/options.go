@@ -14,8 +14,10 @@ type Options struct {
 	// default is DispatchRemove.
 	Removal RemovalStrategy
 
-	// StartTimeout bounds the context of each Start, not counting the time in
-	// Scope.PauseStart. The default is 2 minutes.
+	// StartTimeout ends the context of a Start that has gone this long without
+	// progress. A Set makes progress while it waits for its turn to make a request,
+	// receives a long list, or replays objects to its handlers. So the context has
+	// no Deadline. The default is 2 minutes.
 	StartTimeout time.Duration
 
 	// StopTimeout bounds the context of each cleanup, and a stop that takes
@@ -28,8 +30,9 @@ type Options struct {
 	ShutdownTimeout time.Duration
 
 	// MaxConcurrentStarts paces how many keys start at once. A key gives up
-	// its slot after 250 ms, so hung keys cannot exhaust the limit. Stops are
-	// never limited. Calls of offboard's Drain and Departed are paced in the same way,
+	// its slot after 250 ms, so hung keys cannot exhaust the limit, and as soon
+	// as its Set waits for its turn to make a request. Stops are never limited.
+	// Calls of offboard's Drain and Departed are paced in the same way,
 	// with slots of their own. The default is 8.
 	MaxConcurrentStarts int
 

@@ -141,6 +141,4 @@ func (l *Lifecycle[K]) admit() {
 
 func (u *unit[K]) retryDue(now time.Time) bool { return u.step == backingOff && due(u.retryAt, now) }
 
-func (u *unit[K]) needsSlot() bool {
-	return u.starting() && (u.scope.start == nil || u.scope.start.pauses == 0)
-}
+func (u *unit[K]) needsSlot() bool { return u.starting() && !u.scope.yielded }

@@ -8,9 +8,6 @@ import (
 	"github.com/tenure/tenure/internal/signals"
 )
 
-// A Start that honours its deadline gets this long to return the real error.
-const startGrace = time.Second
-
 // loop is the reconciler's clock: it reconciles each key whose retry, deadline
 // or start slot falls due. All other changes reconcile their key on the spot.
 // It reports whether shutdown finished in time.
@@ -76,7 +73,7 @@ func (l *Lifecycle[K]) advance(e *entry[K]) {
 		e.run = l.newRun()
 		e.draining.Store(e.steps.isDraining())
 	}
-	l.startReady(e, now)
+	l.startReady(e)
 	l.pace(e, now)
 	l.publish(e, now)
 	if e.state.Phase == Active || e.state.Phase == Degraded {
@@ -96,9 +93,6 @@ func (e *entry[K]) runIsOver() bool {
 func (l *Lifecycle[K]) enforceDeadlines(e *entry[K], now time.Time) {
 	for i := range e.run.units {
 		u := &e.run.units[i]
-		if u.live() {
-			u.scope.start.expireIfDue(now)
-		}
 		if due(u.stuckAt, now) {
 			u.stuck, u.stuckAt, u.errChanged = true, time.Time{}, true
 			l.answerFailure(e, i)
@@ -132,7 +126,7 @@ func (l *Lifecycle[K]) stopDoomed(e *entry[K], now time.Time) {
 	}
 }
 
-func (l *Lifecycle[K]) startReady(e *entry[K], now time.Time) {
+func (l *Lifecycle[K]) startReady(e *entry[K]) {
 	r := e.run
 	if r.cause != 0 || !r.admitted {
 		return
@@ -145,7 +139,6 @@ func (l *Lifecycle[K]) startReady(e *entry[K], now time.Time) {
 		}
 		u.on(dispatched)
 		u.scope = l.newScope(e, i)
-		u.stuckAt = now.Add(l.opts.StartTimeout).Add(startGrace)
 		l.dispatchStart(u.scope)
 	}
 }
@@ -161,9 +154,7 @@ func (e *entry[K]) nextAlarm(now time.Time) time.Time {
 	next := earliest(e.slotUntil, e.steps.nextAlarm(now))
 	for i := range e.run.units {
 		u := &e.run.units[i]
-		if next = earliest(next, u.stuckAt); u.live() {
-			next = earliest(next, u.scope.start.next())
-		}
+		next = earliest(next, u.stuckAt)
 		if u.retryAt.After(now) { // one that is already due waits in the pacer's queue
 			next = earliest(next, u.retryAt)
 		}

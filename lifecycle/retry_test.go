@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/internal/watchdog"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -283,22 +284,22 @@ func TestAChronicRetryIsNotStarvedByFirstRetries(t *testing.T) {
 	})
 }
 
-func TestAPausedStartUsesNeitherItsTimeoutNorItsSlot(t *testing.T) {
+func TestAStartThatMakesProgressOutlastsItsTimeout(t *testing.T) {
 	withRig(t, lifecycle.Options{StartTimeout: 10 * time.Second, MaxConcurrentStarts: 1}, func(t *testing.T, r *rig) {
 		began := time.Now()
 		r.register("s", func(ctx context.Context, s *scope) error {
-			child, cancel := context.WithCancel(ctx)
-			defer cancel()
 			r.note("%s began at %v", s.Key(), time.Since(began))
-			resume, overlapping := s.PauseStart(), s.PauseStart()
-			overlapping()
-			overlapping()
-			time.Sleep(time.Minute)
-			resume()
-			deadline, _ := ctx.Deadline()
-			<-child.Done()
+			var pulse watchdog.Pulse
+			defer watchdog.Follow(ctx, pulse.Last)()
+			watchdog.Yield(ctx)
+			pulse.BeginWait()
+			derived, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			<-derived.Done()
+			pulse.EndWait()
+			<-ctx.Done()
 			if s.Key() == "a" {
-				r.note("%v at %v, due at %v", child.Err(), time.Since(began), deadline.Sub(began))
+				r.note("%v at %v", ctx.Err(), time.Since(began))
 			}
 			return nil
 		})
@@ -310,6 +311,6 @@ func TestAPausedStartUsesNeitherItsTimeoutNorItsSlot(t *testing.T) {
 		time.Sleep(30 * time.Second)
 		assert.Equal(t, false, r.in("a", lifecycle.Starting).Stuck)
 		time.Sleep(time.Minute)
-		r.noted("context deadline exceeded at 1m10s, due at 1m10s")
+		r.noted("context deadline exceeded at 1m10s")
 	})
 }

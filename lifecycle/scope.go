@@ -11,6 +11,7 @@ import (
 
 	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/internal/watchdog"
 )
 
 // The pprof labels on a scope's goroutines, and on those that they start.
@@ -28,16 +29,15 @@ type Scope[K comparable] struct {
 	lifecycle *Lifecycle[K]
 	entry     *entry[K]
 	index     int
-	added     uint64
 	version   string
 	ctx       scopeContext[K]
 	cancel    context.CancelCauseFunc
 	why       atomic.Int32 // a stop, packed; zero until then
-	failures  backoff.Backoff
 
 	// Guarded by the Lifecycle's lock.
 	cleanupBackoff backoff.Backoff
-	start          *deadline // while Start runs
+	yielded        bool               // its Start has given up the start slot
+	start          *watchdog.Watchdog // while Start runs
 	startedAt      time.Time
 	problems       problems.Set
 
@@ -55,7 +55,7 @@ type cleanup struct {
 }
 
 func (l *Lifecycle[K]) newScope(e *entry[K], index int) *Scope[K] {
-	s := &Scope[K]{lifecycle: l, entry: e, index: index, version: e.identity.ID, added: e.run.serial, failures: e.run.units[index].backoff}
+	s := &Scope[K]{lifecycle: l, entry: e, index: index, version: e.identity.ID}
 	s.ctx.scope = s
 	s.ctx.Context, s.cancel = context.WithCancelCause(l.base)
 	return s
@@ -131,12 +131,10 @@ func (s *Scope[K]) DeferFirst(f func(ctx context.Context) error) {
 
 // Report marks the subscriber Degraded: running, but with a problem. Each topic
 // holds one error, which nil clears. The stop clears them all, so that later
-// reports can say what it waits for. A call costs the same at any number of
-// topics.
+// reports can say what it waits for. An error with the text of the topic's
+// last is no change. A call costs the same at any number of topics.
 func (s *Scope[K]) Report(topic string, err error) {
-	if topic == "" { // with one, the error is wrapped and bounded anyway
-		err = problems.Bound(err)
-	}
+	err = problems.Keep(err)
 	s.finish(func(u *unit[K]) { u.errChanged = s.problems.Put(topic, err) || u.errChanged })
 }
 
@@ -150,7 +148,7 @@ func (s *Scope[K]) stop(why stop) {
 	s.problems = problems.Set{}
 	s.cancel(why.cause)
 	if s.start != nil {
-		s.start.cancel(why.cause)
+		s.start.Stop(why.cause)
 	}
 }
 

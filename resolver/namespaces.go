@@ -49,12 +49,13 @@ func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.S
 			return fmt.Errorf("invalid label selector %q: %w", selector, err)
 		}
 		lookUp := func(ctx context.Context, name string) (string, error) { return uidOf(ctx, client, name) }
+		registry := claims.NewRegistry(node, anchorNamespace, lookUp)
 		// All namespaces are watched, which takes the same rights. With the
 		// selector on the server, unlabelling would look like deletion.
-		listwatch.Run[L](ctx, client, listwatch.Options{}, &namespaceWatch{
+		listwatch.Run[L](ctx, client, listwatch.Options{Restored: registry.Restored}, &namespaceWatch{
 			Health:   inner.Health[string]{Node: node, Resource: "namespaces"},
 			selector: matches,
-			registry: claims.NewRegistry(node, anchorNamespace, lookUp),
+			registry: registry,
 		})
 		return nil
 	})

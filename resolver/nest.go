@@ -10,6 +10,7 @@ import (
 	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/internal/signals"
+	"github.com/tenure/tenure/internal/watchdog"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
@@ -139,7 +140,7 @@ func (n *nest[O, I]) Start(ctx context.Context, scope *lifecycle.Scope[O]) error
 		slot.Report("", nil) // the scope shows the error, and would otherwise show it twice
 		return err
 	})
-	defer scope.PauseStart()()
+	watchdog.Yield(ctx)
 	<-waiting.Done()
 	return nil
 }

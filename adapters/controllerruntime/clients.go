@@ -45,13 +45,16 @@ func formOf(obj runtime.Object) form {
 
 // requests lists and watches one kind. An empty namespace means that it has none.
 type requests struct {
+	// informerset looks for a field of this name, to find the server and the rate limiter.
+	client rest.Interface
 	list   func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error)
 	watch  func(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error)
 	failed func(error)
 }
 
-func requestsOn[L runtime.Object, C informerset.Client[L]](in func(namespace string) C) requests {
+func requestsOn[L runtime.Object, C informerset.Client[L]](client rest.Interface, in func(namespace string) C) requests {
 	return requests{
+		client: client,
 		list: func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error) {
 			return in(namespace).List(ctx, opts)
 		},
@@ -62,19 +65,19 @@ func requestsOn[L runtime.Object, C informerset.Client[L]](in func(namespace str
 }
 
 func (s *settings) requestsFor(id kindID, resource schema.GroupVersionResource) (requests, error) {
+	untyped, err := rest.UnversionedRESTClientForConfigAndClient(dynamic.ConfigFor(s.config), s.HTTPClient)
+	if err != nil {
+		return requests{}, err
+	}
 	switch id.form {
 	case unstructuredForm:
-		c, err := dynamic.NewForConfigAndClient(s.config, s.HTTPClient)
-		if err != nil {
-			return requests{}, err
-		}
-		return requestsOn(c.Resource(resource).Namespace), nil
+		return requestsOn(untyped, dynamic.New(untyped).Resource(resource).Namespace), nil
 	case metadataOnly:
 		c, err := metadata.NewForConfigAndClient(s.config, s.HTTPClient)
 		if err != nil {
 			return requests{}, err
 		}
-		return requestsOn(c.Resource(resource).Namespace), nil
+		return requestsOn(untyped, c.Resource(resource).Namespace), nil
 	}
 	emptyList, err := s.Scheme.New(id.gvk.GroupVersion().WithKind(id.gvk.Kind + "List"))
 	if err != nil {
@@ -89,6 +92,7 @@ func (s *settings) requestsFor(id kindID, resource schema.GroupVersionResource) 
 			SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 	}
 	return requests{
+		client: c,
 		list: func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error) {
 			list := emptyList.DeepCopyObject()
 			err := get(namespace, opts).Do(ctx).Into(list)
@@ -122,7 +126,7 @@ func (c namespaceClient) List(ctx context.Context, opts metav1.ListOptions) (run
 }
 
 func (c namespaceClient) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-	opts.AllowWatchBookmarks = c.bookmarks
+	opts.AllowWatchBookmarks = c.bookmarks || opts.SendInitialEvents != nil // one ends a watch-list
 	w, err := c.watch(ctx, c.namespace, opts)
 	c.note(ctx, err)
 	return w, err
@@ -150,8 +154,8 @@ func (s *settings) feedOptions(id kindID, config cache.Config, optional bool) in
 		LabelSelector: selectors.LabelSelector, FieldSelector: selectors.FieldSelector,
 		Optional:  optional,
 		Transform: func(raw runtime.Object) (client.Object, error) { return transform(id, config, raw) },
-		// Only to skip a rate limit: plain lists are quicker and leave less behind.
-		// A watch-list ends with a bookmark.
+		// This is only to skip a rate limit, because short lists are quicker as plain ones.
+		// A watch-list turns bookmarks on.
 		WatchList: s.config.RateLimiter != nil && *config.EnableWatchBookmarks,
 	}
 }

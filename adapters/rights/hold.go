@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/tenure/tenure/internal/gate"
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
@@ -31,7 +32,8 @@ func (h *Holder) Start(ctx context.Context, scope *lifecycle.Scope[string]) erro
 		}
 		return h.Release(ctx, scope.Key())
 	})
-	binding, role, err := h.read(ctx, scope.Key())
+	status, _ := scope.Lifecycle().Status(scope.Key())
+	binding, role, err := h.read(ctx, scope.Key(), gate.Request{Class: gate.NewKey, Failures: status.Failures})
 	if err == nil && !isGoing(binding) && !isGoing(role) {
 		err = h.take(ctx, binding, role)
 	}
@@ -54,7 +56,7 @@ func (h *Holder) take(ctx context.Context, binding, role *unstructured.Unstructu
 
 func (h *hold) reconcile(ctx context.Context, _ string) error {
 	namespace := h.scope.Key()
-	binding, role, err := h.read(ctx, namespace)
+	binding, role, err := h.read(ctx, namespace, gate.Request{Class: gate.Repair})
 	if err != nil && !isGoing(binding) { // trouble with the Role must not hold up a revocation
 		return err
 	}
@@ -66,7 +68,7 @@ func (h *hold) reconcile(ctx context.Context, _ string) error {
 		return nil
 	}
 	roleIsLoose := err == nil && roleOf(binding) != "" && !h.holds(role)
-	switch found, err := h.find(ctx, "Namespace", "", namespace); {
+	switch found, err := h.find(ctx, gate.Request{Class: gate.Urgent}, "Namespace", "", namespace); {
 	case err != nil:
 		return err
 	case isGoing(found) && roleIsLoose: // a release was cut short, and the rights go with the Role
@@ -96,7 +98,8 @@ func (h *hold) follow(role string) {
 func (h *hold) watch(ctx context.Context, kind, name string) {
 	h.scope.Go(func(context.Context) error {
 		defer h.scope.Report(kind+" "+name, nil)
-		listwatch.Run(ctx, h.resource(kind, h.scope.Key()), listwatch.Options{FieldSelector: named(name)}, trigger{h, kind + " " + name})
+		opts := listwatch.Options{FieldSelector: named(name), Class: gate.Repair}
+		listwatch.Run(ctx, h.resource(kind, h.scope.Key()), opts, trigger{h, kind + " " + name})
 		return nil
 	})
 }

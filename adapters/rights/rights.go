@@ -29,6 +29,8 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/tenure/tenure/internal/claims"
+	"github.com/tenure/tenure/internal/gate"
+	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -72,7 +74,7 @@ func New(client dynamic.Interface, opts Options) (*Holder, error) {
 // serves leaves. Call it from offboard.Options.Departed too, for one that left while the
 // process was down.
 func (h *Holder) Release(ctx context.Context, namespace string) error {
-	binding, role, err := h.read(ctx, namespace)
+	binding, role, err := h.read(ctx, namespace, gate.Request{Class: gate.Repair})
 	if apierrors.IsForbidden(err) && binding != nil { // a Role that it may not read was never held
 		err = nil
 	}
@@ -96,18 +98,24 @@ func (h *Holder) resource(kind, namespace string) dynamic.ResourceInterface {
 func named(name string) string { return fields.OneTermEqualSelector("metadata.name", name).String() }
 
 // find returns nil for an object that does not exist. It lists, which spares a right.
-func (h *Holder) find(ctx context.Context, kind, namespace, name string) (*unstructured.Unstructured, error) {
-	list, err := h.resource(kind, namespace).List(ctx, metav1.ListOptions{FieldSelector: named(name)})
-	if err != nil || len(list.Items) == 0 {
-		return nil, err
-	}
-	return &list.Items[0], nil
+func (h *Holder) find(ctx context.Context, turn gate.Request, kind, namespace, name string) (found *unstructured.Unstructured, err error) {
+	client := h.resource(kind, namespace)
+	err = listwatch.Do(ctx, client, turn, func(ctx context.Context) error {
+		list, err := client.List(ctx, metav1.ListOptions{FieldSelector: named(name)})
+		if err == nil && len(list.Items) > 0 {
+			found = &list.Items[0]
+		}
+		return err
+	})
+	return found, err
 }
 
-// read returns nil for what does not exist.
-func (h *Holder) read(ctx context.Context, namespace string) (binding, role *unstructured.Unstructured, err error) {
-	if binding, err = h.find(ctx, "RoleBinding", namespace, h.opts.Binding); roleOf(binding) != "" {
-		role, err = h.find(ctx, "Role", namespace, roleOf(binding))
+// read returns nil for what does not exist. Each piece of work begins with it, and waits for
+// its turn at the server's gate there. Its later requests then go first.
+func (h *Holder) read(ctx context.Context, namespace string, turn gate.Request) (binding, role *unstructured.Unstructured, err error) {
+	binding, err = h.find(ctx, turn, "RoleBinding", namespace, h.opts.Binding)
+	if roleOf(binding) != "" {
+		role, err = h.find(ctx, gate.Request{Class: gate.Urgent}, "Role", namespace, roleOf(binding))
 	}
 	return binding, role, err
 }
@@ -138,9 +146,14 @@ func (h *Holder) mark(ctx context.Context, obj *unstructured.Unstructured, held 
 		Finalizers      []string `json:"finalizers"`
 	}
 	patch, err := json.Marshal(map[string]metadata{"metadata": {obj.GetResourceVersion(), finalizers}})
-	if err == nil {
-		_, err = h.resource(obj.GetKind(), obj.GetNamespace()).Patch(ctx, obj.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+	if err != nil {
+		return err
 	}
+	client := h.resource(obj.GetKind(), obj.GetNamespace())
+	err = listwatch.Do(ctx, client, gate.Request{Class: gate.Urgent}, func(ctx context.Context) error {
+		_, err := client.Patch(ctx, obj.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+		return err
+	})
 	if apierrors.IsNotFound(err) {
 		return nil
 	}

@@ -76,6 +76,9 @@ const (
 	// Absent means that its issuer does not have it. That is proof only together with a
 	// record that has never been restored.
 	Absent
+	// RolledBack means that it vanished when its cluster's storage went back in time. That
+	// outweighs the absence in another watch, which may not have noticed the restore.
+	RolledBack
 	// Present means that a source has it.
 	Present
 	// Terminating means that it is being deleted, which cannot be undone.
@@ -100,6 +103,11 @@ type Finding struct {
 	// Verify asks the source's server whether the identity may be alive. It may be nil,
 	// and must be called without the lock.
 	Verify func(context.Context) (alive bool, err error)
+}
+
+// HasVanished reports whether the identity's source no longer has it, and did not see it go.
+func (f Finding) HasVanished() bool {
+	return f.Evidence == OtherCluster || f.Evidence == Absent || f.Evidence == RolledBack
 }
 
 // Beside returns what two sources have found together.

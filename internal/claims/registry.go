@@ -16,6 +16,9 @@ type Registry[K comparable] struct {
 	lookUp    func(ctx context.Context, key K) (uid string, err error)
 	listed    bool
 	anchor    string // its UID, or empty if the list had none
+
+	isRestored bool            // the next list follows a restore of the cluster's storage
+	lost       map[string]bool // the UIDs that such lists have lacked
 }
 
 // An Object is what a Registry needs to know of one holder.
@@ -55,6 +58,14 @@ func (r *Registry[K]) Delete(key K, uid string) {
 	n.announce(removal[K]{key, uid, Deleted})
 }
 
+// Restored says that the cluster's storage has gone back in time. The UIDs and the anchor
+// stay as they were, so nothing else shows that what the next list lacks was never deleted.
+func (r *Registry[K]) Restored() {
+	r.node.space.Lock()
+	defer r.node.space.Unlock()
+	r.isRestored = true
+}
+
 // Replace takes a whole list. No claim is asked for until all of it is in, or an old
 // holder could pass for one of a new cluster.
 func (r *Registry[K]) Replace(objects map[K]Object) {
@@ -65,6 +76,11 @@ func (r *Registry[K]) Replace(objects map[K]Object) {
 	issuer := IssuerNamed(registryPrefix + r.anchor)
 	isFirst, movedCluster := !r.listed, r.listed && issuer != n.issuer
 	n.issuer, r.listed = issuer, true
+
+	if r.isRestored {
+		r.isRestored = false
+		r.noteLosses(objects)
+	}
 
 	before := map[K]fact{}
 	for key, f := range n.facts {
@@ -86,6 +102,20 @@ func (r *Registry[K]) Replace(objects map[K]Object) {
 		r.announceFirstList()
 	case movedCluster:
 		n.space.refresh()
+	}
+}
+
+func (r *Registry[K]) noteLosses(objects map[K]Object) {
+	if r.lost == nil {
+		r.lost = map[string]bool{}
+	}
+	for key, f := range r.node.facts {
+		if objects[key].UID != f.ID {
+			r.lost[f.ID] = true
+		}
+	}
+	for _, obj := range objects {
+		delete(r.lost, obj.UID)
 	}
 }
 
@@ -163,6 +193,8 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 		return Finding{}
 	case about.Issuer != n.issuer:
 		return Finding{Evidence: OtherCluster, Missing: !found, Verify: verify}
+	case r.lost[about.ID]:
+		return Finding{Evidence: RolledBack, Missing: !found}
 	case anchor == "" && n.space.offboard == nil:
 		// The records of a Nest's keys are in another cluster, so they cannot show that
 		// this one was restored, and without an anchor nothing else can.

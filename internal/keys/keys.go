@@ -1,4 +1,4 @@
-// Package keys validates keys.
+// Package keys validates keys, and looks into them.
 package keys
 
 import (
@@ -23,4 +23,13 @@ func Check[K comparable](key K) error {
 		}
 	}
 	return nil
+}
+
+// Cluster returns a name for the cluster of a resolver.Nested key, and "" for any other key.
+func Cluster[K comparable](key K) string {
+	v := reflect.ValueOf(key)
+	if v.Kind() != reflect.Struct || !strings.HasPrefix(v.Type().Name(), "Nested[") {
+		return ""
+	}
+	return fmt.Sprint("outer key ", v.FieldByName("Outer"))
 }

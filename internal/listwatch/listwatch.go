@@ -1,56 +1,49 @@
-// Package listwatch keeps a Sink current with one kind: it lists, watches,
-// resumes, lists again and backs off. Unlike client-go's Reflector it stops at
-// once, reports every failure, and lets a scheduler admit its requests.
+// Package listwatch keeps a Sink current with one kind: it lists, watches, resumes, lists
+// again and backs off. Unlike client-go's Reflector it stops at once, reports every
+// failure, notices a restore of etcd, and makes its requests through the server's gate.
 package listwatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/go-logr/logr"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/features"
 
 	"github.com/tenure/tenure/internal/backoff"
+	"github.com/tenure/tenure/internal/gate"
 	"github.com/tenure/tenure/internal/panics"
-	"github.com/tenure/tenure/internal/scheduler"
+	"github.com/tenure/tenure/internal/watchdog"
 )
 
-// Thousands of watches break together, so their retries skip the two shortest delays.
-const firstBackoff backoff.Backoff = 2
-
-// The server ends a watch within ten minutes. One that is older has lost its server.
-const longestWatch = 11 * time.Minute
-
-var errHungUp = errors.New("the connection closed without an answer")
-
-// Client is the part of a typed, dynamic or metadata client that is needed.
-type Client[L runtime.Object] interface {
-	List(ctx context.Context, opts metav1.ListOptions) (L, error)
-	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
-}
-
-// Options configure a loop. The zero value works.
+// Options configure a loop. The zero value suits a source.
 type Options struct {
 	LabelSelector, FieldSelector string
-	// WatchList streams lists through the watch, if client-go's gate is on.
+	// WatchList streams even short lists through the watch, if client-go's gate is on.
 	WatchList bool
-	// Scheduler defaults to one for this loop alone.
-	Scheduler *scheduler.Scheduler
-	// First is the precedence of the first list.
-	First scheduler.Request
-	// Queued is called when a request has to wait for its turn. It may be nil.
-	Queued func() (over func())
-	// Paging is called when a list turns out to have a second page. It may be nil.
-	Paging func() (over func())
+	// Server stands for the server of a client that does not show which it has.
+	Server string
+	// Class is that of the first list. Later requests are repairs, unless it is Urgent.
+	Class gate.Class
+	// Failures counts the attempts that failed before this loop began.
+	Failures int
+	// Pulse records the progress of the first list. It may be nil.
+	Pulse *watchdog.Pulse
+
+	// The functions below may be nil.
+
+	// Queued is called when the first list has to wait for its turn.
+	Queued func()
+	// Listing is called when a list begins.
+	Listing func()
+	// Restored is called before Replace, if the server's data has gone back in time.
+	Restored func()
 }
 
 // A Sink receives objects and the watch's health, one call at a time. I is the
@@ -71,12 +64,31 @@ type loop[L runtime.Object, I any] struct {
 	client Client[L]
 	opts   Options
 	sink   Sink[I]
+	member *gate.Member
 
-	cancel   context.CancelCauseFunc // ends the present attempt's requests
-	version  string                  // to resume from; empty if the next attempt must list
-	failures int                     // attempts in a row that ended badly
-	timeouts int                     // how often the deadline has doubled
-	unsteady bool                    // watches open and then fail, so opening one proves nothing
+	cancel context.CancelCauseFunc // ends the present attempt's requests
+	checks sync.WaitGroup          // of the present attempt
+
+	version string    // the latest that the Sink has; a fake's lists have none
+	host    string    // where the latest request went, if its transport said
+	sentAt  time.Time // of the latest request
+	lostAt  time.Time // when the latest watch ended
+
+	delay    backoff.Backoff
+	failures int32 // attempts in a row that ended badly
+	pollAt   int32 // the number of those from which a list is tried in place of a watch
+	timeouts uint8 // how often the patience has doubled
+
+	mustList    bool // the next attempt cannot resume
+	isResumed   bool // the latest attempt did
+	canStream   bool // client-go's gate is on, and the server has not refused a watch-list
+	wasRestored bool // the next list follows a restore
+	inOutage    bool // the last attempt found the server unavailable
+	wasSlow     bool // its last request took as long as a retry does
+	isUnsteady  bool // watches open and then fail, so opening one proves nothing
+
+	isHeld    atomic.Bool // something holds back a watch's answer until its first event
+	owesCheck atomic.Bool // the server may have been restored since the last list
 
 	mu     sync.Mutex // a request's timers and trace tell the Sink too
 	health health
@@ -84,41 +96,60 @@ type loop[L runtime.Object, I any] struct {
 
 // Run feeds sink until ctx ends. No call to client or sink outlives it.
 func Run[L runtime.Object, I any](ctx context.Context, client Client[L], opts Options, sink Sink[I]) {
-	ctx = logr.NewContext(ctx, logr.Discard()) // what client-go would print reaches the user through sink
-	opts.WatchList = opts.WatchList && features.FeatureGates().Enabled(features.WatchListClient)
-	if opts.Scheduler == nil {
-		opts.Scheduler = &scheduler.Scheduler{}
-	}
-	l := &loop[L, I]{client: client, opts: opts, sink: sink}
-	for delay := firstBackoff; ctx.Err() == nil; {
-		lasted, err := l.attempt(ctx)
-		if err == nil || lasted >= backoff.Stable {
-			delay, l.failures, l.unsteady = firstBackoff, 0, false
-		}
-		if err != nil && ctx.Err() == nil {
-			retryAfter, _ := apierrors.SuggestsClientDelay(err)
-			l.failed(err, lasted >= 0)
-			backoff.Sleep(ctx, delay.Next()+min(time.Duration(retryAfter)*time.Second, 5*time.Minute))
+	l := newLoop(ctx, client, opts, sink)
+	defer func() { l.member.Leave() }()
+	for ctx.Err() == nil {
+		l.followHost(ctx)
+		if err := l.attempt(ctx); err != nil && ctx.Err() == nil {
+			l.failed(err)
+			l.backOff(ctx, err)
 		}
 	}
 }
 
-// attempt returns how long the watch was open, or -1.
-func (l *loop[L, I]) attempt(ctx context.Context) (lasted time.Duration, err error) {
-	// Not a child of ctx, which would keep a map of children for the watch's life.
+func newLoop[L runtime.Object, I any](ctx context.Context, client Client[L], opts Options, sink Sink[I]) *loop[L, I] {
+	address := addressOf(client)
+	address.Server = cmp.Or(address.Server, opts.Server)
+	return &loop[L, I]{
+		client:    client,
+		opts:      opts,
+		sink:      sink,
+		member:    gate.Join(ctx, address),
+		delay:     firstBackoff,
+		pollAt:    1,
+		mustList:  true,
+		canStream: features.FeatureGates().Enabled(features.WatchListClient),
+	}
+}
+
+// followHost moves a loop whose server was unknown to the gate of the one that it has reached.
+func (l *loop[L, I]) followHost(ctx context.Context) {
+	if l.host == "" || l.member.Address().Server != "" {
+		return
+	}
+	l.wasRestored = l.member.TakeRestored(nil) || l.wasRestored
+	l.member.Leave()
+	l.member = gate.Join(ctx, gate.Address{Server: l.host})
+}
+
+// attempt connects once, and blocks until that watch has ended. It returns nil if the next
+// attempt may follow at once.
+func (l *loop[L, I]) attempt(ctx context.Context) error {
+	// This is not a child of ctx, which would keep a map of children for the watch's life.
 	requests, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	l.cancel = cancel
+	defer l.checks.Wait()
 	defer cancel(nil)
+	l.wasRestored = l.member.TakeRestored(cancel) || l.wasRestored
+
 	w, err := l.connectAside(ctx, requests)
-	if err != nil {
-		return -1, err
+	if err == nil {
+		err = panics.Catch(func() error { return l.follow(ctx, requests, w) })
 	}
-	began := time.Now()
-	err = panics.Catch(func() error {
-		defer w.Stop()
-		return l.follow(ctx, w)
-	})
-	return time.Since(began), err
+	if errors.Is(err, errReopen) || errors.Is(context.Cause(requests), gate.ErrRestored) {
+		return nil
+	}
+	return err
 }
 
 // connectAside makes the requests on a goroutine of their own. They grow a stack
@@ -126,8 +157,9 @@ func (l *loop[L, I]) attempt(ctx context.Context) (lasted time.Duration, err err
 func (l *loop[L, I]) connectAside(ctx, requests context.Context) (w watch.Interface, err error) {
 	connected := make(chan error)
 	go panics.Guard(func() (err error) {
-		if w, err = l.connect(requests); err == nil && !l.unsteady {
-			l.tell(healthy, nil)
+		w, err = l.connect(requests)
+		if err == nil {
+			l.opened()
 		}
 		return err
 	}, func(err error) { connected <- err })
@@ -143,85 +175,51 @@ func (l *loop[L, I]) connectAside(ctx, requests context.Context) (w watch.Interf
 	return w, err
 }
 
-// failed decides whether to resume or to list, and whether err is worth telling.
-func (l *loop[L, I]) failed(err error, inWatch bool) {
-	l.failures++
-	var status apierrors.APIStatus
-	throttled, expired := apierrors.IsTooManyRequests(err), IsExpired(err)
-	refused := errors.As(err, &status) && status.Status().Code < 500 && !throttled
-	if expired || refused || errors.Is(err, errHungUp) || isTooLarge(err) || errors.Is(err, panics.Err) || inWatch && !throttled && l.failures > 1 {
-		l.version = ""
+// connect returns a watch that goes on from what the Sink holds.
+func (l *loop[L, I]) connect(ctx context.Context) (watch.Interface, error) {
+	l.isResumed = !l.mustList && !l.wasRestored && l.version != ""
+	if !l.isResumed {
+		return l.listAndWatch(ctx)
 	}
-	switch {
-	case expired && l.failures <= 3: // a new list is all that it takes
-	case inWatch && l.failures == 1 && !throttled && !isTooLarge(err): // as when a server goes away
-	default:
-		l.unsteady = l.unsteady || inWatch && !expired
-		l.tell(failing, err)
+	w, err := l.resume(ctx)
+	if err != nil && isWatchesAlone(err) && l.failures >= l.pollAt {
+		l.poll(ctx)
+	}
+	return w, err
+}
+
+// opened follows each watch that the server has accepted.
+func (l *loop[L, I]) opened() {
+	if l.inOutage {
+		l.inOutage = false
+		l.member.Recovered()
+	}
+	if !l.isUnsteady {
+		l.tell(healthy, nil)
 	}
 }
 
-// follow returns nil if the watch ended in the ordinary way, or ctx did.
-func (l *loop[L, I]) follow(ctx context.Context, w watch.Interface) error {
-	began, from, events := time.Now(), l.version, w.ResultChan()
-	var proven, overdue <-chan time.Time
-	if from != "" { // a fake ends no watch
-		overdue = time.After(longestWatch)
+// turn returns the precedence of an attempt's first request.
+func (l *loop[L, I]) turn() gate.Request {
+	r := gate.Request{Class: l.opts.Class, Failures: l.opts.Failures + int(l.failures)}
+	if l.failures == 0 {
+		r.Pulse = l.opts.Pulse
 	}
-	if l.unsteady {
-		proven = time.After(SlowAfter)
+	if l.failures == 1 && l.is(healthy) { // an expired watch has done nothing wrong
+		r.Failures = 0
 	}
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-overdue:
-			return nil
-		case <-proven:
-			l.unsteady = false
-			l.tell(healthy, nil)
-		case event, open := <-events:
-			if !open && time.Since(began) < time.Second && l.version == from {
-				return fmt.Errorf("failed to watch: %w", errHungUp)
-			} else if !open {
-				return nil
-			}
-			obj, err := objectOf(event)
-			if err != nil {
-				return fmt.Errorf("the watch ended: %w", err)
-			}
-			switch event.Type {
-			case watch.Added, watch.Modified:
-				l.sink.Put(event.Object)
-			case watch.Deleted:
-				l.sink.Delete(event.Object)
-			}
-			if l.version != "" { // else the list had none, as a fake's has not
-				l.version = obj.GetResourceVersion()
-			}
-		}
-	}
-}
-
-func objectOf(event watch.Event) (metav1.Object, error) {
-	if event.Type == watch.Error {
-		return nil, apierrors.FromObject(event.Object)
-	}
-	if gvk := event.Object.GetObjectKind().GroupVersionKind(); isTable(gvk) {
-		return nil, errTable
-	}
-	return meta.Accessor(event.Object)
-}
-
-func (l *loop[L, I]) watchOptions() metav1.ListOptions {
-	timeout := 300 + rand.Int64N(300) //nolint:gosec // so that watches that began together end apart
-	return l.narrow(metav1.ListOptions{ResourceVersion: l.version, AllowWatchBookmarks: true, TimeoutSeconds: &timeout})
+	return r
 }
 
 func (l *loop[L, I]) narrow(opts metav1.ListOptions) metav1.ListOptions {
-	opts.LabelSelector, opts.FieldSelector = l.opts.LabelSelector, l.opts.FieldSelector
+	opts.LabelSelector = l.opts.LabelSelector
+	opts.FieldSelector = l.opts.FieldSelector
 	return opts
 }
 
-// IsExpired reports whether err only asks for a new list, and so is no trouble.
-func IsExpired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
+// callIfSet calls one of the functions of Options.
+func callIfSet(f func()) {
+	if f != nil {
+		f()
+	}
+}

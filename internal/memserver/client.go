@@ -1,9 +1,11 @@
 package memserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 	"strconv"
 	"time"
 
@@ -90,21 +92,37 @@ func (c Client[T, L]) Get(ctx context.Context, name string, _ metav1.GetOptions)
 // List is as a typed client's. It is always consistent, and has one page.
 func (c Client[T, L]) List(ctx context.Context, opts metav1.ListOptions) (L, error) {
 	list := reflect.New(reflect.TypeFor[L]().Elem()).Interface().(L)
-	matches, err := c.matcher(opts)
+	objects, version, err := c.snapshot(ctx, opts)
 	if err != nil {
 		return list, err
 	}
+	var items []runtime.Object
+	for _, obj := range objects {
+		items = append(items, clone(obj))
+	}
+	list.SetResourceVersion(version)
+	return list, meta.SetList(list, items)
+}
+
+// snapshot is List without copies, and in the order of the names.
+func (c Client[T, L]) snapshot(ctx context.Context, opts metav1.ListOptions) (objects []Object, version string, err error) {
+	matches, err := c.matcher(opts)
+	if err != nil {
+		return nil, "", err
+	}
 	err = c.do(ctx, "list", "", func(t *table) error {
-		var items []runtime.Object
 		for _, obj := range t.objects {
 			if matches(obj) {
-				items = append(items, clone(obj))
+				objects = append(objects, obj)
 			}
 		}
-		list.SetResourceVersion(strconv.Itoa(c.conn.server.revision))
-		return meta.SetList(list, items)
+		version = strconv.Itoa(c.conn.server.revision)
+		return nil
 	})
-	return list, err
+	slices.SortFunc(objects, func(a, b Object) int {
+		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	})
+	return objects, version, err
 }
 
 // matcher returns a function that is false for nil.

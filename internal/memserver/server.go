@@ -7,6 +7,7 @@ package memserver
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -42,6 +43,10 @@ type table struct {
 	objects map[types.NamespacedName]Object
 	history []change
 	changed signals.Change
+}
+
+func (t *table) hasChangedSince(revision int) bool {
+	return len(t.history) > 0 && t.history[len(t.history)-1].revision > revision
 }
 
 // A change has a nil before for a creation, and a nil after for a deletion.
@@ -158,6 +163,27 @@ func (s *Server) compact() {
 	for _, t := range s.tables {
 		t.history = nil
 		t.changed.Notify()
+	}
+}
+
+// Snapshot saves etcd. restore takes the server back to that state, with its UIDs and its
+// revision. The caller must have ended the watches first, as a real restore does.
+func (s *Server) Snapshot() (restore func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	revision, saved := s.revision, map[*table]map[types.NamespacedName]Object{}
+	for _, t := range s.tables {
+		saved[t] = maps.Clone(t.objects)
+	}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, t := range s.tables {
+			clear(t.objects)
+			maps.Copy(t.objects, saved[t])
+		}
+		s.revision = revision
+		s.compact()
 	}
 }
 

@@ -37,8 +37,9 @@ type watcher struct {
 	conn    *Conn
 	table   *table
 	matches func(Object) bool
-	cuts    int // of the connection, when the watch began
-	sent    int // the revision that it has reached
+	cuts    int  // of the connection, when the watch began
+	sent    int  // the revision that it has reached
+	isIdle  bool // it has no event to pass on
 
 	events chan watch.Event
 	cancel context.CancelFunc
@@ -87,9 +88,19 @@ func (w *watcher) next(ctx context.Context) (event watch.Event, ok bool) {
 			return true
 		}
 		event = w.advance()
+		w.isIdle = event.Type == ""
 		return event.Type != ""
 	})
 	return event, err == nil && event.Type != ""
+}
+
+// progress returns the version for a bookmark, unless the watch is from the future or has an
+// event on its way.
+func (w *watcher) progress() (version string, ok bool) {
+	s := w.conn.server
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return strconv.Itoa(s.revision), w.isIdle && w.sent <= s.revision && !w.table.hasChangedSince(w.sent)
 }
 
 // advance returns the next change that the selectors let through, if there is one.
@@ -108,6 +119,6 @@ func (w *watcher) advance() watch.Event {
 			return watch.Event{Type: watch.Deleted, Object: last}
 		}
 	}
-	w.sent = w.conn.server.revision
+	w.sent = max(w.sent, w.conn.server.revision) // a watch from the future waits for it, in silence
 	return watch.Event{}
 }

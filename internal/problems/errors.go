@@ -71,20 +71,6 @@ func summarize(errs []error) error {
 	return s
 }
 
-// Bound returns err itself if its text is short and can be had without a panic,
-// as that of a nil pointer cannot. Otherwise it wraps err. It calls user code.
-func Bound(err error) (bounded error) {
-	defer func() {
-		if recover() != nil {
-			bounded = summarize([]error{err})
-		}
-	}()
-	if err != nil && len(err.Error()) > MaxText {
-		return summarize([]error{err})
-	}
-	return err
-}
-
 // Clip returns at most limit bytes of err's text. It survives a nil pointer.
 func Clip(err error, limit int) string { return clip(fmt.Sprint(err), limit) }
 

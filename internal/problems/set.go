@@ -34,9 +34,9 @@ func (p *problem) error() error {
 func Hidden(name string) string { return "\x00" + name }
 
 // Put replaces topic's error, or clears it for nil. It reports false if there
-// was nothing to clear.
+// was nothing to clear, or if both errors came from Keep and have the same text.
 func (s *Set) Put(topic string, err error) bool {
-	if err == nil && s.Get(topic) == nil {
+	if old := s.Get(topic); err == nil && old == nil || areSame(old, err) {
 		return false
 	}
 	if s.contents == nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/backoff"
+	"github.com/tenure/tenure/internal/due"
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/lifecycle"
 )
@@ -15,7 +16,7 @@ import (
 // A Queue handles named items on the scope's goroutines, and has none while it
 // is idle. An item is never handled twice at once, and repeats collapse. One
 // that fails or panics shows in the scope's status, and is retried with backoff
-// unless the error is lifecycle.Permanent. Each item that waits has a goroutine.
+// unless the error is lifecycle.Permanent. Items that wait share one timer.
 type Queue[K, I comparable] struct {
 	scope  *lifecycle.Scope[K]
 	kind   string
@@ -23,18 +24,19 @@ type Queue[K, I comparable] struct {
 	handle func(ctx context.Context, name I) error
 
 	mu      sync.Mutex
-	items   map[I]*item
+	items   map[I]*item[I]
 	ready   []I
+	waiting due.Queue[I]
+	timer   *time.Timer // for the first that waits; nil until one has
 	workers int
 	untried int           // items whose first attempt is not over
 	tried   chan struct{} // nil until someone waits
 }
 
-type item struct {
+type item[I comparable] struct {
 	dirty, tried bool
 	backoff      backoff.Backoff
-	hurry        chan struct{}      // set while it waits for a retry
-	dueAt        time.Time          // of that retry
+	due          *due.Entry[I]      // set while it waits
 	again        time.Duration      // set by AddAfter
 	interrupt    context.CancelFunc // set while it runs
 }
@@ -42,7 +44,7 @@ type item struct {
 // NewQueue returns a Queue that handles up to workers items at once, and at least
 // one. kind prefixes their names in status.
 func NewQueue[K, I comparable](scope *lifecycle.Scope[K], kind string, workers int, handle func(ctx context.Context, name I) error) *Queue[K, I] {
-	return &Queue[K, I]{scope: scope, kind: kind, limit: max(workers, 1), handle: handle, items: map[I]*item{}}
+	return &Queue[K, I]{scope: scope, kind: kind, limit: max(workers, 1), handle: handle, items: map[I]*item[I]{}}
 }
 
 // Add asks for name to be handled, cutting its backoff short. It never blocks.
@@ -51,7 +53,7 @@ func (q *Queue[K, I]) Add(name I) {
 	defer q.mu.Unlock()
 	it := q.items[name]
 	if it == nil {
-		it = &item{}
+		it = &item[I]{}
 		q.items[name] = it
 		q.untried++
 	}
@@ -65,12 +67,12 @@ func (q *Queue[K, I]) AddAfter(name I, d time.Duration) {
 	defer q.mu.Unlock()
 	switch it := q.items[name]; {
 	case it == nil:
-		q.items[name] = &item{tried: true}
+		q.items[name] = &item[I]{tried: true}
 		q.later(name, q.items[name], d)
 	case it.interrupt != nil:
 		it.again = max(min(cmp.Or(it.again, d), d), time.Nanosecond)
-	case it.hurry != nil && time.Until(it.dueAt) > d:
-		close(it.hurry)
+	case it.due != nil && time.Until(it.due.At) > d:
+		q.stopWaiting(it)
 		q.later(name, it, d)
 	}
 }
@@ -104,11 +106,8 @@ func (q *Queue[K, I]) WaitTried(ctx context.Context) error {
 	}
 }
 
-func (q *Queue[K, I]) markDirty(name I, it *item) {
-	if it.hurry != nil {
-		close(it.hurry)
-		it.hurry = nil
-	}
+func (q *Queue[K, I]) markDirty(name I, it *item[I]) {
+	q.stopWaiting(it)
 	if !it.dirty && it.interrupt == nil {
 		q.ready = append(q.ready, name)
 		if q.workers < q.limit {
@@ -169,6 +168,8 @@ func (q *Queue[K, I]) done(name I, retry bool) {
 	switch {
 	case it.dirty:
 		q.ready = append(q.ready, name) // this worker is about to look
+	case retry && it.again > 0:
+		q.later(name, it, min(it.again, it.backoff.Next()))
 	case retry:
 		q.later(name, it, it.backoff.Next())
 	case it.again > 0:
@@ -178,22 +179,51 @@ func (q *Queue[K, I]) done(name I, retry bool) {
 	}
 }
 
-func (q *Queue[K, I]) later(name I, it *item, delay time.Duration) {
-	hurry := make(chan struct{})
-	it.hurry, it.dueAt = hurry, time.Now().Add(delay)
-	q.scope.Go(func(ctx context.Context) error {
-		timer := time.NewTimer(delay)
-		defer timer.Stop()
-		select {
-		case <-ctx.Done():
-		case <-hurry:
-		case <-timer.C:
-			q.mu.Lock()
-			defer q.mu.Unlock()
-			if it.hurry == hurry {
-				q.markDirty(name, it)
-			}
+// later makes an item wait for delay.
+func (q *Queue[K, I]) later(name I, it *item[I], delay time.Duration) {
+	it.due = q.waiting.Add(name, time.Now().Add(delay))
+	if q.waiting.First() == it.due {
+		q.setTimer()
+	}
+}
+
+func (q *Queue[K, I]) stopWaiting(it *item[I]) {
+	if it.due == nil {
+		return
+	}
+	q.waiting.Remove(it.due)
+	it.due = nil
+	if q.waiting.First() == nil {
+		q.setTimer()
+	}
+}
+
+// setTimer leaves no timer running while nothing waits, nor once the scope has stopped.
+func (q *Queue[K, I]) setTimer() {
+	first := q.waiting.First()
+	switch {
+	case first == nil || q.scope.Context().Err() != nil:
+		if q.timer != nil {
+			q.timer.Stop()
 		}
-		return nil
-	})
+	case q.timer != nil:
+		q.timer.Reset(time.Until(first.At))
+	default:
+		timer := time.AfterFunc(time.Until(first.At), q.wake)
+		q.timer = timer
+		q.scope.Defer(func(context.Context) error {
+			timer.Stop()
+			return nil
+		})
+	}
+}
+
+// wake makes the items ready whose time has come.
+func (q *Queue[K, I]) wake() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for first := q.waiting.First(); first != nil && !first.At.After(time.Now()); first = q.waiting.First() {
+		q.markDirty(first.Value, q.items[first.Value])
+	}
+	q.setTimer()
 }

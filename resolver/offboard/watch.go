@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tenure/tenure/internal/claims"
@@ -25,13 +24,12 @@ func (s *store[K]) watch(ctx context.Context) {
 		listed()
 		return
 	}
-	w := &recordWatch[K]{Records: s.client, store: s, listed: listed}
-	listwatch.Run(ctx, w, listwatch.Options{LabelSelector: labelGroup + "=" + s.group}, w)
+	opts := listwatch.Options{LabelSelector: labelGroup + "=" + s.group, Listing: s.noteListing}
+	listwatch.Run(ctx, s.client, opts, &recordWatch[K]{store: s, listed: listed})
 }
 
-// A recordWatch is both the client and the Sink of the store's loop.
+// A recordWatch is the Sink of the store's loop.
 type recordWatch[K comparable] struct {
-	Records
 	store  *store[K]
 	listed func()
 }
@@ -42,14 +40,11 @@ type event struct {
 	deleted bool
 }
 
-// List notes when a list begins, because requests that end after that know better.
-func (w *recordWatch[K]) List(ctx context.Context, opts metav1.ListOptions) (*corev1.ConfigMapList, error) {
-	if opts.Continue == "" {
-		w.store.mu.Lock()
-		w.store.listBegan = w.store.clock
-		w.store.mu.Unlock()
-	}
-	return w.Records.List(ctx, opts)
+// noteListing notes when a list begins, because requests that end after that know better.
+func (s *store[K]) noteListing() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listBegan = s.clock
 }
 
 func (w *recordWatch[K]) Keep(obj runtime.Object) *corev1.ConfigMap { return obj.(*corev1.ConfigMap) }

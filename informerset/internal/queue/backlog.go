@@ -10,10 +10,17 @@ import (
 )
 
 // A backlog is coalesced once it has been over longBacklog for longEnough, so
-// that a quick handler gets all of a burst, and at once when it is over hugeBacklog.
+// that a quick handler gets all of a burst. It is coalesced at once when it is over
+// hugeBacklog, or when it alone keeps heavyBacklog bytes of objects alive.
 const (
 	longBacklog, hugeBacklog = 1_000, 10_000
 	longEnough               = time.Second
+	heavyBacklog             = 16 << 20
+
+	// The events of a backlog this short are not weighed, so a quick handler pays nothing.
+	shortBacklog = 4
+	// Coalescing visits every event, so it must free this many bytes for each to be worth it.
+	bytesPerVisit = 256
 )
 
 // An Event is a Change as a handler receives it.
@@ -24,6 +31,7 @@ type Event[T metav1.Object] struct {
 
 	serial uint64    // the order across handlers; zero for a replay
 	at     time.Time // when it was queued; zero for a replay
+	weight int       // of Old, if that is outdated and was weighed since the last coalescing
 }
 
 // A backlog is what one handler has yet to receive, oldest first.
@@ -31,6 +39,7 @@ type backlog[T metav1.Object] struct {
 	events []Event[T]
 	next   int
 	floor  int    // the length that coalescing last left, or that of a replay
+	weight int    // of its events
 	resync uint64 // the serial of a resync that has not begun
 }
 
@@ -46,24 +55,35 @@ func (b *backlog[T]) first() *Event[T] { return &b.events[b.next] }
 func (b *backlog[T]) pop() Event[T] {
 	e := *b.first()
 	*b.first() = Event[T]{}
-	if b.next++; b.next == len(b.events) {
+	b.weight -= e.weight
+	b.next++
+	if b.next == len(b.events) {
 		b.events, b.next = b.events[:0], 0
 	}
-	if b.floor = min(b.floor, b.len()); e.serial >= b.resync {
+	b.floor = min(b.floor, b.len())
+	if e.serial >= b.resync {
 		b.resync = 0
 	}
 	return e
 }
 
-// push coalesces only after the backlog has doubled, so each event costs the same.
 func (b *backlog[T]) push(e Event[T]) {
 	if len(b.events) == cap(b.events) && b.next > len(b.events)/2 {
 		b.events, b.next = slices.Delete(b.events, 0, b.next), 0
 	}
 	b.events = append(b.events, e)
-	if n := b.len(); n > max(longBacklog, 2*b.floor) && (n > hugeBacklog || e.at.Sub(b.events[b.next+longBacklog].at) >= longEnough) {
+	b.weight += e.weight
+	if b.isTooLong(e.at) || b.weight > max(heavyBacklog, b.len()*bytesPerVisit) {
 		b.coalesce()
 	}
+}
+
+// isTooLong is true only after the backlog has doubled, so each event costs the same.
+func (b *backlog[T]) isTooLong(now time.Time) bool {
+	if b.len() <= max(longBacklog, 2*b.floor) {
+		return false
+	}
+	return b.len() > hugeBacklog || now.Sub(b.events[b.next+longBacklog].at) >= longEnough
 }
 
 // coalesce leaves at most a Deleted and one other event for each ID, in the place
@@ -72,6 +92,7 @@ func (b *backlog[T]) coalesce() {
 	var merged []Event[T]
 	open := map[string]int{} // the Added or Updated that later events merge into
 	for _, e := range b.events[b.next:] {
+		e.weight = 0
 		i, ok := open[e.ID]
 		switch {
 		case !ok && e.Kind == store.Deleted:
@@ -89,7 +110,9 @@ func (b *backlog[T]) coalesce() {
 		}
 	}
 	b.events, b.next = slices.DeleteFunc(merged, func(e Event[T]) bool { return e.Kind == 0 }), 0
-	b.floor, b.resync = b.len(), 0 // a resync's events may have merged into earlier ones
+	b.floor = b.len()
+	b.weight = 0
+	b.resync = 0 // a resync's events may have merged into earlier ones
 }
 
 // undo turns what the store holds into what the handler has received.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/signals"
+	"github.com/tenure/tenure/internal/weigh"
 )
 
 // A Handler is what a Queue needs to know of one.
@@ -109,14 +110,24 @@ func (q *Queue[T, H]) Replay(objects iter.Seq2[string, T]) {
 
 // Push queues c for every handler that has had its replay queued.
 func (q *Queue[T, H]) Push(c store.Change[T]) {
+	q.pushToAll(Event[T]{Change: c}, c.Kind != store.Added)
+}
+
+// pushToAll weighs e's old object if the store no longer holds it, and a backlog is building.
+func (q *Queue[T, H]) pushToAll(e Event[T], isOutdating bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.serial++
-	e := Event[T]{Change: c, serial: q.serial, at: time.Now()}
+	e.serial = q.serial
+	e.at = time.Now()
 	for _, sub := range q.subs {
-		if sub.state == replaying || sub.state == live {
-			q.push(sub, e)
+		if sub.state != replaying && sub.state != live {
+			continue
 		}
+		if isOutdating && e.weight == 0 && sub.backlog.len() >= shortBacklog {
+			e.weight = weigh.Of(e.Old)
+		}
+		q.push(sub, e)
 	}
 }
 
@@ -141,7 +152,7 @@ func (q *Queue[T, H]) Resync(sub *Subscription[T, H], objects iter.Seq2[string, 
 // Repeat queues an Updated for each object, for every handler.
 func (q *Queue[T, H]) Repeat(objects iter.Seq2[string, T]) {
 	for id, obj := range objects {
-		q.Push(store.Change[T]{Kind: store.Updated, ID: id, Object: obj, Old: obj})
+		q.pushToAll(Event[T]{Change: store.Change[T]{Kind: store.Updated, ID: id, Object: obj, Old: obj}}, false)
 	}
 }
 
@@ -233,9 +244,14 @@ func (q *Queue[T, H]) AwaitIdle(waitingFor func(H)) {
 	})
 }
 
-// Progressing reports whether a call has returned lately, and more are to come.
-func (q *Queue[T, H]) Progressing() bool {
+// CalledAt returns when the worker that serves sub last began a call, or the zero time.
+func (q *Queue[T, H]) CalledAt(sub *Subscription[T, H]) time.Time {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return slices.ContainsFunc(q.workers, func(w *worker[T, H]) bool { return w.calls > 1 && time.Since(w.calledAt) < slowAfter })
+	for _, w := range q.workers {
+		if w.serves(sub) {
+			return w.calledAt
+		}
+	}
+	return time.Time{}
 }

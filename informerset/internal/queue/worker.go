@@ -25,7 +25,6 @@ type worker[T metav1.Object, H Handler] struct {
 
 	calling  *Subscription[T, H]
 	calledAt time.Time
-	calls    int
 	watchdog *time.Timer
 	reported string // the topic of its problem, if it has one
 	blocked  bool   // that problem is the call in flight
@@ -66,9 +65,9 @@ func (q *Queue[T, H]) work(w *worker[T, H]) {
 	for sub := q.next(w); sub != nil; sub = q.next(w) {
 		e := sub.backlog.pop()
 		sub.calling, w.calling, w.calledAt = true, sub, time.Now()
-		w.calls++
 		q.mu.Unlock()
 		panics.Guard(func() error { return q.Owner.Call(sub.Handler, e) }, func(err error) {
+			err = problems.Keep(err)
 			q.mu.Lock()
 			q.called(w, sub, e, err)
 		})

@@ -14,8 +14,8 @@ import (
 	"github.com/tenure/tenure/internal/problems"
 )
 
-// A Store's zero value is empty. Apply and Replace take its lock. The caller holds
-// it for all other methods, for writing if they change anything.
+// A Store's zero value is empty. Apply, Replace, Reuse and WithIndex take its lock. The
+// caller holds it for all other methods, for writing if they change anything.
 type Store[T metav1.Object] struct {
 	sync.RWMutex
 	objects   map[string]T // by ID
@@ -23,6 +23,7 @@ type Store[T metav1.Object] struct {
 	namespace string       // of the first object
 	mixed     bool         // others have had another
 	indexes   map[string]*Index[T]
+	builds    map[string]*build // nil while there is none
 	listener  Listener[T]
 }
 
@@ -169,12 +170,6 @@ func (s *Store[T]) tellMalformed(changed bool) {
 	if changed && s.listener != nil {
 		s.listener.Malformed(s.malformed.Err())
 	}
-}
-
-// unchanged reports whether a new list brought the version that is held.
-func unchanged[T metav1.Object](held T, it Item[T]) bool {
-	version := held.GetResourceVersion()
-	return it.Decoded && version != "" && version == it.Object.GetResourceVersion() && held.GetUID() == it.Object.GetUID()
 }
 
 // replaced reports whether it is another object than held, under its name.

@@ -1,0 +1,63 @@
+package store
+
+import (
+	"reflect"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// Reuse returns it with the object that s holds, if that is the same. The copy that a relist
+// has brought is then garbage at once, and not only when the list is complete. Reuse takes the
+// lock, and s may be nil.
+func (s *Store[T]) Reuse(it Item[T]) Item[T] {
+	if s == nil || !it.Decoded {
+		return it
+	}
+	s.RLock()
+	held, found := s.objects[s.id(it.Name)]
+	s.RUnlock()
+	if !found || !unchanged(held, it) {
+		return it
+	}
+	it.Object = held
+	if name := (Name{held.GetNamespace(), held.GetName()}); name == it.Name && held.GetUID() == it.UID {
+		it.Name = name
+		it.UID = held.GetUID()
+	}
+	return it
+}
+
+// unchanged reports whether a new list brought what is held. The resource version does not
+// settle that: the server applies a CRD's new defaults on reading, and a restored etcd gives
+// out versions again.
+func unchanged[T metav1.Object](held T, it Item[T]) bool {
+	return it.Decoded && held.GetResourceVersion() == it.Object.GetResourceVersion() && areEqual(held, it.Object)
+}
+
+// areEqual leaves out a typed object's kind, which a client clears in a watch but not in a list.
+func areEqual[T metav1.Object](a, b T) bool {
+	kindA, hasKind := kindOf(a)
+	kindB, _ := kindOf(b)
+	if !hasKind || kindB == nil || *kindA == *kindB {
+		return reflect.DeepEqual(a, b)
+	}
+	original := reflect.ValueOf(a)
+	if original.Kind() != reflect.Pointer {
+		return false
+	}
+	shallow := reflect.New(original.Type().Elem())
+	shallow.Elem().Set(original.Elem())
+	like := shallow.Interface().(T)
+	if kind, _ := kindOf(like); kind != kindA { // otherwise it lies behind a pointer, and is shared
+		*kind = *kindB
+	}
+	return reflect.DeepEqual(like, b)
+}
+
+func kindOf[T metav1.Object](obj T) (kind *metav1.TypeMeta, hasKind bool) {
+	if typed, ok := metav1.Object(obj).(runtime.Object); ok {
+		kind, hasKind = typed.GetObjectKind().(*metav1.TypeMeta)
+	}
+	return kind, hasKind && kind != nil
+}

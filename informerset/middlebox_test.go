@@ -1,0 +1,196 @@
+package informerset_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/go-logr/logr/funcr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/memserver"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+func TestWatchesConnectQuicklyOverSlowDialsAndMakeNoStorm(t *testing.T) {
+	const watches = 600
+	mostDials := map[memserver.Protocol]int{memserver.HTTP1: 2 * watches, memserver.HTTP2: 2 * watches / 100}
+	for _, protocol := range protocols() {
+		t.Run(string(protocol), func(t *testing.T) {
+			onWire(t, protocol, noLimit, func(w *wired) {
+				w.wire.Put(middlebox{DialTime: 150 * time.Millisecond})
+				w.start(watches)
+				w.catchesUp(5 * time.Second)
+				w.atMost("dials at boot", w.wire.Traffic().Dials, mostDials[protocol])
+				time.Sleep(time.Minute)
+				w.wire.Cut()
+				w.catchesUp(5 * time.Second)
+				traffic := w.wire.Traffic()
+				w.atMost("dials after a cut", traffic.Dials, mostDials[protocol])
+				w.equal("lists", traffic.Lists, 0)
+			})
+		})
+	}
+}
+
+func TestWatchesResumeAfterAnOutageWithAFewChecksAndDials(t *testing.T) {
+	const watches = 200
+	for _, name := range []string{"refused", "accepted and closed", "429"} {
+		for _, qps := range []float32{noLimit, defaultQPS} {
+			t.Run(fmt.Sprintf("%s at %v QPS", name, qps), func(t *testing.T) {
+				onWire(t, memserver.HTTP2, qps, func(w *wired) {
+					w.boot(watches)
+					w.outage(outages()[name], time.Minute)
+					w.wire.Traffic()
+					w.wire.Put(middlebox{DialTime: 20 * time.Millisecond})
+					w.catchesUp(5 * time.Second)
+					time.Sleep(time.Minute)
+					traffic := w.wire.Traffic()
+					w.equal("lists", traffic.Lists, 0)
+					w.atMost("checks", traffic.Checks, 2)
+					w.atMost("dials", traffic.Dials, 16)
+				})
+			})
+		}
+	}
+}
+
+// countEvents counts the changes of status from now on.
+func (w *world) countEvents() *atomic.Int32 {
+	synctest.Wait()
+	var events atomic.Int32
+	stop := w.lc.Observe(func(e lifecycle.Event[string]) {
+		events.Add(1)
+		w.Logf("%s is %v (%v), after %v (%v)", e.Key, e.New.Phase, e.New.Err, e.Old.Phase, e.Old.Err)
+	})
+	w.Cleanup(stop)
+	return &events
+}
+
+func TestStatusDoesNotChangeBehindAProxyThatDoesNoHarm(t *testing.T) {
+	for name, box := range proxies() {
+		t.Run(name, func(t *testing.T) {
+			withEachProtocol(t, defaultQPS, func(w *wired) {
+				w.wire.Put(box)
+				w.boot(20)
+				events := w.countEvents()
+				time.Sleep(30 * time.Minute)
+				w.catchesUp(time.Second)
+				w.equal("changes of status", events.Load(), int32(0))
+				w.equal("lists", w.wire.Traffic().Lists, 0)
+			})
+		})
+	}
+}
+
+func TestAServerThatHangsIsNotTakenForAProxyThatHoldsHeaders(t *testing.T) {
+	withEachProtocol(t, noLimit, func(w *wired) {
+		w.boot(3)
+		w.wire.Put(middlebox{Hang: true})
+		w.wire.Cut()
+		w.reachesWithin(7*time.Second, "tenant-0", lifecycle.Degraded, "no answer")
+		events := w.countEvents()
+		time.Sleep(time.Minute)
+		w.atMost("changes of status", int(events.Load()), 4)
+		w.wire.Put(middlebox{})
+		w.catchesUp(30 * time.Second)
+	})
+}
+
+func TestRefusedWatchesLeaveTheRateLimitToTheProgram(t *testing.T) {
+	for _, name := range []string{"429", "accepted and closed", "502"} {
+		t.Run(name, func(t *testing.T) {
+			onWire(t, memserver.HTTP2, defaultQPS, func(w *wired) {
+				w.boot(900)
+				w.outage(outages()[name], time.Minute)
+				began := time.Now()
+				_, err := w.client.ConfigMaps("own").List(w.Context(), metav1.ListOptions{})
+				w.ok(err)
+				w.atMost("seconds that the program waited", int(time.Since(began).Seconds()), 5)
+				w.catchesUp(15 * time.Second)
+			})
+		})
+	}
+}
+
+func TestAnOutageThatDoesNotChangeIsNoEvent(t *testing.T) {
+	for name, box := range outages() {
+		t.Run(name, func(t *testing.T) {
+			withEachProtocol(t, defaultQPS, func(w *wired) {
+				w.boot(10)
+				w.wire.Put(box)
+				w.wire.Cut()
+				time.Sleep(3 * time.Minute)
+				w.isNow("tenant-0", lifecycle.Degraded)
+				events := w.countEvents()
+				time.Sleep(10 * time.Minute)
+				w.equal("changes of status", events.Load(), int32(0))
+			})
+		})
+	}
+}
+
+func TestATransformThatClearsTheVersionCausesNoRelist(t *testing.T) {
+	onWire(t, memserver.HTTP2, noLimit, func(w *wired) {
+		w.declare(informerset.Reflector(w.client.ConfigMaps, feedOptions{Transform: func(raw runtime.Object) (*object, error) {
+			raw.(*object).ResourceVersion = ""
+			return raw.(*object), nil
+		}}))
+		w.wire.Put(middlebox{CloseAfter: 20 * time.Second})
+		w.boot(1)
+		for range 5 {
+			w.catchesUp(time.Second)
+			time.Sleep(30 * time.Second)
+		}
+		w.equal("lists", w.wire.Traffic().Lists, 0)
+	})
+}
+
+func TestWarningsAndVerboseLinesReachTheLog(t *testing.T) {
+	withEachWiredFeed(t, func(w *wired) {
+		log := &recorder{}
+		w.clientLog = funcr.New(func(_, line string) { log.note(line) }, funcr.Options{Verbosity: 4})
+		w.wire.Put(middlebox{Warning: "this kind is deprecated"})
+		w.boot(1)
+		w.outage(outages()["429"], 3*time.Second)
+		lines := strings.Join(log.take(), "\n")
+		for _, want := range []string{"this kind is deprecated", "Got a Retry-After response"} {
+			if !strings.Contains(lines, want) {
+				w.Errorf("the log lacks %q:\n%s", want, lines)
+			}
+		}
+	})
+}
+
+func TestATimeoutThatAStartDerivesFiresWhileItWaitsForItsTurn(t *testing.T) {
+	onWire(t, memserver.HTTP2, 0.1, func(w *wired) {
+		w.declare(informerset.Reflector(w.client.ConfigMaps, feedOptions{}))
+		var timedOut, otherwise atomic.Int32
+		w.ok(w.lc.Register("own", lifecycle.StartFunc[string](func(ctx context.Context, s *scope) error {
+			ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+			defer cancel()
+			began := time.Now()
+			err := w.set.Start(ctx, s)
+			if err != nil && time.Since(began) == 5*time.Minute {
+				timedOut.Add(1)
+			} else if err != nil {
+				otherwise.Add(1)
+			}
+			return lifecycle.Permanent(err)
+		})))
+		source := &manualSource{}
+		w.runWith(source)
+		for i := range 100 {
+			source.Add(fmt.Sprint("tenant-", i), "")
+		}
+		time.Sleep(6 * time.Minute)
+		w.equal("starts that failed in another way", otherwise.Load(), int32(0))
+		w.atMost("starts that did not time out", 100-int(timedOut.Load()), 42) // the burst, and one each 10 s
+	})
+}

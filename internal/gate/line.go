@@ -1,0 +1,203 @@
+package gate
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Requests that were admitted closer together than this may have gone on in any order.
+const sameMoment = time.Millisecond
+
+// A line is a semaphore that requests which hang cannot shut. A place in it may expire, and
+// a full line that has not moved for a while admits one more request all the same.
+type line struct {
+	stall time.Duration // how long that while is
+
+	mu       sync.Mutex
+	width    int
+	waiters  waiters
+	holders  []*place  // in the order of admission
+	movedAt  time.Time // when a request last started or passed
+	passedAt time.Time
+	timer    *time.Timer // runs only while there are waiters
+}
+
+// A place is one request's, in one line, whose lock guards it. The methods of a nil place
+// do nothing.
+type place struct {
+	line      *line
+	request   *Request
+	stopWait  func() // nil unless it waits
+	admitted  chan struct{}
+	startedAt time.Time // zero while the request waits in another line
+	expiresAt time.Time // zero for never
+}
+
+// enter blocks until r has a place, or ctx ends. It calls waiting first, if it has to wait.
+func (l *line) enter(ctx context.Context, r *Request, waiting func()) (*place, error) {
+	p := &place{line: l, request: r, admitted: make(chan struct{})}
+	l.change(func() { p.stopWait = l.waiters.add(p) })
+	select {
+	case <-p.admitted:
+		return p, nil
+	default:
+		waiting()
+	}
+	select {
+	case <-p.admitted:
+		return p, nil
+	case <-ctx.Done():
+		p.leave()
+		return nil, ctx.Err()
+	}
+}
+
+// resize sets the width to what resized makes of it.
+func (l *line) resize(resized func(width int) int) {
+	l.change(func() { l.width = resized(l.width) })
+}
+
+// change calls f under the lock, and then admits whom it can.
+func (l *line) change(f func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f()
+	now := time.Now()
+	l.holders = slices.DeleteFunc(l.holders, func(p *place) bool { return hasCome(p.expiresAt, now) })
+	for !l.waiters.isEmpty() {
+		isFull := len(l.holders) >= l.width
+		if isFull && !hasCome(l.stallsAt(), now) {
+			break
+		}
+		l.admit(l.waiters.next(isFull))
+	}
+	l.setTimer(now)
+}
+
+func (l *line) admit(p *place) {
+	p.stopWait()
+	p.stopWait = nil
+	l.holders = append(l.holders, p)
+	close(p.admitted)
+}
+
+// stallsAt is zero while the newest holder still waits in another line, because then it is
+// that line which stands still.
+func (l *line) stallsAt() time.Time {
+	if l.holders[len(l.holders)-1].startedAt.IsZero() {
+		return time.Time{}
+	}
+	return l.movedAt.Add(l.stall)
+}
+
+// setTimer arranges the next change that only time brings about.
+func (l *line) setTimer(now time.Time) {
+	var next time.Time
+	if !l.waiters.isEmpty() {
+		next = l.stallsAt()
+		for _, p := range l.holders {
+			next = earliest(next, p.expiresAt)
+		}
+	}
+	switch {
+	case !next.IsZero() && l.timer == nil:
+		l.timer = time.AfterFunc(next.Sub(now), func() { l.change(func() {}) })
+	case !next.IsZero():
+		l.timer.Reset(next.Sub(now))
+	case l.timer != nil:
+		l.timer.Stop()
+	}
+}
+
+// start says that the request has passed every line. Its place expires after lifetime,
+// unless that is zero.
+func (p *place) start(lifetime time.Duration) {
+	if p == nil {
+		return
+	}
+	p.line.change(func() {
+		p.startedAt = time.Now()
+		p.line.movedAt = p.startedAt
+		if lifetime > 0 {
+			p.expiresAt = p.startedAt.Add(lifetime)
+		}
+	})
+}
+
+// keep makes the place last until it is left. One that has expired is taken again, whether
+// or not there is room.
+func (p *place) keep() {
+	if p == nil {
+		return
+	}
+	l := p.line
+	l.change(func() {
+		p.expiresAt = time.Time{}
+		if !slices.Contains(l.holders, p) {
+			p.startedAt = time.Now()
+			l.holders = append(l.holders, p)
+		}
+	})
+}
+
+// pass leaves a line that stands for something first in, first out. So the requests that
+// started earlier are no longer in it either, and those that started later have come closer
+// to its end.
+func (p *place) pass() {
+	if p == nil {
+		return
+	}
+	l := p.line
+	l.change(func() {
+		if !slices.Contains(l.holders, p) {
+			return
+		}
+		l.movedAt = time.Now()
+		l.passedAt = l.movedAt
+		l.holders = slices.DeleteFunc(l.holders, func(other *place) bool { return other == p || other.startedBefore(p) })
+		for _, other := range l.holders {
+			other.request.Pulse.Beat()
+		}
+	})
+}
+
+// isMoving reports whether p is still held, and others have passed since it started.
+func (p *place) isMoving() bool {
+	if p == nil {
+		return false
+	}
+	p.line.mu.Lock()
+	defer p.line.mu.Unlock()
+	return p.line.passedAt.After(p.startedAt) && slices.Contains(p.line.holders, p)
+}
+
+func (p *place) startedBefore(other *place) bool {
+	return !p.startedAt.IsZero() && other.startedAt.Sub(p.startedAt) >= sameMoment
+}
+
+// leave gives the place up, or the wait for it.
+func (p *place) leave() {
+	if p == nil {
+		return
+	}
+	l := p.line
+	l.change(func() {
+		if p.stopWait != nil {
+			p.stopWait()
+			p.stopWait = nil
+		}
+		l.holders = slices.DeleteFunc(l.holders, func(other *place) bool { return other == p })
+	})
+}
+
+// hasCome and earliest take the zero time for never.
+func hasCome(t, now time.Time) bool { return !t.IsZero() && !t.After(now) }
+
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

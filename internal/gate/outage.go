@@ -1,0 +1,172 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/tenure/tenure/internal/backoff"
+	"github.com/tenure/tenure/internal/signals"
+)
+
+const (
+	// probeEvery is a little less than the second that client-go waits before it retries.
+	probeEvery = 900 * time.Millisecond
+	// A server that answers only some requests would otherwise end every backoff all the time.
+	recoverEvery = 5 * time.Second
+	// Checks are urgent, so they must leave most of a rate limit to others.
+	checkEvery = time.Second
+)
+
+// ErrRestored is the cause with which members are interrupted when their server's data has
+// gone back in time.
+var ErrRestored = errors.New("the server's resource version has gone back, as after a restore of etcd")
+
+// outages is what a gate's members tell each other of the server's outages, so that one
+// request finds out for all whether it is back, and whether it still has its data.
+type outages struct {
+	mu          sync.Mutex
+	failedAt    time.Time // when the latest request was made that found the server unavailable
+	recoveredAt time.Time
+	probedAt    time.Time
+	recovered   signals.Change
+
+	isChecking bool
+	checkedAt  time.Time // when the latest check began that was answered
+	revision   uint64    // the highest that the checks since the outage have found
+	checked    signals.Change
+}
+
+// Unavailable records that a request which was made at sentAt got no proper answer.
+func (m *Member) Unavailable(sentAt time.Time) {
+	o := &m.gate.outages
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if sentAt.After(o.failedAt) {
+		o.failedAt = sentAt
+	}
+}
+
+// WasUnavailable reports whether any member has found the server so since the given time.
+func (m *Member) WasUnavailable(since time.Time) bool {
+	o := &m.gate.outages
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return !o.failedAt.IsZero() && !o.failedAt.Before(since)
+}
+
+// Recovered ends the waits in AwaitRecovery. It is for a member that has found the server
+// unavailable, and then succeeded.
+func (m *Member) Recovered() {
+	o := &m.gate.outages
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if time.Since(o.recoveredAt) >= recoverEvery {
+		o.recoveredAt = time.Now()
+		o.recovered.Notify()
+	}
+}
+
+// AwaitRecovery blocks until the server has recovered after sentAt, or ctx ends.
+func (m *Member) AwaitRecovery(ctx context.Context, sentAt time.Time) {
+	o := &m.gate.outages
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	_ = o.recovered.Await(ctx, &o.mu, func() bool { return o.recoveredAt.After(sentAt) })
+}
+
+// TakeProbe reports whether m may try again without backoff, as one member may each second.
+func (m *Member) TakeProbe() bool {
+	o := &m.gate.outages
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if time.Since(o.probedAt) < probeEvery {
+		return false
+	}
+	o.probedAt = time.Now()
+	return true
+}
+
+// Check makes sure that the server has answered since its last outage, and that its revision
+// is not below seen. It calls ask for that revision, unless another member's call has
+// settled both, and blocks while one is under way. If the revision has gone back, it
+// interrupts every member and returns ErrRestored.
+//
+// Only a member's own call shows a restore, because kinds may be stored apart.
+func (m *Member) Check(ctx context.Context, seen uint64, ask func() (revision uint64, err error)) error {
+	o := &m.gate.outages
+	o.mu.Lock()
+	failedAt := o.failedAt
+	isFresh := func() bool { return !o.checkedAt.Before(failedAt) }
+	isSettled := func() bool { return isFresh() && seen <= o.revision }
+	err := o.checked.Await(ctx, &o.mu, func() bool { return isSettled() || !o.isChecking })
+	if err != nil || isSettled() {
+		o.mu.Unlock()
+		return err
+	}
+	o.isChecking = true
+	pause := time.Until(o.checkedAt.Add(checkEvery))
+	o.mu.Unlock()
+	defer o.endCheck()
+
+	if pause > 0 && !backoff.Sleep(ctx, pause) {
+		return ctx.Err()
+	}
+	began := time.Now()
+	revision, err := ask()
+	if err != nil {
+		return err
+	}
+	if revision < seen {
+		m.Restored()
+		return ErrRestored
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if isFresh() {
+		revision = max(revision, o.revision)
+	}
+	o.revision = revision
+	o.checkedAt = began
+	return nil
+}
+
+func (o *outages) endCheck() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.isChecking = false
+	o.checked.Notify()
+}
+
+// Restored tells every member that the server's data has gone back in time, unless m has
+// yet to take that news itself.
+func (m *Member) Restored() {
+	g := m.gate
+	g.all.mu.Lock()
+	defer g.all.mu.Unlock()
+	g.outages.mu.Lock()
+	defer g.outages.mu.Unlock()
+	if m.restored {
+		return
+	}
+	g.outages.revision = 0
+	for member := range g.members {
+		member.restored = true
+		if member.interrupt != nil {
+			member.interrupt(ErrRestored)
+		}
+	}
+}
+
+// TakeRestored reports whether the server's data has gone back since the last call. From now
+// on, interrupt is called when it does.
+func (m *Member) TakeRestored(interrupt context.CancelCauseFunc) bool {
+	o := &m.gate.outages
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	restored := m.restored
+	m.restored = false
+	m.interrupt = interrupt
+	return restored
+}

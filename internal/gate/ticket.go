@@ -1,0 +1,187 @@
+package gate
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/tenure/tenure/internal/watchdog"
+)
+
+// A request passes up to three lines, in this order:
+//
+//	line     holds a request until     so that
+//	limiter  it is sent                the program's own requests do not queue behind a crowd
+//	answers  it is answered, or 1 s    the server is not flooded
+//	dials    it has a connection       HTTP/2 requests do not each dial one of their own
+const (
+	// Two lists in the rate limiter are enough to use every token. If the transport does not
+	// say when it sends a list, the list holds its place until it is answered, so more are
+	// needed to keep a distant server busy.
+	mostUnsent, mostUntraced = 2, 20
+
+	mostUnanswered = 48
+	answerTime     = time.Second
+
+	// A request that has not asked for a connection after this long is in the rate limiter,
+	// and must not keep others from theirs.
+	sendTime = 10 * time.Millisecond
+
+	// stallTime is longer than client-go's default rate limit takes for a token.
+	stallTime = 250 * time.Millisecond
+)
+
+func newLimiterLine(limiter Limiter) *line {
+	l := &line{width: mostUntraced, stall: stallTime}
+	if limiter != nil && limiter.QPS() > 0 {
+		twoTokens := time.Duration(2 / float64(limiter.QPS()) * float64(time.Second))
+		l.stall = max(l.stall, twoTokens)
+	}
+	return l
+}
+
+// A Request is what a gate needs to know of one.
+type Request struct {
+	Class Class
+	// Failures counts the attempts that have failed in a row.
+	Failures int
+	// Watch says that the request skips the client's rate limiter.
+	Watch bool
+	// Uncounted marks a watch that needs no place among the unanswered requests, because
+	// its list has just had one, or because a proxy will hold its answer back.
+	Uncounted bool
+	// Pulse records the request's wait as progress. It may be nil.
+	Pulse *watchdog.Pulse
+}
+
+// A Ticket holds the places of one request. Its methods are safe for concurrent use.
+type Ticket struct {
+	member *Member
+
+	mu                    sync.Mutex
+	limiter, answer, dial *place
+	isSent                bool
+	isDone                bool
+}
+
+// Admit blocks until it is r's turn, or ctx ends. If it has to wait, it first calls
+// waiting. After a nil error, the caller must call Done.
+func (m *Member) Admit(ctx context.Context, r Request, waiting func()) (*Ticket, error) {
+	r.Pulse.BeginWait()
+	defer r.Pulse.EndWait()
+	waiting = sync.OnceFunc(waiting)
+
+	g, t := m.gate, &Ticket{member: m}
+	isOurs := !m.address.Opaque
+	var err error
+	if m.limiter != nil && !r.Watch {
+		m.fitLimiter()
+		t.limiter, err = m.limiter.enter(ctx, &r, waiting)
+	}
+	if err == nil && isOurs && !r.Uncounted {
+		t.answer, err = g.answers.enter(ctx, &r, waiting)
+	}
+	if err == nil && m.IsTraced() {
+		t.dial, err = g.dials.enter(ctx, &r, waiting)
+	}
+	if err != nil {
+		t.Done(false)
+		return nil, err
+	}
+	t.limiter.start(0)
+	t.answer.start(answerTime)
+	t.dial.start(sendTime)
+	return t, nil
+}
+
+// IsTraced reports whether m's transport is expected to call Sending and Connected.
+func (m *Member) IsTraced() bool { return m.gate.traced.Load() && !m.address.Opaque }
+
+// fitLimiter gives the limiter's line the width that suits the transport.
+func (m *Member) fitLimiter() {
+	if m.limiter == nil {
+		return
+	}
+	width := mostUntraced
+	if m.IsTraced() {
+		width = mostUnsent
+	}
+	m.limiter.resize(func(int) int { return width })
+}
+
+// Sending says that the request has left the rate limiter, and looks for a connection. It
+// comes again when client-go retries.
+func (t *Ticket) Sending(isRetry bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.isDone {
+		return
+	}
+	g := t.member.gate
+	g.traced.Store(true)
+	t.isSent = true
+	if isRetry {
+		g.dialOneAtATime()
+	}
+	t.dial.keep()
+	t.limiter.pass()
+}
+
+// Connected says that the request has a connection.
+//
+// HTTP/2 needs a new one for a hundred watches, and HTTP/1.1 for each. So the number of
+// dials at once grows while requests get new connections, and shrinks while they do not.
+func (t *Ticket) Connected(isNew bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.isDone {
+		return
+	}
+	t.member.gate.dials.resize(func(width int) int {
+		if isNew {
+			return min(width+2, mostUnanswered)
+		}
+		return max(width-1, 1)
+	})
+	t.dial.pass()
+}
+
+// UsesHTTP1 says that the request's connection cannot be shared, so dials need not wait for
+// each other. Connected cannot always tell, because lists pass their connections on.
+func (t *Ticket) UsesHTTP1() {
+	t.member.gate.dials.resize(func(int) int { return mostUnanswered })
+}
+
+// IsLimited reports whether the request is held by a rate limiter that lets others through.
+func (t *Ticket) IsLimited() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.limiter.isMoving()
+}
+
+func (g *gate) dialOneAtATime() { g.dials.resize(func(int) int { return 1 }) }
+
+// Done gives the places up. isAnswered is false for a request that was cancelled, or that
+// did not reach the server. Later calls do nothing.
+func (t *Ticket) Done(isAnswered bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.isDone {
+		return
+	}
+	t.isDone = true
+	m := t.member
+	switch {
+	case isAnswered && !t.isSent && t.dial != nil:
+		m.gate.traced.Store(false)
+		m.fitLimiter()
+	case !isAnswered && t.isSent:
+		m.gate.dialOneAtATime()
+	}
+	if isAnswered {
+		t.limiter.pass()
+	}
+	t.limiter.leave()
+	t.answer.leave()
+	t.dial.leave()
+}

@@ -1,0 +1,113 @@
+package listwatch
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"reflect"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+
+	"github.com/tenure/tenure/internal/gate"
+)
+
+// Client is the part of a typed, dynamic or metadata client that is needed.
+type Client[L runtime.Object] interface {
+	List(ctx context.Context, opts metav1.ListOptions) (L, error)
+	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
+}
+
+// deepestClient is enough for a generated client inside a few wrappers.
+const deepestClient = 20
+
+// addressOf finds a client's server and rate limiter. They must be known before the first
+// request, which would otherwise wait behind those of other clusters. Dynamic and metadata
+// clients have no method that tells, so this looks for their RESTClient by reflection.
+func addressOf[L runtime.Object](client Client[L]) gate.Address {
+	found := restClientIn(reflect.ValueOf(client), deepestClient)
+	if found == nil {
+		return gate.Address{}
+	}
+	base := found.Get().AbsPath().URL()
+	defaultPort := "443"
+	if base.Scheme == "http" {
+		defaultPort = "80"
+	}
+	// This is the form that httptrace uses. The path tells apart the clusters behind one proxy.
+	server := net.JoinHostPort(base.Hostname(), cmp.Or(base.Port(), defaultPort)) + strings.TrimSuffix(base.Path, "/")
+
+	switch limiter := found.GetRateLimiter(); {
+	case limiter == nil:
+		return gate.Address{Server: server, Known: true}
+	case reflect.ValueOf(limiter).Comparable():
+		return gate.Address{Server: server, Limiter: limiter, Known: true}
+	}
+	return gate.Address{Server: server}
+}
+
+// restClientIn returns nil for a fake, and for a wrapper that hides its client in a function.
+func restClientIn(v reflect.Value, depth int) *rest.RESTClient {
+	switch {
+	case !v.IsValid() || depth == 0:
+	case v.Type() == reflect.TypeFor[*rest.RESTClient]():
+		return (*rest.RESTClient)(v.UnsafePointer())
+	case v.Kind() == reflect.Pointer, v.Kind() == reflect.Interface:
+		return restClientIn(v.Elem(), depth-1)
+	case v.Kind() == reflect.Struct:
+		for i := range v.NumField() {
+			if !holdsClient(v.Type().Field(i)) {
+				continue
+			}
+			if found := restClientIn(v.Field(i), depth-1); found != nil {
+				return found
+			}
+		}
+	}
+	return nil
+}
+
+// holdsClient picks the fields that wrappers keep their client in. No others are read,
+// because they may be changing.
+func holdsClient(field reflect.StructField) bool {
+	return field.Anonymous || field.Name == "client"
+}
+
+// AreSame reports whether two clients are sure to make the same requests to the same server.
+// client-go wraps a client anew for each call, so their addresses may differ.
+func AreSame(a, b reflect.Value) bool { return areSame(a, b, deepestClient) }
+
+func areSame(a, b reflect.Value, depth int) bool {
+	switch {
+	case !a.IsValid() || !b.IsValid() || a.Type() != b.Type() || depth == 0:
+		return false
+	case a.Comparable() && a.Equal(b):
+		return true
+	case a.Kind() == reflect.Interface, a.Kind() == reflect.Pointer && isWrapper(a.Type().Elem()):
+		return areSame(a.Elem(), b.Elem(), depth-1)
+	case a.Kind() != reflect.Struct:
+		return false
+	}
+	for i := range a.NumField() {
+		// The functions of a generated client only make empty objects.
+		isConstructor := a.Field(i).Kind() == reflect.Func && a.Type().PkgPath() == "k8s.io/client-go/gentype"
+		if !isConstructor && !areSame(a.Field(i), b.Field(i), depth-1) {
+			return false
+		}
+	}
+	return true
+}
+
+// isWrapper reports whether t only refers to a client, and so has no identity of its own.
+func isWrapper(t reflect.Type) bool {
+	for i := 0; t.Kind() == reflect.Struct && i < t.NumField(); i++ {
+		field := t.Field(i)
+		if kind := field.Type.Kind(); holdsClient(field) && (kind == reflect.Pointer || kind == reflect.Interface) {
+			return true
+		}
+	}
+	return strings.HasPrefix(t.PkgPath(), "k8s.io/client-go/gentype")
+}

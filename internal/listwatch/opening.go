@@ -1,0 +1,134 @@
+package listwatch
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// heldAfter is longer than the second after which client-go retries a request.
+const heldAfter = 2 * time.Second
+
+// An opening is a plain watch that the server has yet to answer.
+//
+// Some proxies hold a watch's headers back until its first event. Such a watch works, but
+// looks like one to a server that hangs. So it counts as open if the server is known to be
+// alive: it has just answered the list, an earlier watch was held too, or it answers a check.
+type opening[L runtime.Object, I any] struct {
+	loop        *loop[L, I]
+	request     *request
+	followsList bool
+	timer       *time.Timer
+
+	// The loop's lock guards these.
+	isOver       bool
+	isChecking   bool
+	countsAsOpen bool
+}
+
+func (l *loop[L, I]) observeOpening(ctx context.Context, r *request, followsList bool) *opening[L, I] {
+	o := &opening[L, I]{loop: l, request: r, followsList: followsList}
+	o.timer = time.AfterFunc(heldAfter, func() { o.unlessOver(func() { o.unanswered(ctx) }) })
+	r.observer = o
+	return o
+}
+
+func (o *opening[L, I]) stop() {
+	o.timer.Stop()
+	o.unlessOver(func() { o.isOver = true })
+}
+
+// unlessOver calls f under the loop's lock.
+func (o *opening[L, I]) unlessOver(f func()) {
+	o.loop.mu.Lock()
+	defer o.loop.mu.Unlock()
+	if !o.isOver {
+		f()
+	}
+}
+
+// connected is called for each of client-go's tries.
+func (o *opening[L, I]) connected() {
+	o.unlessOver(func() {
+		o.timer.Reset(heldAfter)
+		// This spares the first sync a round trip. A real server resumes from the list's
+		// version, so nothing is lost. A fake, which would lose events, has no connection.
+		if o.followsList && o.loop.health == untold {
+			o.loop.tellLocked(healthy, nil)
+		}
+	})
+}
+
+// retried reports whether the try that has ended counted as an open watch.
+func (o *opening[L, I]) retried() (wasOpen bool) {
+	o.unlessOver(func() {
+		wasOpen = o.countsAsOpen
+		o.countsAsOpen = false
+	})
+	if wasOpen {
+		o.request.progress()
+	}
+	return wasOpen
+}
+
+func (o *opening[L, I]) unanswered(ctx context.Context) {
+	l := o.loop
+	if !o.request.awaitsAnswer() {
+		return
+	}
+	isAlive := o.followsList || l.isHeld.Load()
+	if isAlive {
+		o.countAsOpen()
+	} else {
+		l.member.Unavailable(o.request.lastSent())
+	}
+	if !o.isChecking && !o.followsList && l.isInDoubt() {
+		o.isChecking = true
+		l.check(ctx, func() { o.unlessOver(o.serverIsAlive) })
+	}
+}
+
+func (o *opening[L, I]) serverIsAlive() {
+	o.isChecking = false
+	switch {
+	case o.countsAsOpen, !o.request.awaitsAnswer():
+	case time.Since(o.request.lastSent()) < SlowAfter:
+		o.countAsOpen()
+	default: // the server was down when this watch was sent, and may have lost it
+		o.loop.isHeld.Store(true)
+		o.loop.cancel(errReopen)
+	}
+}
+
+func (o *opening[L, I]) countAsOpen() {
+	o.countsAsOpen = true
+	o.loop.isHeld.Store(true)
+	o.request.excuse()
+	if o.loop.inOutage {
+		o.loop.member.Recovered()
+	}
+	if !o.loop.isUnsteady {
+		o.loop.tellLocked(healthy, nil)
+	}
+}
+
+// explain follows stop. It returns errReopen in place of an error that only ended a watch
+// which counted as open. The server must show again that it is alive, unless the proxy
+// closed the connection, or the watch was given up before the server would have ended it.
+func (o *opening[L, I]) explain(ctx context.Context, err error) error {
+	l := o.loop
+	switch {
+	case errors.Is(context.Cause(ctx), errReopen):
+		return errReopen
+	case !o.countsAsOpen, !isUnavailable(err), isThrottled(err), isTooLarge(err):
+		return err
+	case errors.Is(err, errHungUp), errors.Is(err, ErrSlow) && o.request.patience < longestWatch:
+	default:
+		l.isHeld.Store(false)
+	}
+	l.lostAt = time.Now()
+	l.succeeded()
+	return errReopen
+}

@@ -1,0 +1,96 @@
+package listwatch
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenure/tenure/internal/backoff"
+	"github.com/tenure/tenure/internal/gate"
+	"github.com/tenure/tenure/internal/panics"
+)
+
+// After etcd is restored from a snapshot, the server accepts a watch from a version that it
+// has yet to reach, and sends nothing until it has. Only a consistent list shows that its
+// revision has gone back.
+
+// checkTimeout keeps a namespace whose lists hang from holding up the checks of the others.
+const checkTimeout = 10 * time.Second
+
+// isInDoubt reports whether the server has been unavailable while the loop had no watch.
+func (l *loop[L, I]) isInDoubt() bool {
+	if l.member.WasUnavailable(l.lostAt) {
+		l.owesCheck.Store(true)
+	}
+	return l.owesCheck.Load()
+}
+
+// check makes sure that the server has not been restored, and then calls passed. It does not
+// block, because events must flow meanwhile. The end of the attempt cancels it, and waits.
+func (l *loop[L, I]) check(ctx context.Context, passed func()) {
+	seen, _ := revisionOf(l.version)
+	l.checks.Go(func() {
+		for delay := firstBackoff; ; {
+			err := l.member.Check(ctx, seen, func() (uint64, error) { return l.askRevision(ctx, seen) })
+			// A refusal shows no revision, but nor would the next, and the server is alive.
+			if err == nil || isRefusal(err) {
+				l.owesCheck.Store(false)
+				passed()
+				return
+			}
+			if errors.Is(err, gate.ErrRestored) || !backoff.Sleep(ctx, delay.Next()) {
+				return
+			}
+		}
+	})
+}
+
+// askRevision lists one object. It returns seen for a server whose versions are not numbers.
+func (l *loop[L, I]) askRevision(ctx context.Context, seen uint64) (uint64, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var version string
+	err := admit(ctx, l.member, gate.Request{Class: gate.Urgent}, func() {}, func(ctx context.Context, _ *request) error {
+		defer time.AfterFunc(checkTimeout, cancel).Stop()
+		return panics.Catch(func() error {
+			list, err := l.client.List(ctx, l.narrow(metav1.ListOptions{Limit: 1}))
+			if err != nil {
+				return err
+			}
+			about, err := meta.ListAccessor(list)
+			if err == nil {
+				version = about.GetResourceVersion()
+			}
+			return err
+		})
+	})
+	if revision, isNumber := revisionOf(version); isNumber {
+		return revision, err
+	}
+	return seen, err
+}
+
+// noticeRestore comes before the Sink gets a list of the given version. That list may be the
+// first sign of a restore.
+func (l *loop[L, I]) noticeRestore(version string) {
+	seen, _ := revisionOf(l.version)
+	listed, isNumber := revisionOf(version)
+	if isNumber && listed < seen && !l.wasRestored {
+		l.member.TakeRestored(nil) // so that this loop, which has its new list, is not interrupted
+		l.member.Restored()
+		l.wasRestored = l.member.TakeRestored(l.cancel)
+	}
+	if l.wasRestored {
+		l.wasRestored = false
+		callIfSet(l.opts.Restored)
+	}
+}
+
+func revisionOf(version string) (revision uint64, isNumber bool) {
+	revision, err := strconv.ParseUint(version, 10, 64)
+	return revision, err == nil
+}

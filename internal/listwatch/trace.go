@@ -1,0 +1,210 @@
+package listwatch
+
+import (
+	"context"
+	"fmt"
+	"net/http/httptrace"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tenure/tenure/internal/gate"
+	"github.com/tenure/tenure/internal/watchdog"
+)
+
+// retryTime is a little less than the second that client-go waits before it retries.
+const retryTime = 900 * time.Millisecond
+
+// A request is one call of a client, as far as httptrace shows it. client-go may make
+// several tries of it. A fake client shows nothing.
+type request struct {
+	member *gate.Member
+	ticket *gate.Ticket
+	pulse  *watchdog.Pulse
+
+	// These are set before the client is called, if the request is a loop's.
+	slow, giveUp *time.Timer
+	patience     time.Duration
+	observer     observer // nil unless it opens a plain watch
+
+	mu          sync.Mutex
+	host        string
+	sentAt      time.Time // of the latest try, or else of the admission
+	isSent      bool
+	isConnected bool
+	isAnswered  bool
+	isExcused   bool // the lack of an answer is no trouble
+	isOneTry    bool // retries are to be kept out of the rate limiter
+	wasRefused  bool // one has been
+}
+
+type observer interface {
+	connected()
+	retried() (wasOpen bool)
+}
+
+// trace returns the context for the request, and the function that ends the tracing. A watch
+// keeps that context for its life, so it must not keep the request.
+func (r *request) trace(ctx context.Context) (traced context.Context, untrace func()) {
+	c := &tracedContext{}
+	c.request.Store(r)
+	c.Context = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn:              c.getConn,
+		GotConn:              c.gotConn,
+		WroteHeaderField:     c.wroteHeader,
+		GotFirstResponseByte: c.gotAnswer,
+	})
+	return c, func() { c.request.Store(nil) }
+}
+
+type tracedContext struct {
+	context.Context
+	request atomic.Pointer[request]
+}
+
+// getConn may be called under a lock of the transport's, so it must not reach the Sink.
+func (c *tracedContext) getConn(host string) {
+	r := c.request.Load()
+	if r == nil {
+		return
+	}
+	r.mu.Lock()
+	// The transport asks more than once within one try, as when HTTP/2 takes over a dial.
+	isRetry := r.isSent && r.mayRetry()
+	r.isSent = true
+	r.host = host
+	r.sentAt = time.Now()
+	r.isConnected = false
+	r.isAnswered = false
+	r.isExcused = false
+	r.mu.Unlock()
+
+	r.ticket.Sending(isRetry)
+	if !isRetry {
+		r.pulse.Beat()
+	} else if r.observer == nil || !r.observer.retried() {
+		r.member.Unavailable(time.Now())
+	}
+}
+
+func (c *tracedContext) gotConn(info httptrace.GotConnInfo) {
+	r := c.request.Load()
+	if r == nil {
+		return
+	}
+	r.mu.Lock()
+	r.isConnected = true
+	r.mu.Unlock()
+	r.ticket.Connected(!info.Reused)
+	if r.observer != nil {
+		r.observer.connected()
+	}
+}
+
+// wroteHeader recognises HTTP/1.1 by a header that HTTP/2 calls ":authority".
+func (c *tracedContext) wroteHeader(name string, _ []string) {
+	if r := c.request.Load(); r != nil && name == "Host" {
+		r.ticket.UsesHTTP1()
+	}
+}
+
+func (c *tracedContext) gotAnswer() {
+	if r := c.request.Load(); r != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.isAnswered = true
+	}
+}
+
+// Deadline keeps client-go's retries of a watch out of its rate limiter. A watch skips that,
+// but each of its ten retries does not, so a few hundred watches that get a 429 would make the
+// program's own requests wait for minutes. client-go has no setting for this. But it waits
+// out Retry-After first, and its limiter refuses a context whose deadline has passed, without
+// taking a token. The loop then retries through the gate.
+func (c *tracedContext) Deadline() (time.Time, bool) {
+	r := c.request.Load()
+	if r == nil {
+		return c.Context.Deadline()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.isOneTry && r.mayRetry() {
+		r.wasRefused = true
+		return r.sentAt.Add(-time.Nanosecond), true
+	}
+	return c.Context.Deadline()
+}
+
+// mayRetry reports whether client-go could be about to make another try. r.mu is held.
+func (r *request) mayRetry() bool { return r.isAnswered || time.Since(r.sentAt) >= retryTime }
+
+func (r *request) refuseRetries() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.isOneTry = true
+}
+
+// allowRetries returns why client-go wanted a retry that was refused, or nil.
+func (r *request) allowRetries() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.isOneTry = false
+	switch {
+	case !r.wasRefused:
+		return nil
+	case r.isAnswered:
+		return errDeferred
+	}
+	return errHungUp
+}
+
+// progress starts the request's timers over.
+func (r *request) progress() {
+	r.slow.Reset(SlowAfter)
+	r.giveUp.Reset(r.patience)
+	r.pulse.Beat()
+}
+
+// excuse says that the lack of an answer to the present try is no trouble.
+func (r *request) excuse() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.isExcused = true
+}
+
+// awaitsAnswer reports whether the request is with the server, for all that is known.
+func (r *request) awaitsAnswer() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.isSent {
+		return !r.member.IsTraced()
+	}
+	return r.isConnected && !r.isAnswered
+}
+
+// whySlow returns what to report of a request that is taking long, or nil.
+func (r *request) whySlow() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.isExcused:
+		return nil
+	case r.isSent:
+		return fmt.Errorf("%w for %v", ErrSlow, SlowAfter)
+	case r.ticket.IsLimited():
+		return fmt.Errorf("%w: the client's rate limit holds it", ErrWaiting)
+	}
+	return fmt.Errorf("%w for %v; the request may not have been sent, as when a credential plugin hangs", ErrSlow, SlowAfter)
+}
+
+func (r *request) lastSent() time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.sentAt
+}
+
+func (r *request) lastHost() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.host
+}

@@ -1,0 +1,46 @@
+package watchdog
+
+import (
+	"sync"
+	"time"
+)
+
+// A Pulse records the progress of work that a Start waits for. The zero value is ready to
+// use, and a nil one records nothing. It takes no other lock under its own.
+type Pulse struct {
+	mu    sync.Mutex
+	at    time.Time
+	waits int
+}
+
+// Beat records progress.
+func (p *Pulse) Beat() { p.add(0) }
+
+// BeginWait records a wait that is sure to end, and so counts as progress until EndWait.
+func (p *Pulse) BeginWait() { p.add(1) }
+
+// EndWait follows each BeginWait.
+func (p *Pulse) EndWait() { p.add(-1) }
+
+func (p *Pulse) add(waits int) {
+	if p == nil {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.waits += waits
+	p.at = time.Now()
+}
+
+// Last returns the time of the latest progress, or the zero time.
+func (p *Pulse) Last() time.Time {
+	if p == nil {
+		return time.Time{}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.waits > 0 {
+		return time.Now()
+	}
+	return p.at
+}
