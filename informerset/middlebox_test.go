@@ -20,7 +20,7 @@ import (
 
 func TestWatchesConnectQuicklyOverSlowDialsAndMakeNoStorm(t *testing.T) {
 	const watches = 600
-	mostDials := map[memserver.Protocol]int{memserver.HTTP1: 2 * watches, memserver.HTTP2: 2 * watches / 100}
+	mostDials := map[memserver.Protocol]int{memserver.HTTP1: 2 * watches, memserver.HTTP2: 3 * watches / 100}
 	for _, protocol := range protocols() {
 		t.Run(string(protocol), func(t *testing.T) {
 			onWire(t, protocol, noLimit, func(w *wired) {

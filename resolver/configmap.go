@@ -45,7 +45,7 @@ func ConfigMap(client Client[*corev1.ConfigMapList], name, key string) lifecycle
 		if len(validation.IsConfigMapKey(key)) > 0 {
 			return fmt.Errorf("%q is not a valid key in a ConfigMap", key)
 		}
-		only := listwatch.Options{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
+		only := listwatch.Options{Small: true, FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
 		listwatch.Run(ctx, client, only, &listWatch{node: node, name: name, key: key})
 		return nil
 	})

@@ -52,7 +52,7 @@ func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.S
 		registry := claims.NewRegistry(node, anchorNamespace, lookUp)
 		// All namespaces are watched, which takes the same rights. With the
 		// selector on the server, unlabelling would look like deletion.
-		listwatch.Run[L](ctx, client, listwatch.Options{Restored: registry.Restored}, &namespaceWatch{
+		listwatch.Run[L](ctx, client, listwatch.Options{Small: true, Restored: registry.Restored}, &namespaceWatch{
 			Health:   inner.Health[string]{Node: node, Resource: "namespaces"},
 			selector: matches,
 			registry: registry,

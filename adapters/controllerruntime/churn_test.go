@@ -60,7 +60,8 @@ func TestHandlersMayReadAndChangeTheNamespaces(t *testing.T) {
 				f.wanted.Remove("a")
 			}
 		})
-		f.run("a")
+		f.run() // a key that is there at boot may start before the source has synced
+		must(t, f.wanted.Add("a"))
 		f.isNow("a", lifecycle.Active)
 		f.change("ADDED", "a", "last")
 		l.heard("add x", "add last")

@@ -4,24 +4,30 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/go-logr/logr"
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/fake"
+	"k8s.io/client-go/rest"
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/tenure/tenure/adapters/rights"
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -153,4 +159,42 @@ func TestBadOptionsAreNamed(t *testing.T) {
 			t.Errorf("got %v, want an error with %s", err, want)
 		}
 	}
+}
+
+// A quietServer has no RoleBindings, and watches that stay silent.
+type quietServer struct{}
+
+func (quietServer) RoundTrip(req *http.Request) (*http.Response, error) {
+	body := io.NopCloser(strings.NewReader(`{"kind":"RoleBindingList","metadata":{"resourceVersion":"1"}}`))
+	if req.URL.Query().Has("watch") {
+		body, _ = io.Pipe()
+	}
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Body: body}, nil
+}
+
+func TestManyTenantsStartUnderTheDefaultRateLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const n = 600
+		client, err := dynamic.NewForConfig(&rest.Config{Host: "http://memory.invalid", Transport: quietServer{}})
+		assert.NoError(t, err)
+		holder, err := rights.New(client, rights.Options{
+			Binding: "app", Finalizer: "example.com/rights", Finished: func(context.Context, string) error { return nil },
+		})
+		assert.NoError(t, err)
+		lc := lifecycle.New[string](lifecycle.Options{StartTimeout: 20 * time.Second})
+		assert.NoError(t, lc.Register("rights", holder))
+		var tenants []string
+		for i := range n {
+			tenants = append(tenants, fmt.Sprint("tenant-", i))
+		}
+		done := make(chan error)
+		go func() { done <- lc.Run(logr.NewContext(t.Context(), logr.Discard()), resolver.Static(tenants...)) }()
+		t.Cleanup(func() { assert.NoError(t, <-done) })
+
+		time.Sleep(3 * n * time.Second / time.Duration(rest.DefaultQPS)) // each has three lists
+		for status := range lc.All() {
+			assert.Equal(t, 0, status.Failures, status.Key)
+			assert.Equal(t, lifecycle.Active, status.Phase, status.Key, fmt.Sprint(status.Err))
+		}
+	})
 }

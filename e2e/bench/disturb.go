@@ -29,7 +29,12 @@ const (
 	writer
 	// restart restarts the API server once the contender is ready.
 	restart
+	// slowDials has the contender use HTTP/1.1, on which each watch needs a connection, and
+	// makes each dial take slowDial. It starts at most slowNamespaces.
+	slowDials
 )
+
+const slowDial, slowNamespaces = 150 * time.Millisecond, 200
 
 const writesPerSecond = 50
 

@@ -68,6 +68,7 @@ type arena struct {
 	dials, requests atomic.Int64 // a refused dial does not count
 	watches         atomic.Int64 // those that are open; see countWatches
 	listeners       int          // how many consumers there should be
+	isPartial       bool         // it is to start only some of the labelled namespaces
 }
 
 // A contender's start returns once every initial namespace has synced.
@@ -115,7 +116,7 @@ func compete(ctx context.Context, w workload, name, kubeconfig string) error {
 	switch all[i].disturbance {
 	case undisturbed:
 		err = a.measureAll(ctx, name, run, before, r)
-	case writer:
+	case writer, slowDials:
 		err = a.settle(ctx)
 		r[dials] = float64(a.dials.Load())
 	case restart:
@@ -150,7 +151,15 @@ func newArena(w workload, kubeconfig string, d disturbance) (a *arena, err error
 	}
 	a.config.QPS, a.config.Burst = float32(w.qps), 2*int(w.qps)
 	a.config.ContentType = "application/vnd.kubernetes.protobuf"
+	if d == slowDials {
+		a.config.NextProtos = []string{"http/1.1"}
+		a.namespaces = min(a.namespaces, slowNamespaces)
+		a.isPartial = true
+	}
 	a.config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if d == slowDials {
+			backoff.Sleep(ctx, slowDial)
+		}
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
 		if err == nil {
 			a.dials.Add(1)

@@ -10,7 +10,7 @@ import (
 	"text/tabwriter"
 )
 
-// A target bounds one contender's figure as a multiple of another's.
+// A target bounds one contender's figure as a multiple of another's, or by itself if over is empty.
 type target struct {
 	column, of, over string
 	most             float64
@@ -29,6 +29,8 @@ func targets() []target {
 		{goroutines, "tenure-reflector", "cr-list", 0.20},
 		{memory, "tenure-reflector", "cr-list", 0.16},
 		{ready, "tenure-reflector", "cr-list", 0.4},
+		{ready, "tenure-reflector", "reflectors", 1.1},
+		{ready, "tenure-reflector-http1", "", 20},
 		{ready, "tenure-reflector-writer", "cr-list-writer", 1},
 		{dials, "tenure-reflector", "cr-list", 0.2},
 		{redials, "tenure-reflector-restart", "tenure-reflector-restart", 2},
@@ -71,12 +73,16 @@ func report(out io.Writer, w workload, field []contender, results map[string][]r
 	}
 	fmt.Fprintln(table)
 	for _, t := range targets() {
-		ratio, verdict := median(t.of, t.column)/median(t.over, t.overColumn()), "met"
+		ratio, name, verdict := median(t.of, t.column), t.of, "met"
+		if t.over != "" {
+			ratio /= median(t.over, t.overColumn())
+			name += " / " + t.over
+		}
 		if ratio > t.most {
 			verdict = "MISSED"
 		}
 		if !math.IsNaN(ratio) {
-			fmt.Fprintf(table, "%s\t%s / %s\t%.3f\tat most %.2f\t%s\n", t.column, t.of, t.over, ratio, t.most, verdict)
+			fmt.Fprintf(table, "%s\t%s\t%.3f\tat most %.2f\t%s\n", t.column, name, ratio, t.most, verdict)
 		}
 	}
 	return table.Flush()

@@ -32,6 +32,8 @@ func contenders() []contender {
 		{"cr-list-writer", fixedListCache, writer},
 		{"tenure-reflector-writer", tenureReflector(false), writer},
 		{"tenure-reflector-restart", tenureReflector(false), restart},
+		{"reflectors-http1", bareReflectors(false), slowDials},
+		{"tenure-reflector-http1", tenureReflector(false), slowDials},
 	}
 }
 

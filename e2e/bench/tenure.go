@@ -102,6 +102,9 @@ func runTenure(ctx context.Context, a *arena,
 }
 
 func (a *arena) labelled() lifecycle.Source[string] {
+	if a.isPartial {
+		return resolver.Static(a.initial()...)
+	}
 	return resolver.Namespaces(a.client.CoreV1().Namespaces(), wantedLabel+"=true")
 }
 

@@ -35,7 +35,7 @@ func (l *loop[L, I]) listAndWatch(ctx context.Context) (watch.Interface, error) 
 	turn := l.turn()
 	if !l.canStream || !l.opts.WatchList {
 		// A fake, which is not Known, would take a watch-list for a plain watch.
-		w, err := l.pageAndWatch(ctx, turn, l.canStream && l.member.Address().Known)
+		w, err := l.pageAndWatch(ctx, turn, l.canStream && l.member.Address().Known && !l.opts.Small)
 		if !errors.Is(err, errLongList) {
 			return w, err
 		}
@@ -122,6 +122,9 @@ func (l *loop[L, I]) list(ctx context.Context, turn gate.Request, onlyIfShort bo
 		})
 	})
 	pages.PageSize = firstPage
+	if l.opts.Small {
+		pages.PageSize = longestPage
+	}
 	if _, _, err := pages.List(ctx, metav1.ListOptions{}); err != nil {
 		return err
 	}

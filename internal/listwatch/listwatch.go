@@ -27,6 +27,8 @@ type Options struct {
 	LabelSelector, FieldSelector string
 	// WatchList streams even short lists through the watch, if client-go's gate is on.
 	WatchList bool
+	// Small says that the objects are few or small, so that full pages of them are safe.
+	Small bool
 	// Server stands for the server of a client that does not show which it has.
 	Server string
 	// Class is that of the first list. Later requests are repairs, unless it is Urgent.

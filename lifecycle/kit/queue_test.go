@@ -3,6 +3,8 @@ package kit_test
 import (
 	"context"
 	"errors"
+	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -190,6 +192,44 @@ func TestAddAfterKeepsTheEarliestTimeAndWorksOutsideAHandler(t *testing.T) {
 		time.Sleep(2 * time.Hour)
 		if diff := cmp.Diff([]time.Duration{time.Second}, r.attempts("a")); diff != "" {
 			t.Error(diff)
+		}
+	})
+}
+
+func TestItemsThatWaitHaveNoGoroutine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const n = 1000
+		r := start(t, 4, func(context.Context, string) error { return nil })
+		synctest.Wait()
+		before := runtime.NumGoroutine()
+		for i := range n {
+			r.AddAfter(strconv.Itoa(i), time.Duration(n-i)*time.Second)
+		}
+		synctest.Wait()
+		if added := runtime.NumGoroutine() - before; added > 0 {
+			t.Errorf("%d goroutines were added", added)
+		}
+		time.Sleep(n * time.Second)
+		for i := range n {
+			if diff := cmp.Diff([]time.Duration{time.Duration(n-i) * time.Second}, r.attempts(strconv.Itoa(i))); diff != "" {
+				t.Fatal(diff)
+			}
+		}
+	})
+}
+
+func TestTheEarlierOfARetryAndAnAddAfterWins(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var r *rig
+		r = start(t, 1, func(_ context.Context, name string) error {
+			r.AddAfter(name, time.Second)
+			return errors.New("boom")
+		})
+		r.Add("a")
+		time.Sleep(10 * time.Minute)
+		attempts := r.attempts("a")
+		if attempts[1] >= time.Second || len(attempts) < 600 {
+			t.Errorf("got %d attempts, the second after %v", len(attempts), attempts[1])
 		}
 	})
 }

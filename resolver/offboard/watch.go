@@ -24,7 +24,7 @@ func (s *store[K]) watch(ctx context.Context) {
 		listed()
 		return
 	}
-	opts := listwatch.Options{LabelSelector: labelGroup + "=" + s.group, Listing: s.noteListing}
+	opts := listwatch.Options{LabelSelector: labelGroup + "=" + s.group, Small: true, Listing: s.noteListing}
 	listwatch.Run(ctx, s.client, opts, &recordWatch[K]{store: s, listed: listed})
 }
 

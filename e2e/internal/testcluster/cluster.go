@@ -68,7 +68,7 @@ func Start() (*Cluster, error) {
 
 func (c *Cluster) start(assets string) (err error) {
 	log.SetLogger(logr.Discard()) // else envtest prints a stack to complain of having none
-	etcd := &envtest.Etcd{}
+	etcd := &envtest.Etcd{DataDir: filepath.Join(c.dir, "etcd")}
 	if etcd.Path, err = c.tether(filepath.Join(assets, "etcd")); err != nil {
 		return err
 	}
@@ -124,6 +124,24 @@ func (c *Cluster) StopAPIServer() error { return c.env.ControlPlane.APIServer.St
 // StartAPIServer undoes StopAPIServer, on the same port and with the same
 // credentials. It returns when the server is healthy.
 func (c *Cluster) StartAPIServer() error { return c.env.ControlPlane.APIServer.Start() }
+
+// SnapshotEtcd saves etcd's data. restore takes the cluster back to that state. Each stops
+// both servers, and returns when they are healthy again.
+func (c *Cluster) SnapshotEtcd() (restore func() error, err error) {
+	data, saved := c.env.ControlPlane.Etcd.DataDir, filepath.Join(c.dir, c.Name("snapshot"))
+	restore = func() error {
+		return c.whileStopped(func() error { return errors.Join(os.RemoveAll(data), os.CopyFS(data, os.DirFS(saved))) })
+	}
+	return restore, c.whileStopped(func() error { return os.CopyFS(saved, os.DirFS(data)) })
+}
+
+func (c *Cluster) whileStopped(f func() error) error {
+	etcd := c.env.ControlPlane.Etcd
+	if err := errors.Join(c.StopAPIServer(), etcd.Stop()); err != nil {
+		return err
+	}
+	return errors.Join(f(), etcd.Start(), c.StartAPIServer())
+}
 
 // Name returns prefix with a suffix that is new to this cluster, so that tests
 // that share it get namespaces and label values of their own.

@@ -1,0 +1,100 @@
+package lifecycle_test
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+
+	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+type event = lifecycle.Event[string]
+
+func TestAProblemThatIsReportedAgainIsNoEvent(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		scopes := r.scopes("s")
+		r.run(nil)
+		r.add("a")
+		s := <-scopes
+		var texts []string
+		r.Observe(func(e event) {
+			if e.Subscriber != "" {
+				texts = append(texts, fmt.Sprint(e.New.Err))
+			}
+		})
+		for _, text := range []string{"down", "down", "slow", "slow"} {
+			s.Report("server", errors.New(text))
+		}
+		synctest.Wait()
+		assert.Equal(t, []string{"server: down", "server: slow"}, texts)
+	})
+}
+
+func TestABlockedObserversBacklogIsCoalesced(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		scopes := r.scopes("s")
+		r.run(nil)
+		var events []event
+		blocked := make(chan struct{})
+		r.add("restarted")
+		<-scopes
+		r.add("flapping")
+		flapping := <-scopes
+		r.Observe(func(e event) {
+			<-blocked
+			events = append(events, e)
+		})
+
+		flapping.Report("", errBoom)
+		r.remove("restarted")
+		r.add("restarted")
+		<-scopes
+		r.add("brief")
+		<-scopes
+		r.remove("brief")
+		for i := range 50_000 {
+			flapping.Report("", fmt.Errorf("problem %d", i))
+		}
+		close(blocked)
+		synctest.Wait()
+
+		if len(events) > 11_000 {
+			t.Errorf("%d events were kept", len(events))
+		}
+		// Each event must go on from the last, or an observer's own state would be wrong.
+		phases, last := map[string][]lifecycle.Phase{}, map[string]lifecycle.State{}
+		for _, e := range events {
+			if known, found := last[e.Key]; e.Subscriber == "" {
+				assert.Equal(t, true, !found || known.Phase == e.Old.Phase, e.Key)
+				phases[e.Key] = append(phases[e.Key], e.New.Phase)
+				last[e.Key] = e.New
+			}
+		}
+		assert.Equal(t, []lifecycle.Phase{lifecycle.Stopped, lifecycle.Active}, phases["restarted"])
+		assert.Equal(t, 0, len(phases["brief"]))
+		assert.ErrorContains(t, last["flapping"].Err, "problem 49999")
+	})
+}
+
+func TestAnObserverGetsEveryChangeOfManyKeysThatStartAndStopTogether(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		const n = 5000
+		r.journaled("s", nil)
+		blocked, stops := make(chan struct{}), 0
+		r.Observe(func(e event) {
+			<-blocked
+			if e.Subscriber == "" && e.New.Phase == lifecycle.Stopped && e.Old.Phase == lifecycle.Stopping {
+				stops++
+			}
+		})
+		addMany(r.runSourced(), n)
+		synctest.Wait()
+		r.cancel()
+		synctest.Wait()
+		close(blocked)
+		assert.NoError(t, r.wait())
+		assert.Equal(t, n, stops)
+	})
+}
