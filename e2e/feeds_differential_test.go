@@ -16,7 +16,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apiwatch "k8s.io/apimachinery/pkg/watch"
 	coreinformers "k8s.io/client-go/informers/core/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tenure/tenure/e2e/internal/testcluster"
 	"github.com/tenure/tenure/informerset"
@@ -161,12 +163,25 @@ func (w *randomWriter) followWithStockInformer() *follower {
 	return f
 }
 
+// A pagingClient stands for a server that cannot stream lists.
+type pagingClient struct{ typedcorev1.ConfigMapInterface }
+
+func (c pagingClient) Watch(ctx context.Context, opts metav1.ListOptions) (apiwatch.Interface, error) {
+	if opts.SendInitialEvents != nil {
+		return nil, apierrors.NewBadRequest("sendInitialEvents is not known")
+	}
+	return c.ConfigMapInterface.Watch(ctx, opts)
+}
+
 func (w *randomWriter) followWithView(kind feedKind) *follower {
 	f := w.newFollower(string(kind))
-	f.pages = kind != watchListFeed
+	f.pages = kind == listFeed
 	opts := configMapOptions{LabelSelector: w.selector(), WatchList: kind == watchListFeed}
 	feed := informerset.Reflector(f.client.CoreV1().ConfigMaps, opts)
-	if kind == clusterWideFeed {
+	switch kind {
+	case listFeed:
+		feed = informerset.Reflector(func(namespace string) pagingClient { return pagingClient{f.client.CoreV1().ConfigMaps(namespace)} }, opts)
+	case clusterWideFeed:
 		feed = informerset.ClusterWide(f.client.CoreV1().ConfigMaps, opts)
 	}
 	view := watch(f.fixture, feed)

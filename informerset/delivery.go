@@ -24,6 +24,7 @@ func (d delivery[K, T]) Changed(c store.Change[T])      { d.s.queue.Push(c) }
 func (d delivery[K, T]) Malformed(err error)            { d.Report(problems.Hidden(d.s.view.topic), err) }
 func (d delivery[K, T]) Report(topic string, err error) { d.s.run.report(topic, err) }
 func (d delivery[K, T]) Label()                         { d.s.run.label() }
+func (d delivery[K, T]) Clock() time.Duration           { return time.Since(d.s.view.declaredAt) }
 
 func (d delivery[K, T]) Call(h *handler[K, T], e queue.Event[T]) error {
 	event := Event[K, T]{Type: Added, Key: d.s.run.key, Object: e.Object, Initial: e.Initial}

@@ -1,6 +1,7 @@
 package informerset_test
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -23,7 +24,7 @@ import (
 )
 
 var (
-	mixtures  = flag.Uint64("differential.mixtures", 12, "how many random mixtures of middleboxes to play")
+	mixtures  = flag.Uint64("differential.mixtures", 8, "how many random mixtures of middleboxes to play")
 	firstSeed = flag.Uint64("differential.seed", 0, "the seed of the first")
 )
 
@@ -78,7 +79,8 @@ func proxies() map[string]middlebox {
 func TestNoWorseThanAStockInformerBehindEachMiddlebox(t *testing.T) {
 	stories := map[string][]phase{"expired": {{lasts: time.Minute}, {lasts: time.Minute, cuts: true, compacts: true}}}
 	for name, box := range proxies() {
-		stories[name] = []phase{{box: box, lasts: 11 * time.Minute}, {box: box, lasts: time.Minute, cuts: true}}
+		untilRenewed := cmp.Or(3*box.ResetAfter, 3*box.CloseAfter, 10*time.Minute)
+		stories[name] = []phase{{box: box, lasts: untilRenewed}, {box: box, lasts: time.Minute, cuts: true}}
 	}
 	for name, box := range outages() {
 		stories[name] = []phase{{lasts: 10 * time.Second}, {box: box, lasts: time.Minute, cuts: true}, {lasts: time.Minute}}

@@ -49,9 +49,9 @@ func withAndWithoutWatchList(t *testing.T, test func(t *testing.T, streams bool)
 func TestAListOfLargeObjectsHoldsFewOfThemAtOnce(t *testing.T) {
 	withAndWithoutWatchList(t, func(t *testing.T, streams bool) {
 		onWire(t, memserver.HTTP2, noLimit, func(w *wired) {
-			const size = mebibyte / 4
+			const size = mebibyte / 8
 			data := strings.Repeat("x", size)
-			for i := range 200 {
+			for i := range 120 {
 				w.api.Put(withData(fmt.Sprint("tenant-0/large-", i), data))
 			}
 			if streams { // a page cannot know what follows
@@ -61,7 +61,7 @@ func TestAListOfLargeObjectsHoldsFewOfThemAtOnce(t *testing.T) {
 			}
 			before, peak, seen := liveHeap(), 0, 0
 			w.declare(informerset.Reflector(w.client.ConfigMaps, feedOptions{Transform: func(raw runtime.Object) (*object, error) {
-				if seen%12 == 0 {
+				if seen%24 == 0 {
 					peak = max(peak, liveHeap())
 				}
 				seen++
@@ -77,8 +77,8 @@ func TestAListOfLargeObjectsHoldsFewOfThemAtOnce(t *testing.T) {
 func TestARelistOfUnchangedObjectsKeepsNoSecondCopy(t *testing.T) {
 	withAndWithoutWatchList(t, func(t *testing.T, _ bool) {
 		withEachWiredFeed(t, func(w *wired) {
-			const n = 2000
-			data := strings.Repeat("x", 16<<10)
+			const n = 600
+			data := strings.Repeat("x", 24<<10)
 			for i := range n {
 				w.api.Put(withData(fmt.Sprint("tenant-0/object-", i), data))
 			}

@@ -3,6 +3,7 @@ package informerset
 import (
 	"context"
 	"fmt"
+	"math"
 	"runtime/pprof"
 	"slices"
 	"sync"
@@ -18,14 +19,15 @@ import (
 // A run is one life of one key in a Set: a stream for each kind, held by one
 // scope or more. docs/architecture.md has the order of locks.
 type run[K comparable] struct {
-	set     *Set[K]
-	key     K
-	version string          // empty if there is none, or key is an alias
-	base    context.Context // a holder's values, without its cancellation
-	values  holderContext[K]
-	ended   chan struct{}  // made when the stop begins; guarded by the Set's lock
-	pulse   watchdog.Pulse // of the awaited kinds' own first lists
-	open    atomic.Bool    // the awaited kinds have synced; all of them become readable in this one step
+	set      *Set[K]
+	key      K
+	version  string          // empty if there is none, or key is an alias
+	base     context.Context // a holder's values, without its cancellation
+	values   holderContext[K]
+	ended    chan struct{}  // made when the stop begins; guarded by the Set's lock
+	pulse    watchdog.Pulse // of the awaited kinds' own first lists
+	failures uint8          // of the key so far
+	open     atomic.Bool    // the awaited kinds have synced; all of them become readable in this one step
 
 	mu        sync.Mutex
 	holders   []*lifecycle.Scope[K]
@@ -58,6 +60,8 @@ func newRun[K comparable](set *Set[K], key K, scope *lifecycle.Scope[K]) *run[K]
 		holders:  []*lifecycle.Scope[K]{scope},
 		unsynced: 1, // the Set's own count, until every kind has joined
 	}
+	status, _ := scope.Lifecycle().Status(scope.Key())
+	r.failures = uint8(min(status.Failures, math.MaxUint8)) //nolint:gosec // it fits
 	if scope.Key() == key {
 		r.version = scope.Version()
 	}

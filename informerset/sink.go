@@ -134,10 +134,11 @@ func (to sink[K, T]) spawn(f func()) {
 // onRelease is for the feed's first goroutine. f is called once they have all
 // returned, or when a later attempt replaces it.
 func (to sink[K, T]) onRelease(f func()) {
-	if to.s.extra.release != nil {
-		to.s.extra.release()
+	extra := to.s.extra.Load()
+	if extra.release != nil {
+		extra.release()
 	}
-	to.s.extra.release = f
+	extra.release = f
 }
 
 // factories returns those of the run, and all its kinds.

@@ -38,7 +38,7 @@ type stream[K comparable, T metav1.Object] struct {
 	mu         sync.Mutex
 	changed    signals.Change
 	err        error
-	extra      *streamExtra // nil until it is needed, as by most streams of a shared feed it is not
+	extra      atomic.Pointer[streamExtra] // set under mu; nil until it is needed, as by most streams of a shared feed it is not
 }
 
 type streamExtra struct {
@@ -67,15 +67,20 @@ func newStream[K comparable, T metav1.Object](v *View[K, T], r *run[K], late boo
 
 // context ends when s is silenced.
 func (s *stream[K, T]) context() context.Context {
+	if extra := s.extra.Load(); extra != nil {
+		return extra.ctx
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.extra == nil {
-		s.extra = &streamExtra{}
-		if s.extra.ctx, s.extra.cancel = context.WithCancelCause(s.run.base); s.cause != 0 {
-			s.extra.cancel(lifecycle.Cause(s.cause))
+	if s.extra.Load() == nil {
+		extra := &streamExtra{}
+		extra.ctx, extra.cancel = context.WithCancelCause(s.run.base) //nolint:gosec // silence cancels it
+		if s.cause != 0 {
+			extra.cancel(lifecycle.Cause(s.cause))
 		}
+		s.extra.Store(extra)
 	}
-	return s.extra.ctx
+	return s.extra.Load().ctx
 }
 
 // advance reports whether s was not yet that far. s.mu is held.
@@ -168,8 +173,10 @@ func (s *stream[K, T]) silence(cause lifecycle.Cause) {
 	if !s.advance(silenced) {
 		return
 	}
-	if s.err, s.cause = nil, uint8(cause); s.extra != nil { //nolint:gosec // a handful of values
-		s.extra.cancel(cause)
+	s.err = nil
+	s.cause = uint8(cause) //nolint:gosec // a handful of values
+	if extra := s.extra.Load(); extra != nil {
+		extra.cancel(cause)
 	}
 	s.queue.Stop()
 	if objects := s.store.Load(); objects != nil {

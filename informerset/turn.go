@@ -17,10 +17,8 @@ func (to sink[K, T]) requests(opts listwatch.Options) listwatch.Options {
 	opts.Server = keys.Cluster(r.key)
 	opts.Class = gate.Repair
 	if !to.s.late {
-		scope := r.values.scope.Load()
-		status, _ := scope.Lifecycle().Status(scope.Key())
 		opts.Class = gate.NewKey
-		opts.Failures = status.Failures
+		opts.Failures = int(r.failures)
 	}
 	if !to.s.late && !to.s.optional {
 		opts.Pulse = &r.pulse

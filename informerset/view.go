@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -31,6 +32,7 @@ type View[K comparable, T metav1.Object] struct {
 	empty        store.Store[T]               // read in place of a store that was never written
 	pick         func(Factory) sharedInformer // set for a user's informers
 	only         func(K) bool                 // nil for all keys
+	declaredAt   time.Time
 	emptyIndexer cache.Indexer
 
 	indexes      sync.Map // from name to func(T) []string
@@ -70,6 +72,7 @@ func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Fee
 		return twin, nil
 	}
 	v.topic, v.feeder, v.pick = set.takeTopic(resource), feed.newFeeder(&v.decoder), feed.pick
+	v.declaredAt = time.Now()
 	v.emptyIndexer = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	set.kinds = append(set.kinds, v)
 	for r := range set.allRuns {

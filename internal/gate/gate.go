@@ -58,23 +58,23 @@ type gate struct {
 	traced  atomic.Bool // its clients' transports say when they send a request
 
 	// The lock of all guards these two.
-	members  map[*Member]struct{}
-	limiters map[Address]*limiter
+	members map[*Member]struct{}
+	clients map[Address]*client
 
 	outages outages
 }
 
-// A limiter bounds the lists that wait in one rate limiter.
-type limiter struct {
-	*line
+// A client is what the members with one Address share.
+type client struct {
+	gate    *gate
+	address Address
+	limiter *line // bounds the lists that wait in its rate limiter; nil if it has none
 	members int
 }
 
 // A Member is one user of a gate, such as a watch.
 type Member struct {
-	gate    *gate
-	limiter *limiter // nil if its client has none
-	address Address
+	*client
 
 	// The lock of the gate's outages guards these two.
 	restored  bool
@@ -92,27 +92,25 @@ func Join(ctx context.Context, address Address) *Member {
 		g = newGate(all, address)
 		all.byServer[address.Server] = g
 	}
-	m := &Member{gate: g, address: address}
+	c := g.clients[address]
+	if c == nil {
+		c = &client{gate: g, address: address, limiter: newLimiterLine(address)}
+		g.clients[address] = c
+	}
+	c.members++
+	m := &Member{client: c}
 	g.members[m] = struct{}{}
-	if address.Known && address.Limiter == nil {
-		return m
-	}
-	if g.limiters[address] == nil {
-		g.limiters[address] = &limiter{line: newLimiterLine(address.Limiter)}
-	}
-	m.limiter = g.limiters[address]
-	m.limiter.members++
 	return m
 }
 
 func newGate(all *gates, address Address) *gate {
 	g := &gate{
-		all:      all,
-		server:   address.Server,
-		answers:  &line{width: mostUnanswered, stall: stallTime},
-		dials:    &line{width: 1, stall: stallTime},
-		members:  map[*Member]struct{}{},
-		limiters: map[Address]*limiter{},
+		all:     all,
+		server:  address.Server,
+		answers: &line{width: mostUnanswered, stall: stallTime},
+		dials:   &line{width: 1, stall: stallTime},
+		members: map[*Member]struct{}{},
+		clients: map[Address]*client{},
 	}
 	g.traced.Store(address.Known) // until an answer shows otherwise
 	return g
@@ -130,11 +128,8 @@ func (m *Member) Leave() {
 	if len(g.members) == 0 {
 		delete(g.all.byServer, g.server)
 	}
-	if m.limiter == nil {
-		return
-	}
-	m.limiter.members--
-	if m.limiter.members == 0 {
-		delete(g.limiters, m.address)
+	m.members--
+	if m.members == 0 {
+		delete(g.clients, m.address)
 	}
 }

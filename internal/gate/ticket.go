@@ -31,7 +31,12 @@ const (
 	stallTime = 250 * time.Millisecond
 )
 
-func newLimiterLine(limiter Limiter) *line {
+// newLimiterLine returns nil for a client that is known to have no rate limiter.
+func newLimiterLine(address Address) *line {
+	limiter := address.Limiter
+	if limiter == nil && address.Known {
+		return nil
+	}
 	l := &line{width: mostUntraced, stall: stallTime}
 	if limiter != nil && limiter.QPS() > 0 {
 		twoTokens := time.Duration(2 / float64(limiter.QPS()) * float64(time.Second))
@@ -72,13 +77,12 @@ func (m *Member) Admit(ctx context.Context, r Request, waiting func()) (*Ticket,
 	waiting = sync.OnceFunc(waiting)
 
 	g, t := m.gate, &Ticket{member: m}
-	isOurs := !m.address.Opaque
 	var err error
 	if m.limiter != nil && !r.Watch {
 		m.fitLimiter()
 		t.limiter, err = m.limiter.enter(ctx, &r, waiting)
 	}
-	if err == nil && isOurs && !r.Uncounted {
+	if err == nil && !r.Uncounted {
 		t.answer, err = g.answers.enter(ctx, &r, waiting)
 	}
 	if err == nil && m.IsTraced() {

@@ -98,10 +98,10 @@ type loop[L runtime.Object, I any] struct {
 
 // Run feeds sink until ctx ends. No call to client or sink outlives it.
 func Run[L runtime.Object, I any](ctx context.Context, client Client[L], opts Options, sink Sink[I]) {
-	l := newLoop(ctx, client, opts, sink)
-	defer func() { l.member.Leave() }()
+	l := &loop[L, I]{client: client, opts: opts, sink: sink, mustList: true}
+	l.succeeded()
+	defer l.leave()
 	for ctx.Err() == nil {
-		l.followHost(ctx)
 		if err := l.attempt(ctx); err != nil && ctx.Err() == nil {
 			l.failed(err)
 			l.backOff(ctx, err)
@@ -109,29 +109,27 @@ func Run[L runtime.Object, I any](ctx context.Context, client Client[L], opts Op
 	}
 }
 
-func newLoop[L runtime.Object, I any](ctx context.Context, client Client[L], opts Options, sink Sink[I]) *loop[L, I] {
-	address := addressOf(client)
-	address.Server = cmp.Or(address.Server, opts.Server)
-	return &loop[L, I]{
-		client:    client,
-		opts:      opts,
-		sink:      sink,
-		member:    gate.Join(ctx, address),
-		delay:     firstBackoff,
-		pollAt:    1,
-		mustList:  true,
-		canStream: features.FeatureGates().Enabled(features.WatchListClient),
+// join begins each attempt. A loop whose server was unknown moves to the gate of the one that
+// it has reached.
+func (l *loop[L, I]) join(ctx context.Context) {
+	switch {
+	case l.member == nil:
+		address := addressOf(l.client)
+		address.Server = cmp.Or(address.Server, l.opts.Server)
+		l.member = gate.Join(ctx, address)
+		l.canStream = features.FeatureGates().Enabled(features.WatchListClient)
+	case l.host != "" && l.member.Address().Server == "":
+		l.wasRestored = l.member.TakeRestored(nil) || l.wasRestored
+		l.member.Leave()
+		l.member = gate.Join(ctx, gate.Address{Server: l.host})
 	}
+	l.wasRestored = l.member.TakeRestored(l.cancel) || l.wasRestored
 }
 
-// followHost moves a loop whose server was unknown to the gate of the one that it has reached.
-func (l *loop[L, I]) followHost(ctx context.Context) {
-	if l.host == "" || l.member.Address().Server != "" {
-		return
+func (l *loop[L, I]) leave() {
+	if l.member != nil {
+		l.member.Leave()
 	}
-	l.wasRestored = l.member.TakeRestored(nil) || l.wasRestored
-	l.member.Leave()
-	l.member = gate.Join(ctx, gate.Address{Server: l.host})
 }
 
 // attempt connects once, and blocks until that watch has ended. It returns nil if the next
@@ -142,7 +140,6 @@ func (l *loop[L, I]) attempt(ctx context.Context) error {
 	l.cancel = cancel
 	defer l.checks.Wait()
 	defer cancel(nil)
-	l.wasRestored = l.member.TakeRestored(cancel) || l.wasRestored
 
 	w, err := l.connectAside(ctx, requests)
 	if err == nil {
@@ -159,6 +156,7 @@ func (l *loop[L, I]) attempt(ctx context.Context) error {
 func (l *loop[L, I]) connectAside(ctx, requests context.Context) (w watch.Interface, err error) {
 	connected := make(chan error)
 	go panics.Guard(func() (err error) {
+		l.join(requests)
 		w, err = l.connect(requests)
 		if err == nil {
 			l.opened()

@@ -82,11 +82,18 @@ func (l *loop[L, I]) open(ctx context.Context, r *request, opts metav1.ListOptio
 func (l *loop[L, I]) follow(ctx, requests context.Context, w watch.Interface) error {
 	defer w.Stop()
 	from := l.version
-	err := l.receiveEvents(ctx, requests, w)
+	if from != "" { // a fake ends no watch
+		cancel := l.cancel
+		defer time.AfterFunc(longestWatch, func() { cancel(errOverdue) }).Stop()
+	}
+	err := l.receiveEvents(ctx, requests, w.ResultChan())
+	if cause := context.Cause(requests); cause != nil {
+		err = cause
+	}
 	l.lostAt = time.Now()
 	lasted := l.lostAt.Sub(l.sentAt)
 	hasWorked := lasted >= steadyAfter || l.version != from
-	if err == nil && !hasWorked && requests.Err() == nil {
+	if err == nil && !hasWorked {
 		err = errClosedEarly
 	}
 	if isSilentLoss(err) {
@@ -103,20 +110,23 @@ func (l *loop[L, I]) follow(ctx, requests context.Context, w watch.Interface) er
 	return &endError{err}
 }
 
-func (l *loop[L, I]) receiveEvents(ctx, requests context.Context, w watch.Interface) error {
-	events := w.ResultChan()
+func (l *loop[L, I]) receiveEvents(ctx, requests context.Context, events <-chan watch.Event) error {
 	// From version "0", the first events are the objects that exist, in no order.
 	isReplay := l.version == "0"
-	timer := time.NewTimer(longestWatch)
-	defer timer.Stop()
+	steadyAt := time.Now().Add(steadyAfter)
+	var steady <-chan time.Time
 	if l.isUnsteady {
-		timer.Reset(steadyAfter)
+		steady = time.After(steadyAfter)
 	}
 	for ctx.Err() == nil && requests.Err() == nil {
+		if l.isUnsteady && !time.Now().Before(steadyAt) {
+			l.isUnsteady = false
+			l.tell(healthy, nil)
+		}
 		var event watch.Event
 		var isOpen bool
 		select {
-		case event, isOpen = <-events: // this is far quicker than the full select
+		case event, isOpen = <-events: // this is far quicker than the whole select
 		default:
 			select {
 			case event, isOpen = <-events:
@@ -124,10 +134,7 @@ func (l *loop[L, I]) receiveEvents(ctx, requests context.Context, w watch.Interf
 				continue
 			case <-requests.Done():
 				continue
-			case <-timer.C:
-				if err := l.timerFired(timer); err != nil {
-					return err
-				}
+			case <-steady:
 				continue
 			}
 		}
@@ -140,23 +147,6 @@ func (l *loop[L, I]) receiveEvents(ctx, requests context.Context, w watch.Interf
 		}
 	}
 	return nil
-}
-
-// timerFired first finds a watch steady, if that was in doubt, and later finds it overdue.
-func (l *loop[L, I]) timerFired(timer *time.Timer) error {
-	switch {
-	case l.isUnsteady:
-		l.becomeSteady()
-		timer.Reset(longestWatch)
-	case l.version != "": // a fake ends no watch
-		return errOverdue
-	}
-	return nil
-}
-
-func (l *loop[L, I]) becomeSteady() {
-	l.isUnsteady = false
-	l.tell(healthy, nil)
 }
 
 func (l *loop[L, I]) apply(event watch.Event, isReplay bool) error {
@@ -173,9 +163,6 @@ func (l *loop[L, I]) apply(event watch.Event, isReplay bool) error {
 	}
 	if l.version != "" && !isReplay {
 		l.version = version
-	}
-	if l.isUnsteady && time.Since(l.sentAt) >= steadyAfter { // events can keep the timer from being seen
-		l.becomeSteady()
 	}
 	return nil
 }

@@ -135,10 +135,13 @@ func (w *Wire) dial(_ context.Context, network, _ string) (net.Conn, error) {
 	if box.Refuse {
 		return nil, refused
 	}
-	select {
-	case <-time.After(box.DialTime):
-	case <-w.listener.closed: // net/http does not cancel a dial with its request
-		return nil, refused
+	// Go 1.26's race detector crashes if two goroutines of a bubble start timers of no length.
+	if box.DialTime > 0 {
+		select {
+		case <-time.After(box.DialTime):
+		case <-w.listener.closed: // net/http does not cancel a dial with its request
+			return nil, refused
+		}
 	}
 	client, server := newPipe()
 	w.count(func(t *Traffic) {

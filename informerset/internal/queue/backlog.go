@@ -29,9 +29,9 @@ type Event[T metav1.Object] struct {
 	// Initial marks the replay of an object that was there before the handler.
 	Initial bool
 
-	serial uint64    // the order across handlers; zero for a replay
-	at     time.Time // when it was queued; zero for a replay
-	weight int       // of Old, if that is outdated and was weighed since the last coalescing
+	weight int32         // of Old, if that is outdated and was weighed since the last coalescing
+	serial uint64        // the order across handlers; zero for a replay
+	at     time.Duration // when it was queued, by the Owner's clock; zero for a replay
 }
 
 // A backlog is what one handler has yet to receive, oldest first.
@@ -55,7 +55,7 @@ func (b *backlog[T]) first() *Event[T] { return &b.events[b.next] }
 func (b *backlog[T]) pop() Event[T] {
 	e := *b.first()
 	*b.first() = Event[T]{}
-	b.weight -= e.weight
+	b.weight -= int(e.weight)
 	b.next++
 	if b.next == len(b.events) {
 		b.events, b.next = b.events[:0], 0
@@ -71,19 +71,22 @@ func (b *backlog[T]) push(e Event[T]) {
 	if len(b.events) == cap(b.events) && b.next > len(b.events)/2 {
 		b.events, b.next = slices.Delete(b.events, 0, b.next), 0
 	}
+	if len(b.events) == cap(b.events) { // append would grow a long one in small steps
+		b.events = slices.Grow(b.events, len(b.events))
+	}
 	b.events = append(b.events, e)
-	b.weight += e.weight
+	b.weight += int(e.weight)
 	if b.isTooLong(e.at) || b.weight > max(heavyBacklog, b.len()*bytesPerVisit) {
 		b.coalesce()
 	}
 }
 
 // isTooLong is true only after the backlog has doubled, so each event costs the same.
-func (b *backlog[T]) isTooLong(now time.Time) bool {
+func (b *backlog[T]) isTooLong(now time.Duration) bool {
 	if b.len() <= max(longBacklog, 2*b.floor) {
 		return false
 	}
-	return b.len() > hugeBacklog || now.Sub(b.events[b.next+longBacklog].at) >= longEnough
+	return b.len() > hugeBacklog || now-b.events[b.next+longBacklog].at >= longEnough
 }
 
 // coalesce leaves at most a Deleted and one other event for each ID, in the place

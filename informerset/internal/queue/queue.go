@@ -7,8 +7,10 @@ import (
 	"context"
 	"iter"
 	"maps"
+	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,6 +33,8 @@ type Handler interface {
 type Owner[T metav1.Object, H Handler] interface {
 	// Label marks a goroutine that is about to deliver.
 	Label()
+	// Clock returns the time since a fixed moment, which is half the cost of time.Now.
+	Clock() time.Duration
 	Call(H, Event[T]) error
 	// Report is called under the Queue's lock.
 	Report(topic string, err error)
@@ -49,6 +53,8 @@ type Queue[T metav1.Object, H Handler] struct {
 	serial  uint64
 	changed signals.Change
 	stopped bool
+
+	isBehind atomic.Bool // the last event left a backlog that was not short
 }
 
 // A Subscription is one handler on one Queue, whose lock guards it.
@@ -114,20 +120,26 @@ func (q *Queue[T, H]) Push(c store.Change[T]) {
 }
 
 // pushToAll weighs e's old object if the store no longer holds it, and a backlog is building.
+// It does what it can before it takes the lock, which the worker needs for each call.
 func (q *Queue[T, H]) pushToAll(e Event[T], isOutdating bool) {
+	e.at = q.Owner.Clock()
+	wasBehind := q.isBehind.Load()
+	if isOutdating && wasBehind {
+		e.weight = int32(min(weigh.Of(e.Old), math.MaxInt32)) //nolint:gosec // it fits
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.serial++
 	e.serial = q.serial
-	e.at = time.Now()
+	isBehind := false
 	for _, sub := range q.subs {
-		if sub.state != replaying && sub.state != live {
-			continue
+		if sub.state == replaying || sub.state == live {
+			q.push(sub, e)
+			isBehind = isBehind || sub.backlog.len() >= shortBacklog
 		}
-		if isOutdating && e.weight == 0 && sub.backlog.len() >= shortBacklog {
-			e.weight = weigh.Of(e.Old)
-		}
-		q.push(sub, e)
+	}
+	if isBehind != wasBehind {
+		q.isBehind.Store(isBehind)
 	}
 }
 
@@ -139,7 +151,7 @@ func (q *Queue[T, H]) Resync(sub *Subscription[T, H], objects iter.Seq2[string, 
 		return
 	}
 	q.serial++
-	at, first := time.Now(), true
+	at, first := q.Owner.Clock(), true
 	for id, obj := range objects {
 		q.push(sub, Event[T]{Change: store.Change[T]{Kind: store.Updated, ID: id, Object: obj, Old: obj}, serial: q.serial, at: at})
 		if first && sub.backlog.events[len(sub.backlog.events)-1].serial == q.serial {
@@ -250,7 +262,7 @@ func (q *Queue[T, H]) CalledAt(sub *Subscription[T, H]) time.Time {
 	defer q.mu.Unlock()
 	for _, w := range q.workers {
 		if w.serves(sub) {
-			return w.calledAt
+			return time.Now().Add(w.calledAt - q.Owner.Clock())
 		}
 	}
 	return time.Time{}

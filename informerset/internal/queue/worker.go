@@ -24,7 +24,7 @@ type worker[T metav1.Object, H Handler] struct {
 	place  int                 // in the Queue's subscriptions, of the handler that got it last
 
 	calling  *Subscription[T, H]
-	calledAt time.Time
+	calledAt time.Duration // by the Owner's clock
 	watchdog *time.Timer
 	reported string // the topic of its problem, if it has one
 	blocked  bool   // that problem is the call in flight
@@ -38,7 +38,7 @@ func (q *Queue[T, H]) wake(sub *Subscription[T, H]) {
 	if q.stopped || slices.ContainsFunc(q.workers, func(w *worker[T, H]) bool { return w.only == only }) {
 		return
 	}
-	w := &worker[T, H]{only: only}
+	w := &worker[T, H]{only: only, calledAt: q.Owner.Clock()}
 	w.watchdog = time.AfterFunc(slowAfter, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
@@ -62,13 +62,17 @@ func (q *Queue[T, H]) work(w *worker[T, H]) {
 		}
 	}()
 	q.mu.Lock()
+	w.calledAt = q.Owner.Clock()
 	for sub := q.next(w); sub != nil; sub = q.next(w) {
 		e := sub.backlog.pop()
-		sub.calling, w.calling, w.calledAt = true, sub, time.Now()
+		sub.calling = true
+		w.calling = sub
 		q.mu.Unlock()
 		panics.Guard(func() error { return q.Owner.Call(sub.Handler, e) }, func(err error) {
 			err = problems.Keep(err)
+			now := q.Owner.Clock()
 			q.mu.Lock()
+			w.calledAt = now // the next call follows at once
 			q.called(w, sub, e, err)
 		})
 	}
@@ -145,14 +149,14 @@ func (q *Queue[T, H]) inspect(w *worker[T, H]) {
 	var waited time.Duration
 	for _, sub := range q.subs {
 		if w.serves(sub) && sub.backlog.len() > 0 && !sub.backlog.first().Initial {
-			if since := time.Since(sub.backlog.first().at); since >= waited {
+			if since := q.Owner.Clock() - sub.backlog.first().at; since >= waited {
 				behind, waited = sub, since
 			}
 		}
 	}
 	var called time.Duration
 	if w.calling != nil {
-		called = time.Since(w.calledAt)
+		called = q.Owner.Clock() - w.calledAt
 	}
 	switch w.blocked = called >= slowAfter; {
 	case w.blocked:
