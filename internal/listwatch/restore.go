@@ -18,8 +18,13 @@ import (
 // has yet to reach, and sends nothing until it has. Only a consistent list shows that its
 // revision has gone back.
 
-// checkTimeout keeps a namespace whose lists hang from holding up the checks of the others.
-const checkTimeout = 10 * time.Second
+const (
+	// checkTimeout keeps a namespace whose lists hang from holding up the checks of the others.
+	checkTimeout = 10 * time.Second
+	// A careful restore moves the revision far ahead instead, which expires every watch. No
+	// cluster makes this many writes between two bookmarks.
+	leap = 100_000_000
+)
 
 // isInDoubt reports whether the server has been unavailable while the loop had no watch.
 func (l *loop[L, I]) isInDoubt() bool {
@@ -84,7 +89,8 @@ func (l *loop[L, I]) noticeRestore(version string) {
 		l.member.Restored()
 		l.wasRestored = l.member.TakeRestored(l.cancel)
 	}
-	if l.wasRestored {
+	hasLeapt := isNumber && seen > 0 && listed > seen && listed-seen >= leap
+	if l.wasRestored || hasLeapt {
 		l.wasRestored = false
 		callIfSet(l.opts.Restored)
 	}

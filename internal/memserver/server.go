@@ -187,6 +187,14 @@ func (s *Server) Snapshot() (restore func()) {
 	}
 }
 
+// Bump moves the revision ahead and compacts, as a restore with --bump-revision does.
+func (s *Server) Bump(by int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.revision += by
+	s.compact()
+}
+
 // Rebuild makes the server a new and empty cluster at the same address. No watch sees
 // the old objects deleted.
 func (s *Server) Rebuild() {

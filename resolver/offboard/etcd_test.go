@@ -1,6 +1,7 @@
 package offboard_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -41,6 +42,12 @@ func TestARestoreOfEtcdIsNoticedAndProvesNoDeletion(t *testing.T) {
 
 // The records are in the hub, so they outlast the restore, and so do the UIDs that they hold.
 func TestATenantThatARestoreOfEtcdLosesIsHeld(t *testing.T) {
+	for _, bump := range []int{0, 1_000_000_000} {
+		t.Run(fmt.Sprint("bumped by ", bump), func(t *testing.T) { testATenantThatARestoreLoses(t, bump) })
+	}
+}
+
+func testATenantThatARestoreLoses(t *testing.T, bump int) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		east := f.members["east"]
 		east.Put(namespace("older", "2", "yes"))
@@ -51,7 +58,10 @@ func TestATenantThatARestoreOfEtcdLosesIsHeld(t *testing.T) {
 		east.Put(namespace("older", "4", "yes"))
 		f.news()
 
-		restoreEtcd(restore, f.conns["east"])
+		restoreEtcd(func() {
+			restore()
+			east.Bump(bump)
+		}, f.conns["east"])
 		assert.SameItems(t, []string{
 			"stop fleet/east/lost removed", "stop fleet/east/older restarted", "start fleet/east/older 2",
 		}, f.newsAfter(time.Hour))
