@@ -120,7 +120,7 @@ func (h *hub[K, T]) start(ctx context.Context) *sharedWatch[K, T] {
 	requests.Pulse = &h.pulse
 	go func() {
 		defer close(w.done)
-		pprof.SetGoroutineLabels(context.Background()) // it belongs to no one key
+		pprof.SetGoroutineLabels(ctx) // it belongs to no one key
 		keepTrying(ctx, w.Trouble, func() error {
 			for ctx.Err() == nil {
 				w.listAndWatch(ctx, requests)

@@ -74,7 +74,7 @@ func (s *stream[K, T]) context() context.Context {
 	defer s.mu.Unlock()
 	if s.extra.Load() == nil {
 		extra := &streamExtra{}
-		extra.ctx, extra.cancel = context.WithCancelCause(s.run.base) //nolint:gosec // silence cancels it
+		extra.ctx, extra.cancel = context.WithCancelCause(s.run.base) // silence cancels it
 		if s.cause != 0 {
 			extra.cancel(lifecycle.Cause(s.cause))
 		}

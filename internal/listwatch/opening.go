@@ -109,9 +109,7 @@ func (o *opening[L, I]) countAsOpen() {
 	if o.loop.inOutage {
 		o.loop.member.Recovered()
 	}
-	if !o.loop.isUnsteady {
-		o.loop.tellLocked(healthy, nil)
-	}
+	o.loop.tellLocked(healthy, nil)
 }
 
 // explain follows stop. It returns errReopen in place of an error that only ended a watch

@@ -37,7 +37,7 @@ type Watchdog struct {
 func New(parent context.Context, timeout time.Duration, owner Owner) (*Watchdog, context.Context) {
 	w := &Watchdog{owner: owner, timeout: timeout}
 	w.expiry = expiry{Context: parent, watchdog: w, done: make(chan struct{})}
-	ctx, cancel := context.WithCancelCause(&w.expiry) //nolint:gosec // Stop cancels it
+	ctx, cancel := context.WithCancelCause(&w.expiry)
 	w.cancel = cancel
 
 	w.mu.Lock()

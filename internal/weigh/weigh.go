@@ -39,7 +39,7 @@ func (s *scale) beyond(v reflect.Value) (bytes int) {
 			bytes += s.beyond(v.Field(i))
 		}
 	case reflect.Slice:
-		bytes = v.Len() * int(v.Type().Elem().Size()) //nolint:gosec // the size of a type
+		bytes = v.Len() * int(v.Type().Elem().Size())
 		for i := 0; i < v.Len() && v.Type().Elem().Kind() != reflect.Uint8; i++ {
 			bytes += s.beyond(v.Index(i))
 		}
@@ -56,5 +56,5 @@ func (s *scale) beyond(v reflect.Value) (bytes int) {
 }
 
 func (s *scale) whole(v reflect.Value) int {
-	return int(v.Type().Size()) + s.beyond(v) //nolint:gosec // the size of a type
+	return int(v.Type().Size()) + s.beyond(v)
 }
