@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,8 +35,9 @@ type FeedOptions[T metav1.Object] struct {
 	// Transform turns what the client returns into what the View holds. It
 	// must not change an object that came from your own informer. An error
 	// marks the key Degraded, and the View keeps the object's last good
-	// version; with none, Get and ListAll fail. The default requires the
-	// client's objects to be of type T.
+	// version; with none, Get and ListAll fail. After a relist, handlers
+	// receive an object whose new result is not deeply equal to the last. The
+	// default requires the client's objects to be of type T.
 	Transform func(runtime.Object) (T, error)
 
 	// Optional lets keys start without this kind. It syncs by itself, and its
@@ -121,7 +123,7 @@ func (f Feed[K, T]) parse(resource string) (feedID, decoder[T], error) {
 }
 
 func (o FeedOptions[T]) request() listwatch.Options {
-	return listwatch.Options{LabelSelector: o.LabelSelector, FieldSelector: o.FieldSelector, WatchList: o.WatchList}
+	return listwatch.Options{LabelSelector: o.LabelSelector, FieldSelector: o.FieldSelector, WatchList: o.WatchList, PageSize: &atomic.Int32{}}
 }
 
 type decoder[T metav1.Object] struct {

@@ -27,13 +27,14 @@ type Client[L runtime.Object] interface {
 //
 // clientFor is usually a method value, such as clientset.CoreV1().Pods or
 // dynamicClient.Resource(gvr).Namespace. If it returns a wrapper of your own, that
-// should embed the real client, so that its requests wait only for those to the
+// should have the real client in a field, so that its requests wait only for those to the
 // same server.
 func Reflector[K comparable, T metav1.Object, L runtime.Object, C Client[L]](
 	clientFor func(key K) C, opts FeedOptions[T],
 ) Feed[K, T] {
+	request := opts.request()
 	fill := func(ctx context.Context, to sink[K, T]) error {
-		listwatch.Run[L](ctx, clientFor(to.key()), to.requests(opts.request()), to)
+		listwatch.Run[L](ctx, clientFor(to.key()), to.requests(request), to)
 		return nil
 	}
 	return Feed[K, T]{opts: opts, mode: "reflector", clients: clientsOf[K, L](clientFor), err: required(clientFor != nil), newFeeder: each(fill)}

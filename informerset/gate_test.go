@@ -3,6 +3,7 @@ package informerset_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -12,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/features"
+	featuretesting "k8s.io/client-go/features/testing"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/flowcontrol"
@@ -181,5 +184,29 @@ func TestAFeedOfYourOwnBehindAVeryLowRateLimitFailsNoStart(t *testing.T) {
 			w.isNow(status.Key, lifecycle.Active)
 		}
 		w.equal("calls", calls.Load(), int32(n))
+	})
+}
+
+func TestPagesCostFewTokensOfARateLimit(t *testing.T) {
+	featuretesting.SetFeatureDuringTest(t, features.WatchListClient, false)
+	fill := func(w *wired, tenants, objects int) {
+		for i := range tenants * objects {
+			w.api.Put(newObject(fmt.Sprintf("tenant-%d/object-%d", i%tenants, i), "1"))
+		}
+	}
+	t.Run("a few more objects than a first page", func(t *testing.T) {
+		onWire(t, memserver.HTTP2, defaultQPS, func(w *wired) {
+			fill(w, 100, 30)
+			w.start(100)
+			w.catchesUp(limitNeeds(100) * 6 / 5)
+		})
+	})
+	t.Run("one large object", func(t *testing.T) {
+		onWire(t, memserver.HTTP2, defaultQPS, func(w *wired) {
+			fill(w, 1, 2000)
+			w.api.Put(withData("tenant-0/large", strings.Repeat("x", mebibyte)))
+			w.start(1)
+			w.catchesUp(time.Second)
+		})
 	})
 }

@@ -180,7 +180,7 @@ func TestListsAreConsistentAndTransformedPageByPage(t *testing.T) {
 		w.watch(w.maps, feedOptions{Transform: countTransforms(&transformed)})
 		w.run()
 		w.add("a")
-		want := []string{`24 at "" after 0`, `500 at "" after 24`, `500 at "" after 524`, `500 at "" after 1024`}
+		want := []string{`24 at "" after 0`, `192 at "" after 24`, `500 at "" after 216`, `500 at "" after 716`}
 		w.heard(pages, want...)
 		transformed.Store(0)
 		w.maps.gap(func() {})
@@ -204,7 +204,7 @@ func TestAnExpiredContinueTokenLeadsToOneWholeList(t *testing.T) {
 		v := w.watch(w.maps, feedOptions{})
 		w.run()
 		w.add("a")
-		w.heard(pages, `24 at ""`, `500 at ""`, `0 at ""`)
+		w.heard(pages, `24 at ""`, `192 at ""`, `0 at ""`)
 		objs, err := v.List("a")
 		w.ok(err)
 		w.equal("objects", len(objs), 599)

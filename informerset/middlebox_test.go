@@ -3,7 +3,10 @@ package informerset_test
 import (
 	"context"
 	"fmt"
+	"io"
+	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -12,6 +15,7 @@ import (
 	"github.com/go-logr/logr/funcr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/internal/memserver"
@@ -20,7 +24,7 @@ import (
 
 func TestWatchesConnectQuicklyOverSlowDialsAndMakeNoStorm(t *testing.T) {
 	const watches = 600
-	mostDials := map[memserver.Protocol]int{memserver.HTTP1: 2 * watches, memserver.HTTP2: 3 * watches / 100}
+	mostDials := map[memserver.Protocol]int{memserver.HTTP1: 2 * watches, memserver.HTTP2: 2 * watches / 100}
 	for _, protocol := range protocols() {
 		t.Run(string(protocol), func(t *testing.T) {
 			onWire(t, protocol, noLimit, func(w *wired) {
@@ -192,5 +196,89 @@ func TestATimeoutThatAStartDerivesFiresWhileItWaitsForItsTurn(t *testing.T) {
 		time.Sleep(6 * time.Minute)
 		w.equal("starts that failed in another way", otherwise.Load(), int32(0))
 		w.atMost("starts that did not time out", 100-int(timedOut.Load()), 42) // the burst, and one each 10 s
+	})
+}
+
+func TestAServerThatHangsAgainIsReportedAgain(t *testing.T) {
+	withEachProtocol(t, noLimit, func(w *wired) {
+		w.boot(1)
+		for range 2 {
+			w.wire.Put(middlebox{Hang: true})
+			w.wire.Cut()
+			w.reachesWithin(10*time.Second, "tenant-0", lifecycle.Degraded, "no answer")
+			time.Sleep(20 * time.Second)
+			w.wire.Put(middlebox{})
+			w.catchesUp(30 * time.Second)
+			time.Sleep(time.Minute)
+		}
+	})
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+// intercept gives w a client whose requests go to f, which may pass them to next.
+func (w *wired) intercept(qps float32, f func(req *http.Request, next http.RoundTripper) (*http.Response, error)) {
+	config := w.wire.Config(qps)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(req *http.Request) (*http.Response, error) { return f(req, next) })
+	})
+	w.client = typedcorev1.NewForConfigOrDie(config)
+}
+
+func answer(code int, body string) (*http.Response, error) {
+	return &http.Response{StatusCode: code, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(strings.NewReader(body))}, nil
+}
+
+func TestAWatchThatIsStuckOnAnEventListsAgain(t *testing.T) {
+	for name, event := range map[string]string{
+		"undecodable": `{"type":"MODIFIED","object":{"apiVersion":"v1","kind":"ConfigMap","data":7}}`,
+		"500":         `{"type":"ERROR","object":{"apiVersion":"v1","kind":"Status","status":"Failure","code":500}}`,
+	} {
+		for _, after := range []time.Duration{time.Millisecond, 1500 * time.Millisecond, 30 * time.Second} {
+			t.Run(fmt.Sprint(name, " after ", after), func(t *testing.T) {
+				onWire(t, memserver.HTTP2, noLimit, func(w *wired) {
+					w.intercept(noLimit, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+						if req.URL.Query().Get("resourceVersion") != "1" {
+							return next.RoundTrip(req)
+						}
+						time.Sleep(after)
+						return answer(http.StatusOK, event)
+					})
+					w.start(1)
+					synctest.Wait()
+					w.catchesUp(2*after + 5*time.Second)
+				})
+			})
+		}
+	}
+}
+
+func TestAWatchsFirstTryHasNoDeadlineHoweverLongItsCredentialsTake(t *testing.T) {
+	onWire(t, memserver.HTTP2, defaultQPS, func(w *wired) {
+		w.intercept(defaultQPS, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			time.Sleep(2 * time.Second)
+			if _, has := req.Context().Deadline(); has {
+				w.Error("the request has a deadline")
+			}
+			return next.RoundTrip(req)
+		})
+		w.boot(1)
+	})
+}
+
+func TestKeysStartBehindALongQueueOfTheProgramsOwnRequests(t *testing.T) {
+	onWire(t, memserver.HTTP2, defaultQPS, func(w *wired) {
+		var own sync.WaitGroup
+		defer own.Wait()
+		for range 1000 {
+			own.Go(func() { _ = w.client.RESTClient().GetRateLimiter().Wait(w.Context()) })
+		}
+		synctest.Wait()
+		w.start(5)
+		w.catchesUp(limitNeeds(1000) + 5*time.Second)
+		status, _ := w.lc.Status("tenant-0")
+		w.equal("failures", status.Failures, 0)
 	})
 }

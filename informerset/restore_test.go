@@ -3,6 +3,8 @@ package informerset_test
 import (
 	"context"
 	"fmt"
+	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -105,4 +107,46 @@ func TestARestoreOfOneClusterIsNoticedThereAlone(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestACheckThatFailsIsRepeatedSlowlyUntilItIsAnswered(t *testing.T) {
+	for _, code := range []int{http.StatusForbidden, http.StatusServiceUnavailable} {
+		t.Run(fmt.Sprint(code), func(t *testing.T) {
+			onWire(t, memserver.HTTP2, noLimit, func(w *wired) {
+				var failed atomic.Int32
+				var isHealed atomic.Bool
+				w.intercept(noLimit, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+					if req.URL.Query().Get("limit") == "1" && !isHealed.Load() {
+						failed.Add(1)
+						return answer(code, "")
+					}
+					return next.RoundTrip(req)
+				})
+				w.boot(100)
+				restore := w.api.Snapshot()
+				w.api.Put(newObject("tenant-0/lost", "1"))
+				time.AfterFunc(5*time.Second, restore)
+				time.Sleep(time.Second)
+				w.outage(outages()["refused"], 10*time.Second)
+				time.Sleep(time.Minute)
+				w.atMost("checks in a minute", int(failed.Load()), 15)
+				isHealed.Store(true)
+				time.Sleep(15 * time.Second)
+				w.equal("the lost object", w.valueOf("tenant-0", "lost"), "")
+			})
+		})
+	}
+}
+
+func TestARestoreWhileADialHangsIsNoticed(t *testing.T) {
+	withEachProtocol(t, noLimit, func(w *wired) {
+		w.boot(1)
+		restore := w.api.Snapshot()
+		w.api.Put(newObject("tenant-0/lost", "1"))
+		time.AfterFunc(5*time.Second, restore)
+		time.Sleep(time.Second)
+		w.outage(middlebox{DialTime: 25 * time.Second}, 10*time.Second)
+		time.Sleep(30 * time.Second)
+		w.equal("the lost object", w.valueOf("tenant-0", "lost"), "")
+	})
 }

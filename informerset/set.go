@@ -36,9 +36,8 @@ type Set[K comparable] struct {
 	tolerant bool
 	driver   *kit.Driver[K]
 
-	declaring sync.Mutex // keeps calls of Watch apart, while they compare clients without mu
-	binding   sync.Mutex
-	finders   atomic.Pointer[map[*lifecycle.Lifecycle[K]]finder[K]] // copied on write
+	binding sync.Mutex
+	finders atomic.Pointer[map[*lifecycle.Lifecycle[K]]finder[K]] // copied on write
 
 	mu     sync.Mutex
 	runs   sync.Map // from K to *run[K]; written under mu, and read without waiting for other keys

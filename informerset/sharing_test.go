@@ -65,4 +65,17 @@ func TestOnlyOneAndTheSameClientIsShared(t *testing.T) {
 	one := mapped("-a")
 	assert.Equal(t, true, areShared(t, one, one))
 	assert.Equal(t, false, areShared(t, one, mapped("-b")))
+
+	prod, staging := &mapping{s, map[string]string{"acme": "acme-prod"}}, &mapping{s, map[string]string{"acme": "acme-staging"}}
+	method := func(m *mapping) feed { return informerset.Reflector(m.clientFor, feedOptions{}) }
+	assert.Equal(t, true, areShared(t, method(prod), method(prod)))
+	assert.Equal(t, false, areShared(t, method(prod), method(staging)))
 }
+
+// Two mappings make the same client for most keys, but not for all.
+type mapping struct {
+	server     *server
+	namespaces map[string]string
+}
+
+func (m *mapping) clientFor(key string) client { return m.server.client(m.namespaces[key]) }

@@ -62,12 +62,9 @@ func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Fee
 	}
 	v := &View[K, T]{decoder: decoder, set: set, id: id, clients: feed.clients, resource: schema.ParseGroupResource(resource), optional: feed.opts.Optional, only: feed.only}
 
-	set.declaring.Lock()
-	defer set.declaring.Unlock()
-	twin := v.twin()
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	if twin != nil && !twin.closed.Load() {
+	if twin := v.twin(); twin != nil {
 		twin.optional = twin.optional && v.optional
 		return twin, nil
 	}

@@ -47,6 +47,9 @@ type permanentError struct{ error }
 
 func (e permanentError) Unwrap() error { return e.error }
 
+// Mark implements problems.Mark.
+func (permanentError) Mark(err error) error { return permanentError{err} }
+
 // A keyError formats lazily: it is built under the Lifecycle's lock, and a key's
 // String and a cause's Error are user code.
 type keyError[K comparable] struct {

@@ -1,11 +1,18 @@
 package lifecycle
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/tenure/tenure/internal/problems"
+)
 
 // An observer's backlog is coalesced once it is longer than longBacklog, plus eventsPerRun
 // for each key and for each of its subscribers. All keys may start and stop at once, and a
 // quick observer must get the whole of that.
 const longBacklog, eventsPerRun = 10_000, 5
+
+// It is also coalesced once its errors have heavyBacklog bytes more than usualError each.
+const heavyBacklog, usualError = 16 << 20, 512
 
 // An Event is one change in the state of a key or of one of its subscribers.
 // When the Phase differs, New.Since minus Old.Since is the time spent in Old.
@@ -19,6 +26,7 @@ type Event[K comparable] struct {
 type observer[K comparable] struct {
 	mailbox[Event[K]]
 	mostKeys int // since the backlog was last empty
+	weight   int // of its errors beyond usualError, since it was last delivered or coalesced
 	floor    int // the length that coalescing last left
 }
 
@@ -27,7 +35,8 @@ type observer[K comparable] struct {
 // stop drops the events that wait, and does not wait for a call that is under way.
 //
 // While f blocks, its events queue up. Past 10,000, and five for each key and for
-// each of its subscribers, they are coalesced. One Event then stands for all the
+// each of its subscribers, or past 16 MiB of long errors, they are coalesced.
+// One Event then stands for all the
 // changes up to a stop, and f never learns of a run that began and ended meanwhile.
 func (l *Lifecycle[K]) Observe(f func(Event[K])) (stop func()) {
 	l.lock()
@@ -50,14 +59,21 @@ func (l *Lifecycle[K]) notify(event Event[K]) {
 			o.mostKeys = 0
 			o.floor = 0
 		}
+		if len(o.backlog) == 0 {
+			o.weight = 0
+		}
+		o.weight += max(problems.Weight(event.New.Err)-usualError, 0)
 		o.mostKeys = max(o.mostKeys, len(l.entries))
 		post(l, &o.mailbox, event)
 
 		// Coalescing waits for the backlog to double, so that each event costs the same.
 		limit := longBacklog + eventsPerRun*o.mostKeys*(1+len(l.subscribers))
-		if len(o.backlog) > max(limit, 2*o.floor) {
+		isLong := len(o.backlog) > max(limit, 2*o.floor)
+		isHeavy := o.weight > max(heavyBacklog, len(o.backlog)*usualError)
+		if isLong || isHeavy {
 			o.backlog = coalesce(o.backlog)
 			o.floor = len(o.backlog)
+			o.weight = 0
 		}
 	}
 	if l.log != nil {
@@ -79,7 +95,9 @@ func coalesce[K comparable](events []Event[K]) []Event[K] {
 		e := &events[i]
 		about := subject{e.Key, e.Subscriber}
 		if earlier, found := latest[about]; found {
+			hasDrained := e.Old.Draining && !e.New.Draining
 			e.Old = events[earlier].Old
+			e.Old.Draining = e.Old.Draining || hasDrained // an observer may have a drain to undo
 			isMerged[earlier] = true
 		}
 		latest[about] = i

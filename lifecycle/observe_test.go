@@ -98,3 +98,25 @@ func TestAnObserverGetsEveryChangeOfManyKeysThatStartAndStopTogether(t *testing.
 		assert.Equal(t, n, stops)
 	})
 }
+
+func TestABlockedObserversBacklogIsBoundedInBytes(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		scopes := r.scopes("s")
+		r.run(nil)
+		r.add("a")
+		s := <-scopes
+		blocked, bytes := make(chan struct{}), 0
+		r.Observe(func(e event) {
+			<-blocked
+			bytes += len(fmt.Sprint(e.New.Err))
+		})
+		for i := range 4000 {
+			s.Report("", fmt.Errorf("%7000d", i))
+		}
+		close(blocked)
+		synctest.Wait()
+		if bytes > 20<<20 {
+			t.Errorf("%d bytes of errors were kept", bytes)
+		}
+	})
+}

@@ -167,3 +167,15 @@ func TestAReportCostsTheSameAtAnyNumberOfProblems(t *testing.T) {
 		}
 	})
 }
+
+func TestAnErrorThatIsCutStaysPermanent(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		r.register("s", func(context.Context, *scope) error {
+			return lifecycle.Permanent(fmt.Errorf("%w: %s", errBoom, strings.Repeat("x", 1<<20)))
+		})
+		r.run(nil)
+		err := r.Add(t.Context(), "a")
+		bounded(t, err, errBoom)
+		assert.Equal(t, true, lifecycle.IsPermanent(err))
+	})
+}

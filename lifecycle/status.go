@@ -51,7 +51,7 @@ type State struct {
 	NextRetry time.Time
 	// Err is what is wrong now, if anything. Its text shows at most five
 	// problems and a count, in under 9 KiB; errors.Is and errors.As find all.
-	// Of an error whose own text is longer, errors.As finds only the shorter causes.
+	// Of an error whose own text is over 32 KiB, errors.As finds only the shorter causes.
 	Err error
 	// Cause is set while Stopping, and in the Event that follows.
 	Cause Cause

@@ -17,6 +17,7 @@ import (
 	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
@@ -81,6 +82,7 @@ func (w *objectWatch[K, T]) Keep(raw runtime.Object) (a ask[K]) {
 			return err
 		})
 	}
+	a.err = problems.Bound(a.err)
 	return a
 }
 

@@ -17,8 +17,10 @@ type Registry[K comparable] struct {
 	listed    bool
 	anchor    string // its UID, or empty if the list had none
 
-	isRestored bool            // the next list follows a restore of the cluster's storage
-	lost       map[string]bool // the UIDs that such lists have lacked
+	isRestored bool // the next list follows a restore of the cluster's storage
+	// missedDeletions is nil until there has been one. It then has the UIDs that were there
+	// after the restore, and that a later list lacked. Any other may have been lost in it.
+	missedDeletions map[string]bool
 }
 
 // An Object is what a Registry needs to know of one holder.
@@ -74,13 +76,10 @@ func (r *Registry[K]) Replace(objects map[K]Object) {
 	defer n.space.Unlock()
 	r.anchor = objects[r.anchorKey].UID
 	issuer := IssuerNamed(registryPrefix + r.anchor)
-	isFirst, movedCluster := !r.listed, r.listed && issuer != n.issuer
+	isFirst, isAllInDoubt := !r.listed, r.listed && issuer != n.issuer || r.isRestored
 	n.issuer, r.listed = issuer, true
 
-	if r.isRestored {
-		r.isRestored = false
-		r.noteLosses(objects)
-	}
+	r.noteAbsences(objects)
 
 	before := map[K]fact{}
 	for key, f := range n.facts {
@@ -100,22 +99,22 @@ func (r *Registry[K]) Replace(objects map[K]Object) {
 	switch {
 	case isFirst:
 		r.announceFirstList()
-	case movedCluster:
+	case isAllInDoubt:
 		n.space.refresh()
 	}
 }
 
-func (r *Registry[K]) noteLosses(objects map[K]Object) {
-	if r.lost == nil {
-		r.lost = map[string]bool{}
-	}
-	for key, f := range r.node.facts {
-		if objects[key].UID != f.ID {
-			r.lost[f.ID] = true
+func (r *Registry[K]) noteAbsences(objects map[K]Object) {
+	switch {
+	case r.isRestored:
+		r.isRestored = false
+		r.missedDeletions = map[string]bool{}
+	case r.missedDeletions != nil:
+		for key, f := range r.node.facts {
+			if objects[key].UID != f.ID {
+				r.missedDeletions[f.ID] = true
+			}
 		}
-	}
-	for _, obj := range objects {
-		delete(r.lost, obj.UID)
 	}
 }
 
@@ -193,7 +192,7 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 		return Finding{}
 	case about.Issuer != n.issuer:
 		return Finding{Evidence: OtherCluster, Missing: !found, Verify: verify}
-	case r.lost[about.ID]:
+	case r.missedDeletions != nil && !r.missedDeletions[about.ID]:
 		return Finding{Evidence: RolledBack, Missing: !found}
 	case anchor == "" && n.space.offboard == nil:
 		// The records of a Nest's keys are in another cluster, so they cannot show that

@@ -53,9 +53,10 @@ type gate struct {
 	all    *gates
 	server string
 
-	answers *line       // bounds the requests that the server is working on
-	dials   *line       // bounds those that look for a connection
-	traced  atomic.Bool // its clients' transports say when they send a request
+	answers       *line       // bounds the requests that the server is working on
+	dials         *line       // bounds those that look for a connection
+	traced        atomic.Bool // its clients' transports say when they send a request
+	knowsProtocol atomic.Bool // and which version of HTTP they use
 
 	// The lock of all guards these two.
 	members map[*Member]struct{}

@@ -16,7 +16,8 @@ const (
 	// A server that answers only some requests would otherwise end every backoff all the time.
 	recoverEvery = 5 * time.Second
 	// Checks are urgent, so they must leave most of a rate limit to others.
-	checkEvery = time.Second
+	checkEvery          = time.Second
+	longestCheckBackoff = 10 * time.Second
 )
 
 // ErrRestored is the cause with which members are interrupted when their server's data has
@@ -32,10 +33,12 @@ type outages struct {
 	probedAt    time.Time
 	recovered   signals.Change
 
-	isChecking bool
-	checkedAt  time.Time // when the latest check began that was answered
-	revision   uint64    // the highest that the checks since the outage have found
-	checked    signals.Change
+	isChecking   bool
+	checkedAt    time.Time // when the latest check began that was answered
+	revision     uint64    // the highest that the checks since the outage have found
+	checked      signals.Change
+	nextCheckAt  time.Time
+	checkBackoff backoff.Backoff
 }
 
 // Unavailable records that a request which was made at sentAt got no proper answer.
@@ -93,20 +96,21 @@ func (m *Member) TakeProbe() bool {
 // settled both, and blocks while one is under way. If the revision has gone back, it
 // interrupts every member and returns ErrRestored.
 //
-// Only a member's own call shows a restore, because kinds may be stored apart.
-func (m *Member) Check(ctx context.Context, seen uint64, ask func() (revision uint64, err error)) error {
+// Kinds may be stored apart, each with a revision of its own. So only a member's own call
+// shows a restore, and one that must not miss any says that it needsOwn.
+func (m *Member) Check(ctx context.Context, seen uint64, needsOwn bool, ask func() (revision uint64, err error)) error {
 	o := &m.gate.outages
 	o.mu.Lock()
 	failedAt := o.failedAt
 	isFresh := func() bool { return !o.checkedAt.Before(failedAt) }
-	isSettled := func() bool { return isFresh() && seen <= o.revision }
+	isSettled := func() bool { return !needsOwn && isFresh() && seen <= o.revision }
 	err := o.checked.Await(ctx, &o.mu, func() bool { return isSettled() || !o.isChecking })
 	if err != nil || isSettled() {
 		o.mu.Unlock()
 		return err
 	}
 	o.isChecking = true
-	pause := time.Until(o.checkedAt.Add(checkEvery))
+	pause := time.Until(o.nextCheckAt)
 	o.mu.Unlock()
 	defer o.endCheck()
 
@@ -115,20 +119,24 @@ func (m *Member) Check(ctx context.Context, seen uint64, ask func() (revision ui
 	}
 	began := time.Now()
 	revision, err := ask()
-	if err != nil {
-		return err
-	}
-	if revision < seen {
-		m.Restored()
+	if err == nil && revision < seen {
+		m.announceRestore(true)
 		return ErrRestored
 	}
+
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if err != nil {
+		o.nextCheckAt = began.Add(checkEvery + min(o.checkBackoff.Next(), longestCheckBackoff))
+		return err
+	}
 	if isFresh() {
 		revision = max(revision, o.revision)
 	}
 	o.revision = revision
 	o.checkedAt = began
+	o.nextCheckAt = began.Add(checkEvery)
+	o.checkBackoff = 0
 	return nil
 }
 
@@ -139,9 +147,11 @@ func (o *outages) endCheck() {
 	o.checked.Notify()
 }
 
-// Restored tells every member that the server's data has gone back in time, unless m has
-// yet to take that news itself.
-func (m *Member) Restored() {
+// AnnounceRestore tells the other members that the server's data has gone back in time.
+func (m *Member) AnnounceRestore() { m.announceRestore(false) }
+
+// announceRestore does nothing if m has yet to take the same news itself.
+func (m *Member) announceRestore(toItself bool) {
 	g := m.gate
 	g.all.mu.Lock()
 	defer g.all.mu.Unlock()
@@ -152,6 +162,9 @@ func (m *Member) Restored() {
 	}
 	g.outages.revision = 0
 	for member := range g.members {
+		if member == m && !toItself {
+			continue
+		}
 		member.restored = true
 		if member.interrupt != nil {
 			member.interrupt(ErrRestored)
@@ -159,14 +172,20 @@ func (m *Member) Restored() {
 	}
 }
 
-// TakeRestored reports whether the server's data has gone back since the last call. From now
-// on, interrupt is called when it does.
-func (m *Member) TakeRestored(interrupt context.CancelCauseFunc) bool {
+// OnRestore replaces the function that interrupts m when the server's data goes back.
+func (m *Member) OnRestore(interrupt context.CancelCauseFunc) {
+	o := &m.gate.outages
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	m.interrupt = interrupt
+}
+
+// TakeRestored reports whether that has happened since the last call.
+func (m *Member) TakeRestored() bool {
 	o := &m.gate.outages
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	restored := m.restored
 	m.restored = false
-	m.interrupt = interrupt
 	return restored
 }

@@ -131,29 +131,34 @@ func (t *Ticket) Sending(isRetry bool) {
 	t.limiter.pass()
 }
 
-// Connected says that the request has a connection.
-//
-// HTTP/2 needs a new one for a hundred watches, and HTTP/1.1 for each. So the number of
-// dials at once grows while requests get new connections, and shrinks while they do not.
+// Connected says that the request has a connection. Until the protocol is known, the number
+// of dials at once grows while requests get new connections, and shrinks while they do not.
 func (t *Ticket) Connected(isNew bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.isDone {
 		return
 	}
-	t.member.gate.dials.resize(func(width int) int {
-		if isNew {
-			return min(width+2, mostUnanswered)
-		}
-		return max(width-1, 1)
-	})
+	if g := t.member.gate; !g.knowsProtocol.Load() {
+		g.dials.resize(func(width int) int {
+			if isNew {
+				return min(width+2, mostUnanswered)
+			}
+			return max(width-1, 1)
+		})
+	}
 	t.dial.pass()
 }
 
-// UsesHTTP1 says that the request's connection cannot be shared, so dials need not wait for
-// each other. Connected cannot always tell, because lists pass their connections on.
-func (t *Ticket) UsesHTTP1() {
-	t.member.gate.dials.resize(func(int) int { return mostUnanswered })
+// Wrote says which protocol the request has used. HTTP/2 needs a new connection for a hundred
+// watches, and HTTP/1.1 for each, so its dials need not wait for each other.
+func (t *Ticket) Wrote(isHTTP1 bool) {
+	g, width := t.member.gate, 1
+	if isHTTP1 {
+		width = mostUnanswered
+	}
+	g.knowsProtocol.Store(true)
+	g.dials.resize(func(int) int { return width })
 }
 
 // IsLimited reports whether the request is held by a rate limiter that lets others through.

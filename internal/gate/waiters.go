@@ -26,12 +26,13 @@ const (
 	mostPenalties = 8
 )
 
-// waiters are the requests that wait in one line. Urgent ones go first, and the others
-// take turns, so that no sort of work can starve another.
+// waiters are the requests that wait in one line. They take turns, so that no sort of
+// work can starve another. Urgent ones have every other turn.
 type waiters struct {
 	urgent, newKeys list.List // of *place, oldest first
 	repairs         due.Queue[*place]
-	turns           int
+	turns           int  // of those that are not urgent
+	wasUrgent       bool // the last that was admitted
 }
 
 func (w *waiters) isEmpty() bool {
@@ -60,8 +61,12 @@ func (w *waiters) add(p *place) (remove func()) {
 // two, so that keys which come and go cannot hold a crowd up. In a line that has stalled,
 // the oldest are the likeliest to hang too, and have none.
 func (w *waiters) next(hasStalled bool) *place {
-	if first := w.urgent.Front(); first != nil {
-		return first.Value.(*place)
+	othersWait := w.newKeys.Len() > 0 || w.repairs.First() != nil
+	urgent := placeIn(w.urgent.Front())
+	// The watch that follows a list can starve nobody, as there is only one for each.
+	w.wasUrgent = urgent != nil && (!w.wasUrgent || !othersWait || urgent.request.Watch)
+	if w.wasUrgent {
+		return urgent
 	}
 	order := [...]func() *place{w.newestKey, w.oldestKey, w.firstRepair, w.oldestKey}
 	if hasStalled {

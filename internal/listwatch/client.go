@@ -18,6 +18,10 @@ import (
 // Client is the part of a typed, dynamic or metadata client that is needed.
 type Client[L runtime.Object] interface {
 	List(ctx context.Context, opts metav1.ListOptions) (L, error)
+	watcher
+}
+
+type watcher interface {
 	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
 }
 
@@ -73,7 +77,7 @@ func restClientIn(v reflect.Value, depth int) *rest.RESTClient {
 // holdsClient picks the fields that wrappers keep their client in. No others are read,
 // because they may be changing.
 func holdsClient(field reflect.StructField) bool {
-	return field.Anonymous || field.Name == "client"
+	return field.Anonymous || field.Name == "client" || field.Type.Implements(reflect.TypeFor[watcher]())
 }
 
 // AreSame reports whether two clients are sure to make the same requests to the same server.

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -68,7 +69,10 @@ func (l *loop[L, I]) failed(err error) {
 	}
 
 	// A watch that keeps failing at the same version may be stuck on an event there.
-	isStuck := wasOpen && l.failures > 1 && !isThrottled(err)
+	if wasOpen && !isThrottled(err) {
+		l.badEnds = min(l.badEnds+1, 2)
+	}
+	isStuck := l.badEnds > 1
 	if isRefusal(err) || isTooLarge(err) || errors.Is(err, panics.Err) || isStuck {
 		l.mustList = true
 	}
@@ -165,9 +169,12 @@ func isWatchesAlone(err error) bool {
 	return !hitsListsToo && !IsExpired(err) && !isTooLarge(err) && !errors.Is(err, errReopen)
 }
 
-// isBrokenStream is true if a watch was ended by something other than the server.
+// isBrokenStream is true if a watch was ended by its connection. client-go passes on only the
+// text of that error, in the same form as for an event that it cannot decode.
 func isBrokenStream(err error) bool {
-	return isSilentLoss(err) || apierrors.HasStatusCause(err, "ClientWatchDecoding")
+	isTransports := func(word string) bool { return strings.Contains(err.Error(), word) }
+	words := []string{"stream error: ", "http2: ", "read tcp ", "tls: "}
+	return isSilentLoss(err) || apierrors.HasStatusCause(err, "ClientWatchDecoding") && slices.ContainsFunc(words, isTransports)
 }
 
 // isSilentLoss is true if a watch's server has been out of reach for an unknown time.

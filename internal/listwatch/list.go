@@ -17,10 +17,11 @@ import (
 )
 
 // A page is read and decoded whole, and an object can have over a megabyte. So the first
-// page is short, and later ones are sized by the largest object so far.
+// page is short, and each later one is sized by the objects of the last.
 const (
 	firstPage   = 24
 	longestPage = 500
+	pageGrowth  = 8
 	pageBytes   = 4 << 20
 )
 
@@ -33,13 +34,16 @@ var errLongList = errors.New("the list has more than one page")
 // holds one object at a time, whatever their sizes.
 func (l *loop[L, I]) listAndWatch(ctx context.Context) (watch.Interface, error) {
 	turn := l.turn()
-	if !l.canStream || !l.opts.WatchList {
+	if !l.canStream || l.timeouts > 0 { // it may be the stream that had no answer
+		return l.pageAndWatch(ctx, turn, false)
+	}
+	if !l.opts.WatchList && !l.isLong {
 		// A fake, which is not Known, would take a watch-list for a plain watch.
-		w, err := l.pageAndWatch(ctx, turn, l.canStream && l.member.Address().Known && !l.opts.Small)
+		w, err := l.pageAndWatch(ctx, turn, l.member.Address().Known && !l.opts.Small)
 		if !errors.Is(err, errLongList) {
 			return w, err
 		}
-		l.opts.WatchList = true
+		l.isLong = true
 		turn.Class = gate.Urgent
 	}
 	w, err := l.stream(ctx, turn)
@@ -82,16 +86,19 @@ func (l *loop[L, I]) list(ctx context.Context, turn gate.Request, onlyIfShort bo
 	var (
 		items   []I
 		version string
-		largest = 1
+		limit   = firstPage // of the next page
 	)
 	// The pager follows continue tokens, and asks for the whole list if one expires. It
 	// gets no objects, which it would hold as they came.
 	pages := pager.New(func(_ context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-		if opts.Continue != "" {
-			opts.Limit = int64(min(max(pageBytes/largest, 1), longestPage))
-		}
 		var page L
 		err := through(ctx, turn, func(ctx context.Context, _ *request) (err error) {
+			switch {
+			case opts.Continue != "":
+				opts.Limit = int64(limit)
+			case opts.Limit > 0:
+				opts.Limit = l.firstPage(onlyIfShort)
+			}
 			page, err = l.client.List(ctx, l.narrow(opts))
 			return err
 		})
@@ -113,23 +120,40 @@ func (l *loop[L, I]) list(ctx context.Context, turn gate.Request, onlyIfShort bo
 			version = about.GetResourceVersion()
 		}
 		next := &metav1.List{ListMeta: metav1.ListMeta{Continue: about.GetContinue()}}
-		return next, meta.EachListItemWithAlloc(page, func(obj runtime.Object) error {
+		count, bytes := 0, 1
+		err = meta.EachListItemWithAlloc(page, func(obj runtime.Object) error {
 			if next.Continue != "" {
-				largest = max(largest, weigh.Of(obj))
+				count++
+				bytes += weigh.Of(obj)
 			}
 			items = append(items, l.sink.Keep(obj))
 			return nil
 		})
+		if count > 0 { // a page can be empty, and still have a successor
+			limit = max(min(count*pageBytes/bytes, count*pageGrowth, longestPage), 1)
+		}
+		if count > 0 && opts.Continue == "" && l.opts.PageSize != nil {
+			l.opts.PageSize.Store(int32(limit)) //nolint:gosec // at most longestPage
+		}
+		return next, err
 	})
-	pages.PageSize = firstPage
-	if l.opts.Small {
-		pages.PageSize = longestPage
-	}
 	if _, _, err := pages.List(ctx, metav1.ListOptions{}); err != nil {
 		return err
 	}
 	l.replace(items, version)
 	return nil
+}
+
+// firstPage learns from the kind's other lists if each page costs a token of a rate limit.
+// Otherwise a start would take twice as long where most namespaces have a few objects more.
+func (l *loop[L, I]) firstPage(canStream bool) int64 {
+	switch {
+	case l.opts.Small:
+		return longestPage
+	case !canStream && l.opts.PageSize != nil && l.member.Address().Limiter != nil:
+		return max(int64(l.opts.PageSize.Load()), firstPage)
+	}
+	return firstPage
 }
 
 // replace gives the Sink a complete list.
@@ -138,6 +162,7 @@ func (l *loop[L, I]) replace(items []I, version string) {
 	l.version = version
 	l.mustList = false
 	l.timeouts = 0
+	l.badEnds = 0
 	l.owesCheck.Store(false)
 
 	// No start waits for the requests that follow.

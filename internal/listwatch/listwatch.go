@@ -29,6 +29,9 @@ type Options struct {
 	WatchList bool
 	// Small says that the objects are few or small, so that full pages of them are safe.
 	Small bool
+	// PageSize is shared by the loops of one kind, which learn in it what first page to ask
+	// for. It may be nil.
+	PageSize *atomic.Int32
 	// Server stands for the server of a client that does not show which it has.
 	Server string
 	// Class is that of the first list. Later requests are repairs, unless it is Urgent.
@@ -44,7 +47,8 @@ type Options struct {
 	Queued func()
 	// Listing is called when a list begins.
 	Listing func()
-	// Restored is called before Replace, if the server's data has gone back in time.
+	// Restored is called before Replace, if the server's data has gone back in time. A loop
+	// that has it makes its own check of that after an outage.
 	Restored func()
 }
 
@@ -79,11 +83,13 @@ type loop[L runtime.Object, I any] struct {
 	delay    backoff.Backoff
 	failures int32 // attempts in a row that ended badly
 	pollAt   int32 // the number of those from which a list is tried in place of a watch
+	badEnds  uint8 // watches in a row that ended with an error at the present version
 	timeouts uint8 // how often the patience has doubled
 
 	mustList    bool // the next attempt cannot resume
 	isResumed   bool // the latest attempt did
 	canStream   bool // client-go's gate is on, and the server has not refused a watch-list
+	isLong      bool // the list has had more than one page
 	wasRestored bool // the next list follows a restore
 	inOutage    bool // the last attempt found the server unavailable
 	wasSlow     bool // its last request took as long as a retry does
@@ -119,11 +125,12 @@ func (l *loop[L, I]) join(ctx context.Context) {
 		l.member = gate.Join(ctx, address)
 		l.canStream = features.FeatureGates().Enabled(features.WatchListClient)
 	case l.host != "" && l.member.Address().Server == "":
-		l.wasRestored = l.member.TakeRestored(nil) || l.wasRestored
+		l.wasRestored = l.member.TakeRestored() || l.wasRestored
 		l.member.Leave()
 		l.member = gate.Join(ctx, gate.Address{Server: l.host})
 	}
-	l.wasRestored = l.member.TakeRestored(l.cancel) || l.wasRestored
+	l.member.OnRestore(l.cancel)
+	l.wasRestored = l.member.TakeRestored() || l.wasRestored
 }
 
 func (l *loop[L, I]) leave() {

@@ -15,7 +15,7 @@ const heldAfter = 2 * time.Second
 //
 // Some proxies hold a watch's headers back until its first event. Such a watch works, but
 // looks like one to a server that hangs. So it counts as open if the server is known to be
-// alive: it has just answered the list, an earlier watch was held too, or it answers a check.
+// alive: it has just answered the list, the last watch was held too, or it answers a check.
 type opening[L runtime.Object, I any] struct {
 	loop        *loop[L, I]
 	request     *request
@@ -75,6 +75,9 @@ func (o *opening[L, I]) retried() (wasOpen bool) {
 
 func (o *opening[L, I]) unanswered(ctx context.Context) {
 	l := o.loop
+	if o.request.awaitsConnection() {
+		l.member.Unavailable(o.request.lastSent())
+	}
 	if !o.request.awaitsAnswer() {
 		return
 	}
@@ -86,20 +89,26 @@ func (o *opening[L, I]) unanswered(ctx context.Context) {
 	}
 	if !o.isChecking && !o.followsList && l.isInDoubt() {
 		o.isChecking = true
-		l.check(ctx, func() { o.unlessOver(o.serverIsAlive) })
+		l.check(ctx, func() {
+			o.unlessOver(func() {
+				o.isChecking = l.owesCheck.Load()
+				o.serverIsAlive()
+			})
+		})
 	}
 }
 
 func (o *opening[L, I]) serverIsAlive() {
-	o.isChecking = false
-	switch {
-	case o.countsAsOpen, !o.request.awaitsAnswer():
-	case time.Since(o.request.lastSent()) < SlowAfter:
-		o.countAsOpen()
-	default: // the server was down when this watch was sent, and may have lost it
-		o.loop.isHeld.Store(true)
-		o.loop.cancel(errReopen)
+	if o.countsAsOpen || !o.request.awaitsAnswer() {
+		return
 	}
+	if time.Since(o.request.lastSent()) < SlowAfter {
+		o.countAsOpen()
+		return
+	}
+	// The server was down when this watch was sent, and may have lost it.
+	o.loop.isHeld.Store(true)
+	o.loop.cancel(errReopen)
 }
 
 func (o *opening[L, I]) countAsOpen() {
@@ -112,20 +121,24 @@ func (o *opening[L, I]) countAsOpen() {
 	o.loop.tellLocked(healthy, nil)
 }
 
-// explain follows stop. It returns errReopen in place of an error that only ended a watch
-// which counted as open. The server must show again that it is alive, unless the proxy
-// closed the connection, or the watch was given up before the server would have ended it.
-func (o *opening[L, I]) explain(ctx context.Context, err error) error {
+// conclude follows stop. It returns errReopen in place of an error that only ended a watch
+// which counted as open.
+func (o *opening[L, I]) conclude(ctx context.Context, err error) error {
 	l := o.loop
-	switch {
-	case errors.Is(context.Cause(ctx), errReopen):
-		return errReopen
-	case !o.countsAsOpen, !isUnavailable(err), isThrottled(err), isTooLarge(err):
-		return err
-	case errors.Is(err, errHungUp), errors.Is(err, ErrSlow) && o.request.patience < longestWatch:
-	default:
-		l.isHeld.Store(false)
+	if err == nil {
+		l.isHeld.Store(o.countsAsOpen)
+		return nil
 	}
+	if errors.Is(context.Cause(ctx), errReopen) {
+		return errReopen
+	}
+	isCutOff := isUnavailable(err) && !isThrottled(err) && !isTooLarge(err)
+	if !o.countsAsOpen || !isCutOff {
+		return err
+	}
+	// Any other end, such as a gateway's timeout, may hide a server that hangs.
+	wasGivenUpEarly := errors.Is(err, ErrSlow) && o.request.patience < longestWatch
+	l.isHeld.Store(wasGivenUpEarly || errors.Is(err, errHungUp))
 	l.lostAt = time.Now()
 	l.succeeded()
 	return errReopen

@@ -68,7 +68,21 @@ func (l *loop[L, I]) request(ctx context.Context, turn gate.Request, send sender
 		endWait()
 		cancel, began, isOver := l.cancel, time.Now(), false
 		r.patience = giveUpAfter << min(l.timeouts, mostDoublings)
-		r.giveUp = time.AfterFunc(r.patience, func() { cancel(fmt.Errorf("%w for %v", ErrSlow, r.patience)) })
+		l.mu.Lock()
+		r.giveUp = time.AfterFunc(r.patience, func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			switch {
+			case isOver:
+			case r.mayBeLimited() && time.Since(began) < giveUpAfter<<mostDoublings:
+				// A request that left the limiter's queue would have to join it again at the end.
+				r.pulse.Beat()
+				r.giveUp.Reset(giveUpAfter)
+			default:
+				cancel(fmt.Errorf("%w for %v", ErrSlow, r.patience))
+			}
+		})
+		l.mu.Unlock()
 		r.slow = time.AfterFunc(SlowAfter, func() {
 			l.mu.Lock()
 			defer l.mu.Unlock()

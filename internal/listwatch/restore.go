@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/internal/gate"
 	"github.com/tenure/tenure/internal/panics"
 )
@@ -34,21 +33,24 @@ func (l *loop[L, I]) isInDoubt() bool {
 	return l.owesCheck.Load()
 }
 
-// check makes sure that the server has not been restored, and then calls passed. It does not
-// block, because events must flow meanwhile. The end of the attempt cancels it, and waits.
-func (l *loop[L, I]) check(ctx context.Context, passed func()) {
+// check makes sure that the server has not been restored, and calls isAlive when that
+// answers. It does not block, because events must flow meanwhile. The end of the attempt
+// cancels it, and waits.
+func (l *loop[L, I]) check(ctx context.Context, isAlive func()) {
 	seen, _ := revisionOf(l.version)
 	l.checks.Go(func() {
-		for delay := firstBackoff; ; {
-			err := l.member.Check(ctx, seen, func() (uint64, error) { return l.askRevision(ctx, seen) })
-			// A refusal shows no revision, but nor would the next, and the server is alive.
-			if err == nil || isRefusal(err) {
+		ask := func() (uint64, error) { return l.askRevision(ctx, seen) }
+		for ctx.Err() == nil { // the gate spaces the tries out
+			err := l.member.Check(ctx, seen, l.opts.Restored != nil, ask)
+			switch {
+			case err == nil:
 				l.owesCheck.Store(false)
-				passed()
+				isAlive()
 				return
-			}
-			if errors.Is(err, gate.ErrRestored) || !backoff.Sleep(ctx, delay.Next()) {
+			case errors.Is(err, gate.ErrRestored):
 				return
+			case isRefusal(err): // as from a server that has yet to load its roles
+				isAlive()
 			}
 		}
 	})
@@ -85,9 +87,8 @@ func (l *loop[L, I]) noticeRestore(version string) {
 	seen, _ := revisionOf(l.version)
 	listed, isNumber := revisionOf(version)
 	if isNumber && listed < seen && !l.wasRestored {
-		l.member.TakeRestored(nil) // so that this loop, which has its new list, is not interrupted
-		l.member.Restored()
-		l.wasRestored = l.member.TakeRestored(l.cancel)
+		l.member.AnnounceRestore()
+		l.wasRestored = true
 	}
 	hasLeapt := isNumber && seen > 0 && listed > seen && listed-seen >= leap
 	if l.wasRestored || hasLeapt {

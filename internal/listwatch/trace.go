@@ -35,7 +35,7 @@ type request struct {
 	isAnswered  bool
 	isExcused   bool // the lack of an answer is no trouble
 	isOneTry    bool // retries are to be kept out of the rate limiter
-	wasRefused  bool // one has been
+	wasBlocked  bool // one has been
 }
 
 type observer interface {
@@ -101,10 +101,10 @@ func (c *tracedContext) gotConn(info httptrace.GotConnInfo) {
 	}
 }
 
-// wroteHeader recognises HTTP/1.1 by a header that HTTP/2 calls ":authority".
+// wroteHeader recognises the protocol by the header that names the server.
 func (c *tracedContext) wroteHeader(name string, _ []string) {
-	if r := c.request.Load(); r != nil && name == "Host" {
-		r.ticket.UsesHTTP1()
+	if r := c.request.Load(); r != nil && (name == "Host" || name == ":authority") {
+		r.ticket.Wrote(name == "Host")
 	}
 }
 
@@ -129,28 +129,32 @@ func (c *tracedContext) Deadline() (time.Time, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.isOneTry && r.mayRetry() {
-		r.wasRefused = true
+		r.wasBlocked = true
 		return r.sentAt.Add(-time.Nanosecond), true
 	}
 	return c.Context.Deadline()
 }
 
 // mayRetry reports whether client-go could be about to make another try. r.mu is held.
-func (r *request) mayRetry() bool { return r.isAnswered || time.Since(r.sentAt) >= retryTime }
-
-func (r *request) refuseRetries() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.isOneTry = true
+func (r *request) mayRetry() bool {
+	hasTried := r.isSent || !r.member.IsTraced()
+	return r.isAnswered || hasTried && time.Since(r.sentAt) >= retryTime
 }
 
-// allowRetries returns why client-go wanted a retry that was refused, or nil.
+func (r *request) blockRetries() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	address := r.member.Address()
+	r.isOneTry = address.Limiter != nil || !address.Known
+}
+
+// allowRetries returns why client-go wanted a retry that was kept out, or nil.
 func (r *request) allowRetries() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.isOneTry = false
 	switch {
-	case !r.wasRefused:
+	case !r.wasBlocked:
 		return nil
 	case r.isAnswered:
 		return errDeferred
@@ -182,6 +186,21 @@ func (r *request) awaitsAnswer() bool {
 	return r.isConnected && !r.isAnswered
 }
 
+// awaitsConnection reports whether a dial is under way.
+func (r *request) awaitsConnection() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.isSent && !r.isConnected
+}
+
+// mayBeLimited reports whether the client's rate limiter may still hold the request.
+func (r *request) mayBeLimited() bool {
+	r.mu.Lock()
+	isUnsent := !r.isSent && r.member.IsTraced()
+	r.mu.Unlock()
+	return isUnsent && r.member.Address().Limiter != nil || r.ticket.IsLimited()
+}
+
 // whySlow returns what to report of a request that is taking long, or nil.
 func (r *request) whySlow() error {
 	r.mu.Lock()
@@ -194,7 +213,7 @@ func (r *request) whySlow() error {
 	case r.ticket.IsLimited():
 		return fmt.Errorf("%w: the client's rate limit holds it", ErrWaiting)
 	}
-	return fmt.Errorf("%w for %v; the request may not have been sent, as when a credential plugin hangs", ErrSlow, SlowAfter)
+	return fmt.Errorf("%w for %v; the request may not have been sent, as when the rate limit holds it or a credential plugin hangs", ErrSlow, SlowAfter)
 }
 
 func (r *request) lastSent() time.Time {

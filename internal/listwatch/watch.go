@@ -50,8 +50,8 @@ func (l *loop[L, I]) watch(ctx context.Context, turn gate.Request, followsList b
 		w, err = l.open(traced, r, l.watchOptions(l.version))
 		return err
 	})
-	if err != nil && o != nil {
-		err = o.explain(ctx, err)
+	if o != nil {
+		err = o.conclude(ctx, err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("failed to watch: %w", err)
@@ -61,9 +61,9 @@ func (l *loop[L, I]) watch(ctx context.Context, turn gate.Request, followsList b
 
 // open calls the client, and names the failures that client-go hides.
 func (l *loop[L, I]) open(ctx context.Context, r *request, opts metav1.ListOptions) (watch.Interface, error) {
-	r.refuseRetries()
+	r.blockRetries()
 	w, err := l.client.Watch(ctx, opts)
-	refusal := r.allowRetries()
+	turnedAway := r.allowRetries()
 	switch {
 	case reflect.TypeOf(w) == reflect.TypeOf(watch.NewEmptyWatch()): // client-go's answer to ten cut connections
 		return nil, errHungUp
@@ -71,8 +71,8 @@ func (l *loop[L, I]) open(ctx context.Context, r *request, opts metav1.ListOptio
 		return w, nil
 	case isClosedByServer(err):
 		return nil, errHungUp
-	case refusal != nil && statusCode(err) == 0 && ctx.Err() == nil:
-		return nil, refusal
+	case turnedAway != nil && statusCode(err) == 0 && ctx.Err() == nil:
+		return nil, turnedAway
 	}
 	return nil, err
 }
@@ -98,6 +98,9 @@ func (l *loop[L, I]) follow(ctx, requests context.Context, w watch.Interface) er
 	}
 	if isSilentLoss(err) {
 		l.member.Unavailable(l.lostAt)
+	}
+	if l.version != from {
+		l.badEnds = 0
 	}
 	// A proxy that resets streams does no more harm than one that closes them.
 	if err == nil || hasWorked && isBrokenStream(err) {

@@ -5,10 +5,16 @@ package weigh
 import (
 	"reflect"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// mostValues ends the walk of an object whose pointers form a cycle.
-const mostValues = 100_000
+const (
+	// mostValues ends the walk of an object whose pointers form a cycle.
+	mostValues = 100_000
+	// A map has room for eight entries, however few it holds.
+	mapOverhead = 256
+)
 
 // Of returns the estimate in bytes. obj must not change meanwhile.
 func Of[T any](obj T) int {
@@ -24,8 +30,8 @@ func Of[T any](obj T) int {
 
 type scale struct{ left int }
 
-// beyond returns the bytes that v refers to. It follows no pointer or map in an unexported
-// field, because that may lead to something shared which does change.
+// beyond returns the bytes that v refers to. It follows a pointer in an unexported field only to
+// an API type, because another may lead to something shared which does change.
 func (s *scale) beyond(v reflect.Value) (bytes int) {
 	s.left--
 	if !v.IsValid() || s.left < 0 {
@@ -43,12 +49,19 @@ func (s *scale) beyond(v reflect.Value) (bytes int) {
 		for i := 0; i < v.Len() && v.Type().Elem().Kind() != reflect.Uint8; i++ {
 			bytes += s.beyond(v.Index(i))
 		}
-	case reflect.Pointer, reflect.Interface:
-		if v.CanInterface() && !v.IsNil() {
+	case reflect.Interface:
+		if !v.IsNil() {
 			return s.whole(v.Elem())
 		}
+	case reflect.Pointer:
+		if !v.IsNil() && (v.CanInterface() || v.Type().Implements(reflect.TypeFor[runtime.Object]())) {
+			return s.whole(reflect.NewAt(v.Type().Elem(), v.UnsafePointer()).Elem())
+		}
 	case reflect.Map:
-		for entries := v.MapRange(); v.CanInterface() && entries.Next(); {
+		if !v.IsNil() {
+			bytes = mapOverhead
+		}
+		for entries := v.MapRange(); entries.Next(); {
 			bytes += s.whole(entries.Key()) + s.whole(entries.Value())
 		}
 	}

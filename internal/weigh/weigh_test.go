@@ -15,7 +15,8 @@ import (
 type custom struct {
 	metav1.ObjectMeta
 	Spec   map[string][]*string
-	hidden []byte
+	hidden map[string][]byte
+	raw    *corev1.Secret
 	Next   *custom
 }
 
@@ -26,7 +27,8 @@ func TestEverySortOfObjectWeighsAboutWhatItHolds(t *testing.T) {
 		"built in":     &corev1.ConfigMap{Data: map[string]string{"a": data}},
 		"unstructured": &unstructured.Unstructured{Object: map[string]any{"spec": []any{map[string]any{"a": data}}}},
 		"custom":       &custom{Spec: map[string][]*string{"a": {nil, &data}}},
-		"unexported":   &custom{hidden: []byte(data)},
+		"unexported":   &custom{hidden: map[string][]byte{"a": []byte(data)}},
+		"wrapped":      &custom{raw: &corev1.Secret{StringData: map[string]string{"a": data}}},
 	} {
 		if got := weigh.Of(obj); got < size || got > size+4096 {
 			t.Errorf("%s weighs %d", name, got)

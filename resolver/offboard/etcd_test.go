@@ -2,11 +2,13 @@ package offboard_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/internal/memserver"
+	"github.com/tenure/tenure/resolver/kubeconfig"
 )
 
 // restoreEtcd has the connections fail while restore is called.
@@ -37,6 +39,11 @@ func TestARestoreOfEtcdIsNoticedAndProvesNoDeletion(t *testing.T) {
 
 		w.delete("kept")
 		w.noted("stop kept removed gone", "depart kept 1 deleted")
+		p.namespaces.Lag(true)
+		w.delete("returns")
+		w.Compact()
+		p.namespaces.Lag(false)
+		w.noted("stop returns removed gone", "depart returns 2 deleted")
 	})
 }
 
@@ -73,5 +80,21 @@ func testATenantThatARestoreLoses(t *testing.T, bump int) {
 		assert.Equal(t, map[string]int{"start fleet/east/a": 1, "start fleet/east/older": 1, "start fleet/west/a": 1}, tally(f.newsAfter(time.Hour)))
 		f.confirm(p.lc.Health().SourceErr)
 		f.noted("depart fleet/east/lost 3 deselected")
+	})
+}
+
+func TestARecordThatARestoreOfEtcdBringsBackRepeatsNoDeparture(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		p := f.start()
+		f.news()
+		restore := f.Snapshot()
+		f.members["east"].Put(namespace("a", "4", "yes"))
+		f.noted("stop fleet/east/a removed gone", "depart fleet/east/a 1 replaced", "start fleet/east/a 4")
+
+		restoreEtcd(restore, f.hub, p.store)
+		for _, line := range f.newsAfter(time.Hour) {
+			assert.Equal(t, false, strings.HasPrefix(line, "depart") || strings.HasSuffix(line, "gone"), line)
+		}
+		assert.Equal(t, "4", p.status(tenant{Outer: kubeconfig.Cluster{Namespace: "fleet", Name: "east"}, Inner: "a"}).Version)
 	})
 }

@@ -34,6 +34,8 @@ type store[K comparable] struct {
 	// clock counts the versions that the Lifecycle has been given, and the requests.
 	clock     uint64
 	listBegan uint64
+	// isRestored says that the next list follows a restore of etcd.
+	isRestored bool
 }
 
 // A slot is what is known of one record's name.
@@ -47,6 +49,8 @@ type slot[K comparable] struct {
 	resourceVersion string
 	revision        uint64 // zero unless the Lifecycle has been given the record
 	damaged         bool
+	// restoredVersion is the resource version that a restore of etcd has brought back.
+	restoredVersion string
 
 	// While a request is in flight, the watch's latest event waits in deferred.
 	busy       bool
@@ -249,6 +253,7 @@ func (s *store[K]) publish(name string, object *corev1.ConfigMap, origin claims.
 			s.clock++
 			sl.key, sl.hasKey, sl.revision = key, true, s.clock
 			record.Revision = sl.revision
+			record.Restored = record.Restored || sl.restoredVersion != "" && sl.restoredVersion == meta.ResourceVersion
 			found = &record
 		}
 	}

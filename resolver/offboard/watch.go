@@ -24,7 +24,7 @@ func (s *store[K]) watch(ctx context.Context) {
 		listed()
 		return
 	}
-	opts := listwatch.Options{LabelSelector: labelGroup + "=" + s.group, Small: true, Listing: s.noteListing}
+	opts := listwatch.Options{LabelSelector: labelGroup + "=" + s.group, Small: true, Listing: s.noteListing, Restored: s.noteRestore}
 	listwatch.Run(ctx, s.client, opts, &recordWatch[K]{store: s, listed: listed})
 }
 
@@ -45,6 +45,13 @@ func (s *store[K]) noteListing() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.listBegan = s.clock
+}
+
+// noteRestore is needed because a restore of etcd keeps a record's UID, unlike one from a backup.
+func (s *store[K]) noteRestore() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.isRestored = true
 }
 
 func (w *recordWatch[K]) Keep(obj runtime.Object) *corev1.ConfigMap { return obj.(*corev1.ConfigMap) }
@@ -102,6 +109,9 @@ func (w *recordWatch[K]) Replace(list []*corev1.ConfigMap) {
 		case s.isAheadOfList(sl):
 			s.receive(event{object: object})
 		case sl.meta == nil || compareVersions(object.ResourceVersion, sl.resourceVersion) != same:
+			if s.isRestored {
+				sl.restoredVersion = object.ResourceVersion
+			}
 			s.publish(object.Name, object, claims.Watched) // even an older one, as after a restore
 		}
 	}
@@ -114,6 +124,7 @@ func (w *recordWatch[K]) Replace(list []*corev1.ConfigMap) {
 		}
 		delete(s.slots, name)
 	}
+	s.isRestored = false
 }
 
 func (s *store[K]) isAheadOfList(sl *slot[K]) bool { return sl.busy || sl.answeredAt > s.listBegan }
