@@ -47,6 +47,11 @@ func (p phase) luck() int {
 	return 3 + int(p.box.RetryAfter.Seconds())
 }
 
+// failsLists is true of the failures after which both sides try a list, and may have to try again.
+func (p phase) failsLists() bool {
+	return p.box.Status != 0 && p.box.Status != http.StatusTooManyRequests
+}
+
 func outages() map[string]middlebox {
 	return map[string]middlebox{
 		"refused":               {Refuse: true},
@@ -157,7 +162,15 @@ func compareWithStock(t *testing.T, protocol memserver.Protocol, qps float32, st
 
 		w.atMost("seconds stale", c.stale, c.stockStale+slack)
 		w.atMost("seconds not Active while stock was current", c.inactive, 2*slack)
-		w.atMost("lists", ours.Lists, stock.Lists+breaks*contestants/2)
+		// While lists are refused, whoever tries less often is stale for longer afterwards. Our
+		// backoff ends at 30 s and stock's at 60, and client-go v0.34 keeps its backoff from one
+		// failure to the next. So a watch may list once more for each break, and for each 15 s
+		// by which stock's is the staler. Only the busy half of the tenants can show that.
+		slept := 2 * max(c.stockStale-c.stale, 0) / 15
+		if !slices.ContainsFunc(story, phase.failsLists) {
+			breaks, slept = 0, 0
+		}
+		w.atMost("lists", ours.Lists, stock.Lists+breaks*contestants+slept)
 		c.endAlike()
 	})
 }

@@ -76,6 +76,13 @@ func (l *loop[L, I]) failed(err error) {
 	if isRefusal(err) || isTooLarge(err) || errors.Is(err, panics.Err) || isStuck {
 		l.mustList = true
 	}
+	if !isWatchesAlone(err) { // one odd error in an outage is no reason to list
+		l.pollAt = max(l.pollAt, l.failures+1)
+	}
+	// From here on, lists are spaced as a Reflector's are, up to half its longest backoff.
+	if l.failures == 2 && (l.mustList || isWatchesAlone(err)) {
+		l.delay = max(l.delay, firstBackoff+2)
+	}
 
 	switch {
 	case (IsExpired(err) || isTurnedAway(err)) && l.failures <= quietFailures:

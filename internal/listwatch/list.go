@@ -6,26 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/pager"
 
 	"github.com/tenure/tenure/internal/gate"
-	"github.com/tenure/tenure/internal/weigh"
 )
-
-// A page is read and decoded whole, and an object can have over a megabyte. So the first
-// page is short, and each later one is sized by the objects of the last.
-const (
-	firstPage   = 24
-	longestPage = 500
-	pageGrowth  = 8
-	pageBytes   = 4 << 20
-)
-
-var errLongList = errors.New("the list has more than one page")
 
 // listAndWatch replaces the Sink's objects, and returns a watch that goes on from there.
 // Every list is consistent, so none goes back in time, whichever server answers it.
@@ -55,7 +39,8 @@ func (l *loop[L, I]) listAndWatch(ctx context.Context) (watch.Interface, error) 
 }
 
 func (l *loop[L, I]) pageAndWatch(ctx context.Context, turn gate.Request, onlyIfShort bool) (watch.Interface, error) {
-	if err := l.list(ctx, turn, onlyIfShort, l.request); err != nil {
+	p := &pages[L, I]{loop: l, turn: turn, onlyIfShort: onlyIfShort}
+	if err := p.list(ctx); err != nil {
 		return nil, fmt.Errorf("failed to list: %w", err)
 	}
 	return l.watch(ctx, gate.Request{Class: gate.Urgent, Watch: true, Uncounted: true, Pulse: turn.Pulse}, true)
@@ -69,91 +54,10 @@ func (l *loop[L, I]) poll(ctx context.Context) {
 	defer cancel()
 	patience := time.AfterFunc(SlowAfter, cancel)
 	defer patience.Stop()
-	err := l.list(waiting, l.turn(), false, func(ctx context.Context, turn gate.Request, send sender) error {
-		return l.request(ctx, turn, func(ctx context.Context, r *request) error {
-			patience.Stop()
-			return send(ctx, r)
-		})
-	})
-	if err != nil { // the whole server is down, so the next few would fail too
+	p := &pages[L, I]{loop: l, turn: l.turn(), admitted: func() { patience.Stop() }}
+	if p.list(waiting) != nil { // the whole server is down, so the next few would fail too
 		l.pollAt = l.failures + 4
 	}
-}
-
-// list reads pages. With onlyIfShort, it returns errLongList instead of asking for a second.
-func (l *loop[L, I]) list(ctx context.Context, turn gate.Request, onlyIfShort bool, through func(context.Context, gate.Request, sender) error) error {
-	callIfSet(l.opts.Listing)
-	var (
-		items   []I
-		version string
-		limit   = firstPage // of the next page
-	)
-	// The pager follows continue tokens, and asks for the whole list if one expires. It
-	// gets no objects, which it would hold as they came.
-	pages := pager.New(func(_ context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-		var page L
-		err := through(ctx, turn, func(ctx context.Context, _ *request) (err error) {
-			switch {
-			case opts.Continue != "":
-				opts.Limit = int64(limit)
-			case opts.Limit > 0:
-				opts.Limit = l.firstPage(onlyIfShort)
-			}
-			page, err = l.client.List(ctx, l.narrow(opts))
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-		turn.Class = gate.Urgent
-
-		about, err := meta.ListAccessor(page)
-		switch {
-		case err != nil:
-			return nil, err
-		case isTable(page):
-			return nil, errTable
-		case onlyIfShort && about.GetContinue() != "":
-			return nil, errLongList
-		case opts.Continue == "":
-			items = nil
-			version = about.GetResourceVersion()
-		}
-		next := &metav1.List{ListMeta: metav1.ListMeta{Continue: about.GetContinue()}}
-		count, bytes := 0, 1
-		err = meta.EachListItemWithAlloc(page, func(obj runtime.Object) error {
-			if next.Continue != "" {
-				count++
-				bytes += weigh.Of(obj)
-			}
-			items = append(items, l.sink.Keep(obj))
-			return nil
-		})
-		if count > 0 { // a page can be empty, and still have a successor
-			limit = max(min(count*pageBytes/bytes, count*pageGrowth, longestPage), 1)
-		}
-		if count > 0 && opts.Continue == "" && l.opts.PageSize != nil {
-			l.opts.PageSize.Store(int32(limit)) //nolint:gosec // at most longestPage
-		}
-		return next, err
-	})
-	if _, _, err := pages.List(ctx, metav1.ListOptions{}); err != nil {
-		return err
-	}
-	l.replace(items, version)
-	return nil
-}
-
-// firstPage learns from the kind's other lists if each page costs a token of a rate limit.
-// Otherwise a start would take twice as long where most namespaces have a few objects more.
-func (l *loop[L, I]) firstPage(canStream bool) int64 {
-	switch {
-	case l.opts.Small:
-		return longestPage
-	case !canStream && l.opts.PageSize != nil && l.member.Address().Limiter != nil:
-		return max(int64(l.opts.PageSize.Load()), firstPage)
-	}
-	return firstPage
 }
 
 // replace gives the Sink a complete list.
