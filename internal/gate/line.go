@@ -7,9 +7,6 @@ import (
 	"time"
 )
 
-// Requests that were admitted closer together than this may have gone on in any order.
-const sameMoment = time.Millisecond
-
 // A line is a semaphore that requests which hang cannot shut. A place in it may expire, and
 // a full line that has not moved for a while admits one more request all the same.
 type line struct {
@@ -143,7 +140,7 @@ func (p *place) keep() {
 }
 
 // pass leaves a line that stands for something first in, first out. So the requests that
-// started earlier are no longer in it either, and those that started later have come closer
+// started well before are no longer in it either, and those that started later have come closer
 // to its end.
 func (p *place) pass() {
 	if p == nil {
@@ -173,8 +170,10 @@ func (p *place) isMoving() bool {
 	return p.line.passedAt.After(p.startedAt) && slices.Contains(p.line.holders, p)
 }
 
+// startedBefore is false of requests that overtake each other in the ordinary way. Those keep
+// their places, so that no more dial at once than the line is wide.
 func (p *place) startedBefore(other *place) bool {
-	return !p.startedAt.IsZero() && other.startedAt.Sub(p.startedAt) >= sameMoment
+	return !p.startedAt.IsZero() && other.startedAt.Sub(p.startedAt) >= stallTime
 }
 
 // leave gives the place up, or the wait for it.

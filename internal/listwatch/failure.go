@@ -167,7 +167,7 @@ func isTurnedAway(err error) bool { return errors.Is(err, errHungUp) || errors.I
 
 // isClosedByServer is true of the cut connections that client-go does not retry.
 func isClosedByServer(err error) bool {
-	return errors.Is(err, syscall.EPIPE) || strings.HasSuffix(err.Error(), "http: server closed idle connection")
+	return errors.Is(err, syscall.EPIPE) || strings.Contains(err.Error(), "http: server closed idle connection")
 }
 
 // isWatchesAlone is true if a list might work where a watch has failed.
