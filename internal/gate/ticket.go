@@ -18,7 +18,7 @@ const (
 	// Two lists in the rate limiter are enough to use every token. If the transport does not
 	// say when it sends a list, the list holds its place until it is answered, so more are
 	// needed to keep a distant server busy.
-	mostUnsent, mostUntraced = 2, 20
+	mostUnsent, mostUntraced = 2, 12
 
 	mostUnanswered = 48
 	answerTime     = time.Second
