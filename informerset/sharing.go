@@ -38,7 +38,7 @@ type clients struct {
 
 // A boundMethod is what a method value with a pointer receiver points to.
 type boundMethod struct {
-	code     uintptr
+	_        uintptr // the method's code
 	receiver unsafe.Pointer
 }
 
