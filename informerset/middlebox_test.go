@@ -24,7 +24,7 @@ import (
 
 func TestWatchesConnectQuicklyOverSlowDialsAndMakeNoStorm(t *testing.T) {
 	const watches = 600
-	mostDials := map[memserver.Protocol]int{memserver.HTTP1: 2 * watches, memserver.HTTP2: 2 * watches / 100}
+	mostDials := map[memserver.Protocol]int{memserver.HTTP1: 2 * watches, memserver.HTTP2: 8 + 2*watches/100}
 	for _, protocol := range protocols() {
 		t.Run(string(protocol), func(t *testing.T) {
 			onWire(t, protocol, noLimit, func(w *wired) {
@@ -280,5 +280,25 @@ func TestKeysStartBehindALongQueueOfTheProgramsOwnRequests(t *testing.T) {
 		w.catchesUp(limitNeeds(1000) + 5*time.Second)
 		status, _ := w.lc.Status("tenant-0")
 		w.equal("failures", status.Failures, 0)
+	})
+}
+
+func TestAServerThatHangsBetweenAListAndItsWatchIsReported(t *testing.T) {
+	onWire(t, memserver.HTTP2, noLimit, func(w *wired) {
+		hang := sync.OnceFunc(func() { w.wire.Put(middlebox{Hang: true}) })
+		w.intercept(noLimit, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			if req.URL.Query().Has("watch") {
+				hang()
+			}
+			return next.RoundTrip(req)
+		})
+		w.start(1)
+		time.Sleep(40 * time.Second)
+		for range 10 {
+			w.isNow("tenant-0", lifecycle.Degraded)
+			time.Sleep(time.Minute)
+		}
+		w.wire.Put(middlebox{})
+		w.catchesUp(30 * time.Second)
 	})
 }

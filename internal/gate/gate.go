@@ -56,6 +56,7 @@ type gate struct {
 	answers       *line       // bounds the requests that the server is working on
 	dials         *line       // bounds those that look for a connection
 	traced        atomic.Bool // its clients' transports say when they send a request
+	hasTraced     atomic.Bool // and one has done so
 	knowsProtocol atomic.Bool // and which version of HTTP they use
 
 	// The lock of all guards these two.
@@ -109,7 +110,7 @@ func newGate(all *gates, address Address) *gate {
 		all:     all,
 		server:  address.Server,
 		answers: &line{width: mostUnanswered, stall: stallTime},
-		dials:   &line{width: 1, stall: stallTime},
+		dials:   &line{width: firstDials, stall: stallTime},
 		members: map[*Member]struct{}{},
 		clients: map[Address]*client{},
 	}

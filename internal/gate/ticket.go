@@ -20,6 +20,9 @@ const (
 	// needed to keep a distant server busy.
 	mostUnsent, mostUntraced = 2, 12
 
+	// This many requests may start before any has shown whether the transport is traced.
+	firstDials = 8
+
 	mostUnanswered = 48
 	answerTime     = time.Second
 
@@ -107,7 +110,7 @@ func (m *Member) fitLimiter() {
 		return
 	}
 	width := mostUntraced
-	if m.IsTraced() {
+	if m.IsTraced() && m.gate.hasTraced.Load() {
 		width = mostUnsent
 	}
 	m.limiter.resize(func(int) int { return width })
@@ -124,7 +127,8 @@ func (t *Ticket) Sending(isRetry bool) {
 	g := t.member.gate
 	g.traced.Store(true)
 	t.isSent = true
-	if isRetry {
+	isFirst := !g.hasTraced.Swap(true)
+	if isFirst || isRetry {
 		g.dialOneAtATime()
 	}
 	t.dial.keep()

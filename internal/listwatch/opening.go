@@ -8,8 +8,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// heldAfter is longer than the second after which client-go retries a request.
-const heldAfter = 2 * time.Second
+const (
+	// heldAfter is longer than the second after which client-go retries a request.
+	heldAfter = 2 * time.Second
+	// The server may have hung just after it answered a list. A watch that follows one is
+	// checked after this long, so that one check serves all the watches of a start so far.
+	confirmAfter = 30 * time.Second
+)
 
 // An opening is a plain watch that the server has yet to answer.
 //
@@ -81,6 +86,13 @@ func (o *opening[L, I]) unanswered(ctx context.Context) {
 	if !o.request.awaitsAnswer() {
 		return
 	}
+	if o.countsAsOpen {
+		o.confirm(ctx)
+		return
+	}
+	if o.followsList {
+		o.timer.Reset(confirmAfter)
+	}
 	isAlive := o.followsList || l.isHeld.Load()
 	if isAlive {
 		o.countAsOpen()
@@ -96,6 +108,24 @@ func (o *opening[L, I]) unanswered(ctx context.Context) {
 			})
 		})
 	}
+}
+
+// confirm reports the watch as slow unless the server answers a check first.
+func (o *opening[L, I]) confirm(ctx context.Context) {
+	if o.isChecking {
+		return
+	}
+	o.isChecking = true
+	o.loop.member.Unavailable(o.request.lastSent())
+	o.request.excuse(false)
+	o.request.slow.Reset(SlowAfter)
+	o.loop.check(ctx, func() {
+		o.unlessOver(func() {
+			if o.request.awaitsAnswer() {
+				o.countAsOpen()
+			}
+		})
+	})
 }
 
 func (o *opening[L, I]) serverIsAlive() {
@@ -114,7 +144,7 @@ func (o *opening[L, I]) serverIsAlive() {
 func (o *opening[L, I]) countAsOpen() {
 	o.countsAsOpen = true
 	o.loop.isHeld.Store(true)
-	o.request.excuse()
+	o.request.excuse(true)
 	if o.loop.inOutage {
 		o.loop.member.Recovered()
 	}
@@ -137,7 +167,7 @@ func (o *opening[L, I]) conclude(ctx context.Context, err error) error {
 		return err
 	}
 	// Any other end, such as a gateway's timeout, may hide a server that hangs.
-	wasGivenUpEarly := errors.Is(err, ErrSlow) && o.request.patience < longestWatch
+	wasGivenUpEarly := errors.Is(err, ErrSlow) && o.request.patience < longestWatch && o.request.whySlow() == nil
 	l.isHeld.Store(wasGivenUpEarly || errors.Is(err, errHungUp))
 	l.lostAt = time.Now()
 	l.succeeded()

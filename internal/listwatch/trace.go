@@ -169,11 +169,11 @@ func (r *request) progress() {
 	r.pulse.Beat()
 }
 
-// excuse says that the lack of an answer to the present try is no trouble.
-func (r *request) excuse() {
+// excuse says whether the lack of an answer to the present try is no trouble.
+func (r *request) excuse(isExcused bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.isExcused = true
+	r.isExcused = isExcused
 }
 
 // awaitsAnswer reports whether the request is with the server, for all that is known.
