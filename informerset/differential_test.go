@@ -207,8 +207,7 @@ func (c *contest) play(p phase) {
 		}
 	}
 	if p.compacts {
-		c.api.Put(newObject("elsewhere/x", "1"))
-		c.api.Compact()
+		c.api.Bump(1)
 	}
 	for began := time.Now(); time.Since(began) < p.lasts; {
 		c.tick++

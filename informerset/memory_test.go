@@ -96,8 +96,7 @@ func TestARelistOfUnchangedObjectsKeepsNoSecondCopy(t *testing.T) {
 			held := liveHeap() - empty
 
 			seen.Store(0)
-			w.api.Put(newObject("elsewhere/x", "1"))
-			w.api.Compact()
+			w.api.Bump(1)
 			time.Sleep(time.Minute)
 			w.equal("lists", w.wire.Traffic().Lists, 1)
 			w.atMost("percent of the heap at the end of the relist", 100*(int(peak.Load())-empty)/held, 130)

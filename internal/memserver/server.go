@@ -187,7 +187,8 @@ func (s *Server) Snapshot() (restore func()) {
 	}
 }
 
-// Bump moves the revision ahead and compacts, as a restore with --bump-revision does.
+// Bump moves the revision ahead and compacts, as a restore with --bump-revision does. That
+// is one step, so every watch expires.
 func (s *Server) Bump(by int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
