@@ -26,6 +26,7 @@ type run[K comparable] struct {
 	values   holderContext[K]
 	ended    chan struct{}  // made when the stop begins; guarded by the Set's lock
 	pulse    watchdog.Pulse // of the awaited kinds' own first lists
+	serial   uint64         // orders its first requests among those of other keys
 	failures uint8          // of the key so far
 	open     atomic.Bool    // the awaited kinds have synced; all of them become readable in this one step
 

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tenure/tenure/internal/keys"
+	"github.com/tenure/tenure/internal/watchdog"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
 )
@@ -75,8 +76,8 @@ func (s *Set[K]) Start(ctx context.Context, scope *lifecycle.Scope[K]) error {
 	if err := keys.Check(key); err != nil {
 		return lifecycle.Permanent(startError[K]{s, err})
 	}
-	r, held := s.hold(key, scope)
-	for ; !held; r, held = s.hold(key, scope) {
+	r, held := s.hold(ctx, key, scope)
+	for ; !held; r, held = s.hold(ctx, key, scope) {
 		select {
 		case <-r.ended: // another scope was stopping it
 		case <-ctx.Done():
@@ -90,7 +91,7 @@ func (s *Set[K]) Start(ctx context.Context, scope *lifecycle.Scope[K]) error {
 	return nil
 }
 
-func (s *Set[K]) hold(key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
+func (s *Set[K]) hold(ctx context.Context, key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r := s.run(key); r != nil {
@@ -101,6 +102,7 @@ func (s *Set[K]) hold(key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
 		return r, true
 	}
 	r := newRun(s, key, scope)
+	r.serial = watchdog.Serial(ctx)
 	for _, k := range s.kinds {
 		k.join(r, false)
 	}

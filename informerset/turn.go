@@ -18,6 +18,7 @@ func (to sink[K, T]) requests(opts listwatch.Options) listwatch.Options {
 	opts.Class = gate.Repair
 	if !to.s.late {
 		opts.Class = gate.NewKey
+		opts.Serial = r.serial
 		opts.Failures = int(r.failures)
 	}
 	if !to.s.late && !to.s.optional {
@@ -41,7 +42,7 @@ func (to sink[K, T]) shared() context.Context {
 // may begin them, and the feed calls done at its first answer.
 func (to sink[K, T]) awaitTurn(ctx context.Context) (done func(), err error) {
 	opts := to.requests(listwatch.Options{})
-	turn := gate.Request{Class: opts.Class, Failures: opts.Failures, Pulse: opts.Pulse}
+	turn := gate.Request{Class: opts.Class, Serial: opts.Serial, Failures: opts.Failures, Pulse: opts.Pulse}
 	hasFailed := to.s.trouble() != nil
 	if hasFailed {
 		turn.Failures++

@@ -66,7 +66,7 @@ func (s *Scope[K]) finish(apply func(*unit[K])) {
 func (l *Lifecycle[K]) dispatchStart(s *Scope[K]) {
 	// Not a child of the scope's context, which would keep a map of children
 	// for as long as the key lives.
-	start, ctx := watchdog.New(l.base, l.opts.StartTimeout, starter[K]{s})
+	start, ctx := watchdog.New(l.base, l.opts.StartTimeout, starter[K]{s, s.entry.run.serial})
 	s.start = start
 	l.dispatch(func() error {
 		defer start.Stop(nil)
@@ -89,7 +89,12 @@ func (l *Lifecycle[K]) dispatchStart(s *Scope[K]) {
 }
 
 // A starter is a scope as the watchdog of its Start sees it.
-type starter[K comparable] struct{ scope *Scope[K] }
+type starter[K comparable] struct {
+	scope  *Scope[K]
+	serial uint64
+}
+
+func (s starter[K]) Serial() uint64 { return s.serial }
 
 func (s starter[K]) Expired() {
 	s.scope.finish(func(u *unit[K]) {

@@ -47,15 +47,17 @@ func (e *entry[K]) isRunning() bool { return e != nil && e.run.admitted && e.run
 // A run is one life of a key.
 type run[K comparable] struct {
 	units     []unit[K] // one for each subscriber
-	admitted  bool      // the pacer has let it begin
-	served    bool      // a subscriber has been up; it is kept only with offboarding
-	stop                // set once it is ending
+	serial    uint64
+	admitted  bool // the pacer has let it begin
+	served    bool // a subscriber has been up; it is kept only with offboarding
+	stop           // set once it is ending
 	done      chan struct{}
 	abandoned error // cleanups that were given up; fixed once done closes
 }
 
 func (l *Lifecycle[K]) newRun() *run[K] {
-	return &run[K]{units: make([]unit[K], len(l.subscribers))}
+	l.runs++
+	return &run[K]{serial: l.runs, units: make([]unit[K], len(l.subscribers))}
 }
 
 // end keeps the first cause, so that all of a run's subscribers get the same.

@@ -32,6 +32,7 @@ type Lifecycle[K comparable] struct {
 	entries     map[K]*entry[K]
 	elsewhere   map[K]bool // keys that other replicas hold
 	aliases     []aliasIndex[K]
+	runs        uint64 // ever made
 	pacer       pacer[K]
 	alarms      alarms[K]
 	progress

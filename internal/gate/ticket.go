@@ -17,8 +17,8 @@ import (
 const (
 	// Two lists in the rate limiter are enough to use every token. If the transport does not
 	// say when it sends a list, the list holds its place until it is answered, so more are
-	// needed to keep a distant server busy.
-	mostUnsent, mostUntraced = 2, 12
+	// needed to keep a distant server busy, and for a round of starts beside one that hangs.
+	mostUnsent, mostUntraced = 2, 16
 
 	// This many requests may start before any has shown whether the transport is traced.
 	firstDials = 8
@@ -51,6 +51,8 @@ func newLimiterLine(address Address) *line {
 // A Request is what a gate needs to know of one.
 type Request struct {
 	Class Class
+	// Serial orders new keys. The newest has the greatest.
+	Serial uint64
 	// Failures counts the attempts that have failed in a row.
 	Failures int
 	// Watch says that the request skips the client's rate limiter.

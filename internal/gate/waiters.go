@@ -41,18 +41,31 @@ func (w *waiters) isEmpty() bool {
 
 // add returns the function that takes p out again.
 func (w *waiters) add(p *place) (remove func()) {
-	queue := &w.urgent
 	switch {
 	case p.request.Class == Urgent:
+		element := w.urgent.PushBack(p)
+		return func() { w.urgent.Remove(element) }
 	case p.request.Class == NewKey && p.request.Failures == 0:
-		queue = &w.newKeys
+		element := w.insertNewKey(p)
+		return func() { w.newKeys.Remove(element) }
 	default:
 		delay := time.Duration(min(p.request.Failures, mostPenalties)) * penalty
 		entry := w.repairs.Add(p, time.Now().Add(delay))
 		return func() { w.repairs.Remove(entry) }
 	}
-	element := queue.PushBack(p)
-	return func() { queue.Remove(element) }
+}
+
+// insertNewKey searches from both ends, because keys come nearly in order or in reverse.
+func (w *waiters) insertNewKey(p *place) *list.Element {
+	for front, back := w.newKeys.Front(), w.newKeys.Back(); front != nil; front, back = front.Next(), back.Prev() {
+		if placeIn(back).request.Serial <= p.request.Serial {
+			return w.newKeys.InsertAfter(p, back)
+		}
+		if placeIn(front).request.Serial > p.request.Serial {
+			return w.newKeys.InsertBefore(p, front)
+		}
+	}
+	return w.newKeys.PushBack(p)
 }
 
 // next returns the request whose turn it is. w must not be empty.

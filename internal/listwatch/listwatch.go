@@ -36,6 +36,8 @@ type Options struct {
 	Server string
 	// Class is that of the first list. Later requests are repairs, unless it is Urgent.
 	Class gate.Class
+	// Serial is that of a new key.
+	Serial uint64
 	// Failures counts the attempts that failed before this loop began.
 	Failures int
 	// Pulse records the progress of the first list. It may be nil.
@@ -208,7 +210,7 @@ func (l *loop[L, I]) opened() {
 
 // turn returns the precedence of an attempt's first request.
 func (l *loop[L, I]) turn() gate.Request {
-	r := gate.Request{Class: l.opts.Class, Failures: l.opts.Failures + int(l.failures)}
+	r := gate.Request{Class: l.opts.Class, Serial: l.opts.Serial, Failures: l.opts.Failures + int(l.failures)}
 	if l.failures == 0 {
 		r.Pulse = l.opts.Pulse
 	}

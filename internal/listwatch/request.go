@@ -43,6 +43,7 @@ func admit(ctx context.Context, member *gate.Member, turn gate.Request, waiting 
 func Do[L runtime.Object](ctx context.Context, client Client[L], turn gate.Request, send func(context.Context) error) error {
 	member := gate.Join(ctx, addressOf(client))
 	defer member.Leave()
+	turn.Serial = watchdog.Serial(ctx)
 	turn.Pulse = &watchdog.Pulse{}
 	defer watchdog.Follow(ctx, turn.Pulse.Last)()
 	yield := func() { watchdog.Yield(ctx) }

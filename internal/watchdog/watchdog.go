@@ -17,6 +17,8 @@ type Owner interface {
 	Expired()
 	// Yielded says that the Start waits for something that has pacing of its own.
 	Yielded()
+	// Serial is greater for a key that was desired later.
+	Serial() uint64
 }
 
 // A Watchdog times one Start.
@@ -81,6 +83,15 @@ func Yield(ctx context.Context) {
 	if w, found := ctx.Value(key{}).(*Watchdog); found {
 		w.owner.Yielded()
 	}
+}
+
+// Serial returns that of the Start behind ctx, or zero. Starts begin newest first, so the order
+// in which they reach a gate does not say which key is the newest.
+func Serial(ctx context.Context) uint64 {
+	if w, found := ctx.Value(key{}).(*Watchdog); found {
+		return w.owner.Serial()
+	}
+	return 0
 }
 
 // review runs when the timer fires. Progress is asked for only then, so a Start that
