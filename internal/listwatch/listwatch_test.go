@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http/httptrace"
 	"slices"
 	"sync"
 	"syscall"
@@ -221,6 +222,39 @@ func TestRunWaitsForAListThatIgnoresItsContext(t *testing.T) {
 		s := &script{list: func(context.Context) error { time.Sleep(3 * time.Second); return nil }}
 		if took := s.runFor(time.Second, Options{}); took != 2*time.Second {
 			t.Errorf("the stop took %v, but the list had 2s to go", took)
+		}
+	})
+}
+
+// A retrier has client-go retry its watch while the Sink is being called.
+type retrier struct {
+	script
+	inSink, retried chan struct{}
+}
+
+func (r *retrier) Watch(ctx context.Context, _ metav1.ListOptions) (watch.Interface, error) {
+	trace := httptrace.ContextClientTrace(ctx)
+	trace.GetConn("server")
+	<-r.inSink
+	trace.GetConn("server")
+	close(r.retried)
+	return events(), nil
+}
+
+func (r *retrier) Trouble(error) {
+	close(r.inSink)
+	<-r.retried
+}
+
+// HTTP/2 asks for a connection under the lock of its pool, which all requests need.
+func TestARetryDoesNotWaitForTheSink(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &retrier{inSink: make(chan struct{}), retried: make(chan struct{})}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		Run[*corev1.PodList](ctx, r, Options{}, r)
+		if diff := cmp.Diff([]string{"list", "Replace 1", "Watching"}, r.calls); diff != "" {
+			t.Error(diff)
 		}
 	})
 }

@@ -3,6 +3,7 @@ package listwatch
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -26,11 +27,12 @@ type opening[L runtime.Object, I any] struct {
 	request     *request
 	followsList bool
 	timer       *time.Timer
+	// countsAsOpen is about the present try.
+	countsAsOpen atomic.Bool
 
 	// The loop's lock guards these.
-	isOver       bool
-	isChecking   bool
-	countsAsOpen bool
+	isOver     bool
+	isChecking bool
 }
 
 func (l *loop[L, I]) observeOpening(ctx context.Context, r *request, followsList bool) *opening[L, I] {
@@ -66,12 +68,10 @@ func (o *opening[L, I]) connected() {
 	})
 }
 
-// retried reports whether the try that has ended counted as an open watch.
+// retried reports whether the try that has ended counted as an open watch. It does not take
+// the loop's lock, which is held while the Sink is called.
 func (o *opening[L, I]) retried() (wasOpen bool) {
-	o.unlessOver(func() {
-		wasOpen = o.countsAsOpen
-		o.countsAsOpen = false
-	})
+	wasOpen = o.countsAsOpen.Swap(false)
 	if wasOpen {
 		o.request.progress()
 	}
@@ -86,7 +86,7 @@ func (o *opening[L, I]) unanswered(ctx context.Context) {
 	if !o.request.awaitsAnswer() {
 		return
 	}
-	if o.countsAsOpen {
+	if o.countsAsOpen.Load() {
 		o.confirm(ctx)
 		return
 	}
@@ -100,14 +100,17 @@ func (o *opening[L, I]) unanswered(ctx context.Context) {
 		l.member.Unavailable(o.request.lastSent())
 	}
 	if !o.isChecking && !o.followsList && l.isInDoubt() {
-		o.isChecking = true
-		l.check(ctx, func() {
-			o.unlessOver(func() {
-				o.isChecking = l.owesCheck.Load()
-				o.serverIsAlive()
-			})
+		o.check(ctx, func() {
+			o.isChecking = l.owesCheck.Load()
+			o.serverIsAlive()
 		})
 	}
+}
+
+// check calls isAlive under the loop's lock, if the server answers before the opening is over.
+func (o *opening[L, I]) check(ctx context.Context, isAlive func()) {
+	o.isChecking = true
+	o.loop.check(ctx, func() { o.unlessOver(isAlive) })
 }
 
 // confirm reports the watch as slow unless the server answers a check first.
@@ -115,21 +118,18 @@ func (o *opening[L, I]) confirm(ctx context.Context) {
 	if o.isChecking {
 		return
 	}
-	o.isChecking = true
 	o.loop.member.Unavailable(o.request.lastSent())
 	o.request.excuse(false)
 	o.request.slow.Reset(SlowAfter)
-	o.loop.check(ctx, func() {
-		o.unlessOver(func() {
-			if o.request.awaitsAnswer() {
-				o.countAsOpen()
-			}
-		})
+	o.check(ctx, func() {
+		if o.request.awaitsAnswer() {
+			o.countAsOpen()
+		}
 	})
 }
 
 func (o *opening[L, I]) serverIsAlive() {
-	if o.countsAsOpen || !o.request.awaitsAnswer() {
+	if o.countsAsOpen.Load() || !o.request.awaitsAnswer() {
 		return
 	}
 	if time.Since(o.request.lastSent()) < SlowAfter {
@@ -142,7 +142,7 @@ func (o *opening[L, I]) serverIsAlive() {
 }
 
 func (o *opening[L, I]) countAsOpen() {
-	o.countsAsOpen = true
+	o.countsAsOpen.Store(true)
 	o.loop.isHeld.Store(true)
 	o.request.excuse(true)
 	if o.loop.inOutage {
@@ -156,14 +156,14 @@ func (o *opening[L, I]) countAsOpen() {
 func (o *opening[L, I]) conclude(ctx context.Context, err error) error {
 	l := o.loop
 	if err == nil {
-		l.isHeld.Store(o.countsAsOpen)
+		l.isHeld.Store(o.countsAsOpen.Load())
 		return nil
 	}
 	if errors.Is(context.Cause(ctx), errReopen) {
 		return errReopen
 	}
 	isCutOff := isUnavailable(err) && !isThrottled(err) && !isTooLarge(err)
-	if !o.countsAsOpen || !isCutOff {
+	if !o.countsAsOpen.Load() || !isCutOff {
 		return err
 	}
 	// Any other end, such as a gateway's timeout, may hide a server that hangs.
