@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenure/tenure/internal/memserver"
@@ -52,6 +53,10 @@ func (p phase) failsLists() bool {
 	return p.box.Status != 0 && p.box.Status != http.StatusTooManyRequests
 }
 
+func hang(lasts time.Duration) phase {
+	return phase{box: middlebox{Hang: true}, lasts: lasts, cuts: true}
+}
+
 func outages() map[string]middlebox {
 	return map[string]middlebox{
 		"refused":               {Refuse: true},
@@ -83,6 +88,8 @@ func proxies() map[string]middlebox {
 
 func TestNoWorseThanAStockInformerBehindEachMiddlebox(t *testing.T) {
 	stories := map[string][]phase{"expired": {{lasts: time.Minute}, {lasts: time.Minute, cuts: true, compacts: true}}}
+	// Stock's requests would hang for ever, so the hang ends with a cut.
+	stories["hangs"] = []phase{{lasts: 10 * time.Second}, hang(2 * time.Minute), {lasts: time.Minute, cuts: true}}
 	for name, box := range proxies() {
 		untilRenewed := cmp.Or(3*box.ResetAfter, 3*box.CloseAfter, 10*time.Minute)
 		stories[name] = []phase{{box: box, lasts: untilRenewed}, {box: box, lasts: time.Minute, cuts: true}}
@@ -110,9 +117,11 @@ func TestNoWorseThanAStockInformerBehindRandomMiddleboxes(t *testing.T) {
 			for range 4 {
 				proxy := pickFrom(random, proxies())
 				proxy.DialTime = pickFrom(random, proxies()).DialTime
-				story = append(story,
-					phase{box: proxy, lasts: seconds(60, 150), cuts: random.IntN(2) == 0, compacts: random.IntN(4) == 0},
-					phase{box: pickFrom(random, outages()), lasts: seconds(2, 90), cuts: true})
+				story = append(story, phase{box: proxy, lasts: seconds(60, 150), cuts: random.IntN(2) == 0, compacts: random.IntN(4) == 0})
+				if random.IntN(4) == 0 {
+					story = append(story, hang(seconds(2, 150)))
+				}
+				story = append(story, phase{box: pickFrom(random, outages()), lasts: seconds(2, 90), cuts: true})
 			}
 			story = append(story, phase{lasts: time.Minute})
 			compareWithStock(t, protocols()[random.IntN(2)], []float32{noLimit, defaultQPS}[random.IntN(2)], story)
@@ -179,24 +188,33 @@ func (c *contest) startStock(protocol memserver.Protocol, qps float32, box middl
 	wire, client := c.connect(c.api, protocol, qps)
 	c.stockWire = wire
 	wire.Put(box)
+	for _, key := range c.keys {
+		c.informers[key] = c.stockInformer(client, key)
+		c.runStock(c.informers[key])
+	}
+}
+
+func (w *world) stockInformer(client *typedcorev1.CoreV1Client, namespace string) cache.SharedIndexInformer {
+	informer := cache.NewSharedIndexInformer(&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+			return client.ConfigMaps(namespace).List(ctx, opts)
+		},
+		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+			return client.ConfigMaps(namespace).Watch(ctx, opts)
+		},
+	}, &object{}, resyncPeriod, cache.Indexers{})
+	// The default handler sleeps by a clock that all tests share.
+	w.ok(informer.SetWatchErrorHandler(func(*cache.Reflector, error) {}))
+	return informer
+}
+
+// runStock runs informer until the test ends.
+func (w *world) runStock(informer cache.SharedIndexInformer) {
 	ctx, cancel := context.WithCancel(logr.NewContext(context.Background(), logr.Discard()))
 	var running sync.WaitGroup
-	c.Cleanup(running.Wait)
-	c.Cleanup(cancel)
-	for _, key := range c.keys {
-		informer := cache.NewSharedIndexInformer(&cache.ListWatch{
-			ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-				return client.ConfigMaps(key).List(ctx, opts)
-			},
-			WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-				return client.ConfigMaps(key).Watch(ctx, opts)
-			},
-		}, &object{}, resyncPeriod, cache.Indexers{})
-		// The default handler sleeps by a clock that all tests share.
-		c.ok(informer.SetWatchErrorHandler(func(*cache.Reflector, error) {}))
-		c.informers[key] = informer
-		running.Go(func() { informer.RunWithContext(ctx) })
-	}
+	running.Go(func() { informer.RunWithContext(ctx) })
+	w.Cleanup(running.Wait)
+	w.Cleanup(cancel)
 }
 
 func (c *contest) play(p phase) {

@@ -74,6 +74,39 @@ func TestAListOfLargeObjectsHoldsFewOfThemAtOnce(t *testing.T) {
 	})
 }
 
+func TestAListOfLargeObjectsPeaksNearAStockInformers(t *testing.T) {
+	featuretesting.SetFeatureDuringTest(t, features.WatchListClient, true)
+	onWire(t, memserver.HTTP2, noLimit, func(w *wired) {
+		data := strings.Repeat("x", 1_000_000)
+		for i := range 60 {
+			w.api.Put(withData(fmt.Sprint("tenant-0/large-", i), data))
+		}
+		var before, peak, seen int
+		trim := func(raw runtime.Object) (*object, error) {
+			if seen%12 == 0 {
+				peak = max(peak, liveHeap()-before)
+			}
+			seen++
+			return &object{ObjectMeta: raw.(*object).ObjectMeta}, nil
+		}
+
+		informer := w.stockInformer(w.client, "tenant-0")
+		w.ok(informer.SetTransform(func(raw any) (any, error) { return trim(raw.(*object)) }))
+		before = liveHeap()
+		w.runStock(informer)
+		synctest.Wait()
+		w.equal("stock has synced", informer.HasSynced(), true)
+		stockPeak := peak
+
+		before, peak, seen = liveHeap(), 0, 0
+		w.declare(informerset.Reflector(w.client.ConfigMaps, feedOptions{Transform: trim}))
+		w.boot(1)
+		w.equal("the last object", w.valueOf("tenant-0", "large-59"), "1")
+		w.Logf("the peak is %d MiB, and stock's %d", peak/mebibyte, stockPeak/mebibyte)
+		w.atMost("bytes at the peak", peak, 3*stockPeak+32*mebibyte)
+	})
+}
+
 func TestARelistOfUnchangedObjectsKeepsNoSecondCopy(t *testing.T) {
 	withAndWithoutWatchList(t, func(t *testing.T, _ bool) {
 		withEachWiredFeed(t, func(w *wired) {

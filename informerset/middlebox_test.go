@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	clienttransport "k8s.io/client-go/transport"
 
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/internal/memserver"
@@ -159,12 +160,18 @@ func TestATransformThatClearsTheVersionCausesNoRelist(t *testing.T) {
 func TestWarningsAndVerboseLinesReachTheLog(t *testing.T) {
 	withEachWiredFeed(t, func(w *wired) {
 		log := &recorder{}
-		w.clientLog = funcr.New(func(_, line string) { log.note(line) }, funcr.Options{Verbosity: 4})
+		w.clientLog = funcr.New(func(_, line string) { log.note(line) }, funcr.Options{Verbosity: 6})
+		// A client that is made while klog has -v=6 gets this wrapper from client-go.
+		config := w.wire.Config(noLimit)
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+			return clienttransport.NewDebuggingRoundTripper(next, clienttransport.DebugByContext)
+		})
+		w.client = typedcorev1.NewForConfigOrDie(config)
 		w.wire.Put(middlebox{Warning: "this kind is deprecated"})
 		w.boot(1)
 		w.outage(outages()["429"], 3*time.Second)
 		lines := strings.Join(log.take(), "\n")
-		for _, want := range []string{"this kind is deprecated", "Got a Retry-After response"} {
+		for _, want := range []string{"this kind is deprecated", "Got a Retry-After response", `"status"="200 OK"`} {
 			if !strings.Contains(lines, want) {
 				w.Errorf("the log lacks %q:\n%s", want, lines)
 			}
