@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/tenure/tenure/internal/due"
 	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/watchdog"
 )
@@ -91,7 +92,7 @@ func (r *run[K]) awaitBarrier(ctx context.Context) error {
 func (r *run[K]) listedAt() time.Time {
 	last := r.pulse.Last()
 	for _, s := range r.allStreams() {
-		last = watchdog.Latest(last, s.sharedListAt())
+		last = due.Latest(last, s.sharedListAt())
 	}
 	return last
 }

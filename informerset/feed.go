@@ -151,7 +151,8 @@ func (d *decoder[T]) decode(raw runtime.Object, deleted bool) store.Item[T] {
 	} else {
 		err = fmt.Errorf("got a %T, but the View holds %v; set FeedOptions.Transform", raw, reflect.TypeFor[T]())
 	}
-	if it.Decoded = err == nil; err != nil {
+	it.Decoded = err == nil
+	if err != nil {
 		it.Err = problems.About(d.topic+" "+it.String(), problems.Keep(err))
 	}
 	return it

@@ -47,7 +47,8 @@ func FromFunc[K comparable, T metav1.Object](feed func(ctx context.Context, key 
 		})
 		defer answered()
 		err = feed(ctx, to.key(), funcSink[K, T]{to, answered})
-		if answered(); err == nil && ctx.Err() == nil {
+		answered()
+		if err == nil && ctx.Err() == nil {
 			to.Watching()
 		}
 		return err

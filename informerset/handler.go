@@ -64,8 +64,8 @@ type Event[K comparable, T metav1.Object] struct {
 // object. If it panics on several Deleted events, status shows the most recent panic.
 //
 // A backlog is coalesced once it has been over 1,000 events for a second, and at
-// once over 10,000, or over 16 MiB of outdated versions. The handler then skips versions of an object, and never learns
-// of one that came and went meanwhile.
+// once over 10,000, or over 16 MiB of outdated versions. The handler then skips
+// versions of an object, and never learns of one that came and went meanwhile.
 type Handler[K comparable, T metav1.Object] func(ctx context.Context, event Event[K, T])
 
 type handler[K comparable, T metav1.Object] struct {

@@ -3,7 +3,6 @@ package informerset
 import (
 	"context"
 	"fmt"
-	"math"
 	"runtime/pprof"
 	"slices"
 	"sync"
@@ -61,8 +60,6 @@ func newRun[K comparable](set *Set[K], key K, scope *lifecycle.Scope[K]) *run[K]
 		holders:  []*lifecycle.Scope[K]{scope},
 		unsynced: 1, // the Set's own count, until every kind has joined
 	}
-	status, _ := scope.Lifecycle().Status(scope.Key())
-	r.failures = uint8(min(status.Failures, math.MaxUint8)) //nolint:gosec // it fits
 	if scope.Key() == key {
 		r.version = scope.Version()
 	}

@@ -2,6 +2,7 @@ package informerset
 
 import (
 	"context"
+	"math"
 	"sync"
 	"sync/atomic"
 
@@ -92,6 +93,7 @@ func (s *Set[K]) Start(ctx context.Context, scope *lifecycle.Scope[K]) error {
 }
 
 func (s *Set[K]) hold(ctx context.Context, key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
+	status, _ := scope.Lifecycle().Status(scope.Key())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r := s.run(key); r != nil {
@@ -103,6 +105,7 @@ func (s *Set[K]) hold(ctx context.Context, key K, scope *lifecycle.Scope[K]) (*r
 	}
 	r := newRun(s, key, scope)
 	r.serial = watchdog.Serial(ctx)
+	r.failures = uint8(min(status.Failures, math.MaxUint8)) //nolint:gosec // it fits
 	for _, k := range s.kinds {
 		k.join(r, false)
 	}

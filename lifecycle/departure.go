@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/claims"
+	"github.com/tenure/tenure/internal/due"
 )
 
 const (
@@ -128,7 +129,7 @@ func (p planner[K]) awaitHolder(next plan) plan {
 	}
 	if until := p.t.awaitedAt.Add(catchUpTime); p.now.Before(until) {
 		next.blocked = true
-		next.wakeAt = earliest(next.wakeAt, until)
+		next.wakeAt = due.Earliest(next.wakeAt, until)
 	}
 	return next
 }
@@ -186,13 +187,13 @@ func (p planner[K]) settleProof() (next plan, undecided bool) {
 		return plan{}, false
 	case t.verdict == alive: // the watch lags behind the record
 		next.wakeAt = t.verdictAt.Add(verifyEvery)
-		if due(next.wakeAt, p.now) {
+		if due.HasCome(next.wakeAt, p.now) {
 			next.task = task{kind: verify, verify: c.Verify}
 		}
 	case t.verdict == unverified && t.isUnheardOf():
 		// A source that cannot be asked may be behind the record, or ahead of it.
 		next.wakeAt = p.caughtUpAt()
-		return next, !due(next.wakeAt, p.now)
+		return next, !due.HasCome(next.wakeAt, p.now)
 	default:
 		// The write is the last part of the proof. It fails if the record has been restored.
 		next.task = p.save(p.departedContents(goneAs(c, t.record.Identity)))
@@ -273,7 +274,7 @@ func (p planner[K]) doubt() plan {
 	// release them later. A restored record would cease to be one if it were written.
 	if r.Confirmed && r.State == claims.Serving && !r.Restored && p.claim.Desire == claims.Unknown {
 		next.wakeAt = p.t.foundAt.Add(catchUpTime) // one that was given before the boot needs the sync
-		if due(next.wakeAt, p.now) {
+		if due.HasCome(next.wakeAt, p.now) {
 			next.task = p.save(r.Contents)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/claims"
+	"github.com/tenure/tenure/internal/due"
 )
 
 // recoveryTime is how long a watch that is back gets to deliver what it has missed.
@@ -27,7 +28,7 @@ func (p planner[K]) leave() plan {
 	case p.Drain == nil || p.hasNothingToDrain():
 	case !p.claim.CanRun():
 		t.timedOut, t.skipped = true, true
-	case due(deadline, p.now):
+	case due.HasCome(deadline, p.now):
 		t.timedOut = true
 	default:
 		return p.drain(since, deadline)
@@ -51,15 +52,15 @@ func (p planner[K]) linger() (next plan, waits bool) {
 		return p.doubt(), true
 	}
 	next = p.keep()
-	next.wakeAt = latest(t.leftAt.Add(p.GracePeriod), t.recoveredAt.Add(min(p.GracePeriod, recoveryTime)))
+	next.wakeAt = due.Latest(t.leftAt.Add(p.GracePeriod), t.recoveredAt.Add(min(p.GracePeriod, recoveryTime)))
 	switch {
 	case t.record.Confirmed:
 	case t.isNews():
-		next.wakeAt = latest(next.wakeAt, p.caughtUpAt())
+		next.wakeAt = due.Latest(next.wakeAt, p.caughtUpAt())
 	case !t.desired && p.outlook == mayBeAccident:
-		next.wakeAt = latest(next.wakeAt, t.leftAt.Add(catchUpTime)) // for the slower sources
+		next.wakeAt = due.Latest(next.wakeAt, t.leftAt.Add(catchUpTime)) // for the slower sources
 	}
-	return next, !due(next.wakeAt, p.now)
+	return next, !due.HasCome(next.wakeAt, p.now)
 }
 
 // hasNothingToDrain is also true if the name has passed to a stranger, which must not be
@@ -89,11 +90,4 @@ func (p planner[K]) drain(since, deadline time.Time) plan {
 	next.draining = r.State == claims.Draining
 	next.wakeAt = deadline
 	return next
-}
-
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

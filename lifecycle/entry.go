@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/claims"
+	"github.com/tenure/tenure/internal/due"
 )
 
 // An entry is a key's desired state and its current run. It leaves the Lifecycle's map
@@ -13,15 +14,14 @@ type entry[K comparable] struct {
 	key      K
 	identity claims.Identity
 	run      *run[K]
-	steps    *steps[K]    // nil without offboarding
-	adders   []chan error // calls to Add that wait for an outcome
-	state    State        // as last published
-	turn                  // for a start slot
-	alarmAt  time.Time
+	steps    *steps[K]                        // nil without offboarding
+	adders   []chan error                     // calls to Add that wait for an outcome
+	state    State                            // as last published
+	turn                                      // for a start slot
+	alarm    *due.Entry[*entry[K], time.Time] // nil without one
 
-	alarmIndex int32        // -1 without an alarm
-	logQueued  atomic.Int32 // its records of problems in the log's backlog
-	draining   atomic.Bool  // IsDraining reads it without the lock
+	logQueued atomic.Int32 // its records of problems in the log's backlog
+	draining  atomic.Bool  // IsDraining reads it without the lock
 
 	wanted   bool
 	retained bool
@@ -35,7 +35,7 @@ type entry[K comparable] struct {
 func (l *Lifecycle[K]) ensureEntry(key K) *entry[K] {
 	e := l.entries[key]
 	if e == nil {
-		e = &entry[K]{key: key, run: l.newRun(), alarmIndex: -1}
+		e = &entry[K]{key: key, run: l.newRun()}
 		l.entries[key] = e
 	}
 	return e

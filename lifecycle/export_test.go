@@ -4,7 +4,7 @@ package lifecycle
 func (l *Lifecycle[K]) Alarms() int {
 	l.lock()
 	defer l.mu.Unlock()
-	return len(l.alarms)
+	return l.alarms.queue.Len()
 }
 
 // Poison makes any look at the runs of the present keys panic, until cure.

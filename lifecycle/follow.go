@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/claims"
+	"github.com/tenure/tenure/internal/due"
 )
 
 // A plan is what should happen to one key now. It follows from the source's claim, the
@@ -60,7 +61,7 @@ func (l *Lifecycle[K]) follow(key K) {
 	if interrupted.cause != 0 {
 		p.why = interrupted
 	}
-	if due(p.wakeAt, s.now) {
+	if due.HasCome(p.wakeAt, s.now) {
 		p.wakeAt = time.Time{}
 	}
 

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tenure/tenure/internal/due"
 	"github.com/tenure/tenure/internal/problems"
 )
 
@@ -224,7 +225,7 @@ func (l *Lifecycle[K]) remind(now time.Time) time.Time {
 	if l.log == nil {
 		return time.Time{}
 	}
-	if !due(l.log.remindAt, now) {
+	if !due.HasCome(l.log.remindAt, now) {
 		return l.log.remindAt
 	}
 	l.log.remindAt = time.Time{}

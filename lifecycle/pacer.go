@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/backoff"
+	"github.com/tenure/tenure/internal/due"
 )
 
 // slotTime is the longest that one key holds a start slot.
@@ -103,7 +104,7 @@ func (w waiter[K]) starvesBehind(other waiter[K]) bool {
 // it has something to start.
 func (l *Lifecycle[K]) pace(e *entry[K], now time.Time) {
 	r, p := e.run, &l.pacer
-	if due(e.slotUntil, now) || !r.has((*unit[K]).needsSlot) {
+	if due.HasCome(e.slotUntil, now) || !r.has((*unit[K]).needsSlot) {
 		p.free(&e.turn)
 	}
 	retries, rank := false, backoff.Longest
@@ -139,6 +140,8 @@ func (l *Lifecycle[K]) admit() {
 	}
 }
 
-func (u *unit[K]) retryDue(now time.Time) bool { return u.step == backingOff && due(u.retryAt, now) }
+func (u *unit[K]) retryDue(now time.Time) bool {
+	return u.step == backingOff && due.HasCome(u.retryAt, now)
+}
 
 func (u *unit[K]) needsSlot() bool { return u.starting() && !u.scope.yielded }

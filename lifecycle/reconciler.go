@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tenure/tenure/internal/due"
 	"github.com/tenure/tenure/internal/signals"
 )
 
@@ -21,14 +22,15 @@ func (l *Lifecycle[K]) loop() bool {
 		for e := l.alarms.due(now); e != nil; e = l.alarms.due(now) {
 			l.reconcile(e)
 		}
-		next, giveUpAt, finished := earliest(l.alarms.next(), l.remind(now)), l.giveUpAt, l.finished()
+		next, giveUpAt, finished := due.Earliest(l.alarms.next(), l.remind(now)), l.giveUpAt, l.finished()
 		l.advanceAndUnlock()
 
-		if finished || due(giveUpAt, now) {
+		if finished || due.HasCome(giveUpAt, now) {
 			return finished
 		}
 		timer.Stop()
-		if next = earliest(next, giveUpAt); !next.IsZero() {
+		next = due.Earliest(next, giveUpAt)
+		if !next.IsZero() {
 			timer.Reset(time.Until(next))
 		}
 		select {
@@ -93,7 +95,7 @@ func (e *entry[K]) runIsOver() bool {
 func (l *Lifecycle[K]) enforceDeadlines(e *entry[K], now time.Time) {
 	for i := range e.run.units {
 		u := &e.run.units[i]
-		if due(u.stuckAt, now) {
+		if due.HasCome(u.stuckAt, now) {
 			u.stuck, u.stuckAt, u.errChanged = true, time.Time{}, true
 			l.answerFailure(e, i)
 		}
@@ -151,23 +153,13 @@ func (l *Lifecycle[K]) answerFailure(e *entry[K], i int) {
 }
 
 func (e *entry[K]) nextAlarm(now time.Time) time.Time {
-	next := earliest(e.slotUntil, e.steps.nextAlarm(now))
+	next := due.Earliest(e.slotUntil, e.steps.nextAlarm(now))
 	for i := range e.run.units {
 		u := &e.run.units[i]
-		next = earliest(next, u.stuckAt)
+		next = due.Earliest(next, u.stuckAt)
 		if u.retryAt.After(now) { // one that is already due waits in the pacer's queue
-			next = earliest(next, u.retryAt)
+			next = due.Earliest(next, u.retryAt)
 		}
 	}
 	return next
-}
-
-func due(t, now time.Time) bool { return !t.IsZero() && !t.After(now) }
-
-// earliest treats the zero time as never.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
 }

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/tenure/tenure/internal/due"
 	"github.com/tenure/tenure/internal/problems"
 )
 
@@ -114,7 +115,7 @@ func (l *Lifecycle[K]) Status(key K) (Status[K], bool) {
 }
 
 func (s *State) notBefore(now time.Time) {
-	if due(s.NextRetry, now) {
+	if due.HasCome(s.NextRetry, now) {
 		s.NextRetry = now
 	}
 }
@@ -160,7 +161,7 @@ func (l *Lifecycle[K]) publish(e *entry[K], now time.Time) {
 		errChanged = errChanged || *changed
 		*changed = false
 		sum.Failures += state.Failures
-		sum.NextRetry = earliest(sum.NextRetry, state.NextRetry)
+		sum.NextRetry = due.Earliest(sum.NextRetry, state.NextRetry)
 		sum.Stuck = sum.Stuck || state.Stuck
 	}
 	for i := range r.units {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/internal/claims"
+	"github.com/tenure/tenure/internal/due"
 	"github.com/tenure/tenure/internal/problems"
 )
 
@@ -157,13 +158,13 @@ func (l *Lifecycle[K]) advanceSteps(e *entry[K], now time.Time) {
 	if s.isCalling() && l.mustCancel(e) {
 		s.call.cancel()
 		s.call.cancelled = true
-		s.stuckAt = earliest(s.stuckAt, now.Add(l.opts.StopTimeout))
+		s.stuckAt = due.Earliest(s.stuckAt, now.Add(l.opts.StopTimeout))
 	}
-	if due(s.stuckAt, now) {
+	if due.HasCome(s.stuckAt, now) {
 		s.stuck, s.stuckAt, s.errChanged = true, time.Time{}, true
 	}
 
-	if s.pacer != nil && (s.call == nil || due(s.slotUntil, now)) {
+	if s.pacer != nil && (s.call == nil || due.HasCome(s.slotUntil, now)) {
 		s.pacer.free(&s.turn)
 	}
 	next := l.offboarding.pacerFor(e)
@@ -222,7 +223,7 @@ func (l *Lifecycle[K]) dispatchStep(e *entry[K]) {
 	case c.kind == drain: // it may take until its deadline
 		s.stuckAt = time.Time{}
 		stepCtx.draining = true
-		t.drainCalledAt = earliest(t.drainCalledAt, now)
+		t.drainCalledAt = due.Earliest(t.drainCalledAt, now)
 		c.deadline = t.drainDeadline(o.DrainTimeout)
 	case c.kind == depart:
 		s.stuckAt = now.Add(l.opts.StopTimeout)
@@ -324,7 +325,7 @@ func (s *steps[K]) nextAlarm(now time.Time) (next time.Time) {
 	if s.retryAt.After(now) { // one that is already due waits in the pacer's queue
 		next = s.retryAt
 	}
-	return earliest(earliest(next, s.wakeAt), earliest(s.slotUntil, s.stuckAt))
+	return due.Earliest(due.Earliest(next, s.wakeAt), due.Earliest(s.slotUntil, s.stuckAt))
 }
 
 func (s *steps[K]) current(e *entry[K]) State {

@@ -65,20 +65,25 @@ func requestsOn[L runtime.Object, C informerset.Client[L]](client rest.Interface
 }
 
 func (s *settings) requestsFor(id kindID, resource schema.GroupVersionResource) (requests, error) {
+	if id.form == typed {
+		return s.typedRequests(id, resource)
+	}
 	untyped, err := rest.UnversionedRESTClientForConfigAndClient(dynamic.ConfigFor(s.config), s.HTTPClient)
 	if err != nil {
 		return requests{}, err
 	}
-	switch id.form {
-	case unstructuredForm:
+	if id.form == unstructuredForm {
 		return requestsOn(untyped, dynamic.New(untyped).Resource(resource).Namespace), nil
-	case metadataOnly:
-		c, err := metadata.NewForConfigAndClient(s.config, s.HTTPClient)
-		if err != nil {
-			return requests{}, err
-		}
-		return requestsOn(untyped, c.Resource(resource).Namespace), nil
 	}
+	// A metadata client does not give out its RESTClient, but untyped has the same server.
+	c, err := metadata.NewForConfigAndClient(s.config, s.HTTPClient)
+	if err != nil {
+		return requests{}, err
+	}
+	return requestsOn(untyped, c.Resource(resource).Namespace), nil
+}
+
+func (s *settings) typedRequests(id kindID, resource schema.GroupVersionResource) (requests, error) {
 	emptyList, err := s.Scheme.New(id.gvk.GroupVersion().WithKind(id.gvk.Kind + "List"))
 	if err != nil {
 		return requests{}, err

@@ -88,7 +88,8 @@ func (h *hold) follow(role string) {
 		return
 	}
 	h.stopWatching()
-	if h.role = role; role != "" {
+	h.role = role
+	if role != "" {
 		var ctx context.Context
 		ctx, h.stopWatching = context.WithCancel(h.scope.Context())
 		h.watch(ctx, "Role", role)

@@ -1,37 +1,41 @@
-// Package due orders values by the time at which they fall due.
 package due
 
 import (
 	"container/heap"
-	"time"
 )
 
-// A Queue has its earliest value first. Values with equal times stay in the order in
+// A Moment says when a value falls due. It is a time, or a place in some other order.
+type Moment[M any] interface{ Before(other M) bool }
+
+// A Queue has its earliest value first. Values with equal moments stay in the order in
 // which they were added. The zero value is empty, and its owner locks it.
-type Queue[T comparable] struct {
-	entries entries[T]
+type Queue[T comparable, M Moment[M]] struct {
+	entries entries[T, M]
 	added   uint64
 }
 
 // An Entry is one value in a Queue.
-type Entry[T comparable] struct {
+type Entry[T comparable, M Moment[M]] struct {
 	Value T
-	At    time.Time
+	At    M
 
 	serial uint64
 	index  int
 }
 
+// Len returns the number of values.
+func (q *Queue[T, M]) Len() int { return len(q.entries) }
+
 // Add takes logarithmic time.
-func (q *Queue[T]) Add(value T, at time.Time) *Entry[T] {
+func (q *Queue[T, M]) Add(value T, at M) *Entry[T, M] {
 	q.added++
-	e := &Entry[T]{Value: value, At: at, serial: q.added}
+	e := &Entry[T, M]{Value: value, At: at, serial: q.added}
 	heap.Push(&q.entries, e)
 	return e
 }
 
 // First returns nil if q is empty.
-func (q *Queue[T]) First() *Entry[T] {
+func (q *Queue[T, M]) First() *Entry[T, M] {
 	if len(q.entries) == 0 {
 		return nil
 	}
@@ -39,7 +43,7 @@ func (q *Queue[T]) First() *Entry[T] {
 }
 
 // Remove takes out an entry that is in q.
-func (q *Queue[T]) Remove(e *Entry[T]) {
+func (q *Queue[T, M]) Remove(e *Entry[T, M]) {
 	heap.Remove(&q.entries, e.index)
 	if len(q.entries) == 0 {
 		q.entries = nil
@@ -47,30 +51,28 @@ func (q *Queue[T]) Remove(e *Entry[T]) {
 }
 
 // entries implements heap.Interface.
-type entries[T comparable] []*Entry[T]
+type entries[T comparable, M Moment[M]] []*Entry[T, M]
 
-func (h entries[T]) Len() int { return len(h) }
+func (h entries[T, M]) Len() int { return len(h) }
 
-func (h entries[T]) Less(i, j int) bool {
-	if h[i].At.Equal(h[j].At) {
-		return h[i].serial < h[j].serial
-	}
-	return h[i].At.Before(h[j].At)
+func (h entries[T, M]) Less(i, j int) bool {
+	a, b := h[i], h[j]
+	return a.At.Before(b.At) || !b.At.Before(a.At) && a.serial < b.serial
 }
 
-func (h entries[T]) Swap(i, j int) {
+func (h entries[T, M]) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
 	h[i].index = i
 	h[j].index = j
 }
 
-func (h *entries[T]) Push(x any) {
-	e := x.(*Entry[T])
+func (h *entries[T, M]) Push(x any) {
+	e := x.(*Entry[T, M])
 	e.index = len(*h)
 	*h = append(*h, e)
 }
 
-func (h *entries[T]) Pop() any {
+func (h *entries[T, M]) Pop() any {
 	last := len(*h) - 1
 	e := (*h)[last]
 	(*h)[last] = nil

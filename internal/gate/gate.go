@@ -8,7 +8,6 @@ package gate
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 )
 
 // An Address says where a client's requests go, as far as that is known. Clients with the
@@ -53,11 +52,9 @@ type gate struct {
 	all    *gates
 	server string
 
-	answers       *line       // bounds the requests that the server is working on
-	dials         *line       // bounds those that look for a connection
-	traced        atomic.Bool // its clients' transports say when they send a request
-	hasTraced     atomic.Bool // and one has done so
-	knowsProtocol atomic.Bool // and which version of HTTP they use
+	answers   *line // bounds the requests that the server is working on
+	dials     *line // bounds those that look for a connection
+	transport transport
 
 	// The lock of all guards these two.
 	members map[*Member]struct{}
@@ -114,7 +111,7 @@ func newGate(all *gates, address Address) *gate {
 		members: map[*Member]struct{}{},
 		clients: map[Address]*client{},
 	}
-	g.traced.Store(address.Known) // until an answer shows otherwise
+	g.transport.isTraced.Store(address.Known)
 	return g
 }
 

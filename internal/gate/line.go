@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/tenure/tenure/internal/due"
 )
 
 // A line is a semaphore that requests which hang cannot shut. A place in it may expire, and
@@ -62,10 +64,10 @@ func (l *line) change(f func()) {
 	defer l.mu.Unlock()
 	f()
 	now := time.Now()
-	l.holders = slices.DeleteFunc(l.holders, func(p *place) bool { return hasCome(p.expiresAt, now) })
+	l.holders = slices.DeleteFunc(l.holders, func(p *place) bool { return due.HasCome(p.expiresAt, now) })
 	for !l.waiters.isEmpty() {
 		isFull := len(l.holders) >= l.width
-		if isFull && !hasCome(l.stallsAt(), now) {
+		if isFull && !due.HasCome(l.stallsAt(), now) {
 			break
 		}
 		l.admit(l.waiters.next(isFull))
@@ -95,7 +97,7 @@ func (l *line) setTimer(now time.Time) {
 	if !l.waiters.isEmpty() {
 		next = l.stallsAt()
 		for _, p := range l.holders {
-			next = earliest(next, p.expiresAt)
+			next = due.Earliest(next, p.expiresAt)
 		}
 	}
 	switch {
@@ -189,14 +191,4 @@ func (p *place) leave() {
 		}
 		l.holders = slices.DeleteFunc(l.holders, func(other *place) bool { return other == p })
 	})
-}
-
-// hasCome and earliest take the zero time for never.
-func hasCome(t, now time.Time) bool { return !t.IsZero() && !t.After(now) }
-
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
 }

@@ -10,9 +10,10 @@ import (
 	"github.com/tenure/tenure/internal/signals"
 )
 
+// RetryTime is a little less than the second that client-go waits before it retries.
+const RetryTime = 900 * time.Millisecond
+
 const (
-	// probeEvery is a little less than the second that client-go waits before it retries.
-	probeEvery = 900 * time.Millisecond
 	// A server that answers only some requests would otherwise end every backoff all the time.
 	recoverEvery = 5 * time.Second
 	// Checks are urgent, so they must leave most of a rate limit to others.
@@ -84,7 +85,7 @@ func (m *Member) TakeProbe() bool {
 	o := &m.gate.outages
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if time.Since(o.probedAt) < probeEvery {
+	if time.Since(o.probedAt) < RetryTime {
 		return false
 	}
 	o.probedAt = time.Now()

@@ -103,21 +103,6 @@ func (m *Member) Admit(ctx context.Context, r Request, waiting func()) (*Ticket,
 	return t, nil
 }
 
-// IsTraced reports whether m's transport is expected to call Sending and Connected.
-func (m *Member) IsTraced() bool { return m.gate.traced.Load() && !m.address.Opaque }
-
-// fitLimiter gives the limiter's line the width that suits the transport.
-func (m *Member) fitLimiter() {
-	if m.limiter == nil {
-		return
-	}
-	width := mostUntraced
-	if m.IsTraced() && m.gate.hasTraced.Load() {
-		width = mostUnsent
-	}
-	m.limiter.resize(func(int) int { return width })
-}
-
 // Sending says that the request has left the rate limiter, and looks for a connection. It
 // comes again when client-go retries.
 func (t *Ticket) Sending(isRetry bool) {
@@ -126,46 +111,25 @@ func (t *Ticket) Sending(isRetry bool) {
 	if t.isDone {
 		return
 	}
-	g := t.member.gate
-	g.traced.Store(true)
 	t.isSent = true
-	isFirst := !g.hasTraced.Swap(true)
-	if isFirst || isRetry {
-		g.dialOneAtATime()
-	}
+	t.member.gate.noteSending(isRetry)
 	t.dial.keep()
 	t.limiter.pass()
 }
 
-// Connected says that the request has a connection. Until the protocol is known, the number
-// of dials at once grows while requests get new connections, and shrinks while they do not.
+// Connected says that the request has a connection.
 func (t *Ticket) Connected(isNew bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.isDone {
 		return
 	}
-	if g := t.member.gate; !g.knowsProtocol.Load() {
-		g.dials.resize(func(width int) int {
-			if isNew {
-				return min(width+2, mostUnanswered)
-			}
-			return max(width-1, 1)
-		})
-	}
+	t.member.gate.noteConnection(isNew)
 	t.dial.pass()
 }
 
-// Wrote says which protocol the request has used. HTTP/2 needs a new connection for a hundred
-// watches, and HTTP/1.1 for each, so its dials need not wait for each other.
-func (t *Ticket) Wrote(isHTTP1 bool) {
-	g, width := t.member.gate, 1
-	if isHTTP1 {
-		width = mostUnanswered
-	}
-	g.knowsProtocol.Store(true)
-	g.dials.resize(func(int) int { return width })
-}
+// Wrote says which protocol the request has used.
+func (t *Ticket) Wrote(isHTTP1 bool) { t.member.gate.noteProtocol(isHTTP1) }
 
 // IsLimited reports whether the request is held by a rate limiter that lets others through.
 func (t *Ticket) IsLimited() bool {
@@ -173,8 +137,6 @@ func (t *Ticket) IsLimited() bool {
 	defer t.mu.Unlock()
 	return t.limiter.isMoving()
 }
-
-func (g *gate) dialOneAtATime() { g.dials.resize(func(int) int { return 1 }) }
 
 // Done gives the places up. isAnswered is false for a request that was cancelled, or that
 // did not reach the server. Later calls do nothing.
@@ -188,8 +150,7 @@ func (t *Ticket) Done(isAnswered bool) {
 	m := t.member
 	switch {
 	case isAnswered && !t.isSent && t.dial != nil:
-		m.gate.traced.Store(false)
-		m.fitLimiter()
+		m.noteUntraced()
 	case !isAnswered && t.isSent:
 		m.gate.dialOneAtATime()
 	}

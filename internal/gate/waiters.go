@@ -29,14 +29,27 @@ const (
 // waiters are the requests that wait in one line. They take turns, so that no sort of
 // work can starve another. Urgent ones have every other turn.
 type waiters struct {
-	urgent, newKeys list.List // of *place, oldest first
-	repairs         due.Queue[*place]
-	turns           int  // of those that are not urgent
-	wasUrgent       bool // the last that was admitted
+	urgent list.List // of *place, oldest first
+	// Each new key's request is in both of these.
+	oldKeys due.Queue[*place, oldestFirst]
+	newKeys due.Queue[*place, newestFirst]
+	repairs due.Queue[*place, time.Time]
+
+	turns     int  // of those that are not urgent
+	wasUrgent bool // the last that was admitted
 }
 
+// These are the two orders of keys' serial numbers.
+type (
+	oldestFirst uint64
+	newestFirst uint64
+)
+
+func (s oldestFirst) Before(other oldestFirst) bool { return s < other }
+func (s newestFirst) Before(other newestFirst) bool { return s > other }
+
 func (w *waiters) isEmpty() bool {
-	return w.urgent.Len() == 0 && w.newKeys.Len() == 0 && w.repairs.First() == nil
+	return w.urgent.Len() == 0 && w.newKeys.Len() == 0 && w.repairs.Len() == 0
 }
 
 // add returns the function that takes p out again.
@@ -46,26 +59,17 @@ func (w *waiters) add(p *place) (remove func()) {
 		element := w.urgent.PushBack(p)
 		return func() { w.urgent.Remove(element) }
 	case p.request.Class == NewKey && p.request.Failures == 0:
-		element := w.insertNewKey(p)
-		return func() { w.newKeys.Remove(element) }
+		asOld := w.oldKeys.Add(p, oldestFirst(p.request.Serial))
+		asNew := w.newKeys.Add(p, newestFirst(p.request.Serial))
+		return func() {
+			w.oldKeys.Remove(asOld)
+			w.newKeys.Remove(asNew)
+		}
 	default:
 		delay := time.Duration(min(p.request.Failures, mostPenalties)) * penalty
 		entry := w.repairs.Add(p, time.Now().Add(delay))
 		return func() { w.repairs.Remove(entry) }
 	}
-}
-
-// insertNewKey searches from both ends, because keys come nearly in order or in reverse.
-func (w *waiters) insertNewKey(p *place) *list.Element {
-	for front, back := w.newKeys.Front(), w.newKeys.Back(); front != nil; front, back = front.Next(), back.Prev() {
-		if placeIn(back).request.Serial <= p.request.Serial {
-			return w.newKeys.InsertAfter(p, back)
-		}
-		if placeIn(front).request.Serial > p.request.Serial {
-			return w.newKeys.InsertBefore(p, front)
-		}
-	}
-	return w.newKeys.PushBack(p)
 }
 
 // next returns the request whose turn it is. w must not be empty.
@@ -74,8 +78,8 @@ func (w *waiters) insertNewKey(p *place) *list.Element {
 // two, so that keys which come and go cannot hold a crowd up. In a line that has stalled,
 // the oldest are the likeliest to hang too, and have none.
 func (w *waiters) next(hasStalled bool) *place {
-	othersWait := w.newKeys.Len() > 0 || w.repairs.First() != nil
-	urgent := placeIn(w.urgent.Front())
+	othersWait := w.newKeys.Len() > 0 || w.repairs.Len() > 0
+	urgent := w.firstUrgent()
 	// The watch that follows a list can starve nobody, as there is only one for each.
 	w.wasUrgent = urgent != nil && (!w.wasUrgent || !othersWait || urgent.request.Watch)
 	if w.wasUrgent {
@@ -94,8 +98,8 @@ func (w *waiters) next(hasStalled bool) *place {
 	}
 }
 
-func (w *waiters) newestKey() *place { return placeIn(w.newKeys.Back()) }
-func (w *waiters) oldestKey() *place { return placeIn(w.newKeys.Front()) }
+func (w *waiters) newestKey() *place { return firstOf(&w.newKeys) }
+func (w *waiters) oldestKey() *place { return firstOf(&w.oldKeys) }
 
 // firstRepair passes its turn to new keys until its penalty is over.
 func (w *waiters) firstRepair() *place {
@@ -106,9 +110,16 @@ func (w *waiters) firstRepair() *place {
 	return first.Value
 }
 
-func placeIn(element *list.Element) *place {
-	if element == nil {
+func (w *waiters) firstUrgent() *place {
+	if w.urgent.Len() == 0 {
 		return nil
 	}
-	return element.Value.(*place)
+	return w.urgent.Front().Value.(*place)
+}
+
+func firstOf[M due.Moment[M]](keys *due.Queue[*place, M]) *place {
+	if keys.Len() == 0 {
+		return nil
+	}
+	return keys.First().Value
 }

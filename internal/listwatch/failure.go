@@ -103,9 +103,8 @@ func (l *loop[L, I]) backOff(ctx context.Context, err error) {
 	if l.inOutage && l.wasSlow && l.member.TakeProbe() {
 		return
 	}
-	rest, cancel := context.WithTimeout(context.WithoutCancel(ctx), l.delay.Next())
+	rest, cancel := context.WithTimeout(ctx, l.delay.Next())
 	defer cancel()
-	defer context.AfterFunc(ctx, cancel)()
 	if l.inOutage {
 		l.member.AwaitRecovery(rest, l.sentAt)
 	} else {

@@ -68,7 +68,7 @@ func (l *loop[L, I]) request(ctx context.Context, turn gate.Request, send sender
 	return admit(ctx, l.member, turn, waiting, func(ctx context.Context, r *request) (err error) {
 		endWait()
 		cancel, began, isOver := l.cancel, time.Now(), false
-		r.patience = giveUpAfter << min(l.timeouts, mostDoublings)
+		r.patience = giveUpAfter << l.timeouts
 		l.mu.Lock()
 		r.giveUp = time.AfterFunc(r.patience, func() {
 			l.mu.Lock()
@@ -97,7 +97,7 @@ func (l *loop[L, I]) request(ctx context.Context, turn gate.Request, send sender
 			isOver = true
 			r.slow.Stop()
 			r.giveUp.Stop()
-			l.wasSlow = time.Since(began) >= retryTime
+			l.wasSlow = time.Since(began) >= gate.RetryTime
 			l.sentAt = r.lastSent()
 			l.host = r.lastHost()
 			if cause := context.Cause(ctx); err != nil && errors.Is(cause, ErrSlow) {

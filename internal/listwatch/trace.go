@@ -12,9 +12,6 @@ import (
 	"github.com/tenure/tenure/internal/watchdog"
 )
 
-// retryTime is a little less than the second that client-go waits before it retries.
-const retryTime = 900 * time.Millisecond
-
 // A request is one call of a client, as far as httptrace shows it. client-go may make
 // several tries of it. A fake client shows nothing.
 type request struct {
@@ -62,7 +59,7 @@ type tracedContext struct {
 	request atomic.Pointer[request]
 }
 
-// getConn may be called under a lock of the transport's, so it must not reach the Sink.
+// getConn may be called under a lock of the transport's, so it must not wait for the Sink.
 func (c *tracedContext) getConn(host string) {
 	r := c.request.Load()
 	if r == nil {
@@ -138,7 +135,7 @@ func (c *tracedContext) Deadline() (time.Time, bool) {
 // mayRetry reports whether client-go could be about to make another try. r.mu is held.
 func (r *request) mayRetry() bool {
 	hasTried := r.isSent || !r.member.IsTraced()
-	return r.isAnswered || hasTried && time.Since(r.sentAt) >= retryTime
+	return r.isAnswered || hasTried && time.Since(r.sentAt) >= gate.RetryTime
 }
 
 func (r *request) blockRetries() {

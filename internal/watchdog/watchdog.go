@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tenure/tenure/internal/due"
 	"github.com/tenure/tenure/internal/signals"
 )
 
@@ -73,7 +74,7 @@ func Follow(ctx context.Context, progressedAt func() time.Time) (stop func()) {
 		last := progressedAt()
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.progressedAt = Latest(w.progressedAt, last)
+		w.progressedAt = due.Latest(w.progressedAt, last)
 		w.followed = slices.DeleteFunc(w.followed, func(f *func() time.Time) bool { return f == &progressedAt })
 	}
 }
@@ -101,7 +102,7 @@ func (w *Watchdog) review() {
 	last, followed := w.progressedAt, slices.Clone(w.followed)
 	w.mu.Unlock()
 	for _, progressedAt := range followed {
-		last = Latest(last, (*progressedAt)())
+		last = due.Latest(last, (*progressedAt)())
 	}
 
 	w.mu.Lock()
@@ -116,14 +117,6 @@ func (w *Watchdog) review() {
 		w.expiry.cancelChild()
 		w.owner.Expired()
 	}
-}
-
-// Latest returns the later of two times.
-func Latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }
 
 type key struct{}

@@ -26,7 +26,7 @@ type Queue[K, I comparable] struct {
 	mu      sync.Mutex
 	items   map[I]*item[I]
 	ready   []I
-	waiting due.Queue[I]
+	waiting due.Queue[I, time.Time]
 	timer   *time.Timer // for the first that waits; nil until one has
 	workers int
 	untried int           // items whose first attempt is not over
@@ -36,9 +36,9 @@ type Queue[K, I comparable] struct {
 type item[I comparable] struct {
 	dirty, tried bool
 	backoff      backoff.Backoff
-	due          *due.Entry[I]      // set while it waits
-	again        time.Duration      // set by AddAfter
-	interrupt    context.CancelFunc // set while it runs
+	due          *due.Entry[I, time.Time] // set while it waits
+	again        time.Duration            // set by AddAfter
+	interrupt    context.CancelFunc       // set while it runs
 }
 
 // NewQueue returns a Queue that handles up to workers items at once, and at least
