@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/claims"
+	"github.com/tenure/tenure/internal/revision"
 )
 
 // A tenant is one holder of a key: its record, and what this replica has learned about it
@@ -197,6 +198,28 @@ func (t *tenant) isProvenGone(c claims.Claim) bool {
 	return t.gone || c.Evidence == claims.Absent && t.absenceIsProof()
 }
 
+// isRolledBack reports whether the cluster that lacks the tenant has been restored since the
+// record saw it there. That needs no watch from before the restore. A watch that has yet to
+// deliver a new tenant is behind the record too, and shows nothing.
+func (t *tenant) isRolledBack(c claims.Claim, now time.Time) bool {
+	seen := revision.Sighting{Revision: c.Revision, At: now}
+	return c.Evidence == claims.Absent && !t.isUnheardOf() && seen.ShowsRestoreSince(t.record.Seen)
+}
+
+// sightingOf returns what the record should say of where holder was seen. That is written
+// once for each holder, and again if it has outlasted a restore.
+func (t *tenant) sightingOf(holder claims.Identity, c claims.Claim, now time.Time) revision.Sighting {
+	if holder.ID != t.record.Identity.ID { // the claim is about the last one
+		return revision.Sighting{}
+	}
+	recorded, seen := t.record.Seen, revision.Sighting{Revision: c.Revision, At: now}
+	isSeen := c.Evidence == claims.Present && c.Issuer == holder.Issuer && c.Revision != 0
+	if isSeen && (recorded.Revision == 0 || seen.ShowsRestoreSince(recorded)) {
+		return seen
+	}
+	return recorded
+}
+
 // isStored reports whether the tenant has a record that outlives this process.
 func (t *tenant) isStored() bool { return t.record.Revision != 0 }
 
@@ -223,5 +246,5 @@ func (t *tenant) contents(state claims.State) claims.Contents {
 		// What is written is no longer a copy, so it must not vouch for the old holder.
 		id.Issuer = claims.Issuer{}
 	}
-	return claims.Contents{Identity: id, State: state}
+	return claims.Contents{Identity: id, Seen: t.record.Seen, State: state}
 }

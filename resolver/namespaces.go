@@ -16,6 +16,7 @@ import (
 
 	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/listwatch"
+	"github.com/tenure/tenure/internal/revision"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
@@ -49,14 +50,14 @@ func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.S
 			return fmt.Errorf("invalid label selector %q: %w", selector, err)
 		}
 		lookUp := func(ctx context.Context, name string) (string, error) { return uidOf(ctx, client, name) }
-		registry := claims.NewRegistry(node, anchorNamespace, lookUp)
-		// All namespaces are watched, which takes the same rights. With the
-		// selector on the server, unlabelling would look like deletion.
-		listwatch.Run[L](ctx, client, listwatch.Options{Small: true, Restored: registry.Restored}, &namespaceWatch{
+		w := &namespaceWatch{
 			Health:   inner.Health[string]{Node: node, Resource: "namespaces"},
 			selector: matches,
-			registry: registry,
-		})
+			registry: claims.NewRegistry(node, anchorNamespace, lookUp),
+		}
+		// All namespaces are watched, which takes the same rights. With the
+		// selector on the server, unlabelling would look like deletion.
+		listwatch.Run[L](ctx, client, listwatch.Options{Small: true, Listed: w.noteListed}, w)
 		return nil
 	})
 }
@@ -84,6 +85,7 @@ type namespaceWatch struct {
 	inner.Health[string]
 	selector labels.Selector
 	registry *claims.Registry[string]
+	listing  claims.Listing // of the list that comes next
 }
 
 type namespace struct {
@@ -97,6 +99,7 @@ func (w *namespaceWatch) Keep(obj runtime.Object) namespace {
 	return namespace{ns.GetName(), claims.Object{
 		UID:         string(ns.GetUID()),
 		Selected:    w.selector.Matches(labels.Set(ns.GetLabels())),
+		Revision:    revision.Of(ns.GetResourceVersion()),
 		Terminating: ns.GetDeletionTimestamp() != nil,
 	}}
 }
@@ -108,7 +111,11 @@ func (w *namespaceWatch) Put(obj runtime.Object) {
 
 func (w *namespaceWatch) Delete(obj runtime.Object) {
 	ns := w.Keep(obj)
-	w.registry.Delete(ns.name, ns.UID)
+	w.registry.Delete(ns.name, ns.Object)
+}
+
+func (w *namespaceWatch) noteListed(listed uint64, followsRestore bool) {
+	w.listing = claims.Listing{Revision: listed, FollowsRestore: followsRestore}
 }
 
 func (w *namespaceWatch) Replace(list []namespace) {
@@ -116,7 +123,7 @@ func (w *namespaceWatch) Replace(list []namespace) {
 	for _, ns := range list {
 		byName[ns.name] = ns.Object
 	}
-	w.registry.Replace(byName)
+	w.registry.Replace(byName, w.listing)
 }
 
 func nameOf(obj runtime.Object) string {

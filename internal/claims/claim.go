@@ -92,6 +92,9 @@ type Finding struct {
 	Evidence Evidence
 	// Issuer is that of a Registry which has the identity, whether or not it desires the key.
 	Issuer Issuer
+	// Revision is how far the watch has come that finds the identity Present or Absent. It is
+	// zero if that is not known.
+	Revision uint64
 	// Missing says that nothing has the key's name, so there is nothing to drain.
 	Missing bool
 	// Unseen says that some watch of the identity's own cluster lacks it, and so may have
@@ -117,6 +120,9 @@ func (f Finding) Beside(other Finding) Finding {
 	}
 	if f.Evidence == Present && (other.Disputed || other.Evidence == Absent && other.Verify != nil) {
 		f.Disputed, f.Verify = true, other.Verify
+	}
+	if f.Evidence == other.Evidence {
+		f.Revision = max(f.Revision, other.Revision)
 	}
 	f.Unseen = f.Unseen || other.Unseen
 	return f

@@ -3,6 +3,8 @@ package claims
 import (
 	"context"
 	"time"
+
+	"github.com/tenure/tenure/internal/revision"
 )
 
 // A State is how far a key's departure has come.
@@ -19,7 +21,9 @@ const (
 // Contents are what a Record stores.
 type Contents struct {
 	Identity Identity
-	State    State
+	// Seen is a revision of the holder's cluster at which that had the holder.
+	Seen  revision.Sighting
+	State State
 	// Since is when the drain began.
 	Since time.Time
 	// Gone says that a Departed key's holder is proven to be gone, and Replaced that the

@@ -1,6 +1,7 @@
 package claims
 
 import (
+	"cmp"
 	"context"
 	"strings"
 )
@@ -16,10 +17,10 @@ type Registry[K comparable] struct {
 	lookUp    func(ctx context.Context, key K) (uid string, err error)
 	listed    bool
 	anchor    string // its UID, or empty if the list had none
+	revision  uint64 // of the latest list or event
 
-	isRestored bool // the next list follows a restore of the cluster's storage
-	// missedDeletions is nil until there has been one. It then has the UIDs that were there
-	// after the restore, and that a later list lacked. Any other may have been lost in it.
+	// missedDeletions is nil until a list has followed a restore. It then has the UIDs that were
+	// there after the restore, and that a later list lacked. Any other may have been lost in it.
 	missedDeletions map[string]bool
 }
 
@@ -28,6 +29,15 @@ type Object struct {
 	UID         string
 	Selected    bool
 	Terminating bool
+	Revision    uint64 // zero if it is not known
+}
+
+// A Listing is what is known of a list as a whole.
+type Listing struct {
+	Revision uint64 // zero if it is not known
+	// FollowsRestore says that the cluster's storage has gone back in time. The UIDs and the
+	// anchor stay as they were, so nothing else shows that what the list lacks was never deleted.
+	FollowsRestore bool
 }
 
 // NewRegistry makes n one. anchorKey names an object that lasts as long as its cluster
@@ -43,43 +53,37 @@ func NewRegistry[K comparable](n *Node[K], anchorKey K, lookUp func(ctx context.
 func (r *Registry[K]) Put(key K, obj Object) {
 	r.node.space.Lock()
 	defer r.node.space.Unlock()
-	if old, changed := r.store(key, obj); changed {
+	r.revision = obj.Revision
+	old, changed := r.store(key, obj)
+	if changed {
 		r.announce(key, old)
 	}
 }
 
 // Delete takes a delete event, which is proof because the watch has no selector.
-func (r *Registry[K]) Delete(key K, uid string) {
+func (r *Registry[K]) Delete(key K, obj Object) {
 	n := r.node
 	n.space.Lock()
 	defer n.space.Unlock()
-	if uid == "" {
-		uid = n.facts[key].ID
-	}
+	r.revision = obj.Revision
+	uid := cmp.Or(obj.UID, n.facts[key].ID)
 	delete(n.facts, key)
 	n.announce(removal[K]{key, uid, Deleted})
 }
 
-// Restored says that the cluster's storage has gone back in time. The UIDs and the anchor
-// stay as they were, so nothing else shows that what the next list lacks was never deleted.
-func (r *Registry[K]) Restored() {
-	r.node.space.Lock()
-	defer r.node.space.Unlock()
-	r.isRestored = true
-}
-
 // Replace takes a whole list. No claim is asked for until all of it is in, or an old
 // holder could pass for one of a new cluster.
-func (r *Registry[K]) Replace(objects map[K]Object) {
+func (r *Registry[K]) Replace(objects map[K]Object, listing Listing) {
 	n := r.node
 	n.space.Lock()
 	defer n.space.Unlock()
+	r.revision = listing.Revision
 	r.anchor = objects[r.anchorKey].UID
 	issuer := IssuerNamed(registryPrefix + r.anchor)
-	isFirst, isAllInDoubt := !r.listed, r.listed && issuer != n.issuer || r.isRestored
+	isFirst, isAllInDoubt := !r.listed, r.listed && issuer != n.issuer || listing.FollowsRestore
 	n.issuer, r.listed = issuer, true
 
-	r.noteAbsences(objects)
+	r.noteAbsences(objects, listing)
 
 	before := map[K]fact{}
 	for key, f := range n.facts {
@@ -104,10 +108,9 @@ func (r *Registry[K]) Replace(objects map[K]Object) {
 	}
 }
 
-func (r *Registry[K]) noteAbsences(objects map[K]Object) {
+func (r *Registry[K]) noteAbsences(objects map[K]Object, listing Listing) {
 	switch {
-	case r.isRestored:
-		r.isRestored = false
+	case listing.FollowsRestore:
 		r.missedDeletions = map[string]bool{}
 	case r.missedDeletions != nil:
 		for key, f := range r.node.facts {
@@ -182,7 +185,7 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 	case isSame && f.terminating:
 		return Finding{Evidence: Terminating, Issuer: n.issuer}
 	case isSame && !f.dead:
-		return Finding{Evidence: Present, Issuer: n.issuer, Verify: verify}
+		return Finding{Evidence: Present, Issuer: n.issuer, Revision: r.revision, Verify: verify}
 	case !r.listed:
 		return Finding{Evidence: Awaited}
 	case about.ID != "" && about.Issuer == (Issuer{}) && !found:
@@ -199,7 +202,7 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 		// this one was restored, and without an anchor nothing else can.
 		return Finding{Evidence: Outdated, Missing: !found}
 	}
-	return Finding{Evidence: Absent, Missing: !found, Unseen: anchor != "", Verify: verify}
+	return Finding{Evidence: Absent, Revision: r.revision, Missing: !found, Unseen: anchor != "", Verify: verify}
 }
 
 // mayBeAlive is false only if the cluster with that anchor says that it lacks the holder.

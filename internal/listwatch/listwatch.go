@@ -49,9 +49,9 @@ type Options struct {
 	Queued func()
 	// Listing is called when a list begins.
 	Listing func()
-	// Restored is called before Replace, if the server's data has gone back in time. A loop
-	// that has it makes its own check of that after an outage.
-	Restored func()
+	// Listed is called before Replace with the list's revision, and says whether the server's
+	// data has gone back in time. A loop that has it makes its own check of that after an outage.
+	Listed func(revision uint64, followsRestore bool)
 }
 
 // A Sink receives objects and the watch's health, one call at a time. I is the

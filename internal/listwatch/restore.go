@@ -1,9 +1,9 @@
 package listwatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"strconv"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -11,19 +11,15 @@ import (
 
 	"github.com/tenure/tenure/internal/gate"
 	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/internal/revision"
 )
 
 // After etcd is restored from a snapshot, the server accepts a watch from a version that it
 // has yet to reach, and sends nothing until it has. Only a consistent list shows that its
 // revision has gone back.
 
-const (
-	// checkTimeout keeps a namespace whose lists hang from holding up the checks of the others.
-	checkTimeout = 10 * time.Second
-	// A careful restore moves the revision far ahead instead, which expires every watch. No
-	// cluster makes this many writes between two bookmarks.
-	leap = 100_000_000
-)
+// checkTimeout keeps a namespace whose lists hang from holding up the checks of the others.
+const checkTimeout = 10 * time.Second
 
 // isInDoubt reports whether the server has been unavailable while the loop had no watch.
 func (l *loop[L, I]) isInDoubt() bool {
@@ -37,11 +33,11 @@ func (l *loop[L, I]) isInDoubt() bool {
 // answers. It does not block, because events must flow meanwhile. The end of the attempt
 // cancels it, and waits.
 func (l *loop[L, I]) check(ctx context.Context, isAlive func()) {
-	seen, _ := revisionOf(l.version)
+	seen := revision.Of(l.version)
 	l.checks.Go(func() {
 		ask := func() (uint64, error) { return l.askRevision(ctx, seen) }
 		for ctx.Err() == nil { // the gate spaces the tries out
-			err := l.member.Check(ctx, seen, l.opts.Restored != nil, ask)
+			err := l.member.Check(ctx, seen, l.opts.Listed != nil, ask)
 			switch {
 			case err == nil:
 				l.owesCheck.Store(false)
@@ -75,29 +71,20 @@ func (l *loop[L, I]) askRevision(ctx context.Context, seen uint64) (uint64, erro
 			return err
 		})
 	})
-	if revision, isNumber := revisionOf(version); isNumber {
-		return revision, err
-	}
-	return seen, err
+	return cmp.Or(revision.Of(version), seen), err
 }
 
 // noticeRestore comes before the Sink gets a list of the given version. That list may be the
 // first sign of a restore.
 func (l *loop[L, I]) noticeRestore(version string) {
-	seen, _ := revisionOf(l.version)
-	listed, isNumber := revisionOf(version)
-	if isNumber && listed < seen && !l.wasRestored {
+	seen, listed := revision.Of(l.version), revision.Of(version)
+	if listed > 0 && listed < seen && !l.wasRestored {
 		l.member.AnnounceRestore()
 		l.wasRestored = true
 	}
-	hasLeapt := isNumber && seen > 0 && listed > seen && listed-seen >= leap
-	if l.wasRestored || hasLeapt {
-		l.wasRestored = false
-		callIfSet(l.opts.Restored)
+	followsRestore := l.wasRestored || revision.IsLeap(seen, listed)
+	l.wasRestored = false
+	if l.opts.Listed != nil {
+		l.opts.Listed(listed, followsRestore)
 	}
-}
-
-func revisionOf(version string) (revision uint64, isNumber bool) {
-	revision, err := strconv.ParseUint(version, 10, 64)
-	return revision, err == nil
 }

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure/tenure/internal/claims"
+	"github.com/tenure/tenure/internal/revision"
 )
 
 // Everything in this file is stored in the cluster. A reader ignores the entries that it
@@ -71,6 +73,10 @@ func encode[K comparable](old *metav1.ObjectMeta, group string, key K, contents 
 	case claims.Departed:
 		data["reason"] = string(reasonOf(contents))
 	}
+	if seen := contents.Seen; seen.Revision != 0 {
+		data["seenRevision"] = strconv.FormatUint(seen.Revision, 10)
+		data["seenAt"] = seen.At.UTC().Format(time.RFC3339)
+	}
 	for entry, isSet := range map[string]bool{
 		"drainTimedOut": contents.DrainTimedOut, "drainSkipped": contents.DrainSkipped,
 		"neverServed": contents.NeverServed, "lost": contents.Lost,
@@ -118,6 +124,7 @@ func decode[K comparable](from *corev1.ConfigMap, group string) (key K, r claims
 		return key, r, fmt.Errorf("left alone, because %w", err)
 	}
 	r.Identity.ID = version
+	r.Seen = decodeSighting(data)
 	if hasUID {
 		r.Identity.Issuer = claims.IssuerNamed(data["issuer"])
 	}
@@ -125,6 +132,16 @@ func decode[K comparable](from *corev1.ConfigMap, group string) (key K, r claims
 	r.Outdated = !hasUID || from.Labels[labelGroup] != group
 	r.Confirmed = from.Annotations[annotationConfirmed] == "true"
 	return key, r, nil
+}
+
+// decodeSighting takes entries that cannot be read for missing, so they are written again.
+func decodeSighting(data map[string]string) revision.Sighting {
+	seen := revision.Of(data["seenRevision"])
+	at, err := time.Parse(time.RFC3339, data["seenAt"])
+	if seen == 0 || err != nil {
+		return revision.Sighting{}
+	}
+	return revision.Sighting{Revision: seen, At: at}
 }
 
 // decodeProgress reads the entries that belong to a state.

@@ -39,6 +39,7 @@ func TestRecordsAreFormatOneWithEntriesAdded(t *testing.T) {
 			w.newsAfter(50 * time.Second)
 			got, want := w.records()[0], recordOfA(released()[state])
 			maps.Copy(want.Data, map[string]string{"uid": string(got.UID), "issuer": "cluster/uid-1"})
+			maps.Copy(want.Data, map[string]string{"seenRevision": "2", "seenAt": "2000-01-01T00:00:00Z"})
 			got.UID, got.ResourceVersion, got.CreationTimestamp = "", "", metav1.Time{}
 			assert.Equal(t, want, got)
 		}

@@ -34,7 +34,7 @@ type store[K comparable] struct {
 	// clock counts the versions that the Lifecycle has been given, and the requests.
 	clock     uint64
 	listBegan uint64
-	// isRestored says that the next list follows a restore of etcd.
+	// isRestored says that the latest list follows a restore of etcd.
 	isRestored bool
 }
 

@@ -24,7 +24,7 @@ func (s *store[K]) watch(ctx context.Context) {
 		listed()
 		return
 	}
-	opts := listwatch.Options{LabelSelector: labelGroup + "=" + s.group, Small: true, Listing: s.noteListing, Restored: s.noteRestore}
+	opts := listwatch.Options{LabelSelector: labelGroup + "=" + s.group, Small: true, Listing: s.noteListing, Listed: s.noteListed}
 	listwatch.Run(ctx, s.client, opts, &recordWatch[K]{store: s, listed: listed})
 }
 
@@ -47,11 +47,11 @@ func (s *store[K]) noteListing() {
 	s.listBegan = s.clock
 }
 
-// noteRestore is needed because a restore of etcd keeps a record's UID, unlike one from a backup.
-func (s *store[K]) noteRestore() {
+// noteListed is needed because a restore of etcd keeps a record's UID, unlike one from a backup.
+func (s *store[K]) noteListed(_ uint64, followsRestore bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.isRestored = true
+	s.isRestored = followsRestore
 }
 
 func (w *recordWatch[K]) Keep(obj runtime.Object) *corev1.ConfigMap { return obj.(*corev1.ConfigMap) }
@@ -124,7 +124,6 @@ func (w *recordWatch[K]) Replace(list []*corev1.ConfigMap) {
 		}
 		delete(s.slots, name)
 	}
-	s.isRestored = false
 }
 
 func (s *store[K]) isAheadOfList(sl *slot[K]) bool { return sl.busy || sl.answeredAt > s.listBegan }

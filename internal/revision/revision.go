@@ -1,0 +1,46 @@
+// Package revision reads resource versions as the revisions of etcd, to tell when a cluster
+// has been restored from a snapshot.
+package revision
+
+import (
+	"strconv"
+	"time"
+)
+
+const (
+	// A careful restore moves the revision far ahead, which expires every watch. No cluster
+	// makes this many writes between two bookmarks.
+	leap = 100_000_000
+	// No cluster keeps up this many writes a second until they amount to a leap.
+	fastestRate = 5_000
+)
+
+// Of returns zero for a version that is not a number, as a fake's may be.
+func Of(version string) uint64 {
+	revision, err := strconv.ParseUint(version, 10, 64)
+	if err != nil {
+		return 0
+	}
+	return revision
+}
+
+// IsLeap reports whether a revision has moved further than a watch can have missed.
+func IsLeap(from, to uint64) bool { return from > 0 && to > from && to-from >= leap }
+
+// A Sighting is a cluster's revision at one time. The zero value is none.
+type Sighting struct {
+	Revision uint64
+	At       time.Time
+}
+
+// ShowsRestoreSince reports whether only a restore can have led from earlier to s.
+func (s Sighting) ShowsRestoreSince(earlier Sighting) bool {
+	if s.Revision == 0 {
+		return false
+	}
+	if s.Revision < earlier.Revision {
+		return true
+	}
+	mostWrites := fastestRate * s.At.Sub(earlier.At).Seconds()
+	return IsLeap(earlier.Revision, s.Revision) && float64(s.Revision-earlier.Revision) > mostWrites
+}
