@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tenure/tenure/e2e/internal/testcluster"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 	"github.com/tenure/tenure/resolver/offboard"
@@ -24,6 +25,7 @@ import (
 // A site has tenants on two plans, and a program that offboards them.
 type site struct {
 	*testing.T
+	cluster      *testcluster.Cluster // of the tenants; the records are in the shared one
 	state, label string
 	grace        time.Duration
 	refuses      atomic.Bool // Departed fails
@@ -37,7 +39,7 @@ type site struct {
 
 func newSite(t *testing.T, tenants int) (s *site, names []string) {
 	t.Parallel()
-	s = &site{T: t, state: newNamespace(t), label: "example.com/" + shared.Name("plan"), grace: time.Second}
+	s = &site{T: t, cluster: shared, state: newNamespace(t), label: "example.com/" + shared.Name("plan"), grace: time.Second}
 	for range tenants {
 		names = append(names, shared.Name("tenant"))
 		s.create(names[len(names)-1])
@@ -46,7 +48,7 @@ func newSite(t *testing.T, tenants int) (s *site, names []string) {
 }
 
 func (s *site) create(name string) {
-	_, err := shared.CreateNamespace(s.Context(), name, map[string]string{s.label: "free"})
+	_, err := s.cluster.CreateNamespace(s.Context(), name, map[string]string{s.label: "free"})
 	must(s.T, err)
 }
 
@@ -66,7 +68,7 @@ func (s *site) took(want ...string) error {
 func (s *site) start(plans ...string) {
 	var sources []lifecycle.Source[string]
 	for _, plan := range plans {
-		sources = append(sources, resolver.Namespaces(shared.Client.CoreV1().Namespaces(), s.label+"="+plan))
+		sources = append(sources, resolver.Namespaces(s.cluster.Client.CoreV1().Namespaces(), s.label+"="+plan))
 	}
 	source, err := offboard.New(resolver.New(sources...), offboard.Options[string]{
 		Records: shared.Client.CoreV1().ConfigMaps(s.state), Name: "app", GracePeriod: s.grace,
@@ -112,7 +114,7 @@ func (s *site) serves(names ...string) {
 	eventually(s.T, func() error {
 		var want, running, recorded []string
 		for _, name := range names {
-			ns, err := shared.Client.CoreV1().Namespaces().Get(s.Context(), name, metav1.GetOptions{})
+			ns, err := s.cluster.Client.CoreV1().Namespaces().Get(s.Context(), name, metav1.GetOptions{})
 			must(s.T, err)
 			want = append(want, fmt.Sprintf("%q %s true", name, ns.UID))
 		}
@@ -128,6 +130,28 @@ func (s *site) serves(names ...string) {
 		return errors.Join(differ("running", want, running), differ("records", want, recorded), s.lc.Health().SourceErr)
 	})
 	must(s.T, s.lc.WaitSettled(s.Context()))
+}
+
+func TestATenantThatEtcdLosesWhileTheProgramIsDownIsHeld(t *testing.T) {
+	s, _ := newSite(t, 0)
+	var err error
+	s.cluster, err = testcluster.Start()
+	must(t, err)
+	t.Cleanup(func() { must(t, s.cluster.Stop()) })
+	s.create("kept")
+	restore, err := s.cluster.SnapshotEtcd()
+	must(t, err)
+
+	s.start("free")
+	createConfigMaps(t, s.cluster, "kept", 300, nil) // more writes than a starting server makes
+	s.create("lost")
+	s.serves("kept", "lost")
+	s.stop()
+
+	must(t, restore())
+	s.start("free")
+	must(t, differ("held departures", 1, s.lc.Health().Held))
+	must(t, s.took())
 }
 
 func TestARestoreIsNoDepartureButADeletionAfterItIs(t *testing.T) {

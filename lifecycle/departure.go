@@ -56,9 +56,6 @@ func (l *Lifecycle[K]) planOffboarding(s situation[K]) plan {
 	if e := s.entry; e == nil || !e.wanted || e.identity != t.record.Identity {
 		p.claim = l.source.Claim(s.key, t.record.Identity)
 	}
-	if t.isRolledBack(p.claim, s.now) {
-		p.claim.Evidence = claims.RolledBack
-	}
 	t.observe(p.claim, s.now)
 	o.count(t, p.claim)
 	if !takesSteps {
@@ -241,7 +238,7 @@ func (p planner[K]) serve() plan {
 	t, r := p.t, p.t.record
 	contents := t.contents(claims.Serving)
 	contents.Identity = p.claim.Holder(contents.Identity)
-	contents.Seen = t.sightingOf(contents.Identity, p.claim, p.now)
+	contents.Seen = t.sightingOf(contents.Identity, p.claim)
 	hasFailed := p.entry.isRunning() && p.entry.run.has(func(u *unit[K]) bool { return u.failure != nil })
 	// A complete record counts as served until its key fails, which spares most keys a write.
 	contents.NeverServed = t.wasNeverServed() && (r.NeverServed && !r.Outdated || hasFailed)

@@ -67,7 +67,7 @@ func (p planner[K]) linger() (next plan, waits bool) {
 // served.
 func (p planner[K]) hasNothingToDrain() bool {
 	hasPassedOn := p.claim.Evidence == claims.Absent && !p.t.record.Restored
-	return p.t.wasNeverServed() || p.claim.Missing || hasPassedOn
+	return p.t.wasNeverServed() || p.claim.Missing || p.t.rolledBack || hasPassedOn
 }
 
 // drain starts the key if need be. since is zero until the first attempt to record the drain.

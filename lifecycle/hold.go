@@ -93,7 +93,7 @@ func (h *holds) holdReason(t *tenant, c claims.Claim) holdReason {
 		return heldLost
 	case !t.isStored():
 		return notHeld
-	case c.Evidence == claims.RolledBack:
+	case t.rolledBack:
 		return heldLost
 	case t.record.Restored:
 		return heldRestored

@@ -19,7 +19,7 @@ type task struct {
 	revision uint64          // for save and erase
 	contents claims.Contents // for save and depart
 	deadline time.Time       // for drain, once it is dispatched
-	verify   func(context.Context) (alive bool, err error)
+	verify   func(context.Context) (claims.Answer, error)
 }
 
 type taskKind uint8
@@ -239,7 +239,7 @@ func (l *Lifecycle[K]) dispatchStep(e *entry[K]) {
 	c.cancel, s.call, s.retryAt = cancel, c, time.Time{}
 	o.calls++
 
-	answer := unverified
+	var answer claims.Answer
 	l.dispatch(func() (err error) {
 		defer cancel()
 		answer, err = o.perform(labelGoroutine(ctx, profileLabels(e.key, stepsName)), e.key, c.task)
@@ -257,34 +257,33 @@ func (l *Lifecycle[K]) dispatchStep(e *entry[K]) {
 	})
 }
 
-// perform blocks until the task is done or ctx ends. It runs without the lock.
-func (o *offboarding[K]) perform(ctx context.Context, key K, t task) (verdict, error) {
+// perform blocks until the task is done or ctx ends. It runs without the lock. Only verify
+// has an answer.
+func (o *offboarding[K]) perform(ctx context.Context, key K, t task) (answer claims.Answer, err error) {
 	switch t.kind {
 	case read:
-		return unverified, o.Store.Read(ctx, key)
+		err = o.Store.Read(ctx, key)
 	case save:
-		return unverified, o.Store.Save(ctx, key, t.revision, t.contents)
+		err = o.Store.Save(ctx, key, t.revision, t.contents)
 	case erase:
-		return unverified, o.Store.Erase(ctx, key, t.revision)
+		err = o.Store.Erase(ctx, key, t.revision)
 	case depart:
-		return unverified, o.Departed(ctx, key, t.contents)
+		err = o.Departed(ctx, key, t.contents)
 	case drain:
 		ctx, cancel := context.WithDeadline(ctx, t.deadline)
 		defer cancel()
-		return unverified, o.Drain(ctx, key)
+		err = o.Drain(ctx, key)
+	case verify:
+		answer, err = t.verify(ctx)
 	}
-	isAlive, err := t.verify(ctx)
-	if isAlive {
-		return alive, err
-	}
-	return dead, err
+	return answer, err
 }
 
 // complete takes note of a task that has succeeded. The store reports on its own.
-func (t *tenant) complete(done task, answer verdict) {
+func (t *tenant) complete(done task, answer claims.Answer) {
 	switch done.kind {
 	case verify:
-		t.verdict, t.verdictAt = answer, time.Now()
+		t.takeAnswer(answer)
 	case drain:
 		t.ended = true
 	case depart:

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/claims"
-	"github.com/tenure/tenure/internal/revision"
 )
 
 // A tenant is one holder of a key: its record, and what this replica has learned about it
@@ -13,16 +12,17 @@ import (
 type tenant struct {
 	record claims.Record
 
-	foundAt   time.Time
-	atBoot    bool // the record is older than anything that the source has said
-	counted   bool // it has been counted among the records that were found at boot
-	desired   bool // the source has desired the key since the record was found
-	named     bool // the source has had this very holder
-	suspected bool // the record has just been lost or restored
-	leftAt    time.Time
-	lostAt    time.Time // when its record vanished without a delete event
-	gone      bool
-	adopted   bool // the record's Identity is that of the run, and has yet to be written
+	foundAt    time.Time
+	atBoot     bool // the record is older than anything that the source has said
+	counted    bool // it has been counted among the records that were found at boot
+	desired    bool // the source has desired the key since the record was found
+	named      bool // the source has had this very holder
+	suspected  bool // the record has just been lost or restored
+	leftAt     time.Time
+	lostAt     time.Time // when its record vanished without a delete event
+	gone       bool
+	rolledBack bool // it has vanished in a restore of etcd
+	adopted    bool // the record's Identity is that of the run, and has yet to be written
 
 	recoveredAt time.Time // when its claim ceased to be Behind
 	awaitedAt   time.Time // since when the key is desired, with no word of its holder
@@ -147,6 +147,7 @@ func (t *tenant) observe(c claims.Claim, now time.Time) {
 	if c.Evidence >= claims.Present {
 		t.named = true
 	}
+	t.observeRollback(c)
 	if c.Evidence != t.evidence || c.Disputed != t.disputed {
 		t.evidence, t.disputed = c.Evidence, c.Disputed
 		t.verdict = unverified
@@ -177,6 +178,19 @@ func (t *tenant) observe(c claims.Claim, now time.Time) {
 	t.wasUndesired, t.wasBehind = !stays, c.Behind
 }
 
+// takeAnswer takes note of what the server has said about the tenant.
+func (t *tenant) takeAnswer(answer claims.Answer) {
+	t.verdictAt = time.Now()
+	if answer.MayBeAlive {
+		t.verdict = alive
+		return
+	}
+	t.verdict = dead
+	if t.evidence != claims.OtherCluster && answer.Seen.ShowsRestoreSince(t.record.Seen) {
+		t.rolledBack = true
+	}
+}
+
 // drainDeadline is zero before the drain has begun, and while one that this replica began
 // waits for its turn.
 func (t *tenant) drainDeadline(timeout time.Duration) time.Time {
@@ -198,34 +212,12 @@ func (t *tenant) isProvenGone(c claims.Claim) bool {
 	return t.gone || c.Evidence == claims.Absent && t.absenceIsProof()
 }
 
-// isRolledBack reports whether the cluster that lacks the tenant has been restored since the
-// record saw it there. That needs no watch from before the restore. A watch that has yet to
-// deliver a new tenant is behind the record too, and shows nothing.
-func (t *tenant) isRolledBack(c claims.Claim, now time.Time) bool {
-	seen := revision.Sighting{Revision: c.Revision, At: now}
-	return c.Evidence == claims.Absent && !t.isUnheardOf() && seen.ShowsRestoreSince(t.record.Seen)
-}
-
-// sightingOf returns what the record should say of where holder was seen. That is written
-// once for each holder, and again if it has outlasted a restore.
-func (t *tenant) sightingOf(holder claims.Identity, c claims.Claim, now time.Time) revision.Sighting {
-	if holder.ID != t.record.Identity.ID { // the claim is about the last one
-		return revision.Sighting{}
-	}
-	recorded, seen := t.record.Seen, revision.Sighting{Revision: c.Revision, At: now}
-	isSeen := c.Evidence == claims.Present && c.Issuer == holder.Issuer && c.Revision != 0
-	if isSeen && (recorded.Revision == 0 || seen.ShowsRestoreSince(recorded)) {
-		return seen
-	}
-	return recorded
-}
-
 // isStored reports whether the tenant has a record that outlives this process.
 func (t *tenant) isStored() bool { return t.record.Revision != 0 }
 
 // absenceIsProof reports whether the record shows that no restore can explain the
 // tenant's absence from its cluster.
-func (t *tenant) absenceIsProof() bool { return t.isStored() && !t.record.Restored }
+func (t *tenant) absenceIsProof() bool { return t.isStored() && !t.record.Restored && !t.rolledBack }
 
 // isNews reports whether the record may be of a change that another replica's source has
 // seen, and this one's has yet to.
@@ -242,8 +234,8 @@ func (t *tenant) wasNeverServed() bool {
 // contents returns the record's Contents in a given state.
 func (t *tenant) contents(state claims.State) claims.Contents {
 	id := t.record.Identity
-	if t.record.Restored {
-		// What is written is no longer a copy, so it must not vouch for the old holder.
+	if t.record.Restored || t.rolledBack {
+		// What is written shows no restore, so it must not vouch for the old holder.
 		id.Issuer = claims.Issuer{}
 	}
 	return claims.Contents{Identity: id, Seen: t.record.Seen, State: state}

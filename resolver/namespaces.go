@@ -49,7 +49,7 @@ func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.S
 		if err != nil {
 			return fmt.Errorf("invalid label selector %q: %w", selector, err)
 		}
-		lookUp := func(ctx context.Context, name string) (string, error) { return uidOf(ctx, client, name) }
+		lookUp := func(ctx context.Context, name string) (string, uint64, error) { return uidOf(ctx, client, name) }
 		w := &namespaceWatch{
 			Health:   inner.Health[string]{Node: node, Resource: "namespaces"},
 			selector: matches,
@@ -63,12 +63,16 @@ func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.S
 }
 
 // uidOf asks the server, whose answer cannot lag. It lists, which spares a right.
-func uidOf[L runtime.Object](ctx context.Context, client Client[L], name string) (uid string, err error) {
+func uidOf[L runtime.Object](ctx context.Context, client Client[L], name string) (uid string, listed uint64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
 	list, err := client.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
 	if err != nil {
-		return "", err
+		return "", 0, err
+	}
+	about, err := meta.ListAccessor(list)
+	if err != nil {
+		return "", 0, err
 	}
 	err = meta.EachListItem(list, func(obj runtime.Object) error {
 		ns, err := meta.Accessor(obj)
@@ -77,7 +81,7 @@ func uidOf[L runtime.Object](ctx context.Context, client Client[L], name string)
 		}
 		return err
 	})
-	return uid, err
+	return uid, revision.Of(about.GetResourceVersion()), err
 }
 
 // A namespaceWatch is the listwatch.Sink of Namespaces.

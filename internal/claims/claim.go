@@ -13,6 +13,8 @@ import (
 	"cmp"
 	"context"
 	"unique"
+
+	"github.com/tenure/tenure/internal/revision"
 )
 
 // A Desire has the values of lifecycle.Desire.
@@ -92,9 +94,8 @@ type Finding struct {
 	Evidence Evidence
 	// Issuer is that of a Registry which has the identity, whether or not it desires the key.
 	Issuer Issuer
-	// Revision is how far the watch has come that finds the identity Present or Absent. It is
-	// zero if that is not known.
-	Revision uint64
+	// Seen is how far the watch has come that finds the identity Present or Absent.
+	Seen revision.Sighting
 	// Missing says that nothing has the key's name, so there is nothing to drain.
 	Missing bool
 	// Unseen says that some watch of the identity's own cluster lacks it, and so may have
@@ -105,7 +106,13 @@ type Finding struct {
 	Disputed bool
 	// Verify asks the source's server whether the identity may be alive. It may be nil,
 	// and must be called without the lock.
-	Verify func(context.Context) (alive bool, err error)
+	Verify func(context.Context) (Answer, error)
+}
+
+// An Answer is a server's word about an identity. Unlike a watch, it cannot lag.
+type Answer struct {
+	MayBeAlive bool
+	Seen       revision.Sighting
 }
 
 // HasVanished reports whether the identity's source no longer has it, and did not see it go.
@@ -121,8 +128,8 @@ func (f Finding) Beside(other Finding) Finding {
 	if f.Evidence == Present && (other.Disputed || other.Evidence == Absent && other.Verify != nil) {
 		f.Disputed, f.Verify = true, other.Verify
 	}
-	if f.Evidence == other.Evidence {
-		f.Revision = max(f.Revision, other.Revision)
+	if f.Evidence == other.Evidence && other.Seen.Revision > f.Seen.Revision {
+		f.Seen = other.Seen
 	}
 	f.Unseen = f.Unseen || other.Unseen
 	return f

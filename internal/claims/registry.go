@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"strings"
+
+	"github.com/tenure/tenure/internal/revision"
 )
 
 // registryPrefix begins the Issuer's name for a cluster. The UID of its anchor follows.
@@ -14,10 +16,10 @@ const registryPrefix = "cluster/"
 type Registry[K comparable] struct {
 	node      *Node[K]
 	anchorKey K
-	lookUp    func(ctx context.Context, key K) (uid string, err error)
+	lookUp    LookUp[K]
 	listed    bool
-	anchor    string // its UID, or empty if the list had none
-	revision  uint64 // of the latest list or event
+	anchor    string            // its UID, or empty if the list had none
+	seen      revision.Sighting // of the latest list or event
 
 	// missedDeletions is nil until a list has followed a restore. It then has the UIDs that were
 	// there after the restore, and that a later list lacked. Any other may have been lost in it.
@@ -40,9 +42,13 @@ type Listing struct {
 	FollowsRestore bool
 }
 
+// A LookUp asks the server for an object's UID, which is "" if there is none, and for the
+// revision of that answer.
+type LookUp[K comparable] func(ctx context.Context, key K) (uid string, listed uint64, err error)
+
 // NewRegistry makes n one. anchorKey names an object that lasts as long as its cluster
-// does. lookUp asks the server for an object's UID, and returns "" if there is none.
-func NewRegistry[K comparable](n *Node[K], anchorKey K, lookUp func(ctx context.Context, key K) (string, error)) *Registry[K] {
+// does.
+func NewRegistry[K comparable](n *Node[K], anchorKey K, lookUp LookUp[K]) *Registry[K] {
 	n.space.Lock()
 	defer n.space.Unlock()
 	n.registry = &Registry[K]{node: n, anchorKey: anchorKey, lookUp: lookUp}
@@ -53,7 +59,7 @@ func NewRegistry[K comparable](n *Node[K], anchorKey K, lookUp func(ctx context.
 func (r *Registry[K]) Put(key K, obj Object) {
 	r.node.space.Lock()
 	defer r.node.space.Unlock()
-	r.revision = obj.Revision
+	r.advanceTo(obj)
 	old, changed := r.store(key, obj)
 	if changed {
 		r.announce(key, old)
@@ -65,10 +71,17 @@ func (r *Registry[K]) Delete(key K, obj Object) {
 	n := r.node
 	n.space.Lock()
 	defer n.space.Unlock()
-	r.revision = obj.Revision
+	r.advanceTo(obj)
 	uid := cmp.Or(obj.UID, n.facts[key].ID)
 	delete(n.facts, key)
 	n.announce(removal[K]{key, uid, Deleted})
+}
+
+// advanceTo trusts an event's revision only if the list had one.
+func (r *Registry[K]) advanceTo(obj Object) {
+	if r.seen.Revision > 0 {
+		r.seen = revision.Now(obj.Revision)
+	}
 }
 
 // Replace takes a whole list. No claim is asked for until all of it is in, or an old
@@ -77,7 +90,7 @@ func (r *Registry[K]) Replace(objects map[K]Object, listing Listing) {
 	n := r.node
 	n.space.Lock()
 	defer n.space.Unlock()
-	r.revision = listing.Revision
+	r.seen = revision.Now(listing.Revision)
 	r.anchor = objects[r.anchorKey].UID
 	issuer := IssuerNamed(registryPrefix + r.anchor)
 	isFirst, isAllInDoubt := !r.listed, r.listed && issuer != n.issuer || listing.FollowsRestore
@@ -179,13 +192,13 @@ func (r *Registry[K]) announce(key K, old fact) {
 
 func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 	n, anchor := r.node, r.anchor
-	verify := func(ctx context.Context) (bool, error) { return r.mayBeAlive(ctx, key, about.ID, anchor) }
+	verify := func(ctx context.Context) (Answer, error) { return r.ask(ctx, key, about.ID, anchor) }
 	isSame := found && about.ID != "" && f.ID == about.ID
 	switch {
 	case isSame && f.terminating:
 		return Finding{Evidence: Terminating, Issuer: n.issuer}
 	case isSame && !f.dead:
-		return Finding{Evidence: Present, Issuer: n.issuer, Revision: r.revision, Verify: verify}
+		return Finding{Evidence: Present, Issuer: n.issuer, Seen: r.seen, Verify: verify}
 	case !r.listed:
 		return Finding{Evidence: Awaited}
 	case about.ID != "" && about.Issuer == (Issuer{}) && !found:
@@ -202,16 +215,17 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 		// this one was restored, and without an anchor nothing else can.
 		return Finding{Evidence: Outdated, Missing: !found}
 	}
-	return Finding{Evidence: Absent, Revision: r.revision, Missing: !found, Unseen: anchor != "", Verify: verify}
+	return Finding{Evidence: Absent, Seen: r.seen, Missing: !found, Unseen: anchor != "", Verify: verify}
 }
 
-// mayBeAlive is false only if the cluster with that anchor says that it lacks the holder.
+// ask takes the holder for alive unless the cluster with that anchor says that it lacks it.
 // The address may lead to a restored cluster that the watch has yet to notice.
-func (r *Registry[K]) mayBeAlive(ctx context.Context, key K, uid, anchor string) (bool, error) {
-	found, err := r.lookUp(ctx, key)
+func (r *Registry[K]) ask(ctx context.Context, key K, uid, anchor string) (Answer, error) {
+	found, listed, err := r.lookUp(ctx, key)
 	if err != nil || found == uid {
-		return true, err
+		return Answer{MayBeAlive: true}, err
 	}
-	found, err = r.lookUp(ctx, r.anchorKey)
-	return found != anchor, err
+	seen := revision.Now(listed)
+	found, _, err = r.lookUp(ctx, r.anchorKey)
+	return Answer{MayBeAlive: found != anchor, Seen: seen}, err
 }

@@ -49,8 +49,9 @@ type Options struct {
 	Queued func()
 	// Listing is called when a list begins.
 	Listing func()
-	// Listed is called before Replace with the list's revision, and says whether the server's
-	// data has gone back in time. A loop that has it makes its own check of that after an outage.
+	// Listed is called before Replace, and says whether the server's data has gone back in time.
+	// A loop that has it makes its own check of that after an outage. The list's revision is zero
+	// for a fake, whose objects have whatever versions a test has given them.
 	Listed func(revision uint64, followsRestore bool)
 }
 
@@ -88,6 +89,7 @@ type loop[L runtime.Object, I any] struct {
 	badEnds  uint8 // watches in a row that ended with an error at the present version
 	timeouts uint8 // how often the patience has doubled
 
+	isReal      bool // a transport has answered, so the client is no fake
 	mustList    bool // the next attempt cannot resume
 	isResumed   bool // the latest attempt did
 	canStream   bool // client-go's gate is on, and the server has not refused a watch-list

@@ -100,6 +100,7 @@ func (l *loop[L, I]) request(ctx context.Context, turn gate.Request, send sender
 			l.wasSlow = time.Since(began) >= gate.RetryTime
 			l.sentAt = r.lastSent()
 			l.host = r.lastHost()
+			l.isReal = l.isReal || r.hasAnswer()
 			if cause := context.Cause(ctx); err != nil && errors.Is(cause, ErrSlow) {
 				err = cause
 				l.timeouts = min(l.timeouts+1, mostDoublings)

@@ -84,6 +84,9 @@ func (l *loop[L, I]) noticeRestore(version string) {
 	}
 	followsRestore := l.wasRestored || revision.IsLeap(seen, listed)
 	l.wasRestored = false
+	if !l.isReal {
+		listed = 0
+	}
 	if l.opts.Listed != nil {
 		l.opts.Listed(listed, followsRestore)
 	}

@@ -213,6 +213,12 @@ func (r *request) whySlow() error {
 	return fmt.Errorf("%w for %v; the request may not have been sent, as when the rate limit holds it or a credential plugin hangs", ErrSlow, SlowAfter)
 }
 
+func (r *request) hasAnswer() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.isAnswered
+}
+
 func (r *request) lastSent() time.Time {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http/httptrace"
 	"reflect"
 	"slices"
 	"strconv"
@@ -95,6 +96,10 @@ func (c Client[T, L]) List(ctx context.Context, opts metav1.ListOptions) (L, err
 	objects, version, err := c.snapshot(ctx, opts)
 	if err != nil {
 		return list, err
+	}
+	// The answer is traced as a transport's is, because only then do its versions count.
+	if trace := httptrace.ContextClientTrace(ctx); trace != nil && trace.GotFirstResponseByte != nil {
+		trace.GotFirstResponseByte()
 	}
 	var items []runtime.Object
 	for _, obj := range objects {

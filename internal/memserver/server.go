@@ -187,6 +187,13 @@ func (s *Server) Snapshot() (restore func()) {
 	}
 }
 
+// Advance stands for writes to other kinds, which expire no watch.
+func (s *Server) Advance(by int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.revision += by
+}
+
 // Bump moves the revision ahead and compacts, as a restore with --bump-revision does. That
 // is one step, so every watch expires.
 func (s *Server) Bump(by int) {

@@ -13,6 +13,9 @@ const (
 	leap = 100_000_000
 	// No cluster keeps up this many writes a second until they amount to a leap.
 	fastestRate = 5_000
+	// A server with other storage may use the time as its revision, in microseconds or less.
+	// That leaps all the time, and no count of writes comes near it.
+	smallestTime = 1_000_000_000_000_000
 )
 
 // Of returns zero for a version that is not a number, as a fake's may be.
@@ -25,7 +28,10 @@ func Of(version string) uint64 {
 }
 
 // IsLeap reports whether a revision has moved further than a watch can have missed.
-func IsLeap(from, to uint64) bool { return from > 0 && to > from && to-from >= leap }
+func IsLeap(from, to uint64) bool {
+	areCounts := from > 0 && max(from, to) < smallestTime
+	return areCounts && to >= from+leap
+}
 
 // A Sighting is a cluster's revision at one time. The zero value is none.
 type Sighting struct {
@@ -33,14 +39,22 @@ type Sighting struct {
 	At       time.Time
 }
 
+// Now returns the Sighting of a revision that a server has just given, which may be zero.
+func Now(revision uint64) Sighting {
+	if revision == 0 {
+		return Sighting{}
+	}
+	return Sighting{Revision: revision, At: time.Now()}
+}
+
 // ShowsRestoreSince reports whether only a restore can have led from earlier to s.
 func (s Sighting) ShowsRestoreSince(earlier Sighting) bool {
-	if s.Revision == 0 {
-		return false
-	}
-	if s.Revision < earlier.Revision {
-		return true
-	}
+	hasGoneBack := s.Revision > 0 && s.Revision < earlier.Revision
+	return hasGoneBack || s.HasLeaptSince(earlier)
+}
+
+// HasLeaptSince reports whether writes cannot have led from earlier to s in the time between.
+func (s Sighting) HasLeaptSince(earlier Sighting) bool {
 	mostWrites := fastestRate * s.At.Sub(earlier.At).Seconds()
 	return IsLeap(earlier.Revision, s.Revision) && float64(s.Revision-earlier.Revision) > mostWrites
 }

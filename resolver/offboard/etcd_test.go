@@ -83,55 +83,6 @@ func testATenantThatARestoreLoses(t *testing.T, bump int) {
 	})
 }
 
-func TestATenantThatARestoreLosesWhileTheProcessIsDownIsHeld(t *testing.T) {
-	for _, bump := range []int{0, 1_000_000_000} {
-		t.Run(fmt.Sprint("bumped by ", bump), func(t *testing.T) {
-			inFleet(t, func(t *testing.T, f *fleet) {
-				east := f.members["east"]
-				east.Put(namespace("older", "2", "yes"))
-				restore := east.Snapshot()
-				east.Put(namespace("lost", "3", "yes"))
-				east.Put(namespace("older", "4", "yes"))
-				f.served()
-
-				time.Sleep(24 * time.Hour)
-				restore()
-				east.Bump(bump)
-				p := f.start()
-				assert.SameItems(t, []string{"start fleet/east/a 1", "start fleet/east/older 2", "start fleet/west/a 1"}, f.newsAfter(time.Hour))
-				assert.ErrorContains(t, p.lc.Health().SourceErr, "restore of etcd")
-
-				p.stop()
-				f.news()
-				east.Bump(1000) // the cluster catches up
-				p = f.start()
-				assert.Equal(t, 3, len(f.newsAfter(time.Hour)))
-				f.confirm(p.lc.Health().SourceErr)
-				f.noted("depart fleet/east/lost 3 deselected")
-
-				p.stop()
-				f.news()
-				east.Remove(namespace("a", "1", "yes"))
-				east.Remove(namespace("older", "2", "yes"))
-				f.start()
-				assert.SameItems(t, []string{"depart fleet/east/a 1 deleted", "depart fleet/east/older 2 deleted", "start fleet/west/a 1"}, f.news())
-			})
-		})
-	}
-}
-
-func TestTheWritesOfABusyClusterAreNotTakenForARestore(t *testing.T) {
-	inFleet(t, func(t *testing.T, f *fleet) {
-		f.served()
-		const seconds = 30 * 24 * 60 * 60
-		time.Sleep(seconds * time.Second)
-		f.members["east"].Bump(2000 * seconds)
-		f.members["east"].Remove(namespace("a", "1", "yes"))
-		f.start()
-		assert.SameItems(t, []string{"depart fleet/east/a 1 deleted", "start fleet/west/a 1"}, f.news())
-	})
-}
-
 func TestARecordThatARestoreOfEtcdBringsBackRepeatsNoDeparture(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		p := f.start()
