@@ -46,6 +46,17 @@ func withAndWithoutWatchList(t *testing.T, test func(t *testing.T, streams bool)
 	}
 }
 
+// A trimmer drops the data of objects, and notes by how much the heap has grown meanwhile.
+type trimmer struct{ before, peak, seen int }
+
+func (t *trimmer) trim(raw runtime.Object) (*object, error) {
+	if t.seen%24 == 0 {
+		t.peak = max(t.peak, liveHeap()-t.before)
+	}
+	t.seen++
+	return &object{ObjectMeta: raw.(*object).ObjectMeta}, nil
+}
+
 func TestAListOfLargeObjectsHoldsFewOfThemAtOnce(t *testing.T) {
 	withAndWithoutWatchList(t, func(t *testing.T, streams bool) {
 		onWire(t, memserver.HTTP2, noLimit, func(w *wired) {
@@ -59,51 +70,37 @@ func TestAListOfLargeObjectsHoldsFewOfThemAtOnce(t *testing.T) {
 					w.api.Put(newObject(fmt.Sprint("tenant-0/a-small-", i), "1"))
 				}
 			}
-			before, peak, seen := liveHeap(), 0, 0
-			w.declare(informerset.Reflector(w.client.ConfigMaps, feedOptions{Transform: func(raw runtime.Object) (*object, error) {
-				if seen%24 == 0 {
-					peak = max(peak, liveHeap())
-				}
-				seen++
-				return &object{ObjectMeta: raw.(*object).ObjectMeta}, nil
-			}}))
+			ours := &trimmer{before: liveHeap()}
+			w.declare(informerset.Reflector(w.client.ConfigMaps, feedOptions{Transform: ours.trim}))
 			w.boot(1)
 			w.equal("the last object", w.valueOf("tenant-0", "large-99"), "1")
-			w.atMost("objects' worth of memory at the peak", (peak-before)/size, 50)
+			w.atMost("objects' worth of memory at the peak", ours.peak/size, 50)
 		})
 	})
 }
 
+// This uses HTTP/1.1, because HTTP/2's receive buffer would be most of both peaks.
 func TestAListOfLargeObjectsPeaksNearAStockInformers(t *testing.T) {
 	featuretesting.SetFeatureDuringTest(t, features.WatchListClient, true)
-	onWire(t, memserver.HTTP2, noLimit, func(w *wired) {
-		data := strings.Repeat("x", 1_000_000)
-		for i := range 60 {
+	onWire(t, memserver.HTTP1, noLimit, func(w *wired) {
+		const size = mebibyte / 8
+		data := strings.Repeat("x", size)
+		for i := range 80 {
 			w.api.Put(withData(fmt.Sprint("tenant-0/large-", i), data))
 		}
-		var before, peak, seen int
-		trim := func(raw runtime.Object) (*object, error) {
-			if seen%12 == 0 {
-				peak = max(peak, liveHeap()-before)
-			}
-			seen++
-			return &object{ObjectMeta: raw.(*object).ObjectMeta}, nil
-		}
-
-		informer := w.stockInformer(w.client, "tenant-0")
-		w.ok(informer.SetTransform(func(raw any) (any, error) { return trim(raw.(*object)) }))
-		before = liveHeap()
+		informer, stock := w.stockInformer(w.client, "tenant-0"), &trimmer{before: liveHeap()}
+		w.ok(informer.SetTransform(func(raw any) (any, error) { return stock.trim(raw.(*object)) }))
 		w.runStock(informer)
 		synctest.Wait()
 		w.equal("stock has synced", informer.HasSynced(), true)
-		stockPeak := peak
+		stockPeak := stock.peak / size
 
-		before, peak, seen = liveHeap(), 0, 0
-		w.declare(informerset.Reflector(w.client.ConfigMaps, feedOptions{Transform: trim}))
+		ours := &trimmer{before: liveHeap()}
+		w.declare(informerset.Reflector(w.client.ConfigMaps, feedOptions{Transform: ours.trim}))
 		w.boot(1)
-		w.equal("the last object", w.valueOf("tenant-0", "large-59"), "1")
-		w.Logf("the peak is %d MiB, and stock's %d", peak/mebibyte, stockPeak/mebibyte)
-		w.atMost("bytes at the peak", peak, 3*stockPeak+32*mebibyte)
+		w.equal("the last object", w.valueOf("tenant-0", "large-79"), "1")
+		w.Logf("the peak is %d objects' worth of memory, and stock's %d", ours.peak/size, stockPeak)
+		w.atMost("objects' worth of memory at the peak", ours.peak/size, 3*stockPeak+32)
 	})
 }
 
