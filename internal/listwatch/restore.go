@@ -78,7 +78,7 @@ func (l *loop[L, I]) askRevision(ctx context.Context, seen uint64) (uint64, erro
 // first sign of a restore.
 func (l *loop[L, I]) noticeRestore(version string) {
 	seen, listed := revision.Of(l.version), revision.Of(version)
-	if listed > 0 && listed < seen && !l.wasRestored {
+	if revision.IsBefore(listed, seen) && !l.wasRestored {
 		l.member.AnnounceRestore()
 		l.wasRestored = true
 	}

@@ -27,6 +27,9 @@ func Of(version string) uint64 {
 	return revision
 }
 
+// IsBefore is false unless both revisions are known.
+func IsBefore(a, b uint64) bool { return a > 0 && a < b }
+
 // IsLeap reports whether a revision has moved further than a watch can have missed.
 func IsLeap(from, to uint64) bool {
 	areCounts := from > 0 && max(from, to) < smallestTime
@@ -49,8 +52,7 @@ func Now(revision uint64) Sighting {
 
 // ShowsRestoreSince reports whether only a restore can have led from earlier to s.
 func (s Sighting) ShowsRestoreSince(earlier Sighting) bool {
-	hasGoneBack := s.Revision > 0 && s.Revision < earlier.Revision
-	return hasGoneBack || s.HasLeaptSince(earlier)
+	return IsBefore(s.Revision, earlier.Revision) || s.HasLeaptSince(earlier)
 }
 
 // HasLeaptSince reports whether writes cannot have led from earlier to s in the time between.

@@ -3,7 +3,6 @@ package offboard
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/listwatch"
+	"github.com/tenure/tenure/internal/revision"
 )
 
 // watch follows the records of all replicas, and blocks until ctx ends. Without a client
@@ -139,12 +139,10 @@ const (
 // compareVersions takes a version that is no number for a newer one. That costs a request
 // at most, because the server checks every write against the version that it was based on.
 func compareVersions(version, known string) order {
-	a, errA := strconv.ParseUint(version, 10, 64)
-	b, errB := strconv.ParseUint(known, 10, 64)
 	switch {
 	case version == known && version != "":
 		return same
-	case errA == nil && errB == nil && a < b:
+	case revision.IsBefore(revision.Of(version), revision.Of(known)):
 		return older
 	}
 	return newer
