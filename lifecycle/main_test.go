@@ -70,6 +70,14 @@ func (r *rig) scopes(name string, after ...string) <-chan *scope {
 	return started
 }
 
+// oneScope runs the key a with one subscriber, s, and returns its scope.
+func (r *rig) oneScope() *scope {
+	scopes := r.scopes("s")
+	r.run(nil)
+	r.add("a")
+	return <-scopes
+}
+
 func (r *rig) run(src lifecycle.Source[string]) {
 	ctx, cancel := context.WithCancel(context.Background())
 	result := async(func() error { return r.Run(ctx, src) })

@@ -14,10 +14,7 @@ type event = lifecycle.Event[string]
 
 func TestAProblemThatIsReportedAgainIsNoEvent(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		scopes := r.scopes("s")
-		r.run(nil)
-		r.add("a")
-		s := <-scopes
+		s := r.oneScope()
 		var texts []string
 		r.Observe(func(e event) {
 			if e.Subscriber != "" {
@@ -101,10 +98,7 @@ func TestAnObserverGetsEveryChangeOfManyKeysThatStartAndStopTogether(t *testing.
 
 func TestABlockedObserversBacklogIsBoundedInBytes(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		scopes := r.scopes("s")
-		r.run(nil)
-		r.add("a")
-		s := <-scopes
+		s := r.oneScope()
 		blocked, bytes := make(chan struct{}), 0
 		r.Observe(func(e event) {
 			<-blocked

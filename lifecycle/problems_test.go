@@ -70,10 +70,7 @@ func TestStatusShowsAFewProblemsAndACount(t *testing.T) {
 func TestAnErrorFromStatusKeepsEveryProblemAfterTheyHeal(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 		const n = 500
-		scopes := r.scopes("s")
-		r.run(nil)
-		r.add("a")
-		s := <-scopes
+		s := r.oneScope()
 		reportMany(s, n)
 		hidden := &json.SyntaxError{}
 		s.Report("topic-250", errors.Join(numberedError(250), hidden))

@@ -97,10 +97,7 @@ func TestGoroutineThatFailsCancelsItsStart(t *testing.T) {
 
 func TestStopCancelsDoAndWaitsForIt(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		scopes := r.scopes("s")
-		r.run(nil)
-		r.add("a")
-		s := <-scopes
+		s := r.oneScope()
 		opened, open := r.gate()
 		did := async(func() error {
 			return s.Do(t.Context(), func(ctx context.Context) error {
@@ -123,10 +120,7 @@ func TestStopCancelsDoAndWaitsForIt(t *testing.T) {
 
 func TestErrorOrPanicOfDoGoesToItsCallerAlone(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		scopes := r.scopes("s")
-		r.run(nil)
-		r.add("a")
-		s := <-scopes
+		s := r.oneScope()
 		fails(t, s.Do(within(t, time.Second), untilDone), context.DeadlineExceeded)
 		func() {
 			defer func() { assert.Equal(t, "oops", recover()) }()
@@ -157,10 +151,7 @@ func TestGoroutineKeepsItsLabelsAfterDo(t *testing.T) {
 
 func TestReportDegradesUntilEveryTopicIsClear(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		scopes := r.scopes("s")
-		r.run(nil)
-		r.add("a")
-		s := <-scopes
+		s := r.oneScope()
 		since := time.Now()
 		s.Report("pods", errors.New("old"))
 		time.Sleep(time.Second)

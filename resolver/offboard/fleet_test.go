@@ -108,12 +108,7 @@ func (f *fleet) start() *process[tenant] {
 	return p.run(p.offboard(resolver.New(nest, resolver.Static[tenant]())))
 }
 
-func (f *fleet) served() {
-	p := f.start()
-	f.news()
-	p.stop()
-	f.news()
-}
+func (f *fleet) served() { f.start().serveAndStop() }
 
 func TestANestedKeyWhoseClusterWentDepartsWithoutADrain(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {

@@ -289,11 +289,17 @@ func (p *process[K]) settles() bool {
 }
 
 // served has a process serve the tenants, and shuts it down.
-func (w *world) served(others ...lifecycle.Source[string]) {
-	p := w.start(others...)
-	w.news()
+func (w *world) served(others ...lifecycle.Source[string]) { w.start(others...).serveAndStop() }
+
+// serveAndStop lets p settle after its start and after each thing that is done meanwhile.
+func (p *process[K]) serveAndStop(meanwhile ...func()) {
+	p.news()
+	for _, do := range meanwhile {
+		do()
+		p.news()
+	}
 	p.stop()
-	w.news()
+	p.news()
 }
 
 // A puppet is a source that the test plays, through its Sink.

@@ -92,14 +92,7 @@ func (m member) catchUp() {
 
 // servedOn runs a process on source, does what is given meanwhile, and stops the process.
 func (w *world) servedOn(source source, meanwhile ...func()) {
-	p := w.startOn(source)
-	w.news()
-	for _, do := range meanwhile {
-		do()
-		w.news()
-	}
-	p.stop()
-	w.news()
+	w.startOn(source).serveAndStop(meanwhile...)
 }
 
 func TestARestoreIsRememberedUntilItsHoldCanBeWritten(t *testing.T) {
