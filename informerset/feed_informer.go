@@ -115,7 +115,8 @@ func (f *informerFiller[K, T, F]) attach(tap *informerTap[K, T]) (*informerTap[K
 	if err != nil {
 		return nil, err
 	}
-	if tap.informer = f.pick(factory); tap.informer == nil {
+	tap.informer = f.pick(factory)
+	if tap.informer == nil {
 		return nil, errors.New("got a nil informer")
 	}
 	fanOut, err := r.errorsOf(tap.informer)

@@ -36,8 +36,8 @@ type observer[K comparable] struct {
 //
 // While f blocks, its events queue up. Past 10,000, and five for each key and for
 // each of its subscribers, or past 16 MiB of long errors, they are coalesced.
-// One Event then stands for all the
-// changes up to a stop, and f never learns of a run that began and ended meanwhile.
+// One Event then stands for all the changes up to a stop, and f never learns of
+// a run that began and ended meanwhile.
 func (l *Lifecycle[K]) Observe(f func(Event[K])) (stop func()) {
 	l.lock()
 	defer l.advanceAndUnlock()

@@ -88,7 +88,8 @@ func (w *truth) grant(ctx context.Context, t *tenant) (err error) {
 }
 
 func (w *truth) setLabel(ctx context.Context, t *tenant, labelled bool) error {
-	if t.labelled = labelled; labelled {
+	t.labelled = labelled
+	if labelled {
 		return w.cluster.Label(ctx, t.name, label, "true")
 	}
 	return w.cluster.Unlabel(ctx, t.name, label)
@@ -131,7 +132,8 @@ func (w *truth) churn(ctx context.Context, p plan) error {
 			fmt.Printf("%d flips; restarting the API server\n", flip)
 			err = errors.Join(err, w.cluster.StopAPIServer(), w.cluster.StartAPIServer())
 		}
-		if backoff.Sleep(ctx, p.pause); err != nil || ctx.Err() != nil {
+		backoff.Sleep(ctx, p.pause)
+		if err != nil || ctx.Err() != nil {
 			return errors.Join(err, ctx.Err())
 		}
 	}

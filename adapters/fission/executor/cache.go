@@ -222,7 +222,8 @@ func (c *Cache) drop(e *cacheEntry) {
 
 func (c *Cache) remove(e *cacheEntry, function string) {
 	e.tenant.byFunction.remove(function, e)
-	if delete(e.functions, function); len(e.functions) > 0 {
+	delete(e.functions, function)
+	if len(e.functions) > 0 {
 		return
 	}
 	e.tenant.byEndpoint.remove(e.Name, e)

@@ -77,7 +77,8 @@ func (s *shelf) countAnchor(a anchor, n int) {
 func (s *shelf) prune(r *route) bool {
 	if g := s.groupOf(r); r.pattern != nil && len(g.routes) == 0 {
 		delete(s.templates, r.pattern.String())
-		if delete(s.anchored[g.anchor], g); len(s.anchored[g.anchor]) == 0 {
+		delete(s.anchored[g.anchor], g)
+		if len(s.anchored[g.anchor]) == 0 {
 			delete(s.anchored, g.anchor)
 			s.countAnchor(g.anchor, -1)
 		}
@@ -142,7 +143,8 @@ func (g *group) judge(r *route) {
 		}
 	}
 	before := r.lost
-	if r.lost = lost; lost.method != before.method || lost.to != nil && !sameName(lost.to, before.to) {
+	r.lost = lost
+	if lost.method != before.method || lost.to != nil && !sameName(lost.to, before.to) {
 		r.trigger.reportConflict()
 	}
 }

@@ -97,7 +97,8 @@ func (t *tenant) onTrigger(e informerset.Event[string, *fission.HTTPTrigger]) {
 	if old != nil {
 		delete(t.triggers, e.Object.Name)
 		for _, w := range old.weights {
-			if delete(t.users[w.function], old); len(t.users[w.function]) == 0 {
+			delete(t.users[w.function], old)
+			if len(t.users[w.function]) == 0 {
 				delete(t.users, w.function)
 			}
 		}
@@ -144,7 +145,8 @@ func (t *tenant) report(trigger *fission.HTTPTrigger, problem error) {
 	if t.stopped() {
 		return
 	}
-	if t.scope.Report(topicOf(trigger), problem); t.outcomes != nil {
+	t.scope.Report(topicOf(trigger), problem)
+	if t.outcomes != nil {
 		t.outcomes.note(trigger, problem)
 	}
 }

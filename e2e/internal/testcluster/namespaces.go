@@ -55,7 +55,8 @@ func (c *Cluster) sweepNamespaces(ctx context.Context) {
 				empty, _ = false, objects.DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
 			}
 		}
-		if ns.Spec.Finalizers = nil; empty {
+		ns.Spec.Finalizers = nil
+		if empty {
 			_, _ = namespaces.Finalize(ctx, &ns, metav1.UpdateOptions{})
 		}
 	}

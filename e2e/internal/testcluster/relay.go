@@ -83,7 +83,8 @@ func (r *Relay) pass(client net.Conn, address string) {
 	hangUp := func() { _ = errors.Join(client.Close(), server.Close()) }
 	lost := &atomic.Bool{}
 	r.mu.Lock()
-	if r.dials++; r.conns == nil {
+	r.dials++
+	if r.conns == nil {
 		hangUp()
 	} else {
 		r.conns[client] = lost

@@ -106,7 +106,8 @@ func (q *Queue[T, H]) Replay(objects iter.Seq2[string, T]) {
 		for id, obj := range objects {
 			replay = append(replay, Event[T]{Change: store.Change[T]{Kind: store.Added, ID: id, Object: obj}, Initial: true})
 		}
-		if sub.state = live; len(replay) > 0 {
+		sub.state = live
+		if len(replay) > 0 {
 			sub.state, sub.backlog = replaying, &backlog[T]{events: replay, floor: len(replay)}
 			q.wake(sub)
 		}

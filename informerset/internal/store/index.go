@@ -99,7 +99,11 @@ func (s *Store[T]) eachIndex(update func(*Index[T], string, T), id string, obj T
 		b.changed[id] = true
 	}
 	for name, ix := range s.indexes {
-		if panics.Catch(func() error { update(ix, id, obj); return nil }) != nil {
+		err := panics.Catch(func() error {
+			update(ix, id, obj)
+			return nil
+		})
+		if err != nil {
 			delete(s.indexes, name)
 		}
 	}
