@@ -62,7 +62,7 @@ func (l *Lifecycle[K]) isOwnKey(ctx context.Context, key K) bool {
 		return true
 	}
 	c := l.scopeBehind(ctx)
-	return c != nil && (c.scope.Key() == key || l.isOwnKey(c.Context, key))
+	return c != nil && (c.scope.Key() == key && !c.scope.isRoot() || l.isOwnKey(c.Context, key))
 }
 
 // Awaits reports whether ctx belongs to a Start, a cleanup, a Scope.Do or a departure

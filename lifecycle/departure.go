@@ -34,7 +34,7 @@ type planner[K comparable] struct {
 
 func (l *Lifecycle[K]) planOffboarding(s situation[K]) plan {
 	o, takesSteps := l.offboarding, l.takesSteps(s.claim)
-	if s.entry.isRunning() && l.isServing(s.entry.run) {
+	if s.entry.isRunning() && s.entry.run.isServing() {
 		s.entry.run.served = true
 	}
 	t := o.tenants[s.key]
@@ -72,7 +72,7 @@ func (l *Lifecycle[K]) planOffboarding(s situation[K]) plan {
 	}
 	if e := s.entry; e.isRunning() && !e.identity.Differs(t.record.Identity) {
 		t.ran = true
-		t.served = t.served || e.run.served
+		t.served = t.served || e.run.served || o.Volatile && e.inherited
 	}
 	next := p.awaitHolder(p.plan())
 	if !next.want {
@@ -92,15 +92,6 @@ func (l *Lifecycle[K]) planUnrecorded(s situation[K]) plan {
 		}
 	}
 	return p
-}
-
-func (l *Lifecycle[K]) isServing(r *run[K]) bool {
-	for i := range r.units {
-		if r.units[i].step == up && !l.subscribers[i].prepares {
-			return true
-		}
-	}
-	return len(r.units) == 0
 }
 
 // standBy limits the plan of a replica that leaves the key's steps to another. It too must
@@ -239,7 +230,7 @@ func (p planner[K]) serve() plan {
 	contents := t.contents(claims.Serving)
 	contents.Identity = p.claim.Holder(contents.Identity)
 	contents.Seen = t.sightingOf(contents.Identity, p.claim)
-	hasFailed := p.entry.isRunning() && p.entry.run.has(func(u *unit[K]) bool { return u.failure != nil })
+	hasFailed := p.entry.isRunning() && p.entry.run.has((*unit[K]).isInTrouble)
 	// A complete record counts as served until its key fails, which spares most keys a write.
 	contents.NeverServed = t.wasNeverServed() && (r.NeverServed && !r.Outdated || hasFailed)
 

@@ -126,8 +126,22 @@ func (x aliasIndex[K]) file(key K, desire Desire) {
 	}
 }
 
+// OnElsewhere calls f whenever a key begins or ceases to be another replica's, of which
+// there is no Event. f runs under the Lifecycle's lock, so it may do no more than take a
+// note, as with kit.Queue.Add.
+func (l *Lifecycle[K]) OnElsewhere(f func(key K)) {
+	l.lock()
+	defer l.mu.Unlock()
+	l.onElsewhere = append(l.onElsewhere, f)
+}
+
 // noteDesire follows every change to whether key is wanted.
 func (l *Lifecycle[K]) noteDesire(key K, elsewhere bool) {
+	if elsewhere != l.elsewhere[key] {
+		for _, f := range l.onElsewhere {
+			f(key)
+		}
+	}
 	if elsewhere {
 		l.elsewhere[key] = true
 	} else {

@@ -52,8 +52,12 @@ func (l *Lifecycle[K]) dispatch(call func() error, done func(outcome)) {
 	})
 }
 
-// finish applies the outcome of a call to the scope's unit, and reconciles.
+// finish applies the outcome of a call to the scope's unit, and reconciles. The root
+// has no unit.
 func (s *Scope[K]) finish(apply func(*unit[K])) {
+	if s.isRoot() {
+		return
+	}
 	l := s.lifecycle
 	l.lock()
 	defer l.advanceAndUnlock()

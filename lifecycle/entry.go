@@ -23,13 +23,16 @@ type entry[K comparable] struct {
 	logQueued atomic.Int32 // its records of problems in the log's backlog
 	draining  atomic.Bool  // IsDraining reads it without the lock
 
-	wanted   bool
-	retained bool
-	follower bool       // the last claim left the departure steps to another replica
-	use      claims.Use // as the source was last told
-	changed  bool       // something that state cannot show has changed
-	initial  bool       // counted in progress.initialLeft
-	busy     bool       // counted in progress.busyKeys
+	wanted      bool
+	retained    bool
+	terminating bool       // the source says that its tenant is being deleted
+	inherited   bool       // an earlier process or another replica may have served its tenant
+	saidServed  bool       // a subscriber has said that it serves its tenant
+	follower    bool       // the last claim left the departure steps to another replica
+	use         claims.Use // as the source was last told
+	changed     bool       // something that state cannot show has changed
+	initial     bool       // counted in progress.initialLeft
+	busy        bool       // counted in progress.busyKeys
 }
 
 func (l *Lifecycle[K]) ensureEntry(key K) *entry[K] {
@@ -102,6 +105,7 @@ func (l *Lifecycle[K]) want(e *entry[K]) {
 		return
 	}
 	e.wanted = true
+	e.inherited = e.inherited || l.mayBeInherited(e.key)
 	l.noteDesire(e.key, false)
 	if !l.synced && !e.initial {
 		e.initial = true

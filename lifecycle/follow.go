@@ -71,6 +71,7 @@ func (l *Lifecycle[K]) follow(key K) {
 	if e != nil {
 		l.adopt(e, p)
 		e.follower = s.claim.Elsewhere
+		e.terminating = s.claim.Evidence == claims.Terminating
 	}
 	// A key that another replica drains still runs there.
 	drainsElsewhere := s.claim.Elsewhere && l.offboarding.tenant(key) != nil

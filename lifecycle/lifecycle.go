@@ -23,7 +23,8 @@ import (
 type Lifecycle[K comparable] struct {
 	opts    Options
 	workers errgroup.Group // starts, cleanups, observers and the source; each Scope waits for its own goroutines
-	wake    chan struct{}  // tells Run's loop to look again
+	root    root[K]
+	wake    chan struct{} // tells Run's loop to look again
 
 	// mu guards everything below, and all entries, runs and units.
 	mu          sync.Mutex
@@ -31,6 +32,7 @@ type Lifecycle[K comparable] struct {
 	subscribers []registration[K] // dependencies come first; fixed once Run begins
 	entries     map[K]*entry[K]
 	elsewhere   map[K]bool // keys that other replicas hold
+	onElsewhere []func(K)
 	aliases     []aliasIndex[K]
 	runs        uint64 // ever made
 	pacer       pacer[K]
@@ -80,6 +82,7 @@ func New[K comparable](opts Options) *Lifecycle[K] {
 		progress:  progress{ready: make(chan struct{}), closing: make(chan struct{})},
 	}
 	l.pacer = pacer[K]{slots: l.opts.MaxConcurrentStarts, slotTime: slotTime}
+	l.initRoot()
 	if opts.Logger != nil {
 		l.log = newLogger[K](opts.Logger)
 	}
@@ -170,6 +173,7 @@ func (l *Lifecycle[K]) begin(ctx context.Context, src Source[K]) error {
 		return errors.New("lifecycle: Run was called twice")
 	}
 	l.stage, l.base, l.runDone = running, base, done
+	l.root.begin(base)
 	err := l.opts.validate()
 	if err == nil && src != nil && len(l.entries) > 0 {
 		err = fmt.Errorf("lifecycle: Add was called, but %w", ErrSourceOwned)
@@ -208,6 +212,9 @@ func (l *Lifecycle[K]) advanceAndUnlock() {
 		l.admitSteps()
 		l.signalProgress()
 	}
+	if l.keysHaveEnded() {
+		l.stopRoot()
+	}
 	if l.finished() {
 		l.wakeLoop()
 	}
@@ -238,9 +245,11 @@ func (l *Lifecycle[K]) beginShutdown() {
 	l.wakeLoop()
 }
 
-func (l *Lifecycle[K]) finished() bool {
-	return l.stage == shuttingDown && len(l.entries) == 0 && !l.sourceRunning && l.delivering == 0
+func (l *Lifecycle[K]) keysHaveEnded() bool {
+	return l.stage == shuttingDown && len(l.entries) == 0 && !l.sourceRunning
 }
+
+func (l *Lifecycle[K]) finished() bool { return l.keysHaveEnded() && l.root.ended && l.delivering == 0 }
 
 func (l *Lifecycle[K]) leftovers() error {
 	const most = 20
@@ -260,6 +269,10 @@ func (l *Lifecycle[K]) leftovers() error {
 	if l.delivering > 0 {
 		left = append(left, "an observer has not returned")
 	}
+	if l.root.stopping && !l.root.ended {
+		left = append(left, "the root scope has not stopped")
+	}
+	l.stopRoot() // a key that hangs must not keep the root's work going
 	if len(left) == 0 {
 		return nil
 	}

@@ -30,11 +30,11 @@ type logger[K comparable] struct {
 	mostKeys int       // since the backlog was last empty, as all may stop at once
 	remindAt time.Time // zero while nothing is in trouble
 
-	sourceQueued atomic.Int32 // the source's records in the backlog
+	sourceQueued atomic.Int32 // the source's and the root's records in the backlog
 
 	// Used by the mailbox's goroutine alone.
-	dampers           map[K]*keyLog
-	source, observers problems.Damper
+	dampers                 map[K]*keyLog
+	source, root, observers problems.Damper
 }
 
 // A keyLog exists once a key has been in trouble.
@@ -189,6 +189,23 @@ func (l *Lifecycle[K]) logSource(err error) {
 	})
 }
 
+// logRoot logs an error, because what fails in the root fails for every key.
+func (l *Lifecycle[K]) logRoot(err error) {
+	if l.log == nil {
+		return
+	}
+	if err != nil {
+		l.remindLater()
+	}
+	l.enqueueRestless(&l.log.sourceQueued, logBacklog, func() {
+		if err == nil && l.log.root.Healed() {
+			l.log.out.Info("shared work recovered")
+		} else if err != nil && l.log.root.Failed(err) {
+			l.log.out.Error("shared work is in trouble", "err", err)
+		}
+	})
+}
+
 func (l *Lifecycle[K]) logObserverFailure(err error) {
 	if l.log == nil {
 		return
@@ -238,6 +255,9 @@ func (l *Lifecycle[K]) remind(now time.Time) time.Time {
 	}
 	if l.sourceErr != nil {
 		again("source is still in trouble", l.sourceErr)
+	}
+	if err := l.root.scope.problems.Err(); err != nil {
+		again("shared work is still in trouble", err)
 	}
 	for key, e := range l.entries {
 		if e.state.Err != nil && !e.state.Held { // the source's line stands for all that are held

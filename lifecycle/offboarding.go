@@ -24,8 +24,9 @@ const (
 // the next step, and steps.go takes it.
 type offboarding[K comparable] struct {
 	claims.Steps[K]
-	listed  bool
-	tenants map[K]*tenant
+	listed    bool
+	foundNone bool // there was no record at boot
+	tenants   map[K]*tenant
 	holds
 
 	startRequests, otherRequests, callbacks pacer[K]
@@ -78,6 +79,14 @@ func (l *Lifecycle[K]) takesSteps(c claims.Claim) bool {
 	return !c.Elsewhere && (!l.opts.Standby || l.leaders > 0)
 }
 
+// StandBy sets Options.Standby, for code that learns of an election after New. Call it
+// before Run.
+func (l *Lifecycle[K]) StandBy() {
+	l.lock()
+	defer l.advanceAndUnlock()
+	l.opts.Standby = true
+}
+
 // Lead lets a Lifecycle whose options say Standby take departure steps until ctx ends or
 // shutdown begins. Call it when this replica wins an election. It then cancels the steps
 // in flight, and returns when they have, so that the next leader may begin. Keys that
@@ -85,6 +94,9 @@ func (l *Lifecycle[K]) takesSteps(c claims.Claim) bool {
 func (l *Lifecycle[K]) Lead(ctx context.Context) {
 	l.lock()
 	l.leaders++
+	for _, e := range l.entries {
+		e.inherited = true
+	}
 	l.followAll()
 	l.advanceAndUnlock()
 
@@ -136,5 +148,6 @@ func (g ledger[K]) Listed() {
 	l.lock()
 	defer l.advanceAndUnlock()
 	l.offboarding.listed = true
+	l.offboarding.foundNone = len(l.offboarding.tenants) == 0
 	l.followAll()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/signals"
 )
 
@@ -19,7 +20,8 @@ type Health struct {
 	// It stays true: one bad key must not take a process out of service.
 	Ready bool
 	// SourceErr is the source's current trouble. Its keys keep running. It also
-	// says why departures are held, and how to confirm them.
+	// says why departures are held, and how to confirm them, and holds what the
+	// root scope reports.
 	SourceErr error
 	// Elsewhere counts the desired keys that other replicas hold. Unless it is
 	// zero, this replica sees only a part of them.
@@ -70,9 +72,14 @@ func (l *Lifecycle[K]) Health() Health {
 	held := l.offboarding.heldCount()
 	return Health{
 		Running: l.stage == running, ShutDown: l.stage == shuttingDown,
-		Synced: l.synced, Ready: signals.IsClosed(l.ready), SourceErr: l.sourceErr, Elsewhere: len(l.elsewhere),
+		Synced: l.synced, Ready: signals.IsClosed(l.ready), SourceErr: l.trouble(), Elsewhere: len(l.elsewhere),
 		Incomplete: held > 0 || l.source != nil && !l.source.Root().IsComplete(), Held: held,
 	}
+}
+
+// trouble returns what is wrong that belongs to no key.
+func (l *Lifecycle[K]) trouble() error {
+	return problems.Join(l.sourceErr, l.root.scope.problems.Err())
 }
 
 // WaitReady blocks until Health is Ready, ctx ends or shutdown begins.

@@ -72,6 +72,9 @@ func (l *Lifecycle[K]) advance(e *entry[K]) {
 			delete(l.entries, e.key)
 			return
 		}
+		if e.run.cause == CauseRemoved || e.run.cause == CauseReplaced {
+			e.inherited, e.saidServed = false, false
+		}
 		e.run = l.newRun()
 		e.draining.Store(e.steps.isDraining())
 	}

@@ -36,6 +36,7 @@ type Scope[K comparable] struct {
 
 	// Guarded by the Lifecycle's lock.
 	cleanupBackoff backoff.Backoff
+	serving        bool               // its being up makes the key served
 	yielded        bool               // its Start has given up the start slot
 	start          *watchdog.Watchdog // while Start runs
 	startedAt      time.Time
@@ -55,7 +56,7 @@ type cleanup struct {
 }
 
 func (l *Lifecycle[K]) newScope(e *entry[K], index int) *Scope[K] {
-	s := &Scope[K]{lifecycle: l, entry: e, index: index, version: e.identity.ID}
+	s := &Scope[K]{lifecycle: l, entry: e, index: index, version: e.identity.ID, serving: !l.subscribers[index].prepares}
 	s.ctx.scope = s
 	s.ctx.Context, s.cancel = context.WithCancelCause(l.base)
 	return s
@@ -68,7 +69,12 @@ func (s *Scope[K]) Key() K { return s.entry.key }
 func (s *Scope[K]) Lifecycle() *Lifecycle[K] { return s.lifecycle }
 
 // Name returns the name that the subscriber was registered under.
-func (s *Scope[K]) Name() string { return s.lifecycle.subscribers[s.index].name }
+func (s *Scope[K]) Name() string {
+	if s.isRoot() {
+		return rootName
+	}
+	return s.lifecycle.subscribers[s.index].name
+}
 
 // Version returns the key's version when the scope began. It may be empty.
 func (s *Scope[K]) Version() string { return s.version }
@@ -87,13 +93,24 @@ func (s *Scope[K]) Go(f func(ctx context.Context) error) (started bool) {
 	if !s.enter() {
 		return false
 	}
+	if !s.isRoot() || !s.lifecycle.root.holdBack(f) {
+		s.spawn(f)
+	}
+	return true
+}
+
+// spawn follows enter.
+func (s *Scope[K]) spawn(f func(context.Context) error) {
 	go guard(func() error { return f(s.label(&s.ctx)) }, func(out outcome) {
 		defer s.leave()
-		if out.err != nil {
+		switch {
+		case out.err == nil:
+		case s.isRoot():
+			s.lifecycle.failRoot(out)
+		default:
 			s.finish(func(u *unit[K]) { u.fail(out) })
 		}
 	})
-	return true
 }
 
 // Do calls f on the caller's goroutine, for work that arrives from outside,
@@ -135,6 +152,10 @@ func (s *Scope[K]) DeferFirst(f func(ctx context.Context) error) {
 // last is no change. A call costs the same at any number of topics.
 func (s *Scope[K]) Report(topic string, err error) {
 	err = problems.Keep(err)
+	if s.isRoot() {
+		s.lifecycle.reportRoot(topic, err)
+		return
+	}
 	s.finish(func(u *unit[K]) { u.errChanged = s.problems.Put(topic, err) || u.errChanged })
 }
 

@@ -61,6 +61,9 @@ type State struct {
 	// Draining says that the key has been deselected, and runs on to finish its work.
 	// It is never set for a subscriber.
 	Draining bool
+	// Terminating says that the tenant is being deleted, and is served until it is gone.
+	// It is never set for a subscriber.
+	Terminating bool
 	// Held says that the key's departure looks like an accident, and waits to be
 	// confirmed. Err says why, and how. It is never set for a subscriber.
 	Held bool
@@ -75,6 +78,8 @@ type Status[K comparable] struct {
 	Wanted bool
 	// Retained says that the key runs only because of TrackOnly.
 	Retained bool
+	// History says whether the tenant has been served before.
+	History History
 	// Queued says that a first attempt or a retry is due, and waits for one of
 	// Options.MaxConcurrentStarts. The NextRetry of such a retry is the present.
 	Queued bool
@@ -99,6 +104,7 @@ func (l *Lifecycle[K]) Status(key K) (Status[K], bool) {
 		return Status[K]{Key: key}, false
 	}
 	status := Status[K]{State: e.state, Key: key, Version: e.identity.ID, Wanted: e.wanted, Retained: e.retained, Queued: e.queued != nil}
+	status.History = l.history(e)
 	now := time.Now()
 	status.notBefore(now)
 	status.Subscribers = make([]SubscriberStatus, len(e.run.units))
@@ -151,7 +157,7 @@ func (l *Lifecycle[K]) All() iter.Seq[Status[K]] {
 // publish brings e's visible state up to date, and tells the observers.
 func (l *Lifecycle[K]) publish(e *entry[K], now time.Time) {
 	r := e.run
-	sum := State{Phase: e.phase(), Err: e.state.Err, Draining: e.draining.Load(), Held: e.steps.isHeld()}
+	sum := State{Phase: e.phase(), Err: e.state.Err, Draining: e.draining.Load(), Terminating: e.terminating, Held: e.steps.isHeld()}
 	if sum.Phase != Pending {
 		sum.Cause = r.cause
 	}
@@ -197,8 +203,7 @@ func (l *Lifecycle[K]) joinErrors(e *entry[K]) error {
 // compared, so the caller says whether they changed.
 func (l *Lifecycle[K]) transition(e *entry[K], subscriber string, state *State, next State, force bool, now time.Time) {
 	old := *state
-	if !force && next.Phase == old.Phase && next.Failures == old.Failures &&
-		next.Stuck == old.Stuck && next.Draining == old.Draining && next.Held == old.Held && next.NextRetry.Equal(old.NextRetry) {
+	if !force && next.isSameAs(old) {
 		return
 	}
 	next.Since = old.Since
@@ -209,6 +214,12 @@ func (l *Lifecycle[K]) transition(e *entry[K], subscriber string, state *State, 
 	if len(l.observers) > 0 || l.log != nil {
 		l.notify(Event[K]{Key: e.key, Subscriber: subscriber, Old: old, New: next})
 	}
+}
+
+// isSameAs leaves out Err, and what follows from the other fields.
+func (s State) isSameAs(other State) bool {
+	hasSameMarks := s.Stuck == other.Stuck && s.Draining == other.Draining && s.Terminating == other.Terminating && s.Held == other.Held
+	return hasSameMarks && s.Phase == other.Phase && s.Failures == other.Failures && s.NextRetry.Equal(other.NextRetry)
 }
 
 func (e *entry[K]) phase() Phase {

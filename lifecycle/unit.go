@@ -91,6 +91,10 @@ func (u *unit[K]) starting() bool { return u.step == starting || u.step == doome
 func (u *unit[K]) doomed() bool   { return u.step >= doomedEarly }
 func (u *unit[K]) stopping() bool { return u.step >= cancelling }
 
+func (u *unit[K]) isInTrouble() bool {
+	return u.failure != nil || u.step == up && u.scope.problems.Len() > 0
+}
+
 // watchUntil marks u stuck at t, or never for the zero time.
 func (u *unit[K]) watchUntil(t time.Time) { u.stuck, u.stuckAt, u.errChanged = false, t, true }
 

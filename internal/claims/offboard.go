@@ -83,7 +83,9 @@ type Store[K comparable] interface {
 
 // Steps are what an offboard source gives the Lifecycle. Drain or Departed may be nil.
 type Steps[K comparable] struct {
-	Store        Store[K]
+	Store Store[K]
+	// Volatile says that the Store keeps its records in this process alone.
+	Volatile     bool
 	GracePeriod  time.Duration
 	DrainTimeout time.Duration
 	Drain        func(ctx context.Context, key K) error

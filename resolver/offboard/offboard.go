@@ -159,6 +159,7 @@ func (o *offboarder[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 func (o *offboarder[K]) steps(records *store[K]) claims.Steps[K] {
 	steps := claims.Steps[K]{
 		Store:        records,
+		Volatile:     o.opts.Records == nil,
 		GracePeriod:  cmp.Or(o.opts.GracePeriod, 10*time.Second),
 		DrainTimeout: cmp.Or(o.opts.DrainTimeout, time.Hour),
 		Drain:        o.opts.Drain,
