@@ -31,6 +31,7 @@ func (d delivery[K, T]) Call(h *handler[K, T], e queue.Event[T]) error {
 	switch e.Kind {
 	case store.Updated:
 		event.Type, event.Old = Updated, e.Old
+		event.Replayed = e.Replayed
 	case store.Deleted:
 		event.Type = Deleted
 	}

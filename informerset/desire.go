@@ -40,18 +40,22 @@ func (s *Set[K]) watched(key K) K {
 
 // wanted returns the keys that should be watched.
 func (s *Set[K]) wanted() []K {
-	var all []K
+	all := slices.Clone(s.pinnedKeys())
+	pins := len(all)
 	owners := s.driver.Lifecycles()
 	for _, l := range owners {
 		all = append(all, l.Wanted()...)
 	}
-	if s.alias == nil && len(owners) < 2 {
+	if s.alias == nil && len(owners) < 2 && pins == 0 {
 		return all
 	}
 	seen := make(map[K]bool, len(all))
 	unique := all[:0]
-	for _, key := range all {
-		if key = s.watched(key); !seen[key] {
+	for i, key := range all {
+		if i >= pins {
+			key = s.watched(key)
+		}
+		if !seen[key] {
 			seen[key] = true
 			unique = append(unique, key)
 		}
@@ -62,6 +66,9 @@ func (s *Set[K]) wanted() []K {
 // whyUnread explains why key has no cache: ErrNotWatched, or ErrNotSynced with
 // the reason if there is one.
 func (s *Set[K]) whyUnread(key K) error {
+	if r := s.run(key); r != nil && r.pinned {
+		return ErrNotSynced
+	}
 	finders, why := *s.finders.Load(), ErrNotWatched
 	if len(finders) == 0 {
 		return notSynced(errNoOwner)
@@ -96,7 +103,7 @@ func (s *Set[K]) ownFailure(l *lifecycle.Lifecycle[K], key K) error {
 // shutdown, when no key is wanted although none was removed.
 func (s *Set[K]) knowsItsKeys() error {
 	owners := s.driver.Lifecycles()
-	if len(owners) == 0 {
+	if len(owners) == 0 && len(s.pinnedKeys()) == 0 {
 		return notSynced(errNoOwner)
 	}
 	for _, l := range owners {

@@ -133,7 +133,7 @@ func TestAFeedOfYourOwnSurvivesAPanicStubsAndRepeatedResyncs(t *testing.T) {
 		if time.Sleep(time.Hour); len(received()) != 6000 {
 			t.Error("the second resync was lost")
 		}
-		view.Resync("a", func(pod *corev1.Pod) bool { return pod.Name == "7" })
+		view.Replay("a", &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "7"}})
 		sink.Delete(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "8"}})
 		time.Sleep(time.Second)
 		if got := fmt.Sprint(received()); got != "map[7:uid 8:uid]" {

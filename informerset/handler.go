@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure/tenure/informerset/internal/queue"
+	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/lifecycle"
 )
@@ -49,6 +50,8 @@ type Event[K comparable, T metav1.Object] struct {
 	Old T
 	// Initial marks an Added for an object that was there before the handler.
 	Initial bool
+	// Replayed marks an Updated that View.Replay has asked for.
+	Replayed bool
 	// Cause is set for LeftScope.
 	Cause lifecycle.Cause
 }
@@ -152,17 +155,30 @@ func (v *View[K, T]) HandleScope(scope *lifecycle.Scope[K], h Handler[K, T]) (*R
 	return &Registration{added}, nil
 }
 
-// Resync sends every handler an Updated for those of key's objects that match. It
-// does not wait. match must be pure, because it runs under a lock.
-func (v *View[K, T]) Resync(key K, match func(T) bool) {
+// Replay sends every handler an Updated that is marked Replayed, for each of objs that key
+// still has. The event holds the object's present version. Replay does not wait.
+func (v *View[K, T]) Replay(key K, objs ...T) {
 	s, objects := v.lockIfOpen(key)
 	if objects == nil {
 		return
 	}
 	defer objects.RUnlock()
-	s.queue.Repeat(func(yield func(string, T) bool) {
-		objects.All(func(id string, obj T) bool { return !match(obj) || yield(id, obj) })
-	})
+	for _, obj := range objs {
+		name := store.Name{Namespace: obj.GetNamespace(), Name: obj.GetName()}
+		if held, found, _ := objects.Get(name); found {
+			s.queue.Repeat(objects.ID(name), held)
+		}
+	}
+}
+
+// Flush blocks until every handler has received key's events so far, or ctx ends. A handler
+// must not call it.
+func (v *View[K, T]) Flush(ctx context.Context, key K) error {
+	s := v.stream(key)
+	if s == nil {
+		return nil
+	}
+	return s.queue.Flush(ctx)
 }
 
 func (v *View[K, T]) newHandler(h Handler[K, T], owner string) *handler[K, T] {

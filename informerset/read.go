@@ -99,6 +99,20 @@ func (v *View[K, T]) collect() (objs []T, missing []K, malformed error) {
 	return objs, missing, malformed
 }
 
+// Check returns nil if List would return all of key's objects. Otherwise it returns the
+// error of List, or ErrNotSynced for an object that Transform has never accepted.
+func (v *View[K, T]) Check(key K) error {
+	_, objects, err := v.readable(key)
+	if err != nil {
+		return err
+	}
+	defer objects.RUnlock()
+	if lacks := objects.Lacks(); lacks != nil {
+		return v.keyError(key, notSynced(problems.About("an object is malformed", lacks)))
+	}
+	return nil
+}
+
 // Wait blocks until this kind has synced or failed in a key that is up, which
 // is of use for a kind that is optional or was declared late. It returns what
 // a read would then: nil, ErrNotWatched or ErrNotSynced.
@@ -173,10 +187,16 @@ func (v *View[K, T]) lockIfOpen(key K) (*stream[K, T], *store.Store[T]) {
 	if s := v.stream(key); s != nil && s.open() {
 		return s, s.read()
 	}
+	if s, _ := v.frozenStream(key); s != nil {
+		return s, s.read()
+	}
 	return nil, nil
 }
 
 func (v *View[K, T]) unread(key K) error {
+	if _, wasDesired := v.frozenStream(key); wasDesired {
+		return v.keyError(key, ErrNotSynced)
+	}
 	if v.closed.Load() || !v.isFor(key) {
 		return v.keyError(key, ErrNotWatched)
 	}

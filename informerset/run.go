@@ -26,6 +26,7 @@ type run[K comparable] struct {
 	ended    chan struct{}  // made when the stop begins; guarded by the Set's lock
 	pulse    watchdog.Pulse // of the awaited kinds' own first lists
 	serial   uint64         // orders its first requests among those of other keys
+	pinned   bool           // its one holder may hold other keys too
 	failures uint8          // of the key so far
 	open     atomic.Bool    // the awaited kinds have synced; all of them become readable in this one step
 
@@ -142,6 +143,9 @@ func (r *run[K]) allStreams() []runStream {
 
 // report shows a problem in the status of every holder. Nil clears it.
 func (r *run[K]) report(topic string, err error) {
+	if r.pinned {
+		topic = fmt.Sprint(topic, " in ", r.key)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.problems.Put(topic, err) {

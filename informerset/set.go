@@ -27,6 +27,11 @@ type Options[K comparable] struct {
 	// were declared before its start or after.
 	Tolerant bool
 
+	// Synced is called when a kind becomes readable in a key whose start is over, as an
+	// Optional kind does, or one that had failed. It runs under a lock, so it may do no
+	// more than take a note, as with kit.Queue.Add.
+	Synced func(key K)
+
 	// Lifecycle configures the Set when it is used alone.
 	Lifecycle lifecycle.Options
 }
@@ -36,6 +41,7 @@ type Options[K comparable] struct {
 type Set[K comparable] struct {
 	alias    func(K) K // nil for none
 	tolerant bool
+	synced   func(K) // nil for none
 	driver   *kit.Driver[K]
 
 	binding sync.Mutex
@@ -44,7 +50,8 @@ type Set[K comparable] struct {
 	mu     sync.Mutex
 	runs   sync.Map // from K to *run[K]; written under mu, and read without waiting for other keys
 	kinds  []kind[K]
-	topics map[string]bool // of kinds
+	topics map[string]bool     // of kinds
+	pinned atomic.Pointer[[]K] // copied on write
 }
 
 // kind is a View without its type.
@@ -56,7 +63,7 @@ type kind[K comparable] interface {
 
 // New returns a Set with no kinds and no keys.
 func New[K comparable](opts Options[K]) *Set[K] {
-	s := &Set[K]{alias: opts.Alias, tolerant: opts.Tolerant, topics: map[string]bool{}}
+	s := &Set[K]{alias: opts.Alias, tolerant: opts.Tolerant, synced: opts.Synced, topics: map[string]bool{}}
 	s.driver = kit.NewDriver("informerset", s, opts.Lifecycle)
 	s.finders.Store(&map[*lifecycle.Lifecycle[K]]finder[K]{})
 	return s
@@ -106,16 +113,21 @@ func (s *Set[K]) hold(ctx context.Context, key K, scope *lifecycle.Scope[K]) (*r
 	r := newRun(s, key, scope)
 	r.serial = watchdog.Serial(ctx)
 	r.failures = uint8(min(status.Failures, math.MaxUint8)) //nolint:gosec // it fits
+	s.begin(r)
+	return r, true
+}
+
+// begin starts the kinds of a new run. s.mu is held.
+func (s *Set[K]) begin(r *run[K]) {
 	for _, k := range s.kinds {
 		k.join(r, false)
 	}
-	s.runs.Store(key, r) // only now, as a Feed's predicate may panic
+	s.runs.Store(r.key, r) // only now, as a Feed's predicate may panic
 	for _, joined := range r.allStreams() {
 		joined.start()
 	}
 	r.reachBarrier(nil)
 	r.review()
-	return r, true
 }
 
 func (s *Set[K]) release(ctx context.Context, r *run[K], scope *lifecycle.Scope[K]) error {

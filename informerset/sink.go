@@ -78,6 +78,9 @@ func (to sink[K, T]) synced() {
 	s := to.s
 	s.mu.Lock()
 	first := s.advance(synced)
+	if notify := s.view.set.synced; first && notify != nil && s.run.isOpen() {
+		notify(s.run.key)
+	}
 	if first {
 		s.reachBarrier(nil)
 		s.run.review()

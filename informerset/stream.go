@@ -60,7 +60,8 @@ const (
 )
 
 func newStream[K comparable, T metav1.Object](v *View[K, T], r *run[K], late bool) *stream[K, T] {
-	s := &stream[K, T]{view: v, run: r, late: late, optional: v.optional, awaited: !late && !v.optional}
+	optional := v.optional || r.pinned
+	s := &stream[K, T]{view: v, run: r, late: late, optional: optional, awaited: !late && !optional}
 	s.queue.Owner = delivery[K, T]{s}
 	return s
 }

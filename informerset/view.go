@@ -38,6 +38,7 @@ type View[K comparable, T metav1.Object] struct {
 	indexes      sync.Map // from name to func(T) []string
 	handlerCount atomic.Int64
 	closed       atomic.Bool
+	frozen       atomic.Pointer[map[K]*stream[K, T]] // nil until Freeze
 
 	// Guarded by the Set's lock.
 	optional bool

@@ -2,6 +2,7 @@ package controllerruntime
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -66,5 +67,6 @@ func (k *informer) replay(p *part, key string, match func(client.Object) bool) {
 		r.asAdds.Store(true)
 	}
 	k.mu.Unlock()
-	p.view.Resync(key, match)
+	objs, _ := p.view.List(key)
+	p.view.Replay(key, slices.DeleteFunc(objs, func(obj client.Object) bool { return !match(obj) })...)
 }

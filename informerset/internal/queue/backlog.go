@@ -28,6 +28,8 @@ type Event[T metav1.Object] struct {
 	store.Change[T]
 	// Initial marks the replay of an object that was there before the handler.
 	Initial bool
+	// Replayed marks an event that Repeat has queued, or one that such an event has merged into.
+	Replayed bool
 
 	weight int32         // of Old, if that is outdated and was weighed since the last coalescing
 	serial uint64        // the order across handlers; zero for a replay
@@ -104,6 +106,7 @@ func (b *backlog[T]) coalesce() {
 			open[e.ID], merged = len(merged), append(merged, e)
 		case e.Kind != store.Deleted:
 			merged[i].Object = e.Object
+			merged[i].Replayed = merged[i].Replayed || e.Replayed
 		case merged[i].Kind == store.Added:
 			merged[i].Kind = 0
 			delete(open, e.ID)

@@ -53,6 +53,7 @@ type Queue[T metav1.Object, H Handler] struct {
 	serial  uint64
 	changed signals.Change
 	stopped bool
+	flushes int16 // calls of Flush that wait
 
 	isBehind atomic.Bool // the last event left a backlog that was not short
 }
@@ -162,11 +163,23 @@ func (q *Queue[T, H]) Resync(sub *Subscription[T, H], objects iter.Seq2[string, 
 	}
 }
 
-// Repeat queues an Updated for each object, for every handler.
-func (q *Queue[T, H]) Repeat(objects iter.Seq2[string, T]) {
-	for id, obj := range objects {
-		q.pushToAll(Event[T]{Change: store.Change[T]{Kind: store.Updated, ID: id, Object: obj, Old: obj}}, false)
-	}
+// Repeat queues an Updated that changes nothing, for every handler.
+func (q *Queue[T, H]) Repeat(id string, obj T) {
+	q.pushToAll(Event[T]{Change: store.Change[T]{Kind: store.Updated, ID: id, Object: obj, Old: obj}, Replayed: true}, false)
+}
+
+// Flush blocks until the events so far have been received or never will be, or ctx ends.
+func (q *Queue[T, H]) Flush(ctx context.Context) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.flushes++
+	defer func() { q.flushes-- }()
+	last := q.serial
+	awaits := func(sub *Subscription[T, H]) bool { return sub.backlog.len() > 0 && sub.backlog.first().serial <= last }
+	delivers := func(w *worker[T, H]) bool { return w.calling != nil && w.serial <= last }
+	return q.changed.Await(ctx, &q.mu, func() bool {
+		return q.stopped || !slices.ContainsFunc(q.subs, awaits) && !slices.ContainsFunc(q.workers, delivers)
+	})
 }
 
 func (q *Queue[T, H]) push(sub *Subscription[T, H], e Event[T]) {

@@ -102,7 +102,7 @@ func (q *Queue[T, H]) next(w *worker[T, H]) (oldest *Subscription[T, H]) {
 
 func (q *Queue[T, H]) called(w *worker[T, H], sub *Subscription[T, H], e Event[T], err error) {
 	sub.calling, w.calling = false, nil
-	if sub.settle() || sub.state >= leaving {
+	if sub.settle() || sub.state >= leaving || q.flushes > 0 {
 		q.changed.Notify()
 	}
 	if (err != nil || q.panics[sub] != nil) && sub.state != gone {

@@ -71,8 +71,8 @@ const (
 	Deleted
 )
 
-// id is shorter than a Name, which matters in thousands of small maps.
-func (s *Store[T]) id(n Name) string {
+// ID returns what stands for n. It is shorter than a Name, which matters in thousands of small maps.
+func (s *Store[T]) ID(n Name) string {
 	if n.Namespace == s.namespace {
 		return n.Name
 	}
@@ -105,13 +105,13 @@ func (s *Store[T]) Replace(list []Item[T]) {
 		missing[strings.TrimPrefix(topic, problems.Hidden(""))] = true
 	}
 	for i := 0; i < len(list) && len(missing) > 0; i++ {
-		delete(missing, s.id(list[i].Name))
+		delete(missing, s.ID(list[i].Name))
 	}
 	for id := range missing {
 		malformedChanged = s.change(id, Item[T]{Gone: true}) || malformedChanged
 	}
 	for _, it := range list {
-		if old, ok := s.objects[s.id(it.Name)]; !ok || !unchanged(old, it) || s.refusal(s.id(it.Name)) != nil {
+		if old, ok := s.objects[s.ID(it.Name)]; !ok || !unchanged(old, it) || s.refusal(s.ID(it.Name)) != nil {
 			malformedChanged = s.apply(it) || malformedChanged
 		}
 	}
@@ -125,7 +125,7 @@ func (s *Store[T]) apply(it Item[T]) (malformedChanged bool) {
 		}
 		s.mixed = s.mixed || it.Namespace != s.namespace
 	}
-	return s.change(s.id(it.Name), it)
+	return s.change(s.ID(it.Name), it)
 }
 
 func (s *Store[T]) change(id string, it Item[T]) (malformedChanged bool) {
@@ -180,7 +180,7 @@ func replaced[T metav1.Object](held T, it Item[T]) bool {
 
 // Get returns the last good version of an object, or else why there is none.
 func (s *Store[T]) Get(n Name) (obj T, found bool, refused error) {
-	id := s.id(n)
+	id := s.ID(n)
 	if obj, found = s.objects[id]; !found {
 		refused = s.refusal(id)
 	}
@@ -226,5 +226,9 @@ func (s *Store[T]) Empty() bool { return len(s.objects) == 0 && s.malformed.Len(
 // nothing will change.
 func (s *Store[T]) Detach() *Store[T] {
 	s.listener, s.indexes = nil, nil
-	return &Store[T]{objects: maps.Clone(s.objects), namespace: s.namespace, mixed: s.mixed}
+	detached := &Store[T]{objects: maps.Clone(s.objects), namespace: s.namespace, mixed: s.mixed}
+	for topic, err := range s.malformed.All {
+		detached.malformed.Put(topic, err)
+	}
+	return detached
 }

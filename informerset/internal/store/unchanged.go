@@ -15,7 +15,7 @@ func (s *Store[T]) Reuse(it Item[T]) Item[T] {
 		return it
 	}
 	s.RLock()
-	held, found := s.objects[s.id(it.Name)]
+	held, found := s.objects[s.ID(it.Name)]
 	s.RUnlock()
 	if !found || !unchanged(held, it) {
 		return it
