@@ -2,6 +2,7 @@ package statuspage
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ type report struct {
 	SourceError string            `json:"sourceError,omitempty"`
 	Elsewhere   int               `json:"elsewhere,omitempty"`
 	Details     map[string]string `json:"details,omitempty"`
+	CountsOnly  bool              `json:"countsOnly,omitempty"`
 	Total       int               `json:"total"`
 	Counts      map[string]int    `json:"phases"`
 	Matched     int               `json:"matched"`
@@ -57,10 +59,33 @@ func phases() []lifecycle.Phase {
 	return []lifecycle.Phase{lifecycle.Failed, lifecycle.Degraded, lifecycle.Stopping, lifecycle.Starting, lifecycle.Pending, lifecycle.Active}
 }
 
-func newReport[K comparable](l *lifecycle.Lifecycle[K], q query) report {
-	health := l.Health()
+// newSummary returns a report that has counted no key yet.
+func newSummary(health lifecycle.Health) report {
 	r := report{NotReady: whyNotReady(health), Synced: health.Synced, Elsewhere: health.Elsewhere, SourceError: text(health.SourceErr), Counts: map[string]int{}, Keys: []keyReport{}}
 	r.Ready = r.NotReady == ""
+	for _, phase := range phases() {
+		r.Counts[phase.String()] = 0
+	}
+	return r
+}
+
+// newCounts returns a report that holds no name.
+func newCounts[K comparable](l *lifecycle.Lifecycle[K]) report {
+	health := l.Health()
+	if health.SourceErr != nil {
+		health.SourceErr = errors.New("there is an error, which the log has")
+	}
+	r := newSummary(health)
+	r.CountsOnly = true
+	for status := range l.All() {
+		r.Total++
+		r.Counts[status.Phase.String()]++
+	}
+	return r
+}
+
+func newReport[K comparable](l *lifecycle.Lifecycle[K], q query) report {
+	r := newSummary(l.Health())
 
 	type row struct {
 		lifecycle.Status[K]
@@ -69,9 +94,6 @@ func newReport[K comparable](l *lifecycle.Lifecycle[K], q query) report {
 	}
 	var rows []*row
 	order := phases()
-	for _, phase := range order {
-		r.Counts[phase.String()] = 0
-	}
 	for status := range l.All() {
 		r.Total++
 		r.Counts[status.Phase.String()]++

@@ -26,6 +26,9 @@ type Options struct {
 	// Details is called for each request, and returns facts about the process
 	// to show above the keys, such as the shards that it holds.
 	Details func() map[string]string
+	// CountsOnly leaves out all that could name a tenant: the keys, the source's error and
+	// the search by key. It is for a server that anyone may reach.
+	CountsOnly bool
 }
 
 // Status serves every key by subscriber, troubled keys first. A key that is stuck
@@ -45,7 +48,12 @@ func Status[K comparable](l *lifecycle.Lifecycle[K], opts Options) http.Handler 
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
-		r := newReport(l, q)
+		var r report
+		if opts.CountsOnly {
+			r = newCounts(l)
+		} else {
+			r = newReport(l, q)
+		}
 		if opts.Details != nil {
 			r.Details = opts.Details()
 		}

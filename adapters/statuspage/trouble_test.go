@@ -2,6 +2,7 @@ package statuspage_test
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strings"
 	"testing"
@@ -70,6 +71,24 @@ func TestAKeyThatWaitsForAStartSlotIsShownAsQueued(t *testing.T) {
 		for key, want := range map[string]bool{"first": false, "second": true} {
 			if body := get(r.status, "/?key="+key, "*/*").Body.String(); strings.Contains(body, `"queued":true`) != want {
 				t.Errorf("want queued to be %t in %s", want, body)
+			}
+		}
+	})
+}
+
+func TestCountsOnlyNamesNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := serve(t, func(context.Context, *scope) error { return errors.New("secret failure") })
+		r.add("secret-tenant")
+		r.sink.Report(errors.New("secret source"))
+		counts := statuspage.Status(r.Lifecycle, statuspage.Options{CountsOnly: true})
+		for _, accept := range []string{"application/json", "text/html"} {
+			body := get(counts, "/", accept).Body.String()
+			if strings.Contains(body, "secret") || !strings.Contains(body, `"Failed":1`) && !strings.Contains(body, "1 Failed") {
+				t.Errorf("%s: got %s", accept, body)
+			}
+			if get(counts, "/?key=secret", accept).Body.String() != get(counts, "/?key=other", accept).Body.String() {
+				t.Errorf("%s: a search tells whether a key exists", accept)
 			}
 		}
 	})
