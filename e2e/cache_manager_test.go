@@ -20,6 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -48,6 +49,20 @@ type managerFixture struct {
 
 func newManagerFixture(t *testing.T, tweaks ...func(*controllerruntime.Options, *ctrl.Options)) *managerFixture {
 	t.Helper()
+	return newFixtureWith(t, (*controllerruntime.Tenants).NewManager, tweaks...)
+}
+
+// newPlainManager has the Tenants' cache, and nothing else of them.
+func newPlainManager(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
+	opts.NewCache = tenants.NewCache
+	return ctrl.NewManager(config, opts)
+}
+
+func newFixtureWith(
+	t *testing.T, newManager func(*controllerruntime.Tenants, *rest.Config, ctrl.Options) (ctrl.Manager, error),
+	tweaks ...func(*controllerruntime.Options, *ctrl.Options),
+) *managerFixture {
+	t.Helper()
 	m := &managerFixture{fixture: newFixture(t, shared, lifecycle.Options{})}
 	reads, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
@@ -72,8 +87,8 @@ func newManagerFixture(t *testing.T, tweaks ...func(*controllerruntime.Options, 
 	var err error
 	m.tenants, err = controllerruntime.New(opts)
 	must(t, err)
-	m.lc, managerOpts.NewCache = m.tenants.Lifecycle(), m.tenants.NewCache
-	m.mgr, err = ctrl.NewManager(m.config, managerOpts)
+	m.lc = m.tenants.Lifecycle()
+	m.mgr, err = newManager(m.tenants, m.config, managerOpts)
 	must(t, err)
 	return m
 }
@@ -125,10 +140,10 @@ func (m *managerFixture) controller() *ctrl.Builder {
 }
 
 func (m *managerFixture) record() reconcile.Reconciler {
-	return m.tenants.Wrap(reconcile.Func(func(_ context.Context, req ctrl.Request) (ctrl.Result, error) {
+	return reconcile.Func(func(_ context.Context, req ctrl.Request) (ctrl.Result, error) {
 		m.reconciled.Store(req.String(), true)
 		return ctrl.Result{}, nil
-	}))
+	})
 }
 
 func (m *managerFixture) awaitReconciles(namespace string, names ...string) {
@@ -294,32 +309,29 @@ func TestManagerHandlersHearNoDeleteWhenANamespaceLeaves(t *testing.T) {
 	eventually(t, func() error { return events.heard(ns, append(story, "add kept")...) })
 }
 
-func TestManagerListOverAllNamespaces(t *testing.T) {
+func TestManagerListOverAllNamespacesIsCompleteOrFails(t *testing.T) {
 	t.Parallel()
-	for _, strictLists := range []bool{false, true} {
-		t.Run(fmt.Sprint("StrictLists=", strictLists), func(t *testing.T) {
-			t.Parallel()
-			m := newManagerFixture(t, func(opts *controllerruntime.Options, _ *ctrl.Options) { opts.StrictLists = strictLists })
-			m.tenant("unlabelled")
-			bad, list := m.forbidden("bad"), &corev1.ConfigMapList{}
-			m.listen()
-			m.start()
-			m.refused(informerset.ErrNotSynced, m.lists(list, nil))
+	m := newManagerFixture(t)
+	m.tenant("unlabelled")
+	old, list := m.forbidden("old"), &corev1.ConfigMapList{}
+	m.listen()
+	m.start()
+	m.await(m.served("a"), lifecycle.Active)
+	m.refused(informerset.ErrNotSynced, m.lists(list, nil))
+	must(t, m.lists(list, []string{"a"}, &controllerruntime.Skipped{}))
 
-			m.await(m.served("a"), lifecycle.Active)
-			m.await(m.served("b"), lifecycle.Active)
-			m.refused(informerset.ErrNotSynced, m.lists(list, nil, controllerruntime.Strict{}))
-			if err := m.lists(list, []string{"a", "b"}); strictLists {
-				m.refused(informerset.ErrNotSynced, err)
-			} else {
-				must(t, err)
-			}
+	m.grant(old)
+	m.await(old, lifecycle.Active)
+	stranger := m.forbidden("stranger")
+	m.await(stranger, lifecycle.Failed)
+	must(t, m.lists(list, []string{"a", "old"}))
+	err := m.lists(list, nil, controllerruntime.Strict{})
+	m.refused(informerset.ErrNotSynced, err)
+	must(t, differ("the error names a tenant", false, strings.Contains(err.Error(), stranger)))
 
-			m.unlabel(bad)
-			m.await(bad, lifecycle.Stopped)
-			must(t, m.lists(list, []string{"a", "b"}, controllerruntime.Strict{}))
-		})
-	}
+	m.unlabel(stranger)
+	m.await(stranger, lifecycle.Stopped)
+	must(t, m.lists(list, []string{"a", "old"}, controllerruntime.Strict{}))
 }
 
 func TestManagerStartsAKindFirstReadLaterEverywhere(t *testing.T) {
@@ -544,9 +556,9 @@ func TestManagerRemovalCancelsAndAwaitsAReconcileInFlight(t *testing.T) {
 	must(t, steps.heard(ns, "began", "cancelled: removed", "read: <nil>"))
 }
 
-func TestManagerRetriesOfAFailingReconcileEndWhenItsNamespaceLeaves(t *testing.T) {
+func TestAPlainManagersRetriesOfAWrappedReconcileEndWhenItsNamespaceLeaves(t *testing.T) {
 	t.Parallel()
-	m := newManagerFixture(t)
+	m := newFixtureWith(t, newPlainManager)
 	ns := m.served("x")
 	var attempts atomic.Int64
 	var dropped atomic.Bool

@@ -101,8 +101,16 @@ func TestManagerWatchesAKindWithNoNamespacesInTheWholeCluster(t *testing.T) {
 	m.putSecret(outside, "key")
 	must(t, m.controller().Watches(&corev1.Secret{}, &handler.EnqueueRequestForObject{}).Complete(m.record()))
 	m.start()
-	m.awaitReconciles(outside, "key")
 	must(t, m.lists(&corev1.SecretList{}, []string{"key"}, client.InNamespace(outside)))
+	tenant := m.served("a")
+	m.putSecret(tenant, "later") // the one worker gets to this after whatever came before
+	m.awaitReconciles(tenant, "a", "later")
+	_, isReconciled := m.reconciled.Load(outside + "/key")
+	must(t, differ("an unlabelled namespace is reconciled", false, isReconciled))
+
+	m.grant(outside)
+	m.label(outside)
+	m.awaitReconciles(outside, "key")
 	must(t, differ("asked for Secrets", []string{""}, m.asked("secrets")))
 }
 

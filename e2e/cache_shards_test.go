@@ -111,7 +111,7 @@ func TestManagerOfShardZeroReconcilesWhatIsForNoTenant(t *testing.T) {
 	t.Parallel()
 	p := newShardedProgram(t)
 	p.grant(p.home)
-	const many = 300 // more than a replica keeps for another
+	const many = 300
 	for i := range many {
 		p.put(p.home, fmt.Sprint("pinned-", i), nil)
 	}
@@ -260,7 +260,7 @@ func TestWebhookJudgesRightlyThroughOnboardingShardsAndShutdown(t *testing.T) {
 	must(t, errors.Join(refuses(first, "stale"), refuses(first, "stale"), refuses(first, "stale")))
 }
 
-func TestManagerReaderUsesTheCacheAndItsIndexes(t *testing.T) {
+func TestManagerReaderGetsFromTheCacheAndListsByItsIndexes(t *testing.T) {
 	t.Parallel()
 	m := newManagerFixture(t)
 	tenant, outside := m.served("a", "b"), m.tenant("a", "b")
@@ -270,8 +270,9 @@ func TestManagerReaderUsesTheCacheAndItsIndexes(t *testing.T) {
 	m.awaitWatches(tenant, 1)
 	for namespace, requests := range map[string]int{tenant: 0, outside: 1} {
 		var list corev1.ConfigMapList
-		before := len(m.proxy.Requests())
 		must(t, m.tenants.Reader().List(m.reads, &list, client.InNamespace(namespace), client.MatchingFields{"name": "b"}))
+		before := len(m.proxy.Requests())
+		must(t, m.tenants.Reader().Get(m.reads, client.ObjectKey{Namespace: namespace, Name: "a"}, &corev1.ConfigMap{}))
 		must(t, errors.Join(differ("found", 1, len(list.Items)), differ("requests", requests, len(m.proxy.Requests())-before)))
 	}
 }

@@ -95,13 +95,13 @@ func TestUnknownIsNotAbsent(t *testing.T) {
 			}
 		}
 		var list corev1.ConfigMapList
-		if must(t, f.List(t.Context(), &list)); len(list.Items) != 1 {
+		if must(t, f.List(t.Context(), &list, &controllerruntime.Skipped{})); len(list.Items) != 1 {
 			t.Errorf("got %v, want the one object of a", list.Items)
 		}
 		wantError(t, f.List(t.Context(), &list, controllerruntime.Strict{}), "not synced")
 		f.wanted.Remove("a")
 		synctest.Wait()
-		wantError(t, f.List(t.Context(), &list), "not synced")
+		wantError(t, f.List(t.Context(), &list, &controllerruntime.Skipped{}), "not synced")
 	})
 }
 
@@ -124,7 +124,7 @@ func TestReadyWaitsForTheInitialNamespaces(t *testing.T) {
 
 func TestStrictListFailsWhileATransformRefusesAnObject(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newFixture(t, controllerruntime.Options{StrictLists: true}, cache.Options{DefaultTransform: func(obj any) (any, error) {
+		f := newFixture(t, controllerruntime.Options{}, cache.Options{DefaultTransform: func(obj any) (any, error) {
 			if obj.(client.Object).GetNamespace() == "b" {
 				return nil, errors.New("unreadable")
 			}
@@ -134,7 +134,10 @@ func TestStrictListFailsWhileATransformRefusesAnObject(t *testing.T) {
 		must(t, f.List(t.Context(), &corev1.ConfigMapList{}))
 		must(t, f.wanted.Add("b"))
 		synctest.Wait()
-		wantError(t, f.List(t.Context(), &corev1.ConfigMapList{}), "unreadable")
+		must(t, f.List(t.Context(), &corev1.ConfigMapList{}))
+		wantError(t, f.List(t.Context(), &corev1.ConfigMapList{}, controllerruntime.Strict{}), "cannot be read in full")
+		status, _ := f.tenants.Lifecycle().Status("b")
+		wantError(t, status.Err, "unreadable")
 	})
 }
 

@@ -3,28 +3,25 @@ package controllerruntime
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
-	"sync"
-	"time"
 
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// Changes returns a source for a controller's WatchesRawSource. It enqueues what
-// requests returns for a namespace, once the cache reflects that it has joined or left,
-// and at first for each that has already joined. It may fire more than once for a change.
+// Changes returns a source for a controller's WatchesRawSource. It enqueues what requests returns
+// for a namespace, once the cache reflects that it has joined or left, on whichever replica. At
+// first it does so for each that has already joined, or for "" if none has. It may fire more than
+// once for a change.
 //
-// Use it for something that is built from all tenants. Wrap drops the requests of a
-// namespace that has left, so return one that has no namespace, or a pinned one.
+// A request whose reconcile has listed across namespaces runs again without it. Use it for a
+// result that no object's event would ask for, as when the last tenant left while the operator
+// was down. The requests of a namespace that has left are dropped, so return one that has no
+// namespace, or a pinned one.
 func Changes[R comparable](t *Tenants, requests func(namespace string) []R) source.TypedSource[R] {
 	return source.TypedFunc[R](func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[R]) error {
-		c, err := t.firstCache()
-		if err != nil {
+		if _, err := t.firstCache(); err != nil {
 			return err
 		}
 		if requests == nil {
@@ -35,90 +32,86 @@ func Changes[R comparable](t *Tenants, requests func(namespace string) []R) sour
 				queue.Add(req)
 			}
 		}
-		stopListening := t.changes.add(fire)
-		stopObserving := t.lifecycle.Observe(func(e lifecycle.Event[string]) {
-			if hasLeft(e) {
-				fire(e.Key)
+		context.AfterFunc(ctx, t.listeners.add(fire))
+		hasFired := false
+		for namespace, n := range t.running.All() {
+			if n.hasJoined.Load() {
+				fire(namespace)
+				hasFired = true
 			}
-		})
-		c.goroutines.run(func(cacheCtx context.Context) {
-			defer stopListening()
-			defer stopObserving()
-			select {
-			case <-ctx.Done():
-			case <-cacheCtx.Done():
-			}
-		})
-		for _, admitted := range t.scopes.All() {
-			t.announceJoin(admitted.scope, fire)
+		}
+		if !hasFired {
+			fire("")
 		}
 		return nil
 	})
+}
+
+// observe follows the Lifecycle's events.
+func (t *Tenants) observe(e lifecycle.Event[string]) {
+	t.progress.Notify()
+	was, is := e.Old, e.New
+	n, isRunning := t.running.Get(e.Key)
+	if isRunning && was.Draining && !is.Draining && is.Cause == 0 {
+		t.undoDrain(n)
+	}
+	if isRunning && is.Terminating && !was.Terminating {
+		t.noteTerminating(n, true)
+	}
+	if hasLeft(e) || was.Draining != is.Draining || was.Terminating != is.Terminating || was.Held != is.Held {
+		t.changed.Add(e.Key)
+	}
 }
 
 // hasLeft is true once a namespace's cache has stopped, or its stop is stuck. The key
 // itself may stay Stopping for long after that, while its departure is retried.
 func hasLeft(e lifecycle.Event[string]) bool {
 	s := e.New
-	if e.Subscriber == CacheSubscriber {
-		return s.Cause != lifecycle.CauseShutdown && s.Phase == lifecycle.Stopped
+	switch {
+	case s.Cause == lifecycle.CauseShutdown:
+		return false
+	case e.Subscriber == CacheSubscriber:
+		return s.Phase == lifecycle.Stopped
 	}
-	return e.Subscriber == "" && s.Cause != lifecycle.CauseShutdown && s.Phase == lifecycle.Stopping && s.Stuck
+	return e.Subscriber == "" && s.Phase == lifecycle.Stopping && s.Stuck
 }
 
-// announceJoin first waits for the kinds that do not hold up a namespace's start. It
-// fires again when one that had failed syncs.
-func (t *Tenants) announceJoin(scope *lifecycle.Scope[string], fire func(string)) {
-	scope.Go(func(ctx context.Context) error {
-		var unsynced []*part
-		for _, c := range *t.caches.Load() {
-			for _, k := range c.informers() {
-				if p := k.parts.Load(); p != nil && p.tenants != nil {
-					unsynced = append(unsynced, p.tenants)
-				}
-			}
+// announceJoin first waits for the kinds that do not hold up a namespace's start, or for ctx to end.
+func (t *Tenants) announceJoin(ctx context.Context, n *tenant) {
+	slices, _ := t.group.Slices(n.name)
+	for _, s := range slices {
+		if s.FollowsTenant() {
+			s.Await(ctx)
 		}
-		for pause, before := shortestRequeue, -1; before != 0 && sleep(ctx, pause); pause = min(2*pause, 5*time.Second) {
-			unsynced = slices.DeleteFunc(unsynced, func(p *part) bool {
-				return !errors.Is(p.view.Wait(ctx, scope.Key()), informerset.ErrNotSynced)
-			})
-			if len(unsynced) != before && ctx.Err() == nil {
-				fire(scope.Key())
-			}
-			before = len(unsynced)
-		}
+	}
+	if ctx.Err() == nil {
+		n.hasJoined.Store(true)
+		t.changed.Add(n.name)
+	}
+}
+
+// noteSynced is told of a kind that syncs late, and gets "" for one that follows no tenant.
+func (t *Tenants) noteSynced(namespace string) {
+	if n, ok := t.running.Get(namespace); namespace == "" || ok && n.hasJoined.Load() {
+		t.changed.Add(namespace)
+	}
+}
+
+// announce tells all that depends on the tenants that a namespace has changed.
+func (t *Tenants) announce(_ context.Context, namespace string) error {
+	if n, ok := t.running.Get(namespace); ok {
+		t.markIfHealthy(n)
+	}
+	t.holdups.clear(t.lifecycle.Root(), namespace)
+	for c := range t.controllers.all {
+		c.rerunListers()
+	}
+	if namespace == "" {
 		return nil
-	})
-}
-
-// listeners are functions that come and go. None is called under the lock.
-type listeners[T any] struct {
-	mu    sync.Mutex
-	funcs map[*func(T)]bool
-}
-
-func (l *listeners[T]) add(f func(T)) (remove func()) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.funcs == nil {
-		l.funcs = map[*func(T)]bool{}
 	}
-	l.funcs[&f] = true
-	return func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		delete(l.funcs, &f)
+	t.wake(namespace)
+	for fire := range t.listeners.all {
+		fire(namespace)
 	}
-}
-
-func (l *listeners[T]) all() []*func(T) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Collect(maps.Keys(l.funcs))
-}
-
-func (l *listeners[T]) notify(value T) {
-	for _, f := range l.all() {
-		(*f)(value)
-	}
+	return nil
 }

@@ -5,43 +5,31 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// drainPatience is how long a drain may go without progress before status says so.
-const drainPatience = 30 * time.Second
+const (
+	// drainPatience is how long a drain may go without progress before status says so.
+	drainPatience = 30 * time.Second
+	// mostRounds is how often in a row a drain may find new work before it backs off.
+	mostRounds = 10
+)
 
-// An admission is the scope that a namespace's reconciles run in.
-type admission struct {
-	scope *lifecycle.Scope[string]
-	// unaware counts the reconciles in flight that began before a drain, and so may
-	// still add a finalizer.
-	unaware atomic.Int32
-}
-
-func (a *admission) enter(ctx context.Context) (leave func()) {
-	a.unaware.Add(1) // before the question, or Drain could miss both
-	leave = func() { a.unaware.Add(-1) }
-	if lifecycle.IsDraining(ctx) {
-		leave()
-		return func() {}
-	}
-	return leave
-}
-
-// Drain has the objects of kinds that hold one of finalizers in namespace reconciled,
-// and blocks until none is left. Call it from offboard.Options.Drain. A reconciler under
-// [Tenants.Wrap] must remove its finalizers, and add none, while lifecycle.IsDraining.
+// Drain is for an offboard source of your own, whose reconcilers remove their finalizers while
+// lifecycle.IsDraining. [Options.Finalizers] needs neither.
 //
-// It also serves as rights.Options.Finished. In a namespace that is not draining, and so
-// must be terminating, it waits until all objects of kinds are being deleted too.
+// It has the objects of kinds that hold one of finalizers in namespace reconciled, and blocks
+// until none is left. Call it from offboard.Options.Drain. It also serves as
+// rights.Options.Finished. In a namespace that is not draining, and so must be terminating, it
+// waits until all objects of kinds are being deleted too.
 //
 // After 30 seconds without progress it returns an error that names an object.
 func (t *Tenants) Drain(ctx context.Context, namespace string, finalizers []string, kinds ...client.Object) error {
@@ -52,109 +40,221 @@ func (t *Tenants) Drain(ctx context.Context, namespace string, finalizers []stri
 	if len(finalizers) == 0 || len(kinds) == 0 {
 		return errors.New("controllerruntime: Drain needs a finalizer and a kind")
 	}
-	d := drain{cache: c, namespace: namespace, finalizers: finalizers, kinds: kinds}
-	fewest, giveUp := -1, time.Now().Add(drainPatience)
-	for pause := shortestRequeue; ; pause = min(2*pause, time.Second) {
-		left, err := d.look(ctx)
-		if err == nil {
-			return nil
+	d := &drain{tenants: t, namespace: namespace, finalizers: finalizers}
+	d.slices = func(ctx context.Context) (all []caches.Slice, err error) {
+		for _, kind := range kinds {
+			forms, kindErr := c.SlicesOf(ctx, kind, namespace)
+			all, err = append(all, forms...), errors.Join(err, kindErr)
 		}
-		if left > 0 && (fewest < 0 || left < fewest) {
-			fewest, giveUp = left, time.Now().Add(drainPatience)
-		}
-		if time.Now().After(giveUp) || !sleep(ctx, pause) {
-			return errors.Join(err, ctx.Err())
-		}
+		return all, err
 	}
+	return d.run(ctx)
+}
+
+// drainFinalizers is the offboard.Options.Drain of Options.Finalizers.
+func (t *Tenants) drainFinalizers(ctx context.Context, namespace string) error {
+	d := t.drainOfAllKinds(namespace)
+	d.strips = true
+	return d.run(ctx)
+}
+
+// awaitFinalized is the default of rights.Options.Finished.
+func (t *Tenants) awaitFinalized(ctx context.Context, namespace string) error {
+	d := t.drainOfAllKinds(namespace)
+	d.isTerminating = true
+	return d.run(ctx)
+}
+
+func (t *Tenants) drainOfAllKinds(namespace string) *drain {
+	return &drain{tenants: t, namespace: namespace, finalizers: t.opts.Finalizers, slices: func(context.Context) ([]caches.Slice, error) {
+		all, unknown := t.group.Slices(namespace)
+		return slices.DeleteFunc(all, caches.Slice.IsPinned), unknown
+	}}
 }
 
 // undoDrain lets the reconcilers put back their finalizers when a drain is called off.
-func (t *Tenants) undoDrain(e lifecycle.Event[string]) {
-	if !e.Old.Draining || e.New.Draining || e.New.Cause != 0 {
-		return
-	}
-	for _, c := range *t.caches.Load() {
-		for _, k := range c.informers() {
-			if p := k.parts.Load(); p != nil && !p.clusterScoped {
-				if part, key := p.locate(e.Key); part != nil {
-					k.replay(part, key, func(obj client.Object) bool { return obj.GetNamespace() == e.Key })
-				}
-			}
-		}
+func (t *Tenants) undoDrain(n *tenant) {
+	n.setSealed(false)
+	n.forgetSettled()
+	all, _ := t.group.Slices(n.name)
+	for _, s := range all {
+		objs, _ := s.Objects() // the handlers get those of a kind that has yet to sync anyway
+		s.Replay(objs...)
 	}
 }
 
+// A drain is one wait for a namespace to be free of some finalizers. Each round asks the server
+// what is left, while no reconcile can add to that, and then follows the cache until it has gone.
 type drain struct {
-	cache      *tenantCache
+	tenants    *Tenants
 	namespace  string
 	finalizers []string
-	kinds      []client.Object
+	slices     func(context.Context) ([]caches.Slice, error)
+	// strips says that it removes the finalizers of live objects itself.
+	strips bool
+	// isTerminating says that the namespace is not draining, but is being deleted.
+	isTerminating bool
 
-	replayedIn *admission
+	tenant *tenant
 }
 
-// look returns nil once the server has confirmed that nothing is left.
-func (d *drain) look(ctx context.Context) (left int, err error) {
-	admitted, ok := d.cache.tenants.scopes.Get(d.namespace)
-	if !ok {
-		return 0, fmt.Errorf("namespace %s is not being served", d.namespace)
+// run blocks until nothing is left, ctx ends, or it has made no progress for drainPatience.
+func (d *drain) run(ctx context.Context) (err error) {
+	if err := d.begin(ctx); err != nil {
+		return err
 	}
-	draining := lifecycle.IsDraining(admitted.scope.Context())
-	blocks := func(obj client.Object) bool {
-		return !draining && obj.GetDeletionTimestamp() == nil ||
-			slices.ContainsFunc(obj.GetFinalizers(), func(name string) bool { return slices.Contains(d.finalizers, name) })
+	defer func() {
+		if err != nil || !d.strips { // otherwise the tenant stops, and no finalizer must come back
+			d.unseal()
+		}
+	}()
+	for range mostRounds {
+		changed := d.tenant.changed.Next()
+		r, err := d.look(ctx)
+		switch {
+		case err != nil:
+			return err
+		case len(r.left) > 0:
+			d.unseal()
+			if err := d.await(ctx, r.left, changed); err != nil {
+				return errors.Join(err, r.failure)
+			}
+		case r.failure != nil:
+			return r.failure
+		case r.refusal != nil:
+			return r.refusal // alone, so that a holder can tell that its rights are of no use
+		case !r.isOutdated:
+			return nil
+		}
 	}
-	unaware := draining && admitted.unaware.Load() > 0 // before the objects are read
-	replay := draining && d.replayedIn != admitted
-	var errs []error
-	for _, kind := range d.kinds {
-		n, err := d.count(ctx, kind, blocks, replay, false)
-		left, errs = left+n, append(errs, err)
-	}
-	if draining {
-		d.replayedIn = admitted
-	}
-	if unaware {
-		errs = append(errs, errors.New("a reconcile that began before the drain has not returned"))
-	}
-	for i := 0; errors.Join(errs...) == nil && i < len(d.kinds); i++ {
-		left, err = d.count(ctx, d.kinds[i], blocks, false, true)
-		errs = append(errs, err)
-	}
-	return left, errors.Join(errs...)
+	return errors.New("objects keep getting the finalizers back, or keep changing")
 }
 
-// count returns an error unless no object of kind blocks the drain.
-func (d *drain) count(ctx context.Context, kind client.Object, blocks func(client.Object) bool, replay, confirm bool) (int, error) {
-	id, err := d.cache.identify(kind)
-	if err != nil {
-		return 0, err
+// begin waits for the controllers, which alone know the kinds, and for the deletions so far.
+func (d *drain) begin(ctx context.Context) error {
+	t := d.tenants
+	status, _ := t.lifecycle.Status(d.namespace)
+	d.isTerminating = d.isTerminating || !status.Draining && !lifecycle.IsDraining(ctx)
+	patient, cancel := context.WithTimeout(ctx, drainPatience)
+	defer cancel()
+	if t.progress.Await(patient, t.controllersAreWorking) != nil {
+		return errors.Join(errors.New("the controllers have not all started"), ctx.Err())
 	}
-	k, p, err := d.cache.reader(id)
-	if errors.Is(err, ErrKindAbsent) {
-		return 0, nil
-	} else if err != nil {
-		return 0, err
+	n, isRunning := t.running.Get(d.namespace)
+	if !isRunning { // no reconcile runs, but the server may have nothing left all the same
+		d.tenant = &tenant{name: d.namespace}
+		return nil
 	}
-	part, key := p.locate(d.namespace)
-	if part == nil || p.clusterScoped {
-		return 0, fmt.Errorf("%s in namespace %s: %w", id.gvk.Kind, d.namespace, informerset.ErrNotWatched)
+	d.tenant = n
+	d.unseal()
+	t.finishDeletions(patient, n)
+	return nil
+}
+
+func (d *drain) unseal() {
+	d.tenant.setSealed(false)
+	d.tenants.wake(d.namespace)
+}
+
+// A round is what one look at the server has found.
+type round struct {
+	left []leftover
+	// refusal is a 403, and failure any other error.
+	refusal, failure error
+	// isOutdated says that an object changed before its finalizers could be removed.
+	isOutdated bool
+}
+
+func (r *round) note(s caches.Slice, err error) {
+	switch {
+	case err == nil:
+	case apierrors.IsForbidden(err) && r.refusal == nil:
+		r.refusal = fmt.Errorf("%s: %w", s.Kind(), err)
+	case !apierrors.IsForbidden(err) && r.failure == nil:
+		r.failure = fmt.Errorf("%s: %w", s.Kind(), err)
 	}
-	if replay {
-		k.replay(part, key, func(obj client.Object) bool { return obj.GetNamespace() == d.namespace && blocks(obj) })
+}
+
+// look goes on after an error, so that one kind or object strands no other.
+func (d *drain) look(ctx context.Context) (*round, error) {
+	if !d.isTerminating {
+		patient, cancel := context.WithTimeout(ctx, drainPatience)
+		defer cancel()
+		if d.tenant.seal(patient) != nil {
+			return nil, errors.Join(errors.New("a reconcile has not returned"), ctx.Err())
+		}
 	}
-	q := query{informer: k, parts: p, ListOptions: client.ListOptions{UnsafeDisableDeepCopy: new(true)}}
-	if confirm {
-		q.found, err = k.askServer(ctx, p, d.namespace, part.config, "")
-	} else {
-		err = q.collect(ctx, d.namespace, true)
+	r := &round{}
+	all, err := d.slices(ctx)
+	r.failure = err
+	for _, s := range all {
+		remover := &remover{slice: s, finalizers: d.finalizers}
+		err := s.EachOnServer(ctx, func(obj metav1.Object) {
+			switch {
+			case !d.isBlockedBy(obj):
+			case d.mustStrip(s, obj):
+				isOutdated, err := remover.strip(ctx, obj)
+				r.isOutdated = r.isOutdated || isOutdated
+				r.note(s, err)
+			default:
+				r.left = append(r.left, leftover{s, obj.GetName(), obj.GetUID()})
+			}
+		})
+		if !apierrors.IsForbidden(err) || d.mayHaveFinalizers(s) {
+			r.note(s, err)
+		}
 	}
-	left := slices.DeleteFunc(q.found, func(raw runtime.Object) bool {
-		obj, ok := raw.(client.Object)
-		return !ok || !blocks(obj)
-	})
-	if err == nil && len(left) > 0 {
-		err = fmt.Errorf("%d objects of kind %s are left, such as %s", len(left), id.gvk.Kind, left[0].(client.Object).GetName())
+	return r, nil
+}
+
+// isBlockedBy counts each live object of a terminating namespace, as it may yet get a finalizer.
+func (d *drain) isBlockedBy(obj metav1.Object) bool {
+	return d.isTerminating && obj.GetDeletionTimestamp() == nil || holdsAny(obj, d.finalizers)
+}
+
+func holdsAny(obj metav1.Object, finalizers []string) bool {
+	return slices.ContainsFunc(obj.GetFinalizers(), func(name string) bool { return slices.Contains(finalizers, name) })
+}
+
+// mustStrip is also true of an object that does not decode, which no reconciler can read.
+func (d *drain) mustStrip(s caches.Slice, obj metav1.Object) bool {
+	if d.isTerminating || obj.GetDeletionTimestamp() != nil {
+		return false
 	}
-	return len(left), err
+	return d.strips || s.IsMalformed(obj.GetName())
+}
+
+// mayHaveFinalizers is asked about a kind that the server refuses to list. An operator may well
+// have rights in the whole cluster to the kinds that it finalizes, and have lost the others.
+func (d *drain) mayHaveFinalizers(s caches.Slice) bool {
+	cached, err := s.Objects()
+	if errors.Is(err, informerset.ErrNotSynced) {
+		return s.IsAsked()
+	}
+	return err != nil || slices.ContainsFunc(cached, func(obj client.Object) bool { return holdsAny(obj, d.finalizers) })
+}
+
+// await has the reconcilers see the objects again, and blocks until the cache has none of them.
+func (d *drain) await(ctx context.Context, left []leftover, changed <-chan struct{}) error {
+	for _, l := range left {
+		if obj, err := l.slice.Get(l.name); err == nil && !d.isTerminating {
+			l.slice.Replay(obj)
+		}
+	}
+	select { // until then the cache may lag behind the server's answer, and lack them
+	case <-changed:
+	case <-time.After(watchLag):
+	case <-ctx.Done():
+	}
+	left = d.tenant.awaitLeftovers(ctx, left, drainPatience, func(obj client.Object) bool { return d.isBlockedBy(obj) })
+	if len(left) == 0 {
+		return ctx.Err()
+	}
+	_, unread := left[0].slice.Get(left[0].name)
+	err := fmt.Errorf("%d objects are left, such as %s %s", len(left), left[0].slice.Kind(), left[0].name)
+	if why := errors.Join(unread, d.tenant.lastFailure()); why != nil {
+		// Not wrapped, because a 403 here does not show that all rights are of no use.
+		return fmt.Errorf("%w: %s", err, why.Error())
+	}
+	return errors.Join(err, ctx.Err())
 }

@@ -4,12 +4,18 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
+
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/signals"
 )
 
 // leadership is the shard.Leader of Tenants. It says whether this replica is the one
 // that reconciles the requests that are for no tenant.
 type leadership struct {
 	tenants *Tenants
+	// hasElection says that the manager has a leader election, and electsControllers that its
+	// controllers wait for that by default.
+	hasElection, electsControllers atomic.Bool
 
 	mu    sync.RWMutex
 	group string // of several shard sources, all replicas go by the first in order
@@ -21,10 +27,18 @@ type term struct {
 	reconciles sync.WaitGroup
 }
 
+// Join implements shard.Leader.
 func (l *leadership) Join(group string) error {
-	if l.tenants.elected.Load() {
+	if l.electsControllers.Load() {
 		return errors.New("the manager's leader election is on, so only one replica would reconcile, and only its share of the tenants; " +
 			"turn it off, or set Controller.NeedLeaderElection to false")
+	}
+	if lc := l.tenants.lifecycle; l.hasElection.Load() {
+		// The shards say who takes a tenant's departure steps, whoever wins the election.
+		lc.Root().Go(func(ctx context.Context) error {
+			lc.Lead(ctx)
+			return nil
+		})
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -41,7 +55,11 @@ func (l *leadership) Lead(ctx context.Context, group string) {
 	l.mu.Lock()
 	l.terms[group] = current
 	l.mu.Unlock()
-	l.tenants.replayFixed("")
+	for c := range l.tenants.controllers.all {
+		c.wakeAll()
+	}
+	l.tenants.group.ReplayPinned()
+
 	<-ctx.Done()
 	l.mu.Lock()
 	delete(l.terms, group)
@@ -55,20 +73,35 @@ func (l *leadership) isSharded() bool {
 	return l.group != ""
 }
 
-// do calls f, and reports whether this replica has led all the while.
-func (l *leadership) do(ctx context.Context, f func(context.Context)) bool {
+func (l *leadership) isLeading() bool {
 	l.mu.RLock()
-	current := l.terms[l.group]
-	if current == nil || current.ctx.Err() != nil {
-		l.mu.RUnlock()
+	defer l.mu.RUnlock()
+	return l.current() != nil
+}
+
+// current returns nil unless this replica leads. l.mu is held.
+func (l *leadership) current() *term {
+	if current := l.terms[l.group]; current != nil && current.ctx.Err() == nil {
+		return current
+	}
+	return nil
+}
+
+// do calls f with a child of ctx that ends with the term, and with the term's own context. It
+// reports whether this replica has led all the while.
+func (l *leadership) do(ctx context.Context, f func(inTerm, term context.Context)) bool {
+	l.mu.RLock()
+	current := l.current()
+	if current != nil {
+		current.reconciles.Add(1)
+	}
+	l.mu.RUnlock()
+	if current == nil {
 		return false
 	}
-	current.reconciles.Add(1)
-	l.mu.RUnlock()
 	defer current.reconciles.Done()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(current.ctx, func() { cancel(context.Cause(current.ctx)) })()
-	f(ctx)
+	ctx, cancel := signals.Either(ctx, current.ctx)
+	defer cancel()
+	f(ctx, current.ctx)
 	return current.ctx.Err() == nil
 }

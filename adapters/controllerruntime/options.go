@@ -1,163 +1,134 @@
 package controllerruntime
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"slices"
+	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/rest"
-	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	"github.com/tenure/tenure/adapters/rights"
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver/offboard"
+	"github.com/tenure/tenure/resolver/shard"
 )
 
-const defaultSyncPeriod = 10 * time.Hour
+// Options say which namespaces are tenants, and what happens when one leaves. Set either
+// Selector or Source. All else is optional.
+type Options struct {
+	// Selector is a label selector for namespaces, in kubectl's syntax.
+	Selector string
+	// Source names the namespaces some other way, such as a resolver's union.
+	Source lifecycle.Source[string]
 
-// settings are cache.Options with their defaults filled in.
-type settings struct {
-	cache.Options
-	config                *rest.Config
-	byKind                map[schema.GroupVersionKind]cache.ByObject
-	optional, clusterWide map[schema.GroupKind]bool
+	// Finalizers are those that the reconcilers put on objects. Before a namespace that has
+	// been deselected stops, tenure removes them from its live objects, in every kind that is
+	// cached there. Objects that are being deleted are left to the reconcilers.
+	Finalizers []string
+	// Records keep a ConfigMap for each tenant, so that a departure is finished even if the
+	// process was down, and a restart knows which tenants have been served.
+	Records Records
+	// Departed is called at least once for each tenant that has left, after it has stopped, and
+	// is retried until it succeeds. Ask lifecycle.Gone(ctx) before destroying anything.
+	// [ClientOf] gives it a client.
+	Departed func(ctx context.Context, d offboard.Departure[string]) error
+	// GracePeriod and DrainTimeout are those of offboard.Options, and default to 10 seconds and
+	// an hour.
+	GracePeriod, DrainTimeout time.Duration
+	// Rights keep the operator's RoleBinding in a namespace that is being deleted. Set Binding
+	// and Finalizer. Finished defaults to a wait for Finalizers.
+	Rights rights.Options
 
-	pinned       map[string]bool // namespaces that some kind is watched in, tenants or not
-	wholeCluster bool            // some namespaced kind is watched in all of them
+	// Shards split the tenants between replicas. Leave the manager's leader election off.
+	Shards shard.Options
+
+	// ClusterWide serves the tenants from one watch on the whole cluster for each
+	// kind. That needs a ClusterRole, and holds the objects of other namespaces too,
+	// but a tenant then costs no watch, and a new one no request.
+	ClusterWide bool
+	// ClusterWideKinds does the same for only these kinds.
+	ClusterWideKinds []client.Object
+	// OptionalKinds may be absent, be installed later, or go. The manager starts
+	// without them, and reads give [ErrKindAbsent] meanwhile. Their handlers receive
+	// events within about ten seconds of an installation. A 403 or an outage is not absence.
+	OptionalKinds []client.Object
+
+	// ShowTenants puts the tenants' names and errors on the status page even if the metrics
+	// server has no FilterProvider, and so lets anyone read them.
+	ShowTenants bool
+	// Before starts in each namespace before the cache does, and stops after it.
+	Before lifecycle.Subscriber[string]
+	// Lifecycle's Logger defaults to controller-runtime's.
+	Lifecycle lifecycle.Options
 }
 
-func newSettings(config *rest.Config, opts cache.Options, own Options) (s settings, err error) {
+// Records say where the tenants are recorded. The zero value keeps no records.
+type Records struct {
+	// Namespace is the operator's own. It needs the rights to get, list, watch, create, update
+	// and delete ConfigMaps there.
+	Namespace string
+	// Name tells this operator's records from others', and must be a DNS label.
+	Name string
+}
+
+// KindsOf returns a list of kinds for [Options], as in KindsOf(&corev1.Secret{}).
+func KindsOf(objects ...client.Object) []client.Object { return objects }
+
+func (o *Options) offboards() bool {
+	return len(o.Finalizers) > 0 || o.Records != Records{} || o.Departed != nil
+}
+
+func (o *Options) holdsRights() bool {
+	return o.Rights.Binding != "" || o.Rights.Finalizer != "" || o.Rights.Finished != nil
+}
+
+func (o *Options) validate() error {
+	selector, err := labels.Parse(o.Selector)
 	switch {
-	case config == nil:
-		return s, errors.New("the rest.Config is nil")
-	case opts.NewInformer != nil:
-		return s, errors.New("cache.Options.NewInformer is not supported; this cache runs no SharedIndexInformer")
+	case err != nil:
+		return fmt.Errorf("invalid label selector %q: %w", o.Selector, err)
+	case selector.Empty() == (o.Source == nil):
+		return errors.New("set either Options.Selector or Options.Source")
+	case slices.Contains(slices.Concat(o.ClusterWideKinds, o.OptionalKinds), nil):
+		return errors.New("Options.ClusterWideKinds or OptionalKinds holds a nil")
+	case o.GracePeriod < 0 || o.DrainTimeout < 0:
+		return errors.New("Options.GracePeriod or DrainTimeout is negative")
+	case !o.offboards() && (o.GracePeriod != 0 || o.DrainTimeout != 0):
+		return errors.New("Options.GracePeriod and DrainTimeout need Options.Finalizers, Records or Departed")
+	case o.holdsRights() && o.Rights.Finished == nil && len(o.Finalizers) == 0:
+		return errors.New("Options.Rights needs Options.Finalizers, to know when a namespace is finished with")
+	case o.holdsRights() && slices.Contains(o.Finalizers, o.Rights.Finalizer):
+		return errors.New("Options.Rights.Finalizer must not be one of Options.Finalizers")
 	}
-	s = settings{Options: opts, config: rest.CopyConfig(config), byKind: map[schema.GroupVersionKind]cache.ByObject{}, pinned: map[string]bool{}}
-	s.config.UserAgent = cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
-	// In controller-runtime QPS limits each kind in each namespace, and so never
-	// binds. Here namespaces share a client, and would queue behind each other.
-	s.config.QPS = -1
-	s.Scheme, s.DefaultNamespaces = cmp.Or(opts.Scheme, scheme.Scheme), maps.Clone(opts.DefaultNamespaces)
-	if s.HTTPClient == nil {
-		if s.HTTPClient, err = rest.HTTPClientFor(s.config); err != nil {
-			return s, err
-		}
+	for _, name := range o.Finalizers {
+		err = errors.Join(err, invalid("Options.Finalizers", name, finalizerProblems(name)))
 	}
-	if s.Mapper == nil {
-		if s.Mapper, err = apiutil.NewDynamicRESTMapper(s.config, s.HTTPClient); err != nil {
-			return s, err
-		}
+	if o.Records != (Records{}) {
+		err = errors.Join(err,
+			invalid("Options.Records.Namespace", o.Records.Namespace, validation.IsDNS1123Label(o.Records.Namespace)),
+			invalid("Options.Records.Name", o.Records.Name, validation.IsDNS1123Label(o.Records.Name)))
 	}
-	if s.optional, err = s.kindsOf(own.OptionalKinds); err != nil {
-		return s, fmt.Errorf("Options.OptionalKinds: %w", err)
-	}
-	if s.clusterWide, err = s.kindsOf(own.ClusterWideKinds); err != nil {
-		return s, fmt.Errorf("Options.ClusterWideKinds: %w", err)
-	}
-	if err := s.pin(s.DefaultNamespaces); err != nil {
-		return s, fmt.Errorf("cache.Options.DefaultNamespaces: %w", err)
-	}
-	for obj, byObject := range opts.ByObject {
-		if err := s.addKind(obj, byObject); err != nil {
-			return s, fmt.Errorf("cache.Options.ByObject: %w", err)
-		}
-	}
-	return s, nil
+	return err
 }
 
-func (s *settings) kindsOf(objs []client.Object) (map[schema.GroupKind]bool, error) {
-	kinds := map[schema.GroupKind]bool{}
-	for _, obj := range objs {
-		gvk, err := apiutil.GVKForObject(obj, s.Scheme)
-		if err != nil {
-			return nil, err
-		}
-		kinds[gvk.GroupKind()] = true
-	}
-	return kinds, nil
-}
-
-func (s *settings) pin(namespaces map[string]cache.Config) error {
-	for name := range namespaces {
-		if name == cache.AllNamespaces {
-			continue
-		}
-		if len(validation.IsDNS1123Label(name)) > 0 {
-			return fmt.Errorf("%q is not a valid name for a namespace", name)
-		}
-		s.pinned[name] = true
+// finalizerProblems accepts all that a custom resource may have, which includes a name such as
+// "things.example.com/v1/cleanup". It refuses what shows that a list was not split or trimmed.
+func finalizerProblems(name string) []string {
+	if name == "" || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`,;"'`, r) }) {
+		return []string{`must be one name, such as "example.com/thing"`}
 	}
 	return nil
 }
 
-func (s *settings) addKind(obj client.Object, byObject cache.ByObject) error {
-	gvk, err := apiutil.GVKForObject(obj, s.Scheme)
-	if err != nil {
-		return err
-	}
-	byObject.Namespaces = maps.Clone(byObject.Namespaces)
-	if s.byKind[gvk] = byObject; byObject.Namespaces == nil {
+// invalid returns nil if there are no problems.
+func invalid(option, value string, problems []string) error {
+	if len(problems) == 0 {
 		return nil
 	}
-	switch mapping, err := s.Mapper.RESTMapping(gvk.GroupKind(), gvk.Version); {
-	case meta.IsNoMatchError(err) && s.optional[gvk.GroupKind()]:
-	case err != nil:
-		return fmt.Errorf("failed to determine if %T is namespaced: %w", obj, err)
-	case isClusterScoped(mapping):
-		return fmt.Errorf("type %T is not namespaced, but its ByObject.Namespaces setting is not nil", obj)
-	}
-	s.wholeCluster = s.wholeCluster || len(byObject.Namespaces) == 0
-	return s.pin(byObject.Namespaces)
-}
-
-// placesOf returns where a namespaced kind is watched, by namespace, with
-// cache.AllNamespaces for the tenants. None means the whole cluster.
-func (s *settings) placesOf(gvk schema.GroupVersionKind) map[string]cache.Config {
-	named, places := s.byKind[gvk].Namespaces, map[string]cache.Config{}
-	if named == nil {
-		named = map[string]cache.Config{cache.AllNamespaces: {}}
-		maps.Copy(named, s.DefaultNamespaces)
-	}
-	for namespace, own := range named {
-		places[namespace] = s.configOf(gvk, own, s.DefaultNamespaces[namespace])
-	}
-	return places
-}
-
-// configOf takes each setting from the first that has it, in controller-runtime's
-// order. Its pointers are never nil.
-func (s *settings) configOf(gvk schema.GroupVersionKind, own, ofNamespace cache.Config) cache.Config {
-	k, c := s.byKind[gvk], own
-	for _, next := range []cache.Config{
-		{
-			LabelSelector: k.Label, FieldSelector: k.Field, Transform: k.Transform,
-			UnsafeDisableDeepCopy: k.UnsafeDisableDeepCopy, EnableWatchBookmarks: k.EnableWatchBookmarks, SyncPeriod: k.SyncPeriod,
-		},
-		ofNamespace,
-		{
-			LabelSelector: s.DefaultLabelSelector, FieldSelector: s.DefaultFieldSelector, Transform: s.DefaultTransform,
-			UnsafeDisableDeepCopy: s.DefaultUnsafeDisableDeepCopy, EnableWatchBookmarks: s.DefaultEnableWatchBookmarks, SyncPeriod: s.SyncPeriod,
-		},
-		{UnsafeDisableDeepCopy: ptr.To(false), EnableWatchBookmarks: ptr.To(true), SyncPeriod: ptr.To(defaultSyncPeriod)},
-	} {
-		if c.LabelSelector == nil {
-			c.LabelSelector = next.LabelSelector
-		}
-		if c.FieldSelector == nil {
-			c.FieldSelector = next.FieldSelector
-		}
-		if c.Transform == nil {
-			c.Transform = next.Transform
-		}
-		c.UnsafeDisableDeepCopy = cmp.Or(c.UnsafeDisableDeepCopy, next.UnsafeDisableDeepCopy)
-		c.EnableWatchBookmarks = cmp.Or(c.EnableWatchBookmarks, next.EnableWatchBookmarks)
-		c.SyncPeriod = cmp.Or(c.SyncPeriod, next.SyncPeriod)
-	}
-	return c
+	return fmt.Errorf("%s %q: %s", option, value, strings.Join(problems, "; "))
 }

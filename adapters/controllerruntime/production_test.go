@@ -69,6 +69,7 @@ func TestChangesFireOnceTheCacheReflectsThem(t *testing.T) {
 		f.change("ADDED", "slow", "y")
 		f.start("a")
 		f.lists(client.InNamespace(""), "x") // a kind that is only read holds up no start
+		synctest.Wait()
 		seen := make(chan string, 10)
 		changes := controllerruntime.Changes(f.tenants, func(namespace string) []string { return []string{namespace} })
 		must(t, changes.Start(t.Context(), recorder{add: func(namespace string) {

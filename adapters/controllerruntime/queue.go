@@ -16,7 +16,8 @@ type QueueOptions struct {
 	MaxPerTenant int
 }
 
-// FairQueue returns a function for controller.Options.NewQueue. Its queue has the
+// FairQueue returns a function for controller.Options.NewQueue. [Tenants.NewManager] gives
+// each controller this queue, so call it only to set its options. The queue has the
 // priorities, delays, rate limits and metrics of controller-runtime's priority queue,
 // but within a priority it goes round the namespaces. It forgets the requests and the
 // backoff of a tenant that leaves.
@@ -33,7 +34,7 @@ func FairQueueTyped[R comparable](
 ) func(string, workqueue.TypedRateLimiter[R]) workqueue.TypedRateLimitingInterface[R] {
 	return func(name string, limiter workqueue.TypedRateLimiter[R]) workqueue.TypedRateLimitingInterface[R] {
 		queue := fair.New(name, limiter, namespaceOf, opts.MaxPerTenant)
-		queue.OnShutDown = t.queues.add(queue.Drop)
+		queue.OnShutDown = t.fairQueues.add(queue.Drop)
 		return queue
 	}
 }

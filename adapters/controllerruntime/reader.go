@@ -1,234 +1,223 @@
 package controllerruntime
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
 )
 
-// A webhook has ten seconds by default.
-const (
-	waitForCache  = time.Second
-	waitForRights = 2 * time.Second // the server's authorizer lags a new RoleBinding
-)
-
-// Reader returns a reader for webhooks, and for references across namespaces. It reads
-// from the manager's cache where that is healthy, and waits up to a second for a
-// namespace that is starting. Otherwise it asks the API server: for another replica's
-// tenant, a namespace that is no tenant, before the start and during shutdown. It also
-// asks before it returns NotFound, as the object may have been created just now.
+// Reader returns a reader for webhooks, and for references across namespaces. It answers as the
+// API server would: also for another replica's tenant, for a namespace that is no tenant, before
+// the manager's start and during its shutdown. It starts no watch.
 //
-// The server's answers follow the cache's selectors, transforms and indexes, and need
-// only the right to list. A List over all namespaces is strict, takes a Degraded
-// tenant's objects from the cache, and needs that right in the whole cluster when the
-// cache cannot answer.
-func (t *Tenants) Reader() client.Reader { return fallbackReader{t} }
+// Get uses the cache if that is healthy and has the object. List always asks the server, and
+// honours Limit and Continue. The answers follow the cache's selectors, transforms and indexes,
+// and need only the right to list, unless the kind is in the DisableFor of the manager's client.
+//
+// A List over all namespaces returns the objects of the tenants and of the pinned namespaces.
+// Without the right to list in the whole cluster, it makes a request for each of those.
+func (t *Tenants) Reader() client.Reader { return serverReader{t} }
 
-type fallbackReader struct{ tenants *Tenants }
+type serverReader struct{ tenants *Tenants }
 
-func (r fallbackReader) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
+func (r serverReader) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
 	c, err := r.tenants.firstCache()
 	if err != nil {
 		return err
 	}
-	if c.tryCache(ctx, out, key.Namespace, func(ctx context.Context) error { return c.Get(ctx, key, out, opts...) }) {
+	if r.isUncached(c, out) {
+		return patiently(ctx, func() error { return r.tenants.assembly.direct.Get(ctx, key, out, opts...) })
+	}
+	if c.GetIfCurrent(ctx, key, out, opts...) {
 		return nil
 	}
-	k, p, err := c.partsFor(out)
+	remote, err := c.RemoteOf(ctx, out)
 	if err != nil {
 		return err
 	}
-	if key.Name == "" || key.Namespace == "" && !p.clusterScoped {
-		return k.id.notFound(key.Name)
-	}
-	if p.clusterScoped {
-		key.Namespace = ""
-	}
-	config := k.configIn(p, key.Namespace)
-	found, err := k.askServer(ctx, p, key.Namespace, config, key.Name)
-	if err != nil {
-		return err
-	}
-	if len(found) == 0 {
-		return k.id.notFound(key.Name)
-	}
-	obj, err := k.admit(config, found[0])
-	if err != nil {
-		return err
-	}
-	return assign(out, obj)
+	return patiently(ctx, func() error { return remote.Get(ctx, key, out) })
 }
 
-func (r fallbackReader) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
+func (r serverReader) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
 	c, err := r.tenants.firstCache()
 	if err != nil {
 		return err
 	}
-	var q query
-	q.ApplyOptions(opts)
-	strict := append(slices.Clone(opts), Strict{})
-	if c.tryCache(ctx, out, q.Namespace, func(ctx context.Context) error { return c.List(ctx, out, strict...) }) {
-		return nil
+	if r.isUncached(c, out) {
+		return r.tenants.assembly.direct.List(ctx, out, opts...)
 	}
-	if q.informer, q.parts, err = c.partsFor(out); err != nil {
-		return err
-	}
-	if err := q.parse(); err != nil {
-		return err
-	}
-	if err := q.collectFromServer(ctx); err != nil {
-		return err
-	}
-	return meta.SetList(out, q.found)
-}
-
-// tryCache reports whether read has succeeded on a cache that is current.
-func (c *tenantCache) tryCache(ctx context.Context, obj runtime.Object, namespace string, read func(context.Context) error) bool {
-	ctx, cancel := context.WithTimeout(ctx, waitForCache)
-	defer cancel()
-	lc := c.tenants.lifecycle
-	id, _ := c.identifyItem(obj) // read fails with the same error
-	if k := c.find(id); k != nil {
-		if p := k.parts.Load(); p != nil {
-			if part, key := p.locate(namespace); part != p.tenants {
-				lc, namespace = c.tenants.fixed.lifecycle, key
-			}
-		}
-	}
-	for pause := shortestRequeue; ; pause *= 2 {
-		before, _ := lc.Status(namespace)
-		if before.Phase == lifecycle.Degraded {
-			return false
-		}
-		err := read(ctx)
-		starting := before.Phase == lifecycle.Pending || before.Phase == lifecycle.Starting
-		if !isUnread(err) || !starting || !sleep(ctx, pause) {
-			return err == nil && c.left.Load() == nil
-		}
-	}
-}
-
-func (c *tenantCache) identifyItem(obj runtime.Object) (kindID, error) {
-	id, err := c.identify(obj)
-	if _, isItem := obj.(client.Object); !isItem {
-		id.gvk.Kind = strings.TrimSuffix(id.gvk.Kind, "List")
-	}
-	return id, err
-}
-
-// partsFor works before the start and after the stop too.
-func (c *tenantCache) partsFor(obj runtime.Object) (*informer, *parts, error) {
-	id, err := c.identifyItem(obj)
-	if err != nil {
-		return nil, nil, err
-	}
-	k := c.find(id)
-	if k == nil { // a stand-in, which watches nothing
-		mapping, err := c.Mapper.RESTMapping(id.gvk.GroupKind(), id.gvk.Version)
+	l := &serverListing{tenants: r.tenants}
+	l.asked.ApplyOptions(opts)
+	l.remote, err = c.RemoteOf(ctx, out)
+	switch {
+	case err != nil:
+	case l.remote.IsClusterScoped():
+		err = l.addOne(ctx, "")
+	case l.asked.Namespace != "":
+		err = patiently(ctx, func() error { return l.addOne(ctx, l.asked.Namespace) })
+	default:
+		callBehind(ctx).willList()
+		err = l.addAll(ctx)
 		if err != nil {
-			return nil, nil, err
-		}
-		requests, err := c.requestsFor(id, mapping.Resource)
-		return &informer{cache: c, id: id}, &parts{clusterScoped: isClusterScoped(mapping), requests: &requests}, err
-	}
-	if p := k.parts.Load(); p != nil {
-		return k, p, nil
-	}
-	return nil, nil, k.whyAbsent()
-}
-
-// configIn gives a namespace that the kind is not watched in the settings of a tenant.
-func (k *informer) configIn(p *parts, namespace string) cache.Config {
-	places := k.cache.placesOf(k.id.gvk)
-	for _, place := range []string{namespace, cache.AllNamespaces} {
-		if config, ok := places[place]; ok && !p.clusterScoped {
-			return config
+			callBehind(ctx).fail(err)
 		}
 	}
-	return k.cache.configOf(k.id.gvk, cache.Config{}, cache.Config{})
-}
-
-// askServer lists a namespace, or the cluster for "". name may be empty too.
-func (k *informer) askServer(ctx context.Context, p *parts, namespace string, config cache.Config, name string) ([]runtime.Object, error) {
-	opts := selectorsOf(config)
-	if name != "" {
-		opts.FieldSelector = strings.TrimPrefix(opts.FieldSelector+","+fields.OneTermEqualSelector("metadata.name", name).String(), ",")
-	}
-	list, err := p.requests.list(ctx, namespace, opts)
-	giveUp := time.Now().Add(waitForRights)
-	for pause := shortestRequeue; apierrors.IsForbidden(err) && namespace != "" && sleep(ctx, min(pause, time.Until(giveUp))); pause *= 2 {
-		list, err = p.requests.list(ctx, namespace, opts)
-	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return meta.ExtractList(list)
+	out.SetContinue(l.next)
+	return meta.SetList(out, l.found)
 }
 
-// admit makes of raw what the cache would.
-func (k *informer) admit(config cache.Config, raw runtime.Object) (client.Object, error) {
-	obj, err := transform(k.id, config, raw)
-	if err != nil {
-		return nil, fmt.Errorf("a %s is malformed: %w", k.id.gvk.Kind, err)
+// isUncached reports whether the manager's client reads the kind of obj, or of its items, from the server.
+func (r serverReader) isUncached(c *caches.Cache, obj runtime.Object) bool {
+	uncached := r.tenants.uncached.Load()
+	gvk, err := apiutil.GVKForObject(obj, c.Scheme)
+	if uncached == nil || err != nil {
+		return false
 	}
-	obj.GetObjectKind().SetGroupVersionKind(k.id.gvk)
-	return obj, nil
+	if meta.IsListType(obj) {
+		gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")
+	}
+	return slices.ContainsFunc(*uncached, func(kind client.Object) bool {
+		other, err := apiutil.GVKForObject(kind, c.Scheme)
+		return err == nil && other == gvk
+	})
 }
 
-// collectFromServer finds what the caches of all replicas hold together.
-func (q *query) collectFromServer(ctx context.Context) error {
-	k, p := q.informer, q.parts
-	if p.clusterScoped && q.Namespace != "" {
-		return nil
+// patiently repeats a request that is refused for a little over a second, because the server's
+// authorizer lags behind a new RoleBinding.
+func patiently(ctx context.Context, request func() error) error {
+	backoff := wait.Backoff{Duration: 10 * time.Millisecond, Factor: 2, Steps: 8}
+	return retry.OnError(backoff, func(err error) bool { return apierrors.IsForbidden(err) && ctx.Err() == nil }, request)
+}
+
+// A serverListing is one call of a serverReader's List.
+type serverListing struct {
+	tenants *Tenants
+	remote  *caches.Remote
+	asked   client.ListOptions
+	found   []runtime.Object
+	next    string
+}
+
+func (l *serverListing) addOne(ctx context.Context, namespace string) error {
+	page, err := l.remote.List(ctx, namespace, l.asked)
+	for _, obj := range page.Objects {
+		l.found = append(l.found, obj)
 	}
-	places := k.cache.placesOf(k.id.gvk)
-	byPlace := q.Namespace == "" && !p.clusterScoped && len(places) > 0
-	if !byPlace {
-		places = map[string]cache.Config{q.Namespace: k.configIn(p, q.Namespace)}
+	l.next = page.Continue
+	return err
+}
+
+// A List over all namespaces visits places in order, and so its continue token is
+// "way/place/token". The way says how the tenants are listed.
+const (
+	inOneRequest = "cluster"
+	oneByOne     = "tenants"
+)
+
+func (l *serverListing) addAll(ctx context.Context) error {
+	way, from, token := inOneRequest, "", ""
+	if l.asked.Continue != "" {
+		parts := strings.SplitN(l.asked.Continue, "/", 3)
+		if len(parts) != 3 {
+			return apierrors.NewBadRequest("the continue token is not from a List over all namespaces")
+		}
+		way, from, token = parts[0], parts[1], parts[2]
 	}
-	for place, config := range places {
-		objs, err := k.askServer(ctx, p, place, config, "")
-		if err != nil {
+	pinned, followsTenants := l.remote.Places()
+	if !followsTenants {
+		return l.visit(ctx, way, pinned, from, token)
+	}
+	var refusal error
+	if way == inOneRequest {
+		refusal = l.visit(ctx, way, append(pinned, ""), from, token)
+		if !apierrors.IsForbidden(refusal) || l.asked.Continue != "" {
+			return refusal
+		}
+	}
+	r := l.tenants.roster()
+	if err := errors.Join(r.unknown, r.partial); err != nil {
+		return errors.Join(err, refusal)
+	}
+	l.found = nil
+	return l.visit(ctx, oneByOne, slices.Concat(pinned, r.namespaces), from, token)
+}
+
+// visit lists places, from the one named from on, until it has as many objects as were asked for.
+func (l *serverListing) visit(ctx context.Context, way string, places []string, from, token string) error {
+	slices.Sort(places)
+	for _, place := range slices.Compact(places) {
+		if place < from {
+			continue
+		}
+		opts := l.asked
+		opts.Continue = ""
+		if place == from {
+			opts.Continue = token
+		}
+		if opts.Limit > 0 {
+			opts.Limit -= int64(len(l.found))
+		}
+		if l.asked.Limit > 0 && opts.Limit <= 0 {
+			l.next = way + "/" + place + "/"
+			return nil
+		}
+		next, err := l.addPlace(ctx, place, opts)
+		if next != "" {
+			l.next = way + "/" + place + "/" + next
+		}
+		if err != nil || next != "" {
 			return err
-		}
-		for _, raw := range objs {
-			if item, ok := raw.(metav1.Object); ok && byPlace && place == cache.AllNamespaces {
-				isTenant, err := k.cache.tenants.Has(item.GetNamespace())
-				if err != nil {
-					return err
-				}
-				if _, pinned := places[item.GetNamespace()]; pinned || !isTenant {
-					continue
-				}
-			}
-			switch obj, err := k.admit(config, raw); {
-			case err != nil && q.Namespace == "": // as a strict List would
-				return err
-			case err == nil && q.matches(obj, q.fields) && !q.isFull():
-				q.found = append(q.found, obj)
-			}
 		}
 	}
 	return nil
 }
 
-// sleep reports false if ctx ends first, or d is not positive.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
+// addPlace returns the server's continue token.
+func (l *serverListing) addPlace(ctx context.Context, place string, opts client.ListOptions) (next string, err error) {
+	pinned, followsTenants := l.remote.Places()
+	isTenant := place != "" && !slices.Contains(pinned, place)
+	page, err := l.remote.List(ctx, place, opts)
+	switch {
+	case err == nil:
+	case !isTenant || apierrors.IsBadRequest(err) || apierrors.IsResourceExpired(err):
+		return "", err
+	case ctx.Err() == nil && l.tenants.standingOf(place).mayBeLeftOut(err):
+		return "", nil
+	default:
+		return "", withAnswer(errors.New("a tenant cannot be listed"), err)
 	}
-	return d > 0 && ctx.Err() == nil
+
+	belongs := func(namespace string) bool {
+		if place != "" || !followsTenants {
+			return true
+		}
+		has, unknown := l.tenants.Has(namespace)
+		err = cmp.Or(err, unknown)
+		return has && !slices.Contains(pinned, namespace)
+	}
+	if slices.ContainsFunc(page.Malformed, belongs) {
+		return "", errors.New("an object is malformed, and the operator's status says which")
+	}
+	for _, obj := range page.Objects {
+		if belongs(obj.GetNamespace()) {
+			l.found = append(l.found, obj)
+		}
+	}
+	return page.Continue, err
 }

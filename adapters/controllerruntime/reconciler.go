@@ -3,151 +3,242 @@ package controllerruntime
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A request for a namespace that is starting waits as long again as it has been.
+// These are the delays of a request that no event will bring back.
 const (
 	shortestRequeue = 10 * time.Millisecond
-	longestRequeue  = 30 * time.Second
+	startingRequeue = time.Second
+	unknownRequeue  = 5 * time.Second
 )
 
-// A replica keeps so many of another's requests in its queue, in case it takes over.
-// Those that come from the cache need no keeping, as a takeover replays them.
-const (
-	mostKept  = 256
-	keptAgain = 2 * time.Second
-)
-
-// namespaceKey finds the namespace of a reconcile in its context.
-type namespaceKey struct{}
-
-// Wrap ties r to the life of each request's namespace. It drops the requests of
-// namespaces that have left, and requeues those of namespaces that are still
-// starting. A namespace's stop cancels its reconciles in flight, and waits for them.
+// Wrap ties r to the life of each request's namespace. [Tenants.NewManager] does that for every
+// controller, so only one that another manager runs needs it. Wrapping twice does no harm.
 //
-// Requests without a namespace pass through. So do those of a namespace that
-// cache.Options pin, and those of any namespace if a kind is watched in the whole
-// cluster. With a sharded source they pass on one replica only: the tenant's holder
-// if the namespace is a tenant, and otherwise the holder of shard 0. So under shards,
-// do not wrap the reconciler of a controller that has a leader election of its own.
-// When shard 0 changes hands, the new holder's handlers receive its objects again.
+// The requests of a namespace that is no tenant are dropped, and those of one that is starting
+// wait. A tenant's stop cancels the contexts of its reconciles, and waits for those in flight.
+//
+// Requests without a namespace pass through, and so do those of a namespace that cache.Options
+// pin. With shards they pass on one replica only: the tenant's holder if the namespace is a
+// tenant, and otherwise the holder of shard 0.
 func (t *Tenants) Wrap(r reconcile.Reconciler) reconcile.Reconciler {
 	return WrapTyped(t, requestNamespace, r)
 }
 
 func requestNamespace(req reconcile.Request) string { return req.Namespace }
 
-// WrapTyped is [Tenants.Wrap] for a request type of your own. namespaceOf returns ""
-// for a request that has none.
+// WrapTyped is [Tenants.Wrap] for a request type of your own, and every controller of such a type
+// needs it as its outermost reconciler. namespaceOf returns "" for a request that has none.
 func WrapTyped[R comparable](t *Tenants, namespaceOf func(R) string, r reconcile.TypedReconciler[R]) reconcile.TypedReconciler[R] {
-	return &wrapped[R]{tenants: t, namespaceOf: namespaceOf, inner: r, kept: [2]map[R]bool{{}, {}}}
+	return newWrapped(t, namespaceOf, r)
 }
 
 type wrapped[R comparable] struct {
 	tenants     *Tenants
 	namespaceOf func(R) string
 	inner       reconcile.TypedReconciler[R]
-
-	mu   sync.Mutex
-	kept [2]map[R]bool // without and with a namespace, so that no tenant crowds out the first
+	state       *controllerState[R] // nil unless the Tenants' manager has wired it
 }
 
-func (w *wrapped[R]) Reconcile(ctx context.Context, req R) (result reconcile.Result, err error) {
-	t, namespace := w.tenants, w.namespaceOf(req)
-	if _, err := t.firstCache(); err != nil {
-		return result, err
-	}
-	w.mu.Lock()
-	delete(w.kept[min(len(namespace), 1)], req)
-	w.mu.Unlock()
-	if admitted, ok := t.scopes.Get(namespace); ok {
-		scope := admitted.scope
-		err = scope.Do(ctx, func(ctx context.Context) (err error) {
-			defer admitted.enter(ctx)()
-			result, err = w.inner.Reconcile(context.WithValue(ctx, namespaceKey{}, namespace), req)
-			return err
-		})
-		if lifecycle.CauseOf(scope.Context()) == 0 {
-			return result, err
-		}
-		if t.isPinned(namespace) {
-			return reconcile.Result{RequeueAfter: shortestRequeue}, nil
-		}
-	}
-	if namespace != "" && !t.isPinned(namespace) {
-		return t.notRunning(namespace), nil
-	}
-	return w.reconcileOutsideTenants(ctx, req, namespace)
+func newWrapped[R comparable](t *Tenants, namespaceOf func(R) string, r reconcile.TypedReconciler[R]) *wrapped[R] {
+	return &wrapped[R]{tenants: t, namespaceOf: namespaceOf, inner: r}
 }
 
-func (w *wrapped[R]) reconcileOutsideTenants(ctx context.Context, req R, namespace string) (result reconcile.Result, err error) {
-	t := w.tenants
-	call := func(ctx context.Context) { result, err = w.inner.Reconcile(ctx, req) }
-	switch desire := t.lifecycle.Desire(namespace); {
-	case !t.lead.isSharded():
-		call(ctx)
-	case desire == lifecycle.Desired:
-		return t.notRunning(namespace), nil
-	case desire == lifecycle.HeldElsewhere || !t.lead.do(ctx, call):
-		return w.keep(req, w.kept[min(len(namespace), 1)]), nil
+func (w *wrapped[R]) Reconcile(ctx context.Context, req R) (reconcile.Result, error) {
+	if _, err := w.tenants.firstCache(); err != nil {
+		return reconcile.Result{}, err
 	}
-	if unwatched := (notWatchedError{}); errors.As(err, &unwatched) && unwatched.namespace == namespace { // it was for a tenant that has left
-		return t.notRunning(namespace), nil
+	a := &attempt[R]{wrapped: w, req: req, namespace: w.namespaceOf(req)}
+	if outer := callBehind(ctx); outer.isFor(w.tenants, a.namespace) {
+		return w.inner.Reconcile(ctx, req)
 	}
-	return result, err
+	if w.state != nil {
+		w.state.setLister(req, false)
+	}
+	if a.runInTenant(ctx) || a.runOutsideTenants(ctx) {
+		return a.result, a.err
+	}
+	return reconcile.Result{RequeueAfter: a.postpone()}, nil
 }
 
-func (w *wrapped[R]) keep(req R, kept map[R]bool) reconcile.Result {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if len(kept) >= mostKept {
-		return reconcile.Result{}
+// An attempt is one request on its way to the reconciler.
+type attempt[R comparable] struct {
+	*wrapped[R]
+	req       R
+	namespace string
+	hasRun    bool
+	result    reconcile.Result
+	err       error
+}
+
+// runInTenant reports whether the request has been reconciled as a tenant's, and was not cut short.
+func (a *attempt[R]) runInTenant(ctx context.Context) (isComplete bool) {
+	n, ok := a.tenants.running.Get(a.namespace)
+	if !ok {
+		return false
 	}
-	kept[req] = true
-	return reconcile.Result{RequeueAfter: keptAgain}
-}
-
-// isPinned reports whether some kind is watched in namespace for another reason
-// than that it is a tenant.
-func (t *Tenants) isPinned(namespace string) bool {
-	return t.anyCache(func(c *tenantCache) bool { return c.pinned[namespace] || c.wholeCluster })
-}
-
-func (t *Tenants) notRunning(namespace string) reconcile.Result {
-	desire := t.lifecycle.Desire(namespace)
-	status, _ := t.lifecycle.Status(namespace)
-	switch {
-	case desire == lifecycle.Desired && status.Phase != lifecycle.Stopping && t.anyCache(func(c *tenantCache) bool { return c.canRead(namespace) }):
-		// Handlers receive a namespace's objects just before its reconciles are admitted.
-		return reconcile.Result{RequeueAfter: shortestRequeue}
-	case desire == lifecycle.Desired:
-		return reconcile.Result{RequeueAfter: min(max(time.Since(status.Since), shortestRequeue), longestRequeue)}
-	case desire == lifecycle.Unknown && !t.lifecycle.Health().ShutDown:
-		return reconcile.Result{RequeueAfter: time.Second}
+	p, serial, ok := a.enter(n)
+	if !ok {
+		return false
 	}
-	return reconcile.Result{}
-}
+	defer func() { a.leave(n, serial, isComplete) }() // also after a panic
+	n.markServed()
 
-func (t *Tenants) admitReconciles(_ context.Context, scope *lifecycle.Scope[string]) error {
-	t.scopes.Put(scope, &admission{scope: scope})
-	// Here and not in an observer, which could run after the namespace has returned.
-	scope.Defer(func(ctx context.Context) error {
-		if lifecycle.CauseOf(ctx) != lifecycle.CauseFailed && !t.isPinned(scope.Key()) {
-			t.queues.notify(scope.Key())
-		}
+	if p.lastCall != nil {
+		bound, cancel := signals.Either(p.scope.Attach(ctx), p.lastCall)
+		defer cancel()
+		a.run(bound, ctx, p.lastCall)
+		return p.lastCall.Err() == nil
+	}
+	_ = p.scope.Do(ctx, func(inScope context.Context) error { // it fails only if the scope has stopped
+		a.run(inScope, ctx, p.scope.Context())
 		return nil
 	})
-	if t.lead.isSharded() && t.isPinned(scope.Key()) {
-		t.replayFixed(scope.Key())
+	return a.hasRun && p.scope.Context().Err() == nil
+}
+
+// enter also returns the serial of the request's mark, or zero if it is no deletion.
+func (a *attempt[R]) enter(n *tenant) (p pass, serial int, ok bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	m := markOf(n, a.state, a.req)
+	p, ok = n.admits(m != nil)
+	if ok {
+		n.inFlight++
 	}
-	if len(t.changes.all()) > 0 {
-		t.announceJoin(scope, t.changes.notify)
+	if m != nil {
+		serial = m.serial
 	}
-	return nil
+	return p, serial, ok
+}
+
+func (a *attempt[R]) leave(n *tenant, serial int, isComplete bool) {
+	isDone := isComplete && (a.err == nil || errors.Is(a.err, reconcile.TerminalError(nil)))
+	defer a.tenants.noteActivity(n)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.inFlight--
+	if serial != 0 && isComplete && a.err != nil {
+		n.failure = a.err
+	}
+	settleDeletion(n, a.state, a.req, serial, isDone)
+}
+
+// runOutsideTenants is runInTenant for a request that needs no tenant.
+func (a *attempt[R]) runOutsideTenants(ctx context.Context) (isComplete bool) {
+	if a.hasRun {
+		return false
+	}
+	switch a.route() {
+	case anywhere:
+		a.run(ctx, ctx)
+		isComplete = true
+	case onShardZero:
+		isComplete = a.tenants.lead.do(ctx, func(inTerm, term context.Context) { a.run(inTerm, ctx, term) })
+	}
+	if isComplete && caches.IsNotWatched(a.err, a.namespace) { // it was for a kind of a tenant that has left
+		a.result, a.err = reconcile.Result{}, nil
+	}
+	return isComplete
+}
+
+// run calls the reconciler with the values of ctx, in a context that lasts until a parent ends.
+func (a *attempt[R]) run(ctx context.Context, parents ...context.Context) {
+	a.hasRun = true
+	c := &call{tenants: a.tenants, namespace: a.namespace}
+	if state, req := a.state, a.req; state != nil {
+		c.noteList = func() { state.setLister(req, true) }
+	}
+	ctx, c.cancel = a.tenants.contexts.Outlast(context.WithValue(ctx, callKey{}, c), parents...)
+	defer func() {
+		if failure := c.end(); failure != nil {
+			a.result, a.err = reconcile.Result{}, failure
+		}
+	}()
+	a.result, a.err = a.inner.Reconcile(ctx, a.req)
+}
+
+// A route says what becomes of a request now.
+type route int
+
+const (
+	inTenant    route = iota
+	anywhere          // it runs outside the tenants
+	onShardZero       // the same, and this replica holds that shard
+	later             // it waits for a change of its namespace, or of shard 0
+	undecided         // it is not known whether its namespace is a tenant
+	nowhere
+)
+
+func (a *attempt[R]) route() route {
+	t := a.tenants
+	if n, ok := t.running.Get(a.namespace); ok {
+		n.mu.Lock()
+		_, admits := n.admits(markOf(n, a.state, a.req) != nil)
+		n.mu.Unlock()
+		if admits {
+			return inTenant
+		}
+		if n.isDraining() && n.cache.Context().Err() == nil {
+			return later
+		}
+	}
+	needsNoTenant := a.namespace == "" || t.group.IsPinned(a.namespace)
+	if needsNoTenant && !t.lead.isSharded() {
+		return anywhere
+	}
+	// An elected controller runs on one replica, and so must do the work of all shards.
+	isElected := a.state != nil && a.state.elected && t.lead.isSharded()
+	switch desire := t.lifecycle.Desire(a.namespace); {
+	case isElected && (needsNoTenant || desire == lifecycle.HeldElsewhere):
+		return anywhere
+	case desire == lifecycle.Desired || desire == lifecycle.HeldElsewhere:
+		return later
+	case needsNoTenant && t.lead.isLeading():
+		return onShardZero
+	case needsNoTenant:
+		return later
+	case desire == lifecycle.Unknown && !t.lifecycle.Health().ShutDown:
+		return undecided
+	}
+	return nowhere
+}
+
+// postpone deals with a request that has not been reconciled to its end, and returns the delay
+// after which the controller must queue it again, or zero.
+func (a *attempt[R]) postpone() time.Duration {
+	switch a.route() {
+	case nowhere:
+		return 0
+	case undecided:
+		return unknownRequeue
+	case later:
+	default: // its route has changed just now
+		return shortestRequeue
+	}
+	if a.state == nil {
+		return a.pollDelay()
+	}
+	a.state.park(a.namespace, a.req)
+	if a.route() != later { // the change came before the request was parked
+		a.state.wake(a.namespace)
+	}
+	return 0
+}
+
+// pollDelay is for a controller whose queue is out of reach. A request for a namespace that is
+// starting waits as long again as it has been.
+func (a *attempt[R]) pollDelay() time.Duration {
+	status, _ := a.tenants.lifecycle.Status(a.namespace)
+	if !status.Wanted {
+		return unknownRequeue
+	}
+	return min(max(time.Since(status.Since), shortestRequeue), startingRequeue)
 }

@@ -1,20 +1,23 @@
-// Package controllerruntime is a controller-runtime cache whose namespaces follow
-// a label. An operator needs a Role in each of them, and a ClusterRole only to
-// list and watch namespaces.
+// Package controllerruntime makes a controller-runtime operator follow a label on namespaces.
+// The operator changes its main and nothing else. It needs a Role in each tenant, and a
+// ClusterRole only to list and watch namespaces.
 //
-//	tenants, err := controllerruntime.New(controllerruntime.Options{Selector: "example.com/managed=true"})
+//	tenants, err := controllerruntime.New(controllerruntime.Options{
+//		Selector:   "example.com/managed=true",
+//		Finalizers: []string{"example.com/thing"},
+//	})
 //	mgr, err := tenants.NewManager(config, ctrl.Options{})
-//	err = ctrl.NewControllerManagedBy(mgr).For(&Thing{}).Complete(tenants.Wrap(reconciler))
+//
+// Each controller of that manager reconciles only the tenants that run, and takes them in turn.
 //
 // A read in a namespace that is not watched, or not synced, fails with
-// informerset.ErrNotWatched or ErrNotSynced. It is never NotFound or an empty
-// list, and handlers receive no delete when a namespace leaves.
-//
-// A List over all namespaces returns those that have synced, and [Skipped] names
-// the others. Anything that deletes what such a List lacks must pass [Strict].
+// informerset.ErrNotWatched or ErrNotSynced. It is never NotFound or an empty list, and handlers
+// receive no delete when a namespace leaves. A List over all namespaces holds every tenant that
+// has been served before, or it fails.
 package controllerruntime
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -22,128 +25,153 @@ import (
 	"sync/atomic"
 
 	"github.com/go-logr/logr"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/lasting"
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/signals"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
+	"github.com/tenure/tenure/resolver/shard"
 )
 
 // CacheSubscriber is the cache's name on the Lifecycle. Register a subscriber
 // after it to read the cache while it starts and stops.
 const CacheSubscriber = "cache"
 
-// Options say which namespaces are wanted. Set either Selector or Source.
-type Options struct {
-	// Selector is a label selector for namespaces, in kubectl's syntax.
-	Selector string
-	// Source names the namespaces some other way, such as a resolver's union.
-	Source lifecycle.Source[string]
-	// StrictLists makes every List over all namespaces [Strict], for
-	// reconcilers that cannot be changed. That includes the lists in map functions,
-	// which cannot return an error, so their events are lost while any namespace is
-	// starting or forbidden.
-	StrictLists bool
-	// ClusterWide serves the tenants from one watch on the whole cluster for each
-	// kind. That needs a ClusterRole, and holds the objects of other namespaces too,
-	// but a tenant then costs no watch, and a new one no request.
-	ClusterWide bool
-	// ClusterWideKinds does the same for only these kinds.
-	ClusterWideKinds []client.Object
-	// OptionalKinds may be absent, be installed later, or go. The manager starts
-	// without them, and reads give [ErrKindAbsent] meanwhile. Their handlers receive
-	// events within about ten seconds of an installation. A 403 is not absence.
-	OptionalKinds []client.Object
-	// Before starts in each namespace before the cache does, and stops after it, as
-	// the holder of package rights should.
-	Before lifecycle.Subscriber[string]
-	// Lifecycle's Logger defaults to controller-runtime's.
-	Lifecycle lifecycle.Options
-}
+// ErrKindAbsent is the error of a read while one of Options.OptionalKinds is not
+// installed. meta.IsNoMatchError is true of it too, and apierrors.IsNotFound is not.
+var ErrKindAbsent = caches.ErrKindAbsent
 
-// KindsOf returns a list of kinds for [Options], as in KindsOf(&corev1.Secret{}).
-func KindsOf(objects ...client.Object) []client.Object { return objects }
+var errNoCache = errors.New("controllerruntime: these Tenants have no cache; use their NewManager, or set manager.Options.NewCache to their NewCache")
 
 // Tenants is the set of namespaces that one manager serves. Its methods are
 // safe for concurrent use.
 type Tenants struct {
 	opts      Options
 	lifecycle *lifecycle.Lifecycle[string]
-	set       *informerset.Set[string]
-	fixed     *fixedKeys
-	engine    engine
+	group     *caches.Group
+	assembly  assembly
 	lead      leadership
-	queues    listeners[string] // drop a namespace's requests
-	changes   listeners[string]
-	elected   atomic.Bool                    // the manager runs its controllers on one replica only
-	caches    atomic.Pointer[[]*tenantCache] // copied on write, under the engine's lock
-	scopes    kit.Values[string, *admission]
+	contexts  lasting.Keeper
+
+	running    kit.Values[string, *tenant]
+	lastRoster atomic.Pointer[roster] // nil until the last cache stops
+	holdups    holdups
+	uncached   atomic.Pointer[[]client.Object] // the DisableFor of the manager's client
+
+	controllers registry[wiredController]
+	fairQueues  registry[func(namespace string)] // drop a namespace's requests
+	listeners   registry[func(namespace string)] // are the sources of Changes
+
+	// changed and stuck have the namespaces to announce, and to look for stuck objects in.
+	changed, stuck *kit.Queue[string, string]
+	// progress follows each change of a namespace's state, and each start of a controller.
+	progress signals.Change
 }
 
-// New returns Tenants that do nothing until their cache is started.
+// New returns Tenants that do nothing until their manager or their cache is started.
 func New(opts Options) (*Tenants, error) {
-	selector, err := labels.Parse(opts.Selector)
+	t, err := newTenants(opts)
 	if err != nil {
-		return nil, fmt.Errorf("controllerruntime: invalid label selector %q: %w", opts.Selector, err)
+		return nil, fmt.Errorf("controllerruntime: %w", err)
 	}
-	if selector.Empty() == (opts.Source == nil) {
-		return nil, errors.New("controllerruntime: set either Options.Selector or Options.Source")
+	return t, nil
+}
+
+func newTenants(opts Options) (*Tenants, error) {
+	if err := opts.validate(); err != nil {
+		return nil, err
 	}
+	opts.Finalizers = slices.Clone(opts.Finalizers)
 	if opts.Lifecycle.Logger == nil {
 		opts.Lifecycle.Logger = slog.New(logr.ToSlogHandler(log.Log.WithName("tenure")))
 	}
-	if slices.Contains(slices.Concat(opts.ClusterWideKinds, opts.OptionalKinds), nil) {
-		return nil, errors.New("controllerruntime: Options.ClusterWideKinds or OptionalKinds holds a nil")
-	}
-	t := &Tenants{opts: opts, lifecycle: lifecycle.New[string](opts.Lifecycle), set: informerset.New(informerset.Options[string]{Tolerant: true})}
+	lc := lifecycle.New[string](opts.Lifecycle)
+	t := &Tenants{opts: opts, lifecycle: lc}
 	t.lead.tenants = t
-	t.engine.done = make(chan struct{})
-	t.caches.Store(&[]*tenantCache{})
-	t.fixed, err = newFixedKeys()
-	t.lifecycle.Observe(t.undoDrain)
-	var before []string
-	if opts.Before != nil {
-		before, err = []string{"before"}, errors.Join(err, t.lifecycle.Register("before", opts.Before))
+	t.changed = kit.NewQueue(lc.Root(), "change of namespace", 1, t.announce)
+	t.stuck = kit.NewQueue(lc.Root(), "finalizers of namespace", stuckWorkers, t.reportStuck)
+	t.group = caches.NewGroup(lc, caches.Options{
+		ClusterWide: opts.ClusterWide, ClusterWideKinds: opts.ClusterWideKinds, OptionalKinds: opts.OptionalKinds,
+		Run:      t.run,
+		Stopping: t.keepRoster,
+		Synced:   t.noteSynced,
+		Deliver:  t.deliver,
+		// A takeover would otherwise wait for as long as another tenant keeps the queue busy.
+		HasInitialList: func() bool { return !t.lead.isSharded() },
+	})
+	lc.Observe(t.observe)
+	lc.OnElsewhere(t.changed.Add)
+	return t, t.register()
+}
+
+// register gives each tenant its subscribers.
+func (t *Tenants) register() (err error) {
+	var first []string
+	if t.opts.holdsRights() {
+		holder, err := t.newHolder()
+		if err != nil {
+			return fmt.Errorf("Options.Rights: %w", err)
+		}
+		if err := t.lifecycle.Register("rights", holder); err != nil {
+			return err
+		}
+		first = append(first, "rights")
 	}
-	return t, errors.Join(err,
-		t.lifecycle.Register(CacheSubscriber, t.set, before...),
+	if t.opts.Before != nil {
+		err = t.lifecycle.Register("before", t.opts.Before, first...)
+		first = append(first, "before")
+	}
+	return errors.Join(err,
+		t.lifecycle.Register(CacheSubscriber, lifecycle.StartFunc[string](t.startCache), first...),
 		t.lifecycle.Register("reconcilers", lifecycle.StartFunc[string](t.admitReconciles), CacheSubscriber),
 	)
 }
 
-// NewCache is for manager.Options.NewCache. Call it again for another cache on the
-// same tenants, which run from the first cache's start to the last one's stop.
+// run blocks until ctx has ended and every tenant has stopped.
+func (t *Tenants) run(ctx context.Context) error {
+	return t.lifecycle.Run(shard.WithLeader(ctx, &t.lead), t.assembly.source)
+}
+
+// NewCache is for manager.Options.NewCache, which [Tenants.NewManager] sets. Call it again for
+// another cache on the same tenants, which run from the first cache's start to the last one's stop.
 //
 // It honours all of opts but NewInformer. In DefaultNamespaces and
 // ByObject.Namespaces, cache.AllNamespaces stands for the tenants, and the other
 // names are pinned: watched whether they are tenants or not. DefaultNamespaces adds
 // to the tenants. ByObject.Namespaces is exact, and if it is empty but not nil, the
-// kind is watched in the whole cluster.
+// kind is watched in the whole cluster. A field selector on metadata.namespace pins too.
 //
 // config.QPS does not limit the cache's lists, because each of controller-runtime's
 // informers has that allowance to itself. Set config.RateLimiter to limit them together.
 //
 // The first read of a kind starts its watches, and waits for its namespace's sync or
-// first error. Under [Tenants.Wrap], a List over all namespaces waits so for the
-// request's namespace.
+// first error.
 func (t *Tenants) NewCache(config *rest.Config, opts cache.Options) (cache.Cache, error) {
-	c, err := newTenantCache(t, config, opts)
+	c, err := t.group.NewCache(config, opts, t.assemble)
 	if err != nil {
 		return nil, fmt.Errorf("controllerruntime: %w", err)
 	}
-	t.engine.mu.Lock()
-	defer t.engine.mu.Unlock()
-	caches := append(slices.Clone(*t.caches.Load()), c)
-	t.caches.Store(&caches)
-	return c, nil
+	return &tenantCache{c, t}, nil
 }
 
-func (t *Tenants) anyCache(match func(*tenantCache) bool) bool {
-	return slices.ContainsFunc(*t.caches.Load(), match)
+// A tenantCache is a cache.Cache. list.go has its List.
+type tenantCache struct {
+	*caches.Cache
+	tenants *Tenants
+}
+
+// firstCache is the manager's.
+func (t *Tenants) firstCache() (*caches.Cache, error) {
+	if all := t.group.Caches(); len(all) > 0 {
+		return all[0], nil
+	}
+	return nil, errNoCache
 }
 
 // Lifecycle returns what starts and stops the namespaces, for its status and to
@@ -159,24 +187,17 @@ func (t *Tenants) Lifecycle() *lifecycle.Lifecycle[string] { return t.lifecycle 
 // Has reports whether namespace is a tenant, whichever replica holds it, as far as
 // the source has seen. It fails with informerset.ErrNotSynced while that is unknown.
 func (t *Tenants) Has(namespace string) (bool, error) {
-	desire := t.lifecycle.Desire(namespace)
-	if desire != lifecycle.Unknown {
+	if desire := t.lifecycle.Desire(namespace); desire != lifecycle.Unknown {
 		return desire != lifecycle.Undesired, nil
 	}
-	for _, c := range *t.caches.Load() {
-		if left := c.left.Load(); left != nil && t.lifecycle.Health().ShutDown {
-			return slices.Contains(*left, namespace), nil
+	if last := t.lastRoster.Load(); last != nil && last.unknown == nil {
+		if _, isTenant := last.standings[namespace]; isTenant || last.partial == nil {
+			return isTenant, nil
 		}
 	}
-	return false, fmt.Errorf("controllerruntime: the tenants are not known: %w", informerset.ErrNotSynced)
+	return false, fmt.Errorf("controllerruntime: %w", errUnknownTenants())
 }
 
-var errNoCache = errors.New("controllerruntime: these Tenants have no cache; use their NewManager, or set manager.Options.NewCache to their NewCache")
-
-// firstCache is the manager's.
-func (t *Tenants) firstCache() (*tenantCache, error) {
-	if caches := *t.caches.Load(); len(caches) > 0 {
-		return caches[0], nil
-	}
-	return nil, errNoCache
+func errUnknownTenants() error {
+	return fmt.Errorf("the tenants are not known: %w", informerset.ErrNotSynced)
 }

@@ -1,8 +1,8 @@
 // Operator is a controller-runtime operator that follows a namespace label. For
 // each ConfigMap labelled example.com/mirror=true it keeps an owned copy.
 //
-// The lines that tenure adds to an ordinary main are marked. tenants.go has the
-// optional parts.
+// The lines that tenure adds to an ordinary main are marked, and tenantOptions turns the
+// flags into its options.
 package main
 
 import (
@@ -20,11 +20,17 @@ import (
 
 	"github.com/tenure/tenure/adapters/controllerruntime" // tenure
 	"github.com/tenure/tenure/adapters/events"            // tenure
+	"github.com/tenure/tenure/adapters/rights"            // tenure
 	"github.com/tenure/tenure/examples/internal/kubeconfig"
+	"github.com/tenure/tenure/resolver/offboard" // tenure
+	"github.com/tenure/tenure/resolver/shard"    // tenure
 )
+
+const name = "tenure-operator"
 
 type options struct {
 	kubeconfig, selector, probes                string
+	clusterWide, leaderElect                    bool
 	shards                                      int
 	leaseNamespace, stateNamespace, holdBinding string
 }
@@ -35,8 +41,10 @@ func main() {
 	flags.StringVar(&opts.kubeconfig, "kubeconfig", "", "the cluster's `file` (required)")
 	flags.StringVar(&opts.selector, "selector", "example.com/managed=true", "label `selector` for the namespaces to serve")
 	flags.StringVar(&opts.probes, "probes", "", "`address` for /readyz; none by default")
+	flags.BoolVar(&opts.clusterWide, "cluster-wide", false, "serve all tenants from one watch, which needs a ClusterRole")
+	flags.BoolVar(&opts.leaderElect, "leader-elect", false, "let only one replica reconcile")
 	flags.IntVar(&opts.shards, "shards", 0, "split the tenants between replicas, in this `number` of shards")
-	flags.StringVar(&opts.leaseNamespace, "lease-namespace", "tenure-system", "the `namespace` of the shards' Leases")
+	flags.StringVar(&opts.leaseNamespace, "lease-namespace", "tenure-system", "the `namespace` of the Leases, for shards or an election")
 	flags.StringVar(&opts.stateNamespace, "state-namespace", "", "keep finalizers, drain them when a tenant leaves, and record the tenants in this `namespace`")
 	flags.StringVar(&opts.holdBinding, "hold-binding", "", "keep the RoleBinding of this `name`, and its Role, until a tenant has no finalizer left")
 	_ = flags.Parse(os.Args[1:]) // exits on an error
@@ -57,23 +65,24 @@ func run(ctx context.Context, opts options) error {
 	if err != nil {
 		return err
 	}
-	tenants, err := newTenants(config, opts) // tenure
-	if err != nil {                          // tenure
+	tenants, err := controllerruntime.New(tenantOptions(opts)) // tenure
+	if err != nil {                                            // tenure
 		return err // tenure
 	} // tenure
 	mgr, err := tenants.NewManager(config, ctrl.Options{ // tenure
-		Metrics:                metrics.Options{BindAddress: "0"},
-		HealthProbeBindAddress: opts.probes,
+		Metrics:                       metrics.Options{BindAddress: "0"},
+		HealthProbeBindAddress:        opts.probes,
+		LeaderElection:                opts.leaderElect,
+		LeaderElectionID:              name,
+		LeaderElectionNamespace:       opts.leaseNamespace,
+		LeaderElectionReleaseOnCancel: true,
 	})
 	if err != nil {
 		return err
 	}
 	err = ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Owns(&corev1.ConfigMap{}).
-		WithOptions(controller.Options{
-			MaxConcurrentReconciles: 4,
-			NewQueue:                tenants.FairQueue(controllerruntime.QueueOptions{}), // tenure
-		}).
-		Complete(tenants.Wrap(&mirrorer{mgr.GetClient(), opts.stateNamespace != ""})) // tenure
+		WithOptions(controller.Options{MaxConcurrentReconciles: 4}).
+		Complete(&mirrorer{Client: mgr.GetClient(), finalize: opts.stateNamespace != ""})
 	if err != nil {
 		return err
 	}
@@ -81,4 +90,24 @@ func run(ctx context.Context, opts options) error {
 		defer events.Record(tenants.Lifecycle(), mgr.GetEventRecorderFor(name), events.Namespace)() //nolint:staticcheck,nolintlint // its recorder drops floods; a warm lint cache misses the deprecation
 	} // tenure
 	return mgr.Start(ctx)
+}
+
+func tenantOptions(opts options) controllerruntime.Options {
+	all := controllerruntime.Options{Selector: opts.selector, ClusterWide: opts.clusterWide}
+	if opts.stateNamespace != "" {
+		all.Finalizers = []string{finalizer}
+		all.Records = controllerruntime.Records{Namespace: opts.stateNamespace, Name: name}
+		all.Departed = func(_ context.Context, d offboard.Departure[string]) error {
+			slog.Info("departed", "namespace", d.Key, "reason", d.Reason)
+			return nil
+		}
+	}
+	if opts.holdBinding != "" {
+		all.Finalizers = []string{finalizer}
+		all.Rights = rights.Options{Binding: opts.holdBinding, Finalizer: "example.com/rights"}
+	}
+	if opts.shards != 0 {
+		all.Shards = shard.Options{Namespace: opts.leaseNamespace, Name: name, Shards: opts.shards}
+	}
+	return all
 }

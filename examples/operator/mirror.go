@@ -9,8 +9,6 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
-
-	"github.com/tenure/tenure/lifecycle"
 )
 
 const (
@@ -19,7 +17,7 @@ const (
 )
 
 // mirrorer is an ordinary reconciler. Like most, it takes NotFound to mean that an
-// object was deleted. All that it knows of tenure is whether its namespace drains.
+// object was deleted. It knows nothing of tenure.
 type mirrorer struct {
 	client.Client
 	finalize bool
@@ -35,9 +33,6 @@ func (m *mirrorer) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result
 		if err := m.deleteIfOurs(ctx, mirror, req.Name); client.IgnoreNotFound(err) != nil {
 			return ctrl.Result{}, err
 		}
-		return ctrl.Result{}, m.edit(ctx, &source, controllerutil.RemoveFinalizer)
-	}
-	if lifecycle.IsDraining(ctx) { // the mirror stays, as it does when no finalizer is kept
 		return ctrl.Result{}, m.edit(ctx, &source, controllerutil.RemoveFinalizer)
 	}
 	if err := m.edit(ctx, &source, controllerutil.AddFinalizer); err != nil {

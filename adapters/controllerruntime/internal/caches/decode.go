@@ -1,4 +1,4 @@
-package controllerruntime
+package caches
 
 import (
 	"encoding/json"

@@ -1,4 +1,4 @@
-package controllerruntime
+package caches
 
 import (
 	"context"
@@ -68,7 +68,7 @@ func (s *settings) requestsFor(id kindID, resource schema.GroupVersionResource) 
 	if id.form == typed {
 		return s.typedRequests(id, resource)
 	}
-	untyped, err := rest.UnversionedRESTClientForConfigAndClient(dynamic.ConfigFor(s.config), s.HTTPClient)
+	untyped, err := s.untypedClient()
 	if err != nil {
 		return requests{}, err
 	}
@@ -81,6 +81,10 @@ func (s *settings) requestsFor(id kindID, resource schema.GroupVersionResource) 
 		return requests{}, err
 	}
 	return requestsOn(untyped, c.Resource(resource).Namespace), nil
+}
+
+func (s *settings) untypedClient() (*rest.RESTClient, error) {
+	return rest.UnversionedRESTClientForConfigAndClient(dynamic.ConfigFor(s.config), s.HTTPClient)
 }
 
 func (s *settings) typedRequests(id kindID, resource schema.GroupVersionResource) (requests, error) {

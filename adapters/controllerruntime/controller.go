@@ -1,0 +1,162 @@
+package controllerruntime
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+)
+
+// A wiredController is a controllerState without its request type.
+type wiredController interface {
+	// isWorking reports whether its workers have started, and so its sources have synced.
+	isWorking() bool
+	// isElected reports whether it runs only on the replica that wins the manager's election.
+	isElected() bool
+	wake(namespace string)
+	wakeAll()
+	rerunListers()
+}
+
+// controllerState is what Tenants keep for one controller of their manager: the requests that
+// cannot run now, and those that must run again when the tenants change.
+type controllerState[R comparable] struct {
+	tenants     *Tenants
+	namespaceOf func(R) string
+	elected     bool
+	unregister  func()
+	working     atomic.Bool
+	// queue is the controller's own, without the watch that watchedqueue.go puts on it. It is
+	// set before any request is reconciled.
+	queue workqueue.TypedRateLimitingInterface[R]
+
+	mu      sync.Mutex
+	parked  parking[R]
+	listers map[R]bool // the requests whose last reconcile listed across namespaces
+}
+
+func (c *controllerState[R]) isWorking() bool { return c.working.Load() }
+func (c *controllerState[R]) isElected() bool { return c.elected }
+
+// noteWorker is called whenever a worker asks for a request.
+func (c *controllerState[R]) noteWorker() {
+	if c.working.Load() || c.working.Swap(true) {
+		return
+	}
+	t := c.tenants
+	t.progress.Notify()
+	if t.controllersAreWorking() {
+		for _, n := range t.running.All() {
+			t.markIfHealthy(n)
+		}
+	}
+}
+
+// noteAdded is called before a request is queued.
+func (c *controllerState[R]) noteAdded(req R) {
+	if n, ok := c.tenants.running.Get(c.namespaceOf(req)); ok && n.delivering.Load() > 0 && c.isWorking() && !c.queue.ShuttingDown() {
+		markDeletion(n, c, req)
+	}
+}
+
+// noteShutDown follows the shutdown of the queue.
+func (c *controllerState[R]) noteShutDown() {
+	c.unregister()
+	for _, n := range c.tenants.running.All() {
+		n.forgetController(c)
+	}
+	c.tenants.progress.Notify()
+}
+
+// hurry queues requests, and cuts their backoff short.
+func (c *controllerState[R]) hurry(requests []R) {
+	for _, req := range requests {
+		c.queue.Forget(req)
+		c.queue.Add(req)
+	}
+}
+
+func (c *controllerState[R]) park(namespace string, req R) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.parked.add(namespace, req)
+}
+
+// wake queues the requests that are parked for namespace. Each is judged again in its turn.
+func (c *controllerState[R]) wake(namespace string) {
+	c.mu.Lock()
+	requests := c.parked.take(namespace)
+	c.mu.Unlock()
+	for _, req := range requests {
+		c.queue.Add(req)
+	}
+}
+
+func (c *controllerState[R]) wakeAll() {
+	c.mu.Lock()
+	namespaces := c.parked.namespaces()
+	c.mu.Unlock()
+	for _, namespace := range namespaces {
+		c.wake(namespace)
+	}
+}
+
+func (c *controllerState[R]) setLister(req R, isLister bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case !isLister:
+		delete(c.listers, req)
+	case c.listers == nil:
+		c.listers = map[R]bool{req: true}
+	default:
+		c.listers[req] = true
+	}
+}
+
+// rerunListers forgets them until they have listed again, so that a burst of changes queues
+// each once. They get the priority of a resync, and so delay no tenant's own events.
+func (c *controllerState[R]) rerunListers() {
+	c.mu.Lock()
+	requests := slices.Collect(maps.Keys(c.listers))
+	c.listers = nil
+	c.mu.Unlock()
+	for _, req := range requests {
+		if queue, ok := c.queue.(priorityqueue.PriorityQueue[R]); ok {
+			queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(handler.LowPriority)}, req)
+		} else {
+			c.queue.Add(req)
+		}
+	}
+}
+
+func (t *Tenants) wake(namespace string) {
+	for c := range t.controllers.all {
+		c.wake(namespace)
+	}
+}
+
+// controllersAreWorking reports whether every controller that is to run on this replica has
+// asked for its kinds. Under shards, an elected one may never run here.
+func (t *Tenants) controllersAreWorking() bool {
+	for c := range t.controllers.all {
+		mayNeverRun := c.isElected() && t.lead.isSharded()
+		if !c.isWorking() && !mayNeverRun {
+			return false
+		}
+	}
+	return true
+}
+
+func (t *Tenants) anyControllerIsWorking() bool {
+	for c := range t.controllers.all {
+		if c.isWorking() {
+			return true
+		}
+	}
+	return false
+}

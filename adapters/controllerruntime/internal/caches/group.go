@@ -1,0 +1,114 @@
+// Package caches is the informers and reads of a controller-runtime cache whose namespaces are
+// the keys of a Lifecycle. It knows nothing of controllers, shards or drains, and leaves to
+// its caller which tenants a List over all namespaces must hold.
+package caches
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/signals"
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
+)
+
+// clusterKey is the pinned key of the watches that span the cluster. A pinned namespace of
+// that name may share it, as each View runs in one key only.
+const clusterKey = "cluster"
+
+// An Event is what happened to one cached object.
+type Event = informerset.Event[string, client.Object]
+
+// Options configure a Group. The functions are all required.
+type Options struct {
+	ClusterWide                     bool
+	ClusterWideKinds, OptionalKinds []client.Object
+
+	// Run runs the Lifecycle, from when the first cache starts until the last one stops.
+	Run func(ctx context.Context) error
+	// Stopping is called just before the context of Run ends.
+	Stopping func()
+	// Synced is called when a kind becomes readable in a tenant that has started, and with ""
+	// for a kind that does not follow the tenants. It runs under a lock, and must not block.
+	Synced func(namespace string)
+	// Deliver must call handle, which gives the event to one handler.
+	Deliver func(e Event, handle func())
+	// HasInitialList says whether handlers are told that their first objects are such.
+	HasInitialList func() bool
+}
+
+// A Group is the caches that share the tenants of one Lifecycle.
+type Group struct {
+	opts      Options
+	lifecycle *lifecycle.Lifecycle[string]
+	engine    engine
+	caches    atomic.Pointer[[]*Cache] // copied on write, under the engine's lock
+	looks     *kit.Queue[string, *Informer]
+
+	tenants *informerset.Set[string]
+	// pinned holds what does not follow the tenants: cluster-scoped kinds, and the namespaces
+	// that cache.Options name. It runs in the root scope, so the tenants' cleanups can read it.
+	pinned       *informerset.Set[string]
+	pinnedSynced signals.Change
+}
+
+// NewGroup returns a Group, which the caller must start for each key of lc.
+func NewGroup(lc *lifecycle.Lifecycle[string], opts Options) *Group {
+	g := &Group{opts: opts, lifecycle: lc, engine: engine{ended: signals.NewLatch("lifecycle")}}
+	g.caches.Store(&[]*Cache{})
+	g.looks = kit.NewQueue(lc.Root(), "optional kind", lookWorkers, func(ctx context.Context, k *Informer) error { return k.look(ctx) })
+	g.tenants = informerset.New(informerset.Options[string]{Tolerant: true, Synced: opts.Synced})
+	g.tenants.Bind(lc)
+	g.pinned = informerset.New(informerset.Options[string]{Tolerant: true, Synced: func(string) {
+		g.pinnedSynced.Notify()
+		opts.Synced("")
+	}})
+	return g
+}
+
+// Start implements lifecycle.Subscriber. It watches every cache's kinds in one tenant.
+func (g *Group) Start(ctx context.Context, scope *lifecycle.Scope[string]) error {
+	return g.tenants.Start(ctx, scope)
+}
+
+// Caches returns them in the order that they were made. The caller must not change the slice.
+func (g *Group) Caches() []*Cache { return *g.caches.Load() }
+
+// IsPinned reports whether cache.Options name namespace, which is then watched whether it is
+// a tenant or not.
+func (g *Group) IsPinned(namespace string) bool {
+	return slices.ContainsFunc(g.Caches(), func(c *Cache) bool { return c.pinned[namespace] })
+}
+
+// ReplayPinned gives handlers, as new, every object that does not follow the tenants.
+func (g *Group) ReplayPinned() {
+	for k := range g.informers {
+		for _, p := range k.parts.Load().pinnedParts() {
+			objs, _ := p.view.List(p.key) // the handlers get those of a kind that has yet to sync anyway
+			p.view.Replay(p.key, objs...)
+		}
+	}
+}
+
+func (g *Group) informers(yield func(*Informer) bool) {
+	for _, c := range g.Caches() {
+		for _, k := range c.informers() {
+			if !yield(k) {
+				return
+			}
+		}
+	}
+}
+
+// inBackground runs f on a goroutine of the root scope, once the Lifecycle runs. f must return
+// when its cache's context ends.
+func (g *Group) inBackground(f func()) (started bool) {
+	return g.lifecycle.Root().Go(func(context.Context) error {
+		f()
+		return nil
+	})
+}

@@ -1,0 +1,89 @@
+package caches
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// AddIndexers takes controller-runtime's convention, in which a field's values
+// begin with a namespace. Here each namespace has an index of its own.
+func (k *Informer) AddIndexers(indexers toolscache.Indexers) error {
+	var errs []error
+	for name, index := range indexers {
+		errs = append(errs, k.addIndex(name, withoutNamespaces(index)))
+	}
+	return errors.Join(errs...)
+}
+
+// withoutNamespaces drops the values that no field selector could ask for.
+func withoutNamespaces(index toolscache.IndexFunc) client.IndexerFunc {
+	if index == nil {
+		return nil // for the View to refuse
+	}
+	return func(obj client.Object) (bare []string) {
+		values, err := index(obj)
+		if err != nil {
+			panic(err) // as in client-go; the View makes it the error of the query
+		}
+		for _, value := range values {
+			namespace, rest, ok := strings.Cut(value, "/")
+			if ok && (namespace == obj.GetNamespace() || namespace == "__all_namespaces") {
+				bare = append(bare, rest)
+			}
+		}
+		return bare
+	}
+}
+
+func (k *Informer) addIndex(name string, values client.IndexerFunc) error {
+	if k.IsStopped() {
+		return k.stoppedError()
+	}
+	if name == "" || values == nil {
+		return fmt.Errorf("controllerruntime: an index of %s needs a name and a function", k.id.gvk.Kind)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if _, taken := k.indexes.Load(name); taken {
+		return fmt.Errorf("controllerruntime: indexer conflict: duplicate index %q of %s", name, k.id.gvk.Kind)
+	}
+	if p := k.parts.Load(); p != nil {
+		if err := p.index(name, values); err != nil {
+			return err
+		}
+	}
+	k.indexes.Store(name, values)
+	return nil
+}
+
+// index adds an index to each part. One that spans namespaces gets it a second
+// time, with the namespace in its values.
+func (p *parts) index(name string, values client.IndexerFunc) (err error) {
+	for _, part := range p.all {
+		err = errors.Join(err, part.view.AddIndex(name, values))
+		if part.spanning {
+			err = errors.Join(err, part.view.AddIndex(inNamespace+name, qualified(values)))
+		}
+	}
+	return err
+}
+
+// No user's index can have a name that begins like these.
+const inNamespace, namespaceIndex = "\x00in ", "\x00any"
+
+func anyObject(client.Object) []string { return []string{""} }
+
+func qualified(values client.IndexerFunc) client.IndexerFunc {
+	return func(obj client.Object) (all []string) {
+		for _, value := range values(obj) {
+			all = append(all, obj.GetNamespace()+"/"+value)
+		}
+		return all
+	}
+}
+
+func fieldIndex(field string) string { return "field:" + field }

@@ -1,0 +1,193 @@
+package caches
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/selection"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure/tenure/informerset"
+)
+
+// A Query is one call of List. Its caller adds the objects of the namespaces that it wants,
+// and then calls Into.
+type Query struct {
+	client.ListOptions
+	informer *Informer
+	parts    *parts
+	fields   []fieldMatch
+	found    []runtime.Object
+}
+
+type fieldMatch struct {
+	index, value string
+	values       client.IndexerFunc
+}
+
+func (m fieldMatch) matches(obj client.Object) bool { return slices.Contains(m.values(obj), m.value) }
+
+// NewQuery starts the kind's watches if it is new.
+func (c *Cache) NewQuery(ctx context.Context, list client.ObjectList, opts client.ListOptions) (*Query, error) {
+	id, err := c.identifyItems(list)
+	if err != nil {
+		return nil, err
+	}
+	k, parts, err := c.reader(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	q := &Query{ListOptions: opts, informer: k, parts: parts}
+	return q, q.parse()
+}
+
+func (q *Query) parse() error {
+	if q.Continue != "" {
+		return errors.New("continue list option is not supported by the cache")
+	}
+	if q.FieldSelector == nil {
+		return nil
+	}
+	required := q.FieldSelector.Requirements()
+	if len(required) == 0 || slices.ContainsFunc(required, isInexact) {
+		return errors.New("non-exact field matches are not supported by the cache")
+	}
+	for _, r := range required {
+		match, isIndexed := q.informer.indexFor(r)
+		if !isIndexed {
+			return fmt.Errorf("index with name %s does not exist", fieldIndex(r.Field))
+		}
+		q.fields = append(q.fields, match)
+	}
+	return nil
+}
+
+func isInexact(r fields.Requirement) bool {
+	return r.Operator != selection.Equals && r.Operator != selection.DoubleEquals
+}
+
+func (k *Informer) indexFor(r fields.Requirement) (fieldMatch, bool) {
+	values, ok := k.indexes.Load(fieldIndex(r.Field))
+	if !ok {
+		return fieldMatch{}, false
+	}
+	return fieldMatch{fieldIndex(r.Field), r.Value, values.(client.IndexerFunc)}, true
+}
+
+// Kind names the kind of the objects.
+func (q *Query) Kind() string { return q.informer.id.gvk.Kind }
+
+// IsClusterScoped reports whether the objects have no namespace.
+func (q *Query) IsClusterScoped() bool { return q.parts.clusterScoped }
+
+// FollowsTenants reports whether the kind is watched in each tenant.
+func (q *Query) FollowsTenants() bool { return q.parts.tenants != nil }
+
+// Pinned returns where else the kind is watched. The name "" stands for the whole cluster.
+func (q *Query) Pinned() []string {
+	if q.parts.whole != nil {
+		return []string{""}
+	}
+	return slices.Collect(maps.Keys(q.parts.pinned))
+}
+
+// IsPinned reports whether namespace is among those of Pinned.
+func (q *Query) IsPinned(namespace string) bool {
+	return q.parts.whole != nil || q.parts.pinned[namespace] != nil
+}
+
+// IsNew reports whether the kind has yet to sync or fail in each initial namespace.
+func (q *Query) IsNew() bool { return !q.informer.tried.IsDone() }
+
+// WhileNew returns a context that ends when IsNew turns false.
+func (q *Query) WhileNew(ctx context.Context) (context.Context, context.CancelFunc) {
+	return q.informer.tried.Bound(ctx)
+}
+
+// HasLeft reports whether err says that a tenant is no longer this replica's.
+func (q *Query) HasLeft(err error) bool {
+	return errors.Is(err, informerset.ErrNotWatched) && !q.informer.isRemoved.Load()
+}
+
+// Len returns the number of objects so far.
+func (q *Query) Len() int { return len(q.found) }
+
+// Add adds the objects of namespace that match. It never waits.
+func (q *Query) Add(namespace string) error {
+	part, key := q.parts.locate(namespace)
+	if part == nil {
+		return q.informer.outOfScope(namespace)
+	}
+	var first *fieldMatch
+	others := q.fields
+	if len(others) > 0 {
+		first, others = &others[0], others[1:]
+	}
+	objs, err := part.list(key, namespace, first)
+	if err != nil {
+		return q.informer.readError(part, namespace, err)
+	}
+	if q.parts.clusterScoped && namespace != "" { // none of them is in one
+		return nil
+	}
+	if q.found == nil {
+		q.found = make([]runtime.Object, 0, len(objs))
+	}
+	for _, obj := range objs {
+		if q.Limit > 0 && int64(len(q.found)) >= q.Limit {
+			break
+		}
+		if q.matches(obj, others) {
+			q.found = append(q.found, q.informer.export(part, obj, q.UnsafeDisableDeepCopy))
+		}
+	}
+	return nil
+}
+
+// AwaitAndAdd is Add, but first blocks until the kind has synced or failed in a namespace that
+// runs, or ctx ends.
+func (q *Query) AwaitAndAdd(ctx context.Context, namespace string) error {
+	err := q.Add(namespace)
+	if err == nil || !errors.Is(err, informerset.ErrNotSynced) {
+		return err
+	}
+	part, key := q.parts.locate(namespace)
+	if err := part.wait(ctx, key); err != nil {
+		return q.informer.readError(part, namespace, err)
+	}
+	return q.Add(namespace)
+}
+
+// WhyUnread returns the error that Add would, for a namespace that the kind is watched in.
+func (q *Query) WhyUnread(namespace string) error {
+	part, key := q.parts.locate(namespace)
+	return part.whyUnread(key)
+}
+
+// Check is WhyUnread, but also fails if a transform has never accepted one of the objects.
+func (q *Query) Check(namespace string) error {
+	part, key := q.parts.locate(namespace)
+	return part.view.Check(key)
+}
+
+func (q *Query) matches(obj client.Object, fields []fieldMatch) bool {
+	for _, field := range fields {
+		if !field.matches(obj) {
+			return false
+		}
+	}
+	return q.LabelSelector == nil || q.LabelSelector.Matches(labels.Set(obj.GetLabels()))
+}
+
+// Into puts the objects into list.
+func (q *Query) Into(list client.ObjectList) error {
+	list.SetContinue("continue-not-supported") // controller-runtime's marker
+	return meta.SetList(list, q.found)
+}

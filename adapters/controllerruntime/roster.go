@@ -1,0 +1,119 @@
+package controllerruntime
+
+import (
+	"fmt"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// A roster is this replica's tenants at one moment.
+type roster struct {
+	namespaces []string
+	// unknown says why namespaces means nothing, and partial why it lacks some tenants.
+	unknown, partial error
+	// standings is set only in the last roster, when the Lifecycle can no longer be asked.
+	standings map[string]standing
+}
+
+// A standing says whether a result that is built from all tenants can do without one.
+type standing struct {
+	history                   lifecycle.History
+	isDraining, isTerminating bool
+}
+
+// mayBeLeftOut is asked about a tenant that cannot be read, because of err.
+func (s standing) mayBeLeftOut(err error) bool {
+	if s.history == lifecycle.NeverServed || s.isDraining {
+		return true
+	}
+	// A terminating namespace can get no new RoleBinding, and its objects are all being deleted.
+	return apierrors.IsForbidden(err) && (s.history == lifecycle.MaybeServed || s.isTerminating)
+}
+
+// roster returns the tenants now, or those at the end once the last cache has stopped.
+func (t *Tenants) roster() *roster {
+	before := t.lifecycle.Health()
+	r := &roster{namespaces: t.lifecycle.Wanted()}
+	r.unknown, r.partial = t.rosterFaults()
+	if !before.Synced {
+		r.unknown = errUnknownTenants()
+	}
+	if last := t.lastRoster.Load(); last != nil {
+		return last
+	}
+	return r
+}
+
+// rosterFaults returns those that a roster would have now.
+func (t *Tenants) rosterFaults() (unknown, partial error) {
+	health := t.lifecycle.Health()
+	switch last := t.lastRoster.Load(); {
+	case last != nil:
+		return last.unknown, last.partial
+	case !health.Synced || !health.Running:
+		return errUnknownTenants(), nil
+	case health.Elsewhere > 0:
+		return nil, fmt.Errorf("%w: some tenants are %w", informerset.ErrNotSynced, informerset.ErrHeldElsewhere)
+	case health.Incomplete:
+		return nil, fmt.Errorf("%w: some tenants are not known, or their departure is held", informerset.ErrNotSynced)
+	}
+	return nil, nil
+}
+
+// keepRoster is called before the Lifecycle shuts down, for the webhooks that read after that.
+func (t *Tenants) keepRoster() {
+	if t.lastRoster.Load() != nil {
+		return
+	}
+	last := *t.roster()
+	last.standings = make(map[string]standing, len(last.namespaces))
+	for _, namespace := range last.namespaces {
+		last.standings[namespace] = t.standingOf(namespace)
+	}
+	t.lastRoster.Store(&last)
+}
+
+func (t *Tenants) standingOf(namespace string) standing {
+	status, _ := t.lifecycle.Status(namespace)
+	if last := t.lastRoster.Load(); last != nil {
+		return last.standings[namespace]
+	}
+	return standing{status.History, status.Draining, status.Terminating}
+}
+
+// holdups are the tenants that status names as keeping lists from being complete.
+type holdups struct {
+	mu    sync.Mutex
+	named map[string]bool
+}
+
+func holdupTopic(namespace string) string {
+	return "namespace " + namespace + " holds up lists over all namespaces"
+}
+
+// report keeps the first cause, so that lists which keep failing cost little.
+func (h *holdups) report(root *lifecycle.Scope[string], namespace string, cause error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.named[namespace] {
+		return
+	}
+	if h.named == nil {
+		h.named = map[string]bool{}
+	}
+	h.named[namespace] = true
+	root.Report(holdupTopic(namespace), cause)
+}
+
+func (h *holdups) clear(root *lifecycle.Scope[string], namespace string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.named[namespace] {
+		delete(h.named, namespace)
+		root.Report(holdupTopic(namespace), nil)
+	}
+}

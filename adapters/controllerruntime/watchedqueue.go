@@ -1,0 +1,66 @@
+package controllerruntime
+
+import (
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+)
+
+// watch makes queue the controller's, and returns what the controller and its handlers use.
+func (c *controllerState[R]) watch(queue workqueue.TypedRateLimitingInterface[R]) workqueue.TypedRateLimitingInterface[R] {
+	c.queue = queue
+	watched := watchedQueue[R]{queue, c}
+	if priorities, ok := queue.(priorityqueue.PriorityQueue[R]); ok {
+		return watchedPriorityQueue[R]{watched, priorities}
+	}
+	return watched
+}
+
+// A watchedQueue tells a controllerState what is added, when the workers start, and when they stop.
+type watchedQueue[R comparable] struct {
+	workqueue.TypedRateLimitingInterface[R]
+	state *controllerState[R]
+}
+
+func (q watchedQueue[R]) Add(req R) {
+	q.state.noteAdded(req)
+	q.state.queue.Add(req)
+}
+
+func (q watchedQueue[R]) AddAfter(req R, delay time.Duration) {
+	q.state.noteAdded(req)
+	q.state.queue.AddAfter(req, delay)
+}
+
+func (q watchedQueue[R]) AddRateLimited(req R) {
+	q.state.noteAdded(req)
+	q.state.queue.AddRateLimited(req)
+}
+
+func (q watchedQueue[R]) Get() (req R, shutDown bool) {
+	q.state.noteWorker()
+	return q.state.queue.Get()
+}
+
+func (q watchedQueue[R]) ShutDown() {
+	q.state.queue.ShutDown()
+	q.state.noteShutDown()
+}
+
+type watchedPriorityQueue[R comparable] struct {
+	watchedQueue[R]
+	priorities priorityqueue.PriorityQueue[R]
+}
+
+func (q watchedPriorityQueue[R]) AddWithOpts(opts priorityqueue.AddOpts, requests ...R) {
+	for _, req := range requests {
+		q.state.noteAdded(req)
+	}
+	q.priorities.AddWithOpts(opts, requests...)
+}
+
+func (q watchedPriorityQueue[R]) GetWithPriority() (req R, priority int, shutDown bool) {
+	q.state.noteWorker()
+	return q.priorities.GetWithPriority()
+}
