@@ -58,6 +58,10 @@ func (k timers) addToScheme(_ *controllerruntime.Options, o *ctrl.Options) {
 	must(k.T, scheme.AddToScheme(o.Scheme))
 }
 
+func (k timers) resource(version string) schema.GroupVersionResource {
+	return schema.GroupVersionResource{Group: k.group, Version: version, Resource: "timers"}
+}
+
 func (k timers) install() {
 	k.Helper()
 	must(k.T, shared.Apply(k.Context(), "", fmt.Sprintf(`

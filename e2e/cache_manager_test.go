@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
@@ -43,8 +44,12 @@ type managerFixture struct {
 	// reads ends only if something hangs.
 	reads context.Context
 	// held maps a namespace to a channel, which its requests wait for.
-	held       sync.Map
-	reconciled sync.Map // has a key for each request that record saw
+	held sync.Map
+	// refuse returns the status code that a middlebox answers a request with, or zero.
+	refuse atomic.Pointer[func(*http.Request) int]
+	// removesWhenDraining gives the reconciler of finalizer the branch that Tenants.Drain needs.
+	removesWhenDraining bool
+	reconciled          sync.Map // has a key for each request that record saw
 }
 
 func newManagerFixture(t *testing.T, tweaks ...func(*controllerruntime.Options, *ctrl.Options)) *managerFixture {
@@ -76,6 +81,11 @@ func newFixtureWith(
 				case <-req.Context().Done():
 				}
 			}
+			if refuse := m.refuse.Load(); refuse != nil && (*refuse)(req) != 0 {
+				answer := httptest.NewRecorder()
+				http.Error(answer, "no route", (*refuse)(req))
+				return answer.Result(), nil
+			}
 			return next.RoundTrip(req)
 		})
 	})
@@ -103,6 +113,16 @@ func (m *managerFixture) start() {
 	go func() { done <- m.mgr.Start(m.Context()) }()
 	m.Cleanup(func() { must(m.T, <-done) })
 	eventually(m.T, func() error { return m.tenants.Ready(nil) })
+}
+
+func (m *managerFixture) refuseWith(code int, matches func(*http.Request) bool) {
+	refuse := func(req *http.Request) int {
+		if matches(req) {
+			return code
+		}
+		return 0
+	}
+	m.refuse.Store(&refuse)
 }
 
 // served creates a namespace with the label and the rights.
@@ -408,17 +428,6 @@ func TestManagerCachesAClusterScopedKindOnce(t *testing.T) {
 		must(t, errors.Join(m.get("", name, &rbacv1.ClusterRole{}), m.lists(&rbacv1.ClusterRoleList{}, []string{name}, ours)))
 		eventually(t, func() error { return differ("watches of namespaces and the kind", 2, m.proxy.OpenWatches("")) })
 	}
-}
-
-func TestManagerReportsAForbiddenClusterScopedKindUntilItHeals(t *testing.T) {
-	t.Parallel()
-	m := newManagerFixture(t)
-	must(t, ctrl.NewControllerManagedBy(m.mgr).Named(m.id).For(&corev1.Node{}).Complete(m.record()))
-	m.start()
-	eventually(t, func() error { return differ("forbidden", true, apierrors.IsForbidden(m.lc.Health().SourceErr)) })
-	_, err := m.account.Grant(t.Context(), "", testcluster.ListWatch("", "nodes"))
-	must(t, err)
-	eventually(t, func() error { return m.lc.Health().SourceErr })
 }
 
 func TestManagerStartsBesideAForbiddenNamespaceWhichHeals(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	toolscache "k8s.io/client-go/tools/cache"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -112,6 +113,24 @@ func TestManagerWatchesAKindWithNoNamespacesInTheWholeCluster(t *testing.T) {
 	m.label(outside)
 	m.awaitReconciles(outside, "key")
 	must(t, differ("asked for Secrets", []string{""}, m.asked("secrets")))
+}
+
+func TestManagerWatchesWhereAFieldSelectorNamesTheNamespace(t *testing.T) {
+	t.Parallel()
+	own := newNamespace(t)
+	m := newManagerFixture(t, func(_ *controllerruntime.Options, o *ctrl.Options) {
+		o.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.Secret{}: {Field: fields.OneTermEqualSelector("metadata.namespace", own)}}
+	})
+	tenant := m.served()
+	m.allow(own, "secrets")
+	m.putSecret(own, "key")
+	m.putSecret(tenant, "key")
+	must(t, m.controller().Watches(&corev1.Secret{}, &handler.EnqueueRequestForObject{}).Complete(m.record()))
+	m.start()
+	m.awaitReconciles(own, "key")
+	must(t, errors.Join(m.get(own, "key", &corev1.Secret{}), m.lists(&corev1.SecretList{}, []string{"key"}),
+		differ("not found in a tenant", true, apierrors.IsNotFound(m.get(tenant, "key", &corev1.Secret{}))),
+		differ("asked for Secrets", []string{own}, m.asked("secrets"))))
 }
 
 func TestManagerRunsDefaultNamespacesBesideTheTenants(t *testing.T) {

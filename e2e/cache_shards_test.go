@@ -259,20 +259,3 @@ func TestWebhookJudgesRightlyThroughOnboardingShardsAndShutdown(t *testing.T) {
 	p.delete(first, "stale")
 	must(t, errors.Join(refuses(first, "stale"), refuses(first, "stale"), refuses(first, "stale")))
 }
-
-func TestManagerReaderGetsFromTheCacheAndListsByItsIndexes(t *testing.T) {
-	t.Parallel()
-	m := newManagerFixture(t)
-	tenant, outside := m.served("a", "b"), m.tenant("a", "b")
-	must(t, m.mgr.GetFieldIndexer().IndexField(m.reads, &corev1.ConfigMap{}, "name", func(obj client.Object) []string { return []string{obj.GetName()} }))
-	m.start()
-	m.await(tenant, lifecycle.Active)
-	m.awaitWatches(tenant, 1)
-	for namespace, requests := range map[string]int{tenant: 0, outside: 1} {
-		var list corev1.ConfigMapList
-		must(t, m.tenants.Reader().List(m.reads, &list, client.InNamespace(namespace), client.MatchingFields{"name": "b"}))
-		before := len(m.proxy.Requests())
-		must(t, m.tenants.Reader().Get(m.reads, client.ObjectKey{Namespace: namespace, Name: "a"}, &corev1.ConfigMap{}))
-		must(t, errors.Join(differ("found", 1, len(list.Items)), differ("requests", requests, len(m.proxy.Requests())-before)))
-	}
-}

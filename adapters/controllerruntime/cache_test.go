@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
+	"github.com/tenure/tenure/adapters/rights"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
@@ -30,10 +31,19 @@ import (
 
 func TestNewRefusesBadOptions(t *testing.T) {
 	for text, opts := range map[string]controllerruntime.Options{
-		"set either":             {},
-		"Options.Selector":       {Selector: " "},
-		"Options.Source":         {Selector: "a=b", Source: resolver.Static("a")},
-		"invalid label selector": {Selector: "a in"},
+		"set either":                  {},
+		"Options.Selector":            {Selector: " "},
+		"Options.Source":              {Selector: "a=b", Source: resolver.Static("a")},
+		"invalid label selector":      {Selector: "a in"},
+		`Finalizers "a.io/x, a.io/y"`: {Selector: "a=b", Finalizers: []string{"a.io/x, a.io/y"}},
+		`Finalizers ""`:               {Selector: "a=b", Finalizers: []string{""}},
+		`Records.Name ""`:             {Selector: "a=b", Records: controllerruntime.Records{Namespace: "own"}},
+		`Records.Namespace ""`:        {Selector: "a=b", Records: controllerruntime.Records{Name: "app"}},
+		"negative":                    {Selector: "a=b", Finalizers: []string{"a.io/x"}, GracePeriod: -1},
+		"DrainTimeout need":           {Selector: "a=b", DrainTimeout: time.Hour},
+		"Rights needs":                {Selector: "a=b", Rights: rights.Options{Binding: "app", Finalizer: "a.io/rights"}},
+		"Options.Binding":             {Selector: "a=b", Finalizers: []string{"a.io/x"}, Rights: rights.Options{Finalizer: "a.io/rights"}},
+		"must not be one of":          {Selector: "a=b", Finalizers: []string{"a.io/x"}, Rights: rights.Options{Binding: "app", Finalizer: "a.io/x"}},
 	} {
 		_, err := controllerruntime.New(opts)
 		wantError(t, err, text)

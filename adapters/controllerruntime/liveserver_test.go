@@ -38,6 +38,7 @@ type liveServer struct {
 	objects map[string]map[string]string // JSON by namespace and name
 	watches map[*stream]string
 	asked   map[string]bool
+	failing map[string]int // the status code that a namespace answers with
 }
 
 func (s *liveServer) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -62,7 +63,10 @@ func (s *liveServer) RoundTrip(req *http.Request) (*http.Response, error) {
 	defer s.mu.Unlock()
 	objects := slices.Sorted(maps.Values(s.objects[namespace]))
 	response := &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}}
-	switch {
+	switch code := s.failing[namespace]; {
+	case code != 0:
+		reason := strings.ReplaceAll(http.StatusText(code), " ", "")
+		response.StatusCode, response.Body = code, io.NopCloser(strings.NewReader(failure(reason, code)))
 	case path[5] == "secrets":
 		response.StatusCode, response.Body = http.StatusForbidden, io.NopCloser(strings.NewReader(failure("Forbidden", 403)))
 	case !query.Has("watch"):
@@ -80,6 +84,13 @@ func (s *liveServer) RoundTrip(req *http.Request) (*http.Response, error) {
 		s.watches[w], response.Body = namespace, w
 	}
 	return response, nil
+}
+
+// fail makes new requests in a namespace fail, or succeed again for zero.
+func (s *liveServer) fail(namespace string, code int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.failing[namespace] = code
 }
 
 func failure(reason string, code int) string {
@@ -161,21 +172,33 @@ type liveFixture struct {
 	*liveServer
 }
 
+func newLiveServer() *liveServer {
+	return &liveServer{
+		slow: make(chan struct{}), version: 1,
+		objects: map[string]map[string]string{}, watches: map[*stream]string{}, asked: map[string]bool{}, failing: map[string]int{},
+	}
+}
+
+func (s *liveServer) config() *rest.Config {
+	return &rest.Config{Host: "stub.invalid", Transport: s, QPS: -1}
+}
+
+func liveMapper() meta.RESTMapper {
+	mapper := meta.NewDefaultRESTMapper(nil)
+	for _, kind := range []string{"ConfigMap", "Secret"} {
+		mapper.Add(corev1.SchemeGroupVersion.WithKind(kind), meta.RESTScopeNamespace)
+	}
+	return mapper
+}
+
 func withLiveServer(t *testing.T, opts lifecycle.Options, test func(*testing.T, liveFixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		f := liveFixture{&fixture{T: t}, &liveServer{
-			slow: make(chan struct{}), version: 1,
-			objects: map[string]map[string]string{}, watches: map[*stream]string{}, asked: map[string]bool{},
-		}}
-		mapper := meta.NewDefaultRESTMapper(nil)
-		for _, kind := range []string{"ConfigMap", "Secret"} {
-			mapper.Add(corev1.SchemeGroupVersion.WithKind(kind), meta.RESTScopeNamespace)
-		}
+		f := liveFixture{&fixture{T: t}, newLiveServer()}
 		opts.Logger = slog.New(slog.DiscardHandler)
 		var err error
 		f.tenants, err = controllerruntime.New(controllerruntime.Options{Source: &f.wanted, Lifecycle: opts})
 		must(t, err)
-		f.Cache, err = f.tenants.NewCache(&rest.Config{Host: "stub.invalid", Transport: f.liveServer, QPS: -1}, cache.Options{Mapper: mapper})
+		f.Cache, err = f.tenants.NewCache(f.config(), cache.Options{Mapper: liveMapper()})
 		must(t, err)
 		test(t, f)
 	})

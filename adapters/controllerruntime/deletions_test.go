@@ -1,0 +1,104 @@
+package controllerruntime_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// cleanUpWith adds a controller that calls cleanUp for each object that it does not find.
+func (o *operator) cleanUpWith(cleanUp func(ctx context.Context) error) {
+	must(o.T, o.forConfigMaps().Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+		err := o.mgr.GetClient().Get(ctx, req.NamespacedName, &corev1.ConfigMap{})
+		if !apierrors.IsNotFound(err) {
+			return reconcile.Result{}, err
+		}
+		if err := errors.Join(cleanUp(ctx), ctx.Err()); err != nil {
+			return reconcile.Result{}, err
+		}
+		return o.record(ctx, req)
+	})))
+}
+
+func TestDeletionsAreReconciledBeforeTheirTenantStops(t *testing.T) {
+	for name, leaveFirst := range map[string]bool{"the deletions are seen first": false, "the namespace's is": true} {
+		t.Run(name, func(t *testing.T) {
+			withOperator(t, func(t *testing.T, o *operator) {
+				o.cleanUpWith(func(context.Context) error {
+					time.Sleep(100 * time.Millisecond)
+					return nil
+				})
+				var want []string
+				for i := range 40 {
+					o.change("ADDED", "a", fmt.Sprint(i))
+					want = append(want, fmt.Sprint("a/", i))
+				}
+				o.start("a")
+				if leaveFirst {
+					o.sink.Remove("a", lifecycle.Deleted)
+					o.settle()
+				}
+				for i := range 40 {
+					o.change("DELETED", "a", fmt.Sprint(i))
+				}
+				<-o.sink.Remove("a", lifecycle.Deleted)
+				o.noted(want...)
+			})
+		})
+	}
+}
+
+func TestTheDeletionThatDeselectsATenantIsReconciled(t *testing.T) {
+	withOperator(t, func(t *testing.T, o *operator) {
+		o.cleanUpWith(func(context.Context) error { return nil })
+		o.change("ADDED", "a", "last")
+		o.start("a")
+		o.mu.Lock()
+		delete(o.objects["a"], "last") // the source has seen that, and the cache has yet to
+		o.mu.Unlock()
+		stopped := o.sink.Remove("a", lifecycle.Deselected)
+		o.settle()
+		o.change("DELETED", "a", "last")
+		<-stopped
+		o.noted("a/last")
+	})
+}
+
+func TestAStopWaitsForDeletionsOnlySoLong(t *testing.T) {
+	for name, test := range map[string]struct {
+		cleanUp func(context.Context) error
+		atMost  time.Duration
+	}{
+		"they fail": {func(context.Context) error { return errors.New("broken") }, time.Second},
+		"they hang": {func(ctx context.Context) error { <-ctx.Done(); return nil }, 15 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withOperator(t, func(t *testing.T, o *operator) {
+				tries := 0
+				o.cleanUpWith(func(ctx context.Context) error {
+					if lifecycle.CauseOf(ctx) == lifecycle.CauseRemoved {
+						tries++
+					}
+					return test.cleanUp(ctx)
+				})
+				o.change("ADDED", "a", "x")
+				o.start("a")
+				o.change("DELETED", "a", "x")
+				time.Sleep(time.Hour)
+				began := time.Now()
+				<-o.sink.Remove("a", lifecycle.Deselected)
+				if took := time.Since(began); took > test.atMost || tries == 0 {
+					t.Errorf("the stop took %v, and made %d tries", took, tries)
+				}
+			})
+		})
+	}
+}
