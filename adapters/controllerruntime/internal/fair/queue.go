@@ -23,13 +23,14 @@ type Queue[T comparable] struct {
 	perTenant int
 	metrics   metrics
 	closed    chan struct{}
-	measuring sync.WaitGroup
+	running   sync.WaitGroup // the Queue's two goroutines, which ShutDown waits for
 
 	mu       sync.Mutex
 	changed  sync.Cond
 	tenants  map[string]*tenant[T]
 	inFlight map[T]work[T]
 	rounds   rounds[T]
+	delays   delays[T]
 	ready    int
 	idle     int // calls of Get that wait
 	workers  int // the most that were ever idle or busy at once
@@ -44,16 +45,19 @@ type tenant[T comparable] struct {
 	inFlight int
 }
 
-// An item is delayed while it has a timer, and ready after that. A ready item is in a
-// lane, unless its key is in flight.
+// An item is either delayed or ready. A ready item is in a lane, unless its key is in flight.
 type item[T comparable] struct {
 	key      T
 	tenant   *tenant[T]
 	priority int
 	readyAt  time.Time
-	timer    *time.Timer
-	lane     *lane[T]
-	place    *list.Element
+
+	delayed bool
+	index   int    // in the heap of delays
+	serial  uint64 // orders the delayed items that have the same readyAt
+
+	lane  *lane[T]
+	place *list.Element
 }
 
 type work[T comparable] struct {
@@ -70,10 +74,11 @@ func New[T comparable](name string, limiter workqueue.TypedRateLimiter[T], tenan
 	}
 	q := &Queue[T]{
 		limiter: limiter, tenantOf: tenantOf, perTenant: perTenant, metrics: newMetrics(defaults.MetricProvider, name),
-		closed: make(chan struct{}), tenants: map[string]*tenant[T]{}, inFlight: map[T]work[T]{},
+		closed: make(chan struct{}), tenants: map[string]*tenant[T]{}, inFlight: map[T]work[T]{}, delays: newDelays[T](),
 	}
 	q.changed.L = &q.mu
-	q.measuring.Go(q.measureUnfinished)
+	q.running.Go(q.measureUnfinished)
+	q.running.Go(q.endDelays)
 	return q
 }
 
@@ -124,10 +129,10 @@ func (q *Queue[T]) add(name string, key T, priority int, delay time.Duration, li
 	case it == nil:
 		t.queued[key] = &item[T]{key: key, tenant: t, priority: priority}
 		q.schedule(t.queued[key], delay)
-	case it.timer != nil:
+	case it.delayed:
 		it.priority = max(it.priority, priority)
 		if delay <= 0 || delay < time.Until(it.readyAt) {
-			it.timer.Stop()
+			q.delays.remove(it)
 			q.schedule(it, delay)
 		}
 	case priority > it.priority:
@@ -140,23 +145,15 @@ func (q *Queue[T]) add(name string, key T, priority int, delay time.Duration, li
 }
 
 func (q *Queue[T]) schedule(it *item[T], delay time.Duration) {
-	if delay <= 0 {
-		it.timer, it.readyAt = nil, time.Now()
-		q.ready++
-		q.metrics.adds.Inc()
-		q.metrics.depth.Inc(it.priority)
-		q.offer(it)
+	if delay > 0 {
+		q.delays.add(it, delay)
 		return
 	}
-	var timer *time.Timer
-	timer = time.AfterFunc(delay, func() {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		if it.timer == timer {
-			q.schedule(it, 0)
-		}
-	})
-	it.timer, it.readyAt = timer, time.Now().Add(delay)
+	it.readyAt = time.Now()
+	q.ready++
+	q.metrics.adds.Inc()
+	q.metrics.depth.Inc(it.priority)
+	q.offer(it)
 }
 
 func (q *Queue[T]) offer(it *item[T]) {
@@ -210,9 +207,8 @@ func (q *Queue[T]) GetWithPriority() (key T, priority int, shutDown bool) {
 
 func (q *Queue[T]) dequeue(it *item[T]) {
 	delete(it.tenant.queued, it.key)
-	if it.timer != nil {
-		it.timer.Stop()
-		it.timer = nil
+	if it.delayed {
+		q.delays.remove(it)
 		return
 	}
 	q.rounds.remove(it)
@@ -231,7 +227,7 @@ func (q *Queue[T]) Done(key T) {
 	delete(q.inFlight, key)
 	w.tenant.inFlight--
 	q.metrics.work.Observe(time.Since(w.since).Seconds())
-	if again := w.tenant.queued[key]; again != nil && again.timer == nil {
+	if again := w.tenant.queued[key]; again != nil && !again.delayed {
 		q.rounds.push(again)
 	}
 	q.tidy(w.tenant)
@@ -313,7 +309,7 @@ func (q *Queue[T]) ShutDown() {
 			q.OnShutDown()
 		}
 	}
-	q.measuring.Wait()
+	q.running.Wait()
 }
 
 // ShutDownWithDrain is ShutDown, as in the stock queue.

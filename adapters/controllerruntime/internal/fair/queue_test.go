@@ -3,6 +3,8 @@ package fair
 import (
 	"fmt"
 	"math/rand/v2"
+	"runtime"
+	runtimemetrics "runtime/metrics"
 	"slices"
 	"strings"
 	"sync"
@@ -192,6 +194,53 @@ func TestDropForgetsItemsAndBackoff(t *testing.T) {
 		time.Sleep(time.Hour)
 		equal(t, []int{0, 1, 1}, []int{q.NumRequeues("gone/failed"), q.NumRequeues("stays/failed"), len(q.tenants)})
 		equal(t, []string{"stays/failed"}, takeAll(q))
+	})
+}
+
+func goroutinesCreated() uint64 {
+	sample := []runtimemetrics.Sample{{Name: "/sched/goroutines-created:goroutines"}}
+	runtimemetrics.Read(sample)
+	return sample[0].Value.Uint64()
+}
+
+func TestDelayedKeysThatFallDueTogetherCostFewGoroutines(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, 0)
+		keys := make([]string, 50_000)
+		for i := range keys {
+			keys[i] = fmt.Sprint("a/", i)
+		}
+		before := goroutinesCreated()
+		q.AddWithOpts(priorityqueue.AddOpts{After: time.Minute}, keys...)
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		// The garbage collector may start a worker for each processor meanwhile.
+		if created := int(goroutinesCreated() - before); created > 5+runtime.GOMAXPROCS(0) { //nolint:gosec // it fits
+			t.Fatalf("%d goroutines were created", created)
+		}
+		equal(t, keys, takeAll(q))
+	})
+}
+
+func TestEachDelayedKeyIsReadyAtItsOwnTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, began := newQueue(t, 0), time.Now()
+		q.AddAfter("a/last", time.Hour)
+		q.AddAfter("a/hurried", 2*time.Hour)
+		q.AddAfter("gone/first", time.Second)
+		q.AddAfter("b/next", time.Minute)
+		q.AddAfter("a/hurried", 2*time.Minute)
+		q.AddAfter("b/next", 3*time.Minute)
+		q.Drop("gone")
+		var got []string
+		for range 3 {
+			key, _ := q.Get()
+			got = append(got, fmt.Sprint(key, " ", time.Since(began)))
+			q.Done(key)
+		}
+		equal(t, []string{"b/next 1m0s", "a/hurried 2m0s", "a/last 1h0m0s"}, got)
+		time.Sleep(2 * time.Hour)
+		equal(t, 0, q.Len()+len(q.tenants))
 	})
 }
 

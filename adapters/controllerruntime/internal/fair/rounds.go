@@ -39,7 +39,8 @@ func (r *rounds[T]) push(it *item[T]) {
 	it.lane = level.lanes[it.tenant]
 	if it.lane == nil {
 		it.lane = &lane[T]{level: level, tenant: it.tenant}
-		if level.lanes[it.tenant] = it.lane; level.last != nil { // which has had its turn
+		level.lanes[it.tenant] = it.lane
+		if level.last != nil { // A newcomer goes ahead of the lane that has just had its turn.
 			it.lane.place = level.ring.InsertBefore(it.lane, level.last.place)
 		} else {
 			it.lane.place = level.ring.PushBack(it.lane)
@@ -55,7 +56,8 @@ func (r *rounds[T]) remove(it *item[T]) {
 		return
 	}
 	lane.items.Remove(it.place)
-	if it.lane, it.place = nil, nil; lane.items.Len() > 0 {
+	it.lane, it.place = nil, nil
+	if lane.items.Len() > 0 {
 		return
 	}
 	level := lane.level
