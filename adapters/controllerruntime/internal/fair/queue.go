@@ -42,6 +42,7 @@ type tenant[T comparable] struct {
 	name     string
 	queued   map[T]*item[T]
 	limited  map[T]bool
+	limiter  workqueue.TypedRateLimiter[T] // nil until one of its keys is rate limited
 	inFlight int
 }
 
@@ -65,8 +66,11 @@ type work[T comparable] struct {
 	since  time.Time
 }
 
-// New returns a Queue, which must be shut down. limiter may be nil. If perTenant is
-// not positive, a tenant may have all workers but one.
+// New returns a Queue, which must be shut down. If perTenant is not positive, a tenant may
+// have all workers but one.
+//
+// limiter may be nil. If it is one of client-go's token buckets, or a MaxOf that has some,
+// each tenant gets buckets of its own with the same rate and burst.
 func New[T comparable](name string, limiter workqueue.TypedRateLimiter[T], tenantOf func(T) string, perTenant int) *Queue[T] {
 	defaults := stockDefaults[T]()
 	if limiter == nil {
@@ -98,14 +102,38 @@ func (q *Queue[T]) AddRateLimited(key T) {
 // AddWithOpts gives a key that is already queued the higher priority and the shorter delay.
 func (q *Queue[T]) AddWithOpts(opts priorityqueue.AddOpts, keys ...T) {
 	for _, key := range keys {
-		delay := opts.After
+		name, delay := q.tenantOf(key), opts.After
 		if opts.RateLimited {
-			if allowed := q.limiter.When(key); delay == 0 || allowed < delay {
+			allowed := q.limiterOf(name).When(key)
+			if delay == 0 || allowed < delay {
 				delay = allowed
 			}
 		}
-		q.add(q.tenantOf(key), key, ptr.Deref(opts.Priority, 0), delay, opts.RateLimited)
+		q.add(name, key, ptr.Deref(opts.Priority, 0), delay, opts.RateLimited)
 	}
+}
+
+// limiterOf returns a tenant's limiter. That may be the user's code, so it is called without the lock.
+func (q *Queue[T]) limiterOf(name string) workqueue.TypedRateLimiter[T] {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.shutDown {
+		return q.limiter
+	}
+	t := q.ensureTenant(name)
+	if t.limiter == nil {
+		t.limiter = withOwnBuckets(q.limiter)
+	}
+	return t.limiter
+}
+
+func (q *Queue[T]) ensureTenant(name string) *tenant[T] {
+	t := q.tenants[name]
+	if t == nil {
+		t = &tenant[T]{name: name, queued: map[T]*item[T]{}, limited: map[T]bool{}}
+		q.tenants[name] = t
+	}
+	return t
 }
 
 func (q *Queue[T]) add(name string, key T, priority int, delay time.Duration, limited bool) {
@@ -114,11 +142,7 @@ func (q *Queue[T]) add(name string, key T, priority int, delay time.Duration, li
 	if q.shutDown {
 		return
 	}
-	t := q.tenants[name]
-	if t == nil {
-		t = &tenant[T]{name: name, queued: map[T]*item[T]{}, limited: map[T]bool{}}
-		q.tenants[name] = t
-	}
+	t := q.ensureTenant(name)
 	if limited {
 		t.limited[key] = true
 	}
@@ -252,7 +276,7 @@ func (q *Queue[T]) Forget(key T) {
 	}
 }
 
-// Drop forgets a tenant's queued keys and their backoff.
+// Drop forgets a tenant's queued keys, their backoff and its token buckets.
 func (q *Queue[T]) Drop(name string) {
 	for key := range q.clear(name) {
 		q.limiter.Forget(key)
@@ -270,6 +294,7 @@ func (q *Queue[T]) clear(name string) (limited map[T]bool) {
 		q.dequeue(it)
 	}
 	limited, t.limited = t.limited, map[T]bool{}
+	t.limiter = nil
 	q.tidy(t)
 	return limited
 }
