@@ -3,8 +3,10 @@ package rights
 import (
 	"context"
 	"errors"
+	"fmt"
+	"sync/atomic"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tenure/tenure/internal/gate"
@@ -13,107 +15,132 @@ import (
 	"github.com/tenure/tenure/lifecycle/kit"
 )
 
-// A hold is a Holder's work in one namespace. Its queue has one item.
+// A hold is a Holder's work in one namespace that it serves. Its queue has one item.
 type hold struct {
-	*Holder
+	pair
 	scope *lifecycle.Scope[string]
 	queue *kit.Queue[string, string]
 
-	role         string // that is watched
+	watchedRole  string
 	stopWatching context.CancelFunc
+	// outdate ends the latest reconcile's call of Finished.
+	outdate atomic.Pointer[context.CancelFunc]
 }
 
 // Start implements lifecycle.Subscriber. It fails until the finalizers are in place,
 // or it is known that there is no binding yet.
 func (h *Holder) Start(ctx context.Context, scope *lifecycle.Scope[string]) error {
+	held := &hold{pair: pair{Holder: h, namespace: scope.Key()}, scope: scope, stopWatching: func() {}}
+	sweeper := h.sweeperOf(scope.Lifecycle())
+	sweeper.holdBegan(scope.Key())
+	scope.Defer(func(ctx context.Context) error {
+		sweeper.holdEnded(scope.Key(), lifecycle.CauseOf(ctx))
+		return nil
+	})
 	scope.Defer(func(ctx context.Context) error {
 		if lifecycle.DepartureOf(ctx) != lifecycle.Deselected {
 			return nil
 		}
-		return h.Release(ctx, scope.Key())
+		return held.readAndRelease(ctx)
 	})
+
 	status, _ := scope.Lifecycle().Status(scope.Key())
-	binding, role, err := h.read(ctx, scope.Key(), gate.Request{Class: gate.NewKey, Failures: status.Failures})
-	if err == nil && !isGoing(binding) && !isGoing(role) {
-		err = h.take(ctx, binding, role)
+	found, err := held.read(ctx, gate.Request{Class: gate.NewKey, Failures: status.Failures})
+	if err == nil && !found.isGoing() {
+		err = held.take(ctx, found)
 	}
-	if err != nil && !h.holds(binding) { // otherwise it must stay up, to notice a revocation
+	if err != nil && !h.holds(found.binding) { // Otherwise it must stay up, to notice a revocation.
 		return err
 	}
-	held := &hold{Holder: h, scope: scope, stopWatching: func() {}}
 	held.queue = kit.NewQueue(scope, "rolebinding", 1, held.reconcile)
-	held.watch(scope.Context(), "RoleBinding", h.opts.Binding)
+	held.watch(scope.Context(), bindingKind, h.opts.Binding)
 	return nil
 }
 
-// take marks the binding first. It is what names the Role, and so must outlast its mark.
-func (h *Holder) take(ctx context.Context, binding, role *unstructured.Unstructured) error {
-	if err := h.mark(ctx, binding, true); err != nil {
+func (h *hold) reconcile(ctx context.Context, _ string) error {
+	current, outdate := context.WithCancel(ctx)
+	defer outdate()
+	h.outdate.Store(&outdate)
+
+	found, err := h.read(ctx, gate.Request{Class: gate.Repair})
+	if err != nil {
 		return err
 	}
-	return h.mark(ctx, role, true)
+	h.followRole()
+	formerErr := h.releaseFormerRole(ctx)
+	switch {
+	case !found.isGoing():
+		err = h.take(ctx, found)
+	case h.holds(found.binding) || h.holds(found.role):
+		err = h.letGo(ctx, current, found)
+	}
+	return errors.Join(err, formerErr)
 }
 
-func (h *hold) reconcile(ctx context.Context, _ string) error {
-	namespace := h.scope.Key()
-	binding, role, err := h.read(ctx, namespace, gate.Request{Class: gate.Repair})
-	if err != nil && !isGoing(binding) { // trouble with the Role must not hold up a revocation
-		return err
-	}
-	h.follow(roleOf(binding))
-	if !isGoing(binding) && !isGoing(role) {
-		return h.take(ctx, binding, role)
-	}
-	if !h.holds(binding) && !h.holds(role) {
-		return nil
-	}
-	roleIsLoose := err == nil && roleOf(binding) != "" && !h.holds(role)
-	switch found, err := h.find(ctx, gate.Request{Class: gate.Urgent}, "Namespace", "", namespace); {
+// letGo deals with a pair of which a part is being deleted. In a terminating namespace it blocks
+// in Finished until current ends, as that does when found may be out of date.
+func (h *hold) letGo(ctx, current context.Context, found snapshot) error {
+	namespace, err := h.findNext(ctx, namespaceKind, "", h.namespace)
+	switch {
 	case err != nil:
 		return err
-	case isGoing(found) && roleIsLoose: // a release was cut short, and the rights go with the Role
-	case isGoing(found):
-		if err := h.opts.Finished(ctx, namespace); err != nil {
-			return errors.Join(errors.New("kept until the namespace is finished with"), err)
-		}
-	case !isGoing(binding): // only the Role is revoked
-		return h.mark(ctx, role, false)
+	case !isGoing(namespace) && !isGoing(found.binding):
+		return h.revokeRole(ctx, found)
+	case !isGoing(namespace), h.isOfNoUse(found):
+		return h.release(ctx, found)
 	}
-	return h.Release(ctx, namespace)
+	switch err := h.opts.Finished(current, h.namespace); {
+	case err == nil, apierrors.IsForbidden(err):
+		return h.readAndRelease(ctx)
+	case current.Err() != nil:
+		return nil // Another reconcile follows, unless the scope is stopping.
+	default:
+		return fmt.Errorf("kept until the namespace is finished with: %w", err)
+	}
 }
 
-// follow keeps a watch on the Role that the binding names.
-func (h *hold) follow(role string) {
-	if role == h.role {
+// followRole keeps a watch on the Role that the binding names.
+func (h *hold) followRole() {
+	if h.role == h.watchedRole {
 		return
 	}
 	h.stopWatching()
-	h.role = role
-	if role != "" {
+	h.watchedRole = h.role
+	if h.role != "" {
 		var ctx context.Context
 		ctx, h.stopWatching = context.WithCancel(h.scope.Context())
-		h.watch(ctx, "Role", role)
+		h.watch(ctx, roleKind, h.role)
 	}
 }
 
+// watch asks for a reconcile at each change to an object, until ctx ends.
 func (h *hold) watch(ctx context.Context, kind, name string) {
 	h.scope.Go(func(context.Context) error {
-		defer h.scope.Report(kind+" "+name, nil)
+		topic := kind + " " + name
+		defer h.scope.Report(topic, nil)
 		opts := listwatch.Options{FieldSelector: named(name), Class: gate.Repair}
-		listwatch.Run(ctx, h.resource(kind, h.scope.Key()), opts, trigger{h, kind + " " + name})
+		listwatch.Run(ctx, h.resource(kind, h.namespace), opts, trigger{h, topic})
 		return nil
 	})
+}
+
+// changed cancels before it adds, so that a reconcile follows each one that it cuts short.
+func (h *hold) changed() {
+	if outdate := h.outdate.Load(); outdate != nil {
+		(*outdate)()
+	}
+	h.queue.Add(h.opts.Binding)
 }
 
 // A trigger is a listwatch.Sink that keeps nothing, and asks for a reconcile.
 type trigger struct {
-	*hold
+	hold  *hold
 	topic string
 }
 
 func (trigger) Keep(runtime.Object) struct{} { return struct{}{} }
-func (t trigger) Replace([]struct{})         { t.queue.Add(t.opts.Binding) }
-func (t trigger) Put(runtime.Object)         { t.Replace(nil) }
-func (t trigger) Delete(runtime.Object)      { t.Replace(nil) }
+func (t trigger) Replace([]struct{})         { t.hold.changed() }
+func (t trigger) Put(runtime.Object)         { t.hold.changed() }
+func (t trigger) Delete(runtime.Object)      { t.hold.changed() }
 func (t trigger) Watching()                  { t.Trouble(nil) }
-func (t trigger) Trouble(err error)          { t.scope.Report(t.topic, err) }
+func (t trigger) Trouble(err error)          { t.hold.scope.Report(t.topic, err) }

@@ -7,22 +7,19 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/go-logr/logr"
 	"go.uber.org/goleak"
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/rest"
-	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/tenure/tenure/adapters/rights"
 	"github.com/tenure/tenure/internal/assert"
@@ -31,84 +28,6 @@ import (
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-// A tenant is the namespace "blue" on a fake, which shows the order of the Holder's
-// steps. What the server makes of finalizers and rights is tested in e2e.
-type tenant struct {
-	*testing.T
-	client               *fake.FakeDynamicClient
-	lc                   *lifecycle.Lifecycle[string]
-	shutDown             context.CancelFunc
-	finished, roleIsDown atomic.Bool
-}
-
-func inTenant(t *testing.T, test func(*tenant)) {
-	synctest.Test(t, func(t *testing.T) {
-		scheme, meta := runtime.NewScheme(), metav1.ObjectMeta{Namespace: "blue", Name: "app", Finalizers: []string{"other.io/keep"}}
-		w := &tenant{T: t, lc: lifecycle.New[string](lifecycle.Options{})}
-		assert.NoError(w, errors.Join(corev1.AddToScheme(scheme), rbacv1.AddToScheme(scheme)))
-		w.client = fake.NewSimpleDynamicClient(scheme, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "blue"}},
-			&rbacv1.Role{ObjectMeta: meta}, &rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "app"}})
-		w.client.PrependReactor("list", "roles", func(clienttesting.Action) (bool, runtime.Object, error) {
-			return w.roleIsDown.Load(), nil, errors.New("the server is busy")
-		})
-		holder, err := rights.New(w.client, rights.Options{Binding: "app", Finalizer: "example.com/rights", Finished: func(context.Context, string) error {
-			if !w.finished.Load() {
-				return errors.New("things are left")
-			}
-			return nil
-		}})
-		assert.NoError(w, errors.Join(err, w.lc.Register("rights", holder)))
-		ctx, cancel := context.WithCancel(t.Context())
-		done := make(chan error)
-		go func() { done <- w.lc.Run(ctx, nil) }()
-		t.Cleanup(func() { assert.NoError(w, <-done) })
-		w.shutDown = cancel
-		assert.NoError(w, w.lc.Add(ctx, "blue"))
-		w.holds("rolebindings", "roles")
-		test(w)
-	})
-}
-
-func locate(resource string) (gvr schema.GroupVersionResource, namespace, name string) {
-	if resource == "namespaces" {
-		return corev1.SchemeGroupVersion.WithResource(resource), "", "blue"
-	}
-	return rbacv1.SchemeGroupVersion.WithResource(resource), "blue", "app"
-}
-
-func (w *tenant) delete(resources ...string) {
-	for _, resource := range resources {
-		gvr, namespace, name := locate(resource)
-		objects := w.client.Resource(gvr).Namespace(namespace)
-		obj, err := objects.Get(w.Context(), name, metav1.GetOptions{})
-		assert.NoError(w, err)
-		obj.SetDeletionTimestamp(&metav1.Time{Time: time.Now()})
-		_, err = objects.Update(w.Context(), obj, metav1.UpdateOptions{})
-		assert.NoError(w, err)
-	}
-}
-
-func (w *tenant) holds(want ...string) {
-	w.Helper()
-	time.Sleep(time.Minute)
-	var held []string
-	for _, resource := range []string{"rolebindings", "roles"} {
-		gvr, namespace, name := locate(resource)
-		obj, err := w.client.Resource(gvr).Namespace(namespace).Get(w.Context(), name, metav1.GetOptions{})
-		assert.NoError(w, err)
-		switch finalizers := strings.Join(obj.GetFinalizers(), " "); finalizers {
-		case "other.io/keep example.com/rights":
-			held = append(held, resource)
-		case "other.io/keep":
-		default:
-			w.Errorf("%s has the finalizers %q", resource, finalizers)
-		}
-	}
-	if fmt.Sprint(held) != fmt.Sprint(want) {
-		w.Errorf("holds %v, want %v", held, want)
-	}
-}
 
 func TestRemovalReleases(t *testing.T) {
 	inTenant(t, func(w *tenant) {
@@ -143,8 +62,118 @@ func TestATerminatingNamespaceIsKeptUntilFinishedThoughItsRoleCannotBeRead(t *te
 		}
 		w.roleIsDown.Store(false)
 		w.holds("rolebindings", "roles")
-		w.finished.Store(true)
+		w.finishWith(func(context.Context) error { return nil })
 		w.holds()
+	})
+}
+
+func TestOtherObjectsInAListAreLeftAlone(t *testing.T) {
+	withTenant(t, func(w *tenant) {
+		other := w.get("rolebindings", "app")
+		other.SetName("admin")
+		other.SetFinalizers(nil)
+		assert.NoError(w, w.client.Tracker().Add(other))
+		w.serve()
+		assert.Equal(w, nil, w.get("rolebindings", "admin").GetFinalizers())
+	})
+}
+
+func TestA404IsBelievedOnlyIfTheObjectIsGone(t *testing.T) {
+	inTenant(t, func(w *tenant) {
+		w.failPatches("rolebindings", apierrors.NewNotFound(rbacv1.Resource("roles"), "app"))
+		w.delete("rolebindings")
+		w.holds("rolebindings", "roles")
+		status, _ := w.lc.Status("blue")
+		assert.ErrorContains(w, status.Err, "RoleBinding app exists, but cannot be edited")
+		w.failPatches("rolebindings", nil)
+		w.holds()
+	})
+}
+
+func TestAStampedBindingGoesFirst(t *testing.T) {
+	for _, deleted := range []string{"roles", "rolebindings"} {
+		inTenant(t, func(w *tenant) {
+			w.stamps.Store(true)
+			w.delete(deleted)
+			w.holds()
+			assert.Equal(w, []string{"rolebindings", "roles"}, w.releases(), deleted)
+		})
+	}
+}
+
+func TestAStampThatADryRunMissesIsRememberedFromTheTaking(t *testing.T) {
+	withTenant(t, func(w *tenant) {
+		w.stamps.Store(true)
+		w.serve()
+		w.stamps.Store(false)
+		w.delete("rolebindings")
+		w.holds()
+		assert.Equal(w, []string{"rolebindings", "roles"}, w.releases())
+	})
+}
+
+func TestAnUnstampedBindingGoesLast(t *testing.T) {
+	inTenant(t, func(w *tenant) {
+		w.delete("rolebindings")
+		w.holds()
+		assert.Equal(w, []string{"roles", "rolebindings"}, w.releases())
+	})
+}
+
+func TestABrokenWebhookDoesNotHoldUpTheRevocationOfARole(t *testing.T) {
+	inTenant(t, func(w *tenant) {
+		w.failPatches("rolebindings", apierrors.NewInternalError(errors.New("failed calling webhook")))
+		w.delete("roles")
+		w.holds("rolebindings")
+	})
+}
+
+func TestARoleThatOutlivesItsBindingIsReleased(t *testing.T) {
+	inTenant(t, func(w *tenant) {
+		w.failPatches("roles", errors.New("the server is busy"))
+		w.remove("rolebindings")
+		w.holds("roles")
+		w.failPatches("roles", nil)
+		w.holds()
+	})
+	inTenant(t, func(w *tenant) {
+		w.shutDown()
+		w.remove("rolebindings")
+		w.run(lifecycle.Options{}, resolver.Static("blue"))
+		w.holds()
+	})
+}
+
+func TestAForbiddenFromFinishedReleases(t *testing.T) {
+	inTenant(t, func(w *tenant) {
+		w.finishWith(func(context.Context) error { return fmt.Errorf("list things: %w", errForbidden) })
+		w.delete("namespaces", "roles", "rolebindings")
+		w.holds()
+	})
+}
+
+func TestEmptiedSubjectsReleaseWhileFinishedBlocks(t *testing.T) {
+	inTenant(t, func(w *tenant) {
+		w.finishWith(func(ctx context.Context) error {
+			<-ctx.Done()
+			return ctx.Err()
+		})
+		w.delete("namespaces", "roles", "rolebindings")
+		w.holds("rolebindings", "roles")
+		w.edit("rolebindings", func(obj *unstructured.Unstructured) { delete(obj.Object, "subjects") })
+		w.holds()
+	})
+}
+
+func TestTheClientIsNotUsedBeforeRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var unset struct{ dynamic.Interface } // Any call panics.
+		holder, err := rights.New(unset, rights.Options{
+			Binding: "app", Finalizer: finalizer, Finished: func(context.Context, string) error { return nil },
+		})
+		assert.NoError(t, err)
+		assert.NoError(t, lifecycle.New[string](lifecycle.Options{}).Register("rights", holder))
+		synctest.Wait()
 	})
 }
 
