@@ -78,7 +78,7 @@ func (p *plan) hasSteps() bool {
 
 func (s *steps[K]) areOver() bool { return s == nil || s.call == nil && !s.hasSteps() }
 func (s *steps[K]) areEnding() bool {
-	return s != nil && (s.departing || s.call != nil && s.call.cancelled)
+	return s != nil && (s.departing || s.call != nil && (s.call.cancelled || s.call.kind == erase))
 }
 func (s *steps[K]) isHeld() bool     { return s != nil && s.held != notHeld }
 func (s *steps[K]) isDraining() bool { return s != nil && s.draining }
