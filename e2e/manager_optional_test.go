@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -112,4 +113,18 @@ func TestAManagerStartsWhileAnOptionalKindsAPIIsDown(t *testing.T) {
 	m.refuse.Store(nil)
 	m.awaitReconciles(ns, "hourly")
 	eventually(t, func() error { return m.lc.Health().SourceErr })
+}
+
+func TestAnOptionalKindsUnservedVersionIsAbsentBesideOneThatIsWatched(t *testing.T) {
+	t.Parallel()
+	kind := newTimers(t)
+	m := newManagerFixture(t, kind.addToScheme, withOptionalTimers)
+	ns := m.served()
+	kind.install()
+	kind.put(ns, "hourly", "1h")
+	kind.allow(m, ns)
+	m.start()
+	eventually(t, func() error { return m.get(ns, "hourly", &Timer{}) })
+	older := &unstructured.Unstructured{Object: map[string]any{"apiVersion": kind.group + "/v1beta1", "kind": "Timer"}}
+	m.refused(controllerruntime.ErrKindAbsent, m.get(ns, "hourly", older))
 }

@@ -238,11 +238,12 @@ func (l *listing) noteExposed(namespace string) {
 	}
 }
 
-// noteHoldup leaves out what status has anyway: a pinned namespace, and a malformed object.
+// noteHoldup leaves out what status has anyway: a pinned namespace, and a malformed object. A list
+// whose context has ended also fails on tenants that it does not need.
 func (l *listing) noteHoldup(namespace string, err error) {
 	t := l.tenants
 	isHeldUp := func() bool { return errors.Is(l.WhyUnread(namespace), informerset.ErrNotSynced) }
-	if l.IsPinned(namespace) || !isHeldUp() {
+	if l.IsPinned(namespace) || !isHeldUp() || !l.needs(namespace, err) {
 		return
 	}
 	t.holdups.report(t.lifecycle.Root(), namespace, err)

@@ -98,13 +98,21 @@ func (c *Cache) lookFor(ctx context.Context, gvk schema.GroupVersionKind, k *Inf
 	}
 	if watched != nil {
 		resource = watched.resource
-	} else if k != nil && *k.doubt.Load() == nil {
-		return nil, nil // the last proof stands
+	} else if isStillAbsent := k != nil && *k.doubt.Load() == nil; isStillAbsent || c.watchesAnotherVersion(gvk) {
+		return nil, nil
 	}
 	if err := proveUnserved(ctx, server, gvk); err != nil {
 		return nil, err
 	}
 	return nil, proveUndefined(ctx, server, resource.GroupResource(), watched)
+}
+
+// watchesAnotherVersion is true in an operator that names two versions of a kind, and uses the one
+// that is served. Its objects are then in the cache.
+func (c *Cache) watchesAnotherVersion(gvk schema.GroupVersionKind) bool {
+	return slices.ContainsFunc(c.informers(), func(k *Informer) bool {
+		return k.id.gvk.GroupKind() == gvk.GroupKind() && k.id.gvk != gvk && k.parts.Load() != nil
+	})
 }
 
 // mappingOf returns nil if the server has gvk's group and version, but not its kind.
