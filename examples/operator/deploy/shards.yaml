@@ -1,4 +1,4 @@
-# The further rights that -shards needs: kubectl apply -n LEASE_NAMESPACE -f shards.yaml
+# The further rights that -shards and -leader-elect need: kubectl apply -n LEASE_NAMESPACE -f shards.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

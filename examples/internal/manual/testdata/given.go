@@ -61,6 +61,7 @@ import (
 type (
 	Thing       struct{ corev1.ConfigMap }
 	TimeTrigger struct{ corev1.ConfigMap }
+	Job         struct{ Namespace string }
 	crdClient   = informerset.Client[runtime.Object]
 )
 
@@ -92,13 +93,14 @@ var (
 	drain, dropDatabase func(context.Context, string) error
 	closeAccount        func(context.Context, string, offboard.Reason) error
 
-	tenants    *controllerruntime.Tenants
-	options    ctrl.Options
-	mgr        ctrl.Manager
-	builder    *ctrl.Builder
-	reconciler reconcile.Reconciler
-	thing      Thing
-	things     corev1.ConfigMapList
+	tenants       *controllerruntime.Tenants
+	options       ctrl.Options
+	mgr           ctrl.Manager
+	builder       *ctrl.Builder
+	reconciler    reconcile.Reconciler
+	jobReconciler reconcile.TypedReconciler[Job]
+	thing         Thing
+	things        corev1.ConfigMapList
 
 	host poolmgr.Host
 	crds interface {
