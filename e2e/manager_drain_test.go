@@ -252,3 +252,18 @@ func TestStatusNamesWhatIsStuckInATerminatingTenantThatHasLostItsRights(t *testi
 		}
 	}
 }
+
+func TestStatusSaysAfterARestartThatAForbiddenTenantIsBeingDeleted(t *testing.T) {
+	t.Parallel()
+	m := newManagerFixture(t)
+	ns := m.forbidden()
+	must(t, shared.Client.CoreV1().Namespaces().Delete(t.Context(), ns, metav1.DeleteOptions{}))
+	m.served("x")
+	must(t, m.controller().Complete(m.record()))
+	m.start()
+	eventually(t, func() error {
+		status, _ := m.lc.Status(ns)
+		return differ("status says so", true, status.Terminating && strings.Contains(fmt.Sprint(status.Err), "is being deleted"))
+	})
+	must(t, m.lists(&corev1.ConfigMapList{}, []string{"x"})) // it can never be read again, and so must block nobody
+}

@@ -142,7 +142,7 @@ func (l *listing) addAll(ctx context.Context) error {
 		l.failure = l.lacks
 	}
 	if l.failure != nil {
-		err := fmt.Errorf("list %s in all namespaces: %w: a namespace cannot be read in full, and the operator's status says which", l.Kind(), informerset.ErrNotSynced)
+		err := fmt.Errorf("list %s in all namespaces: %w: a namespace cannot be read in full, and the operator's log says which", l.Kind(), informerset.ErrNotSynced)
 		return withAnswer(err, l.failure)
 	}
 	return nil

@@ -212,7 +212,7 @@ func (l *serverListing) addPlace(ctx context.Context, place string, opts client.
 		return has && !slices.Contains(pinned, namespace)
 	}
 	if slices.ContainsFunc(page.Malformed, belongs) {
-		return "", errors.New("an object is malformed, and the operator's status says which")
+		return "", errors.New("an object is malformed, and the operator's log says which")
 	}
 	for _, obj := range page.Objects {
 		if belongs(obj.GetNamespace()) {

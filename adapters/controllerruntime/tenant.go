@@ -3,8 +3,11 @@ package controllerruntime
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
@@ -38,7 +41,14 @@ type tenant struct {
 func (t *Tenants) startCache(ctx context.Context, scope *lifecycle.Scope[string]) error {
 	scope.SetServing(false)
 	t.running.Put(scope, &tenant{name: scope.Key(), cache: scope, stripsFinalizers: len(t.opts.Finalizers) > 0})
-	return t.group.Start(ctx, scope)
+	err := t.group.Start(ctx, scope)
+	if !apierrors.IsForbidden(err) {
+		return err
+	}
+	if status, _ := t.lifecycle.Status(scope.Key()); status.Terminating {
+		return fmt.Errorf("the namespace is being deleted and accepts no new RoleBinding, so objects that hold the operator's finalizers keep it from going: %w", err)
+	}
+	return err
 }
 
 func (t *Tenants) admitReconciles(_ context.Context, scope *lifecycle.Scope[string]) error {

@@ -3,7 +3,7 @@ package controllerruntime_test
 import (
 	"context"
 	"fmt"
-	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -58,14 +58,17 @@ func TestTenantsTakeTurnsWithOrWithoutWrapAndPriorities(t *testing.T) {
 					opts.NewQueue = o.tenants.FairQueue(controllerruntime.QueueOptions{})
 				}
 				must(t, o.forConfigMaps().WithOptions(opts).Complete(r))
-				for i := range 50 {
-					o.change("ADDED", "crowd", fmt.Sprint(i))
+				for i := range 25 {
+					o.change("ADDED", "a", fmt.Sprint(i))
+					o.change("ADDED", "b", fmt.Sprint(i))
 				}
-				o.change("ADDED", "quiet", "x")
-				o.start("crowd", "quiet")
-				order := o.news()
-				if place := slices.Index(order, "quiet/x"); len(order) != 51 || place > 1 {
-					t.Errorf("the quiet tenant has place %d of %d", place, len(order))
+				o.start("a", "b")
+				turns := ""
+				for _, req := range o.news() {
+					turns += req[:1]
+				}
+				if turns != strings.Repeat("ab", 25) && turns != strings.Repeat("ba", 25) {
+					t.Errorf("the turns were %s", turns)
 				}
 			})
 		})

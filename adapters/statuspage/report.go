@@ -27,13 +27,14 @@ type report struct {
 }
 
 type keyReport struct {
-	Key      string `json:"key"`
-	Version  string `json:"version,omitempty"`
-	Wanted   bool   `json:"wanted"`
-	Retained bool   `json:"retained,omitempty"`
-	Draining bool   `json:"draining,omitempty"`
-	Held     bool   `json:"held,omitempty"`
-	Queued   bool   `json:"queued,omitempty"`
+	Key         string `json:"key"`
+	Version     string `json:"version,omitempty"`
+	Wanted      bool   `json:"wanted"`
+	Retained    bool   `json:"retained,omitempty"`
+	Draining    bool   `json:"draining,omitempty"`
+	Terminating bool   `json:"terminating,omitempty"`
+	Held        bool   `json:"held,omitempty"`
+	Queued      bool   `json:"queued,omitempty"`
 	stateReport
 	Subscribers []subscriberReport `json:"subscribers"`
 	Stacks      []stack            `json:"stacks,omitempty"`
@@ -113,7 +114,10 @@ func newReport[K comparable](l *lifecycle.Lifecycle[K], q query) report {
 
 	var stacks map[string][]stack // a profile costs time for each goroutine, so only if needed
 	for _, row := range rows {
-		key := keyReport{Key: row.name, Version: row.Version, Wanted: row.Wanted, Retained: row.Retained, Draining: row.Draining, Held: row.Held, Queued: row.Queued, stateReport: describe(row.State)}
+		key := keyReport{
+			Key: row.name, Version: row.Version, Wanted: row.Wanted, Retained: row.Retained, Queued: row.Queued,
+			Draining: row.Draining, Terminating: row.Terminating, Held: row.Held, stateReport: describe(row.State),
+		}
 		key.Subscribers = make([]subscriberReport, len(row.Subscribers))
 		for i, sub := range row.Subscribers {
 			key.Subscribers[i] = subscriberReport{sub.Name, describe(sub.State)}
