@@ -78,8 +78,8 @@ func hasLeft(e lifecycle.Event[string]) bool {
 
 // announceJoin first waits for the kinds that do not hold up a namespace's start, or for ctx to end.
 func (t *Tenants) announceJoin(ctx context.Context, n *tenant) {
-	slices, _ := t.group.Slices(n.name)
-	for _, s := range slices {
+	all, _ := t.group.Slices(n.name)
+	for _, s := range all {
 		if s.FollowsTenant() {
 			s.Await(ctx)
 		}

@@ -3,25 +3,13 @@ package controllerruntime
 import (
 	"context"
 	"maps"
-	"slices"
-	"time"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
 	"github.com/tenure/tenure/informerset"
-	"github.com/tenure/tenure/lifecycle"
 )
 
-const (
-	// watchLag is how long a stop waits for the next of the deletions that it expects.
-	watchLag = 2 * time.Second
-	// lastTries is how often a deletion may fail before a stop goes on without it.
-	lastTries = 3
-)
+// lastTries is how often a deletion may fail before a stop goes on without it.
+const lastTries = 3
 
 // deletions are a tenant's requests that stand for an object that is gone or is being deleted.
 // No later event would bring those back, so a stop waits for them, and a drain admits them alone.
@@ -189,98 +177,4 @@ func (t *Tenants) finishDeletions(ctx context.Context, n *tenant) {
 		defer n.mu.Unlock()
 		return n.pending == 0
 	})
-}
-
-// reconcileLastDeletions is a cleanup's. It returns before that would be marked as stuck, unless
-// a reconcile ignores its context.
-func (t *Tenants) reconcileLastDeletions(ctx context.Context, n *tenant) {
-	if !t.anyControllerIsWorking() {
-		return
-	}
-	deadline, _ := ctx.Deadline()
-	lastCall, cancel := context.WithTimeoutCause(ctx, time.Until(deadline)*3/4, lifecycle.CauseOf(ctx))
-	n.mu.Lock()
-	n.lastCall = lastCall
-	n.mu.Unlock()
-
-	all, _ := t.group.Slices(n.name)
-	all = slices.DeleteFunc(all, func(s caches.Slice) bool { return !s.IsAsked() })
-	var expected []leftover
-	for _, s := range all {
-		expected = append(expected, t.expectedDeletions(lastCall, s)...)
-	}
-	n.awaitLeftovers(lastCall, expected, watchLag, func(client.Object) bool { return true })
-	t.finishDeletions(lastCall, n)
-
-	cancel()
-	_ = n.awaitIdle(context.WithoutCancel(ctx)) // its context cannot end
-}
-
-// expectedDeletions returns the cached objects that no longer exist. The source's watch may be
-// ahead of the cache's, so a namespace can leave before the deletions that made it leave are seen.
-func (t *Tenants) expectedDeletions(ctx context.Context, s caches.Slice) (expected []leftover) {
-	isGone := lifecycle.Gone(ctx)
-	if !isGone && t.opts.Source == nil { // it has only lost its label
-		return nil
-	}
-	cached, _ := s.Objects()
-	exists := map[types.UID]bool{}
-	if !isGone && len(cached) > 0 {
-		ctx, cancel := context.WithTimeout(ctx, watchLag)
-		defer cancel()
-		if s.EachOnServer(ctx, func(obj metav1.Object) { exists[obj.GetUID()] = true }) != nil {
-			return nil
-		}
-	}
-	for _, obj := range cached {
-		if !exists[obj.GetUID()] {
-			expected = append(expected, leftover{s, obj.GetName(), obj.GetUID()})
-		}
-	}
-	return expected
-}
-
-// A leftover is an object that something waits for.
-type leftover struct {
-	slice caches.Slice
-	name  string
-	uid   types.UID
-}
-
-// awaitLeftovers blocks until the cache has none of left that matches, and returns those that
-// remain if ctx ends first, or none goes for as long as patience.
-func (n *tenant) awaitLeftovers(ctx context.Context, left []leftover, patience time.Duration, matches func(client.Object) bool) []leftover {
-	remains := func(l leftover) bool {
-		obj, err := l.slice.Get(l.name)
-		if err != nil {
-			return !apierrors.IsNotFound(err)
-		}
-		return obj.GetUID() == l.uid && matches(obj)
-	}
-	timer := time.NewTimer(patience)
-	defer timer.Stop()
-	for isPatient := true; ; {
-		next, before := n.changed.Next(), len(left)
-		if isPatient { // looking at the first alone keeps each event's cost constant
-			for len(left) > 0 && !remains(left[0]) {
-				left = left[1:]
-			}
-		} else {
-			left = slices.DeleteFunc(left, func(l leftover) bool { return !remains(l) })
-		}
-		if len(left) == 0 || !isPatient && len(left) == before {
-			return left
-		}
-		if len(left) < before {
-			timer.Reset(patience)
-		}
-		select {
-		case <-next:
-			isPatient = true
-		case <-timer.C:
-			isPatient = false
-		case <-ctx.Done():
-			return left
-		}
-	}
 }

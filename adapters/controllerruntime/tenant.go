@@ -79,27 +79,11 @@ func (t *Tenants) replayShared(namespace string) {
 	if t.group.IsPinned(namespace) && !t.lead.isSharded() {
 		return
 	}
-	slices, _ := t.group.Slices(namespace)
-	for _, s := range slices {
+	all, _ := t.group.Slices(namespace)
+	for _, s := range all {
 		if !s.FollowsTenant() {
 			objs, _ := s.Objects() // the handlers get those of a kind that has yet to sync anyway
 			s.Replay(objs...)
-		}
-	}
-}
-
-// stopReconciles runs once those in flight have returned. It is a cleanup, and not an observer,
-// which could run after the namespace has returned.
-func (t *Tenants) stopReconciles(ctx context.Context, n *tenant) {
-	if lifecycle.CauseOf(ctx) != lifecycle.CauseRemoved && lifecycle.CauseOf(ctx) != lifecycle.CauseReplaced {
-		return // the tenant lives on, so its requests wait for it
-	}
-	if !lifecycle.IsDraining(ctx) { // a drain has done this, and no finalizer must come back
-		t.reconcileLastDeletions(ctx, n)
-	}
-	if !t.group.IsPinned(n.name) {
-		for drop := range t.fairQueues.all {
-			drop(n.name)
 		}
 	}
 }
@@ -118,9 +102,9 @@ func (t *Tenants) markIfHealthy(n *tenant) {
 	if n.isServed.Load() || !t.controllersAreWorking() {
 		return
 	}
-	slices, _ := t.group.Slices(n.name)
+	all, _ := t.group.Slices(n.name)
 	anySynced := false
-	for _, s := range slices {
+	for _, s := range all {
 		switch {
 		case !s.FollowsTenant():
 		case s.IsSynced():

@@ -50,7 +50,7 @@ func (g *Group) NewCache(config *rest.Config, opts cache.Options, prepare func(*
 	if err := prepare(c); err != nil {
 		return nil, err
 	}
-	c.ctx, c.cancel = context.WithCancel(g.lifecycle.Root().Context()) //nolint:gosec // Start cancels it
+	c.ctx, c.cancel = context.WithCancel(g.lifecycle.Root().Context()) // Start cancels it
 	g.engine.mu.Lock()
 	defer g.engine.mu.Unlock()
 	caches := append(slices.Clone(g.Caches()), c)

@@ -29,7 +29,7 @@ func (g *Group) join(ctx context.Context) error {
 	if e.cancel != nil {
 		return nil
 	}
-	ctx, e.cancel = context.WithCancel(context.WithoutCancel(ctx)) //nolint:gosec // the last leave cancels it
+	ctx, e.cancel = context.WithCancel(context.WithoutCancel(ctx)) // the last leave cancels it
 	go func() {
 		defer e.ended.Release()
 		e.err = g.opts.Run(ctx)

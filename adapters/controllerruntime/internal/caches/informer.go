@@ -43,7 +43,7 @@ func newInformer(c *Cache, id kindID) *Informer {
 		cache: c, id: id, declaredAt: time.Now(), registrations: map[*registration]bool{},
 		tried: signals.NewLatch(id.gvk.String()), synced: signals.NewLatch(id.gvk.String()),
 	}
-	k.ctx, k.cancel = context.WithCancel(c.ctx) //nolint:gosec // markRemoved cancels it
+	k.ctx, k.cancel = context.WithCancel(c.ctx) // markRemoved cancels it
 	return k
 }
 

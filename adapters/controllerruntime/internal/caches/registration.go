@@ -48,7 +48,7 @@ func (k *Informer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler,
 	if k.IsStopped() {
 		return nil, k.stoppedError()
 	}
-	ctx, remove := context.WithCancel(k.ctx) //nolint:gosec // RemoveEventHandler cancels it
+	ctx, remove := context.WithCancel(k.ctx) // RemoveEventHandler cancels it
 	r := &registration{informer: k, handler: h, period: opts.ResyncPeriod, synced: signals.NewLatch("handler of " + k.id.gvk.String()), remove: remove}
 	k.mu.Lock()
 	defer k.mu.Unlock()

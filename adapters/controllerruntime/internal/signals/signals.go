@@ -16,7 +16,7 @@ type Latch struct {
 
 // NewLatch returns a Latch that has not been released.
 func NewLatch(name string) Latch {
-	released, release := context.WithCancel(context.Background()) //nolint:gosec // Release is the cancel function
+	released, release := context.WithCancel(context.Background())
 	return Latch{name, released, release}
 }
 

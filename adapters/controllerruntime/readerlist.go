@@ -1,0 +1,132 @@
+package controllerruntime
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
+)
+
+// A serverListing is one call of a serverReader's List.
+type serverListing struct {
+	tenants *Tenants
+	remote  *caches.Remote
+	asked   client.ListOptions
+	found   []runtime.Object
+	next    string
+}
+
+func (l *serverListing) addOne(ctx context.Context, namespace string) error {
+	page, err := l.remote.List(ctx, namespace, l.asked)
+	for _, obj := range page.Objects {
+		l.found = append(l.found, obj)
+	}
+	l.next = page.Continue
+	return err
+}
+
+// A List over all namespaces visits places in order, and so its continue token is
+// "way/place/token". The way says how the tenants are listed.
+const (
+	inOneRequest = "cluster"
+	oneByOne     = "tenants"
+)
+
+func (l *serverListing) addAll(ctx context.Context) error {
+	way, from, token := inOneRequest, "", ""
+	if l.asked.Continue != "" {
+		parts := strings.SplitN(l.asked.Continue, "/", 3)
+		if len(parts) != 3 {
+			return apierrors.NewBadRequest("the continue token is not from a List over all namespaces")
+		}
+		way, from, token = parts[0], parts[1], parts[2]
+	}
+	pinned, followsTenants := l.remote.Places()
+	if !followsTenants {
+		return l.visit(ctx, way, pinned, from, token)
+	}
+	var refusal error
+	if way == inOneRequest {
+		refusal = l.visit(ctx, way, append(pinned, ""), from, token)
+		if !apierrors.IsForbidden(refusal) || l.asked.Continue != "" {
+			return refusal
+		}
+	}
+	r := l.tenants.roster()
+	if err := errors.Join(r.unknown, r.partial); err != nil {
+		return errors.Join(err, refusal)
+	}
+	l.found = nil
+	return l.visit(ctx, oneByOne, slices.Concat(pinned, r.namespaces), from, token)
+}
+
+// visit lists places, from the one named from on, until it has as many objects as were asked for.
+func (l *serverListing) visit(ctx context.Context, way string, places []string, from, token string) error {
+	slices.Sort(places)
+	for _, place := range slices.Compact(places) {
+		if place < from {
+			continue
+		}
+		opts := l.asked
+		opts.Continue = ""
+		if place == from {
+			opts.Continue = token
+		}
+		if opts.Limit > 0 {
+			opts.Limit -= int64(len(l.found))
+		}
+		if l.asked.Limit > 0 && opts.Limit <= 0 {
+			l.next = way + "/" + place + "/"
+			return nil
+		}
+		next, err := l.addPlace(ctx, place, opts)
+		if next != "" {
+			l.next = way + "/" + place + "/" + next
+		}
+		if err != nil || next != "" {
+			return err
+		}
+	}
+	return nil
+}
+
+// addPlace returns the server's continue token.
+func (l *serverListing) addPlace(ctx context.Context, place string, opts client.ListOptions) (next string, err error) {
+	pinned, followsTenants := l.remote.Places()
+	isTenant := place != "" && !slices.Contains(pinned, place)
+	page, err := l.remote.List(ctx, place, opts)
+	switch {
+	case err == nil:
+	case !isTenant || apierrors.IsBadRequest(err) || apierrors.IsResourceExpired(err):
+		return "", err
+	case ctx.Err() == nil && l.tenants.standingOf(place).mayBeLeftOut(err):
+		return "", nil
+	default:
+		return "", withAnswer(errors.New("a tenant cannot be listed"), err)
+	}
+
+	belongs := func(namespace string) bool {
+		if place != "" || !followsTenants {
+			return true
+		}
+		has, unknown := l.tenants.Has(namespace)
+		err = cmp.Or(err, unknown)
+		return has && !slices.Contains(pinned, namespace)
+	}
+	if slices.ContainsFunc(page.Malformed, belongs) {
+		return "", errors.New("an object is malformed, and the operator's log says which")
+	}
+	for _, obj := range page.Objects {
+		if belongs(obj.GetNamespace()) {
+			l.found = append(l.found, obj)
+		}
+	}
+	return page.Continue, err
+}

@@ -1,0 +1,79 @@
+package controllerruntime
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// stopReconciles runs once those in flight have returned. It is a cleanup, and not an observer,
+// which could run after the namespace has returned.
+func (t *Tenants) stopReconciles(ctx context.Context, n *tenant) {
+	if lifecycle.CauseOf(ctx) != lifecycle.CauseRemoved && lifecycle.CauseOf(ctx) != lifecycle.CauseReplaced {
+		return // the tenant lives on, so its requests wait for it
+	}
+	if !lifecycle.IsDraining(ctx) { // a drain has done this, and no finalizer must come back
+		t.reconcileLastDeletions(ctx, n)
+	}
+	if !t.group.IsPinned(n.name) {
+		for drop := range t.fairQueues.all {
+			drop(n.name)
+		}
+	}
+}
+
+// reconcileLastDeletions is a cleanup's. It returns before that would be marked as stuck, unless
+// a reconcile ignores its context.
+func (t *Tenants) reconcileLastDeletions(ctx context.Context, n *tenant) {
+	if !t.anyControllerIsWorking() {
+		return
+	}
+	deadline, _ := ctx.Deadline()
+	lastCall, cancel := context.WithTimeoutCause(ctx, time.Until(deadline)*3/4, lifecycle.CauseOf(ctx))
+	n.mu.Lock()
+	n.lastCall = lastCall
+	n.mu.Unlock()
+
+	all, _ := t.group.Slices(n.name)
+	all = slices.DeleteFunc(all, func(s caches.Slice) bool { return !s.IsAsked() })
+	var expected []leftover
+	for _, s := range all {
+		expected = append(expected, t.expectedDeletions(lastCall, s)...)
+	}
+	n.awaitLeftovers(lastCall, expected, watchLag, func(client.Object) bool { return true })
+	t.finishDeletions(lastCall, n)
+
+	cancel()
+	_ = n.awaitIdle(context.WithoutCancel(ctx)) // its context cannot end
+}
+
+// expectedDeletions returns the cached objects that no longer exist. The source's watch may be
+// ahead of the cache's, so a namespace can leave before the deletions that made it leave are seen.
+func (t *Tenants) expectedDeletions(ctx context.Context, s caches.Slice) (expected []leftover) {
+	isGone := lifecycle.Gone(ctx)
+	if !isGone && t.opts.Source == nil { // it has only lost its label
+		return nil
+	}
+	cached, _ := s.Objects()
+	exists := map[types.UID]bool{}
+	if !isGone && len(cached) > 0 {
+		ctx, cancel := context.WithTimeout(ctx, watchLag)
+		defer cancel()
+		if s.EachOnServer(ctx, func(obj metav1.Object) { exists[obj.GetUID()] = true }) != nil {
+			return nil
+		}
+	}
+	for _, obj := range cached {
+		if !exists[obj.GetUID()] {
+			expected = append(expected, leftover{s, obj.GetName(), obj.GetUID()})
+		}
+	}
+	return expected
+}
