@@ -230,6 +230,7 @@ func (p planner[K]) serve() plan {
 	contents := t.contents(claims.Serving)
 	contents.Identity = p.claim.Holder(contents.Identity)
 	contents.Seen = t.sightingOf(contents.Identity, p.claim)
+	contents.Unserved = unserved(p.entry, t)
 	hasFailed := p.entry.isRunning() && p.entry.run.has((*unit[K]).isInTrouble)
 	// A complete record counts as served until its key fails, which spares most keys a write.
 	contents.NeverServed = t.wasNeverServed() && (r.NeverServed && !r.Outdated || hasFailed)

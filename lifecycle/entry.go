@@ -16,6 +16,7 @@ type entry[K comparable] struct {
 	run      *run[K]
 	steps    *steps[K]                        // nil without offboarding
 	adders   []chan error                     // calls to Add that wait for an outcome
+	unserved *string                          // as a subscriber has last said; nil until one has
 	state    State                            // as last published
 	turn                                      // for a start slot
 	alarm    *due.Entry[*entry[K], time.Time] // nil without one

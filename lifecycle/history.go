@@ -1,6 +1,11 @@
 package lifecycle
 
-import "github.com/tenure/tenure/internal/claims"
+import (
+	"slices"
+	"strings"
+
+	"github.com/tenure/tenure/internal/claims"
+)
 
 // A History says whether a key's tenant has been served before. Whatever was built from
 // all tenants may rest on one that has, and cannot rest on one that has not.
@@ -9,22 +14,58 @@ type History int
 const (
 	// NeverServed means that the tenant is new, or that it has never been up.
 	NeverServed History = iota
+	// ServedHere means that a subscriber has said so with [Scope.SetServing], and that no earlier
+	// process or other replica has served the tenant.
+	ServedHere
 	// MaybeServed means that records are kept, but that the tenant was there before the first.
 	MaybeServed
-	// Served means that the tenant's record says so, or that a subscriber has with
-	// [Scope.SetServing]. Without records, it is also the History of each key that was
-	// desired at boot, or that this replica has taken over from another.
+	// Served means that the tenant's record says so. Without records, it is the History of each
+	// key that was desired at boot, or that this replica has taken over from another.
 	Served
 )
 
-// SetServing is for a subscriber that is up before it does anything for its tenant. With
-// false, its being up does not make the key one that needs a drain. With true it does, and
-// the key's History is Served.
-func (s *Scope[K]) SetServing(serving bool) {
+// SetServing is for a subscriber that is up before it does anything for its tenant. With false,
+// its being up does not make the key one that needs a drain. With true it does.
+//
+// It reports false while the key's record has yet to be told, because the next process would not
+// drain the key. The subscriber should then do nothing for the tenant, and call again later.
+func (s *Scope[K]) SetServing(serving bool) (isRecorded bool) {
+	isRecorded = true
 	s.finish(func(*unit[K]) {
 		s.serving = serving
 		s.entry.saidServed = s.entry.saidServed || serving
+		isRecorded = !serving || !s.lifecycle.isRecordedAsNeverServed(s.entry)
 	})
+	return isRecorded
+}
+
+// isRecordedAsNeverServed is false unless it is for this replica to change that.
+func (l *Lifecycle[K]) isRecordedAsNeverServed(e *entry[K]) bool {
+	t := l.offboarding.tenant(e.key)
+	if t == nil || !t.isStored() || !l.takesSteps(claims.Claim{Elsewhere: e.follower}) {
+		return false
+	}
+	return t.record.NeverServed || e.steps.isCalling() && e.steps.call.contents.NeverServed
+}
+
+// SetUnserved names the parts of a tenant that have never been served, although others have, such
+// as a kind that it has never granted. It replaces Status.Unserved, which a record keeps. A name
+// must have no space.
+func (s *Scope[K]) SetUnserved(parts []string) {
+	joined := strings.Join(slices.Compact(slices.Sorted(slices.Values(parts))), " ")
+	s.finish(func(*unit[K]) { s.entry.unserved = &joined })
+}
+
+// unserved returns the parts of e's tenant that have never been served, as a record has them. e
+// may be nil, and so may t.
+func unserved[K comparable](e *entry[K], t *tenant) string {
+	switch {
+	case e != nil && e.unserved != nil:
+		return *e.unserved
+	case t != nil:
+		return t.record.Unserved
+	}
+	return ""
 }
 
 // isServing reports whether a subscriber is up that does something for the tenant.
@@ -45,14 +86,14 @@ func (l *Lifecycle[K]) history(e *entry[K]) History {
 	switch {
 	case t != nil && (t.gone || t.ended || t.record.State == claims.Departed):
 		return NeverServed // a key that is desired all the same begins anew
-	case e.saidServed, isUnrecorded && e.inherited:
+	case isUnrecorded && e.inherited:
 		return Served
-	case isUnrecorded:
-		return NeverServed
-	case t != nil && !t.recordedHere && !t.record.NeverServed:
+	case !isUnrecorded && t != nil && !t.recordedHere && !t.record.NeverServed:
 		return Served
-	case e.inherited && o.foundNone:
+	case !isUnrecorded && e.inherited && o.foundNone:
 		return MaybeServed
+	case e.saidServed:
+		return ServedHere
 	}
 	return NeverServed
 }

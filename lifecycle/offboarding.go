@@ -95,7 +95,7 @@ func (l *Lifecycle[K]) Lead(ctx context.Context) {
 	l.lock()
 	l.leaders++
 	for _, e := range l.entries {
-		e.inherited = true
+		e.inherited, e.unserved = true, nil // the last leader knew better
 	}
 	l.followAll()
 	l.advanceAndUnlock()

@@ -73,7 +73,7 @@ func (l *Lifecycle[K]) advance(e *entry[K]) {
 			return
 		}
 		if e.run.cause == CauseRemoved || e.run.cause == CauseReplaced {
-			e.inherited, e.saidServed = false, false
+			e.inherited, e.saidServed, e.unserved = false, false, nil
 		}
 		e.run = l.newRun()
 		e.draining.Store(e.steps.isDraining())

@@ -97,7 +97,7 @@ func TestWithoutRecordsAKeyHasAHistoryIfItWasInheritedOrASubscriberSaysSo(t *tes
 		sink.Add("new", "")
 		has("new", lifecycle.NeverServed)
 		(<-scopes).SetServing(true)
-		has("new", lifecycle.Served)
+		has("new", lifecycle.ServedHere)
 
 		sink.Add("boot", "2")
 		has("boot", lifecycle.NeverServed)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/tenure/tenure/internal/due"
@@ -80,6 +81,8 @@ type Status[K comparable] struct {
 	Retained bool
 	// History says whether the tenant has been served before.
 	History History
+	// Unserved names the parts of it that never have, as given to Scope.SetUnserved.
+	Unserved []string
 	// Queued says that a first attempt or a retry is due, and waits for one of
 	// Options.MaxConcurrentStarts. The NextRetry of such a retry is the present.
 	Queued bool
@@ -105,6 +108,7 @@ func (l *Lifecycle[K]) Status(key K) (Status[K], bool) {
 	}
 	status := Status[K]{State: e.state, Key: key, Version: e.identity.ID, Wanted: e.wanted, Retained: e.retained, Queued: e.queued != nil}
 	status.History = l.history(e)
+	status.Unserved = slices.Collect(strings.FieldsSeq(unserved(e, l.offboarding.tenant(key))))
 	now := time.Now()
 	status.notBefore(now)
 	status.Subscribers = make([]SubscriberStatus, len(e.run.units))

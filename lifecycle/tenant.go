@@ -238,5 +238,5 @@ func (t *tenant) contents(state claims.State) claims.Contents {
 		// What is written shows no restore, so it must not vouch for the old holder.
 		id.Issuer = claims.Issuer{}
 	}
-	return claims.Contents{Identity: id, Seen: t.record.Seen, State: state}
+	return claims.Contents{Identity: id, Seen: t.record.Seen, State: state, Unserved: t.record.Unserved}
 }

@@ -58,6 +58,9 @@ func (t *Tenants) observe(e lifecycle.Event[string]) {
 	if isRunning && is.Terminating && !was.Terminating {
 		t.noteTerminating(n, true)
 	}
+	if isRunning && e.Subscriber == CacheSubscriber && is.Err != nil {
+		t.reviewUnserved(n)
+	}
 	if hasLeft(e) || was.Draining != is.Draining || was.Terminating != is.Terminating || was.Held != is.Held {
 		t.changed.Add(e.Key)
 	}
@@ -100,6 +103,7 @@ func (t *Tenants) noteSynced(namespace string) {
 // announce tells all that depends on the tenants that a namespace has changed.
 func (t *Tenants) announce(_ context.Context, namespace string) error {
 	if n, ok := t.running.Get(namespace); ok {
+		t.reviewUnserved(n)
 		t.markIfHealthy(n)
 	}
 	t.holdups.clear(t.lifecycle.Root(), namespace)

@@ -1,14 +1,10 @@
 package controllerruntime
 
 import (
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"k8s.io/client-go/util/workqueue"
-	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 )
 
 // A wiredController is a controllerState without its request type.
@@ -20,6 +16,8 @@ type wiredController interface {
 	wake(namespace string)
 	wakeAll()
 	rerunListers()
+	// forget drops what is kept about the deleted objects of a tenant that has left.
+	forget(namespace string)
 }
 
 // controllerState is what Tenants keep for one controller of their manager: the requests that
@@ -34,9 +32,10 @@ type controllerState[R comparable] struct {
 	// set before any request is reconciled.
 	queue workqueue.TypedRateLimitingInterface[R]
 
-	mu      sync.Mutex
-	parked  parking[R]
-	listers map[R]bool // the requests whose last reconcile listed across namespaces
+	listers listers[R]
+
+	mu     sync.Mutex
+	parked parking[R]
 }
 
 func (c *controllerState[R]) isWorking() bool { return c.working.Load() }
@@ -58,7 +57,11 @@ func (c *controllerState[R]) noteWorker() {
 
 // noteAdded is called before a request is queued.
 func (c *controllerState[R]) noteAdded(req R) {
-	if n, ok := c.tenants.running.Get(c.namespaceOf(req)); ok && n.delivering.Load() > 0 && c.isWorking() && !c.queue.ShuttingDown() {
+	t, namespace := c.tenants, c.namespaceOf(req)
+	if key, ok := objectOf(req); ok && t.vanishing.has(key) {
+		c.listers.noteDeleted(namespace, req)
+	}
+	if n, ok := t.running.Get(namespace); ok && n.delivering.Load() > 0 && c.isWorking() && !c.queue.ShuttingDown() {
 		markDeletion(n, c, req)
 	}
 }
@@ -105,34 +108,21 @@ func (c *controllerState[R]) wakeAll() {
 	}
 }
 
-func (c *controllerState[R]) setLister(req R, isLister bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch {
-	case !isLister:
-		delete(c.listers, req)
-	case c.listers == nil:
-		c.listers = map[R]bool{req: true}
-	default:
-		c.listers[req] = true
+// noteList is called when req's reconcile lists across namespaces.
+func (c *controllerState[R]) noteList(req R) {
+	c.listers.add(c.namespaceOf(req), req, func() bool {
+		key, _ := objectOf(req)
+		return c.tenants.group.Holds(key)
+	})
+}
+
+func (c *controllerState[R]) rerunListers() {
+	for _, req := range c.listers.take() {
+		c.queue.Add(req)
 	}
 }
 
-// rerunListers forgets them until they have listed again, so that a burst of changes queues
-// each once. They get the priority of a resync, and so delay no tenant's own events.
-func (c *controllerState[R]) rerunListers() {
-	c.mu.Lock()
-	requests := slices.Collect(maps.Keys(c.listers))
-	c.listers = nil
-	c.mu.Unlock()
-	for _, req := range requests {
-		if queue, ok := c.queue.(priorityqueue.PriorityQueue[R]); ok {
-			queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(handler.LowPriority)}, req)
-		} else {
-			c.queue.Add(req)
-		}
-	}
-}
+func (c *controllerState[R]) forget(namespace string) { c.listers.forget(namespace) }
 
 func (t *Tenants) wake(namespace string) {
 	for c := range t.controllers.all {

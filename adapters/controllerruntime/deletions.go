@@ -4,6 +4,8 @@ import (
 	"context"
 	"maps"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
 	"github.com/tenure/tenure/informerset"
 )
@@ -63,18 +65,23 @@ func (m marks[R]) prune(all bool) (pending int) {
 }
 
 // deliver is called with each event for each handler.
-func (t *Tenants) deliver(e caches.Event, handle func()) {
+func (t *Tenants) deliver(e caches.Event, handle func(caches.Event)) {
+	if e.Type == informerset.Deleted {
+		defer t.vanishing.add(client.ObjectKeyFromObject(e.Object))()
+	}
 	n, ok := t.running.Get(e.Object.GetNamespace())
 	if !ok {
-		handle()
+		handle(e)
 		return
 	}
 	defer t.noteActivity(n)
 	if e.Type == informerset.Deleted || e.Object.GetDeletionTimestamp() != nil {
 		n.delivering.Add(1)
 		defer n.delivering.Add(-1)
+	} else if t.isLateStrip(n, e) {
+		e.Replayed = true
 	}
-	handle()
+	handle(e)
 }
 
 // noteActivity follows each event and each reconcile of a tenant.

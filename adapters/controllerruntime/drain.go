@@ -51,38 +51,6 @@ func (t *Tenants) Drain(ctx context.Context, namespace string, finalizers []stri
 	return d.run(ctx)
 }
 
-// drainFinalizers is the offboard.Options.Drain of Options.Finalizers.
-func (t *Tenants) drainFinalizers(ctx context.Context, namespace string) error {
-	d := t.drainOfAllKinds(namespace)
-	d.strips = true
-	return d.run(ctx)
-}
-
-// awaitFinalized is the default of rights.Options.Finished.
-func (t *Tenants) awaitFinalized(ctx context.Context, namespace string) error {
-	d := t.drainOfAllKinds(namespace)
-	d.isTerminating = true
-	return d.run(ctx)
-}
-
-func (t *Tenants) drainOfAllKinds(namespace string) *drain {
-	return &drain{tenants: t, namespace: namespace, finalizers: t.opts.Finalizers, slices: func(context.Context) ([]caches.Slice, error) {
-		all, unknown := t.group.Slices(namespace)
-		return slices.DeleteFunc(all, caches.Slice.IsPinned), unknown
-	}}
-}
-
-// undoDrain lets the reconcilers put back their finalizers when a drain is called off.
-func (t *Tenants) undoDrain(n *tenant) {
-	n.setSealed(false)
-	n.forgetSettled()
-	all, _ := t.group.Slices(n.name)
-	for _, s := range all {
-		objs, _ := s.Objects() // the handlers get those of a kind that has yet to sync anyway
-		s.Replay(objs...)
-	}
-}
-
 // A drain is one wait for a namespace to be free of some finalizers. Each round asks the server
 // what is left, while no reconcile can add to that, and then follows the cache until it has gone.
 type drain struct {
@@ -96,13 +64,15 @@ type drain struct {
 	isTerminating bool
 
 	tenant *tenant
+	// gate is the tenant's between rounds.
+	gate gate
+	// unready says that a controller has yet to name its kinds. The others are drained meanwhile.
+	unready error
 }
 
 // run blocks until nothing is left, ctx ends, or it has made no progress for drainPatience.
 func (d *drain) run(ctx context.Context) (err error) {
-	if err := d.begin(ctx); err != nil {
-		return err
-	}
+	d.begin(ctx)
 	defer func() {
 		if err != nil || !d.strips { // otherwise the tenant stops, and no finalizer must come back
 			d.unseal()
@@ -110,17 +80,18 @@ func (d *drain) run(ctx context.Context) (err error) {
 	}()
 	for range mostRounds {
 		changed := d.tenant.changed.Next()
-		r, err := d.look(ctx)
+		r, err := d.lookWhileSealed(ctx)
 		switch {
 		case err != nil:
 			return err
 		case len(r.left) > 0:
 			d.unseal()
 			if err := d.await(ctx, r.left, changed); err != nil {
+				d.openUnlessCalledOff(ctx)
 				return errors.Join(err, r.failure)
 			}
-		case r.failure != nil:
-			return r.failure
+		case r.failure != nil || d.unready != nil:
+			return errors.Join(r.failure, d.unready)
 		case r.refusal != nil:
 			return r.refusal // alone, so that a holder can tell that its rights are of no use
 		case !r.isOutdated:
@@ -130,30 +101,54 @@ func (d *drain) run(ctx context.Context) (err error) {
 	return errors.New("objects keep getting the finalizers back, or keep changing")
 }
 
-// begin waits for the controllers, which alone know the kinds, and for the deletions so far.
-func (d *drain) begin(ctx context.Context) error {
+// begin waits for the controllers, which alone know the kinds.
+func (d *drain) begin(ctx context.Context) {
 	t := d.tenants
 	status, _ := t.lifecycle.Status(d.namespace)
 	d.isTerminating = d.isTerminating || !status.Draining && !lifecycle.IsDraining(ctx)
-	patient, cancel := context.WithTimeout(ctx, drainPatience)
+	ctx, cancel := context.WithTimeout(ctx, patienceOf(ctx))
 	defer cancel()
-	if t.progress.Await(patient, t.controllersAreWorking) != nil {
-		return errors.Join(errors.New("the controllers have not all started"), ctx.Err())
+	if t.progress.Await(ctx, t.controllersAreWorking) != nil {
+		d.unready = errors.New("the controllers have not all started")
 	}
 	n, isRunning := t.running.Get(d.namespace)
 	if !isRunning { // no reconcile runs, but the server may have nothing left all the same
-		d.tenant = &tenant{name: d.namespace}
-		return nil
+		n = &tenant{name: d.namespace}
 	}
-	d.tenant = n
-	d.unseal()
-	t.finishDeletions(patient, n)
-	return nil
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	d.tenant, d.gate = n, t.firstGate()
+	if n.gate == open { // an earlier attempt has stalled
+		d.gate = open
+	}
 }
 
+// patienceOf leaves time for further attempts before a drain's deadline.
+func patienceOf(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return min(drainPatience, max(time.Until(deadline)/3, time.Second))
+	}
+	return drainPatience
+}
+
+// unseal does nothing in a terminating namespace, which is never sealed.
 func (d *drain) unseal() {
-	d.tenant.setSealed(false)
+	if d.isTerminating {
+		return
+	}
+	d.tenant.setGate(d.gate)
+	if d.tenant.cache != nil && !d.tenant.isDraining() { // the drain has been called off
+		d.tenant.setGate(d.tenants.firstGate())
+	}
 	d.tenants.wake(d.namespace)
+}
+
+// openUnlessCalledOff lets all requests through once the deletions have stalled, since a finalizer
+// may be waiting for a live object's reconcile, as for a backup.
+func (d *drain) openUnlessCalledOff(ctx context.Context) {
+	if ctx.Err() == nil {
+		d.gate = open
+	}
 }
 
 // A round is what one look at the server has found.
@@ -175,15 +170,32 @@ func (r *round) note(s caches.Slice, err error) {
 	}
 }
 
-// look goes on after an error, so that one kind or object strands no other.
-func (d *drain) look(ctx context.Context) (*round, error) {
-	if !d.isTerminating {
-		patient, cancel := context.WithTimeout(ctx, drainPatience)
-		defer cancel()
-		if d.tenant.seal(patient) != nil {
-			return nil, errors.Join(errors.New("a reconcile has not returned"), ctx.Err())
+// lookWhileSealed first waits for the deletions so far, and then for all reconciles in flight.
+func (d *drain) lookWhileSealed(ctx context.Context) (*round, error) {
+	forDeletions, cancel := context.WithTimeout(ctx, patienceOf(ctx))
+	defer cancel()
+	d.tenants.finishDeletions(forDeletions, d.tenant)
+	if d.isTerminating {
+		return d.look(ctx, false), nil
+	}
+
+	d.tenant.setGate(sealed)
+	forReconciles, cancel := context.WithTimeout(ctx, drainPatience)
+	defer cancel()
+	if d.tenant.awaitIdle(forReconciles) != nil {
+		return nil, errors.Join(errors.New("a reconcile has not returned"), ctx.Err())
+	}
+	if d.strips && d.gate == open {
+		// The reconcilers would put the finalizers back, so that waits until it is the last step.
+		if r := d.look(ctx, false); len(r.left) > 0 {
+			return r, nil
 		}
 	}
+	return d.look(ctx, true), nil
+}
+
+// look goes on after an error, so that one kind or object strands no other.
+func (d *drain) look(ctx context.Context, mayStrip bool) *round {
 	r := &round{}
 	all, err := d.slices(ctx)
 	r.failure = err
@@ -192,19 +204,20 @@ func (d *drain) look(ctx context.Context) (*round, error) {
 		err := s.EachOnServer(ctx, func(obj metav1.Object) {
 			switch {
 			case !d.isBlockedBy(obj):
-			case d.mustStrip(s, obj):
+			case !d.mustStrip(s, obj):
+				r.left = append(r.left, leftover{s, obj.GetName(), obj.GetUID()})
+			case mayStrip:
+				d.tenant.wasStripped.Store(true)
 				isOutdated, err := remover.strip(ctx, obj)
 				r.isOutdated = r.isOutdated || isOutdated
 				r.note(s, err)
-			default:
-				r.left = append(r.left, leftover{s, obj.GetName(), obj.GetUID()})
 			}
 		})
 		if !apierrors.IsForbidden(err) || d.mayHaveFinalizers(s) {
 			r.note(s, err)
 		}
 	}
-	return r, nil
+	return r
 }
 
 // isBlockedBy counts each live object of a terminating namespace, as it may yet get a finalizer.
@@ -229,7 +242,7 @@ func (d *drain) mustStrip(s caches.Slice, obj metav1.Object) bool {
 func (d *drain) mayHaveFinalizers(s caches.Slice) bool {
 	cached, err := s.Objects()
 	if errors.Is(err, informerset.ErrNotSynced) {
-		return s.IsAsked()
+		return s.IsAsked() && !slices.Contains(d.tenants.standingOf(d.namespace).unserved, s.Resource())
 	}
 	return err != nil || slices.ContainsFunc(cached, func(obj client.Object) bool { return holdsAny(obj, d.finalizers) })
 }
@@ -246,7 +259,7 @@ func (d *drain) await(ctx context.Context, left []leftover, changed <-chan struc
 	case <-time.After(watchLag):
 	case <-ctx.Done():
 	}
-	left = d.tenant.awaitLeftovers(ctx, left, drainPatience, func(obj client.Object) bool { return d.isBlockedBy(obj) })
+	left = d.tenant.awaitLeftovers(ctx, left, patienceOf(ctx), func(obj client.Object) bool { return d.isBlockedBy(obj) })
 	if len(left) == 0 {
 		return ctx.Err()
 	}

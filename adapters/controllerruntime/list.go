@@ -11,7 +11,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -58,7 +57,7 @@ func (c *tenantCache) List(ctx context.Context, out client.ObjectList, opts ...c
 	default:
 		return l.listClusterScoped(ctx, out)
 	}
-	if asked.Namespace == "" && errors.Is(err, informerset.ErrNotSynced) && !meta.IsNoMatchError(err) {
+	if asked.Namespace == "" && errors.Is(err, informerset.ErrNotSynced) {
 		l.call.fail(err)
 	}
 	if err != nil {
@@ -188,11 +187,20 @@ func (l *listing) add(ctx context.Context, namespace string) {
 }
 
 // needs reports whether the list must fail without namespace, which err keeps from being read.
+// A reconcile needs its own namespace, unless that is being deleted.
 func (l *listing) needs(namespace string, err error) bool {
+	if l.call.isFor(l.tenants, namespace) && !l.tenants.standingOf(namespace).isTerminating {
+		return !l.acceptsPartial()
+	}
+	return l.anyListNeeds(namespace, err)
+}
+
+// anyListNeeds is needs for a caller in any namespace.
+func (l *listing) anyListNeeds(namespace string, err error) bool {
 	switch {
 	case l.isStrict:
 		return true
-	case !l.IsPinned(namespace) && l.tenants.standingOf(namespace).mayBeLeftOut(err):
+	case !l.IsPinned(namespace) && l.tenants.standingOf(namespace).mayBeLeftOut(l.Resource(), err):
 		return false
 	}
 	return !l.acceptsPartial()
@@ -234,7 +242,7 @@ func (l *listing) awaitStart(ctx context.Context, namespace string) {
 // noteExposed is called once a result holds a tenant's objects. Later results must hold them too.
 func (l *listing) noteExposed(namespace string) {
 	if n, ok := l.tenants.running.Get(namespace); ok {
-		n.markServed()
+		l.tenants.markServed(n)
 	}
 }
 
@@ -243,7 +251,7 @@ func (l *listing) noteExposed(namespace string) {
 func (l *listing) noteHoldup(namespace string, err error) {
 	t := l.tenants
 	isHeldUp := func() bool { return errors.Is(l.WhyUnread(namespace), informerset.ErrNotSynced) }
-	if l.IsPinned(namespace) || !isHeldUp() || !l.needs(namespace, err) {
+	if l.IsPinned(namespace) || !isHeldUp() || !l.anyListNeeds(namespace, err) {
 		return
 	}
 	t.holdups.report(t.lifecycle.Root(), namespace, err)

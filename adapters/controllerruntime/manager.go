@@ -3,7 +3,6 @@ package controllerruntime
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
@@ -73,7 +72,7 @@ func (m *tenantManager) Add(r manager.Runnable) error {
 	elected, says := r.(manager.LeaderElectionRunnable)
 	undo, err := m.tenants.wire(r, m.hasElection && (!says || elected.NeedLeaderElection()))
 	if err != nil {
-		return fmt.Errorf("controllerruntime: cannot tie a controller to the tenants: %w", err)
+		return cannotWire(err)
 	}
 	if err := m.Manager.Add(r); err != nil {
 		undo()

@@ -106,7 +106,7 @@ func (l *serverListing) addPlace(ctx context.Context, place string, opts client.
 	case err == nil:
 	case !isTenant || apierrors.IsBadRequest(err) || apierrors.IsResourceExpired(err):
 		return "", err
-	case ctx.Err() == nil && l.tenants.standingOf(place).mayBeLeftOut(err):
+	case ctx.Err() == nil && l.tenants.standingOf(place).mayBeLeftOut(l.remote.Resource(), err):
 		return "", nil
 	default:
 		return "", withAnswer(errors.New("a tenant cannot be listed"), err)

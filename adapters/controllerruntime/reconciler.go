@@ -15,12 +15,13 @@ import (
 // These are the delays of a request that no event will bring back.
 const (
 	shortestRequeue = 10 * time.Millisecond
+	recordRequeue   = 250 * time.Millisecond
 	startingRequeue = time.Second
 	unknownRequeue  = 5 * time.Second
 )
 
 // Wrap ties r to the life of each request's namespace. [Tenants.NewManager] does that for every
-// controller, so only one that another manager runs needs it. Wrapping twice does no harm.
+// controller, and [Tenants.Wire] for others, so it is needed only where they fail. Wrapping twice does no harm.
 //
 // The requests of a namespace that is no tenant are dropped, and those of one that is starting
 // wait. A tenant's stop cancels the contexts of its reconciles, and waits for those in flight.
@@ -60,22 +61,26 @@ func (w *wrapped[R]) Reconcile(ctx context.Context, req R) (reconcile.Result, er
 		return w.inner.Reconcile(ctx, req)
 	}
 	if w.state != nil {
-		w.state.setLister(req, false)
+		w.state.listers.begin(req)
 	}
-	if a.runInTenant(ctx) || a.runOutsideTenants(ctx) {
-		return a.result, a.err
+	if !a.runInTenant(ctx) && !a.runOutsideTenants(ctx) {
+		a.result, a.err = reconcile.Result{RequeueAfter: a.postpone()}, nil
 	}
-	return reconcile.Result{RequeueAfter: a.postpone()}, nil
+	if w.state != nil && a.err == nil && a.result.IsZero() {
+		w.state.listers.finish(a.namespace, req)
+	}
+	return a.result, a.err
 }
 
 // An attempt is one request on its way to the reconciler.
 type attempt[R comparable] struct {
 	*wrapped[R]
-	req       R
-	namespace string
-	hasRun    bool
-	result    reconcile.Result
-	err       error
+	req          R
+	namespace    string
+	hasRun       bool
+	awaitsRecord bool // its tenant's record has yet to say that it is served
+	result       reconcile.Result
+	err          error
 }
 
 // runInTenant reports whether the request has been reconciled as a tenant's, and was not cut short.
@@ -89,7 +94,10 @@ func (a *attempt[R]) runInTenant(ctx context.Context) (isComplete bool) {
 		return false
 	}
 	defer func() { a.leave(n, serial, isComplete) }() // also after a panic
-	n.markServed()
+	if !a.tenants.markServed(n) && p.lastCall == nil {
+		a.awaitsRecord = true
+		return false
+	}
 
 	if p.lastCall != nil {
 		bound, cancel := signals.Either(p.scope.Attach(ctx), p.lastCall)
@@ -109,9 +117,10 @@ func (a *attempt[R]) enter(n *tenant) (p pass, serial int, ok bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	m := markOf(n, a.state, a.req)
-	p, ok = n.admits(m != nil)
+	p, ok = n.admits(m != nil, a.state != nil)
 	if ok {
 		n.inFlight++
+		n.isClean = false
 	}
 	if m != nil {
 		serial = m.serial
@@ -154,7 +163,7 @@ func (a *attempt[R]) run(ctx context.Context, parents ...context.Context) {
 	a.hasRun = true
 	c := &call{tenants: a.tenants, namespace: a.namespace}
 	if state, req := a.state, a.req; state != nil {
-		c.noteList = func() { state.setLister(req, true) }
+		c.noteList = func() { state.noteList(req) }
 	}
 	ctx, c.cancel = a.tenants.contexts.Outlast(context.WithValue(ctx, callKey{}, c), parents...)
 	defer func() {
@@ -181,7 +190,7 @@ func (a *attempt[R]) route() route {
 	t := a.tenants
 	if n, ok := t.running.Get(a.namespace); ok {
 		n.mu.Lock()
-		_, admits := n.admits(markOf(n, a.state, a.req) != nil)
+		_, admits := n.admits(markOf(n, a.state, a.req) != nil, a.state != nil)
 		n.mu.Unlock()
 		if admits {
 			return inTenant
@@ -214,6 +223,9 @@ func (a *attempt[R]) route() route {
 // postpone deals with a request that has not been reconciled to its end, and returns the delay
 // after which the controller must queue it again, or zero.
 func (a *attempt[R]) postpone() time.Duration {
+	if a.awaitsRecord {
+		return recordRequeue
+	}
 	switch a.route() {
 	case nowhere:
 		return 0

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"sync"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 )
@@ -17,21 +15,6 @@ type roster struct {
 	unknown, partial error
 	// standings is set only in the last roster, when the Lifecycle can no longer be asked.
 	standings map[string]standing
-}
-
-// A standing says whether a result that is built from all tenants can do without one.
-type standing struct {
-	history                   lifecycle.History
-	isDraining, isTerminating bool
-}
-
-// mayBeLeftOut is asked about a tenant that cannot be read, because of err.
-func (s standing) mayBeLeftOut(err error) bool {
-	if s.history == lifecycle.NeverServed || s.isDraining {
-		return true
-	}
-	// A terminating namespace can get no new RoleBinding, and its objects are all being deleted.
-	return apierrors.IsForbidden(err) && (s.history == lifecycle.MaybeServed || s.isTerminating)
 }
 
 // roster returns the tenants now, or those at the end once the last cache has stopped.
@@ -75,14 +58,6 @@ func (t *Tenants) keepRoster() {
 		last.standings[namespace] = t.standingOf(namespace)
 	}
 	t.lastRoster.Store(&last)
-}
-
-func (t *Tenants) standingOf(namespace string) standing {
-	status, _ := t.lifecycle.Status(namespace)
-	if last := t.lastRoster.Load(); last != nil {
-		return last.standings[namespace]
-	}
-	return standing{status.History, status.Draining, status.Terminating}
 }
 
 // holdups are the tenants that status names as keeping lists from being complete.

@@ -19,24 +19,31 @@ func (t *Tenants) stopReconciles(ctx context.Context, n *tenant) {
 	if lifecycle.CauseOf(ctx) != lifecycle.CauseRemoved && lifecycle.CauseOf(ctx) != lifecycle.CauseReplaced {
 		return // the tenant lives on, so its requests wait for it
 	}
-	if !lifecycle.IsDraining(ctx) { // a drain has done this, and no finalizer must come back
-		t.reconcileLastDeletions(ctx, n)
+	deadline, _ := ctx.Deadline()
+	if lifecycle.IsDraining(ctx) && len(t.opts.Finalizers) > 0 {
+		t.reconcileLastDeletions(ctx, n, time.Until(deadline)/3)
+		t.stripAtStop(ctx, n, time.Until(deadline)*3/4)
+	} else {
+		t.reconcileLastDeletions(ctx, n, time.Until(deadline)*3/4)
 	}
-	if !t.group.IsPinned(n.name) {
-		for drop := range t.fairQueues.all {
-			drop(n.name)
-		}
+	if t.group.IsPinned(n.name) { // its reconciles go on, and must start their loops again
+		t.replayShared(n.name)
+		return
+	}
+	for drop := range t.fairQueues.all {
+		drop(n.name)
+	}
+	for c := range t.controllers.all {
+		c.forget(n.name)
 	}
 }
 
-// reconcileLastDeletions is a cleanup's. It returns before that would be marked as stuck, unless
-// a reconcile ignores its context.
-func (t *Tenants) reconcileLastDeletions(ctx context.Context, n *tenant) {
+// reconcileLastDeletions blocks for at most limit, unless a reconcile ignores its context.
+func (t *Tenants) reconcileLastDeletions(ctx context.Context, n *tenant, limit time.Duration) {
 	if !t.anyControllerIsWorking() {
 		return
 	}
-	deadline, _ := ctx.Deadline()
-	lastCall, cancel := context.WithTimeoutCause(ctx, time.Until(deadline)*3/4, lifecycle.CauseOf(ctx))
+	lastCall, cancel := context.WithTimeoutCause(ctx, limit, lifecycle.CauseOf(ctx))
 	n.mu.Lock()
 	n.lastCall = lastCall
 	n.mu.Unlock()

@@ -20,27 +20,50 @@ type tenant struct {
 	cache *lifecycle.Scope[string]
 	// reconcilers is the scope that its reconciles run in. It is nil until the cache is up.
 	reconcilers atomic.Pointer[lifecycle.Scope[string]]
-	// stripsFinalizers says that a drain is tenure's work, and not the reconcilers'.
-	stripsFinalizers bool
+	// wasNeverServed is about the time before this run of its cache.
+	wasNeverServed bool
+	reviewing      sync.Mutex // orders the changes to its unserved kinds
 
 	isServed      atomic.Bool  // something may have been built from its objects
 	hasJoined     atomic.Bool  // its join has been announced, or is about to be
 	isTerminating atomic.Bool  // its namespace is being deleted
+	wasStripped   atomic.Bool  // a drain has removed finalizers in it
 	delivering    atomic.Int32 // handlers that are receiving a deletion
 	// changed follows each event that a handler has received, and each reconcile.
 	changed signals.Change
 
 	mu       sync.Mutex
 	inFlight int
-	isSealed bool            // its drain admits no reconcile
+	gate     gate            // counts only while it drains
+	isClean  bool            // its drain has finished, and no reconcile has run since
 	lastCall context.Context // set while its stop lets deletions be reconciled
 	failure  error           // of the last reconcile of a deletion
 	deletions
 }
 
+// A gate says which requests of a draining tenant are reconciled.
+type gate int
+
+const (
+	// deletionsOnly keeps the reconcilers from putting back the finalizers that tenure removes.
+	deletionsOnly gate = iota
+	open
+	// sealed is for the time in which the server is asked what is left.
+	sealed
+)
+
+// firstGate is the one that a drain begins with.
+func (t *Tenants) firstGate() gate {
+	if len(t.opts.Finalizers) > 0 {
+		return deletionsOnly
+	}
+	return open
+}
+
 func (t *Tenants) startCache(ctx context.Context, scope *lifecycle.Scope[string]) error {
 	scope.SetServing(false)
-	t.running.Put(scope, &tenant{name: scope.Key(), cache: scope, stripsFinalizers: len(t.opts.Finalizers) > 0})
+	before, _ := t.lifecycle.Status(scope.Key())
+	t.running.Put(scope, &tenant{name: scope.Key(), cache: scope, wasNeverServed: before.History == lifecycle.NeverServed, gate: t.firstGate()})
 	err := t.group.Start(ctx, scope)
 	if !apierrors.IsForbidden(err) {
 		return err
@@ -63,7 +86,9 @@ func (t *Tenants) admitReconciles(_ context.Context, scope *lifecycle.Scope[stri
 	})
 	n.reconcilers.Store(scope)
 	t.wake(n.name)
-	t.replayShared(n.name)
+	if !t.group.IsPinned(n.name) || t.lead.isSharded() {
+		t.replayShared(n.name)
+	}
 	status, _ := t.lifecycle.Status(n.name)
 	t.noteTerminating(n, status.Terminating)
 	scope.Go(func(ctx context.Context) error {
@@ -73,48 +98,15 @@ func (t *Tenants) admitReconciles(_ context.Context, scope *lifecycle.Scope[stri
 	return nil
 }
 
-// replayShared gives handlers the objects of a new tenant that were cached before it joined,
-// and whose requests this replica has been dropping.
+// replayShared gives handlers again the objects of a namespace that are cached whether it is a
+// tenant or not, for when their requests have been dropped or cut short.
 func (t *Tenants) replayShared(namespace string) {
-	if t.group.IsPinned(namespace) && !t.lead.isSharded() {
-		return
-	}
 	all, _ := t.group.Slices(namespace)
 	for _, s := range all {
 		if !s.FollowsTenant() {
 			objs, _ := s.Objects() // the handlers get those of a kind that has yet to sync anyway
 			s.Replay(objs...)
 		}
-	}
-}
-
-// markServed says that lists over all namespaces need n from now on, and that it needs a drain.
-func (n *tenant) markServed() {
-	if !n.isServed.Load() {
-		n.cache.SetServing(true)
-		n.isServed.Store(true)
-	}
-}
-
-// markIfHealthy counts a tenant as served although it has nothing to reconcile. That must wait
-// until the controllers have named their kinds, or a tenant that forbids them would pass.
-func (t *Tenants) markIfHealthy(n *tenant) {
-	if n.isServed.Load() || !t.controllersAreWorking() {
-		return
-	}
-	all, _ := t.group.Slices(n.name)
-	anySynced := false
-	for _, s := range all {
-		switch {
-		case !s.FollowsTenant():
-		case s.IsSynced():
-			anySynced = true
-		case s.IsAsked():
-			return
-		}
-	}
-	if anySynced {
-		n.markServed()
 	}
 }
 
@@ -125,8 +117,9 @@ type pass struct {
 	lastCall context.Context
 }
 
-// admits reports whether a request may run now. n.mu is held.
-func (n *tenant) admits(isDeletion bool) (pass, bool) {
+// admits reports whether a request may run now. A controller that the manager has not wired cannot
+// tell its deletions, so any of its requests may be one. n.mu is held.
+func (n *tenant) admits(isDeletion, isWired bool) (pass, bool) {
 	scope := n.reconcilers.Load()
 	switch {
 	case scope == nil:
@@ -134,26 +127,22 @@ func (n *tenant) admits(isDeletion bool) (pass, bool) {
 	case scope.Context().Err() != nil:
 		return pass{scope, n.lastCall}, isDeletion && n.lastCall != nil && n.lastCall.Err() == nil
 	case lifecycle.IsDraining(scope.Context()):
-		return pass{scope: scope}, !n.isSealed && (isDeletion || !n.stripsFinalizers)
+		return pass{scope: scope}, n.gate == open || n.gate == deletionsOnly && (isDeletion || !isWired)
 	}
 	return pass{scope: scope}, true
 }
 
 func (n *tenant) isDraining() bool { return lifecycle.IsDraining(n.cache.Context()) }
 
-// seal admits no more reconciles while n drains, and blocks until those in flight have returned
-// or ctx ends.
-func (n *tenant) seal(ctx context.Context) error {
-	n.setSealed(true)
-	return n.awaitIdle(ctx)
-}
-
-func (n *tenant) setSealed(isSealed bool) {
+// setGate returns the gate that n had.
+func (n *tenant) setGate(g gate) gate {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.isSealed = isSealed
+	g, n.gate = n.gate, g
+	return g
 }
 
+// awaitIdle blocks until no reconcile is in flight, or ctx ends.
 func (n *tenant) awaitIdle(ctx context.Context) error {
 	return n.changed.Await(ctx, func() bool {
 		n.mu.Lock()

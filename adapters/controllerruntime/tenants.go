@@ -61,6 +61,7 @@ type Tenants struct {
 
 	running    kit.Values[string, *tenant]
 	lastRoster atomic.Pointer[roster] // nil until the last cache stops
+	vanishing  vanishing
 	holdups    holdups
 	uncached   atomic.Pointer[[]client.Object] // the DisableFor of the manager's client
 

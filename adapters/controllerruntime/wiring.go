@@ -38,6 +38,21 @@ func isController(r manager.Runnable) bool {
 	return v.IsValid() && v.MethodByName("Watch").IsValid() && v.MethodByName("Reconcile").IsValid() && v.MethodByName("GetLogger").IsValid()
 }
 
+// Wire does for a controller from controller.NewUnmanaged what the manager does for those that are
+// added to it. Call it just before you start the controller, because drains wait for that.
+func (t *Tenants) Wire(c manager.Runnable) error {
+	_, err := t.wire(c, false)
+	return cannotWire(err)
+}
+
+// cannotWire returns nil for nil.
+func cannotWire(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("controllerruntime: cannot tie a controller to the tenants: %w", err)
+}
+
 // wire ties a controller to the tenants. undo is for one that will never start.
 func (t *Tenants) wire(c manager.Runnable, isElected bool) (undo func(), err error) {
 	fields, ok := fieldsOf(reflect.ValueOf(c))

@@ -73,6 +73,9 @@ func encode[K comparable](old *metav1.ObjectMeta, group string, key K, contents 
 	case claims.Departed:
 		data["reason"] = string(reasonOf(contents))
 	}
+	if contents.Unserved != "" {
+		data["unserved"] = contents.Unserved
+	}
 	if seen := contents.Seen; seen.Revision != 0 {
 		data["seenRevision"] = strconv.FormatUint(seen.Revision, 10)
 		data["seenAt"] = seen.At.UTC().Format(time.RFC3339)
@@ -125,6 +128,7 @@ func decode[K comparable](from *corev1.ConfigMap, group string) (key K, r claims
 	}
 	r.Identity.ID = version
 	r.Seen = decodeSighting(data)
+	r.Unserved = data["unserved"]
 	if hasUID {
 		r.Identity.Issuer = claims.IssuerNamed(data["issuer"])
 	}

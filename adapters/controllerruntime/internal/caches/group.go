@@ -35,8 +35,8 @@ type Options struct {
 	// Synced is called when a kind becomes readable in a tenant that has started, and with ""
 	// for a kind that does not follow the tenants. It runs under a lock, and must not block.
 	Synced func(namespace string)
-	// Deliver must call handle, which gives the event to one handler.
-	Deliver func(e Event, handle func())
+	// Deliver must call handle, which gives an event to one handler.
+	Deliver func(e Event, handle func(Event))
 	// HasInitialList says whether handlers are told that their first objects are such.
 	HasInitialList func() bool
 }
@@ -82,6 +82,22 @@ func (g *Group) Caches() []*Cache { return *g.caches.Load() }
 // a tenant or not.
 func (g *Group) IsPinned(namespace string) bool {
 	return slices.ContainsFunc(g.Caches(), func(c *Cache) bool { return c.pinned[namespace] })
+}
+
+// Holds reports whether an object of any kind is cached under key.
+func (g *Group) Holds(key client.ObjectKey) bool {
+	for k := range g.informers {
+		p := k.parts.Load()
+		if p == nil || p.clusterScoped != (key.Namespace == "") {
+			continue
+		}
+		if part, in := p.locate(key.Namespace); part != nil {
+			if _, err := part.view.Get(in, part.nameOf(key.Namespace, key.Name)); err == nil {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // ReplayPinned gives handlers, as new, every object that does not follow the tenants.

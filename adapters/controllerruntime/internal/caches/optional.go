@@ -30,10 +30,6 @@ const (
 // ErrKindAbsent is the error of a read of an optional kind that is proven not to be installed.
 var ErrKindAbsent = errors.New("the kind is not installed")
 
-func noMatch(gvk schema.GroupVersionKind) error {
-	return &meta.NoKindMatchError{GroupKind: gvk.GroupKind(), SearchedVersions: []string{gvk.Version}}
-}
-
 // whyUnserved is the error of a read while k has no parts.
 func (k *Informer) whyUnserved() error { return unserved(k.id.gvk, *k.doubt.Load()) }
 
@@ -42,7 +38,7 @@ func unserved(gvk schema.GroupVersionKind, doubt error) error {
 	if doubt != nil {
 		return fmt.Errorf("%s: %w: %w", gvk.Kind, informerset.ErrNotSynced, neverNotFound(doubt))
 	}
-	return fmt.Errorf("%w: %w", ErrKindAbsent, noMatch(gvk))
+	return fmt.Errorf("%w: %w", ErrKindAbsent, &meta.NoKindMatchError{GroupKind: gvk.GroupKind(), SearchedVersions: []string{gvk.Version}})
 }
 
 // neverNotFound flattens a 404 that is not about an object, which readers would take for one.
@@ -152,7 +148,7 @@ func proveUnserved(ctx context.Context, server rest.Interface, gvk schema.GroupV
 		case err != nil:
 			return fmt.Errorf("discover %s: %w", version.GroupVersion, err)
 		case mapping != nil:
-			return fmt.Errorf("the server has the kind in version %s: %w", version.Version, noMatch(gvk))
+			return fmt.Errorf("the server has the kind in version %s, but not in %s", version.Version, gvk.Version)
 		}
 	}
 	return nil

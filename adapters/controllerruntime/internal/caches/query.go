@@ -84,6 +84,9 @@ func (k *Informer) indexFor(r fields.Requirement) (fieldMatch, bool) {
 // Kind names the kind of the objects.
 func (q *Query) Kind() string { return q.informer.id.gvk.Kind }
 
+// Resource names the kind as rights do.
+func (q *Query) Resource() string { return q.parts.resource.GroupResource().String() }
+
 // IsClusterScoped reports whether the objects have no namespace.
 func (q *Query) IsClusterScoped() bool { return q.parts.clusterScoped }
 

@@ -80,7 +80,7 @@ func (r *registration) attach(p *parts) {
 			// A reconciler would take LeftScope for a deletion. The Views of an informer that
 			// has been removed close in the background.
 			if e.Type != informerset.LeftScope && !r.informer.isRemoved.Load() {
-				r.informer.cache.group.opts.Deliver(e, func() { r.handle(e) })
+				r.informer.cache.group.opts.Deliver(e, r.handle)
 			}
 		})
 	}

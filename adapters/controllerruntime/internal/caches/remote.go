@@ -25,6 +25,7 @@ type Remote struct {
 	id            kindID
 	informer      *Informer // nil unless the kind is cached
 	requests      requests
+	resource      string
 	clusterScoped bool
 }
 
@@ -44,7 +45,7 @@ func (c *Cache) RemoteOf(ctx context.Context, obj runtime.Object) (r *Remote, er
 	if err != nil {
 		return nil, err
 	}
-	r.clusterScoped = isClusterScoped(mapping)
+	r.resource, r.clusterScoped = mapping.Resource.GroupResource().String(), isClusterScoped(mapping)
 	r.requests, err = c.requestsFor(r.id, mapping.Resource)
 	return r, err
 }
@@ -89,6 +90,9 @@ func (c *Cache) isHealthy(p *part, key string) bool {
 	status, _ := lc.Status(key)
 	return status.Phase == lifecycle.Active
 }
+
+// Resource names the kind as rights do.
+func (r *Remote) Resource() string { return r.resource }
 
 // IsClusterScoped reports whether the objects have no namespace.
 func (r *Remote) IsClusterScoped() bool { return r.clusterScoped }

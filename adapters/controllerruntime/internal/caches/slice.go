@@ -86,6 +86,9 @@ func (k *Informer) notWatchedIn(namespace string) error {
 // Kind names the kind of the objects.
 func (s Slice) Kind() string { return s.informer.id.gvk.Kind }
 
+// Resource names the kind as rights do.
+func (s Slice) Resource() string { return s.part.resource }
+
 // IsAsked reports whether a controller, a handler or an index needs the kind. Otherwise it has
 // only been read.
 func (s Slice) IsAsked() bool { return s.informer.isAsked.Load() }
@@ -98,6 +101,9 @@ func (s Slice) IsPinned() bool { return !s.FollowsTenant() && s.informer.cache.p
 
 // IsSynced reports whether the Slice can be read.
 func (s Slice) IsSynced() bool { return s.part.whyUnread(s.key) == nil }
+
+// IsRefused reports whether the Slice cannot be read, because the server forbids its watch.
+func (s Slice) IsRefused() bool { return apierrors.IsForbidden(s.part.whyUnread(s.key)) }
 
 // Await blocks until the kind has synced or failed in a namespace that runs, or ctx ends.
 func (s Slice) Await(ctx context.Context) { _ = s.part.view.Wait(ctx, s.key) }
