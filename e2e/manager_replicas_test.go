@@ -5,21 +5,27 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 	"github.com/tenure/tenure/resolver/offboard"
+	"github.com/tenure/tenure/resolver/shard"
 )
 
 // A replicated is a program whose managers come and go, and keep their Lease and records in home.
@@ -40,20 +46,25 @@ func newReplicated(t *testing.T) replicated {
 	return p
 }
 
-// launch starts a manager with a controller for ConfigMaps, and makes it the one that p stands for.
+// launch starts a manager with a controller that records its requests.
 func (p replicated) launch(opts controllerruntime.Options, isElected bool) (stop func()) {
+	p.Helper()
+	return p.boot(opts, ctrl.Options{LeaderElection: isElected}, func() { must(p.T, p.controller().Complete(p.record())) })
+}
+
+// boot starts a manager, and makes it the one that p stands for. setUp runs before its start.
+func (p replicated) boot(opts controllerruntime.Options, managerOpts ctrl.Options, setUp func()) (stop func()) {
 	p.Helper()
 	var err error
 	p.tenants, err = controllerruntime.New(opts)
 	must(p.T, err)
 	p.lc = p.tenants.Lifecycle()
-	p.mgr, err = p.tenants.NewManager(p.config, ctrl.Options{
-		Metrics: metrics.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
-		LeaderElection: isElected, LeaderElectionID: "app", LeaderElectionNamespace: p.home, LeaderElectionReleaseOnCancel: true,
-		LeaseDuration: new(time.Hour), RenewDeadline: new(time.Minute), RetryPeriod: new(200 * time.Millisecond),
-	})
+	managerOpts.Metrics, managerOpts.Controller.SkipNameValidation = metrics.Options{BindAddress: "0"}, new(true)
+	managerOpts.LeaderElectionID, managerOpts.LeaderElectionNamespace, managerOpts.LeaderElectionReleaseOnCancel = "app", p.home, true
+	managerOpts.LeaseDuration, managerOpts.RenewDeadline, managerOpts.RetryPeriod = new(time.Hour), new(time.Minute), new(200*time.Millisecond)
+	p.mgr, err = p.tenants.NewManager(p.config, managerOpts)
 	must(p.T, err)
-	must(p.T, p.controller().Complete(p.record()))
+	setUp()
 	ctx, cancel := context.WithCancel(p.Context())
 	done, mgr := make(chan error, 1), p.mgr
 	go func() { done <- mgr.Start(ctx) }()
@@ -64,6 +75,21 @@ func (p replicated) launch(opts controllerruntime.Options, isElected bool) (stop
 	p.Cleanup(stop)
 	eventually(p.T, func() error { return p.tenants.Ready(nil) })
 	return stop
+}
+
+// awaitEntry waits until a tenant's record has an entry, or lacks it for "".
+func (p replicated) awaitEntry(namespace, entry, want string) {
+	p.Helper()
+	eventually(p.T, func() error {
+		records, err := shared.Client.CoreV1().ConfigMaps(p.home).List(p.Context(), metav1.ListOptions{})
+		must(p.T, err)
+		for _, record := range records.Items {
+			if record.Data["key"] == fmt.Sprintf("%q", namespace) {
+				return differ(entry, want, record.Data[entry])
+			}
+		}
+		return fmt.Errorf("%s has no record", namespace)
+	})
 }
 
 func TestOnlyTheLeaderTakesTheStepsOfAnOffboardSourceThatTheUserBuilt(t *testing.T) {
@@ -125,17 +151,9 @@ func TestRecordsTellARestartWhichTenantsAListNeeds(t *testing.T) {
 	stop := p.launch(opts, false)
 	p.awaitReconciles(good, "good")
 	p.awaitReconciles(revoked, "revoked")
-	eventually(t, func() error {
-		var records corev1.ConfigMapList
-		err := p.mgr.GetAPIReader().List(t.Context(), &records, client.InNamespace(p.home))
-		var unserved []string
-		for _, record := range records.Items {
-			if record.Data["neverServed"] == "true" {
-				unserved = append(unserved, record.Data["key"])
-			}
-		}
-		return errors.Join(err, differ("never served", []string{fmt.Sprintf("%q", never)}, unserved))
-	})
+	p.await(never, lifecycle.Failed)
+	p.awaitEntry(never, "neverServed", "true")
+	p.awaitEntry(revoked, "neverServed", "")
 	must(t, p.lists(&corev1.ConfigMapList{}, []string{"good", "revoked"}))
 	stop()
 
@@ -147,4 +165,63 @@ func TestRecordsTellARestartWhichTenantsAListNeeds(t *testing.T) {
 	eventually(t, func() error {
 		return errors.Join(p.lists(&corev1.ConfigMapList{}, []string{"good", "revoked"}), departures.heard(leaves, "deselected, <nil>"))
 	})
+}
+
+func (p replicated) recording() controllerruntime.Options {
+	return controllerruntime.Options{
+		Selector: tenantLabel + "=" + p.id, Finalizers: []string{ourFinalizer}, GracePeriod: time.Millisecond,
+		Records: controllerruntime.Records{Namespace: p.home, Name: "app"},
+	}
+}
+
+// Two replicas have warm-up, a timeout and a second cache. The first stops in the middle of a drain.
+func TestADrainSurvivesATakeoverWithTheOtherFeaturesOn(t *testing.T) {
+	t.Parallel()
+	for _, isSharded := range []bool{false, true} {
+		t.Run(fmt.Sprint("sharded=", isSharded), func(t *testing.T) {
+			t.Parallel()
+			p := newReplicated(t)
+			p.mayWrite("", "patch", "", "configmaps")
+			p.mayWrite("", "patch", "", "secrets")
+			opts := p.recording()
+			if isSharded {
+				opts.Shards, opts.ClusterWide = shard.Options{Namespace: p.home, Name: "app", Shards: 4}, true
+			}
+			managerOpts := ctrl.Options{LeaderElection: !isSharded, Controller: config.Controller{EnableWarmup: new(true), ReconciliationTimeout: time.Minute}}
+			var isDown atomic.Bool
+			setUp := func() {
+				m := &managerFixture{fixture: p.fixture, mgr: p.mgr} // p moves on to the next replica
+				second, err := p.tenants.NewCache(p.config, cache.Options{})
+				must(t, errors.Join(err, m.mgr.Add(second), m.controller().Complete(m.finalizer(&corev1.ConfigMap{}, failsWhile(&isDown)))))
+				secrets := source.Kind[client.Object](second, &corev1.Secret{}, &handler.EnqueueRequestForObject{})
+				must(t, ctrl.NewControllerManagedBy(m.mgr).Named("secrets").WatchesRawSource(secrets).Complete(m.finalizer(&corev1.Secret{}, atOnce)))
+			}
+			var all []string
+			for range 4 {
+				all = append(all, p.served("deleted", "live"))
+				p.putSecret(all[len(all)-1], "key")
+			}
+			stop := p.boot(opts, managerOpts, setUp)
+			for _, ns := range all {
+				p.awaitFinalizers(ns, coreResource("configmaps"), "deleted "+ourFinalizer, "live "+ourFinalizer)
+				p.awaitFinalizers(ns, coreResource("secrets"), "key "+ourFinalizer)
+			}
+			p.boot(opts, managerOpts, setUp)
+			isDown.Store(true)
+			for _, ns := range all {
+				p.delete(ns, "deleted")
+				p.unlabel(ns)
+				p.awaitFinalizers(ns, coreResource("configmaps"), "deleted "+ourFinalizer)
+			}
+			stop()
+			p.label(all[0])
+			isDown.Store(false)
+			p.awaitFinalizers(all[0], coreResource("configmaps"), "live "+ourFinalizer)
+			p.awaitFinalizers(all[0], coreResource("secrets"), "key "+ourFinalizer)
+			for _, ns := range all[1:] {
+				p.awaitFinalizers(ns, coreResource("configmaps"))
+				p.awaitFinalizers(ns, coreResource("secrets"))
+			}
+		})
+	}
 }

@@ -4,12 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tenure/tenure/lifecycle"
 )
@@ -101,4 +107,49 @@ func TestAStopWaitsForDeletionsOnlySoLong(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestWireGivesAnUnmanagedControllerItsLastDeletions(t *testing.T) {
+	withOperator(t, func(t *testing.T, o *operator) {
+		c, err := controller.NewUnmanaged("own", controller.Options{
+			SkipNameValidation: new(true),
+			Reconciler: reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+				if !apierrors.IsNotFound(o.mgr.GetClient().Get(ctx, req.NamespacedName, &corev1.ConfigMap{})) {
+					return reconcile.Result{}, nil
+				}
+				time.Sleep(100 * time.Millisecond)
+				return o.record(ctx, req)
+			}),
+		})
+		must(t, err)
+		must(t, c.Watch(source.Kind[client.Object](o.mgr.GetCache(), &corev1.ConfigMap{}, &handler.EnqueueRequestForObject{})))
+		must(t, o.tenants.Wire(c))
+		must(t, o.mgr.Add(manager.RunnableFunc(c.Start)))
+		for i := range 40 {
+			o.change("ADDED", "a", fmt.Sprint(i))
+		}
+		o.start("a")
+		for i := range 40 {
+			o.change("DELETED", "a", fmt.Sprint(i))
+		}
+		<-o.sink.Remove("a", lifecycle.Deleted)
+		if n := len(slices.Compact(slices.Sorted(slices.Values(o.news())))); n != 40 {
+			t.Errorf("%d of 40 deletions were reconciled", n)
+		}
+	})
+}
+
+func TestPanicsWedgeNoStop(t *testing.T) {
+	withOperator(t, func(t *testing.T, o *operator) {
+		must(t, o.forConfigMaps().
+			Complete(reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) { panic("boom") })))
+		o.change("ADDED", "a", "x")
+		o.start("a")
+		o.change("DELETED", "a", "x")
+		began := time.Now()
+		<-o.sink.Remove("a", lifecycle.Deleted)
+		if took := time.Since(began); took > 3*time.Second {
+			t.Errorf("the stop took %v", took)
+		}
+	})
 }

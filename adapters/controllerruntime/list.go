@@ -27,6 +27,9 @@ const startPatience = 5 * time.Second
 // and no object is missing because a transform refused it. The latter also holds for a
 // cluster-scoped kind. A List in one namespace is never strict: it leaves out an
 // object that the transform has never accepted.
+//
+// If the List would have succeeded without it, the error does not cancel the reconcile, and
+// is the caller's to handle.
 type Strict struct{}
 
 // ApplyToList changes nothing: the cache looks for the option itself.
@@ -57,7 +60,7 @@ func (c *tenantCache) List(ctx context.Context, out client.ObjectList, opts ...c
 	default:
 		return l.listClusterScoped(ctx, out)
 	}
-	if asked.Namespace == "" && errors.Is(err, informerset.ErrNotSynced) {
+	if asked.Namespace == "" && errors.Is(err, informerset.ErrNotSynced) && !l.failsOnlyStrictly {
 		l.call.fail(err)
 	}
 	if err != nil {
@@ -79,6 +82,8 @@ type listing struct {
 	anyRead  bool
 	// lacks is the error of a namespace that was left out, and failure that of one that must not be.
 	lacks, failure error
+	// failsOnlyStrictly says that the list would be complete if it were not Strict.
+	failsOnlyStrictly bool
 }
 
 func (l *listing) parse(opts []client.ListOption) (asked client.ListOptions) {
@@ -134,6 +139,7 @@ func (l *listing) addAll(ctx context.Context) error {
 	}
 	if l.FollowsTenants() { // a tenant may have been handed over meanwhile
 		if err := l.judge(l.tenants.rosterFaults()); err != nil {
+			l.failsOnlyStrictly = false
 			return err
 		}
 	}
@@ -165,7 +171,8 @@ func (l *listing) add(ctx context.Context, namespace string) {
 	if err != nil && l.failure == nil && errors.Is(err, informerset.ErrNotSynced) {
 		err = l.awaitAndAdd(ctx, namespace, err)
 	}
-	if err == nil && l.isStrict {
+	isRead := err == nil
+	if isRead && l.isStrict {
 		err = l.Check(namespace)
 	}
 	switch {
@@ -181,29 +188,26 @@ func (l *listing) add(ctx context.Context, namespace string) {
 			l.skipped.Namespaces = append(l.skipped.Namespaces, namespace)
 		}
 	default:
+		isDispensable := l.isStrict && (isRead || !l.isEssential(namespace, err))
+		l.failsOnlyStrictly = isDispensable && (l.failure == nil || l.failsOnlyStrictly)
 		l.failure = err
 		l.noteHoldup(namespace, err)
 	}
 }
 
 // needs reports whether the list must fail without namespace, which err keeps from being read.
-// A reconcile needs its own namespace, unless that is being deleted.
 func (l *listing) needs(namespace string, err error) bool {
-	if l.call.isFor(l.tenants, namespace) && !l.tenants.standingOf(namespace).isTerminating {
-		return !l.acceptsPartial()
-	}
-	return l.anyListNeeds(namespace, err)
+	return l.isStrict || l.isEssential(namespace, err) && !l.acceptsPartial()
 }
 
-// anyListNeeds is needs for a caller in any namespace.
-func (l *listing) anyListNeeds(namespace string, err error) bool {
-	switch {
-	case l.isStrict:
+// isEssential reports whether a list without namespace is incomplete. A reconcile needs its own
+// namespace, unless that is being deleted.
+func (l *listing) isEssential(namespace string, err error) bool {
+	if l.IsPinned(namespace) {
 		return true
-	case !l.IsPinned(namespace) && l.tenants.standingOf(namespace).mayBeLeftOut(l.Resource(), err):
-		return false
 	}
-	return !l.acceptsPartial()
+	s := l.tenants.standingOf(namespace)
+	return l.call.isFor(l.tenants, namespace) && !s.isTerminating || !s.mayBeLeftOut(l.Resource(), err)
 }
 
 // awaitAndAdd waits for a namespace that the list needs. It waits for the others only while
@@ -246,12 +250,15 @@ func (l *listing) noteExposed(namespace string) {
 	}
 }
 
-// noteHoldup leaves out what status has anyway: a pinned namespace, and a malformed object. A list
-// whose context has ended also fails on tenants that it does not need.
+// noteHoldup leaves out what status has anyway: a pinned namespace, and a malformed object. It
+// also leaves out a tenant that fails only its own reconciles, or a list whose context has ended.
 func (l *listing) noteHoldup(namespace string, err error) {
 	t := l.tenants
 	isHeldUp := func() bool { return errors.Is(l.WhyUnread(namespace), informerset.ErrNotSynced) }
-	if l.IsPinned(namespace) || !isHeldUp() || !l.anyListNeeds(namespace, err) {
+	if l.IsPinned(namespace) || !isHeldUp() {
+		return
+	}
+	if !l.isStrict && t.standingOf(namespace).mayBeLeftOut(l.Resource(), err) {
 		return
 	}
 	t.holdups.report(t.lifecycle.Root(), namespace, err)

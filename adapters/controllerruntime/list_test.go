@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -187,5 +188,102 @@ func TestChangesFireWithoutATenantAndForAnotherReplicas(t *testing.T) {
 		o.noted("/for:")
 		o.sink.Elsewhere("other")
 		o.noted("/for:other")
+	})
+}
+
+// The reconciler rebuilds one result from all objects, whichever object has changed.
+func TestOnlyTheLastDeletedObjectOfATenantIsListedForAgain(t *testing.T) {
+	withOperator(t, func(t *testing.T, o *operator) {
+		must(t, o.forConfigMaps().Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+			o.note(req.String())
+			_, err := o.listAll(ctx)
+			return reconcile.Result{}, err
+		})))
+		o.start("a")
+		for i := range 2000 {
+			o.change("ADDED", "a", fmt.Sprint(i))
+			o.change("DELETED", "a", fmt.Sprint(i))
+		}
+		o.news()
+		time.Sleep(time.Minute)
+		for _, joins := range []string{"b", "c", "d"} {
+			o.sink.Add(joins, "")
+			if n := len(o.news()); n != 1 {
+				t.Errorf("no object exists, and the join of the empty tenant %s caused %d reconciles", joins, n)
+			}
+		}
+	})
+}
+
+func TestABusyTenantDoesNotKeepALeaverInAResult(t *testing.T) {
+	withOperator(t, func(t *testing.T, o *operator) {
+		var published atomic.Value
+		enqueue := o.enqueuer(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+			if req.Namespace == "busy" { // polls a backend, which takes 200 ms, each second
+				time.Sleep(200 * time.Millisecond)
+				return reconcile.Result{RequeueAfter: time.Second}, nil
+			}
+			names, err := o.listAll(ctx)
+			published.Store(names)
+			return reconcile.Result{}, err
+		})
+		o.change("ADDED", "leaver", "route")
+		o.start("busy", "leaver")
+		enqueue("", "gateway")
+		for i := range 10 {
+			enqueue("busy", fmt.Sprint(i))
+		}
+		o.settle()
+		if published.Load() != "route" {
+			t.Fatalf("set-up: %v", published.Load())
+		}
+		<-o.sink.Remove("leaver", lifecycle.Deselected)
+		time.Sleep(5 * time.Second)
+		if got := published.Load(); got != "" {
+			t.Errorf("5 seconds after its tenant left, the result still holds %q", got)
+		}
+	})
+}
+
+func TestAnErrorThatOnlyStrictGivesIsTheReconcilersToHandle(t *testing.T) {
+	withOperator(t, func(t *testing.T, o *operator) {
+		must(t, o.forConfigMaps().Complete(o.tenants.Wrap(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+			_, _ = o.listAll(ctx, controllerruntime.Strict{}) // sweeps only if this succeeds
+			if ctx.Err() != nil {                             // as any write would
+				return reconcile.Result{}, ctx.Err()
+			}
+			return o.record(ctx, req)
+		}))))
+		o.start("a")
+		o.fail("stranger", http.StatusForbidden)
+		o.sink.Add("stranger", "")
+		o.settle()
+		o.change("ADDED", "a", "x")
+		time.Sleep(time.Minute)
+		o.noted("a/x")
+
+		o.sink.Elsewhere("other") // now any list fails, and its reconcile with it
+		o.change("ADDED", "a", "y")
+		o.noted()
+	})
+}
+
+func TestAStrangersRetriesRerunNoLister(t *testing.T) {
+	withOperator(t, func(t *testing.T, o *operator) {
+		must(t, o.forConfigMaps().Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+			o.note(req.String())
+			_, err := o.listAll(ctx)
+			return reconcile.Result{}, err
+		})))
+		o.change("ADDED", "a", "x")
+		o.start("a")
+		o.news()
+		o.fail("stranger", http.StatusForbidden)
+		o.sink.Add("stranger", "")
+		o.sink.Add("hung", "")
+		time.Sleep(time.Hour)
+		if n := len(o.news()); n != 0 {
+			t.Errorf("%d reconciles", n)
+		}
 	})
 }

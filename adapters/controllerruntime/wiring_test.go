@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
@@ -210,5 +211,31 @@ func TestALoopOnAReconcilesContextLastsUntilItsTenantStops(t *testing.T) {
 		o.noted()
 		o.sink.Remove("a", lifecycle.Deselected)
 		o.noted("a/x removed")
+	})
+}
+
+func TestAPinnedNamespaceThatLosesItsLabelStartsItsLoopsAgain(t *testing.T) {
+	withOperator(t, func(t *testing.T, o *operator) {
+		var loops atomic.Int64
+		must(t, o.forConfigMaps().Complete(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+			loops.Add(1)
+			go func() {
+				<-ctx.Done()
+				loops.Add(-1)
+			}()
+			return reconcile.Result{}, nil
+		})))
+		o.change("ADDED", "home", "scaler")
+		o.start("home")
+		if loops.Load() == 0 {
+			t.Fatal("set-up")
+		}
+		<-o.sink.Remove("home", lifecycle.Deselected)
+		time.Sleep(time.Minute)
+		if loops.Load() == 0 {
+			t.Error("the namespace is still pinned, but its loop has ended and its object was not reconciled again")
+		}
+	}, func(_ *controllerruntime.Options, m *manager.Options) {
+		m.Cache.DefaultNamespaces = map[string]cache.Config{"home": {}}
 	})
 }
