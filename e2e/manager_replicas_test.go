@@ -146,11 +146,12 @@ func TestRecordsTellARestartWhichTenantsAListNeeds(t *testing.T) {
 			return nil
 		},
 	}
-	good, revoked, never, leaves := p.served("good"), p.forbidden("revoked"), p.forbidden("never"), p.served()
+	good, revoked, leaves := p.served("good"), p.forbidden("revoked"), p.served()
 	revoke := p.grant(revoked)
 	stop := p.launch(opts, false)
 	p.awaitReconciles(good, "good")
 	p.awaitReconciles(revoked, "revoked")
+	never := p.forbidden("never")
 	p.await(never, lifecycle.Failed)
 	p.awaitEntry(never, "neverServed", "true")
 	p.awaitEntry(revoked, "neverServed", "")

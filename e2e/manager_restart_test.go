@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
 	"github.com/tenure/tenure/adapters/rights"
+	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -152,4 +153,19 @@ func TestTheHolderWaitsForControllersThatAreAddedLaterAlsoInAPinnedTenant(t *tes
 	p.delete(ns, "x")
 	h.awaitRights(ns)
 	p.awaitFinalizers(ns, coreResource("configmaps"))
+}
+
+func TestTheFirstStartWithRecordsLeavesOutNoTenantThatAnEarlierReleaseServed(t *testing.T) {
+	t.Parallel()
+	p := newReplicated(t)
+	good, revoked := p.served("good"), p.forbidden("revoked")
+	for range 2 {
+		stop := p.launch(p.recording(), false)
+		p.awaitReconciles(good, "good")
+		p.await(revoked, lifecycle.Failed)
+		p.refused(informerset.ErrNotSynced, p.lists(&corev1.ConfigMapList{}, nil))
+		must(t, p.lc.WaitSettled(t.Context()))
+		stop()
+		p.reconciled.Clear()
+	}
 }

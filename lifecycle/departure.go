@@ -234,6 +234,8 @@ func (p planner[K]) serve() plan {
 	hasFailed := p.entry.isRunning() && p.entry.run.has((*unit[K]).isInTrouble)
 	// A complete record counts as served until its key fails, which spares most keys a write.
 	contents.NeverServed = t.wasNeverServed() && (r.NeverServed && !r.Outdated || hasFailed)
+	isInherited := p.entry != nil && p.entry.inherited
+	contents.Predates = contents.NeverServed && !p.Volatile && (r.Predates || isInherited && p.predatesRecords(t))
 
 	// A holder that the record does not name waits for the write, which fails if the
 	// record is not what this replica takes it for.

@@ -17,10 +17,8 @@ const (
 	// ServedHere means that a subscriber has said so with [Scope.SetServing], and that no earlier
 	// process or other replica has served the tenant.
 	ServedHere
-	// MaybeServed means that records are kept, but that the tenant was there before the first.
-	MaybeServed
-	// Served means that the tenant's record says so. Without records, it is the History of each
-	// key that was desired at boot, or that this replica has taken over from another.
+	// Served means that the tenant's record says so. Without records, and at the first boot
+	// with them, it is the History of each key that was desired at boot or has been taken over.
 	Served
 )
 
@@ -79,19 +77,27 @@ func (l *Lifecycle[K]) mayBeInherited(key K) bool {
 	return !l.synced || l.elsewhere[key] || l.source != nil && !l.source.Root().IsComplete()
 }
 
+// predatesRecords reports whether no record can say what became of the tenant before this process.
+// o and t may be nil.
+func (o *offboarding[K]) predatesRecords(t *tenant) bool {
+	if o == nil || o.Volatile || !o.listed {
+		return true
+	}
+	if t == nil {
+		return o.foundNone
+	}
+	return t.record.Volatile || t.recordedHere && o.foundNone
+}
+
 func (l *Lifecycle[K]) history(e *entry[K]) History {
-	o := l.offboarding
-	t := o.tenant(e.key)
-	isUnrecorded := o == nil || o.Volatile || !o.listed || t != nil && t.record.Volatile
+	t := l.offboarding.tenant(e.key)
 	switch {
 	case t != nil && (t.gone || t.ended || t.record.State == claims.Departed):
 		return NeverServed // a key that is desired all the same begins anew
-	case isUnrecorded && e.inherited:
+	case e.inherited && l.offboarding.predatesRecords(t):
 		return Served
-	case !isUnrecorded && t != nil && !t.recordedHere && !t.record.NeverServed:
+	case t != nil && !t.record.Volatile && (t.record.Predates || !t.recordedHere && !t.record.NeverServed):
 		return Served
-	case !isUnrecorded && e.inherited && o.foundNone:
-		return MaybeServed
 	case e.saidServed:
 		return ServedHere
 	}

@@ -71,7 +71,7 @@ func (t *tenant) updated(record *claims.Record, origin claims.Origin, atBoot boo
 	next := *record
 	if next.Restored {
 		// A copy says which tenant there once was, but not what has become of it.
-		next.Contents = claims.Contents{Identity: next.Identity, NeverServed: next.NeverServed}
+		next.Contents = claims.Contents{Identity: next.Identity, NeverServed: next.NeverServed, Predates: next.Predates, Unserved: next.Unserved}
 	}
 	written := origin == claims.Written
 	switch {

@@ -40,7 +40,7 @@ func (s standing) mayBeLeftOut(resource string, err error) bool {
 		return false
 	}
 	// A terminating namespace can get no new RoleBinding, and its objects are all being deleted.
-	return s.isNew || s.history == lifecycle.MaybeServed || s.isTerminating
+	return s.isNew || s.isTerminating
 }
 
 // reviewUnserved keeps track of the kinds that a tenant has never granted. A ClusterRole on one
@@ -49,7 +49,7 @@ func (t *Tenants) reviewUnserved(n *tenant) {
 	n.reviewing.Lock()
 	defer n.reviewing.Unlock()
 	was := t.standingOf(n.name)
-	mayAdd := was.isNew || was.history == lifecycle.NeverServed || was.history == lifecycle.MaybeServed
+	mayAdd := was.isNew || was.history == lifecycle.NeverServed
 	if !mayAdd && len(was.unserved) == 0 {
 		return
 	}

@@ -34,6 +34,8 @@ type Contents struct {
 	DrainTimedOut, DrainSkipped bool
 	// NeverServed says that the key is known never to have been up.
 	NeverServed bool
+	// Predates says that such a key was there before any record, and so may have been up then.
+	Predates bool
 	// Unserved names, with spaces between, the parts of the tenant that have never been served.
 	Unserved string
 	// Lost says that the key's last record vanished as the key was deselected, or that its

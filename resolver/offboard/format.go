@@ -82,7 +82,7 @@ func encode[K comparable](old *metav1.ObjectMeta, group string, key K, contents 
 	}
 	for entry, isSet := range map[string]bool{
 		"drainTimedOut": contents.DrainTimedOut, "drainSkipped": contents.DrainSkipped,
-		"neverServed": contents.NeverServed, "lost": contents.Lost,
+		"neverServed": contents.NeverServed, "predatesRecords": contents.Predates, "lost": contents.Lost,
 	} {
 		if isSet {
 			data[entry] = "true"
@@ -155,6 +155,7 @@ func decodeProgress(from *corev1.ConfigMap, state claims.State) (c claims.Conten
 	switch reason := Reason(data["reason"]); {
 	case state == claims.Serving:
 		c.NeverServed, c.Lost = data["neverServed"] == "true", data["lost"] == "true"
+		c.Predates = data["predatesRecords"] == "true"
 	case state == claims.Draining:
 		if c.Since, err = time.Parse(time.RFC3339Nano, data["since"]); err != nil {
 			return c, errors.New("it does not say since when it drains")

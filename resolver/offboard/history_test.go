@@ -18,17 +18,21 @@ func TestRecordsRememberWhichTenantsHaveBeenServed(t *testing.T) {
 			return errBoom
 		})
 		w.label("good", "1")
-		w.label("bad", "2")
+		w.label("old", "4")
 		p := w.start()
 		w.news()
-		assert.Equal(t, lifecycle.MaybeServed, p.status("bad").History, "it is older than all records")
+		w.label("bad", "2")
+		w.news()
+		assert.Equal(t, lifecycle.Served, p.status("old").History, "a release without records may have served it")
 		p.stop()
 
 		w.label("new", "3")
 		w.fail("start", errBoom)
 		p = w.start()
 		w.news()
-		for key, want := range map[string]lifecycle.History{"good": lifecycle.Served, "bad": lifecycle.NeverServed, "new": lifecycle.NeverServed} {
+		for key, want := range map[string]lifecycle.History{
+			"good": lifecycle.Served, "old": lifecycle.Served, "bad": lifecycle.NeverServed, "new": lifecycle.NeverServed,
+		} {
 			assert.Equal(t, want, p.status(key).History, key)
 		}
 	})
