@@ -1,6 +1,7 @@
 package testcluster
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -278,8 +279,20 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 	case query.Has("continue") && p.expirePage.Swap(false):
 		writeJSON(w, http.StatusGone, status(apierrors.NewResourceExpired("the provided continue parameter is too old")))
 	default:
-		p.forward.ServeHTTP(w, r.WithContext(ctx))
+		p.pass(w, r.WithContext(ctx))
 	}
+}
+
+// pass reads the request's body before it forwards it. The server may refuse a request without
+// reading its body. The client then sends no more of it, and a ReverseProxy that is still waiting
+// for the rest never ends its answer.
+func (p *Proxy) pass(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		panic(http.ErrAbortHandler)
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	p.forward.ServeHTTP(w, r)
 }
 
 // record turns a request away during Refuse, when stopServing may be waiting.
