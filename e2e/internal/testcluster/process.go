@@ -83,7 +83,7 @@ func (p *Process) Await(ctx context.Context, pattern string) (match []string, er
 		return nil, err
 	}
 	err = Eventually(ctx, func() error {
-		exited := p.hasExited() // first, so that the output below is complete
+		exited := p.HasExited() // first, so that the output below is complete
 		if match = re.FindStringSubmatch(p.Output()); match == nil && !exited {
 			return fmt.Errorf("no output matches %q", pattern)
 		}
@@ -116,7 +116,8 @@ func (p *Process) Wait() error {
 	}
 }
 
-func (p *Process) hasExited() bool {
+// HasExited reports whether the process has ended, in which case its output is complete.
+func (p *Process) HasExited() bool {
 	select {
 	case <-p.exited:
 		return true
