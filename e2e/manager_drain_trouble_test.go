@@ -236,3 +236,24 @@ func TestAFinalizerThatWaitsForALiveObjectsReconcileFinishesInADrain(t *testing.
 	m.await(ns, lifecycle.Stopped)
 	m.awaitFinalizers(ns, coreResource("configmaps"))
 }
+
+func TestADeletedTenantThatHasServedItsSuccessorLeavesNoFinalizerThere(t *testing.T) {
+	t.Parallel()
+	sinks := make(chan lifecycle.Sink[string], 1)
+	m := newManagerFixture(t, withFinalizers, func(o *controllerruntime.Options, _ *ctrl.Options) {
+		o.Selector = ""
+		o.Source = lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
+			sinks <- sink
+			return nil
+		})
+	})
+	successor := m.tenant("x")
+	m.mayWrite(successor, "patch", "", "configmaps")
+	must(t, m.controller().Complete(m.finalizer(&corev1.ConfigMap{}, atOnce)))
+	m.start()
+	sink := <-sinks
+	sink.Add(successor, "the UID of the deleted namespace")
+	m.awaitFinalizers(successor, coreResource("configmaps"), "x "+ourFinalizer)
+	<-sink.Remove(successor, lifecycle.Deleted)
+	m.awaitFinalizers(successor, coreResource("configmaps"))
+}

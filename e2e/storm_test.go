@@ -20,11 +20,7 @@ import (
 )
 
 var (
-	// Other seeds, such as 1, can fail on two faults of the library. Each leaves finalizers in a
-	// namespace that loses its label before it is recorded: a standby's holder takes the rights
-	// there, or the run of a deleted namespace serves its successor. In the first round of this
-	// seed, no tenant that is open to either ends without its label. New steps change that.
-	stormSeed   = flag.Uint64("storm.seed", 40786, "the seed of the operator's storm")
+	stormSeed   = flag.Uint64("storm.seed", 1, "the seed of the operator's storm")
 	stormRounds = flag.Int("storm.rounds", 1, "how often the operator's storm rises and is healed")
 	// The default is about twice the sum of a Lease's expiry, the minute that a replica gives its
 	// source to catch up with another's record, a grace period and the longest backoff.

@@ -32,18 +32,24 @@ func (s *Scope[K]) SetServing(serving bool) (isRecorded bool) {
 	s.finish(func(*unit[K]) {
 		s.serving = serving
 		s.entry.saidServed = s.entry.saidServed || serving
-		isRecorded = !serving || !s.lifecycle.isRecordedAsNeverServed(s.entry)
+		isRecorded = !serving || s.lifecycle.isRecordedAsServed(s.entry)
 	})
 	return isRecorded
 }
 
-// isRecordedAsNeverServed is false unless it is for this replica to change that.
-func (l *Lifecycle[K]) isRecordedAsNeverServed(e *entry[K]) bool {
-	t := l.offboarding.tenant(e.key)
-	if t == nil || !t.isStored() || !l.takesSteps(claims.Claim{Elsewhere: e.follower}) {
+// isRecordedAsServed is also true if there is no record to wait for. A key that began to run on a
+// standby has none until a leader has written it.
+func (l *Lifecycle[K]) isRecordedAsServed(e *entry[K]) bool {
+	o := l.offboarding
+	t := o.tenant(e.key)
+	switch {
+	case o == nil || o.Volatile || e.follower || t != nil && t.record.Volatile:
+		return true
+	case t == nil || !t.isStored():
 		return false
 	}
-	return t.record.NeverServed || e.steps.isCalling() && e.steps.call.contents.NeverServed
+	isAboutToDeny := e.steps.isCalling() && e.steps.call.contents.NeverServed
+	return !t.record.NeverServed && !isAboutToDeny
 }
 
 // SetUnserved names the parts of a tenant that have never been served, although others have, such

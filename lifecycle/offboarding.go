@@ -75,9 +75,9 @@ func (l *Lifecycle[K]) setTenant(key K, t *tenant) {
 
 // takesSteps is the one gate: it says whether this replica may record, drain and depart
 // the key of a claim.
-func (l *Lifecycle[K]) takesSteps(c claims.Claim) bool {
-	return !c.Elsewhere && (!l.opts.Standby || l.leaders > 0)
-}
+func (l *Lifecycle[K]) takesSteps(c claims.Claim) bool { return !c.Elsewhere && !l.isStandby() }
+
+func (l *Lifecycle[K]) isStandby() bool { return l.opts.Standby && l.leaders == 0 }
 
 // StandBy sets Options.Standby, for code that learns of an election after New. Call it
 // before Run.

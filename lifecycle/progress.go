@@ -14,6 +14,8 @@ type Health struct {
 	Running bool
 	// ShutDown is true from then on.
 	ShutDown bool
+	// Standby says that another replica may be the leader, and that this one is not.
+	Standby bool
 	// Synced says that the source has named its initial keys.
 	Synced bool
 	// Ready says that, besides, each of them has succeeded or failed once.
@@ -71,7 +73,7 @@ func (l *Lifecycle[K]) Health() Health {
 	defer l.mu.Unlock()
 	held := l.offboarding.heldCount()
 	return Health{
-		Running: l.stage == running, ShutDown: l.stage == shuttingDown,
+		Running: l.stage == running, ShutDown: l.stage == shuttingDown, Standby: l.isStandby(),
 		Synced: l.synced, Ready: signals.IsClosed(l.ready), SourceErr: l.trouble(), Elsewhere: len(l.elsewhere),
 		Incomplete: held > 0 || l.source != nil && !l.source.Root().IsComplete(), Held: held,
 	}

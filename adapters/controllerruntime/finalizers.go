@@ -47,7 +47,7 @@ func (t *Tenants) finalizedSlices(namespace string) ([]caches.Slice, error) {
 	return all, unknown
 }
 
-// stripAtStop is the last look of a drain that has timed out, or whose last deletions have been
+// stripAtStop is a last look, as after a drain that has timed out, or whose last deletions have been
 // reconciled since. No reconcile runs by then. It blocks for at most limit.
 func (t *Tenants) stripAtStop(ctx context.Context, n *tenant, limit time.Duration) {
 	n.mu.Lock()

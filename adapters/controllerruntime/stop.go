@@ -20,11 +20,15 @@ func (t *Tenants) stopReconciles(ctx context.Context, n *tenant) {
 		return // the tenant lives on, so its requests wait for it
 	}
 	deadline, _ := ctx.Deadline()
-	if lifecycle.IsDraining(ctx) && len(t.opts.Finalizers) > 0 {
+	hasFinalizers := len(t.opts.Finalizers) > 0
+	hasDrained := hasFinalizers && lifecycle.IsDraining(ctx)
+	if hasDrained {
 		t.reconcileLastDeletions(ctx, n, time.Until(deadline)/3)
-		t.stripAtStop(ctx, n, time.Until(deadline)*3/4)
 	} else {
 		t.reconcileLastDeletions(ctx, n, time.Until(deadline)*3/4)
+	}
+	if hasDrained || hasFinalizers && t.hasServedASuccessor(ctx, n) {
+		t.stripAtStop(ctx, n, time.Until(deadline)*3/4)
 	}
 	if t.group.IsPinned(n.name) { // its reconciles go on, and must start their loops again
 		t.replayShared(n.name)
@@ -36,6 +40,19 @@ func (t *Tenants) stopReconciles(ctx context.Context, n *tenant) {
 	for c := range t.controllers.all {
 		c.forget(n.name)
 	}
+}
+
+// hasServedASuccessor reports whether a deleted tenant's cache still has objects. They are of the next
+// namespace with its name, which a source that lags has let it serve, and which no drain will visit.
+func (t *Tenants) hasServedASuccessor(ctx context.Context, n *tenant) bool {
+	if !lifecycle.Gone(ctx) || !n.isServed.Load() || t.lifecycle.Health().Standby {
+		return false
+	}
+	all, _ := t.group.Slices(n.name)
+	return slices.ContainsFunc(all, func(s caches.Slice) bool {
+		cached, _ := s.Objects()
+		return len(cached) > 0
+	})
 }
 
 // reconcileLastDeletions blocks for at most limit, unless a reconcile ignores its context.

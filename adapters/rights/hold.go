@@ -24,6 +24,7 @@ type hold struct {
 
 	watchedRole  atomic.Pointer[string] // nil until followRole is first called
 	stopWatching context.CancelFunc
+	awaitsLead   atomic.Bool // nothing has changed since a standby found the pair loose
 	// outdate ends the latest reconcile's call of Finished.
 	outdate atomic.Pointer[context.CancelFunc]
 }
@@ -38,16 +39,11 @@ func (h *Holder) Start(ctx context.Context, scope *lifecycle.Scope[string]) erro
 		sweeper.holdEnded(scope.Key(), lifecycle.CauseOf(ctx))
 		return nil
 	})
-	scope.Defer(func(ctx context.Context) error {
-		if lifecycle.DepartureOf(ctx) != lifecycle.Deselected {
-			return nil
-		}
-		return held.readAndRelease(ctx)
-	})
+	scope.Defer(held.leave)
 
 	status, _ := scope.Lifecycle().Status(scope.Key())
 	found, err := held.read(ctx, gate.Request{Class: gate.NewKey, Failures: status.Failures})
-	if err == nil && !found.isGoing() {
+	if err == nil && !found.isGoing() && !held.isOnStandby() {
 		err = held.take(ctx, found)
 	}
 	if err != nil && !h.holds(found.binding) { // Otherwise it must stay up, to notice a revocation.
@@ -59,7 +55,42 @@ func (h *Holder) Start(ctx context.Context, scope *lifecycle.Scope[string]) erro
 	return nil
 }
 
+// leave is the hold's cleanup. It also looks after a deletion, because a watch on namespaces that
+// lags lets a hold take the pair of the next namespace with that name.
+func (h *hold) leave(ctx context.Context) error {
+	switch {
+	case lifecycle.DepartureOf(ctx) == lifecycle.Deselected:
+		return h.readAndRelease(ctx)
+	case lifecycle.Gone(ctx) && !h.isOnStandby():
+		if err := h.readAndRelease(ctx); !apierrors.IsForbidden(err) { // Its rights may have gone with the namespace.
+			return err
+		}
+	}
+	return nil
+}
+
+// isOnStandby reports whether the hold must take nothing. A namespace that came and went while
+// nobody led would never be recorded, and so never be released.
+func (h *hold) isOnStandby() bool { return h.scope.Lifecycle().Health().Standby }
+
+// takeOnceLeading takes the pair, or on a standby asks again later unless the leader has.
+func (h *hold) takeOnceLeading(ctx context.Context, found snapshot) error {
+	if !h.isOnStandby() {
+		return h.take(ctx, found)
+	}
+	if found.binding != nil && !h.holds(found.binding) || found.role != nil && !h.holds(found.role) {
+		h.awaitsLead.Store(true)
+		h.queue.AddAfter(h.opts.Binding, askEvery)
+	}
+	return found.roleErr
+}
+
 func (h *hold) reconcile(ctx context.Context, _ string) error {
+	if h.awaitsLead.Load() && h.isOnStandby() {
+		h.queue.AddAfter(h.opts.Binding, askEvery)
+		return nil
+	}
+	h.awaitsLead.Store(false)
 	current, outdate := context.WithCancel(ctx)
 	defer outdate()
 	h.outdate.Store(&outdate)
@@ -72,7 +103,7 @@ func (h *hold) reconcile(ctx context.Context, _ string) error {
 	formerErr := h.releaseFormerRole(ctx)
 	switch {
 	case !found.isGoing():
-		err = h.take(ctx, found)
+		err = h.takeOnceLeading(ctx, found)
 	case h.holds(found.binding) || h.holds(found.role):
 		err = h.letGo(ctx, current, found)
 	}
@@ -137,6 +168,7 @@ func (h *hold) changed() {
 	if outdate := h.outdate.Load(); outdate != nil {
 		(*outdate)()
 	}
+	h.awaitsLead.Store(false)
 	h.queue.Add(h.opts.Binding)
 }
 
@@ -166,7 +198,7 @@ func (t trigger) Replace(inOrder []bool) {
 }
 
 func (t trigger) Put(obj runtime.Object) {
-	if !t.Keep(obj) {
+	if !t.Keep(obj) || t.hold.awaitsLead.Load() {
 		t.hold.changed()
 	}
 }

@@ -43,6 +43,37 @@ func TestShutdownReleasesNothing(t *testing.T) {
 	})
 }
 
+func TestAStandbyTakesNothingUntilItLeads(t *testing.T) {
+	withTenant(t, func(w *tenant) {
+		w.run(lifecycle.Options{Standby: true}, nil)
+		assert.NoError(w, w.lc.Add(w.Context(), "blue"))
+		w.holds()
+		requests := len(w.client.Actions())
+		w.holds()
+		assert.Equal(w, requests, len(w.client.Actions()), "requests while it waits")
+
+		term, end := context.WithTimeout(w.Context(), time.Minute)
+		defer end()
+		w.lc.Lead(term)
+		w.holds("rolebindings", "roles")
+	})
+}
+
+func TestThePairOfADeletedNamespacesSuccessorIsReleased(t *testing.T) {
+	withTenant(t, func(w *tenant) {
+		sinks := make(chan lifecycle.Sink[string])
+		w.run(lifecycle.Options{}, lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
+			sinks <- sink
+			return nil
+		}))
+		sink := <-sinks
+		sink.Add("blue", "the deleted one")
+		w.holds("rolebindings", "roles")
+		sink.Remove("blue", lifecycle.Deleted)
+		w.holds()
+	})
+}
+
 func TestARevocationWins(t *testing.T) {
 	inTenant(t, func(w *tenant) {
 		w.delete("roles")
