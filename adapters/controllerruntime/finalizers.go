@@ -48,7 +48,8 @@ func (t *Tenants) finalizedSlices(namespace string) ([]caches.Slice, error) {
 }
 
 // stripAtStop is a last look, as after a drain that has timed out, or whose last deletions have been
-// reconciled since. No reconcile runs by then. It blocks for at most limit.
+// reconciled since. No reconcile runs by then. Nothing comes after it, so it tries again after a
+// failure, and blocks for at most limit.
 func (t *Tenants) stripAtStop(ctx context.Context, n *tenant, limit time.Duration) {
 	n.mu.Lock()
 	isClean := n.isClean
@@ -60,15 +61,21 @@ func (t *Tenants) stripAtStop(ctx context.Context, n *tenant, limit time.Duratio
 	defer cancel()
 	d := t.stripper(n.name)
 	d.tenant = n
+	var r *round
 	for range mostRounds {
-		r := d.look(ctx, true)
-		if err := errors.Join(r.failure, r.refusal); err != nil {
-			t.opts.Lifecycle.Logger.Warn("finalizers may be left", "key", n.name, "err", err)
-			return
+		r = d.look(ctx, true)
+		if r.failure == nil && !r.isOutdated || ctx.Err() != nil {
+			break
 		}
-		if !r.isOutdated {
-			return
+		if r.failure != nil {
+			select {
+			case <-time.After(limit / mostRounds):
+			case <-ctx.Done():
+			}
 		}
+	}
+	if err := errors.Join(r.failure, r.refusal); err != nil {
+		t.opts.Lifecycle.Logger.Warn("finalizers may be left", "key", n.name, "err", err)
 	}
 }
 

@@ -35,6 +35,8 @@ func (r *remover) strip(ctx context.Context, obj metav1.Object) (isOutdated bool
 			return false, err
 		}
 	}
+	ctx, cancel := context.WithTimeout(ctx, drainPatience) // so that one request cannot stall a drain
+	defer cancel()
 	kept := slices.DeleteFunc(slices.Clone(obj.GetFinalizers()), func(name string) bool { return slices.Contains(r.finalizers, name) })
 	if !r.cannotPatch {
 		err = r.patch(ctx, obj, kept)

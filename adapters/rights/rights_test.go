@@ -49,7 +49,7 @@ func TestAStandbyTakesNothingUntilItLeads(t *testing.T) {
 		assert.NoError(w, w.lc.Add(w.Context(), "blue"))
 		w.holds()
 		requests := len(w.client.Actions())
-		w.holds()
+		time.Sleep(time.Minute)
 		assert.Equal(w, requests, len(w.client.Actions()), "requests while it waits")
 
 		term, end := context.WithTimeout(w.Context(), time.Minute)
