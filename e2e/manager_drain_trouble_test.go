@@ -240,7 +240,18 @@ func TestAFinalizerThatWaitsForALiveObjectsReconcileFinishesInADrain(t *testing.
 func TestADeletedTenantThatHasServedItsSuccessorLeavesNoFinalizerThere(t *testing.T) {
 	t.Parallel()
 	sinks := make(chan lifecycle.Sink[string], 1)
-	m := newManagerFixture(t, withFinalizers, func(o *controllerruntime.Options, _ *ctrl.Options) {
+	var failsOnce atomic.Bool
+	m := newFixtureWith(t, func(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+			return roundTripFunc(func(req *http.Request) (*http.Response, error) {
+				if req.Method == http.MethodPatch && failsOnce.Swap(false) {
+					return nil, errors.New("the connection is lost")
+				}
+				return next.RoundTrip(req)
+			})
+		})
+		return tenants.NewManager(config, opts)
+	}, withFinalizers, func(o *controllerruntime.Options, _ *ctrl.Options) {
 		o.Selector = ""
 		o.Source = lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
 			sinks <- sink
@@ -254,6 +265,8 @@ func TestADeletedTenantThatHasServedItsSuccessorLeavesNoFinalizerThere(t *testin
 	sink := <-sinks
 	sink.Add(successor, "the UID of the deleted namespace")
 	m.awaitFinalizers(successor, coreResource("configmaps"), "x "+ourFinalizer)
+	failsOnce.Store(true)
 	<-sink.Remove(successor, lifecycle.Deleted)
+	must(t, differ("a failure is still to come", false, failsOnce.Load()))
 	m.awaitFinalizers(successor, coreResource("configmaps"))
 }
