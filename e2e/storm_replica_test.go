@@ -59,11 +59,13 @@ func startStormReplica(s *storm, suffix string) *stormReplica {
 	r.flags = append(s.operatorFlags(), "-kubeconfig", kubeconfig)
 	must(t, r.start())
 
+	// The folder may be a temporary one. Asking for it first has it removed after the cleanup below.
+	dir := t.ArtifactDir()
 	var kubelet sync.WaitGroup
 	kubelet.Go(r.restartAfterExits)
 	t.Cleanup(func() {
 		kubelet.Wait()
-		r.saveOutput()
+		r.saveOutput(dir)
 	})
 	return r
 }
@@ -263,11 +265,11 @@ func (r *stormReplica) showWhatItIsDoing() {
 }
 
 // saveOutput waits for the processes, which the end of the test's context has killed.
-func (r *stormReplica) saveOutput() {
+func (r *stormReplica) saveOutput(dir string) {
 	t := r.storm.t
 	for _, p := range r.processes {
 		_ = p.Wait() // checkProcesses has judged the exits that matter
-		if err := os.WriteFile(filepath.Join(t.ArtifactDir(), p.name+".log"), []byte(p.Output()), 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(dir, p.name+".log"), []byte(p.Output()), 0o600); err != nil {
 			t.Error(err)
 		}
 	}
