@@ -102,8 +102,7 @@ func TestFinalizersAloneDrainEveryKindAndLeaveDeletionsToTheReconciler(t *testin
 	m.mayWrite(ns, "patch", "", "configmaps")
 	m.mayWrite(ns, "patch", "", "secrets")
 	must(t, shared.Apply(t.Context(), ns, `{apiVersion: v1, kind: Secret, metadata: {name: key, finalizers: [`+otherFinalizer+`]}}`))
-	var cleanups journal
-	var mayCleanUp atomic.Bool
+	var mayCleanUp, isCleanedUp atomic.Bool
 	cleanUp := func(_ context.Context, obj client.Object) error {
 		if obj.GetDeletionTimestamp() == nil {
 			return nil
@@ -111,7 +110,11 @@ func TestFinalizersAloneDrainEveryKindAndLeaveDeletionsToTheReconciler(t *testin
 		if !mayCleanUp.Load() {
 			return errors.New("the backend is down")
 		}
-		cleanups.note(ns, "%s", obj.GetName())
+		// It may run twice for one object, because the cache lags behind the reconciler's own patch.
+		if obj.GetName() != "deleted" {
+			t.Errorf("%s was cleaned up", obj.GetName())
+		}
+		isCleanedUp.Store(true)
 		return nil
 	}
 	secret := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}}
@@ -142,7 +145,7 @@ func TestFinalizersAloneDrainEveryKindAndLeaveDeletionsToTheReconciler(t *testin
 	mayCleanUp.Store(true)
 	m.await(ns, lifecycle.Stopped)
 	m.awaitFinalizers(ns, coreResource("configmaps"))
-	eventually(t, func() error { return cleanups.heard(ns, "deleted") })
+	must(t, differ("the deleted object was cleaned up", true, isCleanedUp.Load()))
 }
 
 func TestADrainWaitsForAReconcileThatIsAboutToAddAFinalizer(t *testing.T) {
