@@ -81,9 +81,9 @@ func newFixtureWith(
 				case <-req.Context().Done():
 				}
 			}
-			if refuse := m.refuse.Load(); refuse != nil && (*refuse)(req) != 0 {
+			if code := m.refusalOf(req); code != 0 {
 				answer := httptest.NewRecorder()
-				http.Error(answer, "no route", (*refuse)(req))
+				http.Error(answer, "no route", code)
 				return answer.Result(), nil
 			}
 			return next.RoundTrip(req)
@@ -113,6 +113,13 @@ func (m *managerFixture) start() {
 	go func() { done <- m.mgr.Start(m.Context()) }()
 	m.Cleanup(func() { must(m.T, <-done) })
 	eventually(m.T, func() error { return m.tenants.Ready(nil) })
+}
+
+func (m *managerFixture) refusalOf(req *http.Request) (code int) {
+	if refuse := m.refuse.Load(); refuse != nil {
+		return (*refuse)(req)
+	}
+	return 0
 }
 
 func (m *managerFixture) refuseWith(code int, matches func(*http.Request) bool) {

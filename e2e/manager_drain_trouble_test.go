@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -74,25 +73,39 @@ func (b laggingBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func TestACalledOffDrainPutsBackEveryFinalizerIfTheWatchLags(t *testing.T) {
-	t.Parallel()
-	var lag sync.RWMutex
-	var lagging atomic.Value
-	var isDown atomic.Bool
-	m := newFixtureWith(t, func(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
+// newLaggingFixture can hold back the events of the watches on one path.
+func newLaggingFixture(t *testing.T, tweaks ...func(*controllerruntime.Options, *ctrl.Options)) (m *managerFixture, lag func(path string) (catchUp func())) {
+	t.Helper()
+	var locks sync.Map
+	lockOf := func(path string) *sync.RWMutex {
+		lock, _ := locks.LoadOrStore(path, &sync.RWMutex{})
+		return lock.(*sync.RWMutex)
+	}
+	m = newFixtureWith(t, func(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
 		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 			return roundTripFunc(func(req *http.Request) (*http.Response, error) {
 				resp, err := next.RoundTrip(req)
-				if err == nil && req.URL.Query().Has("watch") && strings.HasSuffix(req.URL.Path, "/"+lagging.Load().(string)+"/configmaps") {
-					resp.Body = laggingBody{resp.Body, &lag}
+				if err == nil && req.URL.Query().Has("watch") {
+					resp.Body = laggingBody{resp.Body, lockOf(req.URL.Path)}
 				}
 				return resp, err
 			})
 		})
 		return tenants.NewManager(config, opts)
-	}, withFinalizers)
+	}, tweaks...)
+	return m, func(path string) func() {
+		lockOf(path).Lock()
+		catchUp := sync.OnceFunc(lockOf(path).Unlock)
+		context.AfterFunc(t.Context(), catchUp)
+		return catchUp
+	}
+}
+
+func TestACalledOffDrainPutsBackEveryFinalizerIfTheWatchLags(t *testing.T) {
+	t.Parallel()
+	var isDown atomic.Bool
+	m, lag := newLaggingFixture(t, withFinalizers)
 	ns := m.served("live")
-	lagging.Store(ns)
 	m.mayWrite(ns, "patch", "", "configmaps")
 	must(t, shared.Apply(t.Context(), ns, `{apiVersion: v1, kind: ConfigMap, metadata: {name: deleted, finalizers: [`+ourFinalizer+`]}}`))
 	m.delete(ns, "deleted")
@@ -105,9 +118,7 @@ func TestACalledOffDrainPutsBackEveryFinalizerIfTheWatchLags(t *testing.T) {
 		return errors.Join(m.get(ns, "live", &live), differ("cached finalizers", 1, len(live.Finalizers)))
 	})
 
-	lag.Lock()
-	catchUp := sync.OnceFunc(lag.Unlock)
-	defer catchUp()
+	catchUp := lag("/api/v1/namespaces/" + ns + "/configmaps")
 	m.unlabel(ns)
 	m.awaitFinalizers(ns, coreResource("configmaps"), "deleted "+ourFinalizer)
 	m.label(ns)
@@ -237,36 +248,21 @@ func TestAFinalizerThatWaitsForALiveObjectsReconcileFinishesInADrain(t *testing.
 	m.awaitFinalizers(ns, coreResource("configmaps"))
 }
 
-func TestADeletedTenantThatHasServedItsSuccessorLeavesNoFinalizerThere(t *testing.T) {
+func TestTheLastRemovalOfADrainThatTimesOutIsTriedAgain(t *testing.T) {
 	t.Parallel()
-	sinks := make(chan lifecycle.Sink[string], 1)
-	var failsOnce atomic.Bool
-	m := newFixtureWith(t, func(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
-		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-			return roundTripFunc(func(req *http.Request) (*http.Response, error) {
-				if req.Method == http.MethodPatch && failsOnce.Swap(false) {
-					return nil, errors.New("the connection is lost")
-				}
-				return next.RoundTrip(req)
-			})
-		})
-		return tenants.NewManager(config, opts)
-	}, withFinalizers, func(o *controllerruntime.Options, _ *ctrl.Options) {
-		o.Selector = ""
-		o.Source = lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
-			sinks <- sink
-			return nil
-		})
-	})
-	successor := m.tenant("x")
-	m.mayWrite(successor, "patch", "", "configmaps")
+	m := newManagerFixture(t, withFinalizers, func(o *controllerruntime.Options, _ *ctrl.Options) { o.DrainTimeout = time.Second })
+	ns := m.served("x")
+	m.mayWrite(ns, "patch", "", "configmaps")
 	must(t, m.controller().Complete(m.finalizer(&corev1.ConfigMap{}, atOnce)))
 	m.start()
-	sink := <-sinks
-	sink.Add(successor, "the UID of the deleted namespace")
-	m.awaitFinalizers(successor, coreResource("configmaps"), "x "+ourFinalizer)
-	failsOnce.Store(true)
-	<-sink.Remove(successor, lifecycle.Deleted)
-	must(t, differ("a failure is still to come", false, failsOnce.Load()))
-	m.awaitFinalizers(successor, coreResource("configmaps"))
+	m.awaitFinalizers(ns, coreResource("configmaps"), "x "+ourFinalizer)
+	var failuresAtStop atomic.Int32
+	m.refuseWith(http.StatusBadGateway, func(req *http.Request) bool {
+		status, _ := m.lc.Status(ns)
+		return req.Method == http.MethodPatch && (status.Phase != lifecycle.Stopping || failuresAtStop.Add(1) == 1)
+	})
+	m.unlabel(ns)
+	m.await(ns, lifecycle.Stopped)
+	m.awaitFinalizers(ns, coreResource("configmaps"))
+	must(t, differ("the removals at the stop", 2, int(failuresAtStop.Load())))
 }

@@ -167,24 +167,10 @@ func (n *stormTenant) label(ctx context.Context) error {
 }
 
 func (n *stormTenant) unlabel(ctx context.Context) error {
-	// Until its record exists, a namespace may be served by the run of the deleted one with its name.
-	// If it leaves by then and that replica dies, finalizers stay, as docs/guarantees.md says.
-	if n.creations > 1 && !n.wasUnlabelled {
-		if err := awaitInStorm(ctx, n.checkIsRecorded); err != nil {
-			return err
-		}
-	}
 	n.isLabelled = false
 	n.wasUnlabelled = true
 	n.unlabellings++
 	return n.storm.cluster.Unlabel(ctx, n.name, tenantLabel)
-}
-
-func (n *stormTenant) checkIsRecorded() error {
-	if _, current := n.storm.records.stays(n.name); !slices.Contains(current, n.uid) {
-		return errors.New("it has no record")
-	}
-	return nil
 }
 
 func (n *stormTenant) addSource(ctx context.Context) error {

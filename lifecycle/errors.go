@@ -20,6 +20,8 @@ var (
 	// ErrSourceOwned means that Add or Remove contradicted a Source. To have
 	// both, put a manual source in the resolver's union.
 	ErrSourceOwned = errors.New("a source decides which keys are wanted")
+	// ErrNameReused means that Scope.Confirm has found the key's name with another tenant.
+	ErrNameReused = errors.New("the tenant has been deleted and another has its name, which the source has yet to report")
 	// ErrStopped means that Scope.Do was called after the scope's stop began.
 	ErrStopped = errors.New("scope has stopped")
 )

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/backoff"
+	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/watchdog"
 )
@@ -29,7 +30,7 @@ type Scope[K comparable] struct {
 	lifecycle *Lifecycle[K]
 	entry     *entry[K]
 	index     int
-	version   string
+	identity  claims.Identity
 	ctx       scopeContext[K]
 	cancel    context.CancelCauseFunc
 	why       atomic.Int32 // a stop, packed; zero until then
@@ -56,7 +57,7 @@ type cleanup struct {
 }
 
 func (l *Lifecycle[K]) newScope(e *entry[K], index int) *Scope[K] {
-	s := &Scope[K]{lifecycle: l, entry: e, index: index, version: e.identity.ID, serving: !l.subscribers[index].prepares}
+	s := &Scope[K]{lifecycle: l, entry: e, index: index, identity: e.identity, serving: !l.subscribers[index].prepares}
 	s.ctx.scope = s
 	s.ctx.Context, s.cancel = context.WithCancelCause(l.base)
 	return s
@@ -77,7 +78,7 @@ func (s *Scope[K]) Name() string {
 }
 
 // Version returns the key's version when the scope began. It may be empty.
-func (s *Scope[K]) Version() string { return s.version }
+func (s *Scope[K]) Version() string { return s.identity.ID }
 
 // Context lives until the stop, and context.Cause then returns a [Cause]. It
 // carries the values of the context given to Run.

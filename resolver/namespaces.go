@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/tenure/tenure/internal/claims"
+	"github.com/tenure/tenure/internal/gate"
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/internal/revision"
 	"github.com/tenure/tenure/lifecycle"
@@ -66,7 +67,11 @@ func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.S
 func uidOf[L runtime.Object](ctx context.Context, client Client[L], name string) (uid string, listed uint64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
-	list, err := client.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+	var list L
+	err = listwatch.Do(ctx, client, gate.Request{Class: gate.Repair}, func(ctx context.Context) (err error) {
+		list, err = client.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+		return err
+	})
 	if err != nil {
 		return "", 0, err
 	}

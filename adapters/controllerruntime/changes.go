@@ -56,7 +56,7 @@ func (t *Tenants) observe(e lifecycle.Event[string]) {
 		t.undoDrain(n)
 	}
 	if isRunning && is.Terminating && !was.Terminating {
-		t.noteTerminating(n, true)
+		t.noteTerminating(n)
 	}
 	if isRunning && e.Subscriber == CacheSubscriber && is.Err != nil {
 		t.reviewUnserved(n)

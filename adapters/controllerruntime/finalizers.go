@@ -1,6 +1,7 @@
 package controllerruntime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -9,6 +10,9 @@ import (
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
 	"github.com/tenure/tenure/informerset"
 )
+
+// stripRetryDelay is short, because a stop waits for the retries.
+const stripRetryDelay = 500 * time.Millisecond
 
 // drainFinalizers is the offboard.Options.Drain of Options.Finalizers.
 func (t *Tenants) drainFinalizers(ctx context.Context, namespace string) error {
@@ -61,22 +65,31 @@ func (t *Tenants) stripAtStop(ctx context.Context, n *tenant, limit time.Duratio
 	defer cancel()
 	d := t.stripper(n.name)
 	d.tenant = n
-	var r *round
-	for range mostRounds {
-		r = d.look(ctx, true)
-		if r.failure == nil && !r.isOutdated || ctx.Err() != nil {
-			break
-		}
-		if r.failure != nil {
-			select {
-			case <-time.After(limit / mostRounds):
-			case <-ctx.Done():
-			}
-		}
-	}
-	if err := errors.Join(r.failure, r.refusal); err != nil {
+	if err := d.stripWithRetries(ctx); err != nil {
 		t.opts.Lifecycle.Logger.Warn("finalizers may be left", "key", n.name, "err", err)
 	}
+}
+
+// stripWithRetries returns the last error that came before ctx ended, if there was one.
+func (d *drain) stripWithRetries(ctx context.Context) (err error) {
+	for range mostRounds {
+		r := d.look(ctx, true)
+		if r.failure == nil && !r.isOutdated {
+			return r.refusal
+		}
+		if err == nil || ctx.Err() == nil {
+			err = errors.Join(r.failure, r.refusal)
+		}
+		if r.failure == nil {
+			continue
+		}
+		select {
+		case <-time.After(stripRetryDelay):
+		case <-ctx.Done():
+			return err
+		}
+	}
+	return cmp.Or(err, errors.New("objects keep changing"))
 }
 
 // undoDrain lets the reconcilers put back their finalizers when a drain is called off.
@@ -85,8 +98,7 @@ func (t *Tenants) undoDrain(n *tenant) {
 	n.forgetSettled()
 	all, _ := t.group.Slices(n.name)
 	for _, s := range all {
-		objs, _ := s.Objects() // the handlers get those of a kind that has yet to sync anyway
-		s.Replay(objs...)
+		s.ReplayAll()
 	}
 }
 

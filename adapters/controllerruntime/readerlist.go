@@ -21,6 +21,10 @@ type serverListing struct {
 	asked   client.ListOptions
 	found   []runtime.Object
 	next    string
+
+	// These are the remote's Places, for a List over all namespaces.
+	pinned         []string
+	followsTenants bool
 }
 
 func (l *serverListing) addOne(ctx context.Context, namespace string) error {
@@ -48,13 +52,13 @@ func (l *serverListing) addAll(ctx context.Context) error {
 		}
 		way, from, token = parts[0], parts[1], parts[2]
 	}
-	pinned, followsTenants := l.remote.Places()
-	if !followsTenants {
-		return l.visit(ctx, way, pinned, from, token)
+	l.pinned, l.followsTenants = l.remote.Places()
+	if !l.followsTenants {
+		return l.visit(ctx, way, l.pinned, from, token)
 	}
 	var refusal error
 	if way == inOneRequest {
-		refusal = l.visit(ctx, way, append(pinned, ""), from, token)
+		refusal = l.visit(ctx, way, slices.Concat(l.pinned, []string{""}), from, token)
 		if !apierrors.IsForbidden(refusal) || l.asked.Continue != "" {
 			return refusal
 		}
@@ -64,7 +68,7 @@ func (l *serverListing) addAll(ctx context.Context) error {
 		return errors.Join(err, refusal)
 	}
 	l.found = nil
-	return l.visit(ctx, oneByOne, slices.Concat(pinned, r.namespaces), from, token)
+	return l.visit(ctx, oneByOne, slices.Concat(l.pinned, r.namespaces), from, token)
 }
 
 // visit lists places, from the one named from on, until it has as many objects as were asked for.
@@ -99,8 +103,7 @@ func (l *serverListing) visit(ctx context.Context, way string, places []string, 
 
 // addPlace returns the server's continue token.
 func (l *serverListing) addPlace(ctx context.Context, place string, opts client.ListOptions) (next string, err error) {
-	pinned, followsTenants := l.remote.Places()
-	isTenant := place != "" && !slices.Contains(pinned, place)
+	isTenant := place != "" && !slices.Contains(l.pinned, place)
 	page, err := l.remote.List(ctx, place, opts)
 	switch {
 	case err == nil:
@@ -113,12 +116,12 @@ func (l *serverListing) addPlace(ctx context.Context, place string, opts client.
 	}
 
 	belongs := func(namespace string) bool {
-		if place != "" || !followsTenants {
+		if place != "" || !l.followsTenants {
 			return true
 		}
 		has, unknown := l.tenants.Has(namespace)
 		err = cmp.Or(err, unknown)
-		return has && !slices.Contains(pinned, namespace)
+		return has && !slices.Contains(l.pinned, namespace)
 	}
 	if slices.ContainsFunc(page.Malformed, belongs) {
 		return "", errors.New("an object is malformed, and the operator's log says which")

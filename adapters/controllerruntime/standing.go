@@ -19,7 +19,7 @@ type standing struct {
 }
 
 func (t *Tenants) standingOf(namespace string) standing {
-	status, _ := t.lifecycle.Status(namespace)
+	status, _ := t.lifecycle.Status(namespace) // it comes first, as shutdown may begin at any time
 	if last := t.lastRoster.Load(); last != nil {
 		return last.standings[namespace]
 	}

@@ -20,15 +20,11 @@ func (t *Tenants) stopReconciles(ctx context.Context, n *tenant) {
 		return // the tenant lives on, so its requests wait for it
 	}
 	deadline, _ := ctx.Deadline()
-	hasFinalizers := len(t.opts.Finalizers) > 0
-	hasDrained := hasFinalizers && lifecycle.IsDraining(ctx)
-	if hasDrained {
+	if len(t.opts.Finalizers) > 0 && lifecycle.IsDraining(ctx) {
 		t.reconcileLastDeletions(ctx, n, time.Until(deadline)/3)
+		t.stripAtStop(ctx, n, time.Until(deadline)*3/4)
 	} else {
 		t.reconcileLastDeletions(ctx, n, time.Until(deadline)*3/4)
-	}
-	if hasDrained || hasFinalizers && t.hasServedASuccessor(ctx, n) {
-		t.stripAtStop(ctx, n, time.Until(deadline)*3/4)
 	}
 	if t.group.IsPinned(n.name) { // its reconciles go on, and must start their loops again
 		t.replayShared(n.name)
@@ -40,19 +36,6 @@ func (t *Tenants) stopReconciles(ctx context.Context, n *tenant) {
 	for c := range t.controllers.all {
 		c.forget(n.name)
 	}
-}
-
-// hasServedASuccessor reports whether a deleted tenant's cache still has objects. They are of the next
-// namespace with its name, which a source that lags has let it serve, and which no drain will visit.
-func (t *Tenants) hasServedASuccessor(ctx context.Context, n *tenant) bool {
-	if !lifecycle.Gone(ctx) || !n.isServed.Load() || t.lifecycle.Health().Standby {
-		return false
-	}
-	all, _ := t.group.Slices(n.name)
-	return slices.ContainsFunc(all, func(s caches.Slice) bool {
-		cached, _ := s.Objects()
-		return len(cached) > 0
-	})
 }
 
 // reconcileLastDeletions blocks for at most limit, unless a reconcile ignores its context.
@@ -67,7 +50,7 @@ func (t *Tenants) reconcileLastDeletions(ctx context.Context, n *tenant, limit t
 
 	all, _ := t.group.Slices(n.name)
 	all = slices.DeleteFunc(all, func(s caches.Slice) bool { return !s.IsAsked() })
-	var expected []leftover
+	var expected []cachedObject
 	for _, s := range all {
 		expected = append(expected, t.expectedDeletions(lastCall, s)...)
 	}
@@ -80,7 +63,7 @@ func (t *Tenants) reconcileLastDeletions(ctx context.Context, n *tenant, limit t
 
 // expectedDeletions returns the cached objects that no longer exist. The source's watch may be
 // ahead of the cache's, so a namespace can leave before the deletions that made it leave are seen.
-func (t *Tenants) expectedDeletions(ctx context.Context, s caches.Slice) (expected []leftover) {
+func (t *Tenants) expectedDeletions(ctx context.Context, s caches.Slice) (expected []cachedObject) {
 	isGone := lifecycle.Gone(ctx)
 	if !isGone && t.opts.Source == nil { // it has only lost its label
 		return nil
@@ -96,7 +79,7 @@ func (t *Tenants) expectedDeletions(ctx context.Context, s caches.Slice) (expect
 	}
 	for _, obj := range cached {
 		if !exists[obj.GetUID()] {
-			expected = append(expected, leftover{s, obj.GetName(), obj.GetUID()})
+			expected = append(expected, cachedIn(s, obj))
 		}
 	}
 	return expected

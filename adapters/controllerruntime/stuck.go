@@ -21,11 +21,9 @@ const (
 	probeTimeout = 5 * time.Second
 )
 
-func (t *Tenants) noteTerminating(n *tenant, isTerminating bool) {
-	if isTerminating {
-		n.isTerminating.Store(true)
-		t.noteActivity(n)
-	}
+func (t *Tenants) noteTerminating(n *tenant) {
+	n.isTerminating.Store(true)
+	t.noteActivity(n)
 }
 
 func (n *tenant) lastFailure() error {

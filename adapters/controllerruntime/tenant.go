@@ -20,6 +20,7 @@ type tenant struct {
 	cache *lifecycle.Scope[string]
 	// reconcilers is the scope that its reconciles run in. It is nil until the cache is up.
 	reconcilers atomic.Pointer[lifecycle.Scope[string]]
+	witnesses   *witnesses
 	// wasNeverServed is about the time before this run of its cache.
 	wasNeverServed bool
 	reviewing      sync.Mutex // orders the changes to its unserved kinds
@@ -63,7 +64,13 @@ func (t *Tenants) firstGate() gate {
 func (t *Tenants) startCache(ctx context.Context, scope *lifecycle.Scope[string]) error {
 	scope.SetServing(false)
 	before, _ := t.lifecycle.Status(scope.Key())
-	t.running.Put(scope, &tenant{name: scope.Key(), cache: scope, wasNeverServed: before.History == lifecycle.NeverServed, gate: t.firstGate()})
+	t.running.Put(scope, &tenant{
+		name:           scope.Key(),
+		cache:          scope,
+		witnesses:      t.newWitnesses(scope),
+		wasNeverServed: before.History == lifecycle.NeverServed,
+		gate:           t.firstGate(),
+	})
 	err := t.group.Start(ctx, scope)
 	if !apierrors.IsForbidden(err) {
 		return err
@@ -89,8 +96,9 @@ func (t *Tenants) admitReconciles(_ context.Context, scope *lifecycle.Scope[stri
 	if !t.group.IsPinned(n.name) || t.lead.isSharded() {
 		t.replayShared(n.name)
 	}
-	status, _ := t.lifecycle.Status(n.name)
-	t.noteTerminating(n, status.Terminating)
+	if status, _ := t.lifecycle.Status(n.name); status.Terminating {
+		t.noteTerminating(n)
+	}
 	scope.Go(func(ctx context.Context) error {
 		t.announceJoin(ctx, n)
 		return nil
@@ -104,8 +112,7 @@ func (t *Tenants) replayShared(namespace string) {
 	all, _ := t.group.Slices(namespace)
 	for _, s := range all {
 		if !s.FollowsTenant() {
-			objs, _ := s.Objects() // the handlers get those of a kind that has yet to sync anyway
-			s.Replay(objs...)
+			s.ReplayAll()
 		}
 	}
 }
@@ -134,12 +141,10 @@ func (n *tenant) admits(isDeletion, isWired bool) (pass, bool) {
 
 func (n *tenant) isDraining() bool { return lifecycle.IsDraining(n.cache.Context()) }
 
-// setGate returns the gate that n had.
-func (n *tenant) setGate(g gate) gate {
+func (n *tenant) setGate(g gate) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	g, n.gate = n.gate, g
-	return g
+	n.gate = g
 }
 
 // awaitIdle blocks until no reconcile is in flight, or ctx ends.

@@ -44,7 +44,7 @@ func (h *Holder) Start(ctx context.Context, scope *lifecycle.Scope[string]) erro
 	status, _ := scope.Lifecycle().Status(scope.Key())
 	found, err := held.read(ctx, gate.Request{Class: gate.NewKey, Failures: status.Failures})
 	if err == nil && !found.isGoing() && !held.isOnStandby() {
-		err = held.take(ctx, found)
+		err = held.takeIfOwn(ctx, found)
 	}
 	if err != nil && !h.holds(found.binding) { // Otherwise it must stay up, to notice a revocation.
 		return err
@@ -55,18 +55,25 @@ func (h *Holder) Start(ctx context.Context, scope *lifecycle.Scope[string]) erro
 	return nil
 }
 
-// leave is the hold's cleanup. It also looks after a deletion, because a watch on namespaces that
-// lags lets a hold take the pair of the next namespace with that name.
+// leave is the hold's cleanup.
 func (h *hold) leave(ctx context.Context) error {
-	switch {
-	case lifecycle.DepartureOf(ctx) == lifecycle.Deselected:
-		return h.readAndRelease(ctx)
-	case lifecycle.Gone(ctx) && !h.isOnStandby():
-		if err := h.readAndRelease(ctx); !apierrors.IsForbidden(err) { // Its rights may have gone with the namespace.
+	if lifecycle.DepartureOf(ctx) != lifecycle.Deselected {
+		return nil
+	}
+	return h.readAndRelease(ctx)
+}
+
+// takeIfOwn leaves alone the pair of the next namespace with this name, which may be no tenant.
+func (h *hold) takeIfOwn(ctx context.Context, found snapshot) error {
+	isInDoubt := func(obj object) bool {
+		return h.isLoose(obj) && !h.scope.Vouches(obj.GetResourceVersion(), obj.GetCreationTimestamp().Time)
+	}
+	if isInDoubt(found.binding) || isInDoubt(found.role) {
+		if err := h.scope.Confirm(ctx); err != nil {
 			return err
 		}
 	}
-	return nil
+	return h.take(ctx, found)
 }
 
 // isOnStandby reports whether the hold must take nothing. A namespace that came and went while
@@ -76,9 +83,9 @@ func (h *hold) isOnStandby() bool { return h.scope.Lifecycle().Health().Standby 
 // takeOnceLeading takes the pair, or on a standby asks again later unless the leader has.
 func (h *hold) takeOnceLeading(ctx context.Context, found snapshot) error {
 	if !h.isOnStandby() {
-		return h.take(ctx, found)
+		return h.takeIfOwn(ctx, found)
 	}
-	if found.binding != nil && !h.holds(found.binding) || found.role != nil && !h.holds(found.role) {
+	if h.isLoose(found.binding) || h.isLoose(found.role) {
 		h.awaitsLead.Store(true)
 		h.queue.AddAfter(h.opts.Binding, askEvery)
 	}

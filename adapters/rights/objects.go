@@ -143,6 +143,8 @@ func (h *Holder) holds(obj object) bool {
 	return obj != nil && slices.Contains(obj.GetFinalizers(), h.opts.Finalizer)
 }
 
+func (h *Holder) isLoose(obj object) bool { return obj != nil && !h.holds(obj) }
+
 func isGoing(obj object) bool { return obj != nil && obj.GetDeletionTimestamp() != nil }
 
 // roleOf returns "" if there is no binding, or it names a ClusterRole.

@@ -13,16 +13,20 @@ import (
 
 	"github.com/go-logr/logr"
 	"go.uber.org/goleak"
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/adapters/rights"
 	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/internal/memserver"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
@@ -59,19 +63,24 @@ func TestAStandbyTakesNothingUntilItLeads(t *testing.T) {
 	})
 }
 
-func TestThePairOfADeletedNamespacesSuccessorIsReleased(t *testing.T) {
-	withTenant(t, func(w *tenant) {
-		sinks := make(chan lifecycle.Sink[string])
-		w.run(lifecycle.Options{}, lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
-			sinks <- sink
-			return nil
-		}))
-		sink := <-sinks
-		sink.Add("blue", "the deleted one")
-		w.holds("rolebindings", "roles")
-		sink.Remove("blue", lifecycle.Deleted)
-		w.holds()
-	})
+func TestOnlyThePairOfTheTenantItselfIsTakenWhileTheSourceLags(t *testing.T) {
+	for uid, want := range map[types.UID][]string{"first": {"rolebindings", "roles"}, "second": nil} {
+		withTenant(t, func(w *tenant) {
+			server := memserver.New("uid")
+			server.Put(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "blue", UID: "first"}})
+			conn := server.Connect()
+			binding := w.get("rolebindings", "app")
+			w.remove("rolebindings")
+			w.run(lifecycle.Options{}, resolver.Namespaces(conn.Namespaces(), ""))
+			w.holds()
+
+			conn.Lag(true)
+			server.Remove(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "blue"}})
+			server.Put(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "blue", UID: uid}})
+			assert.NoError(w, w.client.Tracker().Add(binding))
+			w.holds(want...)
+		})
+	}
 }
 
 func TestARevocationWins(t *testing.T) {

@@ -107,6 +107,9 @@ type Finding struct {
 	// Verify asks the source's server whether the identity may be alive. It may be nil,
 	// and must be called without the lock.
 	Verify func(context.Context) (Answer, error)
+	// AskHolder asks the server for the ID that has the key now, which is "" if none has. It is nil
+	// unless a Registry has issued the identity, and must be called without the lock.
+	AskHolder func(context.Context) (id string, err error)
 }
 
 // An Answer is a server's word about an identity. Unlike a watch, it cannot lag.
@@ -130,6 +133,9 @@ func (f Finding) Beside(other Finding) Finding {
 	}
 	if f.Evidence == other.Evidence && other.Seen.Revision > f.Seen.Revision {
 		f.Seen = other.Seen
+	}
+	if f.AskHolder == nil {
+		f.AskHolder = other.AskHolder
 	}
 	f.Unseen = f.Unseen || other.Unseen
 	return f

@@ -204,7 +204,7 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 	case about.ID != "" && about.Issuer == (Issuer{}) && !found:
 		// Whoever issued the version, a name that the cluster lacks has nothing to drain.
 		return Finding{Evidence: Outdated, Missing: true}
-	case about.ID == "" || !strings.HasPrefix(about.Issuer.String(), registryPrefix):
+	case !isOfACluster(about):
 		return Finding{}
 	case about.Issuer != n.issuer:
 		return Finding{Evidence: OtherCluster, Missing: !found, Verify: verify}
@@ -216,6 +216,21 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 		return Finding{Evidence: Outdated, Missing: !found}
 	}
 	return Finding{Evidence: Absent, Seen: r.seen, Missing: !found, Unseen: anchor != "", Verify: verify}
+}
+
+func isOfACluster(id Identity) bool {
+	return id.ID != "" && strings.HasPrefix(id.Issuer.String(), registryPrefix)
+}
+
+// asker returns a Finding's AskHolder.
+func (r *Registry[K]) asker(key K, about Identity) func(context.Context) (string, error) {
+	if !isOfACluster(about) {
+		return nil
+	}
+	return func(ctx context.Context) (string, error) {
+		uid, _, err := r.lookUp(ctx, key)
+		return uid, err
+	}
 }
 
 // ask takes the holder for alive unless the cluster with that anchor says that it lacks it.

@@ -3,7 +3,6 @@ package caches
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -71,20 +70,19 @@ func (k *Informer) slice(namespace string) (Slice, error) {
 	}
 	part, key := p.locate(namespace)
 	if part == nil || p.clusterScoped {
-		return Slice{}, k.notWatchedIn(namespace)
+		return Slice{}, k.outOfScope(namespace)
 	}
 	if only := selectedNamespace(part.config.FieldSelector); only != "" && only != namespace {
-		return Slice{}, k.notWatchedIn(namespace)
+		return Slice{}, k.outOfScope(namespace)
 	}
 	return Slice{k, p, part, key, namespace}, nil
 }
 
-func (k *Informer) notWatchedIn(namespace string) error {
-	return fmt.Errorf("%s in namespace %s: %w", k.id.gvk.Kind, namespace, informerset.ErrNotWatched)
-}
-
 // Kind names the kind of the objects.
 func (s Slice) Kind() string { return s.informer.id.gvk.Kind }
+
+// Namespace names that of the objects.
+func (s Slice) Namespace() string { return s.namespace }
 
 // Resource names the kind as rights do.
 func (s Slice) Resource() string { return s.part.resource }
@@ -124,6 +122,12 @@ func (s Slice) IsMalformed(name string) bool {
 
 // Replay gives objects to the handlers again, as new ones. It does not wait.
 func (s Slice) Replay(objs ...client.Object) { s.part.view.Replay(s.key, objs...) }
+
+// ReplayAll is Replay for every object. The handlers get those of a kind that has yet to sync anyway.
+func (s Slice) ReplayAll() {
+	objs, _ := s.Objects()
+	s.Replay(objs...)
+}
 
 // Flush blocks until the handlers have received the events so far, or ctx ends.
 func (s Slice) Flush(ctx context.Context) error { return s.part.view.Flush(ctx, s.key) }

@@ -1,0 +1,61 @@
+package lifecycle
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/tenure/tenure/internal/claims"
+	"github.com/tenure/tenure/internal/revision"
+)
+
+// Confirm asks the source's server whether the key's name has passed to another tenant, and returns
+// [ErrNameReused] if so. It blocks until the server answers or ctx ends.
+//
+// A namespace that is deleted and made again keeps its name, so while the source's watch lags, a
+// run can read the objects of the new one. Nil says that whatever it has read before the call is
+// its own tenant's, or no longer exists. Ask before a change that only a drain would undo.
+//
+// Only resolver.Namespaces has a server to ask. For the keys of other sources it returns nil.
+func (s *Scope[K]) Confirm(ctx context.Context) error {
+	own, found := s.finding()
+	if found.AskHolder == nil {
+		return nil
+	}
+	holder, err := found.AskHolder(ctx)
+	switch {
+	case err != nil:
+		// The cause is not wrapped, because its 403 or 404 says nothing about the tenant's objects.
+		return fmt.Errorf("cannot tell whether the tenant's name has been reused: %s", err.Error())
+	case holder != "" && holder != own.ID:
+		return ErrNameReused
+	}
+	return nil
+}
+
+// Vouches reports whether an object needs no [Scope.Confirm], because the source has seen the
+// tenant since that version of the object was written. It makes no request.
+func (s *Scope[K]) Vouches(resourceVersion string, created time.Time) bool {
+	_, found := s.finding()
+	if found.AskHolder == nil {
+		return true
+	}
+	// A kind that is stored in another etcd has revisions of its own, so the time must agree too.
+	isOlder := revision.IsBefore(revision.Of(resourceVersion), found.Seen.Revision) && !created.After(found.Seen.At)
+	return found.Evidence == claims.Present && isOlder
+}
+
+// finding returns the scope's tenant, and what the source knows of it.
+func (s *Scope[K]) finding() (claims.Identity, claims.Finding) {
+	l := s.lifecycle
+	l.lock()
+	defer l.mu.Unlock()
+	own := s.identity
+	if own.ID == "" || own.ID == s.entry.identity.ID { // the source may have told more about it since the start
+		own = s.entry.identity
+	}
+	if l.source == nil || s.isRoot() {
+		return own, claims.Finding{}
+	}
+	return own, l.source.Claim(s.Key(), own).Finding
+}
