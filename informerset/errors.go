@@ -59,7 +59,8 @@ type reasonOf[K comparable] struct{ startError[K] }
 
 func (e startError[K]) As(target any) bool {
 	asked, ok := target.(*reasonOf[K])
-	if ok = ok && asked.set == e.set; ok {
+	ok = ok && asked.set == e.set
+	if ok {
 		asked.reason = e.reason
 	}
 	return ok

@@ -160,7 +160,8 @@ func (d *decoder[T]) decode(raw runtime.Object, deleted bool) store.Item[T] {
 
 func (d *decoder[T]) callTransform(raw runtime.Object) (obj T, err error) {
 	err = panics.Catch(func() (err error) {
-		if obj, err = d.transform(raw); err != nil {
+		obj, err = d.transform(raw)
+		if err != nil {
 			return err
 		}
 		if v := reflect.ValueOf(obj); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {

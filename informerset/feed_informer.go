@@ -126,7 +126,8 @@ func (f *informerFiller[K, T, F]) attach(tap *informerTap[K, T]) (*informerTap[K
 		}
 		fanOut, tap.deaf = &errorFanOut{}, true // it started with its factory, before this kind was declared
 	}
-	if tap.registration, err = tap.informer.AddEventHandler(tap); err != nil {
+	tap.registration, err = tap.informer.AddEventHandler(tap)
+	if err != nil {
 		return nil, err
 	}
 	tap.to.onRelease(func() {

@@ -210,7 +210,8 @@ func (h *handler[K, T]) wait(ctx context.Context) error {
 		if interrupted != nil || h.scope == nil && !s.run.isOpen() {
 			return
 		}
-		if interrupted = s.awaitFirstAttempt(ctx, h.removed.Load); interrupted == nil && s.state.Load() == synced {
+		interrupted = s.awaitFirstAttempt(ctx, h.removed.Load)
+		if interrupted == nil && s.state.Load() == synced {
 			interrupted = s.awaitReplay(ctx, sub)
 		} else if reason := s.trouble(); reason != nil {
 			unsynced = problems.Join(unsynced, h.view.keyError(s.run.key, notSynced(reason)))

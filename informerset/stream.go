@@ -115,7 +115,8 @@ func (s *stream[K, T]) read() *store.Store[T] {
 	for {
 		held := s.store.Load()
 		objects := cmp.Or(held, &s.view.empty)
-		if objects.RLock(); held == s.store.Load() {
+		objects.RLock()
+		if held == s.store.Load() {
 			return objects
 		}
 		objects.RUnlock()

@@ -115,7 +115,8 @@ func (x aliasIndex[K]) file(key K, desire Desire) {
 	for d := Desired; d > Undesired && target != key; d-- {
 		place := aliased[K]{target, d}
 		if d != desire {
-			if delete(x.keys[place], key); len(x.keys[place]) == 0 {
+			delete(x.keys[place], key)
+			if len(x.keys[place]) == 0 {
 				delete(x.keys, place)
 			}
 		} else if x.keys[place] == nil {

@@ -84,7 +84,8 @@ func (l *Lifecycle[K]) dispatchStart(s *Scope[K]) {
 			if out.err != nil {
 				u.fail(out)
 			}
-			if u.on(returned); u.step == up {
+			u.on(returned)
+			if u.step == up {
 				s.startedAt, u.failure = time.Now(), nil
 				u.watchUntil(time.Time{})
 			}
@@ -117,7 +118,8 @@ func (l *Lifecycle[K]) dispatchCleanup(s *Scope[K]) {
 	l.dispatch(func() error {
 		ctx := s.label(l.base)
 		s.waitForGoroutines()
-		if next = s.popCleanup(); next.run == nil {
+		next = s.popCleanup()
+		if next.run == nil {
 			return nil
 		}
 		return s.runCleanup(ctx, next.run)
@@ -169,7 +171,8 @@ func (l *Lifecycle[K]) release(s *Scope[K], u *unit[K]) {
 	if then == nothing || s.entry.run.cause != 0 {
 		return
 	}
-	if u.on(then); u.step == backingOff {
+	u.on(then)
+	if u.step == backingOff {
 		u.retryAt = time.Now().Add(u.backoff.Next())
 	}
 	l.answerFailure(s.entry, s.index)

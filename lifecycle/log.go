@@ -61,7 +61,8 @@ func (l *Lifecycle[K]) enqueueLog(limit int, write func()) (queued bool) {
 	if limit < logBacklog { // probably not enabled, and so not missed
 		return false
 	}
-	if l.log.dropped++; l.log.dropped == 1 {
+	l.log.dropped++
+	if l.log.dropped == 1 {
 		post(l, &l.log.mailbox, l.logDropped)
 	}
 	return false
@@ -70,7 +71,11 @@ func (l *Lifecycle[K]) enqueueLog(limit int, write func()) (queued bool) {
 // enqueueRestless keeps a flood of changes from taking the room of other keys. It
 // does not count what it leaves out, as the dampers would hardly pass any of it.
 func (l *Lifecycle[K]) enqueueRestless(queued *atomic.Int32, limit int, write func()) {
-	if queued.Add(1) > mostRestless || !l.enqueueLog(limit, func() { queued.Add(-1); write() }) {
+	dequeue := func() {
+		queued.Add(-1)
+		write()
+	}
+	if queued.Add(1) > mostRestless || !l.enqueueLog(limit, dequeue) {
 		queued.Add(-1)
 	}
 }

@@ -202,7 +202,8 @@ func (s *Scope[K]) enter() bool {
 func (s *Scope[K]) leave() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.goroutines--; s.goroutines == 0 && s.idle != nil {
+	s.goroutines--
+	if s.goroutines == 0 && s.idle != nil {
 		s.sealed = true
 		close(s.idle)
 	}

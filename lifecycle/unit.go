@@ -112,14 +112,16 @@ func (u *unit[K]) fail(out outcome) {
 	}
 	u.on(doom)
 	u.failure, u.then, u.errChanged = out.err, retry, true
-	if u.failures++; out.permanent {
+	u.failures++
+	if out.permanent {
 		u.then = park
 	}
 }
 
 // hurry makes a pending retry due.
 func (u *unit[K]) hurry(now time.Time) {
-	if u.on(hurried); u.then == park {
+	u.on(hurried)
+	if u.then == park {
 		u.then = retry
 	}
 	if u.step == backingOff || !u.retryAt.IsZero() {

@@ -70,9 +70,12 @@ type ask[K comparable] struct {
 func (w *objectWatch[K, T]) Keep(raw runtime.Object) (a ask[K]) {
 	a.object = objectName(raw)
 	obj, ok := raw.(T)
-	if !ok {
+	switch {
+	case !ok:
 		a.err = fmt.Errorf("it is a %T, but the function takes a %v", raw, reflect.TypeFor[T]())
-	} else if a.gone = !w.selector.Matches(labels.Set(obj.GetLabels())); !a.gone { // a fake watch ignores the selector
+	case !w.selector.Matches(labels.Set(obj.GetLabels())): // a fake watch ignores the selector
+		a.gone = true
+	default:
 		a.err = panics.Catch(func() error {
 			asked, err := w.keysOf(obj)
 			for i := 0; err == nil && i < len(asked); i++ {
@@ -102,7 +105,8 @@ func (w *objectWatch[K, T]) Delete(obj runtime.Object) {
 func (w *objectWatch[K, T]) Replace(list []ask[K]) {
 	listed := make(map[string]bool, len(list))
 	for _, a := range list {
-		if listed[a.object] = true; a.err != nil && !w.listed {
+		listed[a.object] = true
+		if a.err != nil && !w.listed {
 			w.unread[a.object] = true
 		}
 	}
@@ -130,17 +134,20 @@ func (w *objectWatch[K, T]) apply(asks ...ask[K]) {
 			delete(w.unread, a.object)
 		}
 		for _, key := range a.keys {
-			if w.askers[key]++; w.askers[key] == 1 {
+			w.askers[key]++
+			if w.askers[key] == 1 {
 				w.Node.Add(key, "")
 			}
 		}
 		withdrawn = append(withdrawn, w.asked[a.object]...)
-		if w.asked[a.object] = a.keys; a.gone {
+		w.asked[a.object] = a.keys
+		if a.gone {
 			delete(w.asked, a.object)
 		}
 	}
 	for _, key := range withdrawn {
-		if w.askers[key]--; w.askers[key] == 0 {
+		w.askers[key]--
+		if w.askers[key] == 0 {
 			delete(w.askers, key)
 			w.Node.Remove(key, claims.Deselected)
 		}

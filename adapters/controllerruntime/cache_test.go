@@ -105,7 +105,8 @@ func TestUnknownIsNotAbsent(t *testing.T) {
 			}
 		}
 		var list corev1.ConfigMapList
-		if must(t, f.List(t.Context(), &list, &controllerruntime.Skipped{})); len(list.Items) != 1 {
+		must(t, f.List(t.Context(), &list, &controllerruntime.Skipped{}))
+		if len(list.Items) != 1 {
 			t.Errorf("got %v, want the one object of a", list.Items)
 		}
 		wantError(t, f.List(t.Context(), &list, controllerruntime.Strict{}), "not synced")
@@ -225,7 +226,8 @@ func TestGetInformerForKindFollowsTheSchemesType(t *testing.T) {
 	byKind, err := f.GetInformerForKind(t.Context(), gvk)
 	must(t, err)
 	byObject, err := f.GetInformer(t.Context(), obj)
-	if must(t, err); byKind != byObject {
+	must(t, err)
+	if byKind != byObject {
 		t.Error("the kind has two informers")
 	}
 }

@@ -23,7 +23,8 @@ func TestANamespaceThatReturnsDuringASlowFailingCleanupKeepsItsNewCache(t *testi
 	withLiveServer(t, lifecycle.Options{}, func(t *testing.T, f liveFixture) {
 		var tries atomic.Int32
 		must(t, f.tenants.Lifecycle().Register("cleaner", lifecycle.Funcs[string]{Remove: func(context.Context, string) error {
-			if time.Sleep(time.Second); tries.Add(1) < 3 {
+			time.Sleep(time.Second)
+			if tries.Add(1) < 3 {
 				return errors.New("not yet")
 			}
 			return nil
@@ -189,7 +190,8 @@ func TestAStrictListWaitsForASlowNamespaceAndAPlainOneNamesIt(t *testing.T) {
 		close(f.slow)
 		f.reaches("slow", lifecycle.Active)
 		f.lists(controllerruntime.Strict{}, "x", "y")
-		if f.lists(&skipped, "x", "y"); len(skipped.Namespaces) > 0 {
+		f.lists(&skipped, "x", "y")
+		if len(skipped.Namespaces) > 0 {
 			t.Errorf("a whole list says that it skipped %v", skipped.Namespaces)
 		}
 	})
@@ -327,7 +329,8 @@ func TestTheFirstListOfAKindSkipsAHungNamespaceAsLaterOnesDo(t *testing.T) {
 		defer cancel()
 		var list corev1.ConfigMapList
 		var skipped controllerruntime.Skipped
-		if must(t, f.List(ctx, &list, &skipped)); len(list.Items) != 1 || len(skipped.Namespaces) != 1 {
+		must(t, f.List(ctx, &list, &skipped))
+		if len(list.Items) != 1 || len(skipped.Namespaces) != 1 {
 			t.Errorf("got %v, and skipped %v", list.Items, skipped.Namespaces)
 		}
 	})

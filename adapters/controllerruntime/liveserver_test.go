@@ -112,7 +112,8 @@ func (s *liveServer) change(event, namespace, name string) {
 	if s.objects[namespace] == nil {
 		s.objects[namespace] = map[string]string{}
 	}
-	if s.objects[namespace][name] = object; event != "ADDED" {
+	s.objects[namespace][name] = object
+	if event != "ADDED" {
 		delete(s.objects[namespace], name)
 	}
 	if event == "EXPIRED" {

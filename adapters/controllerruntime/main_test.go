@@ -99,7 +99,8 @@ type fixture struct {
 func newFixture(t *testing.T, opts controllerruntime.Options, cacheOpts cache.Options, edits ...func(*rest.Config)) *fixture {
 	t.Helper()
 	f := &fixture{T: t, server: stubServer{make(chan struct{})}}
-	if opts.Lifecycle.Logger = slog.New(slog.DiscardHandler); opts.Source == nil {
+	opts.Lifecycle.Logger = slog.New(slog.DiscardHandler)
+	if opts.Source == nil {
 		opts.Source = &f.wanted
 	}
 	cacheOpts.Mapper = cmp.Or(cacheOpts.Mapper, stubMapper())

@@ -30,7 +30,8 @@ func (t *Tenants) Ready(*http.Request) error {
 		if !c.IsRunning() {
 			continue
 		}
-		if err = c.Ready(); err != nil {
+		err = c.Ready()
+		if err != nil {
 			break
 		}
 	}

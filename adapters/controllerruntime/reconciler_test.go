@@ -124,7 +124,8 @@ func TestAReconcilesListOverAllNamespacesWaitsForItsOwn(t *testing.T) {
 		_, err := f.tenants.Wrap(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 			return reconcile.Result{}, f.List(ctx, &list)
 		})).Reconcile(t.Context(), request("slow"))
-		if must(t, err); len(list.Items) != 2 {
+		must(t, err)
+		if len(list.Items) != 2 {
 			t.Errorf("got %d objects, want x and y", len(list.Items))
 		}
 	})

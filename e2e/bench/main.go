@@ -119,7 +119,8 @@ func runContender(ctx context.Context, cluster *testcluster.Cluster, c contender
 	printed := json.NewDecoder(stdout)
 	err = printed.Decode(&r)
 	if err == nil && c.disturbance == restart {
-		if err = errors.Join(cluster.StopAPIServer(), cluster.StartAPIServer(), stdin.Close()); err == nil {
+		err = errors.Join(cluster.StopAPIServer(), cluster.StartAPIServer(), stdin.Close())
+		if err == nil {
 			err = printed.Decode(&r)
 		} else {
 			err = errors.Join(err, cmd.Process.Kill())

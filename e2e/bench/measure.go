@@ -146,7 +146,8 @@ func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { ret
 
 func newArena(w workload, kubeconfig string, d disturbance) (a *arena, err error) {
 	a = &arena{workload: w, listeners: consumers}
-	if a.config, err = clientcmd.BuildConfigFromFlags("", kubeconfig); err != nil {
+	a.config, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
 		return nil, err
 	}
 	a.config.QPS, a.config.Burst = float32(w.qps), 2*int(w.qps)

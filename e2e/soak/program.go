@@ -46,7 +46,8 @@ func startProgram(ctx context.Context, config *rest.Config) (p *program, err err
 	p = &program{lifecycle: lifecycle.New[string](lifecycle.Options{})}
 	config = rest.CopyConfig(config)
 	config.Dial = p.dial
-	if p.client, err = rest.HTTPClientFor(config); err != nil {
+	p.client, err = rest.HTTPClientFor(config)
+	if err != nil {
 		return nil, err
 	}
 	client, err := dynamic.NewForConfigAndClient(config, p.client)

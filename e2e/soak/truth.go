@@ -67,7 +67,8 @@ func newTruth(ctx context.Context, cluster *testcluster.Cluster, p plan) (*truth
 	for i := 0; i <= p.namespaces && err == nil; i++ {
 		t := &tenant{name: fmt.Sprint("tenant-", i)}
 		w.tenants = append(w.tenants, t)
-		if _, err = cluster.CreateNamespace(ctx, t.name, nil); err == nil {
+		_, err = cluster.CreateNamespace(ctx, t.name, nil)
+		if err == nil {
 			err = errors.Join(w.write(ctx, t), w.grant(ctx, t))
 		}
 	}

@@ -30,7 +30,8 @@ func newTour(out io.Writer) *tour {
 
 func (t *tour) run(ctx context.Context) (err error) {
 	noVariables := func(string) string { return "" }
-	if t.platform, err = newPlatform(t.cluster.client, defaultSelector, noVariables, t.hostLog.logger()); err != nil {
+	t.platform, err = newPlatform(t.cluster.client, defaultSelector, noVariables, t.hostLog.logger())
+	if err != nil {
 		return err
 	}
 	t.platform.lifecycle.Observe(t.noteStop)

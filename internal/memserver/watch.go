@@ -18,7 +18,8 @@ func (c Client[T, L]) Watch(ctx context.Context, opts metav1.ListOptions) (watch
 		return nil, err
 	}
 	w := &watcher{conn: c.conn, matches: matches, events: make(chan watch.Event), done: make(chan struct{})}
-	if w.sent, err = strconv.Atoi(opts.ResourceVersion); err != nil {
+	w.sent, err = strconv.Atoi(opts.ResourceVersion)
+	if err != nil {
 		return nil, apierrors.NewBadRequest("a watch needs the resource version of a list")
 	}
 	err = c.do(ctx, "watch", "", func(t *table) error {

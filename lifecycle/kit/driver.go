@@ -44,7 +44,8 @@ func (d *Driver[K]) Add(ctx context.Context, key K) error {
 	if err := d.check(key); err != nil {
 		return err
 	}
-	if d.start.Do(d.run); d.refused != nil {
+	d.start.Do(d.run)
+	if d.refused != nil {
 		return d.Close()
 	}
 	err := d.private.Add(ctx, key)

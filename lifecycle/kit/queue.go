@@ -157,7 +157,8 @@ func (q *Queue[K, I]) done(name I, retry bool) {
 	it.interrupt = nil
 	if !it.tried {
 		it.tried = true
-		if q.untried--; q.untried == 0 && q.tried != nil {
+		q.untried--
+		if q.untried == 0 && q.tried != nil {
 			close(q.tried)
 			q.tried = nil
 		}

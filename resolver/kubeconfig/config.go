@@ -36,7 +36,8 @@ func (s *Source) Config(scope *lifecycle.Scope[Cluster]) (*rest.Config, error) {
 	if config.Proxy == nil {
 		config.Proxy = http.ProxyFromEnvironment // the default, but any Proxy turns the transport cache off
 	}
-	if closeWith(scope, config); current.config != nil {
+	closeWith(scope, config)
+	if current.config != nil {
 		return s.rotating(scope.Key(), current, config), nil
 	}
 	return config, nil

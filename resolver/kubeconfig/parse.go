@@ -39,7 +39,8 @@ func (o Options) parse(kubeconfig []byte, identity string) (*rest.Config, error)
 	}
 	// Left as paths, these would start a goroutine that reloads them for ever.
 	config.CAFile, config.CertFile, config.KeyFile = "", "", ""
-	if err = isolateOIDC(config, identity); err == nil {
+	err = isolateOIDC(config, identity)
+	if err == nil {
 		_, err = rest.TLSConfigFor(config)
 	}
 	if err != nil {

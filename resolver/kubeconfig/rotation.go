@@ -56,7 +56,8 @@ type pool struct {
 }
 
 func (p *pool) release() {
-	if p.users--; p.users == 0 {
+	p.users--
+	if p.users == 0 {
 		p.dialer.CloseAll()
 	}
 }
@@ -103,7 +104,8 @@ func (r *rotator) acquire() (_ http.RoundTripper, _ *pool, err error) {
 			}
 			r.pool = next
 		}
-		if r.signer, err = rest.HTTPWrappersForConfig(config, r.pool.transport); err != nil {
+		r.signer, err = rest.HTTPWrappersForConfig(config, r.pool.transport)
+		if err != nil {
 			return nil, nil, err
 		}
 	}

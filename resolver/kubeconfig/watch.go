@@ -63,7 +63,8 @@ func (w *secretWatch) noteHolder(cluster Cluster, of *secret, holds bool) {
 	if holds && len(of.kubeconfig) > 0 {
 		holders = append(holders, cluster)
 	}
-	if w.holders[content] = holders; len(holders) == 0 {
+	w.holders[content] = holders
+	if len(holders) == 0 {
 		delete(w.holders, content)
 	}
 	var err error

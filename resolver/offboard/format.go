@@ -157,7 +157,8 @@ func decodeProgress(from *corev1.ConfigMap, state claims.State) (c claims.Conten
 		c.NeverServed, c.Lost = data["neverServed"] == "true", data["lost"] == "true"
 		c.Predates = data["predatesRecords"] == "true"
 	case state == claims.Draining:
-		if c.Since, err = time.Parse(time.RFC3339Nano, data["since"]); err != nil {
+		c.Since, err = time.Parse(time.RFC3339Nano, data["since"])
+		if err != nil {
 			return c, errors.New("it does not say since when it drains")
 		}
 	case !slices.Contains([]Reason{Deselected, Deleted, Replaced}, reason):

@@ -44,7 +44,8 @@ func (o *office) assume(ctx context.Context) {
 	o.done = done
 	go func() {
 		defer close(done)
-		if <-previous; ctx.Err() == nil {
+		<-previous
+		if ctx.Err() == nil {
 			o.leader.Lead(ctx, o.group)
 		}
 	}()

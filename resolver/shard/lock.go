@@ -82,7 +82,8 @@ func (l *leaseLock) write(ctx context.Context, lease *coordinationv1.Lease, reco
 	} else {
 		lease, err = l.roster.leases.Update(request, lease, metav1.UpdateOptions{})
 	}
-	if l.note(ctx, err); err != nil {
+	l.note(ctx, err)
+	if err != nil {
 		return err
 	}
 	l.stopTimer()

@@ -40,7 +40,8 @@ func (s sighting) isLeaving() bool    { return s.Annotations[annotationLeaving] 
 
 func (r *roster) renew(ctx context.Context, leaving bool) (err error) {
 	lease, exists := r.own, true
-	if r.own = nil; lease == nil {
+	r.own = nil
+	if lease == nil {
 		lease, err = r.leases.Get(ctx, r.opts.memberLease(), metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			lease, exists = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: r.opts.memberLease()}}, false

@@ -69,12 +69,14 @@ func Start() (*Cluster, error) {
 func (c *Cluster) start(assets string) (err error) {
 	log.SetLogger(logr.Discard()) // else envtest prints a stack to complain of having none
 	etcd := &envtest.Etcd{DataDir: filepath.Join(c.dir, "etcd")}
-	if etcd.Path, err = c.tether(filepath.Join(assets, "etcd")); err != nil {
+	etcd.Path, err = c.tether(filepath.Join(assets, "etcd"))
+	if err != nil {
 		return err
 	}
 	// With a CertDir of our own, certificates and tokens outlive a restart.
 	server := &envtest.APIServer{CertDir: c.dir}
-	if server.Path, err = c.tether(filepath.Join(assets, "kube-apiserver")); err != nil {
+	server.Path, err = c.tether(filepath.Join(assets, "kube-apiserver"))
+	if err != nil {
 		return err
 	}
 	server.Configure().
@@ -92,17 +94,20 @@ func (c *Cluster) start(assets string) (err error) {
 		ControlPlaneStartTimeout: 2 * time.Minute,
 		ControlPlaneStopTimeout:  patience,
 	}
-	if c.Admin, err = c.env.Start(); err != nil {
+	c.Admin, err = c.env.Start()
+	if err != nil {
 		return err
 	}
 	if len(c.env.CRDs) == 0 {
 		return fmt.Errorf("no CRDs in %s", c.env.CRDDirectoryPaths[0])
 	}
 	c.Admin.QPS = -1
-	if c.Client, err = kubernetes.NewForConfig(c.Admin); err != nil {
+	c.Client, err = kubernetes.NewForConfig(c.Admin)
+	if err != nil {
 		return err
 	}
-	if c.Dynamic, err = dynamic.NewForConfig(c.Admin); err != nil {
+	c.Dynamic, err = dynamic.NewForConfig(c.Admin)
+	if err != nil {
 		return err
 	}
 	c.applier, err = client.New(c.Admin, client.Options{})

@@ -84,7 +84,8 @@ func (p *Process) Await(ctx context.Context, pattern string) (match []string, er
 	}
 	err = Eventually(ctx, func() error {
 		exited := p.HasExited() // first, so that the output below is complete
-		if match = re.FindStringSubmatch(p.Output()); match == nil && !exited {
+		match = re.FindStringSubmatch(p.Output())
+		if match == nil && !exited {
 			return fmt.Errorf("no output matches %q", pattern)
 		}
 		return nil

@@ -96,7 +96,8 @@ func (c *Cluster) NewProxy() (*Proxy, error) {
 		conns:    map[net.Conn]struct{}{},
 	}
 	// With the server's own certificate, a client needs only another address.
-	if p.certificate, err = tls.LoadX509KeyPair(filepath.Join(c.dir, "apiserver.crt"), filepath.Join(c.dir, "apiserver.key")); err != nil {
+	p.certificate, err = tls.LoadX509KeyPair(filepath.Join(c.dir, "apiserver.crt"), filepath.Join(c.dir, "apiserver.key"))
+	if err != nil {
 		return nil, err
 	}
 	p.forward = &httputil.ReverseProxy{
@@ -114,10 +115,12 @@ func (c *Cluster) NewProxy() (*Proxy, error) {
 		return nil, err
 	}
 	p.address = listener.Addr().String()
-	if p.reserved[0], err = net.Dial("tcp", p.address); err != nil {
+	p.reserved[0], err = net.Dial("tcp", p.address)
+	if err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
-	if p.reserved[1], err = listener.Accept(); err != nil {
+	p.reserved[1], err = listener.Accept()
+	if err != nil {
 		return nil, errors.Join(err, listener.Close(), p.reserved[0].Close())
 	}
 	p.serve(listener)

@@ -132,7 +132,8 @@ func (q *Queue[T, H]) retire(w *worker[T, H]) {
 			sub.backlog = nil
 		}
 	}
-	if q.workers = slices.DeleteFunc(q.workers, func(other *worker[T, H]) bool { return other == w }); len(q.workers) == 0 {
+	q.workers = slices.DeleteFunc(q.workers, func(other *worker[T, H]) bool { return other == w })
+	if len(q.workers) == 0 {
 		q.workers = nil
 	}
 	q.changed.Notify()

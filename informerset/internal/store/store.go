@@ -81,7 +81,8 @@ func (s *Store[T]) ID(n Name) string {
 
 // Listen replaces the Listener, which may be nil.
 func (s *Store[T]) Listen(l Listener[T]) {
-	if s.listener = l; l != nil && s.malformed.Len() > 0 {
+	s.listener = l
+	if l != nil && s.malformed.Len() > 0 {
 		l.Malformed(s.malformed.Err())
 	}
 }
@@ -181,7 +182,8 @@ func replaced[T metav1.Object](held T, it Item[T]) bool {
 // Get returns the last good version of an object, or else why there is none.
 func (s *Store[T]) Get(n Name) (obj T, found bool, refused error) {
 	id := s.ID(n)
-	if obj, found = s.objects[id]; !found {
+	obj, found = s.objects[id]
+	if !found {
 		refused = s.refusal(id)
 	}
 	return obj, found, refused

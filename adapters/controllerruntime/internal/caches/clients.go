@@ -182,7 +182,8 @@ func transform(id kindID, config cache.Config, raw runtime.Object) (_ client.Obj
 	}
 	var out any = raw
 	if config.Transform != nil {
-		if out, err = config.Transform(raw); err != nil {
+		out, err = config.Transform(raw)
+		if err != nil {
 			return nil, err
 		}
 	}

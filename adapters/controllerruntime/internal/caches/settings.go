@@ -44,19 +44,23 @@ func newSettings(config *rest.Config, opts cache.Options, own Options) (s settin
 	s.config.QPS = -1
 	s.Scheme, s.DefaultNamespaces = cmp.Or(opts.Scheme, scheme.Scheme), maps.Clone(opts.DefaultNamespaces)
 	if s.HTTPClient == nil {
-		if s.HTTPClient, err = rest.HTTPClientFor(s.config); err != nil {
+		s.HTTPClient, err = rest.HTTPClientFor(s.config)
+		if err != nil {
 			return s, err
 		}
 	}
 	if s.Mapper == nil {
-		if s.Mapper, err = apiutil.NewDynamicRESTMapper(s.config, s.HTTPClient); err != nil {
+		s.Mapper, err = apiutil.NewDynamicRESTMapper(s.config, s.HTTPClient)
+		if err != nil {
 			return s, err
 		}
 	}
-	if s.optional, err = s.kindsOf(own.OptionalKinds); err != nil {
+	s.optional, err = s.kindsOf(own.OptionalKinds)
+	if err != nil {
 		return s, fmt.Errorf("Options.OptionalKinds: %w", err)
 	}
-	if s.clusterWide, err = s.kindsOf(own.ClusterWideKinds); err != nil {
+	s.clusterWide, err = s.kindsOf(own.ClusterWideKinds)
+	if err != nil {
 		return s, fmt.Errorf("Options.ClusterWideKinds: %w", err)
 	}
 	if err := s.pin(s.DefaultNamespaces); err != nil {
