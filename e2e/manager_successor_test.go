@@ -8,9 +8,13 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -25,18 +29,7 @@ func isLookUp(req *http.Request) bool {
 	return req.URL.Path == namespacesPath && req.URL.Query().Has("fieldSelector")
 }
 
-func (m *managerFixture) awaitTrouble(namespace, want string) {
-	m.Helper()
-	eventually(m.T, func() error {
-		status, _ := m.lc.Status(namespace)
-		if !strings.Contains(fmt.Sprint(status.Err), want) {
-			return fmt.Errorf("status has %v", status.Err)
-		}
-		return nil
-	})
-}
-
-func TestADeletedTenantDoesNotServeTheNextNamespaceWithItsName(t *testing.T) {
+func TestADeletedTenantPutsNoFinalizerInTheNextNamespaceWithItsName(t *testing.T) {
 	t.Parallel()
 	for _, isClusterWide := range []bool{false, true} {
 		t.Run(fmt.Sprint("cluster-wide=", isClusterWide), func(t *testing.T) {
@@ -44,25 +37,24 @@ func TestADeletedTenantDoesNotServeTheNextNamespaceWithItsName(t *testing.T) {
 			m, lag := newLaggingFixture(t, withFinalizers, func(o *controllerruntime.Options, _ *ctrl.Options) { o.ClusterWide = isClusterWide })
 			ns := m.served("x")
 			m.mayWrite("", "patch", "", "configmaps")
-			var added atomic.Int32
-			must(t, m.controller().Complete(m.finalizer(&corev1.ConfigMap{}, func(_ context.Context, obj client.Object) error {
-				if obj.GetLabels()["life"] == "second" {
-					added.Add(1)
+			finalize := m.finalizer(&corev1.ConfigMap{}, atOnce)
+			must(t, m.controller().Complete(reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+				result, err := finalize(ctx, req)
+				if errors.Is(err, lifecycle.ErrNameReused) {
+					m.reconciled.Store(req.String(), true)
 				}
-				return nil
+				return result, err
 			})))
 			m.start()
 			m.awaitFinalizers(ns, coreResource("configmaps"), "x "+ourFinalizer)
 
 			catchUp := lag(namespacesPath)
 			must(t, shared.DeleteNamespace(t.Context(), ns))
-			m.createNamespace(ns)
-			m.put(ns, "x", map[string]string{"life": "second"})
-			m.put(ns, "y", map[string]string{"life": "second"})
-			m.awaitTrouble(ns, lifecycle.ErrNameReused.Error())
+			m.createNamespace(ns, "x", "y")
+			m.awaitReconciles(ns, "x", "y")
 			catchUp()
 			m.await(ns, lifecycle.Stopped)
-			must(t, differ("finalizers added to a stranger's objects", 0, int(added.Load())))
+			m.awaitFinalizers(ns, coreResource("configmaps"))
 
 			m.label(ns)
 			m.awaitFinalizers(ns, coreResource("configmaps"), "x "+ourFinalizer, "y "+ourFinalizer)
@@ -70,104 +62,107 @@ func TestADeletedTenantDoesNotServeTheNextNamespaceWithItsName(t *testing.T) {
 	}
 }
 
-func TestAReconcileInFlightCannotReadTheNextNamespaceWithItsName(t *testing.T) {
-	t.Parallel()
-	reads := map[string]func(context.Context, client.Client, ctrl.Request) error{
-		"Get": func(ctx context.Context, c client.Client, req ctrl.Request) error {
-			return c.Get(ctx, req.NamespacedName, &corev1.ConfigMap{})
+// finalizingWrites each put our finalizer on the ConfigMap with their name.
+func (m *managerFixture) finalizingWrites(namespace string) map[string]func(*corev1.ConfigMap) error {
+	ctx, c := m.Context(), m.mgr.GetClient()
+	clientset, err := kubernetes.NewForConfig(m.mgr.GetConfig())
+	must(m.T, err)
+	patch := func(kind types.PatchType, text string) func(*corev1.ConfigMap) error {
+		return func(obj *corev1.ConfigMap) error {
+			return c.Patch(ctx, obj, client.RawPatch(kind, fmt.Appendf(nil, text, ourFinalizer)))
+		}
+	}
+	return map[string]func(*corev1.ConfigMap) error{
+		"update":      func(obj *corev1.ConfigMap) error { return c.Update(ctx, obj) },
+		"merge-patch": patch(types.MergePatchType, `{"metadata": {"finalizers": [%q]}}`),
+		"json-patch":  patch(types.JSONPatchType, `[{"op": "add", "path": "/metadata/finalizers", "value": [%q]}]`),
+		"apply": func(obj *corev1.ConfigMap) error {
+			return c.Apply(ctx, corev1apply.ConfigMap(obj.Name, namespace).WithFinalizers(ourFinalizer), client.FieldOwner("test"))
 		},
-		"List": func(ctx context.Context, c client.Client, req ctrl.Request) error {
-			return c.List(ctx, &corev1.ConfigMapList{}, client.InNamespace(req.Namespace))
+		"create": func(obj *corev1.ConfigMap) error {
+			return c.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "child", Finalizers: obj.Finalizers}})
+		},
+		"clientset": func(obj *corev1.ConfigMap) error {
+			_, err := clientset.CoreV1().ConfigMaps(namespace).Update(ctx, obj, metav1.UpdateOptions{})
+			return err
 		},
 	}
-	for name, read := range reads {
-		t.Run(name, func(t *testing.T) {
+}
+
+// stored returns the server's object, with our finalizer.
+func (m *managerFixture) stored(namespace, name string) *corev1.ConfigMap {
+	obj, err := shared.Client.CoreV1().ConfigMaps(namespace).Get(m.Context(), name, metav1.GetOptions{})
+	must(m.T, err)
+	obj.Finalizers = []string{ourFinalizer}
+	return obj
+}
+
+func TestEachWayToAddAFinalizerIsRefusedInTheNextNamespaceAlone(t *testing.T) {
+	t.Parallel()
+	for _, hasOwnClient := range []bool{false, true} {
+		t.Run(fmt.Sprint("own HTTP client=", hasOwnClient), func(t *testing.T) {
 			t.Parallel()
-			m, lag := newLaggingFixture(t, withFinalizers)
-			ns := m.served("x")
-			began, goOn, outcome := make(chan struct{}), make(chan struct{}), make(chan [2]error, 1)
-			var hasBegun atomic.Bool
-			must(t, m.controller().Complete(reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-				if hasBegun.Swap(true) {
-					return ctrl.Result{}, nil
+			var transport http.RoundTripper
+			own := &http.Client{Transport: roundTripFunc(func(req *http.Request) (*http.Response, error) { return transport.RoundTrip(req) })}
+			m, lag := newLaggingFixture(t, withFinalizers, func(_ *controllerruntime.Options, o *ctrl.Options) {
+				if hasOwnClient {
+					o.Client.HTTPClient = own
 				}
-				close(began)
-				select {
-				case <-goOn:
-				case <-ctx.Done():
-				}
-				err := read(ctx, m.mgr.GetClient(), req)
-				outcome <- [2]error{err, ctx.Err()}
-				return ctrl.Result{}, nil
-			})))
-			m.start()
-			<-began
-			lag(namespacesPath)
-			must(t, shared.DeleteNamespace(t.Context(), ns))
-			m.createNamespace(ns, "x")
-			m.grant(ns)
-			m.awaitTrouble(ns, lifecycle.ErrNameReused.Error())
-			close(goOn)
-			if got := <-outcome; !errors.Is(got[0], lifecycle.ErrNameReused) || got[1] == nil {
-				t.Errorf("the read gave %v, and left the context with %v", got[0], got[1])
+			})
+			var err error
+			transport, err = rest.TransportFor(m.config)
+			must(t, err)
+			for _, verb := range []string{"create", "update", "patch"} {
+				m.mayWrite("", verb, "", "configmaps")
 			}
+			kept, reused := m.served(), m.served()
+			must(t, m.controller().Complete(m.record()))
+			m.start()
+			m.await(kept, lifecycle.Active)
+			m.await(reused, lifecycle.Active)
+			lag(namespacesPath)
+			must(t, shared.DeleteNamespace(t.Context(), reused))
+			m.createNamespace(reused)
+
+			for namespace, want := range map[string]error{kept: nil, reused: lifecycle.ErrNameReused} {
+				for name, write := range m.finalizingWrites(namespace) {
+					m.put(namespace, name, nil)
+					if err := write(m.stored(namespace, name)); !errors.Is(err, want) {
+						t.Errorf("%s gave %v, want %v", name, err, want)
+					}
+				}
+			}
+			m.awaitFinalizers(reused, coreResource("configmaps"))
 		})
 	}
 }
 
-// The cache lags too, and then has both the deletions and the successor's objects at once.
-func TestADeletedTenantsLastDeletionsAreReconciledBesideItsSuccessorsObjects(t *testing.T) {
+func TestOnlyAWriteThatMayAddAFinalizerNeedsItsNamespaceConfirmed(t *testing.T) {
 	t.Parallel()
-	m, lag := newLaggingFixture(t, withFinalizers, func(o *controllerruntime.Options, _ *ctrl.Options) { o.Lifecycle.StopTimeout = time.Hour })
-	ns := m.served("gone", "again")
+	m := newManagerFixture(t, withFinalizers)
+	ns := m.served("held", "loose")
+	m.mayWrite(ns, "update", "", "configmaps")
 	must(t, m.controller().Complete(m.record()))
 	m.start()
-	m.awaitReconciles(ns, "gone", "again")
-
-	sourceCatchesUp, cacheCatchesUp := lag(namespacesPath), lag(namespacesPath+"/"+ns+"/configmaps")
-	m.reconciled.Clear()
-	must(t, shared.DeleteNamespace(t.Context(), ns))
-	m.createNamespace(ns, "again", "new")
-	m.grant(ns)
-	cacheCatchesUp()
-	m.awaitTrouble(ns, lifecycle.ErrNameReused.Error())
-	sourceCatchesUp()
-	m.await(ns, lifecycle.Stopped)
-	m.awaitReconciles(ns, "gone")
-	if _, ok := m.reconciled.Load(ns + "/new"); ok {
-		t.Error("the successor's object was reconciled")
-	}
-}
-
-func TestOnlyTheFirstObjectOfAKindWaitsForItsNamespaceToBeConfirmed(t *testing.T) {
-	t.Parallel()
-	m, lag := newLaggingFixture(t, withFinalizers)
-	full, empty := m.served("old"), m.served()
-	var isDown atomic.Bool
+	m.await(ns, lifecycle.Active)
 	var asked atomic.Int32
-	isDown.Store(true)
-	m.refuseWith(http.StatusBadGateway, func(req *http.Request) bool {
-		if isLookUp(req) && !isDown.Load() {
-			asked.Add(1)
-		}
-		return isLookUp(req) && isDown.Load()
+	m.refuseWith(http.StatusForbidden, func(req *http.Request) bool { return isLookUp(req) && asked.Add(1) > 1 })
+	c, held := m.mgr.GetClient(), m.stored(ns, "held")
+	must(t, c.Update(t.Context(), held))
+	eventually(t, func() error {
+		var cached corev1.ConfigMap
+		return errors.Join(m.get(ns, "held", &cached), differ("cached finalizers", held.Finalizers, cached.Finalizers))
 	})
-	must(t, m.controller().Complete(m.record()))
-	m.start()
-	m.awaitReconciles(full, "old")
-	lag(namespacesPath) // or another test's namespace could vouch for the object
-	m.put(empty, "first", nil)
-	m.awaitTrouble(empty, "cannot tell whether")
-	m.put(full, "new", nil)
-	m.awaitReconciles(full, "new")
-	if _, ok := m.reconciled.Load(empty + "/first"); ok {
-		t.Error("an object was reconciled before its namespace was confirmed")
-	}
 
-	isDown.Store(false)
-	m.awaitReconciles(empty, "first")
-	m.put(empty, "second", nil)
-	m.awaitReconciles(empty, "second")
-	m.await(empty, lifecycle.Active)
-	must(t, differ("the questions that were answered", 1, int(asked.Load())))
+	loose := m.stored(ns, "loose")
+	if err := c.Update(t.Context(), loose); !strings.Contains(fmt.Sprint(err), "cannot tell whether") {
+		t.Errorf("without an answer about the namespace, got %v", err)
+	}
+	loose.Finalizers = []string{otherFinalizer}
+	must(t, c.Update(t.Context(), loose))
+	held.Data = map[string]string{"edited": "yes"}
+	must(t, c.Update(t.Context(), held))
+	held.Finalizers = nil
+	must(t, c.Update(t.Context(), held))
+	must(t, differ("questions", 2, int(asked.Load())))
 }

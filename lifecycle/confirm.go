@@ -3,10 +3,8 @@ package lifecycle
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/tenure/tenure/internal/claims"
-	"github.com/tenure/tenure/internal/revision"
 )
 
 // Confirm asks the source's server whether the key's name has passed to another tenant, and returns
@@ -14,7 +12,7 @@ import (
 //
 // A namespace that is deleted and made again keeps its name, so while the source's watch lags, a
 // run can read the objects of the new one. Nil says that whatever it has read before the call is
-// its own tenant's, or no longer exists. Ask before a change that only a drain would undo.
+// its own tenant's, or no longer exists. Ask before a write that only a drain would undo.
 //
 // Only resolver.Namespaces has a server to ask. For the keys of other sources it returns nil.
 func (s *Scope[K]) Confirm(ctx context.Context) error {
@@ -31,18 +29,6 @@ func (s *Scope[K]) Confirm(ctx context.Context) error {
 		return ErrNameReused
 	}
 	return nil
-}
-
-// Vouches reports whether an object needs no [Scope.Confirm], because the source has seen the
-// tenant since that version of the object was written. It makes no request.
-func (s *Scope[K]) Vouches(resourceVersion string, created time.Time) bool {
-	_, found := s.finding()
-	if found.AskHolder == nil {
-		return true
-	}
-	// A kind that is stored in another etcd has revisions of its own, so the time must agree too.
-	isOlder := revision.IsBefore(revision.Of(resourceVersion), found.Seen.Revision) && !created.After(found.Seen.At)
-	return found.Evidence == claims.Present && isOlder
 }
 
 // finding returns the scope's tenant, and what the source knows of it.

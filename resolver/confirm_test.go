@@ -6,11 +6,8 @@ import (
 	"fmt"
 	"testing"
 	"testing/synctest"
-	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
@@ -47,32 +44,19 @@ func TestARunTellsItsNamespaceFromTheNextWhileTheWatchLags(t *testing.T) {
 	}
 }
 
-func TestASourceVouchesOnlyForWhatIsOlderThanItsNews(t *testing.T) {
+func TestARunAsksOnlyTheClusterThatItsNamespaceIsOf(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := newCluster()
-		write := func() string {
-			obj := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "x"}}
-			c.Put(obj)
-			stored, err := c.Connect().ConfigMaps("a").Get(t.Context(), "x", metav1.GetOptions{})
-			assert.NoError(t, err)
-			return stored.ResourceVersion
-		}
-		older, then := write(), time.Now()
-		c.put("a", "1", blue)
-		scope := firstScope(t, c.source())
-		time.Sleep(time.Second)
-		newer := write()
-		assert.Equal(t, true, scope.Vouches(older, then))
-		assert.Equal(t, false, scope.Vouches(newer, then))
-		assert.Equal(t, false, scope.Vouches(older, time.Now()))
-		assert.Equal(t, false, scope.Vouches("", then))
-		c.put("b", "2", nil)
+		own, other := newCluster(), newCluster()
+		own.put("kube-system", "own", nil)
+		own.put("a", "1", blue)
+		other.put("kube-system", "other", nil)
+		other.put("a", "2", nil)
+		scope := firstScope(t, resolver.New(other.source(), own.source()))
+		assert.NoError(t, scope.Confirm(t.Context()))
+		own.delete("a")
 		synctest.Wait()
-		assert.Equal(t, true, scope.Vouches(newer, then))
-
-		byName := firstScope(t, resolver.Static("a"))
-		assert.Equal(t, true, byName.Vouches("", time.Now()))
-		assert.NoError(t, byName.Confirm(t.Context()))
+		assert.NoError(t, scope.Confirm(t.Context()))
+		assert.NoError(t, firstScope(t, resolver.Static("a")).Confirm(t.Context()))
 	})
 }
 

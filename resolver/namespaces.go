@@ -68,7 +68,7 @@ func uidOf[L runtime.Object](ctx context.Context, client Client[L], name string)
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
 	var list L
-	err = listwatch.Do(ctx, client, gate.Request{Class: gate.Repair}, func(ctx context.Context) (err error) {
+	err = listwatch.Do(ctx, client, gate.Request{Class: gate.Urgent}, func(ctx context.Context) (err error) {
 		list, err = client.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
 		return err
 	})

@@ -75,9 +75,6 @@ func (t *Tenants) deliver(e caches.Event, handle func(caches.Event)) {
 		return
 	}
 	defer t.noteActivity(n)
-	if e.Type != informerset.Updated {
-		_ = n.witnesses.check() // asks early, or a kind whose objects are short-lived might never be confirmed in its turn
-	}
 	if e.Type == informerset.Deleted || e.Object.GetDeletionTimestamp() != nil {
 		n.delivering.Add(1)
 		defer n.delivering.Add(-1)

@@ -153,7 +153,7 @@ func (d *drain) openUnlessCalledOff(ctx context.Context) {
 
 // A round is what one look at the server has found.
 type round struct {
-	left []cachedObject
+	left []leftover
 	// refusal is a 403, and failure any other error.
 	refusal, failure error
 	// isOutdated says that an object changed before its finalizers could be removed.
@@ -205,7 +205,7 @@ func (d *drain) look(ctx context.Context, mayStrip bool) *round {
 			switch {
 			case !d.isBlockedBy(obj):
 			case !d.mustStrip(s, obj):
-				r.left = append(r.left, cachedIn(s, obj))
+				r.left = append(r.left, leftover{s, obj.GetName(), obj.GetUID()})
 			case mayStrip:
 				d.tenant.wasStripped.Store(true)
 				isOutdated, err := remover.strip(ctx, obj)
@@ -248,7 +248,7 @@ func (d *drain) mayHaveFinalizers(s caches.Slice) bool {
 }
 
 // await has the reconcilers see the objects again, and blocks until the cache has none of them.
-func (d *drain) await(ctx context.Context, left []cachedObject, changed <-chan struct{}) error {
+func (d *drain) await(ctx context.Context, left []leftover, changed <-chan struct{}) error {
 	for _, l := range left {
 		if obj, err := l.slice.Get(l.name); err == nil && !d.isTerminating {
 			l.slice.Replay(obj)

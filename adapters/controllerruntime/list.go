@@ -54,7 +54,7 @@ func (c *tenantCache) List(ctx context.Context, out client.ObjectList, opts ...c
 	switch {
 	case err != nil:
 	case asked.Namespace != "":
-		err = l.addOne(ctx, asked.Namespace)
+		err = l.AwaitAndAdd(ctx, asked.Namespace)
 	case !l.IsClusterScoped():
 		err = l.addAll(ctx)
 	default:
@@ -100,13 +100,6 @@ func (l *listing) parse(opts []client.ListOption) (asked client.ListOptions) {
 	}
 	asked.ApplyOptions(opts)
 	return asked
-}
-
-func (l *listing) addOne(ctx context.Context, namespace string) error {
-	if err := l.AwaitAndAdd(ctx, namespace); err != nil || l.Len() == 0 {
-		return err
-	}
-	return l.tenants.vetRead(ctx, l.Slice(namespace))
 }
 
 func (l *listing) listClusterScoped(ctx context.Context, out client.ObjectList) error {

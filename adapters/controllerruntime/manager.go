@@ -20,11 +20,17 @@ import (
 // /tenants on its metrics server. That shows counts only, unless the server has a FilterProvider
 // or Options.ShowTenants is set.
 //
+// With Options.Finalizers, the manager's clients, and those that are made from its GetConfig, refuse
+// to put one in the next namespace with a deleted tenant's name.
+//
 // If opts.NewCache is set, it must call [Tenants.NewCache]. With shards, the manager's Start fails
 // if leader election would keep controllers from running.
 func (t *Tenants) NewManager(config *rest.Config, opts manager.Options) (manager.Manager, error) {
 	if opts.NewCache == nil {
 		opts.NewCache = t.NewCache
+	}
+	if len(t.opts.Finalizers) > 0 {
+		config, opts.Client.HTTPClient = t.guarded(config, opts.Client.HTTPClient)
 	}
 	before := len(t.group.Caches())
 	mgr, err := manager.New(config, opts)

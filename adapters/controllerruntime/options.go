@@ -84,9 +84,6 @@ func (o *Options) offboards() bool {
 	return len(o.Finalizers) > 0 || o.Records != Records{} || o.Departed != nil
 }
 
-// mayDrain counts a source of the user's, which may be an offboard source.
-func (o *Options) mayDrain() bool { return len(o.Finalizers) > 0 || o.Source != nil }
-
 func (o *Options) holdsRights() bool {
 	return o.Rights.Binding != "" || o.Rights.Finalizer != "" || o.Rights.Finished != nil
 }

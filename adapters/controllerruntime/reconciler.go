@@ -89,12 +89,6 @@ func (a *attempt[R]) runInTenant(ctx context.Context) (isComplete bool) {
 	if !ok {
 		return false
 	}
-	if doubt := a.doubtIn(n); doubt != nil {
-		if errors.Is(doubt, lifecycle.ErrNameReused) {
-			a.forgoDeletion(n)
-		}
-		return false
-	}
 	p, serial, ok := a.enter(n)
 	if !ok {
 		return false
@@ -116,32 +110,6 @@ func (a *attempt[R]) runInTenant(ctx context.Context) (isComplete bool) {
 		return nil
 	})
 	return a.hasRun && p.scope.Context().Err() == nil
-}
-
-// doubtIn returns nil unless the request could be for an object of n's successor. That of an object
-// that is gone could not.
-func (a *attempt[R]) doubtIn(n *tenant) error {
-	doubt := n.witnesses.check()
-	if doubt == nil {
-		return nil
-	}
-	n.mu.Lock()
-	isDeletion := markOf(n, a.state, a.req) != nil
-	n.mu.Unlock()
-	if key, ok := objectOf(a.req); ok && isDeletion && !a.tenants.group.Holds(key) {
-		return nil
-	}
-	return doubt
-}
-
-// forgoDeletion keeps a stop from waiting for a request that this run will never admit.
-func (a *attempt[R]) forgoDeletion(n *tenant) {
-	defer n.changed.Notify()
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if m := markOf(n, a.state, a.req); m != nil {
-		settleDeletion(n, a.state, a.req, m.serial, true)
-	}
 }
 
 // enter also returns the serial of the request's mark, or zero if it is no deletion.
@@ -224,10 +192,10 @@ func (a *attempt[R]) route() route {
 		n.mu.Lock()
 		_, admits := n.admits(markOf(n, a.state, a.req) != nil, a.state != nil)
 		n.mu.Unlock()
-		switch {
-		case admits && a.doubtIn(n) == nil:
+		if admits {
 			return inTenant
-		case admits, n.isDraining() && n.cache.Context().Err() == nil:
+		}
+		if n.isDraining() && n.cache.Context().Err() == nil {
 			return later
 		}
 	}

@@ -50,7 +50,7 @@ func (t *Tenants) reconcileLastDeletions(ctx context.Context, n *tenant, limit t
 
 	all, _ := t.group.Slices(n.name)
 	all = slices.DeleteFunc(all, func(s caches.Slice) bool { return !s.IsAsked() })
-	var expected []cachedObject
+	var expected []leftover
 	for _, s := range all {
 		expected = append(expected, t.expectedDeletions(lastCall, s)...)
 	}
@@ -63,7 +63,7 @@ func (t *Tenants) reconcileLastDeletions(ctx context.Context, n *tenant, limit t
 
 // expectedDeletions returns the cached objects that no longer exist. The source's watch may be
 // ahead of the cache's, so a namespace can leave before the deletions that made it leave are seen.
-func (t *Tenants) expectedDeletions(ctx context.Context, s caches.Slice) (expected []cachedObject) {
+func (t *Tenants) expectedDeletions(ctx context.Context, s caches.Slice) (expected []leftover) {
 	isGone := lifecycle.Gone(ctx)
 	if !isGone && t.opts.Source == nil { // it has only lost its label
 		return nil
@@ -79,7 +79,7 @@ func (t *Tenants) expectedDeletions(ctx context.Context, s caches.Slice) (expect
 	}
 	for _, obj := range cached {
 		if !exists[obj.GetUID()] {
-			expected = append(expected, cachedIn(s, obj))
+			expected = append(expected, leftover{s, obj.GetName(), obj.GetUID()})
 		}
 	}
 	return expected

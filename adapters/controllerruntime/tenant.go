@@ -20,7 +20,6 @@ type tenant struct {
 	cache *lifecycle.Scope[string]
 	// reconcilers is the scope that its reconciles run in. It is nil until the cache is up.
 	reconcilers atomic.Pointer[lifecycle.Scope[string]]
-	witnesses   *witnesses
 	// wasNeverServed is about the time before this run of its cache.
 	wasNeverServed bool
 	reviewing      sync.Mutex // orders the changes to its unserved kinds
@@ -67,7 +66,6 @@ func (t *Tenants) startCache(ctx context.Context, scope *lifecycle.Scope[string]
 	t.running.Put(scope, &tenant{
 		name:           scope.Key(),
 		cache:          scope,
-		witnesses:      t.newWitnesses(scope),
 		wasNeverServed: before.History == lifecycle.NeverServed,
 		gate:           t.firstGate(),
 	})

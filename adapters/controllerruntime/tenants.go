@@ -103,7 +103,6 @@ func newTenants(opts Options) (*Tenants, error) {
 		Stopping: t.keepRoster,
 		Synced:   t.noteSynced,
 		Deliver:  t.deliver,
-		VetGet:   t.vetRead,
 		// A takeover would otherwise wait for as long as another tenant keeps the queue busy.
 		HasInitialList: func() bool { return !t.lead.isSharded() },
 	})

@@ -65,10 +65,7 @@ func (h *hold) leave(ctx context.Context) error {
 
 // takeIfOwn leaves alone the pair of the next namespace with this name, which may be no tenant.
 func (h *hold) takeIfOwn(ctx context.Context, found snapshot) error {
-	isInDoubt := func(obj object) bool {
-		return h.isLoose(obj) && !h.scope.Vouches(obj.GetResourceVersion(), obj.GetCreationTimestamp().Time)
-	}
-	if isInDoubt(found.binding) || isInDoubt(found.role) {
+	if h.isLoose(found.binding) || h.isLoose(found.role) {
 		if err := h.scope.Confirm(ctx); err != nil {
 			return err
 		}

@@ -108,7 +108,8 @@ type Finding struct {
 	// and must be called without the lock.
 	Verify func(context.Context) (Answer, error)
 	// AskHolder asks the server for the ID that has the key now, which is "" if none has. It is nil
-	// unless a Registry has issued the identity, and must be called without the lock.
+	// unless a Registry watches the cluster that issued the identity. It must be called
+	// without the lock.
 	AskHolder func(context.Context) (id string, err error)
 }
 

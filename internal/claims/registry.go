@@ -204,7 +204,7 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 	case about.ID != "" && about.Issuer == (Issuer{}) && !found:
 		// Whoever issued the version, a name that the cluster lacks has nothing to drain.
 		return Finding{Evidence: Outdated, Missing: true}
-	case !isOfACluster(about):
+	case about.ID == "" || !strings.HasPrefix(about.Issuer.String(), registryPrefix):
 		return Finding{}
 	case about.Issuer != n.issuer:
 		return Finding{Evidence: OtherCluster, Missing: !found, Verify: verify}
@@ -218,13 +218,9 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 	return Finding{Evidence: Absent, Seen: r.seen, Missing: !found, Unseen: anchor != "", Verify: verify}
 }
 
-func isOfACluster(id Identity) bool {
-	return id.ID != "" && strings.HasPrefix(id.Issuer.String(), registryPrefix)
-}
-
 // asker returns a Finding's AskHolder.
 func (r *Registry[K]) asker(key K, about Identity) func(context.Context) (string, error) {
-	if !isOfACluster(about) {
+	if !r.listed || about.ID == "" || about.Issuer != r.node.issuer {
 		return nil
 	}
 	return func(ctx context.Context) (string, error) {

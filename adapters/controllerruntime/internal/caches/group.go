@@ -37,8 +37,6 @@ type Options struct {
 	Synced func(namespace string)
 	// Deliver must call handle, which gives an event to one handler.
 	Deliver func(e Event, handle func(Event))
-	// VetGet follows each Get that has found an object in a namespace, and fails it with its error.
-	VetGet func(ctx context.Context, s Slice) error
 	// HasInitialList says whether handlers are told that their first objects are such.
 	HasInitialList func() bool
 }

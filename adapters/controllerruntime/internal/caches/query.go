@@ -168,12 +168,6 @@ func (q *Query) AwaitAndAdd(ctx context.Context, namespace string) error {
 	return q.Add(namespace)
 }
 
-// Slice returns what Add has read for a namespace.
-func (q *Query) Slice(namespace string) Slice {
-	part, key := q.parts.locate(namespace)
-	return Slice{q.informer, q.parts, part, key, namespace}
-}
-
 // WhyUnread returns the error that Add would, for a namespace that the kind is watched in.
 func (q *Query) WhyUnread(namespace string) error {
 	part, key := q.parts.locate(namespace)

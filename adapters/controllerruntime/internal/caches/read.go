@@ -70,11 +70,6 @@ func (c *Cache) Get(ctx context.Context, key client.ObjectKey, out client.Object
 	} else if err != nil {
 		return k.readError(part, key.Namespace, err)
 	}
-	if !parts.clusterScoped {
-		if err := c.group.opts.VetGet(ctx, Slice{k, parts, part, in, key.Namespace}); err != nil {
-			return err
-		}
-	}
 	var share *bool
 	if len(opts) > 0 {
 		share = (&client.GetOptions{}).ApplyOptions(opts).UnsafeDisableDeepCopy

@@ -81,9 +81,6 @@ func (k *Informer) slice(namespace string) (Slice, error) {
 // Kind names the kind of the objects.
 func (s Slice) Kind() string { return s.informer.id.gvk.Kind }
 
-// Namespace names that of the objects.
-func (s Slice) Namespace() string { return s.namespace }
-
 // Resource names the kind as rights do.
 func (s Slice) Resource() string { return s.part.resource }
 

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -16,26 +15,17 @@ import (
 // watchLag is how long the cache gets to show the next of the changes that the server has shown.
 const watchLag = 2 * time.Second
 
-// A cachedObject names one object, and tells it from a later one with its name.
-type cachedObject struct {
+// A leftover is an object that something waits for.
+type leftover struct {
 	slice caches.Slice
 	name  string
 	uid   types.UID
 }
 
-func cachedIn(s caches.Slice, obj metav1.Object) cachedObject {
-	return cachedObject{s, obj.GetName(), obj.GetUID()}
-}
-
-func (c cachedObject) isCached() bool {
-	obj, err := c.slice.Get(c.name)
-	return err == nil && obj.GetUID() == c.uid
-}
-
 // awaitLeftovers blocks until the cache has none of left that matches, and returns those that
 // remain if ctx ends first, or none goes for as long as patience.
-func (n *tenant) awaitLeftovers(ctx context.Context, left []cachedObject, patience time.Duration, matches func(client.Object) bool) []cachedObject {
-	remains := func(l cachedObject) bool {
+func (n *tenant) awaitLeftovers(ctx context.Context, left []leftover, patience time.Duration, matches func(client.Object) bool) []leftover {
+	remains := func(l leftover) bool {
 		obj, err := l.slice.Get(l.name)
 		if err != nil {
 			return !apierrors.IsNotFound(err)
@@ -51,7 +41,7 @@ func (n *tenant) awaitLeftovers(ctx context.Context, left []cachedObject, patien
 				left = left[1:]
 			}
 		} else {
-			left = slices.DeleteFunc(left, func(l cachedObject) bool { return !remains(l) })
+			left = slices.DeleteFunc(left, func(l leftover) bool { return !remains(l) })
 		}
 		if len(left) == 0 || !isPatient && len(left) == before {
 			return left
