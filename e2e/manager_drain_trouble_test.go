@@ -37,6 +37,15 @@ func failsWhile(isDown *atomic.Bool) func(context.Context, client.Object) error 
 	}
 }
 
+// drainWithADeletionStuck begins a drain that lasts until the caller clears isDown.
+func (m *managerFixture) drainWithADeletionStuck(namespace, name string, isDown *atomic.Bool) {
+	m.Helper()
+	isDown.Store(true)
+	m.delete(namespace, name)
+	m.unlabel(namespace)
+	m.awaitDraining(namespace)
+}
+
 func TestADrainLetsAControllerFinalizeThatIsOnlyWrapped(t *testing.T) {
 	t.Parallel()
 	m := newManagerFixture(t, withFinalizers)
@@ -51,10 +60,7 @@ func TestADrainLetsAControllerFinalizeThatIsOnlyWrapped(t *testing.T) {
 	must(t, m.mgr.Add(manager.RunnableFunc(c.Start)))
 	m.start()
 	m.awaitFinalizers(ns, coreResource("configmaps"), "deleted "+ourFinalizer, "live "+ourFinalizer)
-	isDown.Store(true)
-	m.delete(ns, "deleted")
-	m.unlabel(ns)
-	m.awaitDraining(ns)
+	m.drainWithADeletionStuck(ns, "deleted", &isDown)
 	isDown.Store(false)
 	m.await(ns, lifecycle.Stopped)
 	m.awaitFinalizers(ns, coreResource("configmaps"))
@@ -178,10 +184,7 @@ func TestDeletionsSeenDuringADrainAreReconciled(t *testing.T) {
 		})))
 	m.start()
 	m.awaitFinalizers(ns, coreResource("configmaps"), "slow "+ourFinalizer)
-	isDown.Store(true)
-	m.delete(ns, "slow")
-	m.unlabel(ns)
-	m.awaitDraining(ns)
+	m.drainWithADeletionStuck(ns, "slow", &isDown)
 	must(t, shared.Client.CoreV1().Secrets(ns).DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 	eventually(t, func() error { return differ("a cleanup has run", true, count() > 0) })
 	isDown.Store(false)
@@ -239,10 +242,7 @@ func TestAFinalizerThatWaitsForALiveObjectsReconcileFinishesInADrain(t *testing.
 		})))
 	m.start()
 	m.awaitFinalizers(ns, coreResource("configmaps"), "db "+ourFinalizer)
-	isDown.Store(true)
-	m.delete(ns, "db")
-	m.unlabel(ns)
-	m.awaitDraining(ns)
+	m.drainWithADeletionStuck(ns, "db", &isDown)
 	isDown.Store(false)
 	m.await(ns, lifecycle.Stopped)
 	m.awaitFinalizers(ns, coreResource("configmaps"))
