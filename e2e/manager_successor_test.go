@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,10 +25,21 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-const namespacesPath = "/api/v1/namespaces"
+const (
+	namespacesPath   = "/api/v1/namespaces"
+	confirmationLife = 2 * time.Second
+)
 
 func isLookUp(req *http.Request) bool {
 	return req.URL.Path == namespacesPath && req.URL.Query().Has("fieldSelector")
+}
+
+// replace deletes a namespace, and makes another with its name and no label.
+func (m *managerFixture) replace(namespace string, configMaps ...string) {
+	m.Helper()
+	must(m.T, shared.DeleteNamespace(m.Context(), namespace))
+	time.Sleep(confirmationLife) // the namespace controller takes longer still
+	m.createNamespace(namespace, configMaps...)
 }
 
 func TestADeletedTenantPutsNoFinalizerInTheNextNamespaceWithItsName(t *testing.T) {
@@ -49,8 +62,7 @@ func TestADeletedTenantPutsNoFinalizerInTheNextNamespaceWithItsName(t *testing.T
 			m.awaitFinalizers(ns, coreResource("configmaps"), "x "+ourFinalizer)
 
 			catchUp := lag(namespacesPath)
-			must(t, shared.DeleteNamespace(t.Context(), ns))
-			m.createNamespace(ns, "x", "y")
+			m.replace(ns, "x", "y")
 			m.awaitReconciles(ns, "x", "y")
 			catchUp()
 			m.await(ns, lifecycle.Stopped)
@@ -121,8 +133,7 @@ func TestEachWayToAddAFinalizerIsRefusedInTheNextNamespaceAlone(t *testing.T) {
 			m.await(kept, lifecycle.Active)
 			m.await(reused, lifecycle.Active)
 			lag(namespacesPath)
-			must(t, shared.DeleteNamespace(t.Context(), reused))
-			m.createNamespace(reused)
+			m.replace(reused)
 
 			for namespace, want := range map[string]error{kept: nil, reused: lifecycle.ErrNameReused} {
 				for name, write := range m.finalizingWrites(namespace) {
@@ -154,6 +165,7 @@ func TestOnlyAWriteThatMayAddAFinalizerNeedsItsNamespaceConfirmed(t *testing.T) 
 		return errors.Join(m.get(ns, "held", &cached), differ("cached finalizers", held.Finalizers, cached.Finalizers))
 	})
 
+	time.Sleep(confirmationLife)
 	loose := m.stored(ns, "loose")
 	if err := c.Update(t.Context(), loose); !strings.Contains(fmt.Sprint(err), "cannot tell whether") {
 		t.Errorf("without an answer about the namespace, got %v", err)
@@ -165,4 +177,36 @@ func TestOnlyAWriteThatMayAddAFinalizerNeedsItsNamespaceConfirmed(t *testing.T) 
 	held.Finalizers = nil
 	must(t, c.Update(t.Context(), held))
 	must(t, differ("questions", 2, int(asked.Load())))
+}
+
+func TestAStatusAddsNoFinalizerInTheNextNamespaceEvenBehindAProxysPath(t *testing.T) {
+	t.Parallel()
+	const prefix = "/api/v1/namespaces/gateway/services/api/proxy"
+	var lag sync.RWMutex
+	m := newFixtureWith(t, func(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
+		config = rest.CopyConfig(config)
+		config.Host += prefix
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+			return roundTripFunc(func(req *http.Request) (*http.Response, error) {
+				req = req.Clone(req.Context())
+				req.URL.Path = strings.TrimPrefix(req.URL.Path, prefix)
+				resp, err := next.RoundTrip(req)
+				if err == nil && req.URL.Query().Has("watch") {
+					resp.Body = laggingBody{resp.Body, &lag}
+				}
+				return resp, err
+			})
+		})
+		return tenants.NewManager(config, opts)
+	}, withFinalizers)
+	ns := m.served()
+	m.start()
+	m.await(ns, lifecycle.Active)
+	lag.Lock()
+	defer lag.Unlock()
+	m.replace(ns)
+	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: ns, Name: "x", Finalizers: []string{ourFinalizer}}}
+	if err := m.mgr.GetClient().Status().Update(t.Context(), service); !errors.Is(err, lifecycle.ErrNameReused) {
+		t.Errorf("got %v", err)
+	}
 }

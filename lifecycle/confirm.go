@@ -8,7 +8,8 @@ import (
 )
 
 // Confirm asks the source's server whether the key's name has passed to another tenant, and returns
-// [ErrNameReused] if so. It blocks until the server answers or ctx ends.
+// [ErrNameReused] if so. It blocks until the server answers or ctx ends. An answer may serve for
+// 2 seconds, which is less than the namespace controller takes to begin a deletion.
 //
 // A namespace that is deleted and made again keeps its name, so while the source's watch lags, a
 // run can read the objects of the new one. Nil says that whatever it has read before the call is

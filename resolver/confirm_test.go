@@ -4,15 +4,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
+
+// silent is a source of the user's that never hears of a deletion.
+var silent = lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
+	sink.Synced()
+	return nil
+})
 
 func TestARunTellsItsNamespaceFromTheNextWhileTheWatchLags(t *testing.T) {
 	for _, isTerminating := range []bool{false, true} {
@@ -20,7 +30,7 @@ func TestARunTellsItsNamespaceFromTheNextWhileTheWatchLags(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				c, byName := newCluster(), &resolver.Manual[string]{}
 				c.put("a", "1", blue)
-				scope := firstScope(t, resolver.New(byName, c.source()))
+				scope := startScopes(t, resolver.New(byName, c.source(), silent))["a"]
 				assert.NoError(t, byName.Add("a"))
 				if isTerminating {
 					c.terminate("a", "1", blue)
@@ -28,6 +38,7 @@ func TestARunTellsItsNamespaceFromTheNextWhileTheWatchLags(t *testing.T) {
 				synctest.Wait()
 				c.Lag(true)
 				assert.NoError(t, scope.Confirm(t.Context()))
+				time.Sleep(5 * time.Second) // as the namespace controller does
 				c.delete("a")
 				assert.NoError(t, scope.Confirm(t.Context()))
 				c.put("a", "2", nil)
@@ -51,17 +62,58 @@ func TestARunAsksOnlyTheClusterThatItsNamespaceIsOf(t *testing.T) {
 		own.put("a", "1", blue)
 		other.put("kube-system", "other", nil)
 		other.put("a", "2", nil)
-		scope := firstScope(t, resolver.New(other.source(), own.source()))
+		scope := startScopes(t, resolver.New(other.source(), own.source()))["a"]
 		assert.NoError(t, scope.Confirm(t.Context()))
 		own.delete("a")
 		synctest.Wait()
 		assert.NoError(t, scope.Confirm(t.Context()))
-		assert.NoError(t, firstScope(t, resolver.Static("a")).Confirm(t.Context()))
+		assert.NoError(t, startScopes(t, resolver.Static("a"))["a"].Confirm(t.Context()))
 	})
 }
 
-// firstScope runs source until the test ends, and returns the scope of the first key that starts.
-func firstScope(t *testing.T, source lifecycle.Source[string]) *lifecycle.Scope[string] {
+// A notingClient notes each look-up as the namespace's name and the version that was asked for.
+type notingClient struct {
+	resolver.Client[*corev1.NamespaceList]
+	*rig
+}
+
+func (c notingClient) List(ctx context.Context, opts metav1.ListOptions) (*corev1.NamespaceList, error) {
+	if opts.FieldSelector != "" {
+		c.note("%s %q", opts.FieldSelector, opts.ResourceVersion)
+		time.Sleep(100 * time.Millisecond)
+	}
+	return c.Client.List(ctx, opts)
+}
+
+func TestConfirmationsShareAnswersUnlessTheNamespaceIsTerminating(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, r := newCluster(), &rig{t: t}
+		c.put("a", "1", blue)
+		c.put("b", "2", blue)
+		scopes := startScopes(t, resolver.Namespaces(notingClient{c.Namespaces(), r}, selector))
+		confirm := func(namespace string, times int) {
+			var callers sync.WaitGroup
+			for range times {
+				callers.Go(func() { assert.NoError(t, scopes[namespace].Confirm(t.Context())) })
+			}
+			callers.Wait()
+		}
+		confirm("a", 100)
+		confirm("b", 100)
+		confirm("a", 100)
+		r.noted(`metadata.name=a ""`, `metadata.name=b "0"`)
+
+		c.Lag(true)
+		c.terminate("b", "2", blue)
+		time.Sleep(2 * time.Second)
+		confirm("a", 1)
+		confirm("b", 2)
+		r.noted(`metadata.name=a ""`, `metadata.name=b "0"`, `metadata.name=b ""`, `metadata.name=b "0"`, `metadata.name=b ""`)
+	})
+}
+
+// startScopes runs source until the test ends, and returns the scopes of the keys that it has at first.
+func startScopes(t *testing.T, source lifecycle.Source[string]) map[string]*lifecycle.Scope[string] {
 	t.Helper()
 	scopes, ran := make(chan *lifecycle.Scope[string], 10), make(chan error, 1)
 	lc := lifecycle.New[string](lifecycle.Options{})
@@ -72,5 +124,10 @@ func firstScope(t *testing.T, source lifecycle.Source[string]) *lifecycle.Scope[
 	go func() { ran <- lc.Run(t.Context(), source) }()
 	t.Cleanup(func() { assert.NoError(t, <-ran) })
 	synctest.Wait()
-	return <-scopes
+	byKey := map[string]*lifecycle.Scope[string]{}
+	for range len(scopes) {
+		s := <-scopes
+		byKey[s.Key()] = s
+	}
+	return byKey
 }

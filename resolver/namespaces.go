@@ -5,17 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/tenure/tenure/internal/claims"
-	"github.com/tenure/tenure/internal/gate"
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/internal/revision"
 	"github.com/tenure/tenure/lifecycle"
@@ -24,8 +20,6 @@ import (
 
 // anchorNamespace cannot be deleted, so its UID tells one cluster from another.
 const anchorNamespace = metav1.NamespaceSystem
-
-const lookUpTimeout = 30 * time.Second
 
 // A Client lists and watches one kind. Typed, dynamic and metadata clients all
 // fit; L is their list type.
@@ -50,43 +44,17 @@ func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.S
 		if err != nil {
 			return fmt.Errorf("invalid label selector %q: %w", selector, err)
 		}
-		lookUp := func(ctx context.Context, name string) (string, uint64, error) { return uidOf(ctx, client, name) }
+		server := &lookUps[L]{client: client}
 		w := &namespaceWatch{
 			Health:   inner.Health[string]{Node: node, Resource: "namespaces"},
 			selector: matches,
-			registry: claims.NewRegistry(node, anchorNamespace, lookUp),
+			registry: claims.NewRegistry(node, anchorNamespace, server.uidOf, server.recheck),
 		}
 		// All namespaces are watched, which takes the same rights. With the
 		// selector on the server, unlabelling would look like deletion.
 		listwatch.Run[L](ctx, client, listwatch.Options{Small: true, Listed: w.noteListed}, w)
 		return nil
 	})
-}
-
-// uidOf asks the server, whose answer cannot lag. It lists, which spares a right.
-func uidOf[L runtime.Object](ctx context.Context, client Client[L], name string) (uid string, listed uint64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
-	defer cancel()
-	var list L
-	err = listwatch.Do(ctx, client, gate.Request{Class: gate.Urgent}, func(ctx context.Context) (err error) {
-		list, err = client.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
-		return err
-	})
-	if err != nil {
-		return "", 0, err
-	}
-	about, err := meta.ListAccessor(list)
-	if err != nil {
-		return "", 0, err
-	}
-	err = meta.EachListItem(list, func(obj runtime.Object) error {
-		ns, err := meta.Accessor(obj)
-		if err == nil && ns.GetName() == name {
-			uid = string(ns.GetUID())
-		}
-		return err
-	})
-	return uid, revision.Of(about.GetResourceVersion()), err
 }
 
 // A namespaceWatch is the listwatch.Sink of Namespaces.

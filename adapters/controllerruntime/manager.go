@@ -29,8 +29,12 @@ func (t *Tenants) NewManager(config *rest.Config, opts manager.Options) (manager
 	if opts.NewCache == nil {
 		opts.NewCache = t.NewCache
 	}
-	if len(t.opts.Finalizers) > 0 {
-		config, opts.Client.HTTPClient = t.guarded(config, opts.Client.HTTPClient)
+	if len(t.opts.Finalizers) > 0 && config != nil { // manager.New has the error for nil
+		var err error
+		config, opts.Client.HTTPClient, err = t.guarded(config, opts.Client.HTTPClient)
+		if err != nil {
+			return nil, err
+		}
 	}
 	before := len(t.group.Caches())
 	mgr, err := manager.New(config, opts)

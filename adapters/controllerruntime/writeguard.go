@@ -19,16 +19,21 @@ import (
 // every finalizer that it adds passes here.
 type writeGuard struct {
 	tenants *Tenants
+	prefix  string // of each path, for a server behind a proxy
 	next    http.RoundTripper
 }
 
-// guarded returns copies whose requests pass a writeGuard. Either argument may be nil.
-func (t *Tenants) guarded(config *rest.Config, httpClient *http.Client) (*rest.Config, *http.Client) {
-	wrap := func(next http.RoundTripper) http.RoundTripper { return writeGuard{t, next} }
-	if config != nil {
-		config = rest.CopyConfig(config)
-		config.Wrap(wrap)
+// guarded returns copies whose requests pass a writeGuard. httpClient may be nil.
+func (t *Tenants) guarded(config *rest.Config, httpClient *http.Client) (*rest.Config, *http.Client, error) {
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, nil, err
 	}
+	wrap := func(next http.RoundTripper) http.RoundTripper {
+		return writeGuard{t, strings.TrimSuffix(server.Path, "/"), next}
+	}
+	config = rest.CopyConfig(config)
+	config.Wrap(wrap)
 	if httpClient != nil {
 		own := *httpClient
 		if own.Transport == nil {
@@ -37,7 +42,7 @@ func (t *Tenants) guarded(config *rest.Config, httpClient *http.Client) (*rest.C
 		own.Transport = wrap(own.Transport)
 		httpClient = &own
 	}
-	return config, httpClient
+	return config, httpClient, nil
 }
 
 // WrappedRoundTripper lets client-go find the connections.
@@ -46,7 +51,7 @@ func (g writeGuard) WrappedRoundTripper() http.RoundTripper { return g.next }
 // RoundTrip blocks a write that may add a finalizer until the server has confirmed the tenant's
 // namespace, or the request's context ends.
 func (g writeGuard) RoundTrip(req *http.Request) (*http.Response, error) {
-	w, isWrite := writeOf(req)
+	w, isWrite := g.writeOf(req)
 	if !isWrite {
 		return g.next.RoundTrip(req)
 	}
@@ -70,20 +75,21 @@ func (g writeGuard) RoundTrip(req *http.Request) (*http.Response, error) {
 // A write is a request that creates or changes one namespaced object. The name of a new one is "".
 type write struct{ namespace, resource, name string }
 
-// writeOf leaves out subresources, which take no finalizer.
-func writeOf(req *http.Request) (w write, isWrite bool) {
+// writeOf leaves out all subresources but the status, through which built-in kinds take finalizers too.
+func (g writeGuard) writeOf(req *http.Request) (w write, isWrite bool) {
 	isWrite = req.Method == http.MethodPost || req.Method == http.MethodPut || req.Method == http.MethodPatch
 	if !isWrite || req.Body == nil {
 		return w, false
 	}
-	_, path, _ := strings.Cut(req.URL.Path, "/namespaces/")
+	_, path, _ := strings.Cut(strings.TrimPrefix(req.URL.Path, g.prefix), "/namespaces/")
 	w.namespace, path, _ = strings.Cut(path, "/")
-	w.resource, w.name, _ = strings.Cut(path, "/")
-	return w, w.resource != "" && !strings.Contains(w.name, "/")
+	w.resource, path, _ = strings.Cut(path, "/")
+	w.name, path, _ = strings.Cut(path, "/")
+	return w, w.resource != "" && (path == "" || path == "status")
 }
 
 // mayAddFinalizer searches the bytes, since JSON, protobuf and each type of patch all spell a name
-// out. A false alarm costs one request.
+// out. A false alarm costs at most a look at the namespace.
 func (g writeGuard) mayAddFinalizer(w write, body []byte) bool {
 	return slices.ContainsFunc(g.tenants.opts.Finalizers, func(finalizer string) bool {
 		return bytes.Contains(body, []byte(finalizer)) && !g.isUpdateOfHolder(w, body, finalizer)

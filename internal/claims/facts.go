@@ -184,7 +184,7 @@ func (n *Node[K]) ownClaim(key K, about Identity) Claim {
 	}
 	if n.registry != nil {
 		c.Finding = n.registry.find(key, about, f, found)
-		c.AskHolder = n.registry.asker(key, about)
+		c.AskHolder = n.registry.asker(key, about, c.Evidence)
 		c.Behind = c.Stale
 	} else {
 		c.Evidence = n.evidence(about, f)

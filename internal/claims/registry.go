@@ -17,6 +17,7 @@ type Registry[K comparable] struct {
 	node      *Node[K]
 	anchorKey K
 	lookUp    LookUp[K]
+	recheck   Recheck[K]
 	listed    bool
 	anchor    string            // its UID, or empty if the list had none
 	seen      revision.Sighting // of the latest list or event
@@ -46,12 +47,16 @@ type Listing struct {
 // revision of that answer.
 type LookUp[K comparable] func(ctx context.Context, key K) (uid string, listed uint64, err error)
 
+// A Recheck is a cheaper LookUp, for a key whose holder the watch shows as Present. It may take a
+// recent answer about that holder for the server's.
+type Recheck[K comparable] func(ctx context.Context, key K, uid string) (holder string, err error)
+
 // NewRegistry makes n one. anchorKey names an object that lasts as long as its cluster
 // does.
-func NewRegistry[K comparable](n *Node[K], anchorKey K, lookUp LookUp[K]) *Registry[K] {
+func NewRegistry[K comparable](n *Node[K], anchorKey K, lookUp LookUp[K], recheck Recheck[K]) *Registry[K] {
 	n.space.Lock()
 	defer n.space.Unlock()
-	n.registry = &Registry[K]{node: n, anchorKey: anchorKey, lookUp: lookUp}
+	n.registry = &Registry[K]{node: n, anchorKey: anchorKey, lookUp: lookUp, recheck: recheck}
 	return n.registry
 }
 
@@ -219,11 +224,14 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 }
 
 // asker returns a Finding's AskHolder.
-func (r *Registry[K]) asker(key K, about Identity) func(context.Context) (string, error) {
+func (r *Registry[K]) asker(key K, about Identity, evidence Evidence) func(context.Context) (string, error) {
 	if !r.listed || about.ID == "" || about.Issuer != r.node.issuer {
 		return nil
 	}
 	return func(ctx context.Context) (string, error) {
+		if evidence == Present {
+			return r.recheck(ctx, key, about.ID)
+		}
 		uid, _, err := r.lookUp(ctx, key)
 		return uid, err
 	}

@@ -92,7 +92,7 @@ func (s *Space[K]) Claim(key K, about Identity) Claim {
 	}
 	switch {
 	case s.graves.has(key, about.ID):
-		c.Finding = Finding{Evidence: Gone}
+		c.Finding = Finding{Evidence: Gone, AskHolder: c.AskHolder}
 	case about.ID == "" && c.IsDesired():
 		// Without an identity, one source's deletion says nothing of what another desires.
 		c.Finding = Finding{}

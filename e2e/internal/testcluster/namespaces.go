@@ -48,6 +48,9 @@ func (c *Cluster) sweepNamespaces(ctx context.Context) {
 		return
 	}
 	for _, ns := range terminating.Items {
+		if time.Since(ns.DeletionTimestamp.Time) < 5*time.Second { // as the real one waits
+			continue
+		}
 		empty := true
 		for _, resource := range slices.Backward(contents()) {
 			objects := c.Dynamic.Resource(resource).Namespace(ns.Name)
