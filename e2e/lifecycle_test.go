@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"testing"
 
@@ -56,7 +57,11 @@ func TestLabelStartsANamespace(t *testing.T) {
 	f.await(early, lifecycle.Active)
 	must(t, errors.Join(runs.heard(early, "start"), runs.heard(late, "start"), runs.heard(bystander)))
 	must(t, differ("live", []bool{true, true, false}, []bool{f.live.Has(early), f.live.Has(late), f.live.Has(bystander)}))
-	must(t, differ("requests for namespaces, a list and a watch", 2, len(f.proxy.Requests())))
+
+	// The list has as many pages as the other tests' namespaces fill.
+	isLaterPage := func(r testcluster.Request) bool { return r.Query.Has("continue") }
+	requests := slices.DeleteFunc(f.proxy.Requests(), isLaterPage)
+	must(t, differ("requests for namespaces, a list and a watch", 2, len(requests)))
 
 	must(t, f.shutDown())
 	must(t, runs.heard(late, "start", "stop: shutdown"))
