@@ -45,7 +45,7 @@ type round struct {
 
 type question struct {
 	turn     chan struct{} // holds a value while a caller asks
-	isSteady bool          // the namespace is there, and is not terminating
+	isSteady bool          // an answer of this round has said so
 }
 
 // An answer has no UID if there is no such namespace.
@@ -54,6 +54,9 @@ type answer struct {
 	isTerminating bool
 	listed        uint64
 }
+
+// isSteady reports whether the namespace with uid is there, and is not terminating.
+func (a answer) isSteady(uid string) bool { return a.uid == uid && !a.isTerminating }
 
 // uidOf is the claims.LookUp, whose answer cannot lag.
 func (l *lookUps[L]) uidOf(ctx context.Context, name string) (uid string, listed uint64, err error) {
@@ -73,17 +76,27 @@ func (l *lookUps[L]) recheck(ctx context.Context, name, uid string) (holder stri
 	if q.isSteady {
 		return uid, nil
 	}
-	var a answer
-	isSteady := func() bool { return err == nil && a.uid == uid && !a.isTerminating }
+	a, err := l.askInRound(ctx, r, name, uid)
+	if err != nil {
+		return "", err
+	}
+	q.isSteady = a.isSteady(uid)
+	return a.uid, nil
+}
+
+// askInRound takes the word of the server's cache only that nothing has happened to the namespace.
+func (l *lookUps[L]) askInRound(ctx context.Context, r *round, name, uid string) (answer, error) {
 	if r.isFresh.Load() {
-		a, err = l.ask(ctx, name, cached)
+		a, err := l.ask(ctx, name, cached)
+		if err != nil || a.isSteady(uid) {
+			return a, err
+		}
 	}
-	if err == nil && !isSteady() {
-		a, err = l.ask(ctx, name, consistent)
-		r.isFresh.CompareAndSwap(false, err == nil)
+	a, err := l.ask(ctx, name, consistent)
+	if err == nil {
+		r.isFresh.Store(true)
 	}
-	q.isSteady = isSteady()
-	return a.uid, err
+	return a, err
 }
 
 func (l *lookUps[L]) join(uid string) (*round, *question) {
