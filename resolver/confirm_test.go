@@ -112,6 +112,35 @@ func TestConfirmationsShareAnswersUnlessTheNamespaceIsTerminating(t *testing.T) 
 	})
 }
 
+// A balancedClient sends lists that allow a cache to another server, which has stopped hearing of changes.
+type balancedClient struct {
+	resolver.Client[*corev1.NamespaceList]
+	behind cluster
+}
+
+func (c balancedClient) List(ctx context.Context, opts metav1.ListOptions) (*corev1.NamespaceList, error) {
+	if opts.ResourceVersion == "0" {
+		return c.behind.Namespaces().List(ctx, opts)
+	}
+	return c.Client.List(ctx, opts)
+}
+
+func TestAServerWhoseCacheLagsConfirmsNoNamespace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, behind := newCluster(), newCluster()
+		for _, server := range []cluster{c, behind} {
+			server.put("a", "1", blue)
+			server.put("b", "2", blue)
+		}
+		scopes := startScopes(t, resolver.Namespaces(balancedClient{c.Namespaces(), behind}, selector))
+		c.Lag(true)
+		c.delete("b")
+		c.put("b", "3", nil)
+		assert.NoError(t, scopes["a"].Confirm(t.Context()))
+		assert.Equal(t, true, errors.Is(scopes["b"].Confirm(t.Context()), lifecycle.ErrNameReused), "refused")
+	})
+}
+
 // startScopes runs source until the test ends, and returns the scopes of the keys that it has at first.
 func startScopes(t *testing.T, source lifecycle.Source[string]) map[string]*lifecycle.Scope[string] {
 	t.Helper()

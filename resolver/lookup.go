@@ -38,9 +38,9 @@ type lookUps[L runtime.Object] struct {
 type round struct {
 	began time.Time
 	byUID map[string]*question // the lookUps' lock guards it
-	// isFresh says that a consistent list has brought the server's cache up to date. Such a list
-	// takes up to 100 ms after a write of any kind, so the others of the round read that cache.
-	isFresh atomic.Bool
+	// listed is the revision of a consistent list in this round, or zero. Such a list takes up to 100 ms
+	// after a write of any kind, so the others of the round read a cache that has reached its revision.
+	listed atomic.Uint64
 }
 
 type question struct {
@@ -86,15 +86,20 @@ func (l *lookUps[L]) recheck(ctx context.Context, name, uid string) (holder stri
 
 // askInRound takes the word of the server's cache only that nothing has happened to the namespace.
 func (l *lookUps[L]) askInRound(ctx context.Context, r *round, name, uid string) (answer, error) {
-	if r.isFresh.Load() {
+	if listed := r.listed.Load(); listed > 0 {
 		a, err := l.ask(ctx, name, cached)
-		if err != nil || a.isSteady(uid) {
+		if err != nil {
 			return a, err
+		}
+		// The answer may come from another API server than that list did.
+		hasCaughtUp := a.listed >= listed
+		if hasCaughtUp && a.isSteady(uid) {
+			return a, nil
 		}
 	}
 	a, err := l.ask(ctx, name, consistent)
 	if err == nil {
-		r.isFresh.Store(true)
+		r.listed.CompareAndSwap(0, a.listed)
 	}
 	return a, err
 }
