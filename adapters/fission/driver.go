@@ -2,6 +2,7 @@ package fission
 
 import (
 	"context"
+	"sync"
 
 	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/lifecycle"
@@ -28,21 +29,53 @@ type ScopeListener interface {
 	NamespaceStarted(ctx context.Context, scope *lifecycle.Scope[string]) error
 }
 
-// A Driver runs an adapter without a Lifecycle of yours. Every adapter embeds
-// one. Its methods are safe for concurrent use.
-type Driver struct {
-	alone *kit.Driver[string]
-	parts []lifecycle.Binder[string]
+// A Component is an adapter, a Watcher, or a subscriber of your own that embeds a Driver.
+type Component interface {
+	lifecycle.Subscriber[string]
+	driver() *Driver
 }
 
-// NewDriver returns a Driver for an adapter of your own, which embeds it. parts
-// are the informerset.Sets that the adapter's Start starts.
-func NewDriver(name string, adapter lifecycle.Subscriber[string], opts lifecycle.Options, parts ...lifecycle.Binder[string]) *Driver {
-	return &Driver{alone: kit.NewDriver(name, adapter, opts), parts: parts}
+// A Driver knows which namespaces a component runs in, and runs the host's work in
+// them. It can also drive the component without a Process or a Lifecycle of yours.
+// Every component embeds one. Its methods are safe for concurrent use.
+type Driver struct {
+	name   string
+	alone  *kit.Driver[string]
+	parts  []lifecycle.Binder[string]
+	scopes kit.Values[string, *lifecycle.Scope[string]]
+
+	mu         sync.Mutex
+	hasEntered bool
+	handlers   []lifecycle.StartFunc[string] // Each attaches one handler to a scope.
+}
+
+// NewDriver returns a Driver for a component of your own, which embeds it. parts
+// are the informerset.Sets that the component's Start starts.
+func NewDriver(name string, component lifecycle.Subscriber[string], opts lifecycle.Options, parts ...lifecycle.Binder[string]) *Driver {
+	return &Driver{name: name, alone: kit.NewDriver(name, component, opts), parts: parts}
+}
+
+func (d *Driver) driver() *Driver { return d }
+
+// Enter is for the Start of a component of your own, once its lookups work. From then
+// until the stop, the namespace counts as running. Enter blocks until the handlers
+// of [Handle] have received the namespace's objects.
+func (d *Driver) Enter(ctx context.Context, scope *lifecycle.Scope[string]) error {
+	d.scopes.Put(scope, scope)
+	d.mu.Lock()
+	d.hasEntered = true
+	handlers := d.handlers
+	d.mu.Unlock()
+	for _, attach := range handlers {
+		if err := attach(ctx, scope); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // AddNamespace starts the namespace and waits until it is served. After an
-// error it stays wanted, and is retried until RemoveNamespace. AddNamespace is
+// error it stays desired, and is retried until RemoveNamespace. AddNamespace is
 // idempotent, and refused if the adapter is registered on a Lifecycle.
 func (d *Driver) AddNamespace(ctx context.Context, namespace string) error {
 	if err := keys.Check(namespace); err != nil {
@@ -72,6 +105,7 @@ func (d *Driver) Close() error { return d.alone.Close() }
 // Bind implements lifecycle.Binder.
 func (d *Driver) Bind(l *lifecycle.Lifecycle[string]) {
 	d.alone.Bind(l)
+	d.scopes.Bind(l)
 	for _, part := range d.parts {
 		part.Bind(l)
 	}

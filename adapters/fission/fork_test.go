@@ -125,6 +125,7 @@ func TestAForkPassesItsOwnTypesAndFactories(t *testing.T) {
 			Functions:    fission.FromFactory[*fission.Function](factories, informerFor(&forkFunction{})),
 			Environments: fission.FromFactory[*fission.Environment](factories, informerFor(&forkEnvironment{})),
 			Pods:         fission.FromFactory[*corev1.Pod](factories, informerFor(&corev1.Pod{})),
+			Deployments:  fission.FromFactory[*appsv1.Deployment](factories, informerFor(&appsv1.Deployment{})),
 			ReplicaSets:  fission.FromFactory[*appsv1.ReplicaSet](factories, informerFor(&appsv1.ReplicaSet{})),
 		}, fission.Settings{})
 		if err != nil {
@@ -152,8 +153,8 @@ func TestAForkPassesItsOwnTypesAndFactories(t *testing.T) {
 			}
 			before := running.Load()
 			fixture.Remove(t, pools, "a")
-			if after := running.Load(); before != 4 || after != 0 {
-				t.Errorf("%d informers ran before the removal and %d after, want 4 and 0", before, after)
+			if after := running.Load(); before != 5 || after != 0 {
+				t.Errorf("%d informers ran before the removal and %d after, want 5 and 0", before, after)
 			}
 			host.Expect(t, "stopped a: removed")
 		}

@@ -15,8 +15,12 @@ type Object struct {
 
 	// Original is the whole object as it was watched: your generated type if
 	// your own informer or client fed it, else an *unstructured.Unstructured.
+	// It is nil in a call that removes what a deleted object has left. Only the
+	// metadata that the leftovers' labels give is set then.
 	Original runtime.Object `json:"-"`
 }
+
+func (o *Object) original() runtime.Object { return o.Original }
 
 // A Reference names another object.
 type Reference struct {
@@ -67,6 +71,8 @@ type ExecutionStrategy struct {
 	ExecutorType ExecutorType `json:"ExecutorType"`
 	MinScale     int          `json:"MinScale"`
 	MaxScale     int          `json:"MaxScale"`
+	// SpecializationTimeout is in seconds. Fission allows at least 120.
+	SpecializationTimeout int `json:"SpecializationTimeout,omitempty"`
 }
 
 // ExecutorType names a way to run functions. An empty one is none of them.

@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -19,24 +21,22 @@ import (
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/informerset"
-	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
 )
-
-const labelFunctionUID = "functionUid"
 
 // A Host owns the specs of Deployments, Services and autoscalers. Its methods
 // must be idempotent, and take an object that is already gone for success.
 type Host interface {
 	fission.StopListener
-	// Deploy creates or updates the workload's objects. They must carry
-	// Fission's labels executorType and functionUid. Deleting the function cancels ctx.
+	// Deploy creates or updates the workload's objects. They must carry Fission's labels
+	// executorType, functionName, functionNamespace and functionUid. Deleting the function
+	// cancels ctx. Before you clean up after an error, ask fission.Interrupted.
 	Deploy(ctx context.Context, w Workload, change Change) error
-	// Undeploy deletes them, because the function was deleted or has moved to
-	// another executor type while its namespace was served.
+	// Undeploy deletes them, because the function was deleted or has moved to another
+	// executor type, now or while its namespace was not served.
 	Undeploy(ctx context.Context, w Workload) error
-	// Scale sets the replicas of an idle function's Deployment.
+	// Scale sets the replicas of an idle function's Deployment. Only executor.Reap calls it.
 	Scale(ctx context.Context, deployment *appsv1.Deployment, replicas int) error
 }
 
@@ -67,11 +67,14 @@ type Manager struct {
 	shared      *executor.Shared
 	host        Host
 	workers     int
-	cache       *executor.Cache
 	set         *informerset.Set[string]
 	deployments *informerset.View[string, *appsv1.Deployment]
 	services    *informerset.View[string, *corev1.Service]
 	tenants     kit.Values[string, *tenant]
+
+	cache     *executor.Cache
+	fillCache sync.Once
+	isCaching atomic.Bool // It is set by the first call of Cache.
 }
 
 // New returns a Manager with no namespaces. Unless you have an executor type of
@@ -97,17 +100,16 @@ func New(preset Preset, shared *executor.Shared, host Host, opts Options) (*Mana
 	}
 	err := watches.Err()
 	if err == nil {
-		err = errors.Join(indexByFunction(m.deployments), indexByFunction(m.services))
+		err = errors.Join(
+			adapter.IndexByLabel(m.deployments, adapter.LabelFunctionUID),
+			adapter.IndexByLabel(m.services, adapter.LabelFunctionUID),
+		)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", preset.Type, err)
 	}
 	m.Driver = fission.NewDriver(string(preset.Type), m, opts.Lifecycle, shared, m.set, m.cache, &m.tenants)
 	return m, nil
-}
-
-func indexByFunction[T metav1.Object](view *informerset.View[string, T]) error {
-	return view.AddIndex(labelFunctionUID, func(obj T) []string { return []string{obj.GetLabels()[labelFunctionUID]} })
 }
 
 // GetTypeName implements executor.ExecutorType.
@@ -118,13 +120,20 @@ func (m *Manager) Start(ctx context.Context, scope *lifecycle.Scope[string]) err
 	if err := adapter.Begin(ctx, scope, m.host, m.shared, m.set, m.cache); err != nil {
 		return err
 	}
-	t := newTenant(m, scope.Key())
-	m.tenants.Put(scope, t) // first, so that the host's first calls can use the lookups
+	t := newTenant(m, scope)
+	m.tenants.Put(scope, t) // This comes first, so that the host's first calls can use the lookups.
+	if err := m.Enter(ctx, scope); err != nil {
+		return err
+	}
 	return t.start(ctx, scope)
 }
 
-// Cache returns the services. Each function is added when its Deploy succeeds.
-func (m *Manager) Cache() *executor.Cache { return m.cache }
+// Deployments returns the watch on this executor type's Deployments. Its keys are the
+// namespaces that they are in, as in Workload.Namespace.
+func (m *Manager) Deployments() *informerset.View[string, *appsv1.Deployment] { return m.deployments }
+
+// Services returns the watch on its Services, with the same keys.
+func (m *Manager) Services() *informerset.View[string, *corev1.Service] { return m.services }
 
 // Deployment returns fn's Deployment, or a NotFound.
 func (m *Manager) Deployment(fn *fission.Function) (*appsv1.Deployment, error) {
@@ -144,7 +153,7 @@ func objectOf[T metav1.Object](m *Manager, view *informerset.View[string, T], re
 		return none, err
 	}
 	w := m.workload(fn, nil)
-	objs, err := view.ByIndex(w.Namespace, labelFunctionUID, string(fn.UID))
+	objs, err := view.ByIndex(w.Namespace, adapter.LabelFunctionUID, string(fn.UID))
 	if err != nil {
 		return none, err
 	}
@@ -154,31 +163,4 @@ func objectOf[T metav1.Object](m *Manager, view *informerset.View[string, T], re
 		}
 	}
 	return none, apierrors.NewNotFound(resource, w.Name)
-}
-
-// IsValid reports whether the function's Service exists and its Deployment has
-// an available replica.
-func (m *Manager) IsValid(s executor.Service) (bool, error) {
-	service, err := adapter.NilIfAbsent(m.Service(s.Function))
-	if service == nil {
-		return false, err
-	}
-	deployment, err := adapter.NilIfAbsent(m.Deployment(s.Function))
-	return deployment != nil && deployment.Status.AvailableReplicas > 0, err
-}
-
-// ReapIdle implements executor.Reapable. It queues a Scale down to MinScale for
-// each function that is idle and above it. The Service and the cache entry stay.
-// A function is not scaled down during a Cache.Add for it, nor without a cache
-// entry, as after an Evict.
-func (m *Manager) ReapIdle(_ context.Context, namespace string) error {
-	t, err := m.tenants.Find(namespace)
-	if err != nil {
-		return err
-	}
-	services, err := m.cache.List(namespace)
-	for _, s := range services {
-		err = problems.Join(err, t.reap(s))
-	}
-	return err
 }

@@ -67,7 +67,7 @@ func TestANewTenantUnderAnOldNameInheritsNothing(t *testing.T) {
 		w.services("a", 0)
 		w.function("a", "f", "")
 		w.reapAfter(time.Hour, "a")
-		w.host.Expect(t, "Create a/f")
+		w.host.Expect(t, "Undeploy a/obj", "Create a/f")
 		if _, known := w.manager.Cache().Acquire(old.Address); known {
 			t.Error("the old address is still cached")
 		}

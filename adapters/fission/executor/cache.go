@@ -12,6 +12,7 @@ import (
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
+	"github.com/tenure/tenure/internal/due"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
 )
@@ -41,8 +42,9 @@ type Service struct {
 // use. Methods that take a namespace fail with informerset.ErrNotWatched or
 // ErrNotSynced unless it is served.
 type Cache struct {
-	shared  *Shared
-	tenants kit.Values[string, *cacheTenant]
+	shared   *Shared
+	isUsable func(Service) bool // It may be nil.
+	tenants  kit.Values[string, *cacheTenant]
 
 	mu        sync.Mutex // taken after a tenant's, and never for long
 	byAddress map[string]*cacheEntry
@@ -54,16 +56,21 @@ type cacheTenant struct {
 	mu         sync.Mutex // guards its entries too
 	byFunction entriesByName
 	byEndpoint entriesByName
-	coldStarts map[string]int
+	coldStarts map[string]int // It is nil until the first cold start.
+	// lastEviction is nil until then too.
+	lastEviction *eviction
 }
 
 type entriesByName map[string]map[*cacheEntry]bool
 
-func (m entriesByName) add(name string, e *cacheEntry) {
-	if m[name] == nil {
-		m[name] = map[*cacheEntry]bool{}
+func (m *entriesByName) add(name string, e *cacheEntry) {
+	if *m == nil {
+		*m = entriesByName{}
 	}
-	m[name][e] = true
+	if (*m)[name] == nil {
+		(*m)[name] = map[*cacheEntry]bool{}
+	}
+	(*m)[name][e] = true
 }
 
 func (m entriesByName) remove(name string, e *cacheEntry) {
@@ -94,6 +101,13 @@ func NewCache(shared *Shared) *Cache {
 	return &Cache{shared: shared, byAddress: map[string]*cacheEntry{}}
 }
 
+// Only makes Take skip the services that isUsable refuses, and returns c. Call it before
+// c is used. isUsable runs under a lock, and must not call c.
+func (c *Cache) Only(isUsable func(Service) bool) *Cache {
+	c.isUsable = isUsable
+	return c
+}
+
 // Bind implements lifecycle.Binder.
 func (c *Cache) Bind(l *lifecycle.Lifecycle[string]) { c.tenants.Bind(l) }
 
@@ -102,7 +116,7 @@ func (c *Cache) Start(_ context.Context, scope *lifecycle.Scope[string]) error {
 	if c.shared == nil {
 		return lifecycle.Permanent(errors.New("executor: the Cache has no shared watches"))
 	}
-	t := &cacheTenant{scope: scope, byFunction: entriesByName{}, byEndpoint: entriesByName{}, coldStarts: map[string]int{}}
+	t := &cacheTenant{scope: scope}
 	scope.Defer(func(context.Context) error {
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -125,92 +139,75 @@ func (c *Cache) Namespaces() (names []string) {
 	return names
 }
 
-// Add runs a cold start, or an adoption, and caches its endpoint. create gets
-// the function's current version, and runs inside the namespace's scope: the
-// stop cancels it and waits, so a late result cannot reach the name's next
-// tenant. Once the stop has begun, the error may be lifecycle.ErrStopped.
-//
-// Functions may share an endpoint, and then share its use. Another endpoint that
-// had the same address is dropped.
-func (c *Cache) Add(
-	ctx context.Context, namespace, function string, create func(context.Context, *fission.Function) (Endpoint, error),
-) (Service, error) {
-	return c.add(ctx, namespace, function, create, 0)
-}
-
-func (c *Cache) add(
-	ctx context.Context, namespace, function string, create func(context.Context, *fission.Function) (Endpoint, error), requests int,
-) (added Service, err error) {
-	if create == nil {
-		return Service{}, errors.New("executor: create is nil")
-	}
-	t, err := c.tenants.Find(namespace)
-	if err != nil {
-		return Service{}, err
-	}
-	err = t.scope.Do(ctx, func(ctx context.Context) error {
-		fn, err := c.shared.functions.Get(namespace, function)
-		if err != nil {
-			return err
-		}
-		t.countColdStart(function, 1)
-		defer t.countColdStart(function, -1)
-		endpoint, err := create(ctx, fn)
-		if err != nil {
-			return err
-		}
-		if endpoint.Address == "" {
-			return errors.New("executor: the endpoint has no address")
-		}
-		added = c.put(t, fn, endpoint, requests)
-		return nil
-	})
-	return added, err
-}
-
-func (t *cacheTenant) countColdStart(function string, delta int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.coldStarts[function] += delta; t.coldStarts[function] == 0 {
-		delete(t.coldStarts, function)
-	}
-}
-
 func (c *Cache) at(address string) *cacheEntry {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.byAddress[address]
 }
 
-func (c *Cache) put(t *cacheTenant, fn *fission.Function, endpoint Endpoint, requests int) Service {
-	var displaced *cacheEntry
-	defer func() { // it may be another tenant's, so only once t's lock is free
-		if displaced != nil {
-			displaced.tenant.mu.Lock()
-			defer displaced.tenant.mu.Unlock()
-			c.drop(displaced)
-		}
-	}()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	c.mu.Lock()
-	e := c.byAddress[endpoint.Address]
-	// The same endpoint keeps its entry, and with it the requests in flight.
-	if e == nil || e.tenant != t || e.Endpoint != endpoint {
-		displaced, e = e, &cacheEntry{Endpoint: endpoint, tenant: t, functions: map[string]*fission.Function{}}
-		if c.byAddress[endpoint.Address] = e; displaced != nil && displaced.tenant == t {
-			e.taken = displaced.taken // their Releases come by address
-		}
+// Put caches an endpoint that needs no cold start, as last used at s.LastUsed. It does
+// nothing unless the namespace of s.Function is served.
+func (c *Cache) Put(s Service) {
+	if s.Function == nil || s.Address == "" {
+		return
 	}
-	c.mu.Unlock()
+	t, isServed := c.tenants.Get(s.Function.Namespace)
+	if !isServed {
+		return
+	}
+	// Do fails only once the stop has begun, when nothing may be added.
+	_ = t.scope.Do(context.Background(), func(context.Context) error {
+		c.put(t, s, nil)
+		return nil
+	})
+}
+
+// put caches s, and counts its InUse as taken. It caches nothing if the endpoint was
+// evicted after since, which may be nil.
+func (c *Cache) put(t *cacheTenant, s Service, since *eviction) Service {
+	t.mu.Lock()
+	if since.isFollowedBy(s.Name) {
+		t.mu.Unlock()
+		return s
+	}
+	e, displaced := c.entryFor(t, s.Endpoint)
+	fn := s.Function
 	t.byEndpoint.add(e.Name, e)
 	t.byFunction.add(fn.Name, e)
-	if known := e.functions[fn.Name]; known != nil && known.UID == fn.UID && known.Generation > fn.Generation {
-		fn = known // a slow cold start was overtaken
+	known := e.functions[fn.Name]
+	isOvertaken := known != nil && known.UID == fn.UID && known.Generation > fn.Generation
+	if !isOvertaken {
+		e.functions[fn.Name] = fn
 	}
-	e.functions[fn.Name] = fn
-	e.use(&e.taken, requests)
-	return e.service(fn.Name)
+	e.taken += s.InUse
+	e.lastUsed = due.Latest(e.lastUsed, s.LastUsed)
+	added := e.service(fn.Name)
+	t.mu.Unlock()
+
+	// The displaced entry may be another tenant's, so t's lock had to be free first.
+	if displaced != nil {
+		displaced.tenant.mu.Lock()
+		defer displaced.tenant.mu.Unlock()
+		c.drop(displaced)
+	}
+	return added
+}
+
+// entryFor also returns the entry that has lost the address, if any. t's lock is held.
+func (c *Cache) entryFor(t *cacheTenant, endpoint Endpoint) (e, displaced *cacheEntry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.byAddress[endpoint.Address]
+	isOwn := old != nil && old.tenant == t
+	if isOwn && old.Endpoint == endpoint {
+		return old, nil // It keeps its requests in flight.
+	}
+	e = &cacheEntry{Endpoint: endpoint, tenant: t, functions: map[string]*fission.Function{}}
+	if isOwn {
+		e.taken = old.taken // Their Releases come by address.
+	}
+	c.byAddress[endpoint.Address] = e
+	return e, old
 }
 
 // drop and remove need the lock of e's tenant.
@@ -289,15 +286,19 @@ func (t *cacheTenant) snapshot(functions iter.Seq[string]) (services []Service) 
 }
 
 // EvictEndpoint drops the services of the Pod or Deployment with this name, and reports
-// whether there were any. An executor type calls it when it sees that object go.
+// whether there were any. An executor type calls it when it sees that object go. A cold
+// start that is in flight will not cache it either.
 func (c *Cache) EvictEndpoint(namespace, name string) (evicted bool) {
-	if t, ok := c.tenants.Get(namespace); ok {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		for e := range t.byEndpoint[name] {
-			c.drop(e)
-			evicted = true
-		}
+	t, isServed := c.tenants.Get(namespace)
+	if !isServed {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.noteEviction(name)
+	for e := range t.byEndpoint[name] {
+		c.drop(e)
+		evicted = true
 	}
 	return evicted
 }

@@ -1,6 +1,9 @@
 // Package executor has what Fission's executor types share: the watches on
-// Functions and Environments, the function service cache and the idle reaper.
-// The types themselves are in the packages poolmgr, newdeploy and container.
+// Functions and Environments. The types themselves are in the packages poolmgr,
+// newdeploy and container.
+//
+// [Cache] and [Reap] are a layer on top, for a host that has no address cache and
+// reapers of its own. They hold no entry and run no goroutine until they are called.
 package executor
 
 import (
@@ -63,7 +66,11 @@ func NewShared(cluster fission.Cluster, settings fission.Settings) (*Shared, err
 	if err := errors.Join(adapter.CheckSettings(settings), watches.Err()); err != nil {
 		return nil, fmt.Errorf("executor: %w", err)
 	}
-	return s, s.functions.AddIndex(adapter.ByEnvironment, func(fn *fission.Function) []string { return []string{fn.Spec.Environment.Name} })
+	return s, errors.Join(
+		s.functions.AddIndex(adapter.ByEnvironment, func(fn *fission.Function) []string { return []string{fn.Spec.Environment.Name} }),
+		adapter.IndexByUID(s.functions),
+		adapter.IndexByUID(s.environments),
+	)
 }
 
 // Cluster returns what NewShared was given.

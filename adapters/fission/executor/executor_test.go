@@ -62,7 +62,8 @@ func (w *world) function(name, executorType string) {
 	w.Apply("Function", "a", name, "spec: {environment: {name: go}, InvokeStrategy: {ExecutionStrategy: {ExecutorType: "+executorType+"}}}")
 }
 
-const sharedWatches, watchesPerType = 2, 2
+// poolmgr has a watch on Deployments besides its two.
+const sharedWatches, watchesPerType, poolsWatch = 2, 2, 1
 
 func TestTheThreeTypesShareWatchesOnOneLifecycle(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
@@ -78,7 +79,7 @@ func TestTheThreeTypesShareWatchesOnOneLifecycle(t *testing.T) {
 		for range 2 {
 			assert.NoError(t, w.lc.Add(t.Context(), "a"))
 			h.ExpectInAnyOrder(t, "pool go", "deploy n", "deploy c")
-			assert.Equal(t, sharedWatches+3*watchesPerType, w.Watches("a"), "watches")
+			assert.Equal(t, sharedWatches+3*watchesPerType+poolsWatch, w.Watches("a"), "watches")
 			assert.NoError(t, w.lc.Remove(t.Context(), "a"))
 			assert.Equal(t, 0, w.Watches("a"), "watches after removal")
 			h.Expect(t, "stopped a: removed", "stopped a: removed", "stopped a: removed")
@@ -95,7 +96,7 @@ func TestATypeThatLeavesDoesNotBlindTheOthers(t *testing.T) {
 			fixture.Add(t, each, "a")
 		}
 		h.Expect(t)
-		assert.Equal(t, sharedWatches+3*watchesPerType, w.Watches("a"), "watches")
+		assert.Equal(t, sharedWatches+3*watchesPerType+poolsWatch, w.Watches("a"), "watches")
 		fixture.Remove(t, types[0], "a")
 		w.Apply("Environment", "a", "go", "spec: {}")
 		w.function("n", "newdeploy")

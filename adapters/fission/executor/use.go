@@ -1,18 +1,17 @@
 package executor
 
 import (
-	"context"
 	"fmt"
 	"sync"
 	"time"
 
-	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 )
 
 // Take finds a service of the function's current spec that has fewer than limit
 // requests, and counts one more on it, in one step. It prefers the one that was used
-// last. ok is false if there is none; call AddAndTake then. Give it back with Release.
+// last, and skips a pod that is not ready or is being deleted. ok is false if there is
+// none; call AddAndTake then. Give it back with Release.
 func (c *Cache) Take(namespace, function string, limit int) (s Service, ok bool, err error) {
 	if limit < 1 {
 		return s, false, fmt.Errorf("executor: the limit must be at least 1, not %d", limit)
@@ -25,7 +24,9 @@ func (c *Cache) Take(namespace, function string, limit int) (s Service, ok bool,
 	defer t.mu.Unlock()
 	var best *cacheEntry
 	for e := range t.byFunction[function] {
-		if e.inUse() < limit && adapter.SameSpec(e.functions[function], fn) && (best == nil || e.lastUsed.After(best.lastUsed)) {
+		hasRoom := e.inUse() < limit && adapter.SameSpec(e.functions[function], fn)
+		isBetter := best == nil || e.lastUsed.After(best.lastUsed)
+		if hasRoom && isBetter && c.mayGive(e.service(function)) {
 			best = e
 		}
 	}
@@ -36,13 +37,7 @@ func (c *Cache) Take(namespace, function string, limit int) (s Service, ok bool,
 	return best.service(function), true, nil
 }
 
-// AddAndTake is Add, and counts the caller's request on the new service before
-// Take can find it. Give it back with Release.
-func (c *Cache) AddAndTake(
-	ctx context.Context, namespace, function string, create func(context.Context, *fission.Function) (Endpoint, error),
-) (Service, error) {
-	return c.add(ctx, namespace, function, create, 1)
-}
+func (c *Cache) mayGive(s Service) bool { return c.isUsable == nil || c.isUsable(s) }
 
 // Release ends one request that Take or AddAndTake counted at address. It does
 // nothing if the address is unknown or has none.
@@ -70,7 +65,10 @@ func (c *Cache) Acquire(address string) (release func(), ok bool) {
 
 func (e *cacheEntry) inUse() int { return e.taken + e.acquired }
 
-func (e *cacheEntry) use(count *int, requests int) { *count, e.lastUsed = *count+requests, time.Now() }
+func (e *cacheEntry) use(count *int, requests int) {
+	*count += requests
+	e.lastUsed = time.Now()
+}
 
 func (e *cacheEntry) release(count *int) {
 	e.tenant.mu.Lock()

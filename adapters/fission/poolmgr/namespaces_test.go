@@ -42,7 +42,7 @@ func TestRemovalFreesEverythingDeletesNothingAndCanBeUndone(t *testing.T) {
 			w.expectCached("a")
 			w.specialize(env, "f", "p")
 			w.expectLookups("a", nil)
-			assert.Equal(t, 4, w.Watches("a"), "watches")
+			assert.Equal(t, 5, w.Watches("a"), "watches")
 
 			fixture.Remove(t, w.pools, "a")
 			assert.Equal(t, 0, w.Watches("a"), "watches after removal")
@@ -50,7 +50,7 @@ func TestRemovalFreesEverythingDeletesNothingAndCanBeUndone(t *testing.T) {
 			fixture.Remove(t, w.pools, "a")
 			w.host.Expect(t, "stopped a: removed")
 		}
-		assert.Equal(t, map[string]int{"list": 12, "watch": 12}, w.Requests(), "requests")
+		assert.Equal(t, map[string]int{"list": 15, "watch": 15}, w.Requests(), "requests")
 		w.serve("a")
 		assert.NoError(t, w.pools.Close())
 		w.host.Expect(t, "stopped a: shutdown")
@@ -71,7 +71,7 @@ func TestANewTenantUnderAnOldNameInheritsNothing(t *testing.T) {
 		w.Delete("Pod", "a", "p")
 		w.pod(w.env("a", "go", 5), "p", specialized, ready)
 		fixture.Add(t, w.pools, "a")
-		time.Sleep(time.Hour)
+		time.Sleep(time.Minute)
 		assert.NoError(t, w.pools.ReapIdle(t.Context(), "a"))
 		w.host.Expect(t, "ensure a/go 5")
 		w.expectCached("a")
@@ -135,7 +135,7 @@ func TestAMappedNamespaceIsWatchedUntilItsLastOwnerLeaves(t *testing.T) {
 			env := w.env(stays, "go", 2)
 			fixture.Add(t, w.pools, leaves, stays)
 			w.host.ExpectInAnyOrder(t, "ensure pods/py 1", "ensure pods/go 2")
-			assert.Equal(t, [2]int{2, 4}, [2]int{w.Watches("default"), w.Watches("pods")}, "watches")
+			assert.Equal(t, [2]int{2, 5}, [2]int{w.Watches("default"), w.Watches("pods")}, "watches")
 			assert.NoError(t, errOf(w.pools.Pod(leaves, "theirs")))
 			assert.Equal(t, true, apierrors.IsNotFound(errOf(w.pools.Pod(stays, "theirs"))), "the other's pod is NotFound")
 

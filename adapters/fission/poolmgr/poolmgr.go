@@ -1,5 +1,5 @@
 // Package poolmgr is Fission's pool manager with its PoolPodController, as far as
-// namespaces go: which pools are wanted, and which specialized pods must go. It
+// namespaces go: which pools are desired, and which specialized pods must go. It
 // keeps the rules of package fission.
 package poolmgr
 
@@ -23,48 +23,50 @@ import (
 )
 
 const (
-	selector                  = "executorType=" + string(fission.ExecutorPoolmgr)
-	labelManaged              = "managed" // "true" while a pod is warm, "false" once it is specialized
-	labelEnvironmentName      = "environmentName"
-	labelEnvironmentUID       = "environmentUid"
-	labelEnvironmentNamespace = "environmentNamespace"
+	selector = "executorType=" + string(fission.ExecutorPoolmgr)
+	// labelManaged is "true" while a pod is warm, and "false" once it is specialized.
+	labelManaged = "managed"
 
 	byPool = "tenure/pool"
 )
-
-func poolOfPod(pod *corev1.Pod) []string {
-	return []string{pod.Labels[labelManaged] + " " + pod.Labels[labelEnvironmentUID]}
-}
-
-// poolRetiredBy gives the Environment that rs selects, if rs is no longer in use.
-func poolRetiredBy(rs *appsv1.ReplicaSet) []string {
-	if retiredBy(rs) == nil {
-		return nil
-	}
-	return []string{rs.Spec.Selector.MatchLabels[labelEnvironmentUID]}
-}
 
 // A Host owns pod specs and specialization. Its methods must be idempotent, and
 // take an object that is already gone for success.
 type Host interface {
 	fission.StopListener
-	// EnsurePool creates or updates the pool's Deployment. A Size of zero means
-	// no warm pods. Its pods must carry Fission's labels executorType, managed,
-	// environmentUid and environmentNamespace.
+	// EnsurePool creates or updates the Deployment pool.Name. A Size of zero means no warm
+	// pods. The Deployment and its pods must carry Fission's labels executorType, managed,
+	// environmentName, environmentNamespace and environmentUid.
 	EnsurePool(ctx context.Context, pool Pool) error
-	// DeletePool is called when the Environment has been deleted.
+	// DeletePool deletes the Deployment pool.Name. Its Environment was deleted, now or while
+	// the namespace was not served, or has a newer pool, for which EnsurePool follows.
 	DeletePool(ctx context.Context, pool Pool) error
-	// DeletePod deletes a specialized pod that is idle, has had a container
-	// restart, or whose Environment or version of it is gone.
+	// DeletePod deletes a specialized pod, and forgets it. Its Environment or its version
+	// of that is gone, its runtime has restarted, or no cache has held it for its
+	// function's idle timeout. The pods of an earlier run go in that way.
 	DeletePod(ctx context.Context, pod *corev1.Pod) error
 }
 
-// A Pool is the warm pods that an Environment wants.
+// A PodTracker is a Host with an address cache of its own. A pod that it tracks is its own
+// to reap, also if an earlier run has specialized it. Any other is given to DeletePod.
+// With a Host that cannot be asked, only the pods of earlier runs are.
+type PodTracker interface {
+	// Tracks reports whether the host's cache holds a specialized pod. It should not block.
+	Tracks(pod *corev1.Pod) bool
+}
+
+// A Pool is the warm pods that an Environment desires.
 type Pool struct {
 	Environment *fission.Environment
 	// Namespace is where the pods run.
 	Namespace string
-	Size      int
+	// Name is that of the pool's Deployment if it has one, and otherwise the one that
+	// Fission would give it. An edit of the Environment does not change it.
+	Name string
+	Size int
+	// Deployment is what exists, or nil. It comes from a watch, so one that the last
+	// call has made may be missing. Do not change it.
+	Deployment *appsv1.Deployment
 }
 
 // Options configure a Manager. The zero value works.
@@ -89,7 +91,8 @@ type Manager struct {
 	set         *informerset.Set[string]
 	pods        *informerset.View[string, *corev1.Pod]
 	replicaSets *informerset.View[string, *appsv1.ReplicaSet]
-	tenants     kit.Values[string, *podController]
+	deployments *informerset.View[string, *appsv1.Deployment]
+	tenants     kit.Values[string, *tenant]
 }
 
 // New returns a Manager with no namespaces.
@@ -99,12 +102,17 @@ func New(shared *executor.Shared, host Host, opts Options) (*Manager, error) {
 	}
 	watches := adapter.NewWatches(shared.Cluster(), shared.Settings().FunctionNamespaceOf)
 	m := &Manager{
-		shared: shared, host: host, opts: opts, cache: executor.NewCache(shared),
-		set: watches.Set, pods: watches.Pods(selector), replicaSets: watches.ReplicaSets(selector),
+		shared: shared, host: host, opts: opts, set: watches.Set,
+		pods: watches.Pods(selector), replicaSets: watches.ReplicaSets(selector), deployments: watches.Deployments(selector),
 	}
+	m.cache = executor.NewCache(shared).Only(m.isUsable)
 	err := watches.Err()
 	if err == nil {
-		err = errors.Join(m.pods.AddIndex(byPool, poolOfPod), m.replicaSets.AddIndex(byPool, poolRetiredBy))
+		err = errors.Join(
+			m.pods.AddIndex(byPool, poolOfPod),
+			m.replicaSets.AddIndex(byPool, poolRetiredBy),
+			adapter.IndexByLabel(m.deployments, adapter.LabelEnvironmentUID),
+		)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("poolmgr: %w", err)
@@ -121,39 +129,34 @@ func (m *Manager) Start(ctx context.Context, scope *lifecycle.Scope[string]) err
 	if err := adapter.Begin(ctx, scope, m.host, m.shared, m.set, m.cache); err != nil {
 		return err
 	}
-	c := newPodController(m, scope)
-	m.tenants.Put(scope, c) // first, so that the host's first calls can use the lookups
-	return c.start(ctx)
+	t := newTenant(m, scope)
+	m.tenants.Put(scope, t) // This comes first, so that the host's first calls can use the lookups.
+	if err := m.Enter(ctx, scope); err != nil {
+		return err
+	}
+	return t.start(ctx)
 }
 
-// Cache returns the specialized pods. An Endpoint's Name must be its pod's.
+// Cache returns a cache of specialized pods, for a host that has none of its own. An
+// Endpoint's Name must be its pod's.
 func (m *Manager) Cache() *executor.Cache { return m.cache }
 
 // Pods returns the watch on warm and specialized pods, in place of an informer for
 // each pool. Its keys are the namespaces that the pods run in, as in Pool.Namespace.
 func (m *Manager) Pods() *informerset.View[string, *corev1.Pod] { return m.pods }
 
-// Pool returns the pool that an Environment wants, or a NotFound.
+// Pool returns the pool that an Environment desires, or a NotFound.
 func (m *Manager) Pool(namespace, environment string) (Pool, error) {
-	if _, err := m.tenants.Find(namespace); err != nil {
+	t, err := m.tenants.Find(namespace)
+	if err != nil {
 		return Pool{}, err
 	}
 	env, err := m.shared.Environments().Get(namespace, environment)
 	if err != nil {
 		return Pool{}, err
 	}
-	return m.poolOf(env), nil
-}
-
-func (m *Manager) poolOf(env *fission.Environment) Pool {
-	pool := Pool{Environment: env, Namespace: m.shared.Settings().FunctionNamespaceOf(env.Namespace), Size: env.Spec.PoolSize}
-	switch {
-	case isInfinite(env):
-		pool.Size = 1
-	case env.Spec.Version < 3: // poolsize came with version 3
-		pool.Size = 3
-	}
-	return pool
+	pool, _ := t.poolOf(env)
+	return pool, nil
 }
 
 // isInfinite reports whether one pod serves all of env's functions.
@@ -163,11 +166,11 @@ func isInfinite(env *fission.Environment) bool {
 
 // Pod returns one of the tenant's warm or specialized pods, or a NotFound.
 func (m *Manager) Pod(namespace, name string) (*corev1.Pod, error) {
-	c, err := m.tenants.Find(namespace)
+	t, err := m.tenants.Find(namespace)
 	if err != nil {
 		return nil, err
 	}
-	return c.pod(name)
+	return t.pod(name)
 }
 
 // WarmPods returns the pods of an Environment's pool that are ready to be
@@ -188,7 +191,7 @@ func (m *Manager) warmPods(pool Pool) ([]*corev1.Pod, error) {
 }
 
 func isFrom(pod *corev1.Pod, env *fission.Environment) bool {
-	return env.UID != "" && pod.Labels[labelEnvironmentUID] == string(env.UID)
+	return env.UID != "" && pod.Labels[adapter.LabelEnvironmentUID] == string(env.UID)
 }
 
 // IsValid reports whether the service's pod is ready and, unless

@@ -11,12 +11,21 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// Begin opens an adapter's Start. It starts the Sets, gives host the scope, and arranges for host to
-// learn of the stop last, when they are gone.
+// Begin opens an adapter's Start. It is DeferStopped and then StartSets.
 func Begin(ctx context.Context, scope *lifecycle.Scope[string], host fission.StopListener, sets ...lifecycle.Subscriber[string]) error {
+	DeferStopped(scope, host)
+	return StartSets(ctx, scope, host, sets...)
+}
+
+// DeferStopped tells host of the stop. Call it first, so that host is told last.
+func DeferStopped(scope *lifecycle.Scope[string], host fission.StopListener) {
 	scope.Defer(func(ctx context.Context) error {
 		return host.NamespaceStopped(ctx, scope.Key(), lifecycle.CauseOf(ctx))
 	})
+}
+
+// StartSets waits for the Sets to sync, and then gives host the scope if it takes one.
+func StartSets(ctx context.Context, scope *lifecycle.Scope[string], host fission.StopListener, sets ...lifecycle.Subscriber[string]) error {
 	for _, set := range sets {
 		if err := set.Start(ctx, scope); err != nil {
 			return err
