@@ -2,184 +2,284 @@ package buildermgr
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"math"
+	"maps"
 	"strings"
 	"time"
 
-	"golang.org/x/sync/semaphore"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/internal/panics"
-	"github.com/tenure/tenure/internal/signals"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
 )
 
-// environmentGrace allows for a Package that arrives before the Environment
-// that was created with it.
-const environmentGrace = 10 * time.Second
+const byAwaitedEnvironment = "tenure/awaited-environment"
 
-// builds are those of one run of one namespace. Its maps are by package name.
+func awaitedEnvironment(pkg *fission.Package) []string {
+	if !isRequested(pkg) {
+		return nil
+	}
+	return []string{pkg.Spec.Environment.Name}
+}
+
+// builds are those of one run of one namespace. A package that waits has no goroutine.
 type builds struct {
 	watcher   *PackageWatcher
 	namespace string
-	stopping  <-chan struct{} // the scope's
 	queue     *kit.Queue[string, string]
-	slots     *semaphore.Weighted
-	// An attempt lasts until the cache shows its end, so that the echoes of its
-	// own writes start no second build.
-	attempts adapter.Map[*attempt]
-	waiting  adapter.Map[bool] // for an Environment or a builder
+	attempts  adapter.Map[*attempt] // It is by package name.
+	line      line
+	// reminder has one item, which is due while a package waits for its turn.
+	reminder *kit.Queue[string, string]
 }
 
-// An attempt is touched only by its package's task.
-type attempt struct {
-	uid     types.UID
-	request string // the resource version that asked for it
-	input   fission.PackageSpec
-	began   time.Time
-	outcome *fission.PackageStatus
-	written bool
-}
-
-// covers reports whether pkg still stands for this attempt, and asks for no other.
-func (a *attempt) covers(pkg *fission.Package) bool {
-	return a.uid == pkg.UID && a.input == inputOf(pkg) && (pkg.Status.BuildStatus == fission.BuildRunning || a.request == pkg.ResourceVersion)
-}
+const reminderTask = "turn"
 
 func newBuilds(w *PackageWatcher, scope *lifecycle.Scope[string]) *builds {
-	b := &builds{watcher: w, namespace: scope.Key(), stopping: scope.Context().Done(), slots: semaphore.NewWeighted(int64(w.opts.MaxBuildsPerNamespace))}
-	// The slots bound the builds; a bound here would queue status writes behind them.
-	b.queue = kit.NewQueue(scope, "package", math.MaxInt, b.sync)
+	b := &builds{watcher: w, namespace: scope.Key()}
+	// The builds hold workers, and writes of a status must not wait behind them.
+	b.queue = kit.NewQueue(scope, "package", w.opts.MaxBuildsPerNamespace+adapter.Workers, b.sync)
+	b.reminder = kit.NewQueue(scope, "wait for a", 1, b.askForTurn)
+	scope.Defer(func(context.Context) error {
+		w.turns.close(&b.line)
+		return nil
+	})
 	return b
 }
 
 func (b *builds) onPackage(e informerset.Event[string, *fission.Package]) {
-	if e.Type == informerset.Deleted || e.Old != nil && inputOf(e.Old) != inputOf(e.Object) {
+	if a := b.attempts.Get(e.Object.Name); a != nil && callsOff(e, a) {
 		b.queue.Interrupt(e.Object.Name)
 	}
 	b.queue.Add(e.Object.Name)
 }
 
-func (b *builds) wakeWaiting() {
-	for _, name := range b.waiting.Names() {
-		b.queue.Add(name)
+// callsOff reports whether e makes a's build pointless. A request for another build of the
+// same spec does not, because that follows it.
+func callsOff(e informerset.Event[string, *fission.Package], a *attempt) bool {
+	pkg := e.Object
+	if e.Type == informerset.Deleted || pkg.Status.BuildStatus == fission.BuildNone {
+		return true
+	}
+	if e.Old == nil || pkg.Status.BuildStatus == fission.BuildSucceeded {
+		return false
+	}
+	hasNewArchive := e.Old.Spec.Deployment != pkg.Spec.Deployment && a.hasUsersArchive(pkg)
+	return hasNewArchive || inputOf(e.Old) != inputOf(pkg)
+}
+
+func (b *builds) onEnvironment(e informerset.Event[string, *fission.Environment]) {
+	b.wake(e.Object.Name)
+}
+
+func (b *builds) onPod(e informerset.Event[string, *corev1.Pod]) {
+	wasReady := e.Old != nil && adapter.IsReady(e.Old) && maps.Equal(e.Old.Labels, e.Object.Labels)
+	if e.Type != informerset.Deleted && adapter.IsReady(e.Object) && !wasReady {
+		b.wake(e.Object.Labels[labelName])
+	}
+}
+
+func (b *builds) wake(environment string) {
+	// The lookup fails only once the watch has stopped.
+	packages, _ := b.watcher.packages.ByIndex(b.namespace, byAwaitedEnvironment, environment)
+	for _, pkg := range packages {
+		b.queue.Add(pkg.Name)
 	}
 }
 
 func (b *builds) sync(ctx context.Context, name string) error {
-	b.waiting.Delete(name)
 	pkg, err := adapter.NilIfAbsent(b.watcher.packages.Get(b.namespace, name))
-	if err != nil {
-		return lifecycle.Permanent(err) // malformed, until its next event
+	isOurs := pkg != nil && !isForeign(pkg)
+	if isOurs && isRequested(pkg) {
+		return b.advance(ctx, pkg, b.attemptFor(pkg))
 	}
-	if pkg == nil || isForeign(pkg) {
-		b.attempts.Delete(name)
-		return nil
-	}
-	switch pkg.Status.BuildStatus {
-	case fission.BuildPending, fission.BuildRunning:
-		return b.advance(ctx, pkg)
-	case "":
-		b.attempts.Delete(name)
+	b.forget(name)
+	if isOurs && pkg.Status.BuildStatus == "" {
 		return b.watcher.host.SetBuildStatus(ctx, pkg, firstStatus(pkg))
-	default:
+	}
+	return lifecycle.Permanent(err) // A malformed package stays so until its next event.
+}
+
+func (b *builds) forget(name string) {
+	if a := b.attempts.Get(name); a != nil {
+		b.giveUpTurn(a)
 		b.attempts.Delete(name)
-		return nil
 	}
 }
 
-func (b *builds) advance(ctx context.Context, pkg *fission.Package) error {
-	host, pending := b.watcher.host, pkg.Status.BuildStatus == fission.BuildPending
+func (b *builds) giveUpTurn(a *attempt) (wasRevoked bool) {
+	if a.ticket != nil {
+		wasRevoked = b.watcher.turns.release(a.ticket)
+		a.ticket = nil
+	}
+	return wasRevoked
+}
+
+// attemptFor returns the attempt that pkg stands for. "running" without one was left by an
+// earlier run.
+func (b *builds) attemptFor(pkg *fission.Package) *attempt {
 	a := b.attempts.Get(pkg.Name)
-	// "running" with no attempt was left by an earlier run.
-	if a == nil || !a.covers(pkg) {
-		b.attempts.Delete(pkg.Name) // first, because a write that fails may still land
-		if pending {
-			if err := host.SetBuildStatus(ctx, pkg, fission.PackageStatus{BuildStatus: fission.BuildRunning}); err != nil {
-				return err
-			}
+	if a != nil && !a.isAskedAgain(pkg) {
+		if a.hasUsersArchive(pkg) && !a.isWritten {
+			b.giveUpTurn(a)
+			a.outcome = keptArchive()
+			return a
 		}
-		a = &attempt{uid: pkg.UID, request: pkg.ResourceVersion, input: inputOf(pkg), began: time.Now()}
-		b.attempts.Set(pkg.Name, a)
+		if a.input == inputOf(pkg) {
+			return a
+		}
 	}
+	next := newAttempt(pkg)
+	// The watch may have yet to show the archive of a build that has only just ended.
+	next.ownsArchive.Store(a != nil && a.uid == pkg.UID && a.ownsArchive.Load() && !a.isWritten)
+	b.forget(pkg.Name)
+	b.attempts.Set(pkg.Name, next)
+	return next
+}
+
+func (b *builds) advance(ctx context.Context, pkg *fission.Package, a *attempt) error {
 	if a.outcome == nil {
-		a.outcome = b.build(ctx, pkg, a)
-		if a.outcome != nil {
-			b.queue.Add(pkg.Name) // to write it on the latest version, unless that asks for a new build
-		}
+		return b.try(ctx, pkg, a)
+	}
+	if a.isWritten {
 		return nil
 	}
-	if a.written {
-		return nil
-	}
-	err := host.SetBuildStatus(ctx, pkg, *a.outcome)
-	a.written = err == nil
+	err := b.answer(ctx, pkg, a, *a.outcome)
+	a.isWritten = err == nil
 	return err
 }
 
-// build returns nil if it must wait for a builder, or was cancelled.
-func (b *builds) build(ctx context.Context, pkg *fission.Package, a *attempt) *fission.PackageStatus {
-	b.waiting.Set(pkg.Name, true) // before looking, so that no event falls between
-	if _, obstacle, patience := b.prepare(pkg); obstacle != "" {
-		if left := patience - time.Since(a.began); left > 0 {
-			b.queue.AddAfter(pkg.Name, left)
-			return nil
-		}
-		return failed(obstacle)
+func (b *builds) answer(ctx context.Context, pkg *fission.Package, a *attempt, status fission.PackageStatus) error {
+	if err := b.watcher.host.SetBuildStatus(ctx, pkg, status); err != nil {
+		return err
 	}
-	b.waiting.Delete(pkg.Name)
-	for _, slots := range []*semaphore.Weighted{b.slots, b.watcher.slots} {
-		if slots.Acquire(ctx, 1) != nil {
-			return nil
-		}
-		defer slots.Release(1)
+	if a.answered == "" {
+		a.answered = pkg.ResourceVersion
 	}
-	// A stop cancels the builds one by one, so another may free its slot before ctx ends.
-	if signals.IsClosed(b.stopping) {
-		return nil
-	}
-	// The wait for a slot may have been long.
-	if latest, err := b.watcher.packages.Get(b.namespace, pkg.Name); err == nil && a.covers(latest) {
-		if job, obstacle, _ := b.prepare(latest); obstacle == "" {
-			return b.run(ctx, job)
-		}
-	}
-	a.began = time.Now()
-	b.queue.Add(pkg.Name)
 	return nil
 }
 
-// prepare says what is in the way of a build, and how long that may last.
-func (b *builds) prepare(pkg *fission.Package) (job Build, obstacle string, patience time.Duration) {
+// try builds pkg if it can, and otherwise arranges to be called again.
+func (b *builds) try(ctx context.Context, pkg *fission.Package, a *attempt) error {
+	job, obstacle := b.prepare(pkg, a)
+	if obstacle != nil || job.Pod == nil {
+		b.giveUpTurn(a)
+		if a.outcome != nil {
+			return b.advance(ctx, pkg, a)
+		}
+		if err := b.showPending(ctx, pkg, a); err != nil {
+			return err
+		}
+		return lifecycle.Permanent(obstacle) // The event that ends the wait queues pkg again.
+	}
+	if a.ticket == nil {
+		a.ticket = b.watcher.turns.take(&b.line, a.quantum, func() { b.queue.Add(pkg.Name) })
+	}
+	turn, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if !b.watcher.turns.begin(a.ticket, cancel) {
+		b.reminder.AddAfter(reminderTask, patience)
+		return b.showPending(ctx, pkg, a)
+	}
+	return b.build(turn, job, a)
+}
+
+// showPending takes back a "running" that was left by an earlier run, or by a lost turn.
+func (b *builds) showPending(ctx context.Context, pkg *fission.Package, a *attempt) error {
+	if pkg.Status.BuildStatus != fission.BuildRunning || a.resetOn == pkg.ResourceVersion {
+		return nil
+	}
+	a.answered = ""
+	if err := b.watcher.host.SetBuildStatus(ctx, pkg, fission.PackageStatus{BuildStatus: fission.BuildPending}); err != nil {
+		return err
+	}
+	a.resetOn = pkg.ResourceVersion
+	return nil
+}
+
+// prepare finds pkg's builder pod. If it finds none, it sets a's outcome if that will not
+// change, and returns an obstacle if only the user can remove that.
+func (b *builds) prepare(pkg *fission.Package, a *attempt) (job Build, obstacle error) {
 	w, ref := b.watcher, pkg.Spec.Environment
 	if !adapter.IsLocal(ref, b.namespace) {
-		return job, fmt.Sprintf("environment %s/%s is in another namespace", ref.Namespace, ref.Name), 0
+		a.outcome = failed(fmt.Sprintf("environment %s/%s is in another namespace", ref.Namespace, ref.Name))
+		return job, nil
+	}
+	if ref.Name == "" {
+		a.outcome = failed("the package names no environment")
+		return job, nil
 	}
 	env, err := w.environments.environments.Get(b.namespace, ref.Name)
 	if err != nil {
-		return job, err.Error(), environmentGrace
+		a.noBuilderSince = time.Time{}
+		return job, fmt.Errorf("its build waits: %w", err)
 	}
-	if !wantsBuilder(env) {
-		return job, fmt.Sprintf("environment %s has no builder", env.Name), environmentGrace
+	if !desiresBuilder(env) {
+		why := fmt.Sprintf("environment %s has no builder", env.Name)
+		b.waitForBuilder(pkg.Name, a, why)
+		return job, errors.New("its build waits: " + why)
 	}
-	job = Build{Package: pkg, Builder: w.environments.builderFor(env)}
-	selector := labels.SelectorFromSet(job.Builder.Labels())
-	pods, _ := w.pods.List(job.Builder.Namespace) // fails only once the watch has stopped
-	for _, job.Pod = range pods {
-		if selector.Matches(labels.Set(job.Pod.Labels)) && adapter.IsReady(job.Pod) {
-			return job, "", 0
-		}
+	builder := w.environments.builderFor(env)
+	pod := b.readyPodOf(builder)
+	if pod == nil {
+		b.waitForBuilder(pkg.Name, a, fmt.Sprintf("builder %s was not ready within %v", builder.Name, w.opts.BuilderTimeout))
+		return job, nil
 	}
-	return job, fmt.Sprintf("builder %s was not ready within %v", job.Builder.Name, w.opts.BuilderTimeout), w.opts.BuilderTimeout
+	a.noBuilderSince = time.Time{}
+	return Build{Package: pkg, Builder: builder, Pod: pod, builds: b, attempt: a}, nil
 }
 
-func (b *builds) run(ctx context.Context, job Build) *fission.PackageStatus {
+func (b *builds) readyPodOf(builder Builder) *corev1.Pod {
+	selector := labels.SelectorFromSet(builder.Labels())
+	// The lookup fails only once the watch has stopped.
+	pods, _ := b.watcher.pods.ByIndex(builder.Namespace, labelName, builder.Environment.Name)
+	for _, pod := range pods {
+		if selector.Matches(labels.Set(pod.Labels)) && adapter.IsReady(pod) {
+			return pod
+		}
+	}
+	return nil
+}
+
+// waitForBuilder fails the attempt with log once it has waited for BuilderTimeout.
+func (b *builds) waitForBuilder(name string, a *attempt, log string) {
+	if a.noBuilderSince.IsZero() {
+		a.noBuilderSince = time.Now()
+	}
+	if left := b.watcher.opts.BuilderTimeout - time.Since(a.noBuilderSince); left > 0 {
+		b.queue.AddAfter(name, left)
+		return
+	}
+	a.outcome = failed(log)
+}
+
+// build uses a's turn, and gives it up. It leaves the outcome to be written on the
+// package's latest version, because that may ask for something else by then.
+func (b *builds) build(ctx context.Context, job Build, a *attempt) error {
+	pkg := job.Package
+	defer func() {
+		if b.giveUpTurn(a) {
+			a.quantum *= 2
+			b.queue.Add(pkg.Name)
+		}
+	}()
+	b.reminder.Add(reminderTask) // This ends a report of the wait.
+	if pkg.Status.BuildStatus == fission.BuildPending {
+		if err := b.answer(ctx, pkg, a, fission.PackageStatus{BuildStatus: fission.BuildRunning}); err != nil {
+			return err
+		}
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	a.archive.Store(&pkg.Spec.Deployment)
+	a.ownsArchive.Store(false)
 	var log string
 	err := panics.Catch(func() (err error) {
 		ctx, cancel := context.WithTimeout(ctx, b.watcher.opts.BuildTimeout)
@@ -188,14 +288,38 @@ func (b *builds) run(ctx context.Context, job Build) *fission.PackageStatus {
 		return err
 	})
 	switch {
-	case ctx.Err() != nil:
-		return nil
-	case err != nil:
-		return failed(strings.TrimSpace(strings.TrimSpace(log) + "\n" + err.Error()))
+	case err == nil:
+		a.ownsArchive.Store(true)
+		a.outcome = &fission.PackageStatus{BuildStatus: fission.BuildSucceeded, BuildLog: log}
+	case ctx.Err() == nil && !errors.Is(err, ErrSuperseded):
+		a.outcome = failed(strings.TrimSpace(strings.TrimSpace(log) + "\n" + err.Error()))
 	}
-	return &fission.PackageStatus{BuildStatus: fission.BuildSucceeded, BuildLog: log}
+	b.queue.Add(pkg.Name)
+	return nil
 }
 
-func failed(log string) *fission.PackageStatus {
-	return &fission.PackageStatus{BuildStatus: fission.BuildFailed, BuildLog: log}
+// commit is one try of Build.Commit.
+func (b *builds) commit(ctx context.Context, name string, a *attempt, write func(context.Context, *fission.Package) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	latest, err := b.watcher.packages.Get(b.namespace, name)
+	if err != nil || !a.stillBuilds(latest) {
+		return ErrSuperseded
+	}
+	a.ownsArchive.Store(true)
+	err = write(ctx, latest)
+	a.ownsArchive.Store(err == nil)
+	return err
+}
+
+func (b *builds) askForTurn(context.Context, string) error {
+	isWaiting, isStarved := b.watcher.turns.makeRoom(&b.line)
+	if isWaiting {
+		b.reminder.AddAfter(reminderTask, patience)
+	}
+	if isStarved {
+		return lifecycle.Permanent(errors.New("a build has waited for over a minute, because as many run as may"))
+	}
+	return nil
 }

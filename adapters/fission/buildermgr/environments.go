@@ -1,13 +1,15 @@
 // Package buildermgr is Fission's builder manager, as far as namespaces go: the
-// environment watcher, which says what builders are wanted, and the package
+// environment watcher, which says what builders are desired, and the package
 // watcher, which runs builds. Both keep the rules of package fission.
 package buildermgr
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
@@ -16,18 +18,24 @@ import (
 	"github.com/tenure/tenure/lifecycle/kit"
 )
 
+// These are Fission's labels on a builder.
+const (
+	selector       = "owner=buildermgr"
+	labelName      = "envName"
+	labelNamespace = "envNamespace" // It names the builder's namespace, not the tenant.
+	labelVersion   = "envResourceVersion"
+)
+
 // An EnvironmentHost owns the builders' specs. Its methods must be idempotent,
 // and take an object that is already gone for success.
 type EnvironmentHost interface {
 	fission.StopListener
-	// EnsureBuilder finds or creates the builder's Service and Deployment. An
-	// earlier run may have left the Environment another one, under an older
-	// resource version, which EnsureBuilder should delete. Find it by a label of
-	// your own with the Environment's UID: Labels does not tell apart namesakes of
-	// two tenants that share a builder namespace.
+	// EnsureBuilder finds or creates the Service and the Deployment b.Name. Both must
+	// carry b.Labels and b.OwnerLabels.
 	EnsureBuilder(ctx context.Context, b Builder) error
-	// DeleteBuilder is called when the Environment is deleted, wants no builder
-	// any more, or has a new spec.
+	// DeleteBuilder deletes the Service and the Deployment b.Name. Their Environment was
+	// deleted, desires no builder any more or has a newer one, now or while the namespace
+	// was not served.
 	DeleteBuilder(ctx context.Context, b Builder) error
 }
 
@@ -38,11 +46,23 @@ type Builder struct {
 	Namespace, Name string
 }
 
-// Labels returns those that the builder's pods must carry.
+// Labels returns Fission's labels, which the builder's pods must carry too.
 func (b Builder) Labels() map[string]string {
 	return map[string]string{
-		"owner": "buildermgr", "envName": b.Environment.Name,
-		"envNamespace": b.Namespace, "envResourceVersion": b.Environment.ResourceVersion,
+		"owner":        "buildermgr",
+		labelName:      b.Environment.Name,
+		labelNamespace: b.Namespace,
+		labelVersion:   b.Environment.ResourceVersion,
+	}
+}
+
+// OwnerLabels returns labels that say whose the builder is, which Fission's do not. In
+// Settings.BuilderNamespace, which two tenants may share, only a builder that has them or
+// an owner reference is ever removed as a leftover.
+func (b Builder) OwnerLabels() map[string]string {
+	return map[string]string{
+		adapter.LabelEnvironmentNamespace: b.Environment.Namespace,
+		adapter.LabelEnvironmentUID:       string(b.Environment.UID),
 	}
 }
 
@@ -54,7 +74,7 @@ type EnvironmentOptions struct {
 	Lifecycle lifecycle.Options
 }
 
-// An EnvironmentWatcher wants a builder for each Environment that has a builder
+// An EnvironmentWatcher desires a builder for each Environment that has a builder
 // image and is not of version 1.
 type EnvironmentWatcher struct {
 	*fission.Driver
@@ -63,13 +83,10 @@ type EnvironmentWatcher struct {
 	host         EnvironmentHost
 	set          *informerset.Set[string]
 	environments *informerset.View[string, *fission.Environment]
-	// The builders that the host was last asked for, by Environment name.
-	builders kit.Values[string, *adapter.Map[*builderState]]
-}
-
-type builderState struct {
-	Builder
-	ensured bool // only its Environment's task touches this
+	builderSet   *informerset.Set[string]
+	deployments  *informerset.View[string, *appsv1.Deployment]
+	services     *informerset.View[string, *corev1.Service]
+	tenants      kit.Values[string, *builders]
 }
 
 // NewEnvironmentWatcher returns an EnvironmentWatcher with no namespaces.
@@ -77,66 +94,47 @@ func NewEnvironmentWatcher(cluster fission.Cluster, host EnvironmentHost, opts E
 	if host == nil {
 		return nil, errors.New("buildermgr: the EnvironmentHost is nil")
 	}
-	watches := adapter.NewWatches(cluster, nil)
-	w := &EnvironmentWatcher{cluster: cluster, settings: opts.Settings, host: host, set: watches.Set, environments: watches.Environments()}
-	if err := errors.Join(adapter.CheckSettings(opts.Settings), watches.Err()); err != nil {
+	own := adapter.NewWatches(cluster, nil)
+	mapped := adapter.NewWatches(cluster, opts.Settings.BuilderNamespaceOf)
+	w := &EnvironmentWatcher{
+		cluster: cluster, settings: opts.Settings, host: host, set: own.Set, environments: own.Environments(),
+		builderSet: mapped.Set, deployments: mapped.Deployments(selector), services: mapped.Services(selector),
+	}
+	err := errors.Join(adapter.CheckSettings(opts.Settings), own.Err(), mapped.Err())
+	if err == nil {
+		err = errors.Join(
+			adapter.IndexByUID(w.environments),
+			adapter.IndexByLabel(w.deployments, labelName),
+			adapter.IndexByLabel(w.services, labelName),
+		)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("buildermgr: %w", err)
 	}
-	w.Driver = fission.NewDriver("environments", w, opts.Lifecycle, w.set)
+	w.Driver = fission.NewDriver("environments", w, opts.Lifecycle, w.set, w.builderSet)
 	return w, nil
+}
+
+// Environments returns the watch on Environments.
+func (w *EnvironmentWatcher) Environments() *informerset.View[string, *fission.Environment] {
+	return w.environments
 }
 
 // Start implements lifecycle.Subscriber. It does not wait for the host.
 func (w *EnvironmentWatcher) Start(ctx context.Context, scope *lifecycle.Scope[string]) error {
-	if err := adapter.Begin(ctx, scope, w.host, w.set); err != nil {
+	if err := adapter.Begin(ctx, scope, w.host, w.set, w.builderSet); err != nil {
 		return err
 	}
-	builders := &adapter.Map[*builderState]{}
-	w.builders.Put(scope, builders)
-	mirror := &adapter.Mirror[*fission.Environment]{
-		Kind:   "environment",
-		Wanted: wantsBuilder,
-		Ensure: func(ctx context.Context, env *fission.Environment) error { return w.ensure(ctx, builders, env) },
-		Remove: func(ctx context.Context, env *fission.Environment) error { return w.remove(ctx, builders, env) },
+	b := newBuilders(w, scope)
+	w.tenants.Put(scope, b)
+	if err := w.Enter(ctx, scope); err != nil {
+		return err
 	}
-	return mirror.Start(ctx, scope, w.environments)
+	return b.start(ctx, scope)
 }
 
-func wantsBuilder(env *fission.Environment) bool {
+func desiresBuilder(env *fission.Environment) bool {
 	return env.Spec.Version != 1 && env.Spec.Builder.Image != ""
-}
-
-func (w *EnvironmentWatcher) ensure(ctx context.Context, builders *adapter.Map[*builderState], env *fission.Environment) error {
-	state := builders.Get(env.Name)
-	var abandoned error
-	if state != nil && !adapter.SameSpec(state.Environment, env) {
-		if abandoned = w.remove(ctx, builders, env); abandoned != nil && !lifecycle.IsPermanent(abandoned) {
-			return abandoned
-		}
-		state = nil
-	}
-	if state == nil {
-		state = &builderState{Builder: w.newBuilder(env)}
-		builders.Set(env.Name, state)
-	}
-	if state.ensured {
-		return nil
-	}
-	err := w.host.EnsureBuilder(ctx, state.Builder)
-	state.ensured = err == nil
-	return cmp.Or(err, abandoned)
-}
-
-func (w *EnvironmentWatcher) remove(ctx context.Context, builders *adapter.Map[*builderState], env *fission.Environment) error {
-	builder := w.newBuilder(env)
-	if state := builders.Get(env.Name); state != nil {
-		builder, state.ensured = state.Builder, false
-	}
-	err := w.host.DeleteBuilder(ctx, builder)
-	if err == nil || lifecycle.IsPermanent(err) {
-		builders.Delete(env.Name)
-	}
-	return err
 }
 
 func (w *EnvironmentWatcher) newBuilder(env *fission.Environment) Builder {
@@ -146,8 +144,8 @@ func (w *EnvironmentWatcher) newBuilder(env *fission.Environment) Builder {
 // builderFor returns the builder that serves env. A write that leaves the spec
 // alone changes env's resource version, but not its builder's.
 func (w *EnvironmentWatcher) builderFor(env *fission.Environment) Builder {
-	if builders, ok := w.builders.Get(env.Namespace); ok {
-		if state := builders.Get(env.Name); state != nil && adapter.SameSpec(state.Environment, env) {
+	if b, isServed := w.tenants.Get(env.Namespace); isServed {
+		if state := b.current.Get(env.Name); state != nil && adapter.SameSpec(state.Environment, env) {
 			return state.Builder
 		}
 	}

@@ -94,9 +94,9 @@ func TestABuildWaitsForItsOwnBuilderToBeReady(t *testing.T) {
 		w.pod("builders", "older", true)
 		w.pod("builders", version, false)
 		time.Sleep(time.Minute)
-		w.expect("running default/p")
+		w.expect()
 		w.pod("builders", version, true)
-		w.expect("build default/p", "succeeded default/p")
+		w.expect("running default/p", "build default/p", "succeeded default/p")
 		w.expectLog("built in builders")
 	})
 }
@@ -108,19 +108,18 @@ func TestABuildFailsWhenItsBuilderDoesNotCome(t *testing.T) {
 			t.Helper()
 			w.request("a", "p")
 			time.Sleep(patience - 2*time.Second)
-			w.expect("running a/p")
+			w.expect()
 			time.Sleep(time.Second)
 			w.expect("failed a/p")
 			w.expectLog(text)
 		}
-		failsAfter(10*time.Second, `"env" not found`)
 		w.environment("a", "spec: {version: 2}")
-		failsAfter(10*time.Second, "has no builder")
+		failsAfter(15*time.Minute, "has no builder")
 		w.environment("a", withBuilder)
 		failsAfter(15*time.Minute, "not ready within 15m")
 
 		w.Apply("Package", "a", "p", "{spec: {environment: {namespace: b, name: env}}, status: {buildstatus: pending}}")
-		w.expect("running a/p", "failed a/p")
+		w.expect("failed a/p")
 		w.expectLog("in another namespace")
 	})
 }
@@ -135,14 +134,13 @@ func TestBuildsAreBoundedPerNamespaceAndInAll(t *testing.T) {
 				w.request(namespace, name)
 			}
 		}
-		w.expect("running a/p", "build a/p", "running a/q", "build a/q", "running a/r",
-			"running b/p", "build b/p", "running b/q", "running b/r")
+		w.expect("running a/p", "build a/p", "running a/q", "build a/q", "running b/p", "build b/p")
 		gate <- struct{}{}
 		time.Sleep(time.Second)
-		w.host.ExpectInAnyOrder(t, "succeeded a/p", "build b/q") // it has waited longest
+		w.host.ExpectInAnyOrder(t, "succeeded a/p", "running b/q", "build b/q") // It has waited longest.
 		close(gate)
 		time.Sleep(time.Minute)
-		w.host.ExpectInAnyOrder(t, "build a/r", "build b/r",
+		w.host.ExpectInAnyOrder(t, "running a/r", "build a/r", "running b/r", "build b/r",
 			"succeeded a/q", "succeeded a/r", "succeeded b/p", "succeeded b/q", "succeeded b/r")
 	})
 }
@@ -165,7 +163,8 @@ func TestRemovalCancelsBuildsAndRunningIsPickedUpAgain(t *testing.T) {
 		w.host.On("build", nil)
 		fixture.Add(t, w.packages, "a", "a")
 		time.Sleep(time.Minute)
-		w.host.ExpectInAnyOrder(t, "build a/p", "build a/q", "build a/queued", "succeeded a/p", "succeeded a/q", "succeeded a/queued")
+		w.host.ExpectInAnyOrder(t, "build a/p", "build a/q", "running a/queued", "build a/queued",
+			"succeeded a/p", "succeeded a/q", "succeeded a/queued")
 		fixture.Remove(t, w.packages, "a")
 		fixture.Add(t, w.packages, "a")
 		w.expect("stopped a: removed")
@@ -186,9 +185,9 @@ func TestANewTenantUnderAnOldNameInheritsNoBuildAndNoBuilder(t *testing.T) {
 		version := w.environment("a", withBuilder)
 		w.request("a", "p")
 		fixture.Add(t, w.packages, "a")
-		w.expect("running a/p")
+		w.expect()
 		w.pod("a", version, true)
-		w.expect("build a/p", "succeeded a/p")
+		w.expect("running a/p", "build a/p", "succeeded a/p")
 	})
 }
 
