@@ -96,7 +96,7 @@ func TestTheOlderTriggerKeepsItsRouteInAnyOrderOfArrival(t *testing.T) {
 				fixture.Add(t, w.router, order...)
 				expect(t, w.router, map[string]string{"GET /x/1": "old/f /", "POST /x/1": "new/f /"})
 				fixture.ExpectProblem(t, w.router, "old", "")
-				fixture.ExpectProblem(t, w.router, "new", "taken by the older trigger old/f")
+				fixture.ExpectProblem(t, w.router, "new", "is shadowed")
 
 				fixture.Remove(t, w.router, "old")
 				w.expect("GET /x/1", "new/f /")
@@ -126,9 +126,9 @@ func TestAConflictNamesTheMethodThatIsLost(t *testing.T) {
 		w.route("a", "write", "method: POST, relativeurl: /x, corsConfig: {}")
 		fixture.Add(t, w.router, "a")
 		w.expect("POST /x", "a/write /")
-		fixture.ExpectProblem(t, w.router, "a", `OPTIONS "/x" is taken by the older trigger a/read`)
+		fixture.ExpectProblem(t, w.router, "a", `OPTIONS "/x" is also the route of the older trigger read`)
 		w.trigger("a", "read", "method: POST, relativeurl: /x")
-		fixture.ExpectProblem(t, w.router, "a", `POST "/x" is taken by the older trigger a/read`)
+		fixture.ExpectProblem(t, w.router, "a", `POST "/x" is also the route of the older trigger read`)
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/tenure/tenure/adapters/fission/router"
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/lifecycletest"
 )
@@ -18,7 +19,12 @@ type visited struct {
 func (v visited) Start(ctx context.Context, s *lifecycle.Scope[string]) error {
 	err := v.HTTPTriggerSet.Start(ctx, s)
 	if ctx.Err() == nil {
-		v.visit()
+		s.Go(func(ctx context.Context) error {
+			if s.Lifecycle().WaitReady(ctx) == nil {
+				v.visit()
+			}
+			return nil
+		})
 	}
 	return err
 }
@@ -30,6 +36,7 @@ func TestTheRouterLeavesNothingBehind(t *testing.T) {
 		w.host.Expect(t, "handler a/f", "stopped a: removed", "handler a/f", "stopped a: removed",
 			"stopped a: removed", "handler a/f", "stopped a: shutdown")
 		w.expect("GET /f", "404")
+		assert.Equal(t, true, w.router.IsEmpty(), "the table is empty")
 		if open := w.Watches("a"); open != 0 {
 			t.Errorf("%d watches are open", open)
 		}

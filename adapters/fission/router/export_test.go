@@ -4,11 +4,22 @@ import "net/http"
 
 // LookUp reports whether the table has a route for req, without serving it.
 func (s *HTTPTriggerSet) LookUp(req *http.Request) bool {
-	return s.table.lookUp(req.Host, req.URL.Path, methodBit(req.Method)).route != nil
+	var room [8]*route
+	return len(s.owners.Load().table.lookUp(room[:0], request{req.Host, req.URL.Path, methodOf(req.Method)})) > 0
 }
 
-// TemplatesTried counts the patterns under directory that a lookup of path runs.
-func (s *HTTPTriggerSet) TemplatesTried(directory, path string) (n int) {
-	s.table.slots[slot{path: directory, below: true}].eachTemplate(path[len(directory):], func(*group) { n++ })
+// TemplatesTried counts the patterns that a request for path may run.
+func (s *HTTPTriggerSet) TemplatesTried(path string) (n int) {
+	s.owners.Load().table.eachFor(request{path: path}, func(*group) { n++ })
 	return n
+}
+
+// IsEmpty reports whether the router holds nothing of any namespace.
+func (s *HTTPTriggerSet) IsEmpty() bool {
+	all := s.owners.Load()
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.table.changing.Lock()
+	defer all.table.changing.Unlock()
+	return len(all.held)+len(all.table.groups)+len(all.table.trees) == 0
 }

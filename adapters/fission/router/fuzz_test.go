@@ -24,7 +24,8 @@ func FuzzRoutes(f *testing.F) {
 		{"", "/"}, {"x", "/x"}, {"/a b", "/a%20b"}, {"/é", "/%C3%A9/%ff"}, {"/steady", "/steady/x"},
 		{"/u/{id}", "/u/a%2Fb"}, {"/u-{id:[0-9]+}/{n}", "/u-7/8/9"}, {"/{rest:.*}", "/1/2/"}, {"/{a}/{a}", "/1/2"},
 		{"/{a:x|y}", "/y"}, {"/{a:[0-9]{2}}", "/12"}, {"/{a:(x)}", "/x"}, {"/{a:[}", "/["}, {"/{", "/{"}, {"/}", "/}"}, {"/{}", "/x"},
-		{`/{a:\Q}{b:\Q\E(x)?}`, `/)(%3FP<v1>\Q`}, // a variable's group that takes no part in the match
+		{`/{a:\Q}{b:\Q\E(x)?}`, `/)(%3FP<v1>\Q`}, {"/x/{a:x)|(?:y}", "/y"}, // These break out of their variable.
+		{"/{a}.{b}/c", "/1.2.3/c"}, {"/x{a:[a-z/]+}y/z", "/xa/by/z"}, {strings.Repeat("/x", 40), strings.Repeat("/x", 40)},
 	} {
 		for flags := range 4 {
 			f.Add(seed[0], seed[1], flags&1 != 0, flags&2 != 0)
@@ -52,6 +53,9 @@ func compareWithMux(t *testing.T, path string, target *url.URL, prefix, encoded 
 	}
 	w.route("a", "f", fmt.Sprintf("method: GET, %s: %+q", field, path))
 
+	status, _ := w.router.Status("a")
+	isRefused := status.Err != nil && strings.Contains(status.Err.Error(), "error parsing regexp")
+
 	var served *http.Request
 	w.host.serve = func(req *http.Request) { served = req }
 	serve := func(method string) (got outcome, trigger string) {
@@ -73,7 +77,7 @@ func compareWithMux(t *testing.T, path string, target *url.URL, prefix, encoded 
 	}
 	for _, method := range []string{http.MethodGet, http.MethodPost} {
 		got, trigger := serve(method)
-		if want, ok := askMux(path, prefix, encoded, requestFor(method, target)); ok && (trigger == "" || trigger == "f") {
+		if want, ok := askMux(path, prefix, encoded, requestFor(method, target)); ok && !isRefused && (trigger == "" || trigger == "f") {
 			if diff := cmp.Diff(want, got); diff != "" {
 				t.Errorf("%s %q, %s %s (-mux +got):\n%s", field, path, method, target, diff)
 			}

@@ -37,7 +37,7 @@ func TestALookupTriesFewOfTheTemplatesUnderOneDirectory(t *testing.T) {
 			w.expect("GET "+path, "a/f /")
 			w.expect("PUT "+path, "405")
 			w.expect("GET "+strings.Replace(path, "r77", "r777", 1), "404")
-			if tried := w.router.TemplatesTried("/api/", path); tried > 2 {
+			if tried := w.router.TemplatesTried(path); tried > 2 {
 				t.Errorf("%s: a lookup tries %d templates", template, tried)
 			}
 			w.Delete("HTTPTrigger", "a", "t77")
@@ -83,11 +83,11 @@ func TestTheDefaultNamespaceCanBeNamedUnlessAFunctionHasItsName(t *testing.T) {
 func TestAReservedMethodLeavesTriggersTheOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		healthy := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "healthy") })
-		w := newWorld(t, router.Options{Reserved: map[string]http.Handler{"GET /": healthy}})
-		w.route("a", "post", "method: POST, relativeurl: /")
-		w.route("b", "get", "method: GET, relativeurl: /")
+		w := newWorld(t, router.Options{Reserved: map[string]http.Handler{"GET /up": healthy}})
+		w.route("a", "post", "method: POST, relativeurl: /up")
+		w.route("b", "get", "method: GET, relativeurl: /up")
 		fixture.Add(t, w.router, "a", "b")
-		expect(t, w.router, map[string]string{"GET /": "healthy", "POST /": "a/post /", "PUT /": "405"})
+		expect(t, w.router, map[string]string{"GET /up": "healthy", "POST /up": "a/post /", "PUT /up": "405"})
 		fixture.ExpectProblem(t, w.router, "a", "")
 		fixture.ExpectProblem(t, w.router, "b", "reserved")
 	})
@@ -112,11 +112,13 @@ func TestAHostLearnsEachTriggersOutcomeWhenItChanges(t *testing.T) {
 		const spec = "method: GET, relativeurl: /x"
 		w.route("a", "old", spec)
 		w.route("a", "new", spec)
-		h.Expect(t, "old: <nil>", `new: conflict: GET "/x" is taken by the older trigger a/old`)
+		h.Expect(t, "old: <nil>", `new: GET "/x" is also the route of the older trigger old`)
 		w.trigger("a", "old", spec) // as a write of its conditions
 		h.Expect(t)
 		w.Delete("Function", "a", "old")
-		h.ExpectInAnyOrder(t, `old: function "old" does not exist, or has no handler yet`, "new: <nil>")
+		h.Expect(t, `old: function "old" does not exist, or has no handler yet`)
+		w.Delete("HTTPTrigger", "a", "old")
+		h.Expect(t, "new: <nil>")
 	})
 }
 

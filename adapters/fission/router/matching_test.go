@@ -49,21 +49,21 @@ func TestOneTriggerMatchesAsInFission(t *testing.T) {
 	}
 }
 
-func TestTheMostSpecificRouteWins(t *testing.T) {
+func TestWithinANamespaceTheMostSpecificRouteWins(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.route("a", "all", "method: GET, relativeurl: '/{rest:.*}'")
 		w.route("a", "short", "methods: [GET, POST], prefix: /p")
-		w.route("b", "long", "method: GET, prefix: /p/q")
-		w.route("b", "template", "method: GET, relativeurl: '/p/{n:[0-9]+}'")
-		w.route("b", "exact", "method: GET, relativeurl: /p/q/r")
-		w.route("b", "host", "method: GET, host: b.test, prefix: /p/")
-		fixture.Add(t, w.router, "a", "b")
+		w.route("a", "long", "method: GET, prefix: /p/q")
+		w.route("a", "template", "method: GET, relativeurl: '/p/{n:[0-9]+}'")
+		w.route("a", "exact", "method: GET, relativeurl: /p/q/r")
+		w.route("a", "host", "method: GET, host: b.test, prefix: /p/")
+		fixture.Add(t, w.router, "a")
 		expect(t, w.router, map[string]string{
-			"GET /other": "a/all /", "GET /p/x": "a/short /x", "GET /p/q/x": "b/long /x", "GET /p/7": "b/template /",
-			"GET /p/q/r": "b/exact /", "POST /p/q/r": "a/short /q/r", "GET http://b.test/p/x": "b/host /x",
+			"GET /other": "a/all /", "GET /p/x": "a/short /x", "GET /p/q/x": "a/long /x", "GET /p/7": "a/template /",
+			"GET /p/q/r": "a/exact /", "POST /p/q/r": "a/short /q/r", "GET http://b.test/p/x": "a/host /x",
 			"PUT /p/q/r": "405",
 		})
-		fixture.ExpectProblem(t, w.router, "b", "")
+		fixture.ExpectProblem(t, w.router, "a", "")
 	})
 }
 

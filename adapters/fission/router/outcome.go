@@ -14,13 +14,12 @@ import (
 // An OutcomeListener is a Host that writes triggers' conditions.
 type OutcomeListener interface {
 	// TriggerOutcome is called once for each generation of a trigger in each run of
-	// its namespace, and again when the outcome changes. problem is nil if the trigger
-	// is admitted. Otherwise it says why not: the trigger is invalid, its function is
-	// missing, or an older one has its route. An error is retried.
+	// its namespace, and again when the outcome changes. problem is nil if the trigger gets
+	// all the requests that it matches, and otherwise a *Problem. An error is retried.
 	TriggerOutcome(ctx context.Context, trigger *fission.HTTPTrigger, problem error) error
 }
 
-// outcomes tells the host, away from the table's lock.
+// outcomes tells the host, away from every lock.
 type outcomes struct {
 	queue *kit.Queue[string, string]
 
@@ -58,7 +57,8 @@ func (o *outcomes) note(trigger *fission.HTTPTrigger, problem error) {
 	defer o.mu.Unlock()
 	last, known := o.latest[trigger.Name]
 	o.latest[trigger.Name] = outcome{trigger, problem}
-	if !known || !adapter.SameSpec(last.trigger, trigger) || fmt.Sprint(last.problem) != fmt.Sprint(problem) {
+	isRepeat := known && adapter.SameSpec(last.trigger, trigger) && fmt.Sprint(last.problem) == fmt.Sprint(problem)
+	if !isRepeat {
 		o.queue.Add(trigger.Name)
 	}
 }
@@ -67,5 +67,5 @@ func (o *outcomes) forget(name string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	delete(o.latest, name)
-	o.queue.Add(name) // ends its retries
+	o.queue.Add(name) // This ends its retries.
 }

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -14,6 +15,7 @@ import (
 const (
 	internalPrefix   = "/fission-function/"
 	defaultNamespace = "default"
+	homePath         = "/"
 )
 
 type triggerKey struct{}
@@ -25,40 +27,72 @@ func TriggerOf(req *http.Request) *fission.HTTPTrigger {
 	return tr
 }
 
-// ServeHTTP serves the triggers. It answers 405 if a route matches but for the
-// method, and redirects a path that is not clean.
+// ServeHTTP serves the triggers. It answers 405 if a route matches but for the method, and
+// redirects a path that is not clean. Until each of the initial namespaces has started or
+// failed, it answers 503 for all but the reserved paths.
 func (s *HTTPTriggerSet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	path, clean := s.pathOf(w, req)
-	if !clean {
+	path, isClean := s.pathOf(w, req)
+	if !isClean {
 		return
 	}
-	if reserved := s.reserved(req.Method, path); reserved != nil {
+	reserved := s.opts.reserved(req.Method, path)
+	if reserved != nil && path != homePath {
 		reserved.ServeHTTP(w, req)
 		return
 	}
-	m := s.table.lookUp(hostOf(req), path, methodBit(req.Method))
+	all := s.owners.Load()
+	if all != nil && !all.isReady() && !all.isClosing.Load() {
+		unavailable(w)
+		return
+	}
+	asked := request{hostOf(req), path, methodOf(req.Method)}
+	if all != nil && s.serveTrigger(w, req, all, asked) {
+		return
+	}
 	switch {
-	case m.route != nil:
-		tr := m.route.trigger
-		ctx := context.WithValue(req.Context(), triggerKey{}, tr.object)
-		if !tr.tenant.forward(ctx, w, req, m.backend, m.route.forwarded(path), m.route.variables(path)) {
-			s.opts.NotFound.ServeHTTP(w, req)
-		}
-	case m.wrongMethod:
+	case reserved != nil:
+		reserved.ServeHTTP(w, req)
+	case all != nil && all.table.hasPath(asked):
 		w.WriteHeader(http.StatusMethodNotAllowed)
 	default:
 		s.opts.NotFound.ServeHTTP(w, req)
 	}
 }
 
-func (s *HTTPTriggerSet) reserved(method, path string) http.Handler {
-	if len(s.opts.Reserved) == 0 {
-		return nil
+// serveTrigger reports false, having written nothing, if no trigger matches.
+func (s *HTTPTriggerSet) serveTrigger(w http.ResponseWriter, req *http.Request, all *owners, asked request) bool {
+	var first *route
+	var room [8]*route
+	for _, r := range all.table.lookUp(room[:0], asked) {
+		if !r.pattern.matches(asked.path) {
+			continue
+		}
+		// A shutdown releases the namespaces one by one, so the last may be a rival.
+		t, tr := r.claim.owner.run.Load(), r.claim.latest.Load()
+		if t == nil || !t.isServing() || all.isClosing.Load() {
+			unavailable(w)
+			return true
+		}
+		if b := t.pick(tr); b != nil {
+			ctx := context.WithValue(req.Context(), triggerKey{}, tr.object)
+			t.forward(w, outgoing(ctx, req, b, tr.forwarded(r.pattern, asked.path), r.pattern.variables(asked.path), s.opts), b)
+			return true
+		}
+		first = cmp.Or(first, r)
 	}
-	if handler := s.opts.Reserved[method+" "+path]; handler != nil {
-		return handler
+	if first == nil {
+		return false
 	}
-	return s.opts.Reserved[path]
+	if t := first.claim.owner.run.Load(); t == nil || t.awaitsHandler(first.claim.latest.Load()) {
+		unavailable(w)
+	} else {
+		s.opts.NotFound.ServeHTTP(w, req)
+	}
+	return true
+}
+
+func unavailable(w http.ResponseWriter) {
+	http.Error(w, "the namespace is not ready", http.StatusServiceUnavailable)
 }
 
 // Internal returns the handler that reaches every function, by any method, at
@@ -72,8 +106,8 @@ func (s *HTTPTriggerSet) reserved(method, path string) http.Handler {
 func (s *HTTPTriggerSet) Internal() http.Handler { return http.HandlerFunc(s.serveInternal) }
 
 func (s *HTTPTriggerSet) serveInternal(w http.ResponseWriter, req *http.Request) {
-	path, clean := s.pathOf(w, req)
-	if !clean {
+	path, isClean := s.pathOf(w, req)
+	if !isClean {
 		return
 	}
 	rest, ok := strings.CutPrefix(path, internalPrefix)
@@ -89,16 +123,18 @@ func (s *HTTPTriggerSet) serveInternal(w http.ResponseWriter, req *http.Request)
 	}
 	t, err := s.tenants.Find(namespace)
 	if errors.Is(err, informerset.ErrNotSynced) {
-		http.Error(w, "the namespace is not ready", http.StatusServiceUnavailable)
+		unavailable(w)
 		return
 	}
 	var b *backend
 	if t != nil {
-		b = t.backend(function)
+		b = t.backends.Get(function)
 	}
-	if b == nil || !t.forward(req.Context(), w, req, b, "/"+rest, nil) {
+	if b == nil {
 		http.NotFound(w, req)
+		return
 	}
+	t.forward(w, outgoing(req.Context(), req, b, "/"+rest, nil, s.opts), b)
 }
 
 func (s *HTTPTriggerSet) isNamespace(name string) bool {
@@ -137,30 +173,25 @@ func hostOf(req *http.Request) string {
 	return strings.ToLower(host)
 }
 
-// forward reports false, having written nothing, if the namespace has stopped.
-func (t *tenant) forward(
-	ctx context.Context, w http.ResponseWriter, req *http.Request, b *backend, path string, variables map[string]string,
-) bool {
-	return t.scope.Do(ctx, func(ctx context.Context) error {
-		out := req.Clone(ctx)
-		setPath(out.URL, path, t.set.opts.UseEncodedPath)
-		if out.Header == nil {
-			out.Header = http.Header{}
+// outgoing returns a copy of req as the function is to see it.
+func outgoing(ctx context.Context, req *http.Request, b *backend, path string, variables map[string]string, opts Options) *http.Request {
+	out := req.Clone(ctx)
+	setPath(out.URL, path, opts.UseEncodedPath)
+	if out.Header == nil {
+		out.Header = http.Header{}
+	}
+	for name := range out.Header {
+		if strings.HasPrefix(name, "X-Fission-Params-") { // A caller must not be able to forge one.
+			delete(out.Header, name)
 		}
-		for name := range out.Header {
-			if strings.HasPrefix(name, "X-Fission-Params-") { // a caller must not be able to forge one
-				delete(out.Header, name)
-			}
-		}
-		for name, value := range variables {
-			out.Header.Set("X-Fission-Params-"+name, value)
-		}
-		out.Header.Set("X-Fission-Full-Url", req.URL.String())
-		out.Header.Set("X-Fission-Function-Uid", string(b.function.UID))
-		out.Header.Set("X-Fission-Function-Name", b.function.Name)
-		out.Header.Set("X-Fission-Function-Namespace", b.function.Namespace)
-		out.Header.Set("X-Fission-Function-ResourceVersion", b.function.ResourceVersion)
-		b.handler.ServeHTTP(w, out)
-		return nil
-	}) == nil
+	}
+	for name, value := range variables {
+		out.Header.Set("X-Fission-Params-"+name, value)
+	}
+	out.Header.Set("X-Fission-Full-Url", req.URL.String())
+	out.Header.Set("X-Fission-Function-Uid", string(b.function.UID))
+	out.Header.Set("X-Fission-Function-Name", b.function.Name)
+	out.Header.Set("X-Fission-Function-Namespace", b.function.Namespace)
+	out.Header.Set("X-Fission-Function-ResourceVersion", b.function.ResourceVersion)
+	return out
 }

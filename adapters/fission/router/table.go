@@ -1,190 +1,204 @@
 package router
 
 import (
-	"fmt"
-	"math/bits"
+	"cmp"
 	"slices"
-	"strings"
 	"sync"
 )
 
-// The table holds the routes of all namespaces, by slot. A lookup costs a few
-// map reads for each directory in the path, and a change touches only the routes
-// that match the same paths as one trigger's, however large the table is.
+// The table holds the routes of all namespaces, in a tree for each host. No regular
+// expression runs under its locks.
 type table struct {
+	// changing is held for a change, and by status to read one whole. Requests never take it.
+	changing sync.Mutex
+	groups   map[groupKey]*group
+	// latest is the highest resource version of a trigger so far.
+	latest string
+
+	// mu is taken after changing, for the few steps in which a change shows. A request
+	// holds it only while it copies the routes that may match.
 	mu    sync.RWMutex
-	slots map[slot]*shelf
-	// longest bounds the work that a very deep request path can cause.
-	longest int
+	trees map[string]*node // The tree for any host is under "".
+
+	// comparing lets status compare one pair of patterns at a time, so that it never takes
+	// more than one processor from the requests.
+	comparing sync.Mutex
 }
 
-// A candidate repeats what a lookup needs of its route. In a large table, each
-// pointer that is followed is a cache miss.
-type candidate struct {
-	*route
-	tenant  *tenant
-	only    *backend // nil if the trigger has several
-	methods methodSet
+// replace takes old's routes out and puts next's in, in one step, so that no request falls
+// between. Either may be nil.
+func (t *table) replace(old, next *claim) {
+	t.changing.Lock()
+	defer t.changing.Unlock()
+	var gone, added []*route
+	if old != nil {
+		gone = old.routes
+	}
+	if next != nil {
+		added = next.routes
+	}
+
+	t.mu.Lock()
+	for _, r := range gone {
+		r.group.remove(r)
+	}
+	for _, r := range added {
+		r.group = t.groupFor(r)
+		r.group.add(r)
+	}
+	for _, r := range gone {
+		t.dropIfEmpty(r.group)
+	}
+	t.mu.Unlock()
+
+	for _, r := range gone {
+		t.noteRemoval(r)
+	}
+	for _, r := range added {
+		t.noteAddition(r)
+	}
 }
 
-// A match is the outcome of a lookup.
-type match struct {
-	route       *route // nil for none
-	backend     *backend
-	wrongMethod bool
+func (t *table) groupFor(r *route) *group {
+	key := keyOf(r)
+	if g := t.groups[key]; g != nil {
+		return g
+	}
+	if t.groups == nil {
+		t.groups = map[groupKey]*group{}
+		t.trees = map[string]*node{}
+	}
+	if t.trees[key.host] == nil {
+		t.trees[key.host] = &node{}
+	}
+	g := &group{groupKey: key, pattern: r.pattern, holdings: map[*owner]*holding{}}
+	t.groups[key] = g
+	t.trees[key.host].insert(g)
+	return g
 }
 
-func (t *table) lookUp(host, path string, method methodSet) match {
+func (t *table) dropIfEmpty(g *group) {
+	if len(g.holdings) > 0 {
+		return
+	}
+	delete(t.groups, g.groupKey)
+	g.node.remove(g)
+	if t.trees[g.host].isEmpty() {
+		delete(t.trees, g.host)
+	}
+}
+
+// noteVersion returns the highest resource version so far.
+func (t *table) noteVersion(version string) (latest string) {
+	t.changing.Lock()
+	defer t.changing.Unlock()
+	if compareNumerals(version, t.latest) > 0 {
+		t.latest = version
+	}
+	return t.latest
+}
+
+// eachFor visits the groups that may match req's host and path, under the read lock.
+func (t *table) eachFor(req request, visit func(*group)) {
+	filtered := func(g *group) {
+		if g.pattern.mayMatch(req.path) {
+			visit(g)
+		}
+	}
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	var m match
-	search := func(slotPath string, below bool) bool {
-		return m.search(t.slots[slot{host, slotPath, below}], path, len(slotPath), method) ||
-			host != "" && m.search(t.slots[slot{"", slotPath, below}], path, len(slotPath), method)
+	t.trees[""].eachFor(req.path, filtered)
+	if req.host != "" {
+		t.trees[req.host].eachFor(req.path, filtered)
 	}
-	if search(path, false) {
-		return m
+}
+
+// lookUp appends to routes those that may match req, of the one namespace that may serve
+// it. They are in order of precedence.
+func (t *table) lookUp(routes []*route, req request) []*route {
+	if req.method == otherMethod {
+		return routes
 	}
-	for end := min(len(path), t.longest); end > 0; end-- {
-		if end = strings.LastIndexByte(path[:end], '/') + 1; search(path[:end], true) {
+	routes, isPartial := t.appendContenders(routes, req)
+	isContested := isPartial || slices.ContainsFunc(routes, func(r *route) bool { return r.claim.owner != routes[0].claim.owner })
+	if isContested {
+		winner := ownerOf(routes, req)
+		routes = slices.DeleteFunc(routes, func(r *route) bool { return r.claim.owner != winner })
+		if isPartial {
+			// An older claim may have won the request for a namespace that is behind in some group.
+			t.eachFor(req, func(g *group) { routes = g.holdings[winner].appendOldest(routes, req.method) })
+		}
+	}
+	slices.SortFunc(routes, comparePrecedence)
+	return slices.Compact(routes)
+}
+
+func (t *table) appendContenders(routes []*route, req request) (_ []*route, isPartial bool) {
+	t.eachFor(req, func(g *group) {
+		var hasMore bool
+		routes, hasMore = g.appendContenders(routes, req.method)
+		isPartial = isPartial || hasMore
+	})
+	return routes, isPartial
+}
+
+// hasPath reports whether a route matches req but for its method.
+func (t *table) hasPath(req request) bool {
+	var patterns []*pattern
+	t.eachFor(req, func(g *group) {
+		if !g.methods().has(req.method) {
+			patterns = append(patterns, g.pattern)
+		}
+	})
+	return slices.ContainsFunc(patterns, func(p *pattern) bool { return p.matches(req.path) })
+}
+
+// A contender is a route that matches a request, and since when it has.
+type contender struct {
+	*route
+	since stamp
+}
+
+// ownerOf returns the namespace that req belongs to, or nil if none of routes matches. That
+// is the one with the oldest exclusive claim, unless an older shared one is at least as
+// specific. The patterns of triggers that are too young to win are not run.
+func ownerOf(routes []*route, req request) *owner {
+	slices.SortFunc(routes, func(a, b *route) int { return cmp.Or(compareAge(a, b), comparePrecedence(a, b)) })
+	var exclusive contender
+	var shared []contender
+	for _, r := range routes {
+		if !r.pattern.matches(req.path) {
+			continue
+		}
+		c := contender{r, r.claim.since(req)}
+		if r.claim.isShared {
+			shared = append(shared, c)
+			continue
+		}
+		if exclusive.route == nil || c.since.before(exclusive.since) {
+			exclusive = c
+		}
+		if !c.since.isEdit {
 			break
 		}
 	}
-	return m
-}
-
-// search looks on one shelf, whose directory is so many bytes of path.
-func (m *match) search(s *shelf, path string, directory int, method methodSet) bool {
-	if s == nil {
-		return false
-	}
-	var best *candidate
-	if len(s.templates) > 0 {
-		s.eachTemplate(path[directory:], func(g *group) {
-			if !g.routes[0].pattern.MatchString(path) {
-				return
-			}
-			if c := m.first(g, method); c != nil && (best == nil || comparePrecedence(*c, *best) < 0) {
-				best = c
-			}
-		})
-	}
-	if best == nil {
-		best = m.first(&s.plain, method)
-	}
-	if best == nil {
-		return false
-	}
-	if m.route, m.backend = best.route, best.only; m.backend == nil {
-		m.backend = best.trigger.pick()
-	}
-	return true
-}
-
-// first takes a group that matches the path.
-func (m *match) first(g *group, method methodSet) *candidate {
-	for i := range g.routes {
-		switch c := &g.routes[i]; {
-		case !c.tenant.serving():
-		case c.methods&method != 0:
-			return c
-		case method == 0 || g.owners[bits.TrailingZeros16(uint16(method))] == nil:
-			m.wrongMethod = true
-			return nil
-		default:
-			m.wrongMethod = true
+	best := exclusive
+	for _, c := range shared {
+		isShadowed := exclusive.route != nil && exclusive.since.before(c.since)
+		if !isShadowed && c.beats(best) {
+			best = c
 		}
 	}
-	return nil
+	if best.route == nil {
+		return nil
+	}
+	return best.claim.owner
 }
 
-// update takes old's routes out and puts next's in. Either may be nil.
-func (t *table) update(old, next *trigger, backends []*backend) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if old != nil && old == next && old.backends != nil { // only its functions have changed
-		next.backends = backends
-		for _, r := range next.routes {
-			g := t.slots[r.slot].groupOf(r)
-			g.routes[g.place(r)] = candidateOf(r)
-		}
-		return
+func (c contender) beats(other contender) bool {
+	if other.route == nil {
+		return true
 	}
-	var gone, added []*route
-	if old != nil && old.backends != nil {
-		gone, old.backends = old.routes, nil
-	}
-	if next != nil {
-		added, next.backends = next.routes, backends
-	}
-	// Both before any verdict, or an edit would show its rivals a win that never was.
-	for _, r := range gone {
-		g := t.slots[r.slot].groupOf(r)
-		at := g.place(r)
-		g.routes, r.lost = slices.Delete(g.routes, at, at+1), loss{}
-	}
-	for _, r := range added {
-		t.insert(r)
-	}
-	for _, r := range gone {
-		t.slots[r.slot].groupOf(r).settle(r, false)
-	}
-	for _, r := range added {
-		t.slots[r.slot].groupOf(r).settle(r, true)
-	}
-	for _, r := range gone {
-		if s := t.slots[r.slot]; s != nil && s.prune(r) {
-			delete(t.slots, r.slot)
-		}
-	}
-	if next != nil {
-		next.reportConflict()
-	}
-}
-
-func (t *table) insert(r *route) {
-	if t.slots == nil {
-		t.slots = map[slot]*shelf{}
-	}
-	if t.slots[r.slot] == nil {
-		t.slots[r.slot] = &shelf{}
-	}
-	g := t.slots[r.slot].groupOf(r)
-	g.routes = slices.Insert(g.routes, g.place(r), candidateOf(r))
-	t.longest = max(t.longest, len(r.slot.path))
-}
-
-func candidateOf(r *route) candidate {
-	c := candidate{route: r, tenant: r.trigger.tenant, methods: r.trigger.methods}
-	if len(r.trigger.backends) == 1 {
-		c.only = r.trigger.backends[0]
-	}
-	return c
-}
-
-func (g *group) place(r *route) int {
-	at, _ := slices.BinarySearchFunc(g.routes, candidate{route: r}, comparePrecedence)
-	return at
-}
-
-func comparePrecedence(a, b candidate) int {
-	if a.trigger == b.trigger { // a prefix itself comes before what is below it
-		return len(a.path) - len(b.path)
-	}
-	return compareAge(a.trigger, b.trigger)
-}
-
-// reportConflict sets the status of a trigger that is in the table.
-func (tr *trigger) reportConflict() {
-	var problem error
-	if tr.methods == 0 {
-		problem = fmt.Errorf("it has no method, so %q answers 405", tr.routes[0].path)
-	}
-	for _, r := range tr.routes {
-		if r.lost.to != nil && problem == nil {
-			winner := r.lost.to.object
-			problem = fmt.Errorf("conflict: %s %q is taken by the older trigger %s/%s", r.lost.method, r.path, winner.Namespace, winner.Name)
-		}
-	}
-	tr.tenant.report(tr.object, problem)
+	order := compareSpecificity(c.route, other.route)
+	return order < 0 || order == 0 && c.since.before(other.since)
 }

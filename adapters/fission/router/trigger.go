@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"math"
-	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strings"
@@ -14,22 +14,27 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/internal/panics"
 )
 
-// A trigger is a parsed HTTPTrigger.
+// A trigger is one version of an HTTPTrigger, parsed and judged by the Policy. It never changes.
 type trigger struct {
-	tenant  *tenant
-	object  *fission.HTTPTrigger
-	invalid error
-	methods methodSet
+	object *fission.HTTPTrigger
+	// reach has no patterns if it is invalid or refused. problem then says why.
+	reach    reach
+	isShared bool
+	// weights is empty if the functionref is invalid. problem then says why.
 	weights []weight
 	total   int
-	routes  []*route
-	// firstVersion is the first resource version that this run saw of the object.
-	firstVersion string
+	problem *Problem
+}
 
-	// Guarded by the table's lock.
-	backends []*backend // one for each weight; nil while it is not in the table
+// A reach is the requests that a trigger matches. A prefix that does not end in a slash
+// has two patterns: itself, and everything below it.
+type reach struct {
+	host     string // It is empty for any.
+	methods  methodSet
+	patterns []*pattern
 }
 
 type weight struct {
@@ -37,45 +42,137 @@ type weight struct {
 	share    int
 }
 
-// A methodSet has a bit for each of the standard methods.
-type methodSet uint16
+// A request is what decides a route.
+type request struct {
+	host, path string
+	method     method
+}
 
-func standardMethods() [9]string {
+// A method is an index into standardMethods, or otherMethod. A methodSet has a bit for each.
+type (
+	method    uint8
+	methodSet uint16
+)
+
+const otherMethod method = 9
+
+func standardMethods() [otherMethod]string {
 	return [...]string{
 		http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch,
 		http.MethodDelete, http.MethodConnect, http.MethodOptions, http.MethodTrace,
 	}
 }
 
-// methodBit is zero for any other method.
-func methodBit(method string) methodSet {
-	for i, known := range standardMethods() {
-		if method == known {
-			return 1 << i
+func methodOf(name string) method {
+	for m := range otherMethod {
+		if m.String() == name {
+			return m
 		}
 	}
-	return 0
+	return otherMethod
 }
 
-func parseTrigger(t *tenant, object *fission.HTTPTrigger, opts Options) *trigger {
-	tr := &trigger{tenant: t, object: object, firstVersion: object.ResourceVersion}
-	tr.invalid = errors.Join(tr.parseMethods(), tr.parseWeights(), tr.parseRoutes(opts))
+func (m method) String() string { return standardMethods()[m] }
+
+func (s methodSet) has(m method) bool { return s&(1<<m) != 0 }
+
+func (s methodSet) all() iter.Seq[method] {
+	return func(yield func(method) bool) {
+		for m := range otherMethod {
+			if s.has(m) && !yield(m) {
+				return
+			}
+		}
+	}
+}
+
+func (r reach) matches(req request) bool {
+	hasHost := r.host == "" || r.host == req.host
+	return hasHost && r.methods.has(req.method) && slices.ContainsFunc(r.patterns, func(p *pattern) bool { return p.matches(req.path) })
+}
+
+func (r reach) equals(other reach) bool {
+	isSame := func(a, b *pattern) bool { return a.text == b.text && a.isSubtree == b.isSubtree }
+	return r.host == other.host && r.methods == other.methods && slices.EqualFunc(r.patterns, other.patterns, isSame)
+}
+
+func (r reach) steps() (n int) {
+	for _, p := range r.patterns {
+		n += p.steps
+	}
+	return n
+}
+
+func (r reach) isCatchAll() bool {
+	return r.host == "" && len(r.patterns) == 1 && r.patterns[0].isSubtree && r.patterns[0].text == "/"
+}
+
+// parseTrigger calls judge, which is user code and may be nil, for a valid reach.
+func parseTrigger(object *fission.HTTPTrigger, opts Options, judge func(*fission.HTTPTrigger) (Tenancy, error)) *trigger {
+	tr := &trigger{object: object}
+	r, reachErr := parseReach(object.Spec, opts)
+	if err := errors.Join(reachErr, tr.parseWeights()); err != nil {
+		tr.problem = &Problem{ReasonInvalid, err.Error()}
+	}
+	if reachErr != nil {
+		return tr
+	}
+	tenancy := Exclusive
+	if judge != nil {
+		err := panics.Catch(func() (err error) {
+			tenancy, err = judge(object)
+			return err
+		})
+		if err != nil {
+			tr.problem = &Problem{ReasonNotAllowed, err.Error()}
+			return tr
+		}
+	}
+	tr.reach = r
+	tr.isShared = tenancy == Shared || r.isCatchAll()
 	return tr
 }
 
-func (tr *trigger) parseMethods() error {
-	spec := tr.object.Spec
-	for _, method := range append([]string{spec.Method}, spec.Methods...) {
-		bit := methodBit(strings.ToUpper(method))
-		if bit == 0 && method != "" {
-			return fmt.Errorf("unknown method %q", method)
+func parseReach(spec fission.HTTPTriggerSpec, opts Options) (reach, error) {
+	methods, err := parseMethods(spec)
+	if err != nil {
+		return reach{}, err
+	}
+	host := strings.ToLower(spec.Host)
+	if problems := validation.IsDNS1123Subdomain(host); host != "" && len(problems) > 0 {
+		return reach{}, fmt.Errorf("invalid host %q: %s", spec.Host, strings.Join(problems, "; "))
+	}
+	path := cmp.Or(spec.Prefix, spec.RelativeURL)
+	isDirectory := spec.Prefix != "" && strings.HasSuffix(path, "/")
+	if !isDirectory && opts.reserves(path, methods) {
+		return reach{}, fmt.Errorf("the path %q is reserved", path)
+	}
+	first, err := newPattern(path, isDirectory)
+	if err != nil {
+		return reach{}, err
+	}
+	if isDirectory || spec.Prefix == "" {
+		return reach{host, methods, []*pattern{first}}, nil
+	}
+	below, err := newPattern(path+"/", true)
+	return reach{host, methods, []*pattern{first, below}}, err
+}
+
+func parseMethods(spec fission.HTTPTriggerSpec) (methods methodSet, err error) {
+	for _, name := range append([]string{spec.Method}, spec.Methods...) {
+		if name == "" {
+			continue
 		}
-		tr.methods |= bit
+		m := methodOf(strings.ToUpper(name))
+		if m == otherMethod {
+			return 0, fmt.Errorf("unknown method %q", name)
+		}
+		methods |= 1 << m
 	}
 	if spec.CORS != nil {
-		tr.methods |= methodBit(http.MethodOptions)
+		methods |= 1 << methodOf(http.MethodOptions)
 	}
-	return nil
+	return methods, nil
 }
 
 func (tr *trigger) parseWeights() error {
@@ -89,77 +186,31 @@ func (tr *trigger) parseWeights() error {
 	case ref.Type != "function-weights":
 		return fmt.Errorf("unknown functionref type %q", ref.Type)
 	}
+	var weights []weight
+	total := 0
 	for _, function := range slices.Sorted(maps.Keys(shares)) {
 		share := shares[function]
-		if share < 0 || share > math.MaxInt-tr.total {
+		if share < 0 || share > math.MaxInt-total {
 			return fmt.Errorf("the weight %d of function %q is out of range", share, function)
 		}
-		tr.weights = append(tr.weights, weight{function, share})
-		tr.total += share
+		weights = append(weights, weight{function, share})
+		total += share
 	}
-	if tr.total == 0 {
+	if total == 0 {
 		return errors.New("no function has a weight above zero")
 	}
+	tr.weights = weights
+	tr.total = total
 	return nil
 }
 
-func (tr *trigger) parseRoutes(opts Options) error {
-	spec := tr.object.Spec
-	host := strings.ToLower(spec.Host)
-	if problems := validation.IsDNS1123Subdomain(host); host != "" && len(problems) > 0 {
-		return fmt.Errorf("invalid host %q: %s", spec.Host, strings.Join(problems, "; "))
+// forwarded returns the path that the function is to see, for one that p matches.
+func (tr *trigger) forwarded(p *pattern, path string) string {
+	switch spec := tr.object.Spec; {
+	case spec.Prefix == "":
+		return "/"
+	case spec.KeepPrefix:
+		return path
 	}
-	path := cmp.Or(spec.Prefix, spec.RelativeURL)
-	if err := checkSize(path); err != nil {
-		return err
-	}
-	if opts.reserves(path, tr.methods) && (spec.Prefix == "" || !strings.HasSuffix(path, "/")) {
-		return fmt.Errorf("the path %q is reserved", path)
-	}
-	add := func(path string, subtree bool) error {
-		r, err := newRoute(tr, host, path, subtree)
-		if err == nil {
-			tr.routes = append(tr.routes, r)
-		}
-		return err
-	}
-	if spec.Prefix != "" && strings.HasSuffix(path, "/") {
-		return add(path, true)
-	}
-	if err := add(path, false); err != nil || spec.Prefix == "" {
-		return err
-	}
-	return add(path+"/", true)
-}
-
-// reserves reports whether the host answers path for all of methods.
-func (o Options) reserves(path string, methods methodSet) bool {
-	left := methods
-	for i, method := range standardMethods() {
-		if o.Reserved[method+" "+path] != nil {
-			left &^= 1 << i
-		}
-	}
-	return o.Reserved[path] != nil || methods != 0 && left == 0
-}
-
-// pick draws a function by weight. The table's lock is held.
-func (tr *trigger) pick() *backend {
-	draw, i := rand.IntN(tr.total), 0 //nolint:gosec // a traffic split needs no secrecy
-	for ; draw >= tr.weights[i].share; i++ {
-		draw -= tr.weights[i].share
-	}
-	return tr.backends[i]
-}
-
-// compareAge does not depend on the order in which namespaces start.
-func compareAge(a, b *trigger) int {
-	return cmp.Or(
-		a.object.CreationTimestamp.Compare(b.object.CreationTimestamp.Time),
-		// Timestamps count whole seconds. Resource versions are decimal numbers.
-		cmp.Compare(len(a.firstVersion), len(b.firstVersion)),
-		cmp.Compare(a.firstVersion, b.firstVersion),
-		cmp.Compare(a.object.Namespace, b.object.Namespace),
-		cmp.Compare(a.object.Name, b.object.Name),
-	)
+	return "/" + strings.TrimPrefix(p.rest(path), "/")
 }

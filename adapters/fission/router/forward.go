@@ -1,0 +1,99 @@
+package router
+
+import (
+	"context"
+	"net/http"
+	"reflect"
+	"time"
+
+	"github.com/tenure/tenure/lifecycle"
+)
+
+const (
+	// lastWords is how long a cancelled handler may take to write its answer.
+	lastWords = time.Second
+	// mostWrappers ends the search through ResponseWriters that wrap each other.
+	mostWrappers = 32
+)
+
+// deadlines is what net/http's own ResponseWriters have.
+type deadlines interface {
+	SetReadDeadline(time.Time) error
+	SetWriteDeadline(time.Time) error
+}
+
+// forward gives req to b's handler, which the namespace's stop waits for. A client that
+// stops reading would keep that handler in a write for ever, so the stop ends the write:
+// by a deadline on the connection if it can reach that, and otherwise through a relay.
+func (t *tenant) forward(w http.ResponseWriter, req *http.Request, b *backend) {
+	connection := connectionOf(w)
+	if connection == nil {
+		isIncomplete := runRelayed(w, func(relay *relay) { t.handle(relay, req, b, relay.cutOff) })
+		if isIncomplete && req.Context().Value(http.ServerContextKey) != nil {
+			panic(http.ErrAbortHandler) // The server then ends the answer so that it does not look whole.
+		}
+		return
+	}
+	t.handle(w, req, b, func(at time.Time) {
+		// These fail only if the connection is closed already.
+		_ = connection.SetReadDeadline(at)
+		_ = connection.SetWriteDeadline(at)
+	})
+}
+
+// handle calls cutOff if the handler outlasts the grace, and never after it has returned.
+func (t *tenant) handle(w http.ResponseWriter, req *http.Request, b *backend, cutOff func(at time.Time)) {
+	// The stop cancels the context of Do at once, so the handler gets another.
+	err := t.scope.Do(req.Context(), func(context.Context) error {
+		ctx, cancel := context.WithCancelCause(t.scope.Attach(req.Context()))
+		defer cancel(nil)
+		isCutOff := make(chan struct{})
+		spare := context.AfterFunc(t.graceOver, func() {
+			defer close(isCutOff)
+			cancel(lifecycle.CauseOf(ctx))
+			cutOff(time.Now().Add(lastWords))
+		})
+		defer func() {
+			if !spare() {
+				<-isCutOff
+			}
+		}()
+		b.handler.ServeHTTP(w, req.WithContext(ctx))
+		return nil
+	})
+	if err != nil {
+		unavailable(w) // The stop has begun since the route was chosen.
+	}
+}
+
+// connectionOf returns the ResponseWriter behind w that has deadlines, or nil. Fission's
+// metrics middleware embeds the one that it wraps and has no Unwrap, so fields count too.
+func connectionOf(w http.ResponseWriter) deadlines {
+	for range mostWrappers {
+		switch found := w.(type) {
+		case nil:
+			return nil
+		case deadlines:
+			return found
+		case interface{ Unwrap() http.ResponseWriter }:
+			w = found.Unwrap()
+		default:
+			w = embeddedWriter(w)
+		}
+	}
+	return nil
+}
+
+func embeddedWriter(w http.ResponseWriter) http.ResponseWriter {
+	wrapper := reflect.Indirect(reflect.ValueOf(w))
+	if wrapper.Kind() != reflect.Struct {
+		return nil
+	}
+	for i := range wrapper.NumField() {
+		if field := wrapper.Field(i); field.Type() == reflect.TypeFor[http.ResponseWriter]() && field.CanInterface() {
+			inner, _ := reflect.TypeAssert[http.ResponseWriter](field)
+			return inner
+		}
+	}
+	return nil
+}

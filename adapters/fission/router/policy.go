@@ -1,0 +1,123 @@
+package router
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/namelist"
+)
+
+// A Policy decides what a namespace's trigger may claim. An error refuses the trigger, and
+// is shown to its tenant. A Policy is asked again when the trigger changes, or the
+// namespace's labels or annotations do. It must not block, and must not change its arguments.
+type Policy func(namespace *corev1.Namespace, trigger *fission.HTTPTrigger) (Tenancy, error)
+
+// Tenancy says whether a trigger lets other namespaces have some of its requests.
+type Tenancy int
+
+const (
+	// Exclusive keeps them all from younger triggers. It is the default.
+	Exclusive Tenancy = iota
+	// Shared yields them to any trigger that is more specific, as the prefix "/" without
+	// a host always does.
+	Shared
+)
+
+// The annotations of a Namespace that ByAnnotations reads. Each is a list, separated by
+// commas or white space.
+const (
+	// AllowedHostsAnnotation has host names. "*.example.com" stands for all below that name.
+	AllowedHostsAnnotation = "fission.io/allowed-hosts"
+	// AllowedPrefixesAnnotation has paths. "/shop" allows itself and all below "/shop/".
+	AllowedPrefixesAnnotation = "fission.io/allowed-prefixes"
+)
+
+// ByAnnotations is the Policy that confines each namespace to what its annotations allow.
+// With hosts, a trigger must name one of them. With prefixes, every path that it matches
+// must be under one of them. A namespace with neither annotation gets no routes.
+//
+// The triggers are Shared, so where two namespaces are allowed the same request, the more
+// specific trigger gets it. Tenants must not be able to annotate their own Namespace.
+func ByAnnotations(namespace *corev1.Namespace, trigger *fission.HTTPTrigger) (Tenancy, error) {
+	hosts, hasHosts := namespace.Annotations[AllowedHostsAnnotation]
+	prefixes, hasPrefixes := namespace.Annotations[AllowedPrefixesAnnotation]
+	if !hasHosts && !hasPrefixes {
+		return Shared, fmt.Errorf("the namespace has neither the annotation %s nor %s", AllowedHostsAnnotation, AllowedPrefixesAnnotation)
+	}
+	var hostErr, pathErr error
+	if hasHosts {
+		hostErr = checkHost(strings.ToLower(trigger.Spec.Host), namelist.Split(strings.ToLower(hosts)))
+	}
+	if hasPrefixes {
+		pathErr = checkPath(cmp.Or(trigger.Spec.Prefix, trigger.Spec.RelativeURL), namelist.Split(prefixes))
+	}
+	return Shared, errors.Join(hostErr, pathErr)
+}
+
+// checkHost names a malformed entry only when no other allows the host, so that one slip
+// does not take down the namespace's other routes.
+func checkHost(host string, allowed []string) error {
+	allows := func(entry string) bool {
+		domain, isWildcard := strings.CutPrefix(entry, "*.")
+		return host == entry || isWildcard && strings.HasSuffix(host, "."+domain)
+	}
+	if slices.ContainsFunc(allowed, allows) {
+		return nil
+	}
+	for _, entry := range allowed {
+		if len(validation.IsDNS1123Subdomain(strings.TrimPrefix(entry, "*."))) > 0 {
+			return fmt.Errorf("the host %q is not allowed, and the entry %q of %s is not a host name", host, entry, AllowedHostsAnnotation)
+		}
+	}
+	if host == "" {
+		return fmt.Errorf("the trigger must name a host that %s allows", AllowedHostsAnnotation)
+	}
+	return fmt.Errorf("the host %q is not in %s", host, AllowedHostsAnnotation)
+}
+
+func checkPath(path string, allowed []string) error {
+	isMalformed := func(entry string) bool { return entry != cleanPath(entry) || strings.ContainsAny(entry, "{}*") }
+	allows := func(entry string) bool {
+		directory := strings.TrimSuffix(entry, "/")
+		return !isMalformed(entry) && (path == directory || strings.HasPrefix(path, directory+"/"))
+	}
+	if slices.ContainsFunc(allowed, allows) {
+		return nil
+	}
+	if i := slices.IndexFunc(allowed, isMalformed); i >= 0 {
+		return fmt.Errorf("the path %q is not allowed, and the entry %q of %s is not a plain path that begins with a slash",
+			path, allowed[i], AllowedPrefixesAnnotation)
+	}
+	return fmt.Errorf("the path %q is under none of %s", path, AllowedPrefixesAnnotation)
+}
+
+// A namedClient lists and watches one Namespace.
+type namedClient struct {
+	Client informerset.Client[*corev1.NamespaceList]
+	name   string
+}
+
+func (c namedClient) narrow(opts metav1.ListOptions) metav1.ListOptions {
+	opts.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, c.name).String()
+	return opts
+}
+
+func (c namedClient) List(ctx context.Context, opts metav1.ListOptions) (*corev1.NamespaceList, error) {
+	return c.Client.List(ctx, c.narrow(opts))
+}
+
+func (c namedClient) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	return c.Client.Watch(ctx, c.narrow(opts))
+}

@@ -1,0 +1,303 @@
+package router
+
+import (
+	"context"
+	"maps"
+	"slices"
+)
+
+// This file finds out which triggers are shadowed. That is only for status: each request
+// finds its own owner. A change marks the groups that it may concern as stale, and each is
+// then reviewed on the queue of a namespace that has a route in it.
+
+// A verdict is who gets a group's requests. The table's lock for changes guards it.
+type verdict struct {
+	// winners has, for each method, the namespace that gets all of the group's requests. It
+	// is nil if they are split. Any other namespace in the group is shadowed.
+	winners [otherMethod]*owner
+	// isContested says that an older route of another namespace may overlap the group's.
+	isContested bool
+	// The verdict is stale while changes is ahead of reviewed.
+	changes, reviewed int
+	// awaiting has the claims whose status is to be reported after the review.
+	awaiting map[*claim]bool
+	// span covers the stamps of every claim that the group has had.
+	span span
+}
+
+// A span bounds stamps in both of the ways in which they are compared, so it can show that
+// all of them are before or after another.
+type span struct {
+	isSet                         bool
+	oldest, youngest              age
+	lowestVersion, highestVersion string
+	hasEdit                       bool
+}
+
+func (s *span) include(st stamp) {
+	if !s.isSet || st.age.Before(s.oldest) {
+		s.oldest = st.age
+	}
+	if !s.isSet || s.youngest.Before(st.age) {
+		s.youngest = st.age
+	}
+	if !s.isSet || compareNumerals(st.version, s.lowestVersion) < 0 {
+		s.lowestVersion = st.version
+	}
+	if !s.isSet || compareNumerals(st.version, s.highestVersion) > 0 {
+		s.highestVersion = st.version
+	}
+	s.hasEdit = s.hasEdit || st.isEdit
+	s.isSet = true
+}
+
+func spanOf(editions ...edition) (s span) {
+	for _, e := range editions {
+		s.include(e.since)
+	}
+	return s
+}
+
+// mayPrecede reports whether one of s's stamps may be before one of other's.
+func (s span) mayPrecede(other span) bool {
+	hasEdit := s.hasEdit || other.hasEdit
+	return s.oldest.Before(other.youngest) || hasEdit && compareNumerals(s.lowestVersion, other.highestVersion) <= 0
+}
+
+func (g *group) isStale() bool { return g.changes != g.reviewed }
+
+func (g *group) await(c *claim) {
+	if g.awaiting == nil {
+		g.awaiting = map[*claim]bool{}
+	}
+	g.awaiting[c] = true
+}
+
+func (g *group) markStale() {
+	g.changes++
+	if o := g.anyOwner(); o != nil {
+		o.reviews.Add(g)
+	}
+}
+
+// isClear reports whether g has one namespace, which is known to get all of its requests.
+func (g *group) isClear() bool {
+	sole := g.soleOwner()
+	for m := range g.methods().all() {
+		if g.winners[m] != sole {
+			return false
+		}
+	}
+	return sole != nil && !g.isStale()
+}
+
+func (t *table) noteAddition(r *route) {
+	r.group.await(r.claim)
+	for _, e := range r.claim.history {
+		r.group.span.include(e.since)
+	}
+	r.group.markStale()
+	// An edit adds only what is younger than every other claim.
+	added := spanOf(r.claim.present())
+	t.eachNear(r.group, func(other *group) {
+		if added.mayPrecede(other.span) && other.isConcernedBy(r.claim.owner) {
+			other.markStale()
+		}
+	})
+}
+
+func (t *table) noteRemoval(r *route) {
+	delete(r.group.awaiting, r.claim)
+	r.group.markStale()
+	removed := spanOf(r.claim.history...)
+	t.eachNear(r.group, func(other *group) {
+		// What loses nothing gains nothing when another namespace's route goes.
+		isUnmoved := other.isClear() && other.soleOwner() != r.claim.owner
+		if !isUnmoved && removed.mayPrecede(other.span) && other.isConcernedBy(r.claim.owner) {
+			other.markStale()
+		}
+	})
+}
+
+// isConcernedBy reports whether a route of o can change g's verdict. One of g's own
+// namespace can only by beating a third route.
+func (g *group) isConcernedBy(o *owner) bool {
+	return g.soleOwner() != o || g.isContested || g.isStale()
+}
+
+// eachNear visits the other groups that may share a request with g.
+func (t *table) eachNear(g *group, visit func(*group)) {
+	visitTree := func(tree *node) {
+		tree.eachNear(g.pattern.segments, g.pattern.isOpen, func(other *group) {
+			if other != g && mayOverlap(g.pattern, other.pattern) {
+				visit(other)
+			}
+		})
+	}
+	if g.host != "" {
+		visitTree(t.trees[g.host])
+		visitTree(t.trees[""])
+		return
+	}
+	for _, tree := range t.trees {
+		visitTree(tree)
+	}
+}
+
+// A review works out one group's verdict, by asking who gets a typical request of the
+// group, and one that it shares with each of its rivals.
+type review struct {
+	table   *table
+	group   *group
+	changes int
+	// rivals has the group itself first. It is empty if nothing can shadow the group.
+	rivals      []rival
+	winners     [otherMethod]*owner
+	isContested bool
+}
+
+type rival struct {
+	*group
+	methods methodSet // They are those that both groups have.
+}
+
+// review blocks for as long as the patterns take, and holds none of the table's locks meanwhile.
+func (t *table) review(ctx context.Context, g *group) error {
+	r, isDue := t.beginReview(g)
+	if !isDue {
+		return nil
+	}
+	for i, other := range r.rivals {
+		if ctx.Err() != nil || r.winners == [otherMethod]*owner{} || t.isGone(g) {
+			break
+		}
+		r.compare(other, i == 0)
+	}
+	for _, c := range r.publish() {
+		c.owner.report(c.age.name)
+	}
+	return nil
+}
+
+func (t *table) isGone(g *group) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(g.holdings) == 0
+}
+
+func (t *table) beginReview(g *group) (r *review, isDue bool) {
+	t.changing.Lock()
+	defer t.changing.Unlock()
+	if !g.isStale() || len(g.holdings) == 0 {
+		return nil, false
+	}
+	r = &review{table: t, group: g, changes: g.changes}
+	methods, sole := g.methods(), g.soleOwner()
+	for m := range methods.all() {
+		r.winners[m] = g.ranks[m][0].owner
+	}
+	var rivals []rival
+	if !g.isCatchAll() { // A catch-all is meant to yield, and is shadowed only by another.
+		t.eachNear(g, func(other *group) {
+			common := methods & other.methods()
+			isForeign := sole == nil || other.soleOwner() != sole
+			if common != 0 && isForeign && !other.isShared && other.span.mayPrecede(g.span) {
+				rivals = append(rivals, rival{other, common})
+			}
+		})
+	}
+	r.isContested = len(rivals) > 0 || sole == nil
+	if r.isContested {
+		r.rivals = append([]rival{{g, methods}}, rivals...)
+	}
+	return r, true
+}
+
+func (g *group) isCatchAll() bool { return g.host == "" && g.isSubtree && g.expression == "/" }
+
+// compare asks who gets a request that the group shares with other.
+func (r *review) compare(other rival, isFirst bool) {
+	r.table.comparing.Lock()
+	defer r.table.comparing.Unlock()
+	path, isFound := commonPath(r.group.pattern, other.pattern)
+	if !isFound {
+		return
+	}
+	for m := range other.methods.all() {
+		winner := r.winnerOf(request{max(r.group.host, other.host), path, m})
+		switch {
+		case winner == nil:
+			// The table has changed, so another review follows.
+		case isFirst:
+			r.winners[m] = winner
+		case winner != r.winners[m]:
+			r.winners[m] = nil
+		}
+	}
+}
+
+// winnerOf leaves out the routes that the group yields to on purpose.
+func (r *review) winnerOf(req request) *owner {
+	routes, _ := r.table.appendContenders(nil, req)
+	return ownerOf(slices.DeleteFunc(routes, func(other *route) bool {
+		if other.group == r.group {
+			return false
+		}
+		isYounger := r.group.isShared && !slices.ContainsFunc(r.rivals, func(x rival) bool { return x.group == other.group })
+		return other.claim.isShared || isYounger
+	}), req)
+}
+
+// publish stores the verdict unless it is stale already, and returns the claims whose
+// status may have changed.
+func (r *review) publish() []*claim {
+	r.table.changing.Lock()
+	defer r.table.changing.Unlock()
+	g := r.group
+	if g.changes != r.changes {
+		return nil
+	}
+	for m := range otherMethod {
+		if g.winners[m] == r.winners[m] {
+			continue
+		}
+		for _, o := range []*owner{g.winners[m], r.winners[m]} {
+			if h := g.holdings[o]; h != nil {
+				for _, route := range h.routes[m] {
+					g.await(route.claim)
+				}
+			}
+		}
+	}
+	g.winners = r.winners
+	g.isContested = r.isContested
+	g.reviewed = r.changes
+	claims := slices.Collect(maps.Keys(g.awaiting))
+	g.awaiting = nil
+	return claims
+}
+
+// conflictOf returns what keeps c from some of its requests, or nil. If a verdict on c is
+// stale it reports false, and c is reported again after the review.
+func (t *table) conflictOf(c *claim) (conflict *Problem, isKnown bool) {
+	t.changing.Lock()
+	defer t.changing.Unlock()
+	for _, r := range c.routes {
+		if r.group.isStale() {
+			r.group.await(c)
+			return nil, false
+		}
+	}
+	for _, r := range c.routes {
+		for m := range c.present().methods.all() {
+			if r.group.winners[m] != c.owner {
+				return shadowed(m, r.pattern), true
+			}
+			h := r.group.holdings[c.owner]
+			if at := h.place(r, m); at > 0 {
+				return duplicate(m, r.pattern, h.routes[m][at-1].claim.age.name), true
+			}
+		}
+	}
+	return nil, true
+}
