@@ -35,6 +35,8 @@ func (generatedClient[Spec]) Watch(context.Context, metav1.ListOptions) (watch.I
 	return watch.NewFake(), nil
 }
 
+type timeTriggerSpec struct{ Cron string }
+
 type forkClientset struct{}
 
 func (forkClientset) Functions(string) generatedClient[struct{}]    { return nil }

@@ -1,10 +1,38 @@
 package fission_test
 
 import (
+	"context"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/tools/cache"
+
 	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 )
+
+// The timer has no adapter, and follows the label with its handlers unchanged.
+func ExampleProcess() {
+	blue := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "blue", Labels: map[string]string{"fission.io/managed": "true"}}}
+	kube, crds := fake.NewClientset(blue), forkClientset{}
+	ctx, stop := context.WithCancel(context.Background())
+	timer := cache.ResourceEventHandlerFuncs{
+		AddFunc: func(obj any) {
+			fmt.Println("schedule", obj.(*generated[timeTriggerSpec]).Spec.Cron)
+			stop()
+		},
+		DeleteFunc: func(obj any) { fmt.Println("unschedule", obj.(*generated[timeTriggerSpec]).Name) },
+	}
+
+	process, err := fission.NewProcess(kube.CoreV1().Namespaces(), fission.ProcessOptions{Settings: &fission.Settings{}})
+	fixture.Check(err)
+	fixture.Check(process.Add(fission.Watch("timer", crds.TimeTriggers, timer, fission.WatchOptions{DeleteOnStop: true})))
+	fixture.Check(process.Run(ctx))
+	// Output:
+	// schedule @every 1h
+}
 
 func ExampleSettingsFromEnv() {
 	env := map[string]string{

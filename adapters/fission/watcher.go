@@ -20,8 +20,8 @@ type WatchOptions struct {
 	// Settings.FunctionNamespaceOf does. The default is the tenant's own.
 	In func(namespace string) string
 	// DeleteOnStop calls the handler's DeleteFunc for each object of a namespace that
-	// stops. Set it for a DeleteFunc that only forgets, as the timer's does. The
-	// objects still exist, so never set it for one that destroys anything.
+	// stops, unless the process is shutting down. Set it for a DeleteFunc that only forgets,
+	// as the timer's does. The objects still exist, so never set it for one that destroys.
 	DeleteOnStop bool
 }
 

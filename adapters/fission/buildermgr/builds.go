@@ -270,7 +270,8 @@ func (b *builds) build(ctx context.Context, job Build, a *attempt) error {
 		}
 	}()
 	b.reminder.Add(reminderTask) // This ends a report of the wait.
-	if pkg.Status.BuildStatus == fission.BuildPending {
+	// The watch may have yet to show that "running" was taken back.
+	if pkg.Status.BuildStatus == fission.BuildPending || a.resetOn == pkg.ResourceVersion {
 		if err := b.answer(ctx, pkg, a, fission.PackageStatus{BuildStatus: fission.BuildRunning}); err != nil {
 			return err
 		}

@@ -13,7 +13,9 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/buildermgr"
@@ -43,12 +45,13 @@ type packageHost struct {
 	fixture.Calls
 	cluster *fixture.Cluster
 	writes  bool
+	build   func(context.Context, buildermgr.Build) error // It replaces the usual one.
 	mu      sync.Mutex
 	lastLog atomic.Pointer[string]
 }
 
 func (h *packageHost) SetBuildStatus(ctx context.Context, pkg *fission.Package, status fission.PackageStatus) error {
-	if err := h.update(ctx, pkg, pkg.ResourceVersion, "status", status); err != nil {
+	if err := h.update(ctx, pkg, "status", status); err != nil {
 		return err
 	}
 	h.lastLog.Store(&status.BuildLog)
@@ -56,15 +59,22 @@ func (h *packageHost) SetBuildStatus(ctx context.Context, pkg *fission.Package, 
 }
 
 func (h *packageHost) Build(ctx context.Context, b buildermgr.Build) (string, error) {
+	if h.build != nil {
+		return "", h.build(ctx, b)
+	}
 	if err := h.Record(ctx, "build %s/%s", b.Package.Namespace, b.Package.Name); err != nil {
 		return "output", err
 	}
-	spec := b.Package.Spec
-	spec.Deployment.URL = "built"
-	return "built in " + b.Pod.Namespace, h.update(ctx, b.Package, "", "spec", spec)
+	return "built in " + b.Pod.Namespace, b.Commit(ctx, h.writeArchive)
 }
 
-func (h *packageHost) update(ctx context.Context, pkg *fission.Package, ifVersion, field string, value any) error {
+func (h *packageHost) writeArchive(ctx context.Context, latest *fission.Package) error {
+	spec := latest.Spec
+	spec.Deployment.URL = "built"
+	return h.update(ctx, latest, "spec", spec)
+}
+
+func (h *packageHost) update(ctx context.Context, pkg *fission.Package, field string, value any) error {
 	if !h.writes {
 		return nil
 	}
@@ -74,8 +84,8 @@ func (h *packageHost) update(ctx context.Context, pkg *fission.Package, ifVersio
 	if err != nil {
 		return err
 	}
-	if ifVersion != "" && ifVersion != stored.GetResourceVersion() {
-		return errors.New("conflict")
+	if pkg.ResourceVersion != stored.GetResourceVersion() {
+		return apierrors.NewConflict(schema.GroupResource{Resource: "packages"}, pkg.Name, errors.New("it was modified"))
 	}
 	stored.Object[field] = value
 	body, err := json.Marshal(stored.Object)
@@ -152,6 +162,8 @@ func (w *world) expectLog(text string) {
 		w.t.Errorf("the build log %q lacks %q", *got, text)
 	}
 }
+
+func (w *world) useBuild(build func(context.Context, buildermgr.Build) error) { w.host.build = build }
 
 func (w *world) blockBuilds() {
 	w.host.On("build", func(ctx context.Context) error {

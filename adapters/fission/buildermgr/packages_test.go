@@ -2,10 +2,13 @@ package buildermgr_test
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/internal/assert"
 )
 
 func TestAPackageWithNoStatusGetsItsFirst(t *testing.T) {
@@ -163,8 +166,10 @@ func TestRemovalCancelsBuildsAndRunningIsPickedUpAgain(t *testing.T) {
 		w.host.On("build", nil)
 		fixture.Add(t, w.packages, "a", "a")
 		time.Sleep(time.Minute)
-		w.host.ExpectInAnyOrder(t, "build a/p", "build a/q", "running a/queued", "build a/queued",
-			"succeeded a/p", "succeeded a/q", "succeeded a/queued")
+		// Which two get the first turns decides what else is written.
+		isIncidental := func(call string) bool { return strings.HasPrefix(call, "pending") || strings.HasPrefix(call, "running") }
+		assert.SameItems(t, []string{"build a/p", "build a/q", "build a/queued", "succeeded a/p", "succeeded a/q", "succeeded a/queued"},
+			slices.DeleteFunc(w.host.Take(), isIncidental))
 		fixture.Remove(t, w.packages, "a")
 		fixture.Add(t, w.packages, "a")
 		w.expect("stopped a: removed")

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	appsv1 "k8s.io/api/apps/v1"
-
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/container"
 	"github.com/tenure/tenure/adapters/fission/deployer"
@@ -22,8 +20,7 @@ func (p printer) Deploy(_ context.Context, w deployer.Workload, change deployer.
 	return nil
 }
 
-func (printer) Undeploy(context.Context, deployer.Workload) error    { return nil }
-func (printer) Scale(context.Context, *appsv1.Deployment, int) error { return nil }
+func (printer) Undeploy(context.Context, deployer.Workload) error { return nil }
 
 func (printer) NamespaceStopped(_ context.Context, namespace string, cause lifecycle.Cause) error {
 	fmt.Println("stopped", namespace+":", cause)

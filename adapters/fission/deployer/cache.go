@@ -2,6 +2,7 @@ package deployer
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -51,6 +52,9 @@ func (m *Manager) IsValid(s executor.Service) (bool, error) {
 // A function is not scaled down during a Cache.Add for it, nor without a cache
 // entry, as after an Evict.
 func (m *Manager) ReapIdle(_ context.Context, namespace string) error {
+	if _, canScale := m.host.(Scaler); !canScale {
+		return fmt.Errorf("%s: only a Host that is a Scaler can be reaped", m.preset.Type)
+	}
 	t, err := m.tenants.Find(namespace)
 	if err != nil {
 		return err
@@ -91,7 +95,7 @@ func (t *tenant) scaleIfIdle(ctx context.Context, fn *fission.Function) error {
 	}
 	deployment, err := t.oversized(fn, services...)
 	if deployment != nil {
-		err = t.manager.host.Scale(ctx, deployment, minScale(fn))
+		err = t.manager.host.(Scaler).Scale(ctx, deployment, minScale(fn))
 	}
 	if err == nil {
 		t.idle.Delete(fn.Name)

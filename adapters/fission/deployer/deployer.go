@@ -32,11 +32,18 @@ type Host interface {
 	// Deploy creates or updates the workload's objects. They must carry Fission's labels
 	// executorType, functionName, functionNamespace and functionUid. Deleting the function
 	// cancels ctx. Before you clean up after an error, ask fission.Interrupted.
+	//
+	// A Deployment's selector cannot change. If the server refuses that, as after an edit of
+	// the function's labels, return its error. Undeploy and a Create then follow.
 	Deploy(ctx context.Context, w Workload, change Change) error
 	// Undeploy deletes them, because the function was deleted or has moved to another
 	// executor type, now or while its namespace was not served.
 	Undeploy(ctx context.Context, w Workload) error
-	// Scale sets the replicas of an idle function's Deployment. Only executor.Reap calls it.
+}
+
+// A Scaler is a Host that leaves idle functions to executor.Reap.
+type Scaler interface {
+	// Scale sets the replicas of an idle function's Deployment.
 	Scale(ctx context.Context, deployment *appsv1.Deployment, replicas int) error
 }
 

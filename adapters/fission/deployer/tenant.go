@@ -130,7 +130,11 @@ func (t *tenant) deploy(ctx context.Context, fn *fission.Function) error {
 	if change == 0 {
 		return nil
 	}
-	if err := t.callDeploy(ctx, spec, w, change); err != nil {
+	err = t.callDeploy(ctx, spec, w, change)
+	if adapter.IsSelectorChange(err) && w.Deployment != nil {
+		return errors.Join(err, t.undeploy(ctx, fn)) // The retry makes it anew.
+	}
+	if err != nil {
 		return err
 	}
 	if change == Create && w.mayHaveMissedAnEdit() {

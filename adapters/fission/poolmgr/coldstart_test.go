@@ -187,3 +187,87 @@ func TestOnlyARestartOfTheRuntimeDeletesAPod(t *testing.T) {
 		assert.Equal(t, 1, len(w.host.Take()), "deletions")
 	})
 }
+
+func TestTakeGivesNoPodThatIsUnreadyTerminatingOrRetired(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		env := w.env("a", "go", 1)
+		w.function(env, "f", "")
+		w.replicaSet(env, "old", 1)
+		w.serve("a")
+		cache := w.pools.Cache()
+		expectTaken := func(want bool, about string) {
+			t.Helper()
+			_, ok, err := cache.Take("a", "f", 100)
+			assert.NoError(t, err)
+			assert.Equal(t, want, ok, about)
+		}
+		w.specialize(env, "f", "p")
+		w.pod(env, "p", specialized, "podIP: 192.0.2.1, containerStatuses: [{ready: false}]")
+		expectTaken(false, "not ready")
+		w.pod(env, "p", specialized, ready)
+		expectTaken(true, "ready again")
+		w.Apply("Pod", "a", "p", fmt.Sprintf("{metadata: {deletionTimestamp: '2000-01-01T00:00:00Z', labels: %s}, status: {%s}}", labelsOf(env, specialized), ready))
+		expectTaken(false, "terminating")
+
+		for name, meanwhile := range map[string]func(){
+			"deleted": func() { w.Delete("Pod", "a", "deleted") },
+			"retired": func() { w.replicaSet(env, "old", 0) },
+		} {
+			assert.NoError(t, errOf(cache.Add(t.Context(), "a", "f", func(context.Context, *fission.Function) (executor.Endpoint, error) {
+				w.pod(env, name, specialized+", hash: old", ready)
+				meanwhile()
+				return executor.Endpoint{Name: name, Address: name}, nil
+			})))
+			expectTaken(false, name+" during its cold start")
+		}
+		w.expectCached("a")
+	})
+}
+
+func TestThePodOfACallerWhoGivesUpIsUsedOrReaped(t *testing.T) {
+	for _, isFinished := range []bool{true, false} {
+		inWorld(t, func(t *testing.T, w *world) {
+			env := w.env("a", "go", 1)
+			w.function(env, "f", "")
+			w.serve("a")
+			ctx, giveUp := context.WithCancel(t.Context())
+			_, err := w.pools.Cache().AddAndTake(ctx, "a", "f", func(ctx context.Context, _ *fission.Function) (executor.Endpoint, error) {
+				w.pod(env, "p", specialized, ready)
+				giveUp()
+				if isFinished {
+					return executor.Endpoint{Name: "p", Address: "p"}, nil
+				}
+				return executor.Endpoint{}, ctx.Err()
+			})
+			assert.Equal(t, true, errors.Is(err, context.Canceled), "the caller's error")
+			_, isFree, _ := w.pools.Cache().Take("a", "f", 1)
+			assert.Equal(t, isFinished, isFree, "free for the next request")
+			w.pools.Cache().Release("p")
+			time.Sleep(time.Hour)
+			assert.NoError(t, w.pools.ReapIdle(t.Context(), "a"))
+			w.host.Expect(t, "delete pod a/p")
+		})
+	}
+}
+
+func TestAClaimLapsesOnlyAfterItsCallerHasGone(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.pod(w.env("a", "go", 1), "p", warm, ready)
+		w.serve("a")
+		claim := func(patience time.Duration) error {
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			defer cancel()
+			_, _, err := w.pools.ClaimWarmPod(ctx, "a", "go")
+			return err
+		}
+		ctx, giveUp := context.WithCancel(t.Context())
+		_, giveBack, err := w.pools.ClaimWarmPod(ctx, "a", "go")
+		assert.NoError(t, err)
+		assert.ErrorContains(t, claim(time.Hour), "deadline")
+		giveUp()
+		assert.ErrorContains(t, claim(4*time.Minute), "deadline")
+		assert.NoError(t, claim(7*time.Minute))
+		giveBack() // It must not end the next caller's claim.
+		assert.ErrorContains(t, claim(time.Minute), "deadline")
+	})
+}

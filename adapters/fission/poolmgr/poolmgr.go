@@ -37,9 +37,12 @@ type Host interface {
 	// EnsurePool creates or updates the Deployment pool.Name. A Size of zero means no warm
 	// pods. The Deployment and its pods must carry Fission's labels executorType, managed,
 	// environmentName, environmentNamespace and environmentUid.
+	//
+	// A Deployment's selector cannot change. If the server refuses that, as after an edit of
+	// the Environment's labels, return its error. DeletePool and another call then follow.
 	EnsurePool(ctx context.Context, pool Pool) error
 	// DeletePool deletes the Deployment pool.Name. Its Environment was deleted, now or while
-	// the namespace was not served, or has a newer pool, for which EnsurePool follows.
+	// the namespace was not served, or has another pool, for which EnsurePool follows.
 	DeletePool(ctx context.Context, pool Pool) error
 	// DeletePod deletes a specialized pod, and forgets it. Its Environment or its version
 	// of that is gone, its runtime has restarted, or no cache has held it for its

@@ -107,7 +107,11 @@ func (t *tenant) ensurePool(ctx context.Context, env *fission.Environment, hasLo
 	// A surplus pool that cannot be deleted must not hold up the one that serves.
 	deleteErr := t.deleteDeployments(ctx, pool, surplus)
 	t.ensured.Set(string(env.UID), &ensuredPool{name: pool.Name})
-	if err := t.manager.host.EnsurePool(ctx, pool); err != nil {
+	err := t.manager.host.EnsurePool(ctx, pool)
+	if adapter.IsSelectorChange(err) && pool.Deployment != nil {
+		return errors.Join(err, t.manager.host.DeletePool(ctx, pool)) // The retry makes it anew.
+	}
+	if err != nil {
 		return err
 	}
 	t.ensured.Set(string(env.UID), &ensuredPool{name: pool.Name, environment: env})

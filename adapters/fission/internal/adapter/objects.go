@@ -3,8 +3,11 @@ package adapter
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure/tenure/adapters/fission"
@@ -23,16 +26,31 @@ func IsActive(pod *corev1.Pod) bool {
 // are all ready.
 func IsReady(pod *corev1.Pod) bool {
 	containers := pod.Status.ContainerStatuses
-	return IsActive(pod) && pod.Status.PodIP != "" && len(containers) > 0 &&
-		!slices.ContainsFunc(containers, func(c corev1.ContainerStatus) bool { return !c.Ready })
+	isUnready := func(c corev1.ContainerStatus) bool { return !c.Ready }
+	areContainersReady := len(containers) > 0 && !slices.ContainsFunc(containers, isUnready)
+	return IsActive(pod) && pod.Status.PodIP != "" && areContainersReady
 }
 
 // SameSpec reports whether a and b are one object, with no change of spec between.
 func SameSpec(a, b metav1.Object) bool {
-	if a.GetGeneration() == 0 { // a fake client counts none
+	if a.GetGeneration() == 0 { // A fake client counts none.
 		return a == b
 	}
 	return a.GetUID() == b.GetUID() && a.GetGeneration() == b.GetGeneration()
+}
+
+// IsSelectorChange reports whether the server has refused to update a Deployment only because
+// its selector cannot change. Fission puts its objects' own labels into that.
+func IsSelectorChange(err error) bool {
+	var refusal apierrors.APIStatus
+	if !apierrors.IsInvalid(err) || !errors.As(err, &refusal) || refusal.Status().Details == nil {
+		return false
+	}
+	causes := refusal.Status().Details.Causes
+	isOther := func(cause metav1.StatusCause) bool {
+		return cause.Field != "spec.selector" || !strings.Contains(cause.Message, validation.FieldImmutableErrorMsg)
+	}
+	return len(causes) > 0 && !slices.ContainsFunc(causes, isOther)
 }
 
 // IsLocal reports whether ref stays within namespace, as Fission demands.

@@ -1,0 +1,106 @@
+package fission_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/executor"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/adapters/fission/poolmgr"
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/assert"
+)
+
+// runPools runs a pool manager in "default" and "blue". "unbound" has the label, but no rights.
+func (w *world) runPools() *poolmgr.Manager {
+	shared, err := executor.NewShared(w.Fission(), w.process.Settings())
+	assert.NoError(w.t, err)
+	pools, err := poolmgr.New(shared, &forkHost{}, poolmgr.Options{})
+	assert.NoError(w.t, err)
+	w.Forbid("unbound", true)
+	w.label("unbound", true)
+	w.label("blue", true)
+	w.run(pools)
+	return pools
+}
+
+func TestWorkIsRefusedOutsideRunningNamespaces(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		pools := w.runPools()
+		assert.SameItems(t, []string{"blue", "default"}, pools.Namespaces())
+		w.label("blue", false)
+		for namespace, want := range map[string]error{
+			"default": nil, "unbound": informerset.ErrNotSynced, "blue": informerset.ErrNotWatched, "stranger": informerset.ErrNotWatched,
+		} {
+			err := pools.Do(t.Context(), namespace, func(ctx context.Context) error { return w.Record(ctx, "request in %s", namespace) })
+			assert.Equal(t, true, errors.Is(err, want), namespace)
+			started := pools.Go(namespace, func(ctx context.Context) { _ = w.Record(ctx, "goroutine in %s", namespace) })
+			assert.Equal(t, want == nil, started, namespace)
+		}
+		w.Expect(t, "request in default", "goroutine in default")
+	})
+}
+
+func TestAStopCancelsWorkWaitsForItAndStartsNoMore(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		pools := w.runPools()
+		work := func(ctx context.Context) {
+			<-ctx.Done()
+			time.Sleep(time.Second)
+			_ = w.Record(ctx, "interrupted %t, cleanup started %t", fission.Interrupted(ctx), pools.Go("blue", func(context.Context) {}))
+		}
+		pools.Go("blue", work)
+		go func() { _ = pools.Do(t.Context(), "blue", func(ctx context.Context) error { work(ctx); return nil }) }()
+		synctest.Wait()
+		w.label("blue", false)
+		assert.Equal(t, []string{"default"}, pools.Namespaces())
+		_, isStopping := pools.Status("blue")
+		assert.Equal(t, true, isStopping, "the stop waits")
+		time.Sleep(time.Second)
+		w.Expect(t, "interrupted true, cleanup started false", "interrupted true, cleanup started false")
+	})
+}
+
+func TestADeadlineIsAFailureAndACallerWhoLeavesIsNot(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		pools := w.runPools()
+		isInterrupted := func(ctx context.Context) (result bool) {
+			assert.NoError(t, pools.Do(ctx, "blue", func(ctx context.Context) error { result = fission.Interrupted(ctx); return nil }))
+			return result
+		}
+		expired, cancel := context.WithTimeout(t.Context(), 0)
+		defer cancel()
+		left, leave := context.WithCancel(t.Context())
+		leave()
+		assert.Equal(t, []bool{false, false, true}, []bool{isInterrupted(t.Context()), isInterrupted(expired), isInterrupted(left)})
+	})
+}
+
+func TestATickerVisitsRunningNamespacesAndNoneHoldsUpAnother(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		pools := w.runPools()
+		w.On("reap blue", func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+		w.On("reap default", func(context.Context) error { panic("boom") })
+		ended := make(chan error)
+		ctx, stop := context.WithCancel(t.Context())
+		go func() {
+			ended <- pools.Every(ctx, "reaper", time.Second, func(ctx context.Context, namespace string) error { return w.Record(ctx, "reap %s", namespace) })
+		}()
+		time.Sleep(2 * time.Second)
+		w.ExpectInAnyOrder(t, "reap blue", "reap default", "reap default")
+		fixture.ExpectProblem(t, pools, "default", "boom")
+
+		w.On("reap default", nil)
+		w.label("blue", false)
+		time.Sleep(time.Second)
+		w.Expect(t, "reap default")
+		fixture.ExpectProblem(t, pools, "default", "")
+		stop()
+		assert.NoError(t, <-ended)
+		assert.ErrorContains(t, pools.Every(ctx, "reaper", 0, nil), "interval above zero")
+	})
+}
