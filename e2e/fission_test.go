@@ -108,7 +108,6 @@ func firstCalls(namespace string) []string {
 		hostLine("would deploy", "newdeploy", namespace, "name=report change=Create\n"),
 		hostLine("would deploy", "container", namespace, "name=resize change=Create\n"),
 		hostLine("would ensure builder", "environments", namespace, "name=go-"),
-		hostLine("would set status", "packages", namespace, "name=source status=running\n"),
 	}
 }
 

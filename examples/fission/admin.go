@@ -30,7 +30,7 @@ func newAdminHandler(p *platform) http.Handler {
 	)
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", statuspage.Health(p.lifecycle))
-	mux.Handle("GET /readyz", statuspage.Ready(p.lifecycle))
+	mux.Handle("GET /readyz", p.process.Ready())
 	mux.Handle("GET /status", statuspage.Status(p.lifecycle, status))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("/debug/pprof/", pprof.Index)

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/buildermgr"
@@ -21,56 +20,53 @@ import (
 	"github.com/tenure/tenure/adapters/fission/poolmgr"
 	"github.com/tenure/tenure/adapters/fission/router"
 	"github.com/tenure/tenure/lifecycle"
-	"github.com/tenure/tenure/resolver"
 	"github.com/tenure/tenure/resolver/shard"
 )
 
 // A platform is the part of this program that a Fission fork would write. The
 // tour and the real cluster run the same one.
 type platform struct {
-	cluster  fission.Cluster
-	settings fission.Settings
-	getenv   func(string) string
-	log      *slog.Logger
+	cluster fission.Cluster
+	getenv  func(string) string
+	log     *slog.Logger
 
+	process   *fission.Process
 	lifecycle *lifecycle.Lifecycle[string]
-	live      *resolver.Resolver[string]
-	shards    *shard.Source[string] // nil unless sharded
+	shards    *shard.Source[string] // It is nil unless the namespaces are split.
 	routes    http.Handler
 	reapers   []func(context.Context) error
 }
 
-func newPlatform(client dynamic.Interface, selector string, getenv func(string) string, log *slog.Logger) (*platform, error) {
+// A splitter narrows the namespaces to this replica's.
+type splitter func(all lifecycle.Source[string]) (*shard.Source[string], error)
+
+// newPlatform serves every selected namespace if split is nil.
+func newPlatform(client dynamic.Interface, selector string, split splitter, getenv func(string) string, log *slog.Logger) (*platform, error) {
 	settings, err := fission.SettingsFromEnv(getenv)
 	if err != nil {
 		return nil, err
 	}
-	sources := []lifecycle.Source[string]{resolver.Namespaces(client.Resource(namespaceResource()), selector)}
-	// With neither variable the settings name "default", which nobody asked for.
-	if getenv("FISSION_RESOURCE_NAMESPACES") != "" || getenv("FISSION_DEFAULT_NAMESPACE") != "" {
-		sources = append(sources, resolver.Static(settings.ResourceNamespaces...))
+	// With neither variable the settings name "default", which nobody has asked for.
+	if getenv("FISSION_RESOURCE_NAMESPACES") == "" && getenv("FISSION_DEFAULT_NAMESPACE") == "" {
+		settings.ResourceNamespaces = nil
 	}
-	p := &platform{
-		cluster: fission.Cluster{Client: client}, settings: settings, getenv: getenv, log: log,
-		lifecycle: lifecycle.New[string](lifecycle.Options{Logger: log}),
-		live:      resolver.New(sources...),
+	p := &platform{cluster: fission.Cluster{Client: client}, getenv: getenv, log: log}
+	opts := fission.ProcessOptions{Selector: selector, Settings: &settings, Lifecycle: lifecycle.Options{Logger: log}}
+	if split != nil {
+		opts.Wrap = func(all lifecycle.Source[string]) (_ lifecycle.Source[string], err error) {
+			p.shards, err = split(all)
+			return p.shards, err
+		}
 	}
-	// No component comes after another, so one that lacks a right fails alone.
-	if err := errors.Join(p.addRouter(), p.addExecutor(), p.addBuilders()); err != nil {
+	p.process, err = fission.NewProcess(client.Resource(namespaceResource()), opts)
+	if err != nil {
 		return nil, err
 	}
-	return p, nil
-}
-
-// shard narrows the live namespaces to this replica's.
-func (p *platform) shard(config *rest.Config, leaseNamespace string, shards int) (err error) {
-	p.shards, err = shard.New(config, p.live, shard.Options{Namespace: leaseNamespace, Name: "tenure-fission", Shards: shards})
-	if err != nil {
-		return err
+	p.lifecycle = p.process.Lifecycle()
+	if split != nil {
+		p.lifecycle.Observe(p.logRun)
 	}
-	p.live = resolver.New(p.shards)
-	p.lifecycle.Observe(p.logRun)
-	return nil
+	return p, errors.Join(p.addRouter(), p.addExecutor(), p.addBuilders())
 }
 
 // logRun lets the replicas' logs show who ran a namespace when. An observer receives
@@ -95,11 +91,11 @@ func (p *platform) addRouter() error {
 		return err
 	}
 	p.routes = routes
-	return p.lifecycle.Register("router", routes)
+	return p.process.Add(routes)
 }
 
 func (p *platform) addExecutor() error {
-	shared, err := executor.NewShared(p.cluster, p.settings)
+	shared, err := executor.NewShared(p.cluster, p.process.Settings())
 	if err != nil {
 		return err
 	}
@@ -110,25 +106,27 @@ func (p *platform) addExecutor() error {
 		return err
 	}
 	return errors.Join(
-		p.addExecutorType(fission.ExecutorPoolmgr, pools, pools),
-		p.addExecutorType(fission.ExecutorNewdeploy, deploys, deploys),
-		p.addExecutorType(fission.ExecutorContainer, containers, containers),
+		p.process.Add(pools, deploys, containers),
+		p.addReaper(fission.ExecutorPoolmgr, pools.Namespaces, pools),
+		p.addReaper(fission.ExecutorNewdeploy, deploys.Namespaces, deploys),
+		p.addReaper(fission.ExecutorContainer, containers.Namespaces, containers),
 	)
 }
 
-func (p *platform) addExecutorType(name fission.ExecutorType, t lifecycle.Subscriber[string], idle executor.Reapable) error {
+// addReaper is for hosts like these, which have no address cache. A fork keeps its own reapers.
+func (p *platform) addReaper(name fission.ExecutorType, running func() []string, idle executor.Reapable) error {
 	interval, err := executor.ReapIntervalFromEnv(p.getenv, name)
 	if err != nil {
 		return err
 	}
 	opts := executor.ReapOptions{Interval: interval, Logger: p.log.With("component", name)}
-	p.reapers = append(p.reapers, func(ctx context.Context) error { return executor.Reap(ctx, p.live.Snapshot, idle, opts) })
-	return p.lifecycle.Register(string(name), t)
+	p.reapers = append(p.reapers, func(ctx context.Context) error { return executor.Reap(ctx, running, idle, opts) })
+	return nil
 }
 
 func (p *platform) addBuilders() error {
 	environments, err := buildermgr.NewEnvironmentWatcher(p.cluster, environmentHost{p.host("environments")},
-		buildermgr.EnvironmentOptions{Settings: p.settings})
+		buildermgr.EnvironmentOptions{Settings: p.process.Settings()})
 	if err != nil {
 		return err
 	}
@@ -136,7 +134,7 @@ func (p *platform) addBuilders() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(p.lifecycle.Register("environments", environments), p.lifecycle.Register("packages", packages))
+	return p.process.Add(environments, packages)
 }
 
 func (p *platform) host(component string) host { return host{p.log.With("component", component)} }
@@ -144,7 +142,7 @@ func (p *platform) host(component string) host { return host{p.log.With("compone
 // run blocks until ctx ends, and every namespace and reaper has stopped.
 func (p *platform) run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return p.lifecycle.Run(ctx, p.live) })
+	group.Go(func() error { return p.process.Run(ctx) })
 	for _, reap := range p.reapers {
 		group.Go(func() error { return reap(ctx) })
 	}

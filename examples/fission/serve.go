@@ -12,8 +12,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/examples/internal/kubeconfig"
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver/shard"
 )
 
 const drainTimeout = 3 * time.Second
@@ -28,14 +31,9 @@ func serve(ctx context.Context, s settings, log *slog.Logger) error {
 	if err != nil {
 		return fmt.Errorf("-kubeconfig %s: %w", s.kubeconfig, err)
 	}
-	p, err := newPlatform(client, s.selector, os.Getenv, log)
+	p, err := newPlatform(client, s.selector, s.splitter(config), os.Getenv, log)
 	if err != nil {
 		return err
-	}
-	if s.shards != 0 {
-		if err := p.shard(config, s.leaseNamespace, s.shards); err != nil {
-			return fmt.Errorf("-shards %d -lease-namespace %s: %w", s.shards, s.leaseNamespace, err)
-		}
 	}
 	routes, err := net.Listen("tcp", s.listen)
 	if err != nil {
@@ -48,7 +46,7 @@ func serve(ctx context.Context, s settings, log *slog.Logger) error {
 	adminHandler := newAdminHandler(p)
 	log.Info("listening", "routes", routes.Addr().String(), "admin", admin.Addr().String())
 
-	// Stopping a namespace cancels its requests, so the routes drain first. The
+	// A stopping router answers 503, so the routes drain first. The
 	// admin address goes last, to show what holds up a slow shutdown.
 	group, ctx := errgroup.WithContext(ctx)
 	platformCtx, stopPlatform := context.WithCancel(context.WithoutCancel(ctx))
@@ -63,6 +61,20 @@ func serve(ctx context.Context, s settings, log *slog.Logger) error {
 	})
 	group.Go(func() error { return serveHTTP(adminCtx, admin, adminHandler) })
 	return group.Wait()
+}
+
+// splitter returns nil without -shards.
+func (s settings) splitter(config *rest.Config) splitter {
+	if s.shards == 0 {
+		return nil
+	}
+	return func(all lifecycle.Source[string]) (*shard.Source[string], error) {
+		own, err := shard.New(config, all, shard.Options{Namespace: s.leaseNamespace, Name: "tenure-fission", Shards: s.shards})
+		if err != nil {
+			return nil, fmt.Errorf("-shards %d -lease-namespace %s: %w", s.shards, s.leaseNamespace, err)
+		}
+		return own, nil
+	}
 }
 
 // serveHTTP serves until ctx ends, then gives open requests drainTimeout.

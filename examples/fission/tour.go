@@ -30,7 +30,7 @@ func newTour(out io.Writer) *tour {
 
 func (t *tour) run(ctx context.Context) (err error) {
 	noVariables := func(string) string { return "" }
-	t.platform, err = newPlatform(t.cluster.client, defaultSelector, noVariables, t.hostLog.logger())
+	t.platform, err = newPlatform(t.cluster.client, defaultSelector, nil, noVariables, t.hostLog.logger())
 	if err != nil {
 		return err
 	}
@@ -47,7 +47,7 @@ func (t *tour) run(ctx context.Context) (err error) {
 	}
 
 	t.heading("Shut down")
-	tenants := t.platform.live.Snapshot()
+	tenants := t.platform.lifecycle.Wanted()
 	stop()
 	t.err = errors.Join(t.err, <-stopped)
 	t.expect(ctx, t.stoppedBy("alpha", lifecycle.CauseShutdown))
@@ -89,10 +89,12 @@ func (t *tour) unlabel(ctx context.Context) {
 }
 
 func (t *tour) relabel(ctx context.Context) {
-	t.heading("Label beta again")
+	t.heading("Delete a function of beta's, and label beta again")
+	t.do(func() error { return t.cluster.deleteFunction("beta", "retired") })
 	t.do(func() error { return t.cluster.setManaged("beta", true) })
 	t.expect(ctx, t.active("beta"))
 	t.expect(ctx, t.routed("beta", "hello"))
+	t.expect(ctx, t.asked("beta", call{"container", "undeploy", "name=retired"}))
 	t.expect(ctx, t.askedAgain("beta"))
 }
 

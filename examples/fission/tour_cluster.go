@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -38,6 +39,18 @@ apiVersion: fission.io/v1
 kind: Function
 metadata: {name: resize, namespace: $TENANT}
 spec: {InvokeStrategy: {ExecutionStrategy: {ExecutorType: container}}}
+---
+apiVersion: fission.io/v1
+kind: Function
+metadata: {name: retired, namespace: $TENANT, uid: retired-in-$TENANT}
+spec: {InvokeStrategy: {ExecutionStrategy: {ExecutorType: container}}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: retired
+  namespace: $TENANT
+  labels: {executorType: container, functionName: retired, functionNamespace: $TENANT, functionUid: retired-in-$TENANT}
 ---
 apiVersion: fission.io/v1
 kind: Environment
@@ -150,7 +163,7 @@ func (c *fakeCluster) createTenant(tenant, function string) error {
 		if i > 0 {
 			uid = fmt.Sprintf("%s-%d", uid, i)
 		}
-		obj.SetUID(types.UID(uid))
+		obj.SetUID(cmp.Or(obj.GetUID(), types.UID(uid)))
 		if err := c.client.Tracker().Create(resourceOf(obj.GroupVersionKind()), obj, obj.GetNamespace()); err != nil {
 			return err
 		}
@@ -165,6 +178,10 @@ func (c *fakeCluster) setManaged(tenant string, managed bool) error {
 		namespace.SetLabels(map[string]string{managedLabel: "true"})
 	}
 	return c.client.Tracker().Update(namespaceResource(), namespace, "")
+}
+
+func (c *fakeCluster) deleteFunction(tenant, name string) error {
+	return c.client.Tracker().Delete(schema.GroupVersionResource{Group: "fission.io", Version: "v1", Resource: "functions"}, tenant, name)
 }
 
 func (c *fakeCluster) deleteTenant(tenant string) error {

@@ -167,7 +167,9 @@ func TestRemovalCancelsBuildsAndRunningIsPickedUpAgain(t *testing.T) {
 		fixture.Add(t, w.packages, "a", "a")
 		time.Sleep(time.Minute)
 		// Which two get the first turns decides what else is written.
-		isIncidental := func(call string) bool { return strings.HasPrefix(call, "pending") || strings.HasPrefix(call, "running") }
+		isIncidental := func(call string) bool {
+			return strings.HasPrefix(call, "pending") || strings.HasPrefix(call, "running")
+		}
 		assert.SameItems(t, []string{"build a/p", "build a/q", "build a/queued", "succeeded a/p", "succeeded a/q", "succeeded a/queued"},
 			slices.DeleteFunc(w.host.Take(), isIncidental))
 		fixture.Remove(t, w.packages, "a")

@@ -104,6 +104,17 @@ func newClaim(o *owner, tr *trigger, since stamp, earlier []edition, spareSteps 
 
 func (c *claim) present() edition { return c.history[len(c.history)-1] }
 
+// historyFor returns what the claim of tr inherits from c. A shared claim has matched requests
+// that it left to others, so its age must not pass to one that would take them.
+func (c *claim) historyFor(tr *trigger) []edition {
+	before := c.present().reach
+	before.methods = tr.reach.methods
+	if c.isShared && (!tr.isShared || !before.equals(tr.reach)) {
+		return nil
+	}
+	return c.history
+}
+
 // earlierSteps is what it may cost to find out how old c is. c may be nil.
 func (c *claim) earlierSteps() (n int) {
 	if c == nil {

@@ -23,3 +23,9 @@ func (s *HTTPTriggerSet) IsEmpty() bool {
 	defer all.table.changing.Unlock()
 	return len(all.held)+len(all.table.groups)+len(all.table.trees) == 0
 }
+
+// Contenders counts the routes that a GET of path considers.
+func (s *HTTPTriggerSet) Contenders(path string) int {
+	routes, _ := s.owners.Load().table.appendContenders(nil, request{path: path, method: methodOf(http.MethodGet)})
+	return len(routes)
+}

@@ -87,3 +87,9 @@ func (w *world) expect(request, want string) {
 	w.t.Helper()
 	expect(w.t, w.router, map[string]string{request: want})
 }
+
+// servedBy returns the namespace that answers a GET, or else the code.
+func servedBy(h http.Handler, target string) string {
+	namespace, _, _ := strings.Cut(ask(h, "GET "+target), "/")
+	return namespace
+}

@@ -166,7 +166,7 @@ func (o *owner) settle(e *entry, since stamp) {
 		old.latest.Store(tr)
 	default:
 		spareSteps := o.budget.limit - o.earlierSteps + old.earlierSteps()
-		o.setClaim(e, newClaim(o, tr, since, old.history, spareSteps))
+		o.setClaim(e, newClaim(o, tr, since, old.historyFor(tr), spareSteps))
 	}
 	o.reportEntry(e)
 }

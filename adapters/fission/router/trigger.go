@@ -107,7 +107,7 @@ func (r reach) isCatchAll() bool {
 	return r.host == "" && len(r.patterns) == 1 && r.patterns[0].isSubtree && r.patterns[0].text == "/"
 }
 
-// parseTrigger calls judge, which is user code and may be nil, for a valid reach.
+// parseTrigger calls judge, which runs user code, for a valid reach.
 func parseTrigger(object *fission.HTTPTrigger, opts Options, judge func(*fission.HTTPTrigger) (Tenancy, error)) *trigger {
 	tr := &trigger{object: object}
 	r, reachErr := parseReach(object.Spec, opts)
@@ -117,20 +117,26 @@ func parseTrigger(object *fission.HTTPTrigger, opts Options, judge func(*fission
 	if reachErr != nil {
 		return tr
 	}
-	tenancy := Exclusive
-	if judge != nil {
-		err := panics.Catch(func() (err error) {
-			tenancy, err = judge(object)
-			return err
-		})
-		if err != nil {
-			tr.problem = &Problem{ReasonNotAllowed, err.Error()}
-			return tr
-		}
+	tenancy, err := askPolicy(judge, object)
+	if err != nil {
+		tr.problem = &Problem{ReasonNotAllowed, err.Error()}
+		return tr
 	}
 	tr.reach = r
 	tr.isShared = tenancy == Shared || r.isCatchAll()
 	return tr
+}
+
+func askPolicy(judge func(*fission.HTTPTrigger) (Tenancy, error), object *fission.HTTPTrigger) (tenancy Tenancy, err error) {
+	failure := panics.Catch(func() error {
+		tenancy, err = judge(object)
+		return nil
+	})
+	if failure != nil {
+		firstLine, _, _ := strings.Cut(failure.Error(), "\n") // The stack is not for a tenant to read.
+		return tenancy, errors.New(firstLine)
+	}
+	return tenancy, err
 }
 
 func parseReach(spec fission.HTTPTriggerSpec, opts Options) (reach, error) {

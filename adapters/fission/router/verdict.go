@@ -1,11 +1,5 @@
 package router
 
-import (
-	"context"
-	"maps"
-	"slices"
-)
-
 // This file finds out which triggers are shadowed. That is only for status: each request
 // finds its own owner. A change marks the groups that it may concern as stale, and each is
 // then reviewed on the queue of a namespace that has a route in it.
@@ -144,139 +138,6 @@ func (t *table) eachNear(g *group, visit func(*group)) {
 	}
 }
 
-// A review works out one group's verdict, by asking who gets a typical request of the
-// group, and one that it shares with each of its rivals.
-type review struct {
-	table   *table
-	group   *group
-	changes int
-	// rivals has the group itself first. It is empty if nothing can shadow the group.
-	rivals      []rival
-	winners     [otherMethod]*owner
-	isContested bool
-}
-
-type rival struct {
-	*group
-	methods methodSet // They are those that both groups have.
-}
-
-// review blocks for as long as the patterns take, and holds none of the table's locks meanwhile.
-func (t *table) review(ctx context.Context, g *group) error {
-	r, isDue := t.beginReview(g)
-	if !isDue {
-		return nil
-	}
-	for i, other := range r.rivals {
-		if ctx.Err() != nil || r.winners == [otherMethod]*owner{} || t.isGone(g) {
-			break
-		}
-		r.compare(other, i == 0)
-	}
-	for _, c := range r.publish() {
-		c.owner.report(c.age.name)
-	}
-	return nil
-}
-
-func (t *table) isGone(g *group) bool {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return len(g.holdings) == 0
-}
-
-func (t *table) beginReview(g *group) (r *review, isDue bool) {
-	t.changing.Lock()
-	defer t.changing.Unlock()
-	if !g.isStale() || len(g.holdings) == 0 {
-		return nil, false
-	}
-	r = &review{table: t, group: g, changes: g.changes}
-	methods, sole := g.methods(), g.soleOwner()
-	for m := range methods.all() {
-		r.winners[m] = g.ranks[m][0].owner
-	}
-	var rivals []rival
-	if !g.isCatchAll() { // A catch-all is meant to yield, and is shadowed only by another.
-		t.eachNear(g, func(other *group) {
-			common := methods & other.methods()
-			isForeign := sole == nil || other.soleOwner() != sole
-			if common != 0 && isForeign && !other.isShared && other.span.mayPrecede(g.span) {
-				rivals = append(rivals, rival{other, common})
-			}
-		})
-	}
-	r.isContested = len(rivals) > 0 || sole == nil
-	if r.isContested {
-		r.rivals = append([]rival{{g, methods}}, rivals...)
-	}
-	return r, true
-}
-
-func (g *group) isCatchAll() bool { return g.host == "" && g.isSubtree && g.expression == "/" }
-
-// compare asks who gets a request that the group shares with other.
-func (r *review) compare(other rival, isFirst bool) {
-	r.table.comparing.Lock()
-	defer r.table.comparing.Unlock()
-	path, isFound := commonPath(r.group.pattern, other.pattern)
-	if !isFound {
-		return
-	}
-	for m := range other.methods.all() {
-		winner := r.winnerOf(request{max(r.group.host, other.host), path, m})
-		switch {
-		case winner == nil:
-			// The table has changed, so another review follows.
-		case isFirst:
-			r.winners[m] = winner
-		case winner != r.winners[m]:
-			r.winners[m] = nil
-		}
-	}
-}
-
-// winnerOf leaves out the routes that the group yields to on purpose.
-func (r *review) winnerOf(req request) *owner {
-	routes, _ := r.table.appendContenders(nil, req)
-	return ownerOf(slices.DeleteFunc(routes, func(other *route) bool {
-		if other.group == r.group {
-			return false
-		}
-		isYounger := r.group.isShared && !slices.ContainsFunc(r.rivals, func(x rival) bool { return x.group == other.group })
-		return other.claim.isShared || isYounger
-	}), req)
-}
-
-// publish stores the verdict unless it is stale already, and returns the claims whose
-// status may have changed.
-func (r *review) publish() []*claim {
-	r.table.changing.Lock()
-	defer r.table.changing.Unlock()
-	g := r.group
-	if g.changes != r.changes {
-		return nil
-	}
-	for m := range otherMethod {
-		if g.winners[m] == r.winners[m] {
-			continue
-		}
-		for _, o := range []*owner{g.winners[m], r.winners[m]} {
-			if h := g.holdings[o]; h != nil {
-				for _, route := range h.routes[m] {
-					g.await(route.claim)
-				}
-			}
-		}
-	}
-	g.winners = r.winners
-	g.isContested = r.isContested
-	g.reviewed = r.changes
-	claims := slices.Collect(maps.Keys(g.awaiting))
-	g.awaiting = nil
-	return claims
-}
-
 // conflictOf returns what keeps c from some of its requests, or nil. If a verdict on c is
 // stale it reports false, and c is reported again after the review.
 func (t *table) conflictOf(c *claim) (conflict *Problem, isKnown bool) {
@@ -294,10 +155,10 @@ func (t *table) conflictOf(c *claim) (conflict *Problem, isKnown bool) {
 				return shadowed(m, r.pattern), true
 			}
 			h := r.group.holdings[c.owner]
-			if at := h.place(r, m); at > 0 {
-				return duplicate(m, r.pattern, h.routes[m][at-1].claim.age.name), true
+			if at := h.place(r, m); at > 0 && conflict == nil {
+				conflict = duplicate(m, r.pattern, h.routes[m][at-1].claim.age.name)
 			}
 		}
 	}
-	return nil, true
+	return conflict, true
 }

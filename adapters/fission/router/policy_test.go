@@ -1,0 +1,126 @@
+package router_test
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/fake"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/adapters/fission/router"
+	"github.com/tenure/tenure/internal/assert"
+)
+
+// annotated leaves out an annotation that is "-".
+func annotated(name, hosts, prefixes string) *corev1.Namespace {
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{}}}
+	for key, value := range map[string]string{router.AllowedHostsAnnotation: hosts, router.AllowedPrefixesAnnotation: prefixes} {
+		if value != "-" {
+			namespace.Annotations[key] = value
+		}
+	}
+	return namespace
+}
+
+func TestAnnotationsSayWhatANamespaceMayClaim(t *testing.T) {
+	for _, test := range []struct{ hosts, prefixes, host, path, refusal string }{
+		{"-", "-", "", "/x", "neither the annotation"},
+		{"", "-", "a.example", "/", "is not in"},
+		{"a.example", "-", "A.example", "/", ""},
+		{"a.example", "-", "", "/x", "must name a host"},
+		{"a.example", "-", "b.a.example", "/x", "is not in"},
+		{"*.a.example", "-", "c.b.a.example", "/x", ""},
+		{"*.a.example", "-", "nota.example", "/x", "is not in"},
+		{"\ufeff[\"b.example\", 'A.Example']\r\n", "-", "a.example", "/", ""},
+		{"- b.example\n- \"*.a.example\" # the shop\n", "-", "x.a.example", "/", ""},
+		{"https://a.example", "-", "a.example", "/", `"https://a.example" of fission.io/allowed-hosts is not a host name`},
+		{"https://a.example, b.example", "-", "b.example", "/", ""},
+		{"-", "/shop", "", "/shop", ""},
+		{"-", "/blog/, /shop/;", "any.example", "/shop/{page}", ""},
+		{"-", "/", "", "/{all:.*}", ""},
+		{"-", "/shop", "", "/shopping", "is under none"},
+		{"-", "/shop", "", "/shop{rest:.*}", "is under none"},
+		{"-", "/shop", "", "/", "is under none"},
+		{"-", "shop", "", "/shop", `"shop" of fission.io/allowed-prefixes is not a plain path`},
+		{"-", "/shop/*", "", "/shop/x", "is not a plain path"},
+		{"a.example", "/shop", "a.example", "/x", "is under none"},
+		{"a.example", "/shop", "", "/shop", "must name a host"},
+	} {
+		t.Run(fmt.Sprint(test), func(t *testing.T) {
+			trigger := &fission.HTTPTrigger{Spec: fission.HTTPTriggerSpec{Host: test.host, Prefix: test.path}}
+			_, err := router.ByAnnotations(annotated("a", test.hosts, test.prefixes), trigger)
+			if test.refusal == "" {
+				assert.NoError(t, err)
+			} else {
+				assert.ErrorContains(t, err, test.refusal)
+			}
+		})
+	}
+}
+
+func TestAnnotationsShareAPrefixConfineRivalsAndFollowTheirEdits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		namespaces := fake.NewClientset(annotated("api", "-", "/api"), annotated("orders", "-", "/api/orders"), annotated("rival", "-", "/own")).CoreV1().Namespaces()
+		opts := router.Options{Policy: router.ByAnnotations, Namespaces: namespaces}
+		w := newWorld(t, opts)
+		w.get("rival", "t", "prefix: /own/")
+		w.get("api", "t", "prefix: /api/")
+		w.get("orders", "t", "prefix: /api/orders/")
+		fixture.Add(t, w.router, "rival", "api", "orders")
+		w.get("rival", "t", "relativeurl: /api/login")
+		for _, replica := range []*router.HTTPTriggerSet{w.router, w.replica(opts, "rival", "orders", "api")} {
+			expect(t, replica, map[string]string{"GET /api/login": "api/f /login", "GET /api/orders/1": "orders/f /1"})
+			fixture.ExpectProblem(t, replica, "api", "")
+			fixture.ExpectProblem(t, replica, "orders", "")
+			fixture.ExpectProblem(t, replica, "rival", "is under none")
+		}
+		expect(t, w.replica(opts, "rival"), map[string]string{"GET /api/login": "404"})
+
+		for _, namespace := range []*corev1.Namespace{annotated("orders", "-", "-"), annotated("rival", "-", "/api/login")} {
+			_, err := namespaces.Update(t.Context(), namespace, metav1.UpdateOptions{})
+			assert.NoError(t, err)
+		}
+		fixture.ExpectProblem(t, w.router, "rival", "")
+		expect(t, w.router, map[string]string{"GET /api/login": "rival/f /", "GET /api/orders/1": "api/f /orders/1"})
+	})
+}
+
+func TestAPolicyOfYourOwnSharesRefusesAndMayPanic(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		policy := func(_ *corev1.Namespace, trigger *fission.HTTPTrigger) (router.Tenancy, error) {
+			switch trigger.Name {
+			case "shared":
+				return router.Shared, nil
+			case "refused":
+				return router.Shared, errors.New("not today")
+			case "panics":
+				panic("boom")
+			}
+			return router.Exclusive, nil
+		}
+		namespaces := fake.NewClientset(annotated("a", "-", "-"), annotated("b", "-", "-")).CoreV1().Namespaces()
+		w := newWorld(t, router.Options{Policy: policy, Namespaces: namespaces})
+		w.get("a", "shared", "prefix: /api/")
+		w.get("a", "kept", "prefix: /shop/")
+		w.get("b", "specific", "prefix: /api/b/")
+		w.get("b", "same", "prefix: /api/")
+		w.get("b", "shared", "prefix: /shop/b/")
+		w.get("b", "refused", "prefix: /refused/")
+		w.get("b", "panics", "prefix: /panics/")
+		fixture.Add(t, w.router, "a", "b")
+		for target, want := range map[string]string{"/api/b/1": "b", "/api/1": "a", "/shop/b/1": "a", "/refused/": "404", "/panics/": "404"} {
+			assert.Equal(t, want, servedBy(w.router, target), target)
+		}
+		fixture.ExpectProblem(t, w.router, "a", "")
+		for _, problem := range []string{"not today", "boom", `shared: GET "/shop/b/" is shadowed`, `same: GET "/api/" is shadowed`} {
+			fixture.ExpectProblem(t, w.router, "b", problem)
+		}
+		_, err := router.New(w.Fission(), w.host, router.Options{Policy: policy})
+		assert.ErrorContains(t, err, "needs Options.Namespaces")
+	})
+}

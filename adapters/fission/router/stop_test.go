@@ -1,0 +1,155 @@
+package router_test
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/adapters/fission/router"
+	"github.com/tenure/tenure/internal/assert"
+)
+
+type handlerHost struct {
+	fixture.Calls
+	handler http.HandlerFunc
+}
+
+func (h *handlerHost) FunctionHandler(context.Context, *fission.Function) (http.Handler, error) {
+	return h.handler, nil
+}
+
+// A pipeListener accepts one connection that has no buffer, so a client that stops reading blocks the server.
+type pipeListener struct {
+	net.Listener
+	conns chan net.Conn
+}
+
+func (l pipeListener) Accept() (net.Conn, error) {
+	if conn, ok := <-l.conns; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (l pipeListener) Close() error   { close(l.conns); return nil }
+func (l pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
+
+type (
+	// Fission's metrics middleware has this shape.
+	embedding  struct{ http.ResponseWriter }
+	unwrapping struct{ opaque }
+	opaque     struct{ inner func() http.ResponseWriter }
+)
+
+func (w unwrapping) Unwrap() http.ResponseWriter { return w.inner() }
+func (w opaque) Header() http.Header             { return w.inner().Header() }
+func (w opaque) Write(p []byte) (int, error)     { return w.inner().Write(p) }
+func (w opaque) WriteHeader(code int)            { w.inner().WriteHeader(code) }
+
+func withEachWriter(t *testing.T, handler http.HandlerFunc, test func(t *testing.T, w *world, client net.Conn, isReachable bool)) {
+	for name, wrap := range map[string]func(http.ResponseWriter) http.ResponseWriter{
+		"bare":      func(w http.ResponseWriter) http.ResponseWriter { return w },
+		"embedding": func(w http.ResponseWriter) http.ResponseWriter { return &embedding{w} },
+		"unwrapping": func(w http.ResponseWriter) http.ResponseWriter {
+			return unwrapping{opaque{func() http.ResponseWriter { return w }}}
+		},
+		"opaque": func(w http.ResponseWriter) http.ResponseWriter {
+			return opaque{func() http.ResponseWriter { return w }}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(t *testing.T, w *world) {
+				var err error
+				w.router, err = router.New(w.Fission(), &handlerHost{handler: handler}, router.Options{})
+				assert.NoError(t, err)
+				w.route("a", "f", getX)
+				fixture.Add(t, w.router, "a")
+				client, accepted := net.Pipe()
+				defer client.Close()
+				listener := pipeListener{conns: make(chan net.Conn, 1)}
+				listener.conns <- accepted
+				server := &http.Server{ReadHeaderTimeout: time.Hour, Handler: http.HandlerFunc(func(out http.ResponseWriter, req *http.Request) {
+					defer func() { _ = w.host.Record(req.Context(), "request ended") }()
+					w.router.ServeHTTP(wrap(out), req)
+				})}
+				go func() { _ = server.Serve(listener) }()
+				defer server.Close()
+				fmt.Fprint(client, "GET /x HTTP/1.1\r\nHost: a\r\n\r\n")
+				synctest.Wait()
+				test(t, w, client, name != "opaque")
+			})
+		})
+	}
+}
+
+func readAnswer(client net.Conn) (string, error) {
+	resp, err := http.ReadResponse(bufio.NewReader(client), nil)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	return fmt.Sprintf("%d %s %.20s", resp.StatusCode, resp.Header.Get("X-Own"), body), err
+}
+
+func TestAStopEndsARequestThatIsStuckWriting(t *testing.T) {
+	flood := func(w http.ResponseWriter, _ *http.Request) {
+		for chunk := make([]byte, 8192); ; {
+			if _, err := w.Write(chunk); err != nil {
+				return
+			}
+		}
+	}
+	withEachWriter(t, flood, func(t *testing.T, w *world, client net.Conn, isReachable bool) {
+		began := time.Now()
+		fixture.Remove(t, w.router, "a")
+		assert.Equal(t, 6*time.Second, time.Since(began))
+		if isReachable {
+			w.host.Expect(t, "request ended")
+		}
+		_, err := readAnswer(client)
+		assert.ErrorContains(t, err, "EOF") // The answer does not look whole.
+	})
+}
+
+func TestARequestInFlightHasAGraceAndThenItsLastWords(t *testing.T) {
+	for takes, want := range map[time.Duration]string{4 * time.Second: "200 set done", time.Hour: "502 set removed"} {
+		answer := func(w http.ResponseWriter, req *http.Request) {
+			w.Header().Set("X-Own", "set")
+			select {
+			case <-time.After(takes):
+				fmt.Fprint(w, "done")
+			case <-req.Context().Done():
+				w.WriteHeader(http.StatusBadGateway)
+				fmt.Fprint(w, context.Cause(req.Context())) //nolint:gosec // It is a test's echo.
+			}
+		}
+		withEachWriter(t, answer, func(t *testing.T, w *world, client net.Conn, _ bool) {
+			began := time.Now()
+			fixture.Remove(t, w.router, "a")
+			assert.Equal(t, min(takes, 5*time.Second), time.Since(began))
+			got, err := readAnswer(client)
+			assert.NoError(t, err)
+			assert.Equal(t, want, got)
+		})
+	}
+}
+
+func TestAHandlersPanicReachesItsCaller(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.host.serve = func(*http.Request) { panic(http.ErrAbortHandler) }
+		w.route("a", "f", getX)
+		fixture.Add(t, w.router, "a")
+		defer func() { assert.Equal(t, true, recover() == http.ErrAbortHandler, "the same panic") }() //nolint:errorlint // net/http compares it so.
+		w.router.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/x", nil))
+	})
+}
