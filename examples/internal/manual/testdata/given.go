@@ -43,8 +43,12 @@ import (
 	"github.com/tenure/tenure/adapters/controllerruntime"
 	"github.com/tenure/tenure/adapters/events"
 	"github.com/tenure/tenure/adapters/fission"
+	"github.com/tenure/tenure/adapters/fission/buildermgr"
+	"github.com/tenure/tenure/adapters/fission/deployer"
 	"github.com/tenure/tenure/adapters/fission/executor"
+	"github.com/tenure/tenure/adapters/fission/newdeploy"
 	"github.com/tenure/tenure/adapters/fission/poolmgr"
+	"github.com/tenure/tenure/adapters/fission/router"
 	"github.com/tenure/tenure/adapters/prommetrics"
 	"github.com/tenure/tenure/adapters/rights"
 	"github.com/tenure/tenure/adapters/statuspage"
@@ -102,7 +106,27 @@ var (
 	thing         Thing
 	things        corev1.ConfigMapList
 
-	host poolmgr.Host
+	process  *fission.Process
+	cluster  fission.Cluster
+	pools    *poolmgr.Manager
+	host     poolmgr.Host
+	listener fission.StopListener
+	builders buildermgr.EnvironmentHost
+	builds   buildermgr.PackageHost
+
+	createFunction       func(context.Context, *Thing) (string, error)
+	updateFuncDeployment func(context.Context, *Thing) error
+	cleanupNewdeploy     func(ctx context.Context, namespace, name string) error
+
+	proxy            router.Host
+	ingresses        toolscache.ResourceEventHandler
+	home             http.Handler
+	loginPath        string
+	useEncodedPath   bool
+	public, internal interface {
+		PathPrefix(string) interface{ Handler(http.Handler) }
+	}
+
 	crds interface {
 		Functions(string) crdClient
 		Environments(string) crdClient
