@@ -23,17 +23,22 @@ func isPresent(a fission.Archive) bool { return a.Literal != "" || a.URL != "" }
 // writerOf returns the entry of managedFields that owns one of the fields below path, or nil.
 func writerOf(pkg *fission.Package, path []string, fields ...string) *metav1.ManagedFieldsEntry {
 	for i, entry := range pkg.ManagedFields {
-		var owned unstructured.Unstructured
-		if entry.FieldsV1 == nil || entry.Time == nil || json.Unmarshal(entry.FieldsV1.Raw, &owned.Object) != nil {
-			continue
-		}
+		owned := fieldsOf(entry)
 		for _, field := range fields {
-			if _, isOwned, _ := unstructured.NestedFieldNoCopy(owned.Object, append(path, field)...); isOwned {
+			if _, isOwned, _ := unstructured.NestedFieldNoCopy(owned.Object, append(path, field)...); isOwned && entry.Time != nil {
 				return &pkg.ManagedFields[i]
 			}
 		}
 	}
 	return nil
+}
+
+// fieldsOf returns none for an entry that cannot be read.
+func fieldsOf(entry metav1.ManagedFieldsEntry) (owned unstructured.Unstructured) {
+	if text, err := json.Marshal(entry.FieldsV1); err == nil {
+		_ = json.Unmarshal(text, &owned.Object)
+	}
+	return owned
 }
 
 // writersOf returns who last wrote pkg's deployment archive and its build status. Both

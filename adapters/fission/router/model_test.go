@@ -136,7 +136,7 @@ func (w *world) compareWith(m *model) error {
 		status, _ := w.router.Status(namespace)
 		says := regexp.MustCompile(name + ": .* is shadowed").MatchString(fmt.Sprint(status.Err))
 		if !trigger.isCatchAll() && says != m.isShadowed(key) {
-			return fmt.Errorf("the status of %s is %v", key, status.Err)
+			return fmt.Errorf("the status of %s is %q", key, fmt.Sprint(status.Err))
 		}
 	}
 	return nil

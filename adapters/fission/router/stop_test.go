@@ -130,7 +130,7 @@ func TestARequestInFlightHasAGraceAndThenItsLastWords(t *testing.T) {
 				fmt.Fprint(w, "done")
 			case <-req.Context().Done():
 				w.WriteHeader(http.StatusBadGateway)
-				fmt.Fprint(w, context.Cause(req.Context())) //nolint:gosec // It is a test's echo.
+				fmt.Fprint(w, context.Cause(req.Context()))
 			}
 		}
 		withEachWriter(t, answer, func(t *testing.T, w *world, client net.Conn, _ bool) {
