@@ -16,7 +16,8 @@ import (
 // Handle gives a client-go handler the events of one of c's Views, with objects of the
 // fork's own types. At each start of a namespace h receives the objects that exist, once
 // c's lookups and its Do and Go work there. A namespace that stops sends h nothing, so
-// its DeleteFunc may destroy things. h is called for several namespaces at once.
+// its DeleteFunc may destroy things. h is called for several namespaces at once. If two
+// tenants share the namespace of a View's objects, it receives each event once for each.
 //
 // Handle fails once c has started a namespace.
 func Handle[T metav1.Object](c Component, view *informerset.View[string, T], h cache.ResourceEventHandler) error {
@@ -48,6 +49,9 @@ func Handle[T metav1.Object](c Component, view *informerset.View[string, T], h c
 // It fails with informerset.ErrNotWatched or ErrNotSynced unless the namespace is
 // served. Get a lister for each piece of work, and do not keep it.
 func Lister[T metav1.Object, L any](view *informerset.View[string, T], namespace string, newLister func(cache.Indexer) L) (lister L, err error) {
+	if view == nil || newLister == nil {
+		return lister, errors.New("fission: Lister needs a View and a constructor")
+	}
 	indexer, err := view.Indexer(namespace)
 	if err != nil {
 		return lister, err

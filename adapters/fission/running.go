@@ -38,8 +38,13 @@ func (d *Driver) Do(ctx context.Context, namespace string, f func(ctx context.Co
 // namespace's stop cancels and waits for, and reports false without calling f unless
 // the component runs there. A panic restarts the component in that namespace alone.
 func (d *Driver) Go(namespace string, f func(ctx context.Context)) (started bool) {
-	scope, isKnown := d.scopes.Get(namespace)
-	if !isKnown || scope.Context().Err() != nil {
+	scope, _ := d.scopes.Get(namespace)
+	return goIn(scope, f)
+}
+
+// goIn takes a nil scope for a namespace that does not run.
+func goIn(scope *lifecycle.Scope[string], f func(ctx context.Context)) (started bool) {
+	if scope == nil || scope.Context().Err() != nil {
 		return false
 	}
 	return scope.Go(func(ctx context.Context) error {

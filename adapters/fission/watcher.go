@@ -10,6 +10,7 @@ import (
 
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/kit"
 )
 
 // WatchOptions configure a Watcher. The zero value works.
@@ -27,12 +28,13 @@ type WatchOptions struct {
 
 // A Watcher is the component for a part of Fission that has no adapter, such as the
 // timer. It gives one kind's events to the client-go handler that the part already has.
-// Its Do and Go work from a namespace's first event on.
 type Watcher struct {
 	*Driver
 	set  *informerset.Set[string]
 	view *informerset.View[string, metav1.Object]
 	err  error
+	// begun has each scope from its start on, while the Driver has it only once it has synced.
+	begun kit.Values[string, *lifecycle.Scope[string]]
 }
 
 // Watch returns a Watcher that is called name in status. clientFor is usually a method
@@ -63,13 +65,19 @@ func Watch[L runtime.Object, C informerset.Client[L]](
 // View returns the watch, for [Lister]. It is nil if Watch had a bad argument.
 func (w *Watcher) View() *informerset.View[string, metav1.Object] { return w.view }
 
+// Go is that of the Driver, but works from a namespace's first event on, which comes
+// before the namespace counts as running.
+func (w *Watcher) Go(namespace string, f func(ctx context.Context)) (started bool) {
+	scope, _ := w.begun.Get(namespace)
+	return goIn(scope, f)
+}
+
 // Start implements lifecycle.Subscriber.
 func (w *Watcher) Start(ctx context.Context, scope *lifecycle.Scope[string]) error {
 	if w.err != nil {
 		return lifecycle.Permanent(w.err)
 	}
-	// The handler is called while the Set starts, and may need Go by then.
-	w.scopes.Put(scope, scope)
+	w.begun.Put(scope, scope)
 	if err := w.set.Start(ctx, scope); err != nil {
 		return err
 	}

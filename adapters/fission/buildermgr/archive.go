@@ -3,6 +3,7 @@ package buildermgr
 import (
 	"encoding/json"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -20,17 +21,19 @@ func inputOf(pkg *fission.Package) fission.PackageSpec {
 
 func isPresent(a fission.Archive) bool { return a.Literal != "" || a.URL != "" }
 
-// writerOf returns the entry of managedFields that owns one of the fields below path, or nil.
-func writerOf(pkg *fission.Package, path []string, fields ...string) *metav1.ManagedFieldsEntry {
-	for i, entry := range pkg.ManagedFields {
+// writersOf returns the entries of managedFields that own one of the fields below path.
+func writersOf(pkg *fission.Package, path []string, fields ...string) (writers []metav1.ManagedFieldsEntry) {
+	for _, entry := range pkg.ManagedFields {
 		owned := fieldsOf(entry)
-		for _, field := range fields {
-			if _, isOwned, _ := unstructured.NestedFieldNoCopy(owned.Object, append(path, field)...); isOwned && entry.Time != nil {
-				return &pkg.ManagedFields[i]
-			}
+		isOwned := func(field string) bool {
+			_, isFound, _ := unstructured.NestedFieldNoCopy(owned.Object, append(path, field)...)
+			return isFound
+		}
+		if entry.Time != nil && slices.ContainsFunc(fields, isOwned) {
+			writers = append(writers, entry)
 		}
 	}
-	return nil
+	return writers
 }
 
 // fieldsOf returns none for an entry that cannot be read.
@@ -41,31 +44,29 @@ func fieldsOf(entry metav1.ManagedFieldsEntry) (owned unstructured.Unstructured)
 	return owned
 }
 
-// writersOf returns who last wrote pkg's deployment archive and its build status. Both
-// are nil unless the server says so of both.
-func writersOf(pkg *fission.Package) (archive, status *metav1.ManagedFieldsEntry) {
-	archive = writerOf(pkg, []string{"f:spec", "f:deployment"}, "f:url", "f:literal")
-	status = writerOf(pkg, []string{"f:status"}, "f:buildstatus")
-	if archive == nil || status == nil {
-		return nil, nil
+// otherWritersOf returns who has written pkg's deployment archive, leaving out whoever wrote
+// its build status, and when that was. isKnown is false unless the server says so of both.
+func otherWritersOf(pkg *fission.Package) (others []metav1.ManagedFieldsEntry, statusTime time.Time, isKnown bool) {
+	archive := writersOf(pkg, []string{"f:spec", "f:deployment"}, "f:url", "f:literal")
+	status := writersOf(pkg, []string{"f:status"}, "f:buildstatus")
+	if len(archive) == 0 || len(status) == 0 {
+		return nil, statusTime, false
 	}
-	return archive, status
+	others = slices.DeleteFunc(archive, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == status[0].Manager })
+	return others, status[0].Time.Time, true
 }
 
-// hasBuildsArchive reports whether whoever runs pkg's build has written its deployment archive.
+// hasBuildsArchive reports whether whoever runs pkg's build has written all of its deployment archive.
 func hasBuildsArchive(pkg *fission.Package) bool {
-	archive, status := writersOf(pkg)
-	return pkg.Status.BuildStatus == fission.BuildRunning && archive != nil && archive.Manager == status.Manager
+	others, _, isKnown := otherWritersOf(pkg)
+	return pkg.Status.BuildStatus == fission.BuildRunning && isKnown && len(others) == 0
 }
 
-// gotArchiveSinceRunning reports whether someone else has written pkg's deployment archive
-// since an earlier run began its build.
-func gotArchiveSinceRunning(pkg *fission.Package) bool {
-	archive, status := writersOf(pkg)
-	if pkg.Status.BuildStatus != fission.BuildRunning || archive == nil {
-		return false
-	}
-	return archive.Manager != status.Manager && !archive.Time.Before(status.Time)
+// mayHaveNewerArchive reports whether someone who has written pkg's deployment archive has
+// changed pkg since its status was written. It is all that is known of an edit that no run saw.
+func mayHaveNewerArchive(pkg *fission.Package) bool {
+	others, statusTime, _ := otherWritersOf(pkg)
+	return slices.ContainsFunc(others, func(entry metav1.ManagedFieldsEntry) bool { return entry.Time.After(statusTime) })
 }
 
 func firstStatus(pkg *fission.Package) fission.PackageStatus {

@@ -21,8 +21,8 @@ type attempt struct {
 
 	// Only the package's task touches the rest, and Commit while that waits for Build.
 
-	// answered is the "pending" version on which a status was written. It is empty before
-	// that, and a "pending" with any other version is a new request.
+	// answered is the version on which a status was written or the build began. It is empty
+	// before that, and a "pending" with any other version is a new request.
 	answered string
 	// resetOn is the "running" version on which "pending" was written.
 	resetOn        string
@@ -36,10 +36,23 @@ type attempt struct {
 func newAttempt(pkg *fission.Package) *attempt {
 	a := &attempt{uid: pkg.UID, input: inputOf(pkg), quantum: firstQuantum}
 	a.archive.Store(&pkg.Spec.Deployment)
-	if gotArchiveSinceRunning(pkg) {
-		a.outcome = keptArchive()
-	}
 	return a
+}
+
+// succeed returns the attempt that takes a's place for the same package.
+func (a *attempt) succeed(pkg *fission.Package) *attempt {
+	next := newAttempt(pkg)
+	isOwnArchiveUnseen := a.ownsArchive.Load() && !a.isWritten && pkg.Spec.Deployment == *a.archive.Load()
+	next.ownsArchive.Store(isOwnArchiveUnseen)
+	return next
+}
+
+// noteArchive lets an attempt that waits take one new archive for that of the build before it.
+func (a *attempt) noteArchive(pkg *fission.Package) {
+	if a.outcome == nil && a.ownsArchive.Load() && pkg.Spec.Deployment != *a.archive.Load() {
+		a.archive.Store(&pkg.Spec.Deployment)
+		a.ownsArchive.Store(false)
+	}
 }
 
 // isAskedAgain reports whether pkg is a new request, whatever its spec.
@@ -64,7 +77,7 @@ func isRequested(pkg *fission.Package) bool {
 }
 
 func keptArchive() *fission.PackageStatus {
-	return &fission.PackageStatus{BuildStatus: fission.BuildNone, BuildLog: "The build was cancelled, because a deployment archive was set."}
+	return &fission.PackageStatus{BuildStatus: fission.BuildNone, BuildLog: "The build was cancelled, so as not to overwrite a deployment archive that may be newer."}
 }
 
 func failed(log string) *fission.PackageStatus {

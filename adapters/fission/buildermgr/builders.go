@@ -17,6 +17,7 @@ import (
 // builders are those of one run of one namespace.
 type builders struct {
 	watcher      *EnvironmentWatcher
+	scope        *lifecycle.Scope[string]
 	namespace    string
 	environments adapter.Mirror[*fission.Environment]
 	// current has the builders that the host was last asked for, by Environment name.
@@ -33,7 +34,7 @@ type builderState struct {
 }
 
 func newBuilders(w *EnvironmentWatcher, scope *lifecycle.Scope[string]) *builders {
-	b := &builders{watcher: w, namespace: scope.Key()}
+	b := &builders{watcher: w, scope: scope, namespace: scope.Key()}
 	b.environments = adapter.Mirror[*fission.Environment]{Kind: "environment", IsDesired: desiresBuilder, Ensure: b.ensure, Remove: b.remove}
 	b.sweeper = adapter.NewSweeper(scope, w.cluster, w.environments, (*adapter.Watches).Environments)
 	b.removals = kit.NewQueue(scope, "builder", adapter.Workers, b.removeOrphan)

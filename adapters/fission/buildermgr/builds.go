@@ -1,6 +1,7 @@
 package buildermgr
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,7 @@ func awaitedEnvironment(pkg *fission.Package) []string {
 // builds are those of one run of one namespace. A package that waits has no goroutine.
 type builds struct {
 	watcher   *PackageWatcher
+	scope     *lifecycle.Scope[string]
 	namespace string
 	queue     *kit.Queue[string, string]
 	attempts  adapter.Map[*attempt] // It is by package name.
@@ -42,7 +44,7 @@ type builds struct {
 const reminderTask = "turn"
 
 func newBuilds(w *PackageWatcher, scope *lifecycle.Scope[string]) *builds {
-	b := &builds{watcher: w, namespace: scope.Key()}
+	b := &builds{watcher: w, scope: scope, namespace: scope.Key()}
 	// The builds hold workers, and writes of a status must not wait behind them.
 	b.queue = kit.NewQueue(scope, "package", w.opts.MaxBuildsPerNamespace+adapter.Workers, b.sync)
 	b.reminder = kit.NewQueue(scope, "wait for a", 1, b.askForTurn)
@@ -101,7 +103,7 @@ func (b *builds) sync(ctx context.Context, name string) error {
 	}
 	b.forget(name)
 	if isOurs && pkg.Status.BuildStatus == "" {
-		return b.watcher.host.SetBuildStatus(ctx, pkg, firstStatus(pkg))
+		return b.setStatus(ctx, pkg, firstStatus(pkg))
 	}
 	return lifecycle.Permanent(err) // A malformed package stays so until its next event.
 }
@@ -125,21 +127,29 @@ func (b *builds) giveUpTurn(a *attempt) (wasRevoked bool) {
 // earlier run.
 func (b *builds) attemptFor(pkg *fission.Package) *attempt {
 	a := b.attempts.Get(pkg.Name)
-	if a != nil && !a.isAskedAgain(pkg) {
-		if a.hasUsersArchive(pkg) && !a.isWritten {
-			b.giveUpTurn(a)
+	if a == nil || a.uid != pkg.UID {
+		a = newAttempt(pkg)
+		if mayHaveNewerArchive(pkg) {
 			a.outcome = keptArchive()
-			return a
 		}
-		if a.input == inputOf(pkg) {
-			return a
-		}
+		return b.replaceAttempt(pkg.Name, a)
 	}
-	next := newAttempt(pkg)
-	// The watch may have yet to show the archive of a build that has only just ended.
-	next.ownsArchive.Store(a != nil && a.uid == pkg.UID && a.ownsArchive.Load() && !a.isWritten)
-	b.forget(pkg.Name)
-	b.attempts.Set(pkg.Name, next)
+	a.noteArchive(pkg)
+	switch {
+	case a.isAskedAgain(pkg):
+		return b.replaceAttempt(pkg.Name, a.succeed(pkg))
+	case a.hasUsersArchive(pkg) && !a.isWritten:
+		b.giveUpTurn(a)
+		a.outcome = keptArchive()
+	case a.input != inputOf(pkg):
+		return b.replaceAttempt(pkg.Name, a.succeed(pkg))
+	}
+	return a
+}
+
+func (b *builds) replaceAttempt(name string, next *attempt) *attempt {
+	b.forget(name)
+	b.attempts.Set(name, next)
 	return next
 }
 
@@ -155,13 +165,16 @@ func (b *builds) advance(ctx context.Context, pkg *fission.Package, a *attempt) 
 	return err
 }
 
+func (b *builds) setStatus(ctx context.Context, pkg *fission.Package, status fission.PackageStatus) error {
+	defer adapter.ReportIfLong(b.scope, "package "+pkg.Name)()
+	return b.watcher.host.SetBuildStatus(ctx, pkg, status)
+}
+
 func (b *builds) answer(ctx context.Context, pkg *fission.Package, a *attempt, status fission.PackageStatus) error {
-	if err := b.watcher.host.SetBuildStatus(ctx, pkg, status); err != nil {
+	if err := b.setStatus(ctx, pkg, status); err != nil {
 		return err
 	}
-	if a.answered == "" {
-		a.answered = pkg.ResourceVersion
-	}
+	a.answered = cmp.Or(a.answered, pkg.ResourceVersion)
 	return nil
 }
 
@@ -196,7 +209,7 @@ func (b *builds) showPending(ctx context.Context, pkg *fission.Package, a *attem
 		return nil
 	}
 	a.answered = ""
-	if err := b.watcher.host.SetBuildStatus(ctx, pkg, fission.PackageStatus{BuildStatus: fission.BuildPending}); err != nil {
+	if err := b.setStatus(ctx, pkg, fission.PackageStatus{BuildStatus: fission.BuildPending}); err != nil {
 		return err
 	}
 	a.resetOn = pkg.ResourceVersion
@@ -279,6 +292,7 @@ func (b *builds) build(ctx context.Context, job Build, a *attempt) error {
 	if ctx.Err() != nil {
 		return nil
 	}
+	a.answered = cmp.Or(a.answered, pkg.ResourceVersion) // A build that resumes has written nothing.
 	a.archive.Store(&pkg.Spec.Deployment)
 	a.ownsArchive.Store(false)
 	var log string

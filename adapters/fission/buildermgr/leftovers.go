@@ -92,6 +92,7 @@ func (b *builders) removeOrphan(ctx context.Context, name string) error {
 	if builder == nil {
 		return nil // One call has served for both its Deployment and its Service.
 	}
+	defer adapter.ReportIfLong(b.scope, "builder "+name)()
 	if err := b.watcher.host.DeleteBuilder(ctx, *builder); err != nil {
 		return err
 	}

@@ -50,6 +50,7 @@ type ticket struct {
 
 	grantedAt time.Time
 	isRevoked bool
+	revokedAt time.Time
 	cancel    context.CancelFunc // It is nil until the build begins.
 }
 
@@ -152,15 +153,29 @@ func (t *turns) makeRoom(l *line) (isWaiting, isStarved bool) {
 	if l.place == nil || time.Since(l.since) < patience {
 		return l.tickets.Len() > 0, false
 	}
+	if t.turnsOnTheirWay() >= t.waiting.Len() {
+		return true, l.granted == 0
+	}
 	victim := t.victimFor(l)
 	if victim == nil {
 		return true, l.granted == 0
 	}
 	victim.isRevoked = true
+	victim.revokedAt = time.Now()
 	if victim.cancel != nil {
 		victim.cancel()
 	}
 	return true, false
+}
+
+// turnsOnTheirWay counts the builds that were told to stop, but for those that seem never to.
+func (t *turns) turnsOnTheirWay() (n int) {
+	for other := range t.granted {
+		if other.isRevoked && time.Since(other.revokedAt) < firstQuantum {
+			n++
+		}
+	}
+	return n
 }
 
 // victimFor prefers the namespace with the most builds, and then the build that loses the least.
@@ -175,10 +190,8 @@ func (t *turns) victimFor(l *line) (victim *ticket) {
 		lasted := time.Since(other.grantedAt)
 		hasSurplus := keeps[other.line] >= l.granted+2 && lasted >= patience
 		hasHadItsTime := l.granted == 0 && lasted >= other.quantum
-		if other.isRevoked || !hasSurplus && !hasHadItsTime {
-			continue
-		}
-		if victim == nil || isBetterVictim(other, victim, keeps) {
+		isEligible := !other.isRevoked && (hasSurplus || hasHadItsTime)
+		if isEligible && (victim == nil || isBetterVictim(other, victim, keeps)) {
 			victim = other
 		}
 	}

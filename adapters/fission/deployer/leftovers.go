@@ -50,8 +50,7 @@ func leftoverOf[T metav1.Object](t *tenant, view *informerset.View[string, T], o
 }
 
 func (t *tenant) isOrphan(functions *functionView, obj metav1.Object) bool {
-	// Fission lets a function's own labels replace its, so the object's name is asked too.
-	if fn, isFound := adapter.ByUID(functions, t.namespace, obj.GetName()); isFound && t.isOurs(fn) {
+	if t.isNamedAfterAFunction(functions, obj) {
 		return false
 	}
 	if fn, isFound := adapter.ByUID(functions, t.namespace, functionUID(obj)); isFound {
@@ -59,6 +58,20 @@ func (t *tenant) isOrphan(functions *functionView, obj metav1.Object) bool {
 	}
 	isOwn := adapter.BelongsTo(obj, t.namespace, adapter.LabelFunctionNamespace, t.manager.shared.Settings().FunctionNamespace)
 	return isOwn && !adapter.MayExist(functions, t.namespace, obj.GetLabels()[adapter.LabelFunctionName], functionUID(obj))
+}
+
+// isNamedAfterAFunction is asked because Fission lets a function's own labels replace those
+// that say whose an object is. The function may be of the other tenant of a shared namespace.
+func (t *tenant) isNamedAfterAFunction(functions *functionView, obj metav1.Object) bool {
+	if fn, isFound := adapter.ByUID(functions, t.namespace, obj.GetName()); isFound {
+		return t.isOurs(fn)
+	}
+	for _, neighbour := range []string{metav1.NamespaceDefault, obj.GetNamespace()} {
+		if _, isFound := adapter.ByUID(t.manager.shared.Functions(), neighbour, obj.GetName()); isFound && neighbour != t.namespace {
+			return true
+		}
+	}
+	return false
 }
 
 // functionOf returns what the labels say of obj's function, if that no longer exists.

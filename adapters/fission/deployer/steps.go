@@ -40,6 +40,14 @@ type steps[F runtime.Object, R any] struct {
 	remove func(ctx context.Context, namespace, name string) error
 }
 
+// NamespaceStarted implements fission.ScopeListener, for a listener that does.
+func (s steps[F, R]) NamespaceStarted(ctx context.Context, scope *lifecycle.Scope[string]) error {
+	if listener, ok := s.StopListener.(fission.ScopeListener); ok {
+		return listener.NamespaceStarted(ctx, scope)
+	}
+	return nil
+}
+
 func (s steps[F, R]) Deploy(ctx context.Context, w Workload, change Change) error {
 	fn, ok := w.Function.Original.DeepCopyObject().(F)
 	if !ok {

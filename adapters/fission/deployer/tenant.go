@@ -132,12 +132,14 @@ func (t *tenant) deploy(ctx context.Context, fn *fission.Function) error {
 	}
 	err = t.callDeploy(ctx, spec, w, change)
 	if adapter.IsSelectorChange(err) && w.Deployment != nil {
-		return errors.Join(err, t.undeploy(ctx, fn)) // The retry makes it anew.
+		return adapter.Replacing(err, t.undeploy(ctx, fn))
 	}
 	if err != nil {
 		return err
 	}
-	if change == Create && w.mayHaveMissedAnEdit() {
+	// A Create that has failed may have made a Deployment which the watch has yet to show.
+	followsOtherSpec := pending.change != 0 && pending.workload != spec
+	if change == Create && (followsOtherSpec || w.mayHaveMissedAnEdit()) {
 		t.pending.Set(fn.Name, unfinished{change: Rollout})
 		t.functions.Again(fn.Name)
 	}
@@ -172,8 +174,8 @@ func (t *tenant) environmentOf(fn *fission.Function) (*fission.Environment, erro
 }
 
 func (t *tenant) undeploy(ctx context.Context, fn *fission.Function) error {
-	// A leftover's function may have a namesake by now, whose state must stay.
-	if last := t.deployed.Get(fn.Name); last == nil || last.workload.Function.UID == fn.UID {
+	// A function that is known only by its leftovers may have a namesake, whose state must stay.
+	if fn.Original != nil {
 		t.deployed.Delete(fn.Name)
 		t.pending.Delete(fn.Name)
 		t.idle.Delete(fn.Name)

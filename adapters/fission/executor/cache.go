@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"iter"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -247,7 +245,7 @@ func (c *Cache) Get(namespace, function string) ([]Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(t.snapshot(slices.Values([]string{function})), func(s Service) bool { return !adapter.SameSpec(s.Function, fn) }), nil
+	return slices.DeleteFunc(t.snapshot(function), func(s Service) bool { return !adapter.SameSpec(s.Function, fn) }), nil
 }
 
 // Of is Get for every spec that the name has had, also of a function that is gone.
@@ -257,7 +255,7 @@ func (c *Cache) Of(namespace, function string) ([]Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.snapshot(slices.Values([]string{function})), nil
+	return t.snapshot(function), nil
 }
 
 // List returns all of a namespace's services, most recently used first.
@@ -266,13 +264,18 @@ func (c *Cache) List(namespace string) ([]Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.snapshot(maps.Keys(t.byFunction)), nil
+	return t.snapshot(""), nil
 }
 
-func (t *cacheTenant) snapshot(functions iter.Seq[string]) (services []Service) {
+// snapshot returns the services of one function, or for "" of all.
+func (t *cacheTenant) snapshot(only string) (services []Service) {
 	t.mu.Lock()
-	for function := range functions {
-		for e := range t.byFunction[function] {
+	functions := t.byFunction
+	if only != "" {
+		functions = entriesByName{only: t.byFunction[only]}
+	}
+	for function, entries := range functions {
+		for e := range entries {
 			s := e.service(function)
 			s.ColdStarts = t.coldStarts[function]
 			services = append(services, s)

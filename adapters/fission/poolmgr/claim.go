@@ -1,7 +1,9 @@
 package poolmgr
 
 import (
+	"container/list"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,7 +13,6 @@ import (
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/internal/signals"
-	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
 )
 
@@ -24,26 +25,26 @@ const claimLapse = 5 * time.Minute
 type claims struct {
 	lapses *kit.Queue[string, types.UID]
 
-	mu      sync.Mutex
-	taken   map[types.UID]*claim
-	changed signals.Change
+	mu    sync.Mutex
+	taken map[types.UID]*claim
+	// waiting has the claims that have no pod yet, by Environment name, first come first.
+	waiting map[string]*list.List
 }
 
+// A claim is one call of ClaimWarmPod. The lock of claims guards it until isAnswered is closed.
 type claim struct {
-	ctx context.Context // It is the caller's.
+	ctx         context.Context // It is the caller's.
+	environment string
+	isAnswered  chan struct{}
+	pod         *corev1.Pod
+	err         error
 	// isAbandoned says that ctx had ended by the last check.
 	isAbandoned bool
 }
 
-func newClaims(scope *lifecycle.Scope[string]) *claims {
-	c := &claims{taken: map[types.UID]*claim{}}
-	c.lapses = kit.NewQueue(scope, "claim of pod", 1, c.checkLapse)
-	return c
-}
-
-// ClaimWarmPod takes a pod of an Environment's pool that no other call has, and
-// waits for one until ctx ends or the namespace stops. The claim lasts until the pod
-// is labelled as specialized or is deleted. Call giveBack if you leave it warm. Without
+// ClaimWarmPod takes a pod of an Environment's pool that no other call has. It waits for
+// one, behind earlier calls, until ctx ends or the namespace stops. The claim lasts until the
+// pod is labelled as specialized or is deleted. Call giveBack if you leave it warm. Without
 // that, the claim lapses five to ten minutes after ctx has ended.
 //
 // The pod of an "infinite" Environment serves every function, and is never taken.
@@ -52,83 +53,130 @@ func (m *Manager) ClaimWarmPod(ctx context.Context, namespace, environment strin
 	if err != nil {
 		return nil, nil, err
 	}
-	mine := &claim{ctx: ctx}
-	err = t.scope.Do(ctx, func(ctx context.Context) (err error) {
-		t.claims.mu.Lock()
-		defer t.claims.mu.Unlock()
-		waitErr := t.claims.changed.Await(ctx, &t.claims.mu, func() bool {
-			pod, err = t.claim(environment, mine)
-			return pod != nil || err != nil
-		})
-		if waitErr != nil {
-			return context.Cause(ctx)
+	mine := &claim{ctx: ctx, environment: environment, isAnswered: make(chan struct{})}
+	err = t.scope.Do(ctx, func(ctx context.Context) error {
+		place := t.claims.enqueue(mine)
+		t.serveClaims(environment)
+		select {
+		case <-mine.isAnswered:
+		case <-ctx.Done():
+			t.claims.withdraw(place, context.Cause(ctx))
 		}
-		return err
+		return mine.err
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	return pod, func() { t.claims.giveBack(pod.UID, mine) }, nil
+	return mine.pod, func() { t.giveBack(mine) }, nil
 }
 
-// claim returns nil if no pod is free. The claims' lock is held.
-func (t *tenant) claim(environment string, mine *claim) (*corev1.Pod, error) {
+func (c *claims) enqueue(mine *claim) (place *list.Element) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.waiting[mine.environment] == nil {
+		c.waiting[mine.environment] = list.New()
+	}
+	return c.waiting[mine.environment].PushBack(mine)
+}
+
+// withdraw answers a claim with err, unless it has been answered meanwhile.
+func (c *claims) withdraw(place *list.Element, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !signals.IsClosed(place.Value.(*claim).isAnswered) {
+		c.answer(place, nil, err)
+	}
+}
+
+// answer needs the lock.
+func (c *claims) answer(place *list.Element, pod *corev1.Pod, err error) *claim {
+	answered := place.Value.(*claim)
+	line := c.waiting[answered.environment]
+	line.Remove(place)
+	if line.Len() == 0 {
+		delete(c.waiting, answered.environment)
+	}
+	answered.pod = pod
+	answered.err = err
+	close(answered.isAnswered)
+	return answered
+}
+
+// serveClaims gives an Environment's free pods to those who wait, or tells them that it has gone.
+func (t *tenant) serveClaims(environment string) {
+	c := &t.claims
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	line := c.waiting[environment]
+	if line == nil {
+		return
+	}
+	pool, pods, err := t.claimablePods(environment)
+	for line.Len() > 0 && (err != nil || len(pods) > 0) {
+		switch {
+		case err != nil:
+			c.answer(line.Front(), nil, err)
+		case isInfinite(pool.Environment):
+			c.answer(line.Front(), pods[0], nil)
+		default:
+			c.taken[pods[0].UID] = c.answer(line.Front(), pods[0], nil)
+			c.lapses.AddAfter(pods[0].UID, claimLapse)
+			pods = pods[1:]
+		}
+	}
+}
+
+// claimablePods leaves out those of a pool's old version, which would be deleted once they
+// were specialized. The claims' lock is held.
+func (t *tenant) claimablePods(environment string) (Pool, []*corev1.Pod, error) {
 	pool, err := t.manager.Pool(t.scope.Key(), environment)
 	if err != nil {
-		return nil, err
+		return pool, nil, err
 	}
 	pods, err := t.manager.warmPods(pool)
-	for _, pod := range pods {
-		if t.claims.taken[pod.UID] != nil {
-			continue
-		}
-		if !isInfinite(pool.Environment) {
-			t.claims.taken[pod.UID] = mine
-			t.claims.lapses.AddAfter(pod.UID, claimLapse)
-		}
-		return pod, nil
-	}
-	return nil, err
+	return pool, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return t.claims.taken[pod.UID] != nil || t.isRetired(pod) }), err
 }
 
-func (c *claims) giveBack(uid types.UID, mine *claim) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.taken[uid] == mine {
-		delete(c.taken, uid)
-		c.changed.Notify()
+// giveBack does nothing if mine has lapsed, and the pod is another claim's by now.
+func (t *tenant) giveBack(mine *claim) {
+	t.claims.mu.Lock()
+	if t.claims.taken[mine.pod.UID] == mine {
+		delete(t.claims.taken, mine.pod.UID)
 	}
+	t.claims.mu.Unlock()
+	t.serveClaims(mine.environment)
 }
 
-func (c *claims) checkLapse(_ context.Context, uid types.UID) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch held := c.taken[uid]; {
-	case held == nil:
-	case held.isAbandoned:
-		delete(c.taken, uid)
-		c.changed.Notify()
-	default:
-		held.isAbandoned = held.ctx.Err() != nil
-		c.lapses.AddAfter(uid, claimLapse)
+func (t *tenant) checkLapse(_ context.Context, uid types.UID) error {
+	if lapsed := t.claims.lapsed(uid); lapsed != nil {
+		t.giveBack(lapsed)
 	}
 	return nil
 }
 
-// follow ends the claim on a pod that has left its pool, and offers one that is ready.
-func (c *claims) follow(e informerset.Event[string, *corev1.Pod]) {
+// lapsed returns the claim on a pod if that has lapsed, and otherwise arranges the next check.
+func (c *claims) lapsed(uid types.UID) *claim {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e.Type == informerset.Deleted || e.Object.Labels[labelManaged] != "true" {
-		delete(c.taken, e.Object.UID)
-	} else if adapter.IsReady(e.Object) {
-		c.changed.Notify()
+	held := c.taken[uid]
+	if held == nil || held.isAbandoned {
+		return held
 	}
+	held.isAbandoned = held.ctx.Err() != nil
+	c.lapses.AddAfter(uid, claimLapse)
+	return nil
 }
 
-// wake makes those who wait look again.
-func (c *claims) wake() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.changed.Notify()
+// followForClaims ends the claim on a pod that has left its pool, and offers one that is ready.
+func (t *tenant) followForClaims(e informerset.Event[string, *corev1.Pod]) {
+	pod := e.Object
+	if e.Type == informerset.Deleted || pod.Labels[labelManaged] != "true" {
+		t.claims.mu.Lock()
+		defer t.claims.mu.Unlock()
+		delete(t.claims.taken, pod.UID)
+		return
+	}
+	if env, isFound := t.environmentOf(pod); isFound && adapter.IsReady(pod) {
+		t.serveClaims(env.Name)
+	}
 }

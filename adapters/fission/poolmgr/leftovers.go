@@ -80,6 +80,11 @@ func (t *tenant) hasLostEnvironment(environments *environmentView, obj metav1.Ob
 	return t.isOwn(obj) && !adapter.MayExist(environments, t.scope.Key(), labels[adapter.LabelEnvironmentName], labels[adapter.LabelEnvironmentUID])
 }
 
+// mayStray is isSpecialized, but also for a pod that has finished, as nothing else deletes that.
+func (t *tenant) mayStray(pod *corev1.Pod) bool {
+	return t.owns(pod) && pod.Labels[labelManaged] == "false" && pod.DeletionTimestamp == nil
+}
+
 // watchForStray arranges to ask later whether a cache holds a specialized pod. One of this
 // run is left to its host, unless there is a cache to ask.
 func (t *tenant) watchForStray(pod *corev1.Pod, isOfEarlierRun bool) {
@@ -97,7 +102,7 @@ func (t *tenant) watchForStray(pod *corev1.Pod, isOfEarlierRun bool) {
 func (t *tenant) watchUncached() {
 	pods, _ := t.manager.pods.List(t.podNamespace) // It fails only once the watch has stopped.
 	for _, pod := range pods {
-		if t.isSpecialized(pod) && !t.isCached(pod) {
+		if t.mayStray(pod) && !t.isCached(pod) {
 			t.strays.AddAfter(pod.Name, t.patienceFor(pod))
 		}
 	}
@@ -130,7 +135,7 @@ func (t *tenant) isCached(pod *corev1.Pod) bool {
 
 func (t *tenant) checkStray(_ context.Context, name string) error {
 	pod, err := adapter.NilIfAbsent(t.pod(name))
-	if pod == nil || !t.isSpecialized(pod) {
+	if pod == nil || !t.mayStray(pod) {
 		return err
 	}
 	if env, isFound := t.environmentOf(pod); isFound && isInfinite(env) {

@@ -32,12 +32,14 @@ func poolRetiredBy(rs *appsv1.ReplicaSet) []string {
 func (t *tenant) onReplicaSet(e informerset.Event[string, *appsv1.ReplicaSet]) {
 	if retired := retiredBy(e.Object); retired != nil {
 		_ = t.condemnSpecialized(poolRetiredBy(e.Object)[0], retired) // It fails only once the watch has stopped.
+	} else if env, isFound := t.environmentOf(e.Object); isFound {
+		t.serveClaims(env.Name) // Its pods may have looked retired until now.
 	}
 }
 
 func (t *tenant) onPod(e informerset.Event[string, *corev1.Pod]) {
 	pod := e.Object
-	t.claims.follow(e)
+	t.followForClaims(e)
 	if e.Type == informerset.Deleted {
 		t.forget(pod)
 		return
@@ -52,6 +54,9 @@ func (t *tenant) onPod(e informerset.Event[string, *corev1.Pod]) {
 	if e.Old != nil && restarts(pod) > restarts(e.Old) {
 		t.onRestart(e.Old, pod)
 	}
+	if t.mayStray(pod) {
+		t.watchForStray(pod, e.Initial)
+	}
 	if !t.isSpecialized(pod) {
 		return
 	}
@@ -63,7 +68,6 @@ func (t *tenant) onPod(e informerset.Event[string, *corev1.Pod]) {
 	if !e.Initial {
 		t.sweeper.Check(t.leftoverPod(pod))
 	}
-	t.watchForStray(pod, e.Initial)
 }
 
 // onRestart deals with a container that has lost the function that it was given.
@@ -155,6 +159,7 @@ func (t *tenant) deletePod(ctx context.Context, name string) error {
 	if pod == nil || condemned == nil || pod.UID != condemned.UID {
 		return err
 	}
+	defer adapter.ReportIfLong(t.scope, "pod "+name)()
 	return t.manager.host.DeletePod(ctx, pod)
 }
 

@@ -134,9 +134,6 @@ func (m *Manager) Start(ctx context.Context, scope *lifecycle.Scope[string]) err
 	}
 	t := newTenant(m, scope)
 	m.tenants.Put(scope, t) // This comes first, so that the host's first calls can use the lookups.
-	if err := m.Enter(ctx, scope); err != nil {
-		return err
-	}
 	return t.start(ctx)
 }
 

@@ -109,7 +109,7 @@ func (t *tenant) ensurePool(ctx context.Context, env *fission.Environment, hasLo
 	t.ensured.Set(string(env.UID), &ensuredPool{name: pool.Name})
 	err := t.manager.host.EnsurePool(ctx, pool)
 	if adapter.IsSelectorChange(err) && pool.Deployment != nil {
-		return errors.Join(err, t.manager.host.DeletePool(ctx, pool)) // The retry makes it anew.
+		return adapter.Replacing(err, errors.Join(t.manager.host.DeletePool(ctx, pool), t.condemnPodsOf(env)))
 	}
 	if err != nil {
 		return err
@@ -130,11 +130,15 @@ func (t *tenant) deleteDeployments(ctx context.Context, pool Pool, deployments [
 }
 
 func (t *tenant) deletePool(ctx context.Context, env *fission.Environment) error {
-	t.claims.wake() // Those who wait for its pods give up.
+	t.serveClaims(env.Name) // Those who wait for its pods give up.
 	pool, surplus := t.poolOf(env)
 	err := errors.Join(t.manager.host.DeletePool(ctx, pool), t.deleteDeployments(ctx, pool, surplus))
 	if err == nil || lifecycle.IsPermanent(err) {
 		t.ensured.Delete(string(env.UID))
 	}
-	return errors.Join(err, t.condemnSpecialized(string(env.UID), func(pod *corev1.Pod) bool { return isFrom(pod, env) }))
+	return errors.Join(err, t.condemnPodsOf(env))
+}
+
+func (t *tenant) condemnPodsOf(env *fission.Environment) error {
+	return t.condemnSpecialized(string(env.UID), func(pod *corev1.Pod) bool { return isFrom(pod, env) })
 }

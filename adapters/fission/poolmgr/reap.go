@@ -50,6 +50,10 @@ func (t *tenant) reap(s executor.Service, retained map[string]int) error {
 	if err := errors.Join(fnErr, envErr, podErr); err != nil {
 		return err
 	}
+	if pod == nil {
+		t.manager.cache.Evict(s) // Its deletion came before it was added.
+		return nil
+	}
 	if fn != nil && fn.UID != s.Function.UID {
 		fn = nil
 	}
@@ -59,7 +63,7 @@ func (t *tenant) reap(s executor.Service, retained map[string]int) error {
 		}
 		return nil
 	}
-	isAlive := pod != nil && adapter.IsActive(pod)
+	isAlive := adapter.IsActive(pod)
 	isCurrent := fn != nil && adapter.SameSpec(fn, s.Function)
 	if isAlive && isCurrent && retained[fn.Name] < fn.Spec.RetainPods {
 		retained[fn.Name]++
@@ -68,7 +72,7 @@ func (t *tenant) reap(s executor.Service, retained map[string]int) error {
 	if !s.IsIdle(fn, defaultIdleTimeout) {
 		return nil
 	}
-	if t.manager.cache.EvictUnused(s) && pod != nil {
+	if t.manager.cache.EvictUnused(s) {
 		t.condemn(pod)
 	}
 	return nil

@@ -1,11 +1,13 @@
 package poolmgr
 
 import (
+	"container/list"
 	"context"
 	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
@@ -21,7 +23,7 @@ type tenant struct {
 	pools        adapter.Mirror[*fission.Environment]
 	sweeper      *adapter.Sweeper[*fission.Environment]
 	ensured      adapter.Map[*ensuredPool] // It is by the Environment's UID.
-	claims       *claims
+	claims       claims
 
 	// strays asks after each specialized pod that a cache may have lost, or never had.
 	strays *kit.Queue[string, string]
@@ -31,7 +33,7 @@ type tenant struct {
 }
 
 func newTenant(m *Manager, scope *lifecycle.Scope[string]) *tenant {
-	t := &tenant{manager: m, scope: scope, podNamespace: m.shared.Settings().FunctionNamespaceOf(scope.Key()), claims: newClaims(scope)}
+	t := &tenant{manager: m, scope: scope, podNamespace: m.shared.Settings().FunctionNamespaceOf(scope.Key())}
 	t.pools = adapter.Mirror[*fission.Environment]{
 		Kind:      "environment",
 		IsDesired: func(*fission.Environment) bool { return true },
@@ -39,6 +41,7 @@ func newTenant(m *Manager, scope *lifecycle.Scope[string]) *tenant {
 		Remove:    t.deletePool,
 	}
 	t.sweeper = adapter.NewSweeper(scope, m.shared.Cluster(), m.shared.Environments(), (*adapter.Watches).Environments)
+	t.claims = claims{taken: map[types.UID]*claim{}, waiting: map[string]*list.List{}, lapses: kit.NewQueue(scope, "claim of pod", 1, t.checkLapse)}
 	t.strays = kit.NewQueue(scope, "check of pod", 1, t.checkStray)
 	t.cleanup = kit.NewQueue(scope, "pod", adapter.Workers, t.deletePod)
 	return t
@@ -46,14 +49,20 @@ func newTenant(m *Manager, scope *lifecycle.Scope[string]) *tenant {
 
 func (t *tenant) start(ctx context.Context) error {
 	m := t.manager
-	// The Deployments are followed first, so that no loss falls between an EnsurePool and that.
+	// These come first, so that no pod of this run is taken for an earlier one's, and no
+	// loss falls between an EnsurePool and the handler.
 	err := errors.Join(
 		adapter.Follow(ctx, t.scope, m.deployments, t.onDeployment),
-		t.pools.Start(ctx, t.scope, m.shared.Environments()),
 		adapter.Follow(ctx, t.scope, m.replicaSets, t.onReplicaSet),
 		adapter.Follow(ctx, t.scope, m.pods, t.onPod),
 	)
 	if err != nil {
+		return err
+	}
+	if err := m.Enter(ctx, t.scope); err != nil {
+		return err
+	}
+	if err := t.pools.Start(ctx, t.scope, m.shared.Environments()); err != nil {
 		return err
 	}
 	return t.sweep()

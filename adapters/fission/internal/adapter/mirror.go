@@ -3,7 +3,7 @@ package adapter
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
@@ -19,8 +20,8 @@ import (
 const (
 	// Workers is how many objects of one kind and namespace the host works on at once.
 	Workers = 4
-	// longCall is when a call to the host shows in status.
-	longCall = 30 * time.Second
+	// freeLosses is how many losses in a row are made good at once. Later ones back off.
+	freeLosses = 2
 	// A loss after a permanent failure is acted on after lossDelay. One that follows a
 	// second such failure within cleanupWindow is taken for the host's own cleanup.
 	lossDelay     = time.Second
@@ -44,6 +45,7 @@ type Mirror[T metav1.Object] struct {
 
 	mu      sync.Mutex
 	scope   *lifecycle.Scope[string]
+	view    *informerset.View[string, T]
 	queue   *kit.Queue[string, string]
 	current map[string]*mirrored[T]
 	gone    map[string][]T
@@ -55,6 +57,10 @@ type mirrored[T metav1.Object] struct {
 	cancel  context.CancelFunc // It is set while Ensure runs.
 	hasLoss bool
 
+	losses      int // They are counted while each follows the last within backoff.Stable.
+	lostAt      time.Time
+	lossBackoff backoff.Backoff
+
 	isRetrying        bool
 	permanentFailures int // They are counted in a row.
 	failedAt          time.Time
@@ -64,6 +70,7 @@ type mirrored[T metav1.Object] struct {
 func (m *Mirror[T]) Start(ctx context.Context, scope *lifecycle.Scope[string], view *informerset.View[string, T]) error {
 	m.mu.Lock()
 	m.scope = scope
+	m.view = view
 	m.current = map[string]*mirrored[T]{}
 	m.gone = map[string][]T{}
 	m.queue = kit.NewQueue(scope, m.Kind, cmp.Or(m.Workers, Workers), m.sync)
@@ -99,8 +106,10 @@ func (m *Mirror[T]) followLoss(name string, state *mirrored[T]) {
 	switch {
 	case state.isRetrying:
 		// The retry will see the loss.
-	case state.permanentFailures == 0:
+	case state.permanentFailures == 0 && state.recentLosses() < freeLosses:
 		m.queue.Add(name)
+	case state.permanentFailures == 0:
+		m.queue.AddAfter(name, state.lossBackoff.Next())
 	case state.permanentFailures > 1 && time.Since(state.failedAt) < cleanupWindow:
 		state.hasLoss = false
 	default:
@@ -120,6 +129,13 @@ func (m *Mirror[T]) Discard(obj T) {
 	isSame := func(other T) bool { return other.GetUID() == obj.GetUID() }
 	if state := m.current[name]; state != nil && isSame(state.object) {
 		return
+	}
+	if slices.ContainsFunc(m.gone[name], isSame) {
+		return
+	}
+	// One that no longer exists needs no order with a namesake, and must not hold that up.
+	if now, err := m.view.Get(m.scope.Key(), name); err != nil || !isSame(now) {
+		name += " " + string(obj.GetUID())
 	}
 	if !slices.ContainsFunc(m.gone[name], isSame) {
 		m.gone[name] = append(m.gone[name], obj)
@@ -151,7 +167,7 @@ func (m *Mirror[T]) receive(e informerset.Event[string, T]) {
 }
 
 func (m *Mirror[T]) sync(ctx context.Context, name string) error {
-	defer m.reportIfLong(name)()
+	defer ReportIfLong(m.scope, m.Kind+" "+name)()
 	var abandoned error
 	for ctx.Err() == nil {
 		m.mu.Lock()
@@ -186,7 +202,7 @@ func (m *Mirror[T]) ensureAndUnlock(ctx context.Context, name string, state *mir
 	defer cancel()
 	obj, hasLoss := state.object, state.hasLoss
 	state.cancel = cancel
-	state.hasLoss = false
+	state.takeLoss()
 	m.mu.Unlock()
 
 	err := panics.Catch(func() error { return m.Ensure(ctx, obj, hasLoss) })
@@ -201,7 +217,30 @@ func (m *Mirror[T]) ensureAndUnlock(ctx context.Context, name string, state *mir
 	if state.hasLoss {
 		m.followLoss(name, state)
 	}
+	if err == nil && state.recentLosses() > freeLosses {
+		m.queue.AddAfter(name, backoff.Stable) // That call ends the report if the losses have ended.
+		return lifecycle.Permanent(errors.New("something keeps deleting its objects, as the garbage collector does if their owner is in another namespace"))
+	}
 	return err
+}
+
+func (s *mirrored[T]) recentLosses() int {
+	if time.Since(s.lostAt) >= backoff.Stable {
+		return 0
+	}
+	return s.losses
+}
+
+func (s *mirrored[T]) takeLoss() {
+	if !s.hasLoss {
+		return
+	}
+	if s.recentLosses() == 0 {
+		s.lossBackoff = 0
+	}
+	s.hasLoss = false
+	s.losses = s.recentLosses() + 1
+	s.lostAt = time.Now()
 }
 
 func (s *mirrored[T]) noteOutcome(err error) {
@@ -212,18 +251,4 @@ func (s *mirrored[T]) noteOutcome(err error) {
 	}
 	s.permanentFailures++
 	s.failedAt = time.Now()
-}
-
-// reportIfLong uses the queue's topic, so that the outcome of the call replaces it.
-func (m *Mirror[T]) reportIfLong(name string) (returned func()) {
-	reported := make(chan struct{})
-	timer := time.AfterFunc(longCall, func() {
-		defer close(reported)
-		m.scope.Report(m.Kind+" "+name, fmt.Errorf("a call to the host has not returned in %v", longCall))
-	})
-	return func() {
-		if !timer.Stop() {
-			<-reported
-		}
-	}
 }

@@ -53,6 +53,12 @@ func IsSelectorChange(err error) bool {
 	return len(causes) > 0 && !slices.ContainsFunc(causes, isOther)
 }
 
+// Replacing is the error of a call whose Deployment was deleted for its selector. It is never
+// permanent, because the retry makes the Deployment anew.
+func Replacing(refusal, deleteErr error) error {
+	return errors.New("its Deployment is being replaced: " + errors.Join(refusal, deleteErr).Error())
+}
+
 // IsLocal reports whether ref stays within namespace, as Fission demands.
 func IsLocal(ref fission.Reference, namespace string) bool {
 	return ref.Namespace == "" || ref.Namespace == namespace

@@ -2,6 +2,8 @@ package adapter
 
 import (
 	"context"
+	"fmt"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -52,6 +54,22 @@ func Follow[T metav1.Object](
 		return err
 	}
 	return registration.Wait(ctx)
+}
+
+// ReportIfLong shows in status that a call to the host hangs, unless returned is called in time.
+// Give it the topic of the call's queue, so that the outcome of the call replaces the report.
+func ReportIfLong(scope *lifecycle.Scope[string], topic string) (returned func()) {
+	const longCall = 30 * time.Second
+	reported := make(chan struct{})
+	timer := time.AfterFunc(longCall, func() {
+		defer close(reported)
+		scope.Report(topic, fmt.Errorf("a call to the host has not returned in %v", longCall))
+	})
+	return func() {
+		if !timer.Stop() {
+			<-reported
+		}
+	}
 }
 
 // NilIfAbsent turns the NotFound of a lookup into a nil result.
