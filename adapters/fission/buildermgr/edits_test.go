@@ -15,10 +15,15 @@ import (
 	"github.com/tenure/tenure/internal/assert"
 )
 
-// setArchive gives the package a/p a deployment archive. metadata is YAML's fields.
-func (w *world) setArchive(url, status, metadata string) {
+// edit replaces the package a/p. deployment and metadata are YAML's fields.
+func (w *world) edit(sourceURL, deployment, status, metadata string) {
 	w.Apply("Package", "a", "p", fmt.Sprintf(
-		"{metadata: {%s}, spec: {environment: {name: env}, source: {url: src}, deployment: {url: %s}}, status: {buildstatus: %s}}", metadata, url, status))
+		"{metadata: {%s}, spec: {environment: {name: env}, source: {url: %s}, deployment: {%s}}, status: {buildstatus: %s}}", metadata, sourceURL, deployment, status))
+}
+
+// setArchive gives the package a/p a deployment archive, and the usual source.
+func (w *world) setArchive(url, status, metadata string) {
+	w.edit("src", "url: "+url, status, metadata)
 }
 
 func (w *world) expectPackage(status, url string) {
@@ -155,4 +160,71 @@ func TestABuildWaitsForItsEnvironmentAsPending(t *testing.T) {
 			fixture.ExpectProblem(t, w.packages, "a", "")
 		})
 	}
+}
+
+func TestALiteralThatIsMergedInDuringARebuildStays(t *testing.T) {
+	inWorld(t, true, func(t *testing.T, w *world) {
+		w.serve("a")
+		w.blockBuilds()
+		w.setArchive("earlier", "pending", "")
+		w.expect("running a/p", "build a/p")
+		w.edit("src", "url: earlier, literal: eA==", "running", `managedFields: [
+{manager: builder, time: '2000-01-01T00:00:10Z', fieldsV1: {'f:spec': {'f:deployment': {'f:url': {}}}, 'f:status': {'f:buildstatus': {}}}},
+{manager: kubectl, time: '2000-01-01T00:00:20Z', fieldsV1: {'f:spec': {'f:deployment': {'f:literal': {}}}}}]`)
+		w.expect("cancelled", "none a/p")
+		literal, _, _ := unstructured.NestedString(w.Get("Package", "a", "p").Object, "spec", "deployment", "literal")
+		assert.Equal(t, "eA==", literal)
+	})
+}
+
+func TestAnEditedSourceIsBuiltThoughTheUserWroteTheOldArchive(t *testing.T) {
+	inWorld(t, true, func(t *testing.T, w *world) {
+		w.serve("a")
+		w.blockBuilds()
+		w.setArchive("old", "pending", "")
+		w.expect("running a/p", "build a/p")
+		w.host.On("build", nil)
+		w.edit("other", "url: old", "running", writers("kubectl", 20))
+		w.expect("cancelled", "build a/p", "succeeded a/p")
+		w.expectPackage("succeeded", "built")
+	})
+}
+
+func TestABuildThatBeganInTheSecondOfItsRequestResumes(t *testing.T) {
+	inWorld(t, true, func(t *testing.T, w *world) {
+		w.setArchive("old", "running", writers("kubectl", 10))
+		w.serve("a")
+		w.expectPackage("succeeded", "built")
+	})
+}
+
+func TestAnArchiveThatIsSetWhileASecondBuildWaitsStays(t *testing.T) {
+	inWorld(t, true, func(t *testing.T, w *world) {
+		w.useBuild(func(ctx context.Context, b buildermgr.Build) error {
+			defer time.Sleep(2 * time.Second) // The source is edited between the Commit and the return.
+			return b.Commit(ctx, w.host.writeArchive)
+		})
+		w.serve("a")
+		version := w.Get("Environment", "a", "env").GetResourceVersion()
+		w.request("a", "p")
+		time.Sleep(time.Second)
+		w.pod("a", version, false)
+		w.edit("other", "url: built", "running", "")
+		w.expectPackage("pending", "built")
+		w.edit("other", "url: mine", "pending", "")
+		w.pod("a", version, true)
+		w.expectPackage("none", "mine")
+	})
+}
+
+func TestAnArchiveThatIsSetWhileTheNamespaceIsUnlabelledStays(t *testing.T) {
+	inWorld(t, true, func(t *testing.T, w *world) {
+		w.setArchive("earlier", "running", "")
+		fixture.Add(t, w.packages, "a")
+		w.expectPackage("pending", "earlier")
+		fixture.Remove(t, w.packages, "a")
+		w.setArchive("mine", "pending", writers("kubectl", 20))
+		w.serve("a")
+		w.expectPackage("none", "mine")
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/tenure/tenure/adapters/fission"
@@ -134,5 +135,29 @@ func TestReplicasThatOverlapSettleOnOneBuilder(t *testing.T) {
 		settled := w.Get("Deployment", "a", name).GetUID()
 		w.expectBuilders("a", name)
 		assert.Equal(t, settled, w.Get("Deployment", "a", name).GetUID())
+	})
+}
+
+func TestABuilderThatKeepsBeingDeletedBacksOffAndIsReported(t *testing.T) {
+	inWorld(t, false, func(t *testing.T, w *world) {
+		w.useStockHost()
+		w.environment("a", withBuilder)
+		fixture.Add(t, w.environments, "a")
+		made := 0
+		for range 600 {
+			time.Sleep(100 * time.Millisecond)
+			synctest.Wait()
+			if w.Get("Deployment", "a", "env-1") != nil {
+				made++
+				w.Delete("Deployment", "a", "env-1")
+			}
+		}
+		if made < 11 || made > 13 { // The delays have jitter.
+			t.Errorf("the builder was made %d times in a minute, want 11 to 13", made)
+		}
+		fixture.ExpectProblem(t, w.environments, "a", "something keeps deleting its objects")
+		time.Sleep(time.Minute)
+		w.expectBuilders("a", "env-1")
+		fixture.ExpectProblem(t, w.environments, "a", "")
 	})
 }

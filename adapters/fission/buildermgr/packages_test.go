@@ -240,3 +240,29 @@ func TestAnArchiveOfAnUnknownSortIsLeftAlone(t *testing.T) {
 		w.expect("failed a/empty")
 	})
 }
+
+func TestARequestDuringAResumedBuildIsBuiltAfterIt(t *testing.T) {
+	withEachHost(t, func(t *testing.T, w *world) {
+		w.host.On("build", func(context.Context) error { time.Sleep(time.Minute); return nil })
+		w.Apply("Package", "a", "p", "{"+source+", status: {buildstatus: running}}")
+		w.serve("a")
+		w.expect("build a/p")
+		w.request("a", "p")
+		time.Sleep(time.Hour)
+		w.expect("running a/p", "build a/p", "succeeded a/p")
+	})
+}
+
+func TestAHungStatusWriteShowsUntilItReturns(t *testing.T) {
+	inWorld(t, false, func(t *testing.T, w *world) {
+		w.serve("a")
+		finish := make(chan struct{})
+		w.host.On("running", func(context.Context) error { <-finish; return nil })
+		w.request("a", "p")
+		time.Sleep(time.Minute)
+		fixture.ExpectProblem(t, w.packages, "a", "package p: a call to the host has not returned")
+		close(finish)
+		w.expect("running a/p", "build a/p", "succeeded a/p")
+		fixture.ExpectProblem(t, w.packages, "a", "")
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -104,5 +105,31 @@ func TestABacklogCostsNoGoroutinesAndHoldsUpNoOtherNamespace(t *testing.T) {
 		fixture.Remove(t, w.packages, "a")
 		time.Sleep(10 * time.Minute)
 		assert.Equal(t, "succeeded", w.statusOf("b", "p99"))
+	})
+}
+
+func TestOneBuildThatWaitsCancelsOnlyOneThatIsSlowToStop(t *testing.T) {
+	inWorld(t, true, func(t *testing.T, w *world) {
+		var cancelled atomic.Int32
+		w.host.On("build busy", func(ctx context.Context) error {
+			select {
+			case <-time.After(20 * time.Minute):
+				return nil
+			case <-ctx.Done():
+				cancelled.Add(1)
+				time.Sleep(150 * time.Second) // The build that waits asks for a turn twice more meanwhile.
+				return ctx.Err()
+			}
+		})
+		namespaces := []string{"busy-a", "busy-b", "busy-c", "late"}
+		w.serve(namespaces...)
+		for _, namespace := range namespaces {
+			w.request(namespace, "p")
+		}
+		time.Sleep(2 * time.Hour)
+		assert.Equal(t, 1, cancelled.Load(), "cancelled builds")
+		for _, namespace := range namespaces {
+			assert.Equal(t, "succeeded", w.statusOf(namespace, "p"), namespace)
+		}
 	})
 }
