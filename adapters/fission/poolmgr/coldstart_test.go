@@ -271,3 +271,46 @@ func TestAClaimLapsesOnlyAfterItsCallerHasGone(t *testing.T) {
 		assert.ErrorContains(t, claim(time.Minute), "deadline")
 	})
 }
+
+func TestClaimsAreServedInTheOrderInWhichTheyCame(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		env := w.env("a", "go", 1)
+		w.serve("a")
+		const callers = 20
+		var claims fixture.Calls
+		for i := range callers {
+			go func() {
+				if pod, _, err := w.pools.ClaimWarmPod(t.Context(), "a", "go"); err == nil {
+					_ = claims.Record(t.Context(), "caller %d has %s", i, pod.Name)
+				}
+			}()
+			synctest.Wait()
+		}
+		for i := range callers {
+			w.pod(env, fmt.Sprint("p", i), warm, ready)
+			claims.Expect(t, fmt.Sprintf("caller %d has p%[1]d", i))
+		}
+	})
+}
+
+func TestARetiredPodIsNotClaimedUntilItsReplicaSetIsInUseAgain(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		env := w.env("a", "go", 1)
+		w.replicaSet(env, "old", 0)
+		w.replicaSet(env, "new", 1)
+		w.pod(env, "p1", warm+", hash: old", ready)
+		w.pod(env, "p2", warm+", hash: new", ready)
+		w.serve("a")
+		var claims fixture.Calls
+		for range 2 {
+			go func() {
+				if pod, _, err := w.pools.ClaimWarmPod(t.Context(), "a", "go"); err == nil {
+					_ = claims.Record(t.Context(), "%s", pod.Name)
+				}
+			}()
+		}
+		claims.Expect(t, "p2")
+		w.replicaSet(env, "old", 1)
+		claims.Expect(t, "p1")
+	})
+}

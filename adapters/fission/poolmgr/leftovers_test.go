@@ -10,11 +10,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
 
+	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/poolmgr"
 	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/lifecycle"
 )
 
 // A stock host writes the pool that it is told to, and has an address cache of its own.
@@ -183,5 +186,57 @@ func TestAHostThatCannotBeAskedLosesOnlyThePodsOfEarlierRuns(t *testing.T) {
 		w.pod(env, "own", specialized, ready)
 		time.Sleep(time.Hour)
 		w.host.Expect(t, "delete pod a/earlier")
+	})
+}
+
+func TestAPoolThatIsReplacedForItsSelectorLosesItsSpecializedPods(t *testing.T) {
+	for _, refusal := range []error{fixture.SelectorRefusal("go"), lifecycle.Permanent(fixture.SelectorRefusal("go"))} {
+		inWorld(t, func(t *testing.T, w *world) {
+			h := w.useStockHost()
+			env := w.env("a", "go", 1)
+			w.function(env, "f", "retainPods: 1")
+			fixture.Add(t, w.pools, "a")
+			h.Take()
+			w.specialize(env, "f", "p")
+			h.On("ensure, exists true", func(context.Context) error { return refusal })
+			w.env("a", "go", 2)
+			w.expectCached("a")
+			w.expectAfter(time.Minute, "Pod", "a")
+			h.Expect(t, "ensure, exists true", "ensure, exists false")
+			fixture.ExpectProblem(t, w.pools, "a", "")
+		})
+	}
+}
+
+func TestAPodThatIsSpecializedDuringTheStartIsNotTakenForAnEarlierRuns(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		shared, err := executor.NewShared(w.Fission(), w.settings)
+		assert.NoError(t, err)
+		w.pools, err = poolmgr.New(shared, w.host, poolmgr.Options{})
+		assert.NoError(t, err)
+		env := w.env("a", "go", 1)
+		w.function(env, "f", "")
+		w.pod(env, "earlier", specialized, ready)
+		w.pod(env, "own", warm, ready)
+		// The start waits for this handler, and requests are served by then.
+		coldStart := func(any) { w.pod(env, "own", specialized, ready) }
+		assert.NoError(t, fission.Handle(w.pools, shared.Functions(), cache.ResourceEventHandlerFuncs{AddFunc: coldStart}))
+		fixture.Add(t, w.pools, "a")
+		time.Sleep(time.Hour)
+		w.host.Expect(t, "ensure a/go 1", "delete pod a/earlier")
+	})
+}
+
+func TestASpecializedPodThatHasFailedIsRemoved(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.useStockHost()
+		env := w.env("a", "go", 1)
+		w.pod(env, "earlier", specialized, "phase: Failed")
+		w.pod(env, "warm", warm, "phase: Failed")
+		w.pod(w.env("a", "gone", 1), "orphan", specialized, "phase: Failed")
+		w.Delete("Environment", "a", "gone")
+		fixture.Add(t, w.pools, "a")
+		w.pod(env, "own", specialized, "phase: Failed")
+		w.expectAfter(time.Hour, "Pod", "a", "warm")
 	})
 }

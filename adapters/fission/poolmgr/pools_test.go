@@ -170,3 +170,18 @@ func TestLookupsSeeOnlyThePoolsOwnReadyPods(t *testing.T) {
 		}
 	})
 }
+
+func TestAHungDeletionOfAPodShowsUntilItReturns(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		env := w.env("a", "go", 1)
+		w.replicaSet(env, "old", 0)
+		w.serve("a")
+		finish := make(chan struct{})
+		w.host.On("delete pod", func(context.Context) error { <-finish; return nil })
+		w.pod(env, "p", specialized+", hash: old", ready)
+		time.Sleep(time.Minute)
+		fixture.ExpectProblem(t, w.pools, "a", "pod p: a call to the host has not returned")
+		close(finish)
+		fixture.ExpectProblem(t, w.pools, "a", "")
+	})
+}
