@@ -123,6 +123,42 @@ func TestAFunctionThatIsBeingDeletedIsNotDeployedAgain(t *testing.T) {
 	})
 }
 
+func TestARolloutFollowsACreateOnlyIfOneOfAnotherSpecHasFailed(t *testing.T) {
+	withEachPreset(t, func(t *testing.T, w *world) {
+		fixture.Add(t, w.manager, "a")
+		w.host.On("Create", failOnce())
+		w.function("a", "same", "")
+		time.Sleep(time.Minute)
+		w.host.Expect(t, "Create a/same", "Create a/same")
+
+		// The Create that fails may have made a Deployment which the watch has yet to show.
+		w.host.On("Create", failOnce())
+		w.function("a", "edited", "")
+		w.function("a", "edited", "secrets: [{name: s}]")
+		time.Sleep(time.Minute)
+		w.host.Expect(t, "Create a/edited", "Create a/edited", "Rollout a/edited")
+	})
+}
+
+type scopedStock struct{ stock }
+
+func (h *scopedStock) NamespaceStarted(ctx context.Context, scope *lifecycle.Scope[string]) error {
+	return h.Record(ctx, "started %s", scope.Key())
+}
+
+func TestHostOfPassesTheScopeOnAndItsErrorBack(t *testing.T) {
+	withEachPreset(t, func(t *testing.T, w *world) {
+		h := &scopedStock{stock{w: w}}
+		manager, err := w.make(w.shared, deployer.HostOf(h, h.create, h.update, h.remove), deployer.Options{})
+		assert.NoError(t, err)
+		w.function("a", "f", "")
+		fixture.Add(t, manager, "a")
+		h.Expect(t, "started a", "wait")
+		h.On("started", failOnce())
+		assert.ErrorContains(t, manager.AddNamespace(t.Context(), "b"), "refused")
+	})
+}
+
 // A scaleCounter is a host with idle functions that are all above their MinScale.
 type scaleCounter struct {
 	fixture.Calls

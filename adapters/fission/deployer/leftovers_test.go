@@ -10,6 +10,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -290,4 +291,52 @@ func TestTheCacheIsFilledOnlyWhenItIsAskedFor(t *testing.T) {
 		assert.Equal(t, deployedAt, w.services("a", 1)[0].LastUsed)
 		assert.ErrorContains(t, w.manager.ReapIdle(t.Context(), "a"), "Scaler")
 	})
+}
+
+func TestADeploymentIsReplacedEvenIfItsRefusalAndTheOneBeforeArePermanent(t *testing.T) {
+	withEachPreset(t, func(t *testing.T, w *world) {
+		h := w.useStockHost()
+		fixture.Add(t, w.manager, "a")
+		w.function("a", "f", "")
+		h.On("update", func(context.Context) error { return lifecycle.Permanent(errors.New("invalid")) })
+		w.function("a", "f", "secrets: [{name: bad}]")
+		w.expectWorkloads("a", "f@1")
+		h.On("update", func(context.Context) error { return lifecycle.Permanent(fixture.SelectorRefusal("f")) })
+		w.function("a", "f", "secrets: [{name: good}]")
+		w.expectWorkloads("a", "f@3")
+		fixture.ExpectProblem(t, w.manager, "a", "")
+	})
+}
+
+func TestALeftoverThatCannotBeRemovedDoesNotHoldUpItsNamesake(t *testing.T) {
+	withEachPreset(t, func(t *testing.T, w *world) {
+		w.Store("Service", "a", "old", fmt.Sprintf("metadata: {labels: {executorType: %s, functionName: f, functionUid: gone}}", w.name))
+		w.function("a", "f", "")
+		w.host.On("Undeploy", func(context.Context) error { return errors.New("forbidden") })
+		fixture.Add(t, w.manager, "a")
+		w.host.ExpectInAnyOrder(t, "Create a/f", "Undeploy a/f")
+		w.function("a", "f", "secrets: [{name: s}]")
+		w.host.Expect(t, "Rollout a/f")
+		fixture.ExpectProblem(t, w.manager, "a", "forbidden")
+	})
+}
+
+func TestAServedNeighboursWorkloadStaysWhateverItsLabels(t *testing.T) {
+	for tenant, neighbour := range map[string]string{"default": "functions", "functions": "default"} {
+		withEachPreset(t, func(t *testing.T, w *world) {
+			// A workload's name ends in the last 17 characters of a UID, and the fixture's UIDs are shorter.
+			const uid, tail = "3f2b8c1e-5d47-4a90-b6e3-7c1d9e0f2a58", "b6e3-7c1d9e0f2a58"
+			w.Store("Environment", "functions", "env", "spec: {}")
+			fn := w.Store("Function", neighbour, "f", spec(w.name, ""))
+			fn.SetUID(uid)
+			_, err := w.Resource("Function").Namespace(neighbour).Update(t.Context(), fn, metav1.UpdateOptions{})
+			assert.NoError(t, err)
+			labels := "metadata: {labels: {executorType: %s, functionNamespace: %s, functionName: %s, functionUid: %s}}"
+			w.Store("Deployment", "functions", w.name+"-f-"+neighbour+"-"+tail, fmt.Sprintf(labels, w.name, tenant, "f", uid))
+			w.Store("Deployment", "functions", "orphan", fmt.Sprintf(labels, w.name, tenant, "gone", "x"))
+			fixture.Add(t, w.manager, neighbour, tenant)
+			time.Sleep(time.Hour)
+			w.host.ExpectInAnyOrder(t, "Create functions/f", "Undeploy functions/gone")
+		})
+	}
 }
