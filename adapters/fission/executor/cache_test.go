@@ -3,6 +3,7 @@ package executor_test
 import (
 	"context"
 	"errors"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -171,5 +172,22 @@ func TestAFailedColdStartCachesNothing(t *testing.T) {
 		})), "no pod")
 		assert.Equal(t, false, w.cache.EvictUnused(executor.Service{}), "evicted the zero Service")
 		assert.Equal(t, nil, w.names(w.cache.List("a")), "a")
+	})
+}
+
+// Only the race detector sees this test fail.
+func TestListDoesNotRaceWithANamespacesFirstColdStart(t *testing.T) {
+	withCache(t, func(t *testing.T, w cacheWorld) {
+		var lists sync.WaitGroup
+		lists.Go(func() {
+			for range 100 {
+				assert.NoError(t, errOf(w.cache.List("a")))
+				time.Sleep(time.Second)
+			}
+		})
+		time.Sleep(50 * time.Second)
+		w.add("a", "f", "one", "ip")
+		lists.Wait()
+		assert.Equal(t, []string{"f@one"}, w.names(w.cache.List("a")))
 	})
 }
