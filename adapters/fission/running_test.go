@@ -104,3 +104,22 @@ func TestATickerVisitsRunningNamespacesAndNoneHoldsUpAnother(t *testing.T) {
 		assert.ErrorContains(t, pools.Every(ctx, "reaper", 0, nil), "interval above zero")
 	})
 }
+
+func TestAWatcherIsNotRunningBeforeItsSyncButItsHandlerCanUseGo(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.Store("Function", "default", "f", "spec: {}")
+		w.On("add", func(context.Context) error { time.Sleep(time.Second); return nil })
+		watcher := w.watch("Function", fission.WatchOptions{})
+		w.run(watcher)
+		request := func(ctx context.Context) error { return w.Record(ctx, "request") }
+		assert.Equal(t, nil, watcher.Namespaces())
+		assert.Equal(t, true, errors.Is(watcher.Do(t.Context(), "default", request), informerset.ErrNotSynced), "ErrNotSynced")
+		watcher.Go("default", func(ctx context.Context) { _ = w.Record(ctx, "goroutine") })
+		w.Expect(t, "add Function default/f", "goroutine")
+
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, []string{"default"}, watcher.Namespaces())
+		assert.NoError(t, watcher.Do(t.Context(), "default", request))
+		w.Expect(t, "request")
+	})
+}
