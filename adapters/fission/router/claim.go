@@ -70,13 +70,21 @@ type stamp struct {
 	age     age
 	isEdit  bool
 	version string // That of a creation is the first that this replica saw.
+	// turn orders the claims that began with no write of their own. They follow that of version.
+	turn int
 }
 
 func (s stamp) before(other stamp) bool {
 	if !s.isEdit && !other.isEdit {
 		return s.age.Before(other.age)
 	}
-	return cmp.Or(compareNumerals(s.version, other.version), trueFirst(other.isEdit, s.isEdit), s.age.compare(other.age)) < 0
+	order := cmp.Or(
+		compareNumerals(s.version, other.version),
+		cmp.Compare(s.turn, other.turn),
+		trueFirst(other.isEdit, s.isEdit),
+		s.age.compare(other.age),
+	)
+	return order < 0
 }
 
 // compareNumerals compares numbers that are written out, as resource versions are.
@@ -107,9 +115,12 @@ func (c *claim) present() edition { return c.history[len(c.history)-1] }
 // historyFor returns what the claim of tr inherits from c. A shared claim has matched requests
 // that it left to others, so its age must not pass to one that would take them.
 func (c *claim) historyFor(tr *trigger) []edition {
-	before := c.present().reach
-	before.methods = tr.reach.methods
-	if c.isShared && (!tr.isShared || !before.equals(tr.reach)) {
+	before := c.present()
+	takesNoMore := func(old, next *pattern) bool {
+		return compareSpecificity(site{before.host, old}, site{tr.reach.host, next}) <= 0
+	}
+	yieldsAsBefore := tr.isShared && slices.EqualFunc(before.patterns, tr.reach.patterns, takesNoMore)
+	if c.isShared && !yieldsAsBefore {
 		return nil
 	}
 	return c.history
@@ -121,15 +132,20 @@ func (c *claim) earlierSteps() (n int) {
 		return 0
 	}
 	for _, e := range c.history[:len(c.history)-1] {
-		n += e.steps()
+		if !e.hasPathsOf(c.present().reach) {
+			n += e.steps()
+		}
 	}
 	return n
 }
 
 // since returns from when c has matched req without a break. c must match it now.
 func (c *claim) since(req request) stamp {
+	matches := func(e edition) bool {
+		return e.accepts(req) && (e.hasPathsOf(c.present().reach) || e.hasPath(req.path))
+	}
 	i := len(c.history) - 1
-	for i > 0 && c.history[i-1].matches(req) {
+	for i > 0 && matches(c.history[i-1]) {
 		i--
 	}
 	return c.history[i].since
@@ -140,17 +156,25 @@ func (c *claim) isUnedited() bool { return !c.present().since.isEdit }
 
 func compareAge(a, b *route) int { return a.claim.age.compare(b.claim.age) }
 
+// A site is a pattern on a host, which is empty for any.
+type site struct {
+	host    string
+	pattern *pattern
+}
+
+func (g *group) site() site { return site{g.host, g.pattern} }
+
 // compareSpecificity puts an exact path first, then the most literal directories, then a
 // named host, and then a template before a plain prefix.
-func compareSpecificity(a, b *route) int {
+func compareSpecificity(a, b site) int {
 	return cmp.Or(
 		compareReach(a.pattern, b.pattern),
-		trueFirst(a.group.host != "", b.group.host != ""),
+		trueFirst(a.host != "", b.host != ""),
 		trueFirst(a.pattern.expression != nil, b.pattern.expression != nil),
 	)
 }
 
 // comparePrecedence orders one namespace's routes. A prefix itself comes before what is below it.
 func comparePrecedence(a, b *route) int {
-	return cmp.Or(compareSpecificity(a, b), compareAge(a, b), len(a.pattern.text)-len(b.pattern.text))
+	return cmp.Or(compareSpecificity(a.group.site(), b.group.site()), compareAge(a, b), len(a.pattern.text)-len(b.pattern.text))
 }

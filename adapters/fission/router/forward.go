@@ -23,22 +23,32 @@ type deadlines interface {
 }
 
 // forward gives req to b's handler, which the namespace's stop waits for. A client that
-// stops reading would keep that handler in a write for ever, so the stop ends the write:
-// by a deadline on the connection if it can reach that, and otherwise through a relay.
+// stalls would keep that handler in a read or a write for ever, so the stop ends those: by a
+// deadline on the connection if it can reach that, and otherwise through a relay. HTTP/2 needs
+// the relay too, because its deadline only queues a reset behind the write that is stuck.
 func (t *tenant) forward(w http.ResponseWriter, req *http.Request, b *backend) {
 	connection := connectionOf(w)
-	if connection == nil {
-		isIncomplete := runRelayed(w, func(relay *relay) { t.handle(relay, req, b, relay.cutOff) })
-		if isIncomplete && req.Context().Value(http.ServerContextKey) != nil {
-			panic(http.ErrAbortHandler) // The server then ends the answer so that it does not look whole.
+	expire := func(at time.Time) {
+		if connection != nil {
+			// These fail only if the connection is closed already.
+			_ = connection.SetReadDeadline(at)
+			_ = connection.SetWriteDeadline(at)
 		}
+	}
+	if connection != nil && req.ProtoMajor == 1 {
+		t.handle(w, req, b, expire)
 		return
 	}
-	t.handle(w, req, b, func(at time.Time) {
-		// These fail only if the connection is closed already.
-		_ = connection.SetReadDeadline(at)
-		_ = connection.SetWriteDeadline(at)
+	isIncomplete := runRelayed(w, func(relay *relay) {
+		req.Body = relay.bodyOf(req)
+		t.handle(relay, req, b, func(at time.Time) {
+			expire(at)
+			relay.cutOff(at)
+		})
 	})
+	if isIncomplete && req.Context().Value(http.ServerContextKey) != nil {
+		panic(http.ErrAbortHandler) // The server then ends the answer so that it does not look whole.
+	}
 }
 
 // handle calls cutOff if the handler outlasts the grace, and never after it has returned.

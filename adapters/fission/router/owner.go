@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
 )
@@ -56,7 +57,7 @@ func (o *owner) put(run *tenant, tr *trigger) {
 	}
 	object := tr.object
 	since := stamp{age: ageOf(object), version: object.ResourceVersion}
-	latest := o.table.noteVersion(object.ResourceVersion)
+	o.table.noteVersion(object.ResourceVersion)
 	e := o.entries[object.Name]
 	if e != nil && e.age != since.age {
 		o.delete(e)
@@ -70,7 +71,7 @@ func (o *owner) put(run *tenant, tr *trigger) {
 		o.entries[object.Name] = e
 	case e.trigger.object.ResourceVersion == object.ResourceVersion:
 		// Only the Policy's answer can have changed, and that happens now.
-		since = stamp{age: e.age, isEdit: true, version: latest}
+		since = o.table.now(e.age)
 	default:
 		since.isEdit = true
 	}
@@ -78,7 +79,17 @@ func (o *owner) put(run *tenant, tr *trigger) {
 	o.setTrigger(e, tr)
 	moved := o.budget.charge(e, tr.reach.steps())
 	o.settle(e, since)
-	o.settleAll(moved, latest)
+	o.settleAll(moved)
+}
+
+// lastValid returns the last version of object whose reach could be parsed, or nil.
+func (o *owner) lastValid(object *fission.HTTPTrigger) *fission.HTTPTrigger {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if e := o.entries[object.Name]; e != nil && e.age == ageOf(object) {
+		return e.trigger.lastValid
+	}
+	return nil
 }
 
 // remove does nothing if run has ended.
@@ -119,7 +130,7 @@ func (o *owner) delete(e *entry) {
 	delete(o.entries, e.age.name)
 	o.setTrigger(e, nil)
 	o.setClaim(e, nil)
-	o.settleAll(o.budget.charge(e, 0), o.table.noteVersion(""))
+	o.settleAll(o.budget.charge(e, 0))
 	if run := o.run.Load(); run != nil {
 		run.forget(e.age.name)
 	}
@@ -148,9 +159,9 @@ func (o *owner) setTrigger(e *entry, tr *trigger) {
 }
 
 // settleAll follows the budget. A trigger that it admits late is as young as an edit.
-func (o *owner) settleAll(moved []*entry, latest string) {
+func (o *owner) settleAll(moved []*entry) {
 	for _, e := range moved {
-		o.settle(e, stamp{age: e.age, isEdit: true, version: latest})
+		o.settle(e, o.table.now(e.age))
 	}
 }
 

@@ -156,6 +156,35 @@ func TestAnOldTriggerThatBecomesUsableIsANewcomer(t *testing.T) {
 	}
 }
 
+func TestATypoInTheOwnersTriggerGivesItsRivalNothing(t *testing.T) {
+	for _, typo := range []string{"host: 'shop.example:443', prefix: /", "host: shop.example, prefix: /, methods: [PSOT]"} {
+		inWorld(t, func(t *testing.T, w *world) {
+			fixture.Add(t, w.router, "owner", "rival")
+			w.get("owner", "t", "host: shop.example, prefix: /")
+			w.get("rival", "t", "relativeurl: /login")
+			w.get("owner", "t", typo)
+			w.get("owner", "t", typo+", keepPrefix: true")
+			w.expect("GET http://shop.example/login", "404")
+			w.get("owner", "t", "host: shop.example, prefix: /")
+			w.expect("GET http://shop.example/login", "owner/f /login")
+			w.expect("GET http://Shop.example.:80/login", "owner/f /login")
+		})
+	}
+}
+
+func TestAnEditThatKeepsThePathNeedsNoStepsToKeepItsRequests(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, router.Options{PatternSteps: 4})
+		fixture.Add(t, w.router, "owner", "rival")
+		w.get("owner", "other", "relativeurl: '/old/{id:[0-9]{4}}'")
+		w.get("owner", "other", "relativeurl: /new")
+		w.get("owner", "t", "relativeurl: '/pay/{id}'")
+		w.get("rival", "t", "prefix: /pay/")
+		w.get("owner", "t", "relativeurl: '/pay/{order}', methods: [POST]")
+		assert.Equal(t, "owner", servedBy(w.router, "/pay/1"))
+	})
+}
+
 func TestReplicasAgreeOnATieWhicheverTriggerIsWrittenTo(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		fixture.Add(t, w.router, "a", "b")

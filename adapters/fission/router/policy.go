@@ -66,20 +66,34 @@ func ByAnnotations(namespace *corev1.Namespace, trigger *fission.HTTPTrigger) (T
 	return Shared, errors.Join(hostErr, pathErr)
 }
 
-// checkHost names a malformed entry only when no other allows the host, so that one slip
-// does not take down the namespace's other routes.
+// scan looks for an entry that allows something. It stops at one that is malformed, and returns
+// that, because what follows may be a remark. So a slip never widens what is allowed, and one
+// at the end of a list does not take down the namespace's routes.
+func scan(entries []string, isMalformed, allows func(string) bool) (isAllowed bool, malformed string) {
+	for _, entry := range entries {
+		switch {
+		case isMalformed(entry):
+			return false, entry
+		case allows(entry):
+			return true, ""
+		}
+	}
+	return false, ""
+}
+
 func checkHost(host string, allowed []string) error {
-	allows := func(entry string) bool {
+	isMalformed := func(entry string) bool {
+		return len(validation.IsDNS1123Subdomain(strings.TrimPrefix(entry, "*."))) > 0
+	}
+	isAllowed, malformed := scan(allowed, isMalformed, func(entry string) bool {
 		domain, isWildcard := strings.CutPrefix(entry, "*.")
 		return host == entry || isWildcard && strings.HasSuffix(host, "."+domain)
-	}
-	if slices.ContainsFunc(allowed, allows) {
+	})
+	if isAllowed {
 		return nil
 	}
-	for _, entry := range allowed {
-		if len(validation.IsDNS1123Subdomain(strings.TrimPrefix(entry, "*."))) > 0 {
-			return fmt.Errorf("the host %q is not allowed, and the entry %q of %s is not a host name", host, entry, AllowedHostsAnnotation)
-		}
+	if malformed != "" {
+		return fmt.Errorf("the host %q is not allowed, and the entry %q of %s is not a host name", host, malformed, AllowedHostsAnnotation)
 	}
 	if host == "" {
 		return fmt.Errorf("the trigger must name a host that %s allows", AllowedHostsAnnotation)
@@ -89,16 +103,17 @@ func checkHost(host string, allowed []string) error {
 
 func checkPath(path string, allowed []string) error {
 	isMalformed := func(entry string) bool { return entry != cleanPath(entry) || strings.ContainsAny(entry, "{}*") }
-	allows := func(entry string) bool {
+	isAllowed, malformed := scan(allowed, isMalformed, func(entry string) bool {
 		directory := strings.TrimSuffix(entry, "/")
-		return !isMalformed(entry) && (path == directory || strings.HasPrefix(path, directory+"/"))
-	}
-	if slices.ContainsFunc(allowed, allows) {
+		isStray := entry == "/" && slices.ContainsFunc(allowed, isMalformed)
+		return !isStray && (path == directory || strings.HasPrefix(path, directory+"/"))
+	})
+	if isAllowed {
 		return nil
 	}
-	if i := slices.IndexFunc(allowed, isMalformed); i >= 0 {
+	if malformed != "" {
 		return fmt.Errorf("the path %q is not allowed, and the entry %q of %s is not a plain path that begins with a slash",
-			path, allowed[i], AllowedPrefixesAnnotation)
+			path, malformed, AllowedPrefixesAnnotation)
 	}
 	return fmt.Errorf("the path %q is under none of %s", path, AllowedPrefixesAnnotation)
 }

@@ -39,7 +39,9 @@ func TestAnnotationsSayWhatANamespaceMayClaim(t *testing.T) {
 		{"\ufeff[\"b.example\", 'A.Example']\r\n", "-", "a.example", "/", ""},
 		{"- b.example\n- \"*.a.example\" # the shop\n", "-", "x.a.example", "/", ""},
 		{"https://a.example", "-", "a.example", "/", `"https://a.example" of fission.io/allowed-hosts is not a host name`},
-		{"https://a.example, b.example", "-", "b.example", "/", ""},
+		{"b.example, https://a.example", "-", "b.example", "/", ""},
+		{"a.example // not b.example", "-", "b.example", "/", `"//" of fission.io/allowed-hosts is not a host name`},
+		{"-", "/a / b", "", "/admin", `"b" of fission.io/allowed-prefixes is not a plain path`},
 		{"-", "/shop", "", "/shop", ""},
 		{"-", "/blog/, /shop/;", "any.example", "/shop/{page}", ""},
 		{"-", "/", "", "/{all:.*}", ""},
@@ -87,6 +89,57 @@ func TestAnnotationsShareAPrefixConfineRivalsAndFollowTheirEdits(t *testing.T) {
 		}
 		fixture.ExpectProblem(t, w.router, "rival", "")
 		expect(t, w.router, map[string]string{"GET /api/login": "rival/f /", "GET /api/orders/1": "api/f /orders/1"})
+	})
+}
+
+// sharing returns a world in which the namespaces a and b may both use /api, and a way to change that.
+func sharing(t *testing.T) (w *world, allow func(namespace, prefixes string)) {
+	namespaces := fake.NewClientset(annotated("a", "-", "/api"), annotated("b", "-", "/api")).CoreV1().Namespaces()
+	w = newWorld(t, router.Options{Policy: router.ByAnnotations, Namespaces: namespaces})
+	fixture.Add(t, w.router, "a", "b")
+	return w, func(namespace, prefixes string) {
+		_, err := namespaces.Update(t.Context(), annotated(namespace, "-", prefixes), metav1.UpdateOptions{})
+		assert.NoError(t, err)
+		synctest.Wait()
+	}
+}
+
+func TestOfSharedTriggersThatRankAlikeTheFirstKeepsItsRequestsThroughEdits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, _ := sharing(t)
+		w.get("a", "t", "relativeurl: '/api/{id}'")
+		w.get("b", "t", "relativeurl: '/api/{n:[0-9]}'")
+		for _, path := range []string{"/api/{id}", "/api/{order}", "/api/{order:[0-9]+}"} {
+			w.get("a", "t", "relativeurl: '"+path+"'")
+			assert.Equal(t, "a", servedBy(w.router, "/api/1"), path)
+			fixture.ExpectProblem(t, w.router, "b", "is shadowed")
+		}
+	})
+}
+
+func TestATriggerThatIsAllowedLateTakesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, allow := sharing(t)
+		w.get("b", "t", "relativeurl: /x")
+		w.get("b", "u", "relativeurl: /y")
+		w.get("a", "u", "relativeurl: /y")
+		w.get("a", "t", "relativeurl: /api/x")
+		allow("a", "/x /y")
+		w.get("a", "t", "relativeurl: /x")
+		allow("b", "/x /y")
+		assert.Equal(t, "a a", servedBy(w.router, "/x")+" "+servedBy(w.router, "/y"))
+	})
+}
+
+func TestAnInvalidTriggerHoldsOnlyWhatThePolicyStillAllows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, allow := sharing(t)
+		w.get("a", "t", "relativeurl: /api/x")
+		w.get("b", "t", "relativeurl: /api/x")
+		w.get("a", "t", "relativeurl: no-slash")
+		assert.Equal(t, "404", servedBy(w.router, "/api/x"))
+		allow("a", "/own")
+		assert.Equal(t, "b", servedBy(w.router, "/api/x"))
 	})
 }
 

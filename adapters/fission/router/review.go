@@ -14,10 +14,11 @@ type review struct {
 	group   *group
 	changes int
 	// rivals has the other groups that may take requests from it.
-	rivals map[*group]bool
-	// probes begins with the group itself. It is empty if nothing can shadow the group.
-	probes  []probe
-	winners [otherMethod]*owner
+	rivals []*group
+	// isContested is false if nothing can shadow the group.
+	isContested bool
+	winners     [otherMethod]*owner
+	deciders    []*group
 }
 
 // A probe is a set of requests in which another namespace may have the older claim. Their
@@ -34,12 +35,8 @@ func (t *table) review(ctx context.Context, g *group) error {
 	if !isDue {
 		return nil
 	}
-	for i, p := range r.probes {
-		isAllSplit := r.winners == [otherMethod]*owner{}
-		if ctx.Err() != nil || isAllSplit || t.isGone(g) {
-			break
-		}
-		r.ask(p, i == 0)
+	if r.isContested {
+		r.askAll(ctx)
 	}
 	for _, c := range r.publish() {
 		c.owner.report(c.age.name)
@@ -47,54 +44,73 @@ func (t *table) review(ctx context.Context, g *group) error {
 	return nil
 }
 
-func (t *table) isGone(g *group) bool {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return len(g.holdings) == 0
+// askAll begins with the group itself, and ends as soon as each method has lost a request.
+func (r *review) askAll(ctx context.Context) {
+	isFirst := true
+	for _, other := range slices.Concat([]*group{r.group}, r.rivals) {
+		for _, p := range r.probesFor(other) {
+			isLost := r.winners == [otherMethod]*owner{}
+			if ctx.Err() != nil || isLost || r.isOvertaken() {
+				return
+			}
+			r.ask(p, isFirst)
+			isFirst = false
+		}
+	}
+}
+
+// isOvertaken reports whether the group has gone, or another review of it is due.
+func (r *review) isOvertaken() bool {
+	r.table.changing.Lock()
+	defer r.table.changing.Unlock()
+	return r.group.changes != r.changes
 }
 
 func (t *table) beginReview(g *group) (r *review, isDue bool) {
+	t.comparing.Lock()
+	defer t.comparing.Unlock()
 	t.changing.Lock()
 	defer t.changing.Unlock()
+	g.isQueued = false
 	if !g.isStale() || len(g.holdings) == 0 {
 		return nil, false
 	}
-	r = &review{table: t, group: g, changes: g.changes, rivals: map[*group]bool{}}
+	r = &review{table: t, group: g, changes: g.changes}
 	for m := range g.methods().all() {
 		r.winners[m] = g.ranks[m][0].owner
 	}
+	sole := g.soleOwner()
 	t.eachNear(g, func(other *group) {
-		if g.mayLoseTo(other) {
-			r.rivals[other] = true
+		isForeign := sole == nil || other.soleOwner() != sole
+		if isForeign && g.mayLoseTo(other) {
+			r.rivals = append(r.rivals, other)
 		}
 	})
-	if len(r.rivals) > 0 || g.soleOwner() == nil {
-		r.addProbes(g)
-	}
-	for other := range r.rivals {
-		r.addProbes(other)
-	}
+	r.isContested = len(r.rivals) > 0 || sole == nil
 	return r, true
 }
 
-// mayLoseTo leaves out what g yields on purpose: a catch-all to everyone, and one shared
-// route to another.
+// mayLoseTo leaves out what g yields on purpose: a catch-all to everyone, and a shared route
+// to a shared one that is more specific.
 func (g *group) mayLoseTo(other *group) bool {
-	if g.isCatchAll() || other.isCatchAll() || g.isShared && other.isShared {
+	if g.isCatchAll() || other.isCatchAll() {
 		return false
 	}
-	sole := g.soleOwner()
-	isForeign := sole == nil || other.soleOwner() != sole
-	return isForeign && g.methods()&other.methods() != 0 && other.span.mayPrecede(g.span)
+	if g.isShared && other.isShared && compareSpecificity(g.site(), other.site()) != 0 {
+		return false
+	}
+	return other.span.mayPrecede(g.span) && g.methods()&other.methods() != 0
 }
 
 func (g *group) isCatchAll() bool { return g.host == "" && g.isSubtree && g.expression == "/" }
 
-// addProbes adds one for other, and one for each earlier reach of its claims, in which they
+// probesFor returns one for other, and one for each earlier reach of its claims, in which they
 // are older than elsewhere.
-func (r *review) addProbes(other *group) {
+func (r *review) probesFor(other *group) []probe {
+	r.table.mu.RLock()
+	defer r.table.mu.RUnlock()
 	methods := r.group.methods() & other.methods()
-	r.probes = append(r.probes, probe{other.host, r.group.pattern, other.pattern, methods})
+	probes := []probe{{other.host, r.group.pattern, other.pattern, methods}}
 	for m := range methods.all() {
 		contenders, _ := other.appendContenders(nil, m)
 		for _, contender := range contenders {
@@ -102,11 +118,12 @@ func (r *review) addProbes(other *group) {
 			for _, earlier := range history[:len(history)-1] {
 				for _, p := range earlier.patterns {
 					host := cmp.Or(other.host, earlier.host)
-					r.probes = append(r.probes, probe{host, r.group.pattern, p, 1 << m}, probe{host, other.pattern, p, 1 << m})
+					probes = append(probes, probe{host, r.group.pattern, p, 1 << m}, probe{host, other.pattern, p, 1 << m})
 				}
 			}
 		}
 	}
+	return probes
 }
 
 // ask finds out who gets a request that the group shares with p.
@@ -119,24 +136,27 @@ func (r *review) ask(p probe, isFirst bool) {
 	}
 	for m := range p.methods.all() {
 		winner := r.winnerOf(request{cmp.Or(r.group.host, p.host), path, m})
-		switch {
-		case winner == nil:
-			// The table has changed, so another review follows.
-		case isFirst:
-			r.winners[m] = winner
-		case winner != r.winners[m]:
+		if winner == nil {
+			continue // The table has changed, so another review follows.
+		}
+		if !slices.Contains(r.deciders, winner.group) {
+			r.deciders = append(r.deciders, winner.group)
+		}
+		if isFirst || winner.claim.owner == r.winners[m] {
+			r.winners[m] = winner.claim.owner
+		} else {
 			r.winners[m] = nil
 		}
 	}
 }
 
 // winnerOf counts only the rivals against a shared group, which yields to the rest on purpose.
-func (r *review) winnerOf(req request) *owner {
+func (r *review) winnerOf(req request) *route {
 	routes, _ := r.table.appendContenders(nil, req)
 	if r.group.isShared {
-		routes = slices.DeleteFunc(routes, func(other *route) bool { return other.group != r.group && !r.rivals[other.group] })
+		routes = slices.DeleteFunc(routes, func(other *route) bool { return other.group != r.group && !slices.Contains(r.rivals, other.group) })
 	}
-	return ownerOf(routes, req)
+	return oldestClaim(routes, req)
 }
 
 // publish stores the verdict unless it is stale already, and returns the claims whose
@@ -149,6 +169,9 @@ func (r *review) publish() []*claim {
 		return nil
 	}
 	for m := range otherMethod {
+		if g.holdings[r.winners[m]] == nil {
+			r.winners[m] = nil
+		}
 		if g.winners[m] == r.winners[m] {
 			continue
 		}
@@ -161,7 +184,8 @@ func (r *review) publish() []*claim {
 		}
 	}
 	g.winners = r.winners
-	g.isContested = len(r.probes) > 0
+	g.isContested = r.isContested
+	g.deciders = r.deciders
 	g.reviewed = r.changes
 	claims := slices.Collect(maps.Keys(g.awaiting))
 	g.awaiting = nil

@@ -170,7 +170,7 @@ func hostOf(req *http.Request) string {
 			host = bare
 		}
 	}
-	return strings.ToLower(host)
+	return strings.TrimSuffix(strings.ToLower(host), ".")
 }
 
 // outgoing returns a copy of req as the function is to see it.

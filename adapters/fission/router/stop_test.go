@@ -55,7 +55,20 @@ func (w opaque) Header() http.Header             { return w.inner().Header() }
 func (w opaque) Write(p []byte) (int, error)     { return w.inner().Write(p) }
 func (w opaque) WriteHeader(code int)            { w.inner().WriteHeader(code) }
 
-func withEachWriter(t *testing.T, handler http.HandlerFunc, test func(t *testing.T, w *world, client net.Conn, isReachable bool)) {
+func (w opaque) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	return http.NewResponseController(w.inner()).Hijack()
+}
+
+func (w embedding) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	return http.NewResponseController(w.ResponseWriter).Hijack()
+}
+
+const (
+	plainGet      = "GET /x HTTP/1.1\r\nHost: a\r\n\r\n"
+	stalledUpload = "GET /x HTTP/1.1\r\nHost: a\r\nContent-Length: 100\r\n\r\nsome"
+)
+
+func withEachWriter(t *testing.T, request string, handler http.HandlerFunc, test func(t *testing.T, w *world, client net.Conn, isReachable bool)) {
 	for name, wrap := range map[string]func(http.ResponseWriter) http.ResponseWriter{
 		"bare":      func(w http.ResponseWriter) http.ResponseWriter { return w },
 		"embedding": func(w http.ResponseWriter) http.ResponseWriter { return &embedding{w} },
@@ -83,7 +96,7 @@ func withEachWriter(t *testing.T, handler http.HandlerFunc, test func(t *testing
 				})}
 				go func() { _ = server.Serve(listener) }()
 				defer server.Close()
-				fmt.Fprint(client, "GET /x HTTP/1.1\r\nHost: a\r\n\r\n")
+				fmt.Fprint(client, request)
 				synctest.Wait()
 				test(t, w, client, name != "opaque")
 			})
@@ -109,7 +122,7 @@ func TestAStopEndsARequestThatIsStuckWriting(t *testing.T) {
 			}
 		}
 	}
-	withEachWriter(t, flood, func(t *testing.T, w *world, client net.Conn, isReachable bool) {
+	withEachWriter(t, plainGet, flood, func(t *testing.T, w *world, client net.Conn, isReachable bool) {
 		began := time.Now()
 		fixture.Remove(t, w.router, "a")
 		assert.Equal(t, 6*time.Second, time.Since(began))
@@ -118,6 +131,54 @@ func TestAStopEndsARequestThatIsStuckWriting(t *testing.T) {
 		}
 		_, err := readAnswer(client)
 		assert.ErrorContains(t, err, "EOF") // The answer does not look whole.
+	})
+}
+
+func TestAStopEndsAStalledUploadAndAnIdleSocket(t *testing.T) {
+	upload := func(_ http.ResponseWriter, req *http.Request) {
+		defer req.Body.Close()
+		got, _ := io.ReadAll(req.Body)
+		assert.Equal(t, "some", string(got))
+	}
+	socket := func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, err := http.NewResponseController(w).Hijack()
+		assert.NoError(t, err)
+		defer conn.Close()
+		_, _ = io.Copy(io.Discard, conn)
+	}
+	for request, handler := range map[string]http.HandlerFunc{stalledUpload: upload, plainGet: socket} {
+		withEachWriter(t, request, handler, func(t *testing.T, w *world, _ net.Conn, _ bool) {
+			began := time.Now()
+			fixture.Remove(t, w.router, "a")
+			assert.Equal(t, 6*time.Second, time.Since(began))
+			w.host.Expect(t, "request ended")
+		})
+	}
+}
+
+// A frozenWriter is that of an HTTP/2 stream whose socket is full: a deadline ends no write.
+type frozenWriter struct {
+	http.ResponseWriter
+	thawed chan struct{}
+}
+
+func (frozenWriter) SetReadDeadline(time.Time) error  { return nil }
+func (frozenWriter) SetWriteDeadline(time.Time) error { return nil }
+func (w frozenWriter) Write([]byte) (int, error)      { <-w.thawed; return 0, net.ErrClosed }
+
+func TestAStopEndsAnHTTP2RequestThatNoDeadlineEnds(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.route("a", "f", getX)
+		fixture.Add(t, w.router, "a")
+		writer := frozenWriter{httptest.NewRecorder(), make(chan struct{})}
+		defer close(writer.thawed)
+		req := httptest.NewRequest(http.MethodGet, "/x", nil)
+		req.ProtoMajor = 2
+		go w.router.ServeHTTP(writer, req)
+		synctest.Wait()
+		began := time.Now()
+		fixture.Remove(t, w.router, "a")
+		assert.Equal(t, 6*time.Second, time.Since(began))
 	})
 }
 
@@ -133,7 +194,7 @@ func TestARequestInFlightHasAGraceAndThenItsLastWords(t *testing.T) {
 				fmt.Fprint(w, context.Cause(req.Context()))
 			}
 		}
-		withEachWriter(t, answer, func(t *testing.T, w *world, client net.Conn, _ bool) {
+		withEachWriter(t, plainGet, answer, func(t *testing.T, w *world, client net.Conn, _ bool) {
 			began := time.Now()
 			fixture.Remove(t, w.router, "a")
 			assert.Equal(t, min(takes, 5*time.Second), time.Since(began))

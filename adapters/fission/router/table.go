@@ -1,7 +1,6 @@
 package router
 
 import (
-	"cmp"
 	"slices"
 	"sync"
 )
@@ -14,14 +13,15 @@ type table struct {
 	groups   map[groupKey]*group
 	// latest is the highest resource version of a trigger so far.
 	latest string
+	turns  int
 
 	// mu is taken after changing, for the few steps in which a change shows. A request
 	// holds it only while it copies the routes that may match.
 	mu    sync.RWMutex
 	trees map[string]*node // The tree for any host is under "".
 
-	// comparing lets status compare one pair of patterns at a time, so that it never takes
-	// more than one processor from the requests.
+	// comparing lets status take one step at a time, so that it never takes more than one
+	// processor from the requests, and a change waits for one step at most.
 	comparing sync.Mutex
 }
 
@@ -88,14 +88,20 @@ func (t *table) dropIfEmpty(g *group) {
 	}
 }
 
-// noteVersion returns the highest resource version so far.
-func (t *table) noteVersion(version string) (latest string) {
+func (t *table) noteVersion(version string) {
 	t.changing.Lock()
 	defer t.changing.Unlock()
 	if compareNumerals(version, t.latest) > 0 {
 		t.latest = version
 	}
-	return t.latest
+}
+
+// now returns a stamp that is after every other so far, for a trigger of the given age.
+func (t *table) now(a age) stamp {
+	t.changing.Lock()
+	defer t.changing.Unlock()
+	t.turns++
+	return stamp{age: a, isEdit: true, version: t.latest, turn: t.turns}
 }
 
 // eachFor visits the groups that may match req's host and path, under the read lock.
@@ -122,7 +128,10 @@ func (t *table) lookUp(routes []*route, req request) []*route {
 	routes, isPartial := t.appendContenders(routes, req)
 	isContested := isPartial || slices.ContainsFunc(routes, func(r *route) bool { return r.claim.owner != routes[0].claim.owner })
 	if isContested {
-		winner := ownerOf(routes, req)
+		var winner *owner
+		if best := oldestClaim(routes, req); best != nil {
+			winner = best.claim.owner
+		}
 		routes = slices.DeleteFunc(routes, func(r *route) bool { return r.claim.owner != winner })
 		if isPartial {
 			// An older claim may have won the request for a namespace that is behind in some group.
@@ -151,54 +160,4 @@ func (t *table) hasPath(req request) bool {
 		}
 	})
 	return slices.ContainsFunc(patterns, func(p *pattern) bool { return p.matches(req.path) })
-}
-
-// A contender is a route that matches a request, and since when it has.
-type contender struct {
-	*route
-	since stamp
-}
-
-// ownerOf returns the namespace that req belongs to, or nil if none of routes matches. That
-// is the one with the oldest exclusive claim, unless an older shared one is at least as
-// specific. The patterns of triggers that are too young to win are not run.
-func ownerOf(routes []*route, req request) *owner {
-	slices.SortFunc(routes, func(a, b *route) int { return cmp.Or(compareAge(a, b), comparePrecedence(a, b)) })
-	var exclusive contender
-	var shared []contender
-	for _, r := range routes {
-		if !r.pattern.matches(req.path) {
-			continue
-		}
-		c := contender{r, r.claim.since(req)}
-		if r.claim.isShared {
-			shared = append(shared, c)
-			continue
-		}
-		if exclusive.route == nil || c.since.before(exclusive.since) {
-			exclusive = c
-		}
-		if !c.since.isEdit {
-			break
-		}
-	}
-	best := exclusive
-	for _, c := range shared {
-		isShadowed := exclusive.route != nil && exclusive.since.before(c.since)
-		if !isShadowed && c.beats(best) {
-			best = c
-		}
-	}
-	if best.route == nil {
-		return nil
-	}
-	return best.claim.owner
-}
-
-func (c contender) beats(other contender) bool {
-	if other.route == nil {
-		return true
-	}
-	order := compareSpecificity(c.route, other.route)
-	return order < 0 || order == 0 && c.since.before(other.since)
 }

@@ -95,7 +95,11 @@ func (t *tenant) onTrigger(_ context.Context, e informerset.Event[string, *fissi
 	case informerset.Deleted:
 		t.owner.remove(t, e.Object.Name)
 	case informerset.Added, informerset.Updated:
-		t.owner.put(t, parseTrigger(e.Object, t.set.opts, t.judge))
+		tr := parseTrigger(e.Object, t.set.opts, t.judge)
+		if last := t.owner.lastValid(e.Object); last != nil && tr.lastValid == nil {
+			tr.holdReachOf(parseTrigger(last, t.set.opts, t.judge))
+		}
+		t.owner.put(t, tr)
 	}
 }
 

@@ -20,10 +20,12 @@ import (
 // A trigger is one version of an HTTPTrigger, parsed and judged by the Policy. It never changes.
 type trigger struct {
 	object *fission.HTTPTrigger
-	// reach has no patterns if it is invalid or refused. problem then says why.
+	// lastValid is object, or the last version of it whose reach could be parsed. It may be nil.
+	lastValid *fission.HTTPTrigger
+	// reach is that of lastValid. It has no patterns if that is nil or refused.
 	reach    reach
 	isShared bool
-	// weights is empty if the functionref is invalid. problem then says why.
+	// weights is empty if object is invalid.
 	weights []weight
 	total   int
 	problem *Problem
@@ -86,9 +88,19 @@ func (s methodSet) all() iter.Seq[method] {
 	}
 }
 
-func (r reach) matches(req request) bool {
-	hasHost := r.host == "" || r.host == req.host
-	return hasHost && r.methods.has(req.method) && slices.ContainsFunc(r.patterns, func(p *pattern) bool { return p.matches(req.path) })
+// accepts looks at the host and the method only.
+func (r reach) accepts(req request) bool {
+	return (r.host == "" || r.host == req.host) && r.methods.has(req.method)
+}
+
+func (r reach) hasPath(path string) bool {
+	return slices.ContainsFunc(r.patterns, func(p *pattern) bool { return p.matches(path) })
+}
+
+// hasPathsOf ignores the names of variables.
+func (r reach) hasPathsOf(other reach) bool {
+	isAlike := func(a, b *pattern) bool { return a.key() == b.key() && a.isSubtree == b.isSubtree }
+	return slices.EqualFunc(r.patterns, other.patterns, isAlike)
 }
 
 func (r reach) equals(other reach) bool {
@@ -117,6 +129,7 @@ func parseTrigger(object *fission.HTTPTrigger, opts Options, judge func(*fission
 	if reachErr != nil {
 		return tr
 	}
+	tr.lastValid = object
 	tenancy, err := askPolicy(judge, object)
 	if err != nil {
 		tr.problem = &Problem{ReasonNotAllowed, err.Error()}
@@ -125,6 +138,16 @@ func parseTrigger(object *fission.HTTPTrigger, opts Options, judge func(*fission
 	tr.reach = r
 	tr.isShared = tenancy == Shared || r.isCatchAll()
 	return tr
+}
+
+// holdReachOf makes an invalid trigger keep the requests of its last valid version, and serve
+// none of them. Otherwise a typo would give them to a rival for good.
+func (tr *trigger) holdReachOf(last *trigger) {
+	tr.lastValid = last.lastValid
+	tr.reach = last.reach
+	tr.isShared = last.isShared
+	tr.weights = nil
+	tr.total = 0
 }
 
 func askPolicy(judge func(*fission.HTTPTrigger) (Tenancy, error), object *fission.HTTPTrigger) (tenancy Tenancy, err error) {

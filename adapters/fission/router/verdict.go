@@ -1,5 +1,7 @@
 package router
 
+import "slices"
+
 // This file finds out which triggers are shadowed. That is only for status: each request
 // finds its own owner. A change marks the groups that it may concern as stale, and each is
 // then reviewed on the queue of a namespace that has a route in it.
@@ -7,10 +9,14 @@ package router
 // A verdict is who gets a group's requests. The table's lock for changes guards it.
 type verdict struct {
 	// winners has, for each method, the namespace that gets all of the group's requests. It
-	// is nil if they are split. Any other namespace in the group is shadowed.
+	// is nil if they are split, or go to a namespace outside it. Any other in it is shadowed.
 	winners [otherMethod]*owner
 	// isContested says that an older route of another namespace may overlap the group's.
 	isContested bool
+	// deciders has the groups whose routes won a request in the review. No other's removal matters.
+	deciders []*group
+	// isQueued says that a review is due and has not begun.
+	isQueued bool
 	// The verdict is stale while changes is ahead of reviewed.
 	changes, reviewed int
 	// awaiting has the claims whose status is to be reported after the review.
@@ -45,13 +51,6 @@ func (s *span) include(st stamp) {
 	s.isSet = true
 }
 
-func spanOf(editions ...edition) (s span) {
-	for _, e := range editions {
-		s.include(e.since)
-	}
-	return s
-}
-
 // mayPrecede reports whether one of s's stamps may be before one of other's.
 func (s span) mayPrecede(other span) bool {
 	hasEdit := s.hasEdit || other.hasEdit
@@ -69,20 +68,16 @@ func (g *group) await(c *claim) {
 
 func (g *group) markStale() {
 	g.changes++
-	if o := g.anyOwner(); o != nil {
+	if o := g.anyOwner(); o != nil && !g.isQueued {
+		g.isQueued = true
 		o.reviews.Add(g)
 	}
 }
 
-// isClear reports whether g has one namespace, which is known to get all of its requests.
-func (g *group) isClear() bool {
-	sole := g.soleOwner()
-	for m := range g.methods().all() {
-		if g.winners[m] != sole {
-			return false
-		}
-	}
-	return sole != nil && !g.isStale()
+// isLost reports whether every namespace in g is known to be shadowed.
+func (g *group) isLost() bool {
+	hasWinner := slices.ContainsFunc(g.winners[:], func(o *owner) bool { return o != nil })
+	return !hasWinner && !g.isStale()
 }
 
 func (t *table) noteAddition(r *route) {
@@ -92,9 +87,10 @@ func (t *table) noteAddition(r *route) {
 	}
 	r.group.markStale()
 	// An edit adds only what is younger than every other claim.
-	added := spanOf(r.claim.present())
+	var added span
+	added.include(r.claim.present().since)
 	t.eachNear(r.group, func(other *group) {
-		if added.mayPrecede(other.span) && other.isConcernedBy(r.claim.owner) {
+		if !other.isQueued && other.isConcernedBy(r.claim.owner) && added.mayPrecede(other.span) {
 			other.markStale()
 		}
 	})
@@ -103,20 +99,20 @@ func (t *table) noteAddition(r *route) {
 func (t *table) noteRemoval(r *route) {
 	delete(r.group.awaiting, r.claim)
 	r.group.markStale()
-	removed := spanOf(r.claim.history...)
 	t.eachNear(r.group, func(other *group) {
-		// What loses nothing gains nothing when another namespace's route goes.
-		isUnmoved := other.isClear() && other.soleOwner() != r.claim.owner
-		if !isUnmoved && removed.mayPrecede(other.span) && other.isConcernedBy(r.claim.owner) {
+		if !other.isQueued && (other.isStale() || slices.Contains(other.deciders, r.group)) {
 			other.markStale()
 		}
 	})
 }
 
-// isConcernedBy reports whether a route of o can change g's verdict. One of g's own
-// namespace can only by beating a third route.
+// isConcernedBy reports whether a new route of o can change g's verdict. One of g's own
+// namespace can only by beating a third route, and any other only by taking what g has.
 func (g *group) isConcernedBy(o *owner) bool {
-	return g.soleOwner() != o || g.isContested || g.isStale()
+	if g.isLost() {
+		return g.holdings[o] != nil
+	}
+	return g.isContested || g.isStale() || g.soleOwner() != o
 }
 
 // eachNear visits the other groups that may share a request with g.
