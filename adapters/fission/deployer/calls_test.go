@@ -20,6 +20,24 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
+func TestAnEditOfTheSpecCancelsADeployThatWaitsForItsPods(t *testing.T) {
+	withEachPreset(t, func(t *testing.T, w *world) {
+		fixture.Add(t, w.manager, "a")
+		w.host.On("Create", func(ctx context.Context) error {
+			<-ctx.Done()
+			assert.Equal(t, true, fission.Interrupted(ctx), "interrupted")
+			return ctx.Err()
+		})
+		w.function("a", "f", "")
+		w.host.On("Create", nil)
+		w.function("a", "f", "")
+		w.host.Expect(t, "Create a/f")
+		w.function("a", "f", "package: {functionName: mended}")
+		w.host.Expect(t, "Create a/f", "Rollout a/f")
+		fixture.ExpectProblem(t, w.manager, "a", "")
+	})
+}
+
 func TestAHungDeployShowsIsCancelledByDeletionAndHoldsOneWorker(t *testing.T) {
 	withEachPreset(t, func(t *testing.T, w *world) {
 		var err error

@@ -31,7 +31,7 @@ type Host interface {
 	fission.StopListener
 	// Deploy creates or updates the workload's objects. They must carry Fission's labels
 	// executorType, functionName, functionNamespace and functionUid. Deleting the function
-	// cancels ctx. Before you clean up after an error, ask fission.Interrupted.
+	// or editing its spec cancels ctx. Before you clean up after an error, ask fission.Interrupted.
 	//
 	// A Deployment's selector cannot change. If the server refuses that, as after an edit of
 	// the function's labels, return its error. Undeploy and a Create then follow.

@@ -39,7 +39,10 @@ type unfinished struct {
 
 func newTenant(m *Manager, scope *lifecycle.Scope[string]) *tenant {
 	t := &tenant{manager: m, namespace: scope.Key()}
-	t.functions = adapter.Mirror[*fission.Function]{Kind: "function", Workers: m.workers, IsDesired: t.isOurs, Ensure: t.ensure, Remove: t.undeploy}
+	t.functions = adapter.Mirror[*fission.Function]{
+		Kind: "function", Workers: m.workers, CancelsOnEdit: true,
+		IsDesired: t.isOurs, Ensure: t.ensure, Remove: t.undeploy,
+	}
 	t.sweeper = adapter.NewSweeper(scope, m.shared.Cluster(), m.shared.Functions(), (*adapter.Watches).Functions)
 	return t
 }

@@ -264,17 +264,17 @@ func (c *Cache) List(namespace string) ([]Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.snapshot(""), nil
+	return t.snapshotOf(func() entriesByName { return t.byFunction }), nil
 }
 
-// snapshot returns the services of one function, or for "" of all.
-func (t *cacheTenant) snapshot(only string) (services []Service) {
+func (t *cacheTenant) snapshot(function string) []Service {
+	return t.snapshotOf(func() entriesByName { return entriesByName{function: t.byFunction[function]} })
+}
+
+// snapshotOf calls choose under the lock.
+func (t *cacheTenant) snapshotOf(choose func() entriesByName) (services []Service) {
 	t.mu.Lock()
-	functions := t.byFunction
-	if only != "" {
-		functions = entriesByName{only: t.byFunction[only]}
-	}
-	for function, entries := range functions {
+	for function, entries := range choose() {
 		for e := range entries {
 			s := e.service(function)
 			s.ColdStarts = t.coldStarts[function]

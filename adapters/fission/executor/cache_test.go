@@ -67,6 +67,7 @@ func TestGetReturnsTheCurrentSpecMostRecentlyUsedFirst(t *testing.T) {
 		w.add("a", "f", "two", "ip2")
 		w.Apply("Function", "a", "f", "{metadata: {labels: {x: z}}, spec: {}}")
 		assert.Equal(t, []string{"f@two", "f@one"}, w.names(w.cache.Get("a", "f")), "after relabelling")
+		assert.Equal(t, nil, w.names(w.cache.Of("a", "")), "no function has an empty name")
 		w.Apply("Function", "a", "f", "spec: {retainPods: 1}")
 		assert.Equal(t, nil, w.names(w.cache.Get("a", "f")), "after a new spec")
 		assert.Equal(t, []string{"f@two", "f@one"}, w.names(w.cache.List("a")), "left for the reaper")

@@ -138,7 +138,7 @@ func (t *tenant) checkStray(_ context.Context, name string) error {
 	if pod == nil || !t.mayStray(pod) {
 		return err
 	}
-	if env, isFound := t.environmentOf(pod); isFound && isInfinite(env) {
+	if env, isFound := t.environmentOf(pod); isFound && isInfinite(env) && adapter.IsActive(pod) {
 		return nil // Its pod is never reaped.
 	}
 	tracker, isTracker := t.manager.host.(PodTracker)

@@ -233,6 +233,7 @@ func TestASpecializedPodThatHasFailedIsRemoved(t *testing.T) {
 		env := w.env("a", "go", 1)
 		w.pod(env, "earlier", specialized, "phase: Failed")
 		w.pod(env, "warm", warm, "phase: Failed")
+		w.pod(w.Apply("Environment", "a", "shared", "spec: {allowedFunctionsPerContainer: infinite}"), "infinite", specialized, "phase: Failed")
 		w.pod(w.env("a", "gone", 1), "orphan", specialized, "phase: Failed")
 		w.Delete("Environment", "a", "gone")
 		fixture.Add(t, w.pools, "a")

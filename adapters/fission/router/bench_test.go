@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
@@ -23,12 +24,16 @@ func (*silentHost) FunctionHandler(context.Context, *fission.Function) (http.Han
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) }), nil
 }
 
+// A statusWriter has deadlines, as net/http's has.
 type statusWriter struct {
 	http.ResponseWriter
 	status int
 }
 
 func (w *statusWriter) WriteHeader(status int) { w.status = status }
+
+func (*statusWriter) SetReadDeadline(time.Time) error  { return nil }
+func (*statusWriter) SetWriteDeadline(time.Time) error { return nil }
 
 func (w *statusWriter) ask(h http.Handler, req *http.Request) int {
 	h.ServeHTTP(w, req)

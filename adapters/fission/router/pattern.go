@@ -28,6 +28,8 @@ type pattern struct {
 	isSubtree bool
 	// head and tail are the literal text that each of its paths begins and ends with.
 	head, tail string
+	// middle is the longest literal text after a variable.
+	middle string
 	// segments are the first segments of each of its paths. isOpen says that more follow.
 	segments []segment
 	isOpen   bool
@@ -86,6 +88,11 @@ func (p *pattern) parseTemplate() error {
 	p.head = literals[0]
 	if !p.isSubtree {
 		p.tail = literals[len(literals)-1]
+	}
+	for _, literal := range literals[1:] {
+		if len(literal) > len(p.middle) {
+			p.middle = literal
+		}
 	}
 	p.file(literals, spansSegments)
 	return nil
@@ -170,7 +177,7 @@ func (p *pattern) mayMatch(path string) bool {
 	if p.isExact() {
 		return path == p.text
 	}
-	return strings.HasPrefix(path, p.head) && strings.HasSuffix(path, p.tail)
+	return strings.HasPrefix(path, p.head) && strings.HasSuffix(path, p.tail) && strings.Contains(path, p.middle)
 }
 
 func (p *pattern) matches(path string) bool {

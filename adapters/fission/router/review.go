@@ -5,6 +5,16 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
+
+	"github.com/tenure/tenure/internal/backoff"
+)
+
+// A review rests after a slow step, so that one namespace's large templates take at most a
+// tenth of a processor from the requests. Only that namespace's reviews wait meanwhile.
+const (
+	slowStep   = 5 * time.Millisecond
+	restFactor = 9
 )
 
 // A review works out one group's verdict, by asking who gets a typical request of the
@@ -53,7 +63,9 @@ func (r *review) askAll(ctx context.Context) {
 			if ctx.Err() != nil || isLost || r.isOvertaken() {
 				return
 			}
-			r.ask(p, isFirst)
+			if took := r.ask(p, isFirst); took > slowStep {
+				backoff.Sleep(ctx, restFactor*took)
+			}
 			isFirst = false
 		}
 	}
@@ -127,13 +139,17 @@ func (r *review) probesFor(other *group) []probe {
 }
 
 // ask finds out who gets a request that the group shares with p.
-func (r *review) ask(p probe, isFirst bool) {
+func (r *review) ask(p probe, isFirst bool) (took time.Duration) {
 	r.table.comparing.Lock()
 	defer r.table.comparing.Unlock()
-	path, isFound := commonPath(p.a, p.b)
-	if !isFound || !r.group.pattern.matches(path) {
-		return
+	began := time.Now()
+	if path, isFound := commonPath(p.a, p.b); isFound && r.group.pattern.matches(path) {
+		r.noteWinners(p, path, isFirst)
 	}
+	return time.Since(began)
+}
+
+func (r *review) noteWinners(p probe, path string, isFirst bool) {
 	for m := range p.methods.all() {
 		winner := r.winnerOf(request{cmp.Or(r.group.host, p.host), path, m})
 		if winner == nil {

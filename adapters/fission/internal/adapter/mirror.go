@@ -36,6 +36,8 @@ type Mirror[T metav1.Object] struct {
 	IsDesired func(T) bool
 	// Workers defaults to the constant.
 	Workers int
+	// CancelsOnEdit cancels an Ensure when the spec changes, for a host that waits in it.
+	CancelsOnEdit bool
 	// Ensure gets the latest version, and whether Lost was called since the last Ensure.
 	// It is cancelled if the object is no longer desired.
 	Ensure func(ctx context.Context, obj T, hasLoss bool) error
@@ -151,6 +153,9 @@ func (m *Mirror[T]) receive(e informerset.Event[string, T]) {
 	state := m.current[name]
 	switch {
 	case isDesired && state != nil:
+		if m.CancelsOnEdit && state.cancel != nil && !SameSpec(state.object, e.Object) {
+			state.cancel()
+		}
 		state.object = e.Object
 	case isDesired:
 		m.current[name] = &mirrored[T]{object: e.Object}
@@ -211,7 +216,7 @@ func (m *Mirror[T]) ensureAndUnlock(ctx context.Context, name string, state *mir
 	defer m.mu.Unlock()
 	state.cancel = nil
 	if ctx.Err() != nil {
-		return nil // Its removal is queued, or the namespace is stopping.
+		return nil // Its removal or its edit is queued, or the namespace is stopping.
 	}
 	state.noteOutcome(err)
 	if state.hasLoss {

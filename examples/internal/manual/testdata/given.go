@@ -121,7 +121,7 @@ var (
 	proxy            router.Host
 	ingresses        toolscache.ResourceEventHandler
 	home             http.Handler
-	loginPath        string
+	logger           *slog.Logger
 	useEncodedPath   bool
 	public, internal interface {
 		PathPrefix(string) interface{ Handler(http.Handler) }
