@@ -64,9 +64,15 @@ func hasBuildsArchive(pkg *fission.Package) bool {
 
 // mayHaveNewerArchive reports whether someone who has written pkg's deployment archive has
 // changed pkg since its status was written. It is all that is known of an edit that no run saw.
+//
+// The times count whole seconds. An edit in the second of "running" counts as newer, because a
+// build can be asked for again and an archive cannot. One in that of "pending" is part of the request.
 func mayHaveNewerArchive(pkg *fission.Package) bool {
 	others, statusTime, _ := otherWritersOf(pkg)
-	return slices.ContainsFunc(others, func(entry metav1.ManagedFieldsEntry) bool { return entry.Time.After(statusTime) })
+	isRunning := pkg.Status.BuildStatus == fission.BuildRunning
+	return slices.ContainsFunc(others, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Time.After(statusTime) || isRunning && entry.Time.Time.Equal(statusTime)
+	})
 }
 
 func firstStatus(pkg *fission.Package) fission.PackageStatus {

@@ -190,12 +190,14 @@ func TestAnEditedSourceIsBuiltThoughTheUserWroteTheOldArchive(t *testing.T) {
 	})
 }
 
-func TestABuildThatBeganInTheSecondOfItsRequestResumes(t *testing.T) {
-	inWorld(t, true, func(t *testing.T, w *world) {
-		w.setArchive("old", "running", writers("kubectl", 10))
-		w.serve("a")
-		w.expectPackage("succeeded", "built")
-	})
+func TestAnArchiveOfTheSecondOfTheStatusStaysIfTheBuildHadBegun(t *testing.T) {
+	for status, want := range map[string][2]string{"running": {"none", "mine"}, "pending": {"succeeded", "built"}} {
+		inWorld(t, true, func(t *testing.T, w *world) {
+			w.setArchive("mine", status, writers("kubectl", 10))
+			w.serve("a")
+			w.expectPackage(want[0], want[1])
+		})
+	}
 }
 
 func TestAnArchiveThatIsSetWhileASecondBuildWaitsStays(t *testing.T) {
