@@ -35,7 +35,7 @@ type relay struct {
 // panic of handle, such as http.ErrAbortHandler, and reports whether anything was cut.
 func runRelayed(w http.ResponseWriter, handle func(*relay)) (isIncomplete bool) {
 	r := &relay{w: w, header: w.Header(), calls: make(chan func())}
-	r.patience, r.cut = context.WithCancel(context.Background())
+	r.patience, r.cut = context.WithCancel(context.Background()) //nolint:gosec // A hijacked connection may outlive a handler that was not cut.
 	ended := make(chan func(), 1)
 	go callAndSend(func() { handle(r) }, ended)
 	for {
