@@ -61,9 +61,15 @@ func (c *controllerState[R]) noteAdded(req R) {
 	if key, ok := objectOf(req); ok && t.vanishing.has(key) {
 		c.listers.noteDeleted(namespace, req)
 	}
-	if n, ok := t.running.Get(namespace); ok && n.delivering.Load() > 0 && c.isWorking() && !c.queue.ShuttingDown() {
+	if n, ok := t.running.Get(namespace); ok && n.delivering.Load() > 0 && c.willServe(n) && !c.queue.ShuttingDown() {
 		markDeletion(n, c, req)
 	}
+}
+
+// willServe reports whether a stop of n may wait for the controller, whose handlers get events
+// before its workers start. An elected one may be only warming up on a standby, which never drains.
+func (c *controllerState[R]) willServe(n *tenant) bool {
+	return c.isWorking() || !c.elected || n.isDraining() && !c.tenants.lead.isSharded()
 }
 
 // noteShutDown follows the shutdown of the queue.

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/tenure/tenure/adapters/controllerruntime"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -60,6 +61,37 @@ func TestDeletionsAreReconciledBeforeTheirTenantStops(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A slowSource keeps its controller's workers from starting.
+type slowSource struct{ source.Source }
+
+func (slowSource) WaitForSync(context.Context) error {
+	time.Sleep(5 * time.Second)
+	return nil
+}
+
+func TestADrainReconcilesTheDeletionsThatCameBeforeTheWorkersStarted(t *testing.T) {
+	withOperator(t, func(t *testing.T, o *operator) {
+		idle := source.Func(func(context.Context, requestQueue) error { return nil })
+		slowly := func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+			time.Sleep(time.Second)
+			return o.record(ctx, req)
+		}
+		must(t, o.forConfigMaps().WatchesRawSource(slowSource{idle}).Complete(reconcile.Func(slowly)))
+		o.start("a")
+		stopped := o.sink.Remove("a", lifecycle.Deselected)
+		o.settle()
+		for _, name := range []string{"x", "y", "z"} {
+			o.change("ADDED", "a", name)
+			o.change("DELETED", "a", name)
+		}
+		<-stopped
+		o.noted("a/x", "a/y", "a/z")
+	}, func(opts *controllerruntime.Options, _ *manager.Options) {
+		opts.Finalizers = []string{"example.com/x"}
+		opts.GracePeriod = time.Millisecond
+	})
 }
 
 func TestTheDeletionThatDeselectsATenantIsReconciled(t *testing.T) {
