@@ -52,7 +52,7 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 			if found && match[2] != "" {
 				found = false
 				for _, title := range heading.FindAllStringSubmatch(read(t, target), -1) {
-					found = found || match[2] == "#"+strings.ReplaceAll(strings.ToLower(title[1]), " ", "-")
+					found = found || match[2] == "#"+strings.NewReplacer(" ", "-", ".", "").Replace(strings.ToLower(title[1]))
 				}
 			}
 			if !found {

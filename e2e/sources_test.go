@@ -163,6 +163,8 @@ func TestFissionExampleServesProbesStatusAndMetrics(t *testing.T) {
 	createFissionTenant(t, served, "own", map[string]string{tenantLabel: served}, true)
 	createFissionTenant(t, refused, "own", map[string]string{tenantLabel: served}, false)
 	r := startFission(t, "-selector", tenantLabel+"="+served)
+	// Until the router has started, it answers 503 for every path.
+	eventually(t, func() error { return r.answers(http.MethodGet, "/unknown", http.StatusNotFound) })
 	for path, wants := range map[string][]string{
 		"/healthz": nil,
 		"/readyz":  nil, // although one tenant fails
