@@ -5,7 +5,7 @@ go 1.25.0
 require (
 	github.com/google/go-cmp v0.7.0
 	github.com/prometheus/client_golang v1.24.0
-	github.com/tenure/tenure v0.0.0-20270102064339-ab6d07187b0e
+	github.com/tenure/tenure v0.0.0-20270102065610-9bfa76682f23
 	go.uber.org/goleak v1.3.0
 )
 
