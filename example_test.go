@@ -11,8 +11,10 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
@@ -40,6 +42,13 @@ func Example() {
 	blue := metav1.ObjectMeta{Name: "blue", Labels: map[string]string{"example.com/managed": "true"}}
 	web := metav1.ObjectMeta{Namespace: "blue", Name: "web"}
 	kube := fake.NewClientset(&corev1.Namespace{ObjectMeta: blue}, &corev1.Pod{ObjectMeta: web})
+	// The fake may lose a write between a list and its watch, so the edits wait for both watches.
+	watching := make(chan struct{}, 2)
+	kube.PrependWatchReactor("*", func(action clienttesting.Action) (bool, watch.Interface, error) {
+		w, err := kube.Tracker().Watch(action.GetResource(), action.GetNamespace())
+		watching <- struct{}{}
+		return true, w, err
+	})
 
 	ctx, shutDown := context.WithCancel(context.Background())
 	printed, out := io.Pipe()
@@ -54,6 +63,8 @@ func Example() {
 	}
 
 	printNext(nil, nil)
+	<-watching
+	<-watching
 	web.Annotations, blue.Labels = map[string]string{"edited": "true"}, nil
 	printNext(kube.CoreV1().Pods("blue").Update(ctx, &corev1.Pod{ObjectMeta: web}, metav1.UpdateOptions{}))
 	printNext(kube.CoreV1().Namespaces().Update(ctx, &corev1.Namespace{ObjectMeta: blue}, metav1.UpdateOptions{}))
