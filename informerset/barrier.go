@@ -55,10 +55,7 @@ func (r *run[K]) review() {
 	case !r.decided:
 		r.decide(r.problems.Err())
 	case r.isOpen():
-		err := startError[K]{r.set, r.problems.Err()}
-		for _, scope := range r.holders {
-			scope.Go(func(context.Context) error { return err })
-		}
+		r.failHolders(r.problems.Err())
 	}
 }
 

@@ -40,27 +40,48 @@ func (s *Set[K]) watched(key K) K {
 
 // wanted returns the keys that should be watched.
 func (s *Set[K]) wanted() []K {
-	all := slices.Clone(s.pinnedKeys())
-	pins := len(all)
+	keys, pinned := s.gather((*lifecycle.Lifecycle[K]).Wanted), s.pinnedKeys()
+	if len(pinned) == 0 {
+		return keys
+	}
+	return distinct(slices.Concat(pinned, keys))
+}
+
+// unready returns those of them that may have no run.
+func (s *Set[K]) unready() []K { return s.gather((*lifecycle.Lifecycle[K]).Unready) }
+
+// gather asks each Lifecycle for keys, and returns those that are watched for them.
+func (s *Set[K]) gather(keysOf func(*lifecycle.Lifecycle[K]) []K) (all []K) {
 	owners := s.driver.Lifecycles()
+	if s.alias == nil && len(owners) == 1 {
+		return keysOf(owners[0])
+	}
 	for _, l := range owners {
-		all = append(all, l.Wanted()...)
-	}
-	if s.alias == nil && len(owners) < 2 && pins == 0 {
-		return all
-	}
-	seen := make(map[K]bool, len(all))
-	unique := all[:0]
-	for i, key := range all {
-		if i >= pins {
-			key = s.watched(key)
-		}
-		if !seen[key] {
-			seen[key] = true
-			unique = append(unique, key)
+		for _, key := range keysOf(l) {
+			all = append(all, s.watched(key))
 		}
 	}
-	return unique
+	return distinct(all)
+}
+
+// distinct keeps the first of each key, in place.
+func distinct[K comparable](keys []K) []K {
+	seen := make(map[K]bool, len(keys))
+	return slices.DeleteFunc(keys, func(key K) bool {
+		isRepeated := seen[key]
+		seen[key] = true
+		return isRepeated
+	})
+}
+
+// wants reports whether key is among those of wanted.
+func (s *Set[K]) wants(key K) bool {
+	for _, find := range *s.finders.Load() {
+		if _, desire := find(key); desire == lifecycle.Desired {
+			return true
+		}
+	}
+	return slices.Contains(s.pinnedKeys(), key)
 }
 
 // whyUnread explains why key has no cache: ErrNotWatched, or ErrNotSynced with

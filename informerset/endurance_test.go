@@ -29,7 +29,7 @@ func (p *plodder) in(string) *plodder { return p }
 
 func (p *plodder) List(ctx context.Context, opts metav1.ListOptions) (*corev1.PodList, error) {
 	list := &corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "5"}}
-	if opts.Continue == "" {
+	if opts.Continue == "" && opts.Limit != 1 { // ClusterWide first asks where to begin its watch
 		p.lists.Add(1)
 	}
 	if len(opts.Continue) < p.pages {

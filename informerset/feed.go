@@ -19,6 +19,7 @@ import (
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/watchdog"
+	"github.com/tenure/tenure/internal/weigh"
 )
 
 // FeedOptions say which objects a View holds, and as what type. Only T is
@@ -33,7 +34,8 @@ type FeedOptions[T metav1.Object] struct {
 	FieldSelector string
 
 	// Transform turns what the client returns into what the View holds. It
-	// must not change an object that came from your own informer. An error
+	// must not change an object that came from your own informer. Its result is
+	// weighed, so it must not point to anything that changes or is shared. An error
 	// marks the key Degraded, and the View keeps the object's last good
 	// version; with none, Get and ListAll fail. After a relist, handlers
 	// receive an object whose new result is not deeply equal to the last. The
@@ -64,7 +66,7 @@ type Feed[K comparable, T metav1.Object] struct {
 	clients *clients // set for Reflector and ClusterWide
 	err     error
 	// newFeeder is called once for each View.
-	newFeeder func(*decoder[T]) feeder[K, T]
+	newFeeder func(*View[K, T]) feeder[K, T]
 }
 
 // Only returns a Feed for just the keys that keep accepts. In the others the kind
@@ -88,8 +90,8 @@ type feeder[K comparable, T metav1.Object] struct {
 	pulse *watchdog.Pulse
 }
 
-func each[K comparable, T metav1.Object](fill func(context.Context, sink[K, T]) error) func(*decoder[T]) feeder[K, T] {
-	return func(*decoder[T]) feeder[K, T] { return feeder[K, T]{fill: fill} }
+func each[K comparable, T metav1.Object](fill func(context.Context, sink[K, T]) error) func(*View[K, T]) feeder[K, T] {
+	return func(*View[K, T]) feeder[K, T] { return feeder[K, T]{fill: fill} }
 }
 
 // feedID is equal for feeds that can share a watch.
@@ -126,6 +128,13 @@ func (o FeedOptions[T]) request() listwatch.Options {
 	return listwatch.Options{LabelSelector: o.LabelSelector, FieldSelector: o.FieldSelector, WatchList: o.WatchList, PageSize: &atomic.Int32{}}
 }
 
+const (
+	// entryBytes is about what an object's place in a store takes.
+	entryBytes = 64
+	// mostObjectBytes lets the weights of two versions add up to an int32.
+	mostObjectBytes = 1<<30 - 1
+)
+
 type decoder[T metav1.Object] struct {
 	topic     string // the View's name in status and errors
 	selector  labels.Selector
@@ -154,7 +163,9 @@ func (d *decoder[T]) decode(raw runtime.Object, deleted bool) store.Item[T] {
 	it.Decoded = err == nil
 	if err != nil {
 		it.Err = problems.About(d.topic+" "+it.String(), problems.Keep(err))
+		return it
 	}
+	it.Bytes = int32(min(weigh.Of(it.Object)+entryBytes, mostObjectBytes)) //nolint:gosec // it fits
 	return it
 }
 

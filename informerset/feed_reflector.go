@@ -8,11 +8,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/listwatch"
 )
 
 // A Client lists and watches one kind. Typed, generated, dynamic and metadata
 // clients all fit; L is their list type.
+//
+// A watch that also has the method Next() (watch.Event, bool) is read through that, and so needs
+// no goroutine of its own. Next blocks, and reports false once the watch has ended. Stop and
+// the end of ctx must end it.
 type Client[L runtime.Object] interface {
 	List(ctx context.Context, opts metav1.ListOptions) (L, error)
 	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
@@ -34,11 +39,33 @@ func Reflector[K comparable, T metav1.Object, L runtime.Object, C Client[L]](
 ) Feed[K, T] {
 	request := opts.request()
 	fill := func(ctx context.Context, to sink[K, T]) error {
-		listwatch.Run[L](ctx, clientFor(to.key()), to.requests(request), to)
+		own := &reflectorSink[K, T]{sink: to}
+		opts := to.requests(request)
+		opts.Listing = own.begin
+		opts.Summed = own.noteSummary
+		listwatch.Run[L](ctx, clientFor(to.key()), opts, own)
 		return nil
 	}
 	return Feed[K, T]{opts: opts, mode: "reflector", clients: clientsOf[K, L](clientFor), err: required(clientFor != nil), newFeeder: each(fill)}
 }
+
+// A reflectorSink is a sink that is also told the revisions.
+type reflectorSink[K comparable, T metav1.Object] struct {
+	sink[K, T]
+	listedAt uint64
+}
+
+func (r *reflectorSink[K, T]) begin() { r.expect(0) }
+
+func (r *reflectorSink[K, T]) noteSummary(summary listwatch.Summary) { r.listedAt = summary.Revision }
+
+func (r *reflectorSink[K, T]) Replace(list []store.Item[T]) {
+	r.sink.Replace(list)
+	r.reach(r.listedAt)
+}
+
+func (r *reflectorSink[K, T]) Put(obj runtime.Object)    { r.receive(r.s.view.decodeEvent(obj, false)) }
+func (r *reflectorSink[K, T]) Delete(obj runtime.Object) { r.receive(r.s.view.decodeEvent(obj, true)) }
 
 func required(given bool) error {
 	if !given {

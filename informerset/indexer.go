@@ -21,17 +21,16 @@ var errReadOnly = errors.New("informerset: the indexer is read-only")
 // each piece of work, and do not keep it. Once key has stopped, one that was
 // kept fails its Gets with ErrNotWatched and lists the objects it last held.
 func (v *View[K, T]) Indexer(key K) (cache.Indexer, error) {
-	s, objects, err := v.readable(key)
-	if err != nil {
-		return nil, err
+	kept := v.keep(key)
+	if kept.objects == nil {
+		return nil, v.unread(key)
 	}
-	objects.RUnlock()
-	return indexer[K, T]{v.emptyIndexer, s}, nil
+	return indexer[K, T]{v.emptyIndexer, kept}, nil
 }
 
 type indexer[K comparable, T metav1.Object] struct {
 	cache.Indexer // an empty one, for the methods that newer client-go versions add
-	stream        *stream[K, T]
+	keptStream[K, T]
 }
 
 func (indexer[K, T]) Add(any) error                    { return errReadOnly }
@@ -42,9 +41,9 @@ func (indexer[K, T]) Resync() error                    { return errReadOnly }
 func (indexer[K, T]) AddIndexers(cache.Indexers) error { return errReadOnly }
 
 func (x indexer[K, T]) List() []any {
-	objects := x.stream.read()
-	defer objects.RUnlock()
-	return untyped(objects.AppendTo(nil))
+	x.objects.RLock()
+	defer x.objects.RUnlock()
+	return untyped(x.objects.AppendTo(nil))
 }
 
 func (x indexer[K, T]) ListKeys() []string { return cacheKeys(x.List()) }
@@ -62,7 +61,8 @@ func (x indexer[K, T]) GetByKey(key string) (any, bool, error) {
 	if err != nil {
 		return nil, false, err
 	}
-	s, objects := x.stream, x.stream.read()
+	s, objects := x.stream, x.objects
+	objects.RLock()
 	obj, found, malformed := objects.Get(store.Name{Namespace: namespace, Name: name})
 	objects.RUnlock()
 	switch {
@@ -79,7 +79,7 @@ func (x indexer[K, T]) ByIndex(name, value string) ([]any, error) {
 		return slices.DeleteFunc(x.List(), func(obj any) bool { return obj.(T).GetNamespace() != value }), nil
 	}
 	var objs []T
-	err := x.stream.withIndex(name, func(ix *store.Index[T]) { objs = ix.LookUp(value) })
+	err := x.stream.view.withIndex(x.objects, name, func(ix *store.Index[T]) { objs = ix.LookUp(value) })
 	return untyped(objs), err
 }
 
@@ -117,7 +117,7 @@ func (x indexer[K, T]) ListIndexFuncValues(name string) []string {
 	var values []string
 	if name != cache.NamespaceIndex {
 		// Like client-go's, this has no way to report an unknown index.
-		_ = x.stream.withIndex(name, func(ix *store.Index[T]) { values = ix.Values() })
+		_ = x.stream.view.withIndex(x.objects, name, func(ix *store.Index[T]) { values = ix.Values() })
 		return values
 	}
 	for _, obj := range x.List() {

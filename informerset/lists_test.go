@@ -36,6 +36,9 @@ type frontClient struct {
 }
 
 func (c frontClient) List(ctx context.Context, opts metav1.ListOptions) (*corev1.ConfigMapList, error) {
+	if c.behind.namespace == "" && opts.Limit == 1 { // ClusterWide asks only where to begin its watch
+		return c.behind.List(ctx, opts)
+	}
 	return c.list(c.behind, ctx, opts)
 }
 

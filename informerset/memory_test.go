@@ -128,7 +128,7 @@ func TestARelistOfUnchangedObjectsKeepsNoSecondCopy(t *testing.T) {
 			seen.Store(0)
 			w.api.Bump(1)
 			time.Sleep(time.Minute)
-			w.equal("lists", w.wire.Traffic().Lists, 1)
+			w.equal("whole lists", seen.Load()/n, int64(1))
 			w.atMost("percent of the heap at the end of the relist", 100*(int(peak.Load())-empty)/held, 130)
 			w.heard(events)
 		})

@@ -41,6 +41,7 @@ func (m *model) check(t *rapid.T) {
 		}
 	}
 	m.checkAllKeys(describeAll(all), missing)
+	m.checkKeysByIndex(all, missing)
 	m.report(t)
 }
 
@@ -93,6 +94,23 @@ func (m *model) checkOtherReads(key string, objs []*object) {
 	}
 	indexer, err := m.view.Indexer(key)
 	m.expect(err == nil && len(indexer.List()) == len(objs), "the Indexer of %s lacks %v: %v", key, describeAll(objs), err)
+}
+
+// checkKeysByIndex wants exactly the keys that have a match or cannot be read, and may allow one that
+// is still starting.
+func (m *model) checkKeysByIndex(all []*object, missing []string) {
+	for name, divisor := range m.indexes {
+		for remainder := range divisor {
+			got, _, err := m.view.KeysByIndex(name, strconv.Itoa(remainder))
+			m.expect(err == nil, "KeysByIndex(%s) failed: %v", name, err)
+			for _, key := range modelKeys() {
+				matches := func(obj *object) bool { return obj.Namespace == key && valueOf(obj)%divisor == remainder }
+				want := slices.Contains(missing, key) || slices.ContainsFunc(all, matches)
+				mayBe := slices.Contains(m.lc.Unready(), key)
+				m.expect(slices.Contains(got, key) == want || mayBe && !want, "KeysByIndex(%s, %d) = %v, with %v and without %v", name, remainder, got, describeAll(all), missing)
+			}
+		}
+	}
 }
 
 func (m *model) checkAllKeys(want, wantMissing []string) {

@@ -104,6 +104,7 @@ func playSequence(t *rapid.T, row feedRow) {
 
 	actions := map[string]func(*rapid.T){
 		"write": m.write, "write again": m.write, "write more": m.write, "gap": m.gap, "outage": m.outage, "heal": m.heal,
+		"slow lists": m.slowLists, "lag": m.lagWatches, "lag again": m.lagWatches,
 		"add": m.add, "add again": m.add, "remove": m.remove, "index": m.addIndex,
 		"handle": m.handle, "handle scope": m.handleScope, "stall": m.stall, "stall again": m.stall, "resync": m.resync,
 	}
@@ -215,6 +216,24 @@ func (m *model) outage(t *rapid.T) {
 	m.server.fail(key, rapid.SampledFrom([]error{errForbidden, errRefused, errThrottled, errNoKind}).Draw(t, "error"))
 	for other, k := range m.keys {
 		k.outage = k.outage || other == key || m.row.traits&perNamespace == 0
+	}
+}
+
+// slowLists makes a key's list overlap with the writes, gaps and outages that follow.
+func (m *model) slowLists(t *rapid.T) {
+	m.server.slowDown(rapid.SampledFrom([]time.Duration{50 * time.Millisecond, 2 * time.Second}).Draw(t, "list time"))
+	m.disturbAll()
+}
+
+// lagWatches makes a shared watch bring events that are older than a key's list.
+func (m *model) lagWatches(t *rapid.T) {
+	m.server.lag(rapid.IntRange(0, 2).Draw(t, "events let through"))
+	m.disturbAll()
+}
+
+func (m *model) disturbAll() {
+	for _, k := range m.keys {
+		k.outage = true
 	}
 }
 

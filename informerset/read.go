@@ -143,18 +143,44 @@ func (v *View[K, T]) AddIndex(name string, values func(T) []string) error {
 
 // ByIndex returns key's objects for which the index gives value, in no order.
 func (v *View[K, T]) ByIndex(key K, name, value string) ([]T, error) {
-	s, objects, err := v.readable(key)
-	if err != nil {
-		return nil, err
+	return v.ByIndexes(key, Term{Index: name, Value: value})
+}
+
+// A Term asks for the objects for which the index with the name Index gives Value.
+type Term = store.Term
+
+// ByIndexes returns key's objects that match all of the terms, in no order. It calls no index
+// function once the indexes are built.
+func (v *View[K, T]) ByIndexes(key K, terms ...Term) ([]T, error) {
+	if len(terms) == 0 {
+		return v.List(key)
 	}
-	if ix := objects.Index(name); ix != nil {
-		defer objects.RUnlock()
-		return ix.LookUp(value), nil
+	for {
+		_, objects, err := v.readable(key)
+		if err != nil {
+			return nil, err
+		}
+		objs, unbuilt, ok := objects.LookUp(terms)
+		objects.RUnlock()
+		if ok {
+			return objs, nil
+		}
+		if objects == &v.empty {
+			return []T{}, v.checkTerms(terms)
+		}
+		if err := v.withIndex(objects, unbuilt, func(*store.Index[T]) {}); err != nil {
+			return nil, err
+		}
 	}
-	objects.RUnlock()
-	var objs []T
-	err = s.withIndex(name, func(ix *store.Index[T]) { objs = ix.LookUp(value) })
-	return objs, err
+}
+
+func (v *View[K, T]) checkTerms(terms []Term) error {
+	for _, term := range terms {
+		if _, err := v.indexFunc(term.Index); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (v *View[K, T]) indexFunc(name string) (func(T) []string, error) {
@@ -166,13 +192,12 @@ func (v *View[K, T]) indexFunc(name string) (func(T) []string, error) {
 }
 
 // withIndex calls read under the lock, building the index first if need be.
-func (s *stream[K, T]) withIndex(name string, read func(*store.Index[T])) error {
-	values, err := s.view.indexFunc(name)
+func (v *View[K, T]) withIndex(objects *store.Store[T], name string, read func(*store.Index[T])) error {
+	values, err := v.indexFunc(name)
 	if err != nil {
 		return err
 	}
-	objects := cmp.Or(s.store.Load(), &store.Store[T]{})
-	return problems.About(s.view.topic+" index "+name, objects.WithIndex(name, values, read))
+	return problems.About(v.topic+" index "+name, objects.WithIndex(name, values, read))
 }
 
 // readable returns key's store with its read lock held, or why it cannot.
@@ -185,16 +210,21 @@ func (v *View[K, T]) readable(key K) (*stream[K, T], *store.Store[T], error) {
 
 func (v *View[K, T]) lockIfOpen(key K) (*stream[K, T], *store.Store[T]) {
 	if s := v.stream(key); s != nil && s.open() {
-		return s, s.read()
+		objects := s.read()
+		if s.open() { // otherwise it may have let go of its objects
+			return s, objects
+		}
+		objects.RUnlock()
 	}
-	if s, _ := v.frozenStream(key); s != nil {
-		return s, s.read()
+	if last, _ := v.frozenKey(key); last.objects != nil {
+		last.objects.RLock()
+		return last.stream, last.objects
 	}
 	return nil, nil
 }
 
 func (v *View[K, T]) unread(key K) error {
-	if _, wasDesired := v.frozenStream(key); wasDesired {
+	if _, wasDesired := v.frozenKey(key); wasDesired {
 		return v.keyError(key, ErrNotSynced)
 	}
 	if v.closed.Load() || !v.isFor(key) {
@@ -202,6 +232,9 @@ func (v *View[K, T]) unread(key K) error {
 	}
 	if s := v.stream(key); s != nil {
 		if reason := s.trouble(); reason != nil {
+			return v.keyError(key, notSynced(reason))
+		}
+		if reason := s.run.whyAborted(); reason != nil && v.set.wants(key) {
 			return v.keyError(key, notSynced(reason))
 		}
 	}

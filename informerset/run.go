@@ -37,6 +37,7 @@ type run[K comparable] struct {
 	factories *factoryRuns   // nil until a feed needs one
 	changed   signals.Change // of decided or queued
 	startErr  error          // that the barrier failed with
+	aborted   error          // why it has ended by itself
 	unsynced  int32
 	decided   bool // the barrier has opened or failed
 	queued    bool // an awaited kind has had to wait for its turn
@@ -50,6 +51,10 @@ type runStream interface {
 	replay()
 	awaitReplays(ctx context.Context) error
 	sharedListAt() time.Time
+	resource() string
+	usage() lifecycle.Usage
+	bytes() int64
+	shrinkBacklog()
 	silence(cause lifecycle.Cause)
 	finish(ctx context.Context, waitingFor func(error))
 }
@@ -169,7 +174,7 @@ func (r *run[K]) waitUntilUp(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	return r.whyAborted()
 }
 
 // stop silences every kind first, so that one slow handler or factory keeps no

@@ -1,13 +1,16 @@
 package informerset_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/http/httptrace"
 	"slices"
 	"strconv"
 	"sync"
 	"syscall"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/tenure/tenure/internal/backoff"
 )
 
 var (
@@ -38,6 +43,10 @@ type server struct {
 	faults   map[string]error
 	holds    map[string]chan struct{}
 	requests []metav1.ListOptions
+	scopes   []string // of the lists
+
+	listTime  time.Duration // that a list's answer is on its way
+	isLagging bool          // watches hold their events back
 }
 
 func newServer(kind runtime.Object) *server {
@@ -110,6 +119,37 @@ func (s *server) heal() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	clear(s.faults)
+	s.listTime, s.isLagging = 0, false
+	for _, w := range s.watchers {
+		w.release(len(w.held))
+	}
+}
+
+// slowDown makes lists take d to arrive, so that they are out of date by then.
+func (s *server) slowDown(d time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listTime = d
+}
+
+// lag holds the events of watches back until heal, but lets each pass on n of those that it holds.
+func (s *server) lag(n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.isLagging = true
+	for _, w := range s.watchers {
+		w.release(min(n, len(w.held)))
+	}
+}
+
+// listed returns the namespace of each list since the last call, in order. It leaves out those that
+// ask for a single object, and has "*" for all namespaces.
+func (s *server) listed() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	scopes := s.scopes
+	s.scopes = nil
+	return slices.Sorted(slices.Values(scopes))
 }
 
 // hold keeps a namespace's requests waiting until release is called.
@@ -177,15 +217,30 @@ func (c client) List(ctx context.Context, opts metav1.ListOptions) (*corev1.Conf
 	if err := c.admit(ctx, opts); err != nil {
 		return nil, err
 	}
+	// The answer is traced as a transport's is, because only then do its versions count.
+	if trace := httptrace.ContextClientTrace(ctx); trace != nil && trace.GotFirstResponseByte != nil {
+		trace.GotFirstResponseByte()
+	}
+	list, takes := c.snapshot(opts)
+	if takes > 0 && !backoff.Sleep(ctx, takes) {
+		return nil, ctx.Err()
+	}
+	return list, nil
+}
+
+func (c client) snapshot(opts metav1.ListOptions) (_ *corev1.ConfigMapList, takes time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if opts.Limit != 1 {
+		c.scopes = append(c.scopes, cmp.Or(c.namespace, "*"))
+	}
 	list := &corev1.ConfigMapList{ListMeta: metav1.ListMeta{ResourceVersion: strconv.Itoa(c.version())}}
 	for _, obj := range c.objects {
 		if covers(c.namespace, obj.Namespace) {
 			list.Items = append(list.Items, *obj.DeepCopy())
 		}
 	}
-	return list, nil
+	return list, c.listTime
 }
 
 func (c client) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
@@ -194,7 +249,7 @@ func (c client) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Inter
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	w := &watcher{c, make(chan watch.Event, 256)}
+	w := &watcher{client: c, events: make(chan watch.Event, 256)}
 	from, err := strconv.Atoi(opts.ResourceVersion)
 	switch {
 	case opts.SendInitialEvents != nil:
@@ -205,6 +260,7 @@ func (c client) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Inter
 			ResourceVersion: strconv.Itoa(c.version()),
 			Annotations:     map[string]string{metav1.InitialEventsAnnotationKey: "true"},
 		}})
+		w.release(len(w.held))
 	case err != nil:
 		return nil, err
 	case from < c.oldest:
@@ -221,12 +277,23 @@ func (c client) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Inter
 type watcher struct {
 	client
 	events chan watch.Event
+	held   []watch.Event
 }
 
 func (w *watcher) send(event watch.EventType, obj *object) {
 	if covers(w.namespace, obj.Namespace) {
-		w.events <- watch.Event{Type: event, Object: obj.DeepCopy()}
+		w.held = append(w.held, watch.Event{Type: event, Object: obj.DeepCopy()})
 	}
+	if !w.isLagging {
+		w.release(len(w.held))
+	}
+}
+
+func (w *watcher) release(n int) {
+	for _, event := range w.held[:n] {
+		w.events <- event
+	}
+	w.held = w.held[n:]
 }
 
 func (w *watcher) ResultChan() <-chan watch.Event { return w.events }

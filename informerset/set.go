@@ -1,6 +1,7 @@
 package informerset
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"sync"
@@ -27,6 +28,13 @@ type Options[K comparable] struct {
 	// were declared before its start or after.
 	Tolerant bool
 
+	// MaxBytesPerKey bounds the memory of one key's objects, of all the Set's kinds together, with
+	// the outdated versions that its handlers have yet to receive. A key that outgrows it fails
+	// with a [TooLargeError], and its memory is freed. It is tried again after a second for each
+	// 4 MiB of the limit, but no sooner than 10 seconds and no later than 10 minutes, or at once
+	// after Lifecycle.Resync. Pinned keys have no limit. The default is 1 GiB, and a negative value means none.
+	MaxBytesPerKey int64
+
 	// Synced is called when a kind becomes readable in a key whose start is over, as an
 	// Optional kind does, or one that had failed. It runs under a lock, so it may do no
 	// more than take a note, as with kit.Queue.Add.
@@ -41,6 +49,7 @@ type Options[K comparable] struct {
 type Set[K comparable] struct {
 	alias    func(K) K // nil for none
 	tolerant bool
+	maxBytes int64
 	synced   func(K) // nil for none
 	driver   *kit.Driver[K]
 
@@ -64,6 +73,10 @@ type kind[K comparable] interface {
 // New returns a Set with no kinds and no keys.
 func New[K comparable](opts Options[K]) *Set[K] {
 	s := &Set[K]{alias: opts.Alias, tolerant: opts.Tolerant, synced: opts.Synced, topics: map[string]bool{}}
+	s.maxBytes = cmp.Or(opts.MaxBytesPerKey, defaultMaxBytes)
+	if s.maxBytes < 0 {
+		s.maxBytes = math.MaxInt64
+	}
 	s.driver = kit.NewDriver("informerset", s, opts.Lifecycle)
 	s.finders.Store(&map[*lifecycle.Lifecycle[K]]finder[K]{})
 	return s
@@ -93,6 +106,7 @@ func (s *Set[K]) Start(ctx context.Context, scope *lifecycle.Scope[K]) error {
 		}
 	}
 	scope.Defer(func(ctx context.Context) error { return s.release(ctx, r, scope) })
+	scope.Measure(r)
 	if err := r.waitUntilUp(ctx); err != nil {
 		return startError[K]{s, err}
 	}

@@ -20,8 +20,23 @@ func (to sink[K, T]) key() K { return to.s.run.key }
 // version is the key's. It is empty if there is none, or the key is an alias.
 func (to sink[K, T]) version() string { return to.s.run.version }
 
+func (to sink[K, T]) isSilenced() bool { return to.s.state.Load() >= silenced }
+
+// Keep counts an object of a list in flight, so that one without end is stopped at the limit.
 func (to sink[K, T]) Keep(obj runtime.Object) store.Item[T] {
-	return to.s.store.Load().Reuse(to.s.view.decode(obj, false))
+	if to.isSilenced() {
+		return store.Item[T]{}
+	}
+	it := to.s.store.Load().Reuse(to.s.view.decode(obj, false))
+	to.s.incoming.Add(it.Weight())
+	to.s.run.enforceLimit()
+	return it
+}
+
+// expect says how many bytes have been gathered for the next Replace.
+func (to sink[K, T]) expect(bytes int64) {
+	to.s.incoming.Store(bytes)
+	to.s.run.enforceLimit()
 }
 
 func (to sink[K, T]) Put(obj runtime.Object)    { to.apply(to.s.view.decode(obj, false)) }
@@ -30,10 +45,12 @@ func (to sink[K, T]) Delete(obj runtime.Object) { to.apply(to.s.view.decode(obj,
 func (to sink[K, T]) apply(it store.Item[T]) {
 	if objects := to.store(); objects != nil {
 		objects.Apply(it)
+		to.s.run.enforceLimit()
 	}
 }
 
 func (to sink[K, T]) Replace(list []store.Item[T]) {
+	defer to.expect(0)
 	if len(list) == 0 && to.s.store.Load() == nil {
 		return
 	}
@@ -42,7 +59,7 @@ func (to sink[K, T]) Replace(list []store.Item[T]) {
 	}
 }
 
-// store returns nil in place of the copy that a silenced stream keeps.
+// store makes one if need be. It returns nil once the stream is silenced.
 func (to sink[K, T]) store() *store.Store[T] {
 	if to.s.store.Load() == nil {
 		to.share(&store.Store[T]{})
@@ -92,6 +109,13 @@ func (to sink[K, T]) synced() {
 }
 
 func (to sink[K, T]) Trouble(err error) { to.report(err, !listwatch.IsDelay(err)) }
+
+// troubleIf does nothing for nil.
+func (to sink[K, T]) troubleIf(err error) {
+	if err != nil {
+		to.Trouble(err)
+	}
+}
 
 // report records the health of the watch. Before it has synced, a failure fails
 // the start of a key that waits for it.

@@ -26,9 +26,12 @@ import (
 type stream[K comparable, T metav1.Object] struct {
 	view  *View[K, T]
 	run   *run[K]
-	store atomic.Pointer[store.Store[T]] // nil until it is written; swapped under the old one's lock
+	store atomic.Pointer[store.Store[T]] // nil until it is written, and once it is released
 	queue queue.Queue[T, *handler[K, T]]
 	state atomic.Uint32 // a streamState; written under mu
+
+	revision atomic.Uint64 // of the latest list or event; written under mu
+	incoming atomic.Int64  // the bytes of a list in flight
 
 	awaited    bool // the run's barrier still waits for it
 	optional   bool
@@ -110,7 +113,7 @@ func (s *stream[K, T]) sharedListAt() time.Time {
 // open reports whether readers and handlers may see s.
 func (s *stream[K, T]) open() bool { return s.state.Load() == synced && s.run.isOpen() }
 
-// read returns the store with its read lock held.
+// read returns the store with its read lock held. It is empty once s has been released.
 func (s *stream[K, T]) read() *store.Store[T] {
 	for {
 		held := s.store.Load()
@@ -184,7 +187,7 @@ func (s *stream[K, T]) silence(cause lifecycle.Cause) {
 	if objects := s.store.Load(); objects != nil {
 		objects.Lock()
 		defer objects.Unlock()
-		s.store.Store(objects.Detach())
+		objects.Close()
 	}
 }
 
@@ -214,6 +217,8 @@ func (s *stream[K, T]) releaseFeed() {
 		s.goroutines--
 		s.changed.Notify()
 	}()
+	s.store.Store(nil) // the runtime may keep s for minutes, through a timer that has been stopped
+	s.view.noteStream(s.run.key, false)
 	if s.view.feeder.detach != nil {
 		s.view.feeder.detach(sink[K, T]{s})
 	} else {

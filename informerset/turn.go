@@ -14,8 +14,7 @@ import (
 // requests adds to opts how the stream's first list takes its turn at the server's gate.
 func (to sink[K, T]) requests(opts listwatch.Options) listwatch.Options {
 	r := to.s.run
-	opts.Server = keys.Cluster(r.key)
-	opts.Class = gate.Repair
+	opts = to.repairs(opts)
 	if !to.s.late {
 		opts.Class = gate.NewKey
 		opts.Serial = r.serial
@@ -25,6 +24,13 @@ func (to sink[K, T]) requests(opts listwatch.Options) listwatch.Options {
 		opts.Pulse = &r.pulse
 		opts.Queued = r.noteQueued
 	}
+	return opts
+}
+
+// repairs is requests for a list that no start waits for.
+func (to sink[K, T]) repairs(opts listwatch.Options) listwatch.Options {
+	opts.Server = keys.Cluster(to.key())
+	opts.Class = gate.Repair
 	return opts
 }
 

@@ -35,10 +35,11 @@ type View[K comparable, T metav1.Object] struct {
 	declaredAt   time.Time
 	emptyIndexer cache.Indexer
 
-	indexes      sync.Map // from name to func(T) []string
+	indexes      sync.Map                                 // from name to func(T) []string
+	directories  atomic.Pointer[map[string]*directory[K]] // by index; copied on write, under the Set's lock
 	handlerCount atomic.Int64
 	closed       atomic.Bool
-	frozen       atomic.Pointer[map[K]*stream[K, T]] // nil until Freeze
+	frozen       atomic.Pointer[map[K]keptStream[K, T]] // nil until Freeze
 
 	// Guarded by the Set's lock.
 	optional bool
@@ -69,12 +70,12 @@ func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Fee
 		twin.optional = twin.optional && v.optional
 		return twin, nil
 	}
-	v.topic, v.feeder, v.pick = set.takeTopic(resource), feed.newFeeder(&v.decoder), feed.pick
+	v.topic, v.feeder, v.pick = set.takeTopic(resource), feed.newFeeder(v), feed.pick
 	v.declaredAt = time.Now()
 	v.emptyIndexer = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	set.kinds = append(set.kinds, v)
 	for r := range set.allRuns {
-		if r.ended == nil && v.isFor(r.key) {
+		if r.ended == nil && r.whyAborted() == nil && v.isFor(r.key) {
 			v.join(r, true).start()
 		}
 	}
@@ -99,6 +100,7 @@ func (v *View[K, T]) join(r *run[K], late bool) runStream {
 	for _, h := range v.handlers {
 		s.queue.Subscribe(h)
 	}
+	v.noteStream(r.key, true)
 	r.addStream(s, s.awaited)
 	return s
 }

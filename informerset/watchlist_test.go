@@ -107,7 +107,12 @@ func TestAServerWithoutWatchListsIsListedInstead(t *testing.T) {
 func TestAWatchListIsTransformedAsItArrives(t *testing.T) {
 	behindAFront(t, func(w *world, f *front) {
 		stream := watch.NewRaceFreeFake()
-		f.watch = func(client, context.Context, metav1.ListOptions) (watch.Interface, error) { return stream, nil }
+		f.watch = func(c client, ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+			if opts.SendInitialEvents == nil {
+				return c.Watch(ctx, opts)
+			}
+			return stream, nil
+		}
 		var transformed atomic.Int32
 		v := w.watch(w.maps, feedOptions{WatchList: true, Transform: countTransforms(&transformed)})
 		w.runSourced().Add("a", "")

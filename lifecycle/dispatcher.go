@@ -6,6 +6,7 @@ import (
 	"runtime/pprof"
 	"time"
 
+	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/signals"
@@ -20,6 +21,7 @@ type outcome struct {
 	err       error
 	permanent bool
 	panicked  bool
+	pause     time.Duration // the least time until a retry
 }
 
 // guard passes call's outcome to done, however call ends.
@@ -32,7 +34,7 @@ func guard(call func() error, done func(outcome)) {
 			return nil
 		}
 		// Unwrapping is user code too, and panics on a nil pointer.
-		out = outcome{permanent: IsPermanent(err), panicked: errors.Is(err, panics.Err)}
+		out = outcome{permanent: IsPermanent(err), panicked: errors.Is(err, panics.Err), pause: backoff.PauseAfter(err)}
 		return problems.Bound(err)
 	}, func(err error) {
 		// done may let Remove return, and no goroutine is the key's after that.
@@ -173,7 +175,7 @@ func (l *Lifecycle[K]) release(s *Scope[K], u *unit[K]) {
 	}
 	u.on(then)
 	if u.step == backingOff {
-		u.retryAt = time.Now().Add(u.backoff.Next())
+		u.retryAt = time.Now().Add(max(u.backoff.Next(), s.pause))
 	}
 	l.answerFailure(s.entry, s.index)
 }

@@ -32,6 +32,7 @@ type Lifecycle[K comparable] struct {
 	subscribers []registration[K] // dependencies come first; fixed once Run begins
 	entries     map[K]*entry[K]
 	elsewhere   map[K]bool // keys that other replicas hold
+	unready     map[K]bool // desired keys that are neither Active nor Degraded; nil if there is none
 	onElsewhere []func(K)
 	aliases     []aliasIndex[K]
 	runs        uint64 // ever made

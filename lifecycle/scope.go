@@ -42,6 +42,8 @@ type Scope[K comparable] struct {
 	start          *watchdog.Watchdog // while Start runs
 	startedAt      time.Time
 	problems       problems.Set
+	meters         *meters
+	pause          time.Duration // the least that its failure asks for before a retry
 
 	mu         sync.Mutex
 	sealed     bool // its goroutines have all returned, and no more may begin

@@ -86,6 +86,8 @@ type Status[K comparable] struct {
 	// Queued says that a first attempt or a retry is due, and waits for one of
 	// Options.MaxConcurrentStarts. The NextRetry of such a retry is the present.
 	Queued bool
+	// Usage is what the key's Sets cache, and whatever else was given to Scope.Measure.
+	Usage Usage
 	// Subscribers are in the order of registration. With package offboard, one more
 	// follows that is named "offboarding", and stands for the departure steps.
 	Subscribers []SubscriberStatus
@@ -100,11 +102,18 @@ type SubscriberStatus struct {
 // Status reports on key. It returns false if key is neither wanted nor
 // leaving.
 func (l *Lifecycle[K]) Status(key K) (Status[K], bool) {
+	status, meters, ok := l.snapshot(key)
+	status.Usage = usageOf(meters)
+	return status, ok
+}
+
+// snapshot leaves the meters to its caller, because they may be user code.
+func (l *Lifecycle[K]) snapshot(key K) (Status[K], []*meters, bool) {
 	l.lock()
 	defer l.mu.Unlock()
 	e := l.entries[key]
 	if e == nil {
-		return Status[K]{Key: key}, false
+		return Status[K]{Key: key}, nil, false
 	}
 	status := Status[K]{State: e.state, Key: key, Version: e.identity.ID, Wanted: e.wanted, Retained: e.retained, Queued: e.queued != nil}
 	status.History = l.history(e)
@@ -121,7 +130,7 @@ func (l *Lifecycle[K]) Status(key K) (Status[K], bool) {
 	for i := range status.Subscribers {
 		status.Subscribers[i].notBefore(now)
 	}
-	return status, true
+	return status, e.run.appendMeters(nil), true
 }
 
 func (s *State) notBefore(now time.Time) {
@@ -141,6 +150,29 @@ func (l *Lifecycle[K]) Wanted() []K {
 		}
 	}
 	return keys
+}
+
+// Unready returns the keys of Wanted that are neither Active nor Degraded, in no order. Its cost
+// does not depend on the number of the others.
+func (l *Lifecycle[K]) Unready() []K {
+	l.lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Keys(l.unready))
+}
+
+// noteReadiness follows each change of e's phase.
+func (l *Lifecycle[K]) noteReadiness(e *entry[K]) {
+	if e.wanted && e.state.Phase != Active && e.state.Phase != Degraded {
+		if l.unready == nil {
+			l.unready = map[K]bool{}
+		}
+		l.unready[e.key] = true
+		return
+	}
+	delete(l.unready, e.key)
+	if len(l.unready) == 0 { // a map never shrinks, and at boot this one has had every key
+		l.unready = nil
+	}
 }
 
 // All yields the status of every key, in no order. The loop's body may call
@@ -188,6 +220,7 @@ func (l *Lifecycle[K]) publish(e *entry[K], now time.Time) {
 	l.transition(e, "", &e.state, sum, errChanged || e.changed, now)
 	e.changed = false
 	l.track(e)
+	l.noteReadiness(e)
 }
 
 func (l *Lifecycle[K]) joinErrors(e *entry[K]) error {

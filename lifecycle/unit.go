@@ -113,6 +113,7 @@ func (u *unit[K]) fail(out outcome) {
 	u.on(doom)
 	u.failure, u.then, u.errChanged = out.err, retry, true
 	u.failures++
+	u.scope.pause = out.pause
 	if out.permanent {
 		u.then = park
 	}

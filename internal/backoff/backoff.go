@@ -3,6 +3,7 @@ package backoff
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"time"
 )
@@ -40,4 +41,22 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	case <-timer.C:
 	}
 	return ctx.Err() == nil
+}
+
+// AtLeast marks err as that of an attempt which costs so much that the next must wait for pause,
+// whatever a Backoff says.
+func AtLeast(pause time.Duration, err error) error { return costlyError{err, pause} }
+
+type costlyError struct {
+	error
+	pause time.Duration
+}
+
+func (e costlyError) Unwrap() error { return e.error }
+
+// PauseAfter returns what AtLeast has marked err with, or zero.
+func PauseAfter(err error) time.Duration {
+	var costly costlyError
+	errors.As(err, &costly)
+	return costly.pause
 }

@@ -53,6 +53,14 @@ func addressOf[L runtime.Object](client Client[L]) gate.Address {
 	return gate.Address{Server: server}
 }
 
+// RateOf returns how many lists client may make in a second, or zero if no limit is known.
+func RateOf[L runtime.Object](client Client[L]) float32 {
+	if limiter := addressOf(client).Limiter; limiter != nil {
+		return limiter.QPS()
+	}
+	return 0
+}
+
 // restClientIn returns nil for a fake, and for a wrapper that hides its client in a function.
 func restClientIn(v reflect.Value, depth int) *rest.RESTClient {
 	switch {

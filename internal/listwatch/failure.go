@@ -169,6 +169,13 @@ func isClosedByServer(err error) bool {
 	return errors.Is(err, syscall.EPIPE) || strings.Contains(err.Error(), "http: server closed idle connection")
 }
 
+// IsOutage reports whether err would have met any other request to the same server.
+func IsOutage(err error) bool {
+	code := statusCode(err)
+	isGateways := code >= http.StatusBadGateway && code <= http.StatusGatewayTimeout
+	return isGateways || isTurnedAway(err) || isThrottled(err) || IsDelay(err) || utilnet.IsConnectionRefused(err) || errors.As(err, new(*url.Error))
+}
+
 // isWatchesAlone is true if a list might work where a watch has failed.
 func isWatchesAlone(err error) bool {
 	hitsListsToo := isTurnedAway(err) || isThrottled(err) || IsDelay(err) || utilnet.IsConnectionRefused(err)

@@ -60,10 +60,12 @@ func (l *loop[L, I]) tellLocked(h health, err error) {
 }
 
 // IfSlow calls report unless over is called within SlowAfter. over waits for that call.
-func IfSlow(report func()) (over func()) {
+func IfSlow(report func()) (over func()) { return after(SlowAfter, report) }
+
+func after(patience time.Duration, report func()) (over func()) {
 	var reporting sync.WaitGroup
 	reporting.Add(1)
-	timer := time.AfterFunc(SlowAfter, func() {
+	timer := time.AfterFunc(patience, func() {
 		defer reporting.Done()
 		report()
 	})

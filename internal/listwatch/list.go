@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/tenure/tenure/internal/gate"
+	"github.com/tenure/tenure/internal/revision"
 )
 
 // listAndWatch replaces the Sink's objects, and returns a watch that goes on from there.
@@ -18,7 +19,7 @@ import (
 // holds one object at a time, whatever their sizes.
 func (l *loop[L, I]) listAndWatch(ctx context.Context) (watch.Interface, error) {
 	turn := l.turn()
-	if !l.canStream || l.timeouts > 0 { // it may be the stream that had no answer
+	if l.opts.HeadOnly || !l.canStream || l.timeouts > 0 { // it may be the stream that had no answer
 		return l.pageAndWatch(ctx, turn, false)
 	}
 	if !l.opts.WatchList && !l.isLong {
@@ -43,6 +44,9 @@ func (l *loop[L, I]) pageAndWatch(ctx context.Context, turn gate.Request, onlyIf
 	if err := p.list(ctx); err != nil {
 		return nil, fmt.Errorf("failed to list: %w", err)
 	}
+	if l.isOneList {
+		return watch.NewEmptyWatch(), nil
+	}
 	return l.watch(ctx, gate.Request{Class: gate.Urgent, Watch: true, Uncounted: true, Pulse: turn.Pulse}, true)
 }
 
@@ -61,8 +65,15 @@ func (l *loop[L, I]) poll(ctx context.Context) {
 }
 
 // replace gives the Sink a complete list.
-func (l *loop[L, I]) replace(items []I, version string) {
+func (l *loop[L, I]) replace(items []I, version string, length int64) {
 	l.noticeRestore(version)
+	if l.opts.Summed != nil {
+		summary := Summary{Length: length}
+		if l.isReal || l.member.Address().Known {
+			summary.Revision = revision.Of(version)
+		}
+		l.opts.Summed(summary)
+	}
 	l.version = version
 	l.mustList = false
 	l.timeouts = 0

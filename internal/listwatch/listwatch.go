@@ -29,6 +29,8 @@ type Options struct {
 	WatchList bool
 	// Small says that the objects are few or small, so that full pages of them are safe.
 	Small bool
+	// HeadOnly asks for no more of a list than its revision and its length. Replace gets no objects.
+	HeadOnly bool
 	// PageSize is shared by the loops of one kind, which learn in it what first page to ask
 	// for. It may be nil.
 	PageSize *atomic.Int32
@@ -47,12 +49,22 @@ type Options struct {
 
 	// Queued is called when the first list has to wait for its turn.
 	Queued func()
-	// Listing is called when a list begins.
+	// Listing is called when a list begins, or begins again.
 	Listing func()
 	// Listed is called before Replace, and says whether the server's data has gone back in time.
 	// A loop that has it makes its own check of that after an outage. The list's revision is zero
 	// for a fake, whose objects have whatever versions a test has given them.
 	Listed func(revision uint64, followsRestore bool)
+	// Summed is called before Replace too, and changes nothing about the loop.
+	Summed func(Summary)
+}
+
+// A Summary describes a complete list.
+type Summary struct {
+	// Revision is zero for a fake, and for a server whose versions are not numbers.
+	Revision uint64
+	// Length is set only with Options.HeadOnly. It is -1 if the server does not say, as for a selector.
+	Length int64
 }
 
 // A Sink receives objects and the watch's health, one call at a time. I is the
@@ -89,6 +101,7 @@ type loop[L runtime.Object, I any] struct {
 	badEnds  uint8 // watches in a row that ended with an error at the present version
 	timeouts uint8 // how often the patience has doubled
 
+	isOneList   bool // no watch is to follow
 	isReal      bool // a transport has answered, so the client is no fake
 	mustList    bool // the next attempt cannot resume
 	isResumed   bool // the latest attempt did
@@ -108,10 +121,21 @@ type loop[L runtime.Object, I any] struct {
 
 // Run feeds sink until ctx ends. No call to client or sink outlives it.
 func Run[L runtime.Object, I any](ctx context.Context, client Client[L], opts Options, sink Sink[I]) {
-	l := &loop[L, I]{client: client, opts: opts, sink: sink, mustList: true}
+	l := &loop[L, I]{client: client, opts: opts, sink: sink}
+	l.run(ctx)
+}
+
+// List is Run without the watch. It blocks until sink has had one whole list, or ctx ends.
+func List[L runtime.Object, I any](ctx context.Context, client Client[L], opts Options, sink Sink[I]) {
+	l := &loop[L, I]{client: client, opts: opts, sink: sink, isOneList: true}
+	l.run(ctx)
+}
+
+func (l *loop[L, I]) run(ctx context.Context) {
+	l.mustList = true
 	l.succeeded()
 	defer l.leave()
-	for ctx.Err() == nil {
+	for ctx.Err() == nil && (l.mustList || !l.isOneList) {
 		if err := l.attempt(ctx); err != nil && ctx.Err() == nil {
 			l.failed(err)
 			l.backOff(ctx, err)
@@ -153,7 +177,9 @@ func (l *loop[L, I]) attempt(ctx context.Context) error {
 	defer cancel(nil)
 
 	w, err := l.connectAside(ctx, requests)
-	if err == nil {
+	if err == nil && l.isOneList {
+		w.Stop()
+	} else if err == nil {
 		err = panics.Catch(func() error { return l.follow(ctx, requests, w) })
 	}
 	if errors.Is(err, errReopen) || errors.Is(context.Cause(requests), gate.ErrRestored) {

@@ -35,23 +35,26 @@ type pages[L runtime.Object, I any] struct {
 
 	items     []I
 	version   string
+	length    int64 // set only with Options.HeadOnly
 	nextLimit int
 }
 
 // list gives the Sink the whole list. The pager follows continue tokens, and asks for all
 // objects at once if one expires.
 func (p *pages[L, I]) list(ctx context.Context) error {
-	callIfSet(p.loop.opts.Listing)
 	p.nextLimit = firstPage
 	if _, _, err := pager.New(p.read).List(ctx, metav1.ListOptions{}); err != nil {
 		return err
 	}
-	p.loop.replace(p.items, p.version)
+	p.loop.replace(p.items, p.version, p.length)
 	return nil
 }
 
 // read gives the pager no objects, which it would hold as they came.
 func (p *pages[L, I]) read(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+	if opts.Continue == "" {
+		callIfSet(p.loop.opts.Listing)
+	}
 	var page L
 	err := p.loop.request(ctx, p.turn, func(ctx context.Context, _ *request) (err error) {
 		callIfSet(p.admitted)
@@ -72,6 +75,10 @@ func (p *pages[L, I]) read(ctx context.Context, opts metav1.ListOptions) (runtim
 	switch {
 	case isTable(page):
 		return nil, errTable
+	case p.loop.opts.HeadOnly:
+		p.version = about.GetResourceVersion()
+		p.length = lengthOf(page, about)
+		return &metav1.List{}, nil
 	case p.onlyIfShort && !isLast:
 		return nil, errLongList
 	case isFirst:
@@ -79,6 +86,17 @@ func (p *pages[L, I]) read(ctx context.Context, opts metav1.ListOptions) (runtim
 		p.version = about.GetResourceVersion()
 	}
 	return &metav1.List{ListMeta: metav1.ListMeta{Continue: about.GetContinue()}}, p.keep(page, isFirst, isLast)
+}
+
+// lengthOf returns that of the list which begins with page, or -1.
+func lengthOf(page runtime.Object, about metav1.ListInterface) int64 {
+	switch remaining := about.GetRemainingItemCount(); {
+	case about.GetContinue() == "":
+		return int64(meta.LenList(page))
+	case remaining != nil:
+		return int64(meta.LenList(page)) + *remaining
+	}
+	return -1
 }
 
 // keep takes a page's objects, and sizes the next page by them.
@@ -108,6 +126,8 @@ func (p *pages[L, I]) keep(page L, isFirst, isLast bool) error {
 func (p *pages[L, I]) limitFor(opts metav1.ListOptions) int64 {
 	l := p.loop
 	switch {
+	case l.opts.HeadOnly:
+		return 1
 	case opts.Limit == 0: // the pager wants all at once
 		return 0
 	case opts.Continue != "":

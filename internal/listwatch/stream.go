@@ -52,25 +52,26 @@ func (l *loop[L, I]) stream(ctx context.Context, turn gate.Request) (rest watch.
 	if err != nil {
 		return nil, fmt.Errorf("failed to watch: %w", err)
 	}
-	l.replace(list.current(), list.version)
+	l.replace(list.current(), list.version, 0)
 	return w, nil
 }
 
 // receive reads a watch-list up to the bookmark that ends its list.
 func (l *loop[L, I]) receive(ctx context.Context, r *request, w watch.Interface, list *streamed[I]) error {
-	silence := time.NewTimer(watchListSilence)
+	listing, cancel := context.WithCancel(ctx)
+	defer cancel()
+	silence := time.AfterFunc(watchListSilence, cancel)
 	defer silence.Stop()
+	next, release := eventsOf(listing, ctx, w)
+	defer release()
 	for {
-		var event watch.Event
-		var isOpen bool
-		select {
-		case <-ctx.Done():
+		event, isOpen := next()
+		switch {
+		case ctx.Err() != nil:
 			return ctx.Err()
-		case <-silence.C:
+		case listing.Err() != nil:
 			return errNoWatchList
-		case event, isOpen = <-w.ResultChan():
-		}
-		if !isOpen {
+		case !isOpen:
 			return errClosedEarly
 		}
 		obj, err := objectOf(event)

@@ -86,7 +86,7 @@ func (l *loop[L, I]) follow(ctx, requests context.Context, w watch.Interface) er
 		cancel := l.cancel
 		defer time.AfterFunc(longestWatch, func() { cancel(errOverdue) }).Stop()
 	}
-	err := l.receiveEvents(ctx, requests, w.ResultChan())
+	err := l.receiveEvents(ctx, requests, w)
 	if cause := context.Cause(requests); cause != nil {
 		err = cause
 	}
@@ -113,43 +113,39 @@ func (l *loop[L, I]) follow(ctx, requests context.Context, w watch.Interface) er
 	return &endError{err}
 }
 
-func (l *loop[L, I]) receiveEvents(ctx, requests context.Context, events <-chan watch.Event) error {
+func (l *loop[L, I]) receiveEvents(ctx, requests context.Context, w watch.Interface) error {
+	next, release := eventsOf(ctx, requests, w)
+	defer release()
+	apply := l.apply
+	if l.isUnsteady {
+		defer after(steadyAfter, l.turnSteady)()
+		apply = l.applyLocked
+	}
 	// From version "0", the first events are the objects that exist, in no order.
 	isReplay := l.version == "0"
-	steadyAt := time.Now().Add(steadyAfter)
-	var steady <-chan time.Time
-	if l.isUnsteady {
-		steady = time.After(steadyAfter)
-	}
 	for ctx.Err() == nil && requests.Err() == nil {
-		if l.isUnsteady && !time.Now().Before(steadyAt) {
-			l.isUnsteady = false
-			l.tell(healthy, nil)
-		}
-		var event watch.Event
-		var isOpen bool
-		select {
-		case event, isOpen = <-events: // this is far quicker than the whole select
-		default:
-			select {
-			case event, isOpen = <-events:
-			case <-ctx.Done():
-				continue
-			case <-requests.Done():
-				continue
-			case <-steady:
-				continue
-			}
-		}
+		event, isOpen := next()
 		if !isOpen {
 			return nil
 		}
 		isReplay = isReplay && event.Type == watch.Added
-		if err := l.apply(event, isReplay); err != nil {
+		if err := apply(event, isReplay); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (l *loop[L, I]) turnSteady() {
+	l.isUnsteady = false
+	l.tell(healthy, nil)
+}
+
+// applyLocked keeps the Sink's calls apart from that of turnSteady, which a timer makes.
+func (l *loop[L, I]) applyLocked(event watch.Event, isReplay bool) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.apply(event, isReplay)
 }
 
 func (l *loop[L, I]) apply(event watch.Event, isReplay bool) error {

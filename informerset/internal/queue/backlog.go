@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -17,8 +18,8 @@ const (
 	longEnough               = time.Second
 	heavyBacklog             = 16 << 20
 
-	// The events of a backlog this short are not weighed, so a quick handler pays nothing.
-	shortBacklog = 4
+	// eventBytes is about the size of an Event.
+	eventBytes = 80
 	// Coalescing visits every event, so it must free this many bytes for each to be worth it.
 	bytesPerVisit = 256
 )
@@ -31,7 +32,6 @@ type Event[T metav1.Object] struct {
 	// Replayed marks an event that Repeat has queued, or one that such an event has merged into.
 	Replayed bool
 
-	weight int32         // of Old, if that is outdated and was weighed since the last coalescing
 	serial uint64        // the order across handlers; zero for a replay
 	at     time.Duration // when it was queued, by the Owner's clock; zero for a replay
 }
@@ -41,7 +41,8 @@ type backlog[T metav1.Object] struct {
 	events []Event[T]
 	next   int
 	floor  int    // the length that coalescing last left, or that of a replay
-	weight int    // of its events
+	weight int64  // the bytes of outdated versions that its events hold
+	merged int64  // the part of weight that coalescing last left
 	resync uint64 // the serial of a resync that has not begun
 }
 
@@ -57,7 +58,8 @@ func (b *backlog[T]) first() *Event[T] { return &b.events[b.next] }
 func (b *backlog[T]) pop() Event[T] {
 	e := *b.first()
 	*b.first() = Event[T]{}
-	b.weight -= int(e.weight)
+	b.weight -= int64(e.Outdated)
+	b.merged = min(b.merged, b.weight)
 	b.next++
 	if b.next == len(b.events) {
 		b.events, b.next = b.events[:0], 0
@@ -77,10 +79,22 @@ func (b *backlog[T]) push(e Event[T]) {
 		b.events = slices.Grow(b.events, len(b.events))
 	}
 	b.events = append(b.events, e)
-	b.weight += int(e.weight)
-	if b.isTooLong(e.at) || b.weight > max(heavyBacklog, b.len()*bytesPerVisit) {
+	b.weight += int64(e.Outdated)
+	if b.isTooLong(e.at) || b.weight-b.merged > heavyBacklog && b.isWorthCoalescing() {
 		b.coalesce()
 	}
+}
+
+func (b *backlog[T]) isWorthCoalescing() bool {
+	return b != nil && b.weight-b.merged > int64(b.len())*bytesPerVisit
+}
+
+// bytes estimates the memory that b alone keeps alive.
+func (b *backlog[T]) bytes() int64 {
+	if b == nil {
+		return 0
+	}
+	return b.weight + int64(b.len())*eventBytes
 }
 
 // isTooLong is true only after the backlog has doubled, so each event costs the same.
@@ -97,7 +111,6 @@ func (b *backlog[T]) coalesce() {
 	var merged []Event[T]
 	open := map[string]int{} // the Added or Updated that later events merge into
 	for _, e := range b.events[b.next:] {
-		e.weight = 0
 		i, ok := open[e.ID]
 		switch {
 		case !ok && e.Kind == store.Deleted:
@@ -106,18 +119,26 @@ func (b *backlog[T]) coalesce() {
 			open[e.ID], merged = len(merged), append(merged, e)
 		case e.Kind != store.Deleted:
 			merged[i].Object = e.Object
+			if merged[i].Kind == store.Updated { // its Old was still current if it is a resync
+				merged[i].Outdated = cmp.Or(merged[i].Outdated, e.Outdated)
+			}
 			merged[i].Replayed = merged[i].Replayed || e.Replayed
 		case merged[i].Kind == store.Added:
 			merged[i].Kind = 0
 			delete(open, e.ID)
 		default:
 			merged[i].Kind, merged[i].Object = store.Deleted, e.Object
+			merged[i].Outdated = max(merged[i].Outdated, e.Outdated)
 			delete(open, e.ID)
 		}
 	}
 	b.events, b.next = slices.DeleteFunc(merged, func(e Event[T]) bool { return e.Kind == 0 }), 0
 	b.floor = b.len()
 	b.weight = 0
+	for _, e := range b.events {
+		b.weight += int64(e.Outdated)
+	}
+	b.merged = b.weight
 	b.resync = 0 // a resync's events may have merged into earlier ones
 }
 

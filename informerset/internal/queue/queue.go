@@ -7,7 +7,6 @@ import (
 	"context"
 	"iter"
 	"maps"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,7 +16,6 @@ import (
 
 	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/signals"
-	"github.com/tenure/tenure/internal/weigh"
 )
 
 // A Handler is what a Queue needs to know of one.
@@ -55,7 +53,7 @@ type Queue[T metav1.Object, H Handler] struct {
 	stopped bool
 	flushes int16 // calls of Flush that wait
 
-	isBehind atomic.Bool // the last event left a backlog that was not short
+	bytes atomic.Int64 // of the heaviest backlog, when that was last looked at
 }
 
 // A Subscription is one handler on one Queue, whose lock guards it.
@@ -117,32 +115,53 @@ func (q *Queue[T, H]) Replay(objects iter.Seq2[string, T]) {
 }
 
 // Push queues c for every handler that has had its replay queued.
-func (q *Queue[T, H]) Push(c store.Change[T]) {
-	q.pushToAll(Event[T]{Change: c}, c.Kind != store.Added)
-}
+func (q *Queue[T, H]) Push(c store.Change[T]) { q.pushToAll(Event[T]{Change: c}) }
 
-// pushToAll weighs e's old object if the store no longer holds it, and a backlog is building.
-// It does what it can before it takes the lock, which the worker needs for each call.
-func (q *Queue[T, H]) pushToAll(e Event[T], isOutdating bool) {
+// pushToAll reads the clock before it takes the lock, which the worker needs for each call.
+func (q *Queue[T, H]) pushToAll(e Event[T]) {
 	e.at = q.Owner.Clock()
-	wasBehind := q.isBehind.Load()
-	if isOutdating && wasBehind {
-		e.weight = int32(min(weigh.Of(e.Old), math.MaxInt32)) //nolint:gosec // it fits
-	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.serial++
 	e.serial = q.serial
-	isBehind := false
 	for _, sub := range q.subs {
 		if sub.state == replaying || sub.state == live {
 			q.push(sub, e)
-			isBehind = isBehind || sub.backlog.len() >= shortBacklog
 		}
 	}
-	if isBehind != wasBehind {
-		q.isBehind.Store(isBehind)
+	q.weigh()
+}
+
+// weigh takes the heaviest backlog for all, because they share their objects.
+func (q *Queue[T, H]) weigh() {
+	var bytes int64
+	for _, sub := range q.subs {
+		bytes = max(bytes, sub.backlog.bytes())
 	}
+	q.bytes.Store(bytes)
+}
+
+// Bytes estimates the memory that only the backlogs kept alive at the latest event, or call of Weigh
+// or Shrink. It takes no lock.
+func (q *Queue[T, H]) Bytes() int64 { return q.bytes.Load() }
+
+// Weigh brings Bytes up to date.
+func (q *Queue[T, H]) Weigh() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.weigh()
+}
+
+// Shrink coalesces the backlogs in which that is worth the time.
+func (q *Queue[T, H]) Shrink() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, sub := range q.subs {
+		if sub.backlog.isWorthCoalescing() {
+			sub.backlog.coalesce()
+		}
+	}
+	q.weigh()
 }
 
 // Resync queues an Updated for each object, unless an earlier resync has not begun.
@@ -165,7 +184,7 @@ func (q *Queue[T, H]) Resync(sub *Subscription[T, H], objects iter.Seq2[string, 
 
 // Repeat queues an Updated that changes nothing, for every handler.
 func (q *Queue[T, H]) Repeat(id string, obj T) {
-	q.pushToAll(Event[T]{Change: store.Change[T]{Kind: store.Updated, ID: id, Object: obj, Old: obj}, Replayed: true}, false)
+	q.pushToAll(Event[T]{Change: store.Change[T]{Kind: store.Updated, ID: id, Object: obj, Old: obj}, Replayed: true})
 }
 
 // Flush blocks until the events so far have been received or never will be, or ctx ends.

@@ -14,16 +14,27 @@ import (
 type Index[T metav1.Object] struct {
 	values  func(T) []string
 	objects map[string]map[string]T // by value and ID
+	census  Census                  // nil unless one has been set
 }
+
+// A Census is told which values an Index has. It is called under the Store's lock.
+type Census interface {
+	Gained(value string)
+	Lost(value string)
+	// Begun follows the values that the Index had when the Census was set.
+	Begun()
+	// Ended says that the Index is being dropped. Lost follows for each of its values.
+	Ended()
+}
+
+// A Term asks for the objects for which the named index gives Value.
+type Term struct{ Index, Value string }
 
 // A build is an Index that is being made from a copy of the objects, without the lock.
 type build struct {
 	changed map[string]bool // the IDs of the objects that the copy no longer has right
 	done    chan struct{}
 }
-
-// Index returns nil unless the named index is built.
-func (s *Store[T]) Index(name string) *Index[T] { return s.indexes[name] }
 
 // WithIndex calls read under the lock, which it takes. It first builds the index if need be,
 // or waits for the call that does, and fails if values panics.
@@ -67,16 +78,16 @@ func (s *Store[T]) build(name string, values func(T) []string) error {
 	ix := &Index[T]{values: values, objects: map[string]map[string]T{}}
 	copied := maps.Clone(s.objects)
 	s.unlocked(func() {
-		for id, obj := range copied {
-			ix.add(id, obj)
+		for id, held := range copied {
+			ix.add(id, held.object, values(held.object))
 		}
 	})
 	for id := range b.changed {
 		if old, had := copied[id]; had {
-			ix.remove(id, old)
+			ix.remove(id, values(old.object))
 		}
-		if obj, has := s.objects[id]; has {
-			ix.add(id, obj)
+		if held, has := s.objects[id]; has {
+			ix.add(id, held.object, values(held.object))
 		}
 	}
 	if s.indexes == nil {
@@ -86,27 +97,67 @@ func (s *Store[T]) build(name string, values func(T) []string) error {
 	return nil
 }
 
-func (s *Store[T]) index(id string, obj T)   { s.eachIndex((*Index[T]).add, id, obj) }
-func (s *Store[T]) unindex(id string, obj T) { s.eachIndex((*Index[T]).remove, id, obj) }
-
-// eachIndex drops an index whose function panics. The next query builds it
-// again, and gets the panic as its error.
-func (s *Store[T]) eachIndex(update func(*Index[T], string, T), id string, obj T) {
+// reindex drops an index whose function panics. The next query builds it again, and gets the
+// panic as its error.
+func (s *Store[T]) reindex(c Change[T]) {
 	if s.builds == nil && s.indexes == nil {
 		return
 	}
 	for _, b := range s.builds {
-		b.changed[id] = true
+		b.changed[c.ID] = true
 	}
 	for name, ix := range s.indexes {
 		err := panics.Catch(func() error {
-			update(ix, id, obj)
+			ix.update(c)
 			return nil
 		})
 		if err != nil {
-			delete(s.indexes, name)
+			s.dropIndex(name)
 		}
 	}
+}
+
+func (s *Store[T]) dropIndex(name string) {
+	ix := s.indexes[name]
+	delete(s.indexes, name)
+	if ix.census == nil {
+		return
+	}
+	ix.census.Ended()
+	for value := range ix.objects {
+		ix.census.Lost(value)
+	}
+}
+
+// LookUp returns the objects that match all of the terms, of which there must be one or more. If
+// an index is not built, it returns that one's name instead.
+func (s *Store[T]) LookUp(terms []Term) (objs []T, unbuilt string, ok bool) {
+	var fewest map[string]T
+	for i, term := range terms {
+		ix := s.indexes[term.Index]
+		if ix == nil {
+			return nil, term.Index, false
+		}
+		if matches := ix.objects[term.Value]; i == 0 || len(matches) < len(fewest) {
+			fewest = matches
+		}
+	}
+	objs = make([]T, 0, len(fewest))
+	for id, obj := range fewest {
+		if len(terms) == 1 || s.matches(id, terms) {
+			objs = append(objs, obj)
+		}
+	}
+	return objs, "", true
+}
+
+func (s *Store[T]) matches(id string, terms []Term) bool {
+	for _, term := range terms {
+		if _, has := s.indexes[term.Index].objects[term.Value][id]; !has {
+			return false
+		}
+	}
+	return true
 }
 
 // LookUp returns the objects for which the function gives value.
@@ -117,20 +168,62 @@ func (ix *Index[T]) LookUp(value string) []T {
 // Values returns all that the function has given.
 func (ix *Index[T]) Values() []string { return slices.Collect(maps.Keys(ix.objects)) }
 
-func (ix *Index[T]) add(id string, obj T) {
-	for _, value := range ix.values(obj) {
+// SetCensus does nothing if ix has one, or s is closed. It needs the lock for writing.
+func (s *Store[T]) SetCensus(ix *Index[T], c Census) {
+	if ix.census != nil || s.isClosed {
+		return
+	}
+	ix.census = c
+	for value := range ix.objects {
+		c.Gained(value)
+	}
+	c.Begun()
+}
+
+// update keeps a value that the object still has, because a Census is read without the Store's
+// lock, and must not lose it even for a moment.
+func (ix *Index[T]) update(c Change[T]) {
+	var before, after []string
+	if c.Kind != Added {
+		before = ix.values(c.Old)
+	}
+	if c.Kind != Deleted {
+		after = ix.values(c.Object)
+	}
+	for _, value := range before {
+		delete(ix.objects[value], c.ID)
+	}
+	ix.add(c.ID, c.Object, after)
+	ix.dropEmpty(before)
+}
+
+func (ix *Index[T]) add(id string, obj T, values []string) {
+	for _, value := range values {
 		if ix.objects[value] == nil {
 			ix.objects[value] = map[string]T{}
+			if ix.census != nil {
+				ix.census.Gained(value)
+			}
 		}
 		ix.objects[value][id] = obj
 	}
 }
 
-func (ix *Index[T]) remove(id string, obj T) {
-	for _, value := range ix.values(obj) {
+func (ix *Index[T]) remove(id string, values []string) {
+	for _, value := range values {
 		delete(ix.objects[value], id)
-		if len(ix.objects[value]) == 0 {
-			delete(ix.objects, value)
+	}
+	ix.dropEmpty(values)
+}
+
+func (ix *Index[T]) dropEmpty(values []string) {
+	for _, value := range values {
+		if objs, has := ix.objects[value]; !has || len(objs) > 0 {
+			continue
+		}
+		delete(ix.objects, value)
+		if ix.census != nil {
+			ix.census.Lost(value)
 		}
 	}
 }

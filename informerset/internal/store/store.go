@@ -3,10 +3,10 @@
 package store
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,18 +14,29 @@ import (
 	"github.com/tenure/tenure/internal/problems"
 )
 
-// A Store's zero value is empty. Apply, Replace, Reuse and WithIndex take its lock. The
-// caller holds it for all other methods, for writing if they change anything.
+// A Store's zero value is empty. Apply, Replace, Reuse, Holds and WithIndex take its lock, and
+// Len and Bytes need none. The caller holds it for all other methods, for writing if they change anything.
 type Store[T metav1.Object] struct {
 	sync.RWMutex
-	objects   map[string]T // by ID
-	malformed problems.Set // by hidden ID
-	namespace string       // of the first object
-	mixed     bool         // others have had another
+	objects   map[string]entry[T] // by ID
+	bytes     atomic.Int64        // of the objects and the malformed ones
+	count     atomic.Int64        // of the objects
+	malformed problems.Set        // by hidden ID
+	namespace string              // of the first object
+	mixed     bool                // others have had another
+	isClosed  bool
 	indexes   map[string]*Index[T]
 	builds    map[string]*build // nil while there is none
 	listener  Listener[T]
 }
+
+type entry[T metav1.Object] struct {
+	object T
+	bytes  int32
+}
+
+// refusalBytes stands for the error that is kept of a malformed object.
+const refusalBytes = 1 << 10
 
 // A Listener is called under the Store's lock, and must not block.
 type Listener[T metav1.Object] interface {
@@ -50,14 +61,24 @@ type Item[T metav1.Object] struct {
 	UID     types.UID
 	Object  T
 	Err     error // why Object is not set, if it should have been
+	Bytes   int32 // of the memory that Object holds
 	Decoded bool  // Object is set
 	Gone    bool
+}
+
+// Weight returns what a Store counts for holding it.
+func (it Item[T]) Weight() int64 {
+	if it.Err != nil {
+		return refusalBytes
+	}
+	return int64(it.Bytes)
 }
 
 // A Change is what became of one object. Old is set unless it was Added.
 type Change[T metav1.Object] struct {
 	ID          string // stands for its Name within the Store
 	Object, Old T
+	Outdated    int32 // the bytes of the objects that only the Change still holds
 	Kind        Kind
 }
 
@@ -91,13 +112,18 @@ func (s *Store[T]) Listen(l Listener[T]) {
 func (s *Store[T]) Apply(it Item[T]) {
 	s.Lock()
 	defer s.Unlock()
-	s.tellMalformed(s.apply(it))
+	if !s.isClosed {
+		s.tellMalformed(s.apply(it))
+	}
 }
 
 // Replace applies the difference between a new list and what s holds.
 func (s *Store[T]) Replace(list []Item[T]) {
 	s.Lock()
 	defer s.Unlock()
+	if s.isClosed {
+		return
+	}
 	missing, malformedChanged := map[string]bool{}, false
 	for id := range s.objects {
 		missing[id] = true
@@ -112,7 +138,7 @@ func (s *Store[T]) Replace(list []Item[T]) {
 		malformedChanged = s.change(id, Item[T]{Gone: true}) || malformedChanged
 	}
 	for _, it := range list {
-		if old, ok := s.objects[s.ID(it.Name)]; !ok || !unchanged(old, it) || s.refusal(s.ID(it.Name)) != nil {
+		if old, ok := s.objects[s.ID(it.Name)]; !ok || !unchanged(old.object, it) || s.refusal(s.ID(it.Name)) != nil {
 			malformedChanged = s.apply(it) || malformedChanged
 		}
 	}
@@ -122,7 +148,7 @@ func (s *Store[T]) Replace(list []Item[T]) {
 func (s *Store[T]) apply(it Item[T]) (malformedChanged bool) {
 	if !it.Gone {
 		if s.objects == nil {
-			s.objects, s.namespace = map[string]T{}, it.Namespace
+			s.objects, s.namespace = map[string]entry[T]{}, it.Namespace
 		}
 		s.mixed = s.mixed || it.Namespace != s.namespace
 	}
@@ -133,32 +159,54 @@ func (s *Store[T]) change(id string, it Item[T]) (malformedChanged bool) {
 	if it.Gone {
 		it.Err = nil
 	}
-	if it.Err != nil || s.malformed.Len() > 0 {
+	if before := s.malformed.Len(); it.Err != nil || before > 0 {
 		malformedChanged = s.malformed.Put(problems.Hidden(id), it.Err)
+		s.bytes.Add(int64(s.malformed.Len()-before) * refusalBytes)
 	}
-	old, had := s.objects[id]
-	if another := had && replaced(old, it); another || had && it.Gone {
-		last := old
-		if it.Decoded && !another {
-			last = it.Object
-		}
-		s.unindex(id, old)
-		delete(s.objects, id)
-		s.tell(Change[T]{Kind: Deleted, ID: id, Object: last, Old: old})
-		had = false
+	if old, had := s.objects[id]; had && (it.Gone || replaced(old.object, it)) {
+		s.remove(id, old, it)
 	}
-	if it.Gone || !it.Decoded {
-		return malformedChanged
+	if !it.Gone && it.Decoded {
+		s.put(id, it)
 	}
-	c := Change[T]{Kind: Added, ID: id, Object: it.Object}
-	if had {
-		c.Kind, c.Old = Updated, old
-		s.unindex(id, old)
-	}
-	s.objects[id] = it.Object
-	s.index(id, it.Object)
-	s.tell(c)
 	return malformedChanged
+}
+
+// remove gives the Listener the object's last version, if the news has it.
+func (s *Store[T]) remove(id string, old entry[T], it Item[T]) {
+	c := Change[T]{Kind: Deleted, ID: id, Object: old.object, Old: old.object, Outdated: old.bytes}
+	if it.Decoded && !replaced(old.object, it) {
+		c.Object = it.Object
+		c.Outdated += it.Bytes
+	}
+	delete(s.objects, id)
+	s.count.Store(int64(len(s.objects)))
+	s.bytes.Add(-int64(old.bytes))
+	s.reindex(c)
+	s.tell(c)
+}
+
+func (s *Store[T]) put(id string, it Item[T]) {
+	c := Change[T]{Kind: Added, ID: id, Object: it.Object}
+	old, had := s.objects[id]
+	if had {
+		c.Kind = Updated
+		c.Old = old.object
+	}
+	if had && !isResync(old.object, it.Object) {
+		c.Outdated = old.bytes
+	}
+	s.objects[id] = entry[T]{it.Object, it.Bytes}
+	s.count.Store(int64(len(s.objects)))
+	s.bytes.Add(int64(it.Bytes - old.bytes))
+	s.reindex(c)
+	s.tell(c)
+}
+
+// isResync is true if an informer has passed on the object that is held.
+func isResync[T metav1.Object](held, obj T) bool {
+	version := obj.GetResourceVersion()
+	return version != "" && version == held.GetResourceVersion()
 }
 
 func (s *Store[T]) tell(c Change[T]) {
@@ -182,11 +230,11 @@ func replaced[T metav1.Object](held T, it Item[T]) bool {
 // Get returns the last good version of an object, or else why there is none.
 func (s *Store[T]) Get(n Name) (obj T, found bool, refused error) {
 	id := s.ID(n)
-	obj, found = s.objects[id]
+	held, found := s.objects[id]
 	if !found {
 		refused = s.refusal(id)
 	}
-	return obj, found, refused
+	return held.object, found, refused
 }
 
 func (s *Store[T]) refusal(id string) error {
@@ -200,13 +248,35 @@ func (s *Store[T]) refusal(id string) error {
 func (s *Store[T]) Namespace() (namespace string, only bool) { return s.namespace, !s.mixed }
 
 // All yields the objects by ID.
-func (s *Store[T]) All(yield func(string, T) bool) { maps.All(s.objects)(yield) }
+func (s *Store[T]) All(yield func(string, T) bool) {
+	for id, held := range s.objects {
+		if !yield(id, held.object) {
+			return
+		}
+	}
+}
+
+// Len returns the number of objects. s may be nil.
+func (s *Store[T]) Len() int64 {
+	if s == nil {
+		return 0
+	}
+	return s.count.Load()
+}
+
+// Bytes estimates the memory of the objects. s may be nil.
+func (s *Store[T]) Bytes() int64 {
+	if s == nil {
+		return 0
+	}
+	return s.bytes.Load()
+}
 
 // AppendTo appends the objects, in no order.
 func (s *Store[T]) AppendTo(objs []T) []T {
 	objs = slices.Grow(objs, len(s.objects))
-	for _, obj := range s.objects {
-		objs = append(objs, obj)
+	for _, held := range s.objects {
+		objs = append(objs, held.object)
 	}
 	return objs
 }
@@ -221,16 +291,11 @@ func (s *Store[T]) Lacks() error {
 	return nil
 }
 
-// Empty reports whether s knows of no object, good or malformed.
-func (s *Store[T]) Empty() bool { return len(s.objects) == 0 && s.malformed.Len() == 0 }
-
-// Detach drops the Listener and the indexes, and returns a copy of the objects that
-// nothing will change.
-func (s *Store[T]) Detach() *Store[T] {
-	s.listener, s.indexes = nil, nil
-	detached := &Store[T]{objects: maps.Clone(s.objects), namespace: s.namespace, mixed: s.mixed}
-	for topic, err := range s.malformed.All {
-		detached.malformed.Put(topic, err)
+// Close drops the Listener and the indexes. The objects stay as they are, whatever news follows.
+func (s *Store[T]) Close() {
+	s.isClosed = true
+	s.listener = nil
+	for name := range s.indexes {
+		s.dropIndex(name)
 	}
-	return detached
 }

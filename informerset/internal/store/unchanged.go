@@ -11,13 +11,8 @@ import (
 // has brought is then garbage at once, and not only when the list is complete. Reuse takes the
 // lock, and s may be nil.
 func (s *Store[T]) Reuse(it Item[T]) Item[T] {
-	if s == nil || !it.Decoded {
-		return it
-	}
-	s.RLock()
-	held, found := s.objects[s.ID(it.Name)]
-	s.RUnlock()
-	if !found || !unchanged(held, it) {
+	held, isSame := s.same(it)
+	if !isSame {
 		return it
 	}
 	it.Object = held
@@ -26,6 +21,22 @@ func (s *Store[T]) Reuse(it Item[T]) Item[T] {
 		it.UID = held.GetUID()
 	}
 	return it
+}
+
+// Holds reports whether it would change nothing. It takes the lock, and s may be nil.
+func (s *Store[T]) Holds(it Item[T]) bool {
+	_, isSame := s.same(it)
+	return isSame
+}
+
+func (s *Store[T]) same(it Item[T]) (held T, isSame bool) {
+	if s == nil || !it.Decoded {
+		return held, false
+	}
+	s.RLock()
+	held, found, _ := s.Get(it.Name)
+	s.RUnlock()
+	return held, found && unchanged(held, it)
 }
 
 // unchanged reports whether a new list brought what is held. The resource version does not
