@@ -123,7 +123,7 @@ func (l *listing) addAll(ctx context.Context) error {
 	l.call.willList()
 	var tenants []string
 	if l.FollowsTenants() {
-		r := l.tenants.roster()
+		r := l.tenants.roster(l.tenantsToAsk)
 		if err := l.judge(r.unknown, r.partial); err != nil {
 			return err
 		}
@@ -151,6 +151,16 @@ func (l *listing) addAll(ctx context.Context) error {
 		return withAnswer(err, l.failure)
 	}
 	return nil
+}
+
+// tenantsToAsk leaves out those that an index shows to have no match.
+func (l *listing) tenantsToAsk() []string {
+	tenants, hasLeftOut, ok := l.Narrow()
+	if !ok || l.isStrict { // a strict List also looks for malformed objects, which no index has
+		return l.tenants.lifecycle.Wanted()
+	}
+	l.anyRead = hasLeftOut
+	return tenants
 }
 
 // judge takes the faults of a roster.

@@ -23,6 +23,8 @@ import (
 // With Options.Finalizers, the manager's clients, and those that are made from its GetConfig, refuse
 // to put one in the next namespace with a deleted tenant's name.
 //
+// If opts.Client.Cache enables read-your-writes consistency, the client is as that of [Tenants.NewClient].
+//
 // If opts.NewCache is set, it must call [Tenants.NewCache]. With shards, the manager's Start fails
 // if leader election would keep controllers from running.
 func (t *Tenants) NewManager(config *rest.Config, opts manager.Options) (manager.Manager, error) {
@@ -36,6 +38,7 @@ func (t *Tenants) NewManager(config *rest.Config, opts manager.Options) (manager
 			return nil, err
 		}
 	}
+	opts.NewClient = t.consistent(opts.NewClient)
 	before := len(t.group.Caches())
 	mgr, err := manager.New(config, opts)
 	if err != nil {

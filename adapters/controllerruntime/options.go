@@ -49,11 +49,19 @@ type Options struct {
 	Shards shard.Options
 
 	// ClusterWide serves the tenants from one watch on the whole cluster for each
-	// kind. That needs a ClusterRole, and holds the objects of other namespaces too,
-	// but a tenant then costs no watch, and a new one no request.
+	// kind. That needs a ClusterRole, but a tenant then costs no watch. The objects of
+	// other namespaces are dropped as they arrive.
 	ClusterWide bool
 	// ClusterWideKinds does the same for only these kinds.
 	ClusterWideKinds []client.Object
+	// Compact keeps objects encoded, which about halves their memory. A read decodes in place of
+	// its copy, and gets the same object. It applies to kinds that have protobuf, to metadata
+	// and to unstructured objects, but not where cache.Options disable that copy.
+	Compact bool
+	// MaxBytesPerKey bounds the memory of one tenant's cached objects, as in informerset.Options.
+	// A tenant that outgrows it fails with an informerset.TooLargeError. Pinned namespaces and
+	// cluster-scoped kinds have no limit. The default is 1 GiB, and a negative value means none.
+	MaxBytesPerKey int64
 	// OptionalKinds may be absent, be installed later, or go. The manager starts
 	// without them, and reads give [ErrKindAbsent] meanwhile. Their handlers receive
 	// events within about ten seconds of an installation. A 403 or an outage is not absence.

@@ -18,9 +18,10 @@ type roster struct {
 }
 
 // roster returns the tenants now, or those at the end once the last cache has stopped.
-func (t *Tenants) roster() *roster {
+// It asks namespaces for their names, which may leave out those that are of no interest.
+func (t *Tenants) roster(namespaces func() []string) *roster {
 	before := t.lifecycle.Health()
-	r := &roster{namespaces: t.lifecycle.Wanted()}
+	r := &roster{namespaces: namespaces()}
 	r.unknown, r.partial = t.rosterFaults()
 	if !before.Synced {
 		r.unknown = errUnknownTenants()
@@ -52,7 +53,7 @@ func (t *Tenants) keepRoster() {
 	if t.lastRoster.Load() != nil {
 		return
 	}
-	last := *t.roster()
+	last := *t.roster(t.lifecycle.Wanted)
 	last.standings = make(map[string]standing, len(last.namespaces))
 	for _, namespace := range last.namespaces {
 		last.standings[namespace] = t.standingOf(namespace)

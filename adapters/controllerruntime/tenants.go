@@ -99,6 +99,7 @@ func newTenants(opts Options) (*Tenants, error) {
 	t.stuck = kit.NewQueue(lc.Root(), "finalizers of namespace", stuckWorkers, t.reportStuck)
 	t.group = caches.NewGroup(lc, caches.Options{
 		ClusterWide: opts.ClusterWide, ClusterWideKinds: opts.ClusterWideKinds, OptionalKinds: opts.OptionalKinds,
+		Compact: opts.Compact, MaxBytesPerKey: opts.MaxBytesPerKey,
 		Run:      t.run,
 		Stopping: t.keepRoster,
 		Synced:   t.noteSynced,

@@ -35,6 +35,8 @@ type keyReport struct {
 	Terminating bool   `json:"terminating,omitempty"`
 	Held        bool   `json:"held,omitempty"`
 	Queued      bool   `json:"queued,omitempty"`
+	Objects     int64  `json:"objects"`
+	Bytes       int64  `json:"bytes"`
 	stateReport
 	Subscribers []subscriberReport `json:"subscribers"`
 	Stacks      []stack            `json:"stacks,omitempty"`
@@ -117,6 +119,7 @@ func newReport[K comparable](l *lifecycle.Lifecycle[K], q query) report {
 		key := keyReport{
 			Key: row.name, Version: row.Version, Wanted: row.Wanted, Retained: row.Retained, Queued: row.Queued,
 			Draining: row.Draining, Terminating: row.Terminating, Held: row.Held, stateReport: describe(row.State),
+			Objects: row.Usage.Objects, Bytes: row.Usage.Bytes,
 		}
 		key.Subscribers = make([]subscriberReport, len(row.Subscribers))
 		for i, sub := range row.Subscribers {

@@ -41,7 +41,7 @@ type Options struct {
 //   - limit, offset: a window; the page shows 200 keys at a time, and JSON all
 //   - format: json or html, whatever the Accept header says
 func Status[K comparable](l *lifecycle.Lifecycle[K], opts Options) http.Handler {
-	page := template.Must(template.New("page").Funcs(template.FuncMap{"age": age, "in": in}).Parse(pageTemplate))
+	page := template.Must(template.New("page").Funcs(template.FuncMap{"age": age, "in": in, "size": size}).Parse(pageTemplate))
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		q, err := parseQuery(req)
 		if err != nil {
@@ -138,6 +138,13 @@ func (v view) Turn(pages int) string {
 
 func age(t time.Time) string { return rounded(time.Since(t)) }
 func in(t time.Time) string  { return rounded(time.Until(t)) }
+
+func size(bytes int64) string {
+	if bytes < 1<<20 {
+		return fmt.Sprintf("%.1f KiB", float64(bytes)/(1<<10))
+	}
+	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
+}
 
 func rounded(d time.Duration) string {
 	if d < 10*time.Second {

@@ -3,7 +3,6 @@ package caches
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,8 +13,8 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/wire"
 	"github.com/tenure/tenure/informerset"
 )
 
@@ -46,23 +45,20 @@ func formOf(obj runtime.Object) form {
 // requests lists and watches one kind. An empty namespace means that it has none.
 type requests struct {
 	// informerset looks for a field of this name, to find the server and the rate limiter.
-	client rest.Interface
-	list   func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error)
-	watch  func(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error)
-	failed func(error)
+	client  rest.Interface
+	list    listFunc
+	watches *wire.Client
+	failed  func(error)
 }
 
-func requestsOn[L runtime.Object, C informerset.Client[L]](client rest.Interface, in func(namespace string) C) requests {
-	return requests{
-		client: client,
-		list: func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error) {
-			return in(namespace).List(ctx, opts)
-		},
-		watch: func(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error) {
-			return in(namespace).Watch(ctx, opts)
-		},
-	}
-}
+type listFunc func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error)
+
+const (
+	protobufOrJSON = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+
+	asMetadata     = ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+	metadataAccept = runtime.ContentTypeProtobuf + asMetadata + "," + runtime.ContentTypeJSON + asMetadata + "," + runtime.ContentTypeJSON
+)
 
 func (s *settings) requestsFor(id kindID, resource schema.GroupVersionResource) (requests, error) {
 	if id.form == typed {
@@ -73,14 +69,27 @@ func (s *settings) requestsFor(id kindID, resource schema.GroupVersionResource) 
 		return requests{}, err
 	}
 	if id.form == unstructuredForm {
-		return requestsOn(untyped, dynamic.New(untyped).Resource(resource).Namespace), nil
+		r := requests{client: untyped, list: listsOf(dynamic.New(untyped).Resource(resource).Namespace)}
+		return s.withWatches(r, dynamic.ConfigFor(s.config), resource, runtime.ContentTypeJSON)
 	}
 	// A metadata client does not give out its RESTClient, but untyped has the same server.
 	c, err := metadata.NewForConfigAndClient(s.config, s.HTTPClient)
 	if err != nil {
 		return requests{}, err
 	}
-	return requestsOn(untyped, c.Resource(resource).Namespace), nil
+	r := requests{client: untyped, list: listsOf(c.Resource(resource).Namespace)}
+	return s.withWatches(r, metadata.ConfigFor(s.config), resource, metadataAccept)
+}
+
+func listsOf[L runtime.Object, C informerset.Client[L]](in func(namespace string) C) listFunc {
+	return func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error) {
+		return in(namespace).List(ctx, opts)
+	}
+}
+
+func (s *settings) withWatches(r requests, config *rest.Config, resource schema.GroupVersionResource, accept string) (_ requests, err error) {
+	r.watches, err = wire.NewClient(config, s.HTTPClient, resource, accept)
+	return r, err
 }
 
 func (s *settings) untypedClient() (*rest.RESTClient, error) {
@@ -92,29 +101,25 @@ func (s *settings) typedRequests(id kindID, resource schema.GroupVersionResource
 	if err != nil {
 		return requests{}, err
 	}
-	c, err := s.typedClient(id.gvk, emptyList)
+	config := s.typedConfig(id.gvk, emptyList)
+	c, err := rest.RESTClientForConfigAndClient(config, s.HTTPClient)
 	if err != nil {
 		return requests{}, err
 	}
-	get := func(namespace string, opts metav1.ListOptions) *rest.Request {
-		return c.Get().NamespaceIfScoped(namespace, namespace != "").Resource(resource.Resource).
-			SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+	r := requests{client: c}
+	r.list = func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error) {
+		list := emptyList.DeepCopyObject()
+		err := c.Get().NamespaceIfScoped(namespace, namespace != "").Resource(resource.Resource).
+			SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion).Do(ctx).Into(list)
+		if apart := (*takenApart)(nil); errors.As(err, &apart) {
+			return apart.list, nil
+		}
+		return list, err
 	}
-	return requests{
-		client: c,
-		list: func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error) {
-			list := emptyList.DeepCopyObject()
-			err := get(namespace, opts).Do(ctx).Into(list)
-			if apart := (*takenApart)(nil); errors.As(err, &apart) {
-				return apart.list, nil
-			}
-			return list, err
-		},
-		watch: func(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error) {
-			opts.Watch = true
-			return get(namespace, opts).Watch(ctx)
-		},
-	}, nil
+	if asksForProtobuf(config) {
+		return s.withWatches(r, config, resource, protobufOrJSON)
+	}
+	return s.withWatches(r, config, resource, runtime.ContentTypeJSON)
 }
 
 // namespaceClient is an informerset.Client.
@@ -136,7 +141,7 @@ func (c namespaceClient) List(ctx context.Context, opts metav1.ListOptions) (run
 
 func (c namespaceClient) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	opts.AllowWatchBookmarks = c.bookmarks || opts.SendInitialEvents != nil // one ends a watch-list
-	w, err := c.watch(ctx, c.namespace, opts)
+	w, err := c.watches.Watch(ctx, c.namespace, opts)
 	c.note(ctx, err)
 	return w, err
 }
@@ -147,49 +152,6 @@ func (c namespaceClient) note(ctx context.Context, err error) {
 	}
 }
 
-func selectorsOf(config cache.Config) (opts metav1.ListOptions) {
-	if config.LabelSelector != nil {
-		opts.LabelSelector = config.LabelSelector.String()
-	}
-	if config.FieldSelector != nil {
-		opts.FieldSelector = config.FieldSelector.String()
-	}
-	return opts
-}
-
-func (s *settings) feedOptions(id kindID, config cache.Config, optional bool) informerset.FeedOptions[client.Object] {
-	selectors := selectorsOf(config)
-	return informerset.FeedOptions[client.Object]{
-		LabelSelector: selectors.LabelSelector, FieldSelector: selectors.FieldSelector,
-		Optional:  optional,
-		Transform: func(raw runtime.Object) (client.Object, error) { return transform(id, config, raw) },
-		// This is only to skip a rate limit, because short lists are quicker as plain ones.
-		// A watch-list turns bookmarks on.
-		WatchList: s.config.RateLimiter != nil && *config.EnableWatchBookmarks,
-	}
-}
-
 func isClusterScoped(mapping *meta.RESTMapping) bool {
 	return mapping.Scope.Name() == meta.RESTScopeNameRoot
-}
-
-func transform(id kindID, config cache.Config, raw runtime.Object) (_ client.Object, err error) {
-	if bad, ok := raw.(*malformed); ok {
-		return nil, bad.err
-	}
-	if id.form == metadataOnly { // the server calls them all PartialObjectMetadata
-		raw.GetObjectKind().SetGroupVersionKind(id.gvk)
-	}
-	var out any = raw
-	if config.Transform != nil {
-		out, err = config.Transform(raw)
-		if err != nil {
-			return nil, err
-		}
-	}
-	obj, ok := out.(client.Object)
-	if !ok {
-		return nil, fmt.Errorf("a %T is not a client.Object", out)
-	}
-	return obj, nil
 }

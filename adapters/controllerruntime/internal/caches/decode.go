@@ -1,6 +1,7 @@
 package caches
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"strings"
@@ -11,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
+
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/wire"
 )
 
 // A malformed stands in for an object that does not fit its Go type, such as a
@@ -21,24 +24,22 @@ type malformed struct {
 	err error
 }
 
-func (s *settings) typedClient(gvk schema.GroupVersionKind, emptyList runtime.Object) (*rest.RESTClient, error) {
+// typedConfig takes an empty object of the kind, or an empty list.
+func (s *settings) typedConfig(gvk schema.GroupVersionKind, empty runtime.Object) *rest.Config {
 	config, version := rest.CopyConfig(s.config), gvk.GroupVersion()
-	config.GroupVersion, config.APIPath = &version, apiPath(gvk)
+	config.GroupVersion, config.APIPath = &version, wire.APIPath(gvk.Group)
 	config.NegotiatedSerializer = forgivingCodecs{serializer.NewCodecFactory(s.Scheme).WithoutConversion()}
-	_, generated := emptyList.(interface{ Unmarshal([]byte) error })
+	_, generated := empty.(interface{ Unmarshal([]byte) error })
 	if builtIn := !strings.Contains(gvk.Group, ".") || strings.HasSuffix(gvk.Group, ".k8s.io"); !generated {
 		config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, ""
 	} else if builtIn && config.ContentType == "" {
-		config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+		config.AcceptContentTypes = protobufOrJSON
 	}
-	return rest.RESTClientForConfigAndClient(config, s.HTTPClient)
+	return config
 }
 
-func apiPath(gvk schema.GroupVersionKind) string {
-	if gvk.Group == "" {
-		return "/api"
-	}
-	return "/apis"
+func asksForProtobuf(config *rest.Config) bool {
+	return strings.HasPrefix(cmp.Or(config.AcceptContentTypes, config.ContentType), runtime.ContentTypeProtobuf)
 }
 
 type forgivingCodecs struct{ runtime.NegotiatedSerializer }

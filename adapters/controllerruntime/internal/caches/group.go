@@ -20,12 +20,14 @@ import (
 // that name may share it, as each View runs in one key only.
 const clusterKey = "cluster"
 
-// An Event is what happened to one cached object.
+// An Event is what happened to one cached object. That may be packed, and then has only its name,
+// UID, resource version, labels, finalizers and time of deletion.
 type Event = informerset.Event[string, client.Object]
 
 // Options configure a Group. The functions are all required.
 type Options struct {
-	ClusterWide                     bool
+	ClusterWide, Compact            bool
+	MaxBytesPerKey                  int64
 	ClusterWideKinds, OptionalKinds []client.Object
 
 	// Run runs the Lifecycle, from when the first cache starts until the last one stops.
@@ -48,6 +50,7 @@ type Group struct {
 	engine    engine
 	caches    atomic.Pointer[[]*Cache] // copied on write, under the engine's lock
 	looks     *kit.Queue[string, *Informer]
+	sweeps    *kit.Queue[string, place] // those that have barriers
 
 	tenants *informerset.Set[string]
 	// pinned holds what does not follow the tenants: cluster-scoped kinds, and the namespaces
@@ -61,7 +64,8 @@ func NewGroup(lc *lifecycle.Lifecycle[string], opts Options) *Group {
 	g := &Group{opts: opts, lifecycle: lc, engine: engine{ended: signals.NewLatch("lifecycle")}}
 	g.caches.Store(&[]*Cache{})
 	g.looks = kit.NewQueue(lc.Root(), "optional kind", lookWorkers, func(ctx context.Context, k *Informer) error { return k.look(ctx) })
-	g.tenants = informerset.New(informerset.Options[string]{Tolerant: true, Synced: opts.Synced})
+	g.sweeps = kit.NewQueue(lc.Root(), "writes to", sweepWorkers, g.sweep)
+	g.tenants = informerset.New(informerset.Options[string]{Tolerant: true, Synced: opts.Synced, MaxBytesPerKey: opts.MaxBytesPerKey})
 	g.tenants.Bind(lc)
 	g.pinned = informerset.New(informerset.Options[string]{Tolerant: true, Synced: func(string) {
 		g.pinnedSynced.Notify()

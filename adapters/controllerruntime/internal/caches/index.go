@@ -7,6 +7,8 @@ import (
 
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/packed"
 )
 
 // AddIndexers takes controller-runtime's convention, in which a field's values
@@ -62,7 +64,8 @@ func (k *Informer) addIndex(name string, values client.IndexerFunc) error {
 
 // index adds an index to each part. One that spans namespaces gets it a second
 // time, with the namespace in its values.
-func (p *parts) index(name string, values client.IndexerFunc) (err error) {
+func (p *parts) index(name string, ofWhole client.IndexerFunc) (err error) {
+	values := func(obj client.Object) []string { return ofWhole(packed.Share(obj)) }
 	for _, part := range p.all {
 		err = errors.Join(err, part.view.AddIndex(name, values))
 		if part.spanning {
@@ -72,10 +75,16 @@ func (p *parts) index(name string, values client.IndexerFunc) (err error) {
 	return err
 }
 
-// No user's index can have a name that begins like these.
-const inNamespace, namespaceIndex = "\x00in ", "\x00any"
+// indexNamespaces lets a part that spans namespaces list one of them.
+func (p *parts) indexNamespaces() error {
+	if p.whole == nil || !p.whole.spanning {
+		return nil
+	}
+	return p.whole.view.AddIndex(namespaceIndex, func(obj client.Object) []string { return []string{obj.GetNamespace()} })
+}
 
-func anyObject(client.Object) []string { return []string{""} }
+// No user's index can have a name that begins like these.
+const inNamespace, namespaceIndex = "\x00in ", "\x00namespace"
 
 func qualified(values client.IndexerFunc) client.IndexerFunc {
 	return func(obj client.Object) (all []string) {

@@ -84,7 +84,7 @@ func (k *Informer) install(mapping *meta.RESTMapping, u use) error {
 	if err != nil {
 		return err
 	}
-	err = p.index(namespaceIndex, anyObject)
+	err = p.indexNamespaces()
 	for name, values := range k.indexes.Range {
 		err = errors.Join(err, p.index(name.(string), values.(client.IndexerFunc)))
 	}

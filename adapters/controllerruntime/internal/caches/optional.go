@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/wire"
 	"github.com/tenure/tenure/informerset"
 )
 
@@ -114,7 +115,7 @@ func (c *Cache) watchesAnotherVersion(gvk schema.GroupVersionKind) bool {
 // mappingOf returns nil if the server has gvk's group and version, but not its kind.
 func mappingOf(ctx context.Context, server rest.Interface, gvk schema.GroupVersionKind) (*meta.RESTMapping, error) {
 	var served metav1.APIResourceList
-	if err := server.Get().AbsPath(path.Join(apiPath(gvk), gvk.Group, gvk.Version)).Do(ctx).Into(&served); err != nil {
+	if err := server.Get().AbsPath(path.Join(wire.APIPath(gvk.Group), gvk.Group, gvk.Version)).Do(ctx).Into(&served); err != nil {
 		return nil, err
 	}
 	for _, resource := range served.APIResources {

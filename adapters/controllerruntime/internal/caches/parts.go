@@ -23,6 +23,7 @@ type parts struct {
 	pinned        map[string]*part
 	whole         *part // if set, it is the only one
 	resource      schema.GroupVersionResource
+	requests      requests
 	clusterScoped bool
 	uninstalled   atomic.Bool // the kind is gone, and its objects with it
 }
@@ -34,6 +35,7 @@ type part struct {
 	resource string
 	key      string // its one key, or "" for the part that has a key for each tenant
 	spanning bool   // its one key holds several namespaces
+	barriers barriers
 }
 
 // watch starts the kind wherever the settings place it.
@@ -44,7 +46,7 @@ func (k *Informer) watch(mapping *meta.RESTMapping, u use) (_ *parts, err error)
 		return nil, err
 	}
 	requests.failed = k.requestFailed(resource)
-	p := &parts{resource: mapping.Resource, clusterScoped: isClusterScoped(mapping), pinned: map[string]*part{}}
+	p := &parts{resource: mapping.Resource, requests: requests, clusterScoped: isClusterScoped(mapping), pinned: map[string]*part{}}
 	add := func(set *informerset.Set[string], key string, config cache.Config, feed informerset.Feed[string, client.Object]) *part {
 		view, watchErr := informerset.Watch(set, resource, feed)
 		err = errors.Join(err, watchErr)
@@ -131,19 +133,19 @@ func (p *part) whyUnread(key string) error {
 	return client.IgnoreNotFound(err)
 }
 
-// list returns the objects of namespace, or of all for "". match may be nil, and is otherwise
-// the index to look in.
-func (p *part) list(key, namespace string, match *fieldMatch) ([]client.Object, error) {
-	isNarrowed := p.spanning && namespace != ""
+// list returns the objects of namespace, or of all for "", that match all of the terms.
+func (p *part) list(key, namespace string, terms []informerset.Term) ([]client.Object, error) {
 	switch {
-	case isNarrowed && match == nil:
-		return p.view.ByIndex(key, inNamespace+namespaceIndex, namespace+"/")
-	case isNarrowed:
-		return p.view.ByIndex(key, inNamespace+match.index, namespace+"/"+match.value)
-	case match == nil:
-		return p.view.List(key)
+	case !p.spanning || namespace == "":
+		return p.view.ByIndexes(key, terms...)
+	case len(terms) == 0:
+		return p.view.ByIndex(key, namespaceIndex, namespace)
 	}
-	return p.view.ByIndex(key, match.index, match.value)
+	narrowed := make([]informerset.Term, len(terms))
+	for i, term := range terms {
+		narrowed[i] = informerset.Term{Index: inNamespace + term.Index, Value: namespace + "/" + term.Value}
+	}
+	return p.view.ByIndexes(key, narrowed...)
 }
 
 // wait blocks until key has synced, or is known to be in trouble. A nil error asks

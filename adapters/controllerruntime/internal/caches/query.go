@@ -23,16 +23,9 @@ type Query struct {
 	client.ListOptions
 	informer *Informer
 	parts    *parts
-	fields   []fieldMatch
+	terms    []informerset.Term
 	found    []runtime.Object
 }
-
-type fieldMatch struct {
-	index, value string
-	values       client.IndexerFunc
-}
-
-func (m fieldMatch) matches(obj client.Object) bool { return slices.Contains(m.values(obj), m.value) }
 
 // NewQuery starts the kind's watches if it is new.
 func (c *Cache) NewQuery(ctx context.Context, list client.ObjectList, opts client.ListOptions) (*Query, error) {
@@ -60,25 +53,17 @@ func (q *Query) parse() error {
 		return errors.New("non-exact field matches are not supported by the cache")
 	}
 	for _, r := range required {
-		match, isIndexed := q.informer.indexFor(r)
-		if !isIndexed {
-			return fmt.Errorf("index with name %s does not exist", fieldIndex(r.Field))
+		term := informerset.Term{Index: fieldIndex(r.Field), Value: r.Value}
+		if _, isIndexed := q.informer.indexes.Load(term.Index); !isIndexed {
+			return fmt.Errorf("index with name %s does not exist", term.Index)
 		}
-		q.fields = append(q.fields, match)
+		q.terms = append(q.terms, term)
 	}
 	return nil
 }
 
 func isInexact(r fields.Requirement) bool {
 	return r.Operator != selection.Equals && r.Operator != selection.DoubleEquals
-}
-
-func (k *Informer) indexFor(r fields.Requirement) (fieldMatch, bool) {
-	values, ok := k.indexes.Load(fieldIndex(r.Field))
-	if !ok {
-		return fieldMatch{}, false
-	}
-	return fieldMatch{fieldIndex(r.Field), r.Value, values.(client.IndexerFunc)}, true
 }
 
 // Kind names the kind of the objects.
@@ -106,6 +91,18 @@ func (q *Query) IsPinned(namespace string) bool {
 	return q.parts.whole != nil || q.parts.pinned[namespace] != nil
 }
 
+// Narrow returns the tenants in which Add may find something or fail, and whether others can be
+// read. It reports false if every tenant must be asked.
+func (q *Query) Narrow() (tenants []string, hasLeftOut, ok bool) {
+	if len(q.terms) == 0 {
+		return nil, false, false
+	}
+	tenants, hasLeftOut, err := q.parts.tenants.view.KeysByIndex(q.terms[0].Index, q.terms[0].Value)
+	// A View that is closed, or about to be, has lost its streams although the tenants are up.
+	isClosing := q.informer.cache.isFrozen.Load() || q.informer.isRemoved.Load() || q.informer.parts.Load() != q.parts
+	return tenants, hasLeftOut, err == nil && !isClosing
+}
+
 // IsNew reports whether the kind has yet to sync or fail in each initial namespace.
 func (q *Query) IsNew() bool { return !q.informer.tried.IsDone() }
 
@@ -128,12 +125,7 @@ func (q *Query) Add(namespace string) error {
 	if part == nil {
 		return q.informer.outOfScope(namespace)
 	}
-	var first *fieldMatch
-	others := q.fields
-	if len(others) > 0 {
-		first, others = &others[0], others[1:]
-	}
-	objs, err := part.list(key, namespace, first)
+	objs, err := part.list(key, namespace, q.terms)
 	if err != nil {
 		return q.informer.readError(part, namespace, err)
 	}
@@ -147,7 +139,7 @@ func (q *Query) Add(namespace string) error {
 		if q.Limit > 0 && int64(len(q.found)) >= q.Limit {
 			break
 		}
-		if q.matches(obj, others) {
+		if q.LabelSelector == nil || q.LabelSelector.Matches(labels.Set(obj.GetLabels())) {
 			q.found = append(q.found, q.informer.export(part, obj, q.UnsafeDisableDeepCopy))
 		}
 	}
@@ -178,15 +170,6 @@ func (q *Query) WhyUnread(namespace string) error {
 func (q *Query) Check(namespace string) error {
 	part, key := q.parts.locate(namespace)
 	return part.view.Check(key)
-}
-
-func (q *Query) matches(obj client.Object, fields []fieldMatch) bool {
-	for _, field := range fields {
-		if !field.matches(obj) {
-			return false
-		}
-	}
-	return q.LabelSelector == nil || q.LabelSelector.Matches(labels.Set(obj.GetLabels()))
 }
 
 // Into puts the objects into list.

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/packed"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 )
@@ -89,9 +90,9 @@ func assign(out client.Object, obj runtime.Object) error {
 // export returns what a reader gets for obj.
 func (k *Informer) export(from *part, obj client.Object, share *bool) runtime.Object {
 	if *from.config.UnsafeDisableDeepCopy || ptr.Deref(share, false) {
-		return obj
+		return packed.Share(obj)
 	}
-	clone := obj.DeepCopyObject()
+	clone := packed.Copy(obj)
 	clone.GetObjectKind().SetGroupVersionKind(k.id.gvk)
 	return clone
 }

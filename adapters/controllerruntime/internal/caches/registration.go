@@ -12,6 +12,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/packed"
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/signals"
 	"github.com/tenure/tenure/informerset"
 )
@@ -44,6 +45,9 @@ func (k *Informer) AddEventHandlerWithResyncPeriod(h toolscache.ResourceEventHan
 func (k *Informer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler, opts toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
 	if h == nil {
 		return nil, errors.New("controllerruntime: the event handler is nil")
+	}
+	if isStockBarrier(h) {
+		return nil, errStockBarrier
 	}
 	if k.IsStopped() {
 		return nil, k.stoppedError()
@@ -87,6 +91,7 @@ func (r *registration) attach(p *parts) {
 }
 
 func (r *registration) handle(e Event) {
+	e = unpacked(e)
 	switch {
 	case e.Type == informerset.Added:
 		// The initial list gets a low priority. A tenant that joins would then wait for as long
@@ -100,6 +105,16 @@ func (r *registration) handle(e Event) {
 	if e.Replayed {
 		r.handler.OnAdd(e.Object, false) // predicates would drop an update that changes nothing
 	}
+}
+
+func unpacked(e Event) Event {
+	isUnchanged := e.Old == e.Object
+	e.Object = packed.Share(e.Object)
+	if isUnchanged {
+		e.Old = e.Object
+	}
+	e.Old = packed.Share(e.Old)
+	return e
 }
 
 // RemoveEventHandler implements cache.Informer.

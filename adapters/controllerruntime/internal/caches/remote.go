@@ -187,6 +187,14 @@ func (r *Remote) List(ctx context.Context, namespace string, asked client.ListOp
 	return page, err
 }
 
+// A fieldMatch is a term of a field selector that is checked here.
+type fieldMatch struct {
+	value  string
+	values client.IndexerFunc
+}
+
+func (m fieldMatch) matches(obj client.Object) bool { return slices.Contains(m.values(obj), m.value) }
+
 // splitFields returns what can be checked here, and the selector that the server needs.
 func (r *Remote) splitFields(selector fields.Selector) (matches []fieldMatch, forServer string) {
 	if selector == nil {
@@ -198,8 +206,8 @@ func (r *Remote) splitFields(selector fields.Selector) (matches []fieldMatch, fo
 			continue
 		}
 		if r.informer != nil {
-			if match, isIndexed := r.informer.indexFor(term); isIndexed {
-				matches = append(matches, match)
+			if values, isIndexed := r.informer.indexes.Load(fieldIndex(term.Field)); isIndexed {
+				matches = append(matches, fieldMatch{term.Value, values.(client.IndexerFunc)})
 				continue
 			}
 		}

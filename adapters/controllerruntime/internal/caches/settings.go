@@ -26,6 +26,7 @@ type settings struct {
 	config                *rest.Config
 	byKind                map[schema.GroupVersionKind]cache.ByObject
 	optional, clusterWide map[schema.GroupKind]bool
+	compact               bool
 
 	pinned map[string]bool // namespaces that some kind is watched in, tenants or not
 }
@@ -38,6 +39,7 @@ func newSettings(config *rest.Config, opts cache.Options, own Options) (s settin
 		return s, errors.New("cache.Options.NewInformer is not supported; this cache runs no SharedIndexInformer")
 	}
 	s = settings{Options: opts, config: rest.CopyConfig(config), byKind: map[schema.GroupVersionKind]cache.ByObject{}, pinned: map[string]bool{}}
+	s.compact = own.Compact
 	s.config.UserAgent = cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
 	// In controller-runtime QPS limits each kind in each namespace, and so never
 	// binds. Here namespaces share a client, and would queue behind each other.

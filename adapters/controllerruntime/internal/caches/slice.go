@@ -103,10 +103,10 @@ func (s Slice) IsRefused() bool { return apierrors.IsForbidden(s.part.whyUnread(
 // Await blocks until the kind has synced or failed in a namespace that runs, or ctx ends.
 func (s Slice) Await(ctx context.Context) { _ = s.part.view.Wait(ctx, s.key) }
 
-// Objects returns the cache's own objects, which must not be changed.
+// Objects returns the cache's own objects, which must not be changed. They may be packed, as an Event's.
 func (s Slice) Objects() ([]client.Object, error) { return s.part.list(s.key, s.namespace, nil) }
 
-// Get returns the cache's own object, which must not be changed.
+// Get returns one of Objects.
 func (s Slice) Get(name string) (client.Object, error) {
 	return s.part.view.Get(s.key, s.part.nameOf(s.namespace, name))
 }

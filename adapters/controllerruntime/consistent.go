@@ -1,0 +1,96 @@
+package controllerruntime
+
+import (
+	"context"
+	"errors"
+	"reflect"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
+)
+
+// controller-runtime v0.24 lacks these fields, so they are found by name.
+const (
+	enableField  = "EnableReadYourWritesConsistency"
+	disableField = "DisableReadYourWritesConsistency"
+)
+
+// NewClient is client.New for a client that reads from one of these Tenants' caches. You need it only
+// for a client that [Tenants.NewManager] does not make.
+//
+// With opts.Cache.EnableReadYourWritesConsistency, a read waits until the cache has seen the writes
+// that have returned to such a client, and that concern the objects which it reads. A write outside
+// the watched namespaces or selectors holds up nothing. Ten seconds after a write that the cache
+// has not seen, those reads fail with informerset.ErrNotSynced instead. As in controller-runtime,
+// DisableReadYourWritesConsistency exempts a call, and DeleteAllOf is refused.
+func (t *Tenants) NewClient(config *rest.Config, opts client.Options) (client.Client, error) {
+	return t.consistent(nil)(config, opts)
+}
+
+// consistent takes nil for client.New. It turns controller-runtime's own barrier off, which has one
+// resource version for all namespaces, and waits for events from those that are not watched.
+func (t *Tenants) consistent(newClient client.NewClientFunc) client.NewClientFunc {
+	if newClient == nil {
+		newClient = client.New
+	}
+	return func(config *rest.Config, opts client.Options) (client.Client, error) {
+		if opts.Cache == nil || opts.Cache.Reader == nil {
+			return newClient(config, opts)
+		}
+		own := *opts.Cache
+		enabled := reflect.ValueOf(&own).Elem().FieldByName(enableField)
+		if !enabled.IsValid() || enabled.IsNil() || !enabled.Elem().Bool() {
+			return newClient(config, opts)
+		}
+		enabled.SetZero()
+		own.Reader = consistentReader{own.Reader, t.group}
+		opts.Cache = &own
+		c, err := newClient(config, opts)
+		if err != nil || ptr.Deref(opts.DryRun, false) {
+			return c, err
+		}
+		return notingClient{c, t.group}, nil
+	}
+}
+
+// isExempt takes a pointer to the options of one call.
+func isExempt[O any](opts *O) bool {
+	disabled := reflect.ValueOf(opts).Elem().FieldByName(disableField)
+	return disabled.IsValid() && disabled.Bool()
+}
+
+// A consistentReader is a cache whose reads wait for the writes that a notingClient has made.
+type consistentReader struct {
+	cache client.Reader
+	group *caches.Group
+}
+
+func (r consistentReader) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
+	read := func() error { return r.cache.Get(ctx, key, out, opts...) }
+	if key.Name == "" || len(opts) > 0 && isExempt((&client.GetOptions{}).ApplyOptions(opts)) {
+		return read()
+	}
+	return r.group.ReadAfterWrites(ctx, out, key, read)
+}
+
+// List gives what there is to a caller that accepts a partial result, if one namespace is behind.
+func (r consistentReader) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
+	read := func() error { return r.cache.List(ctx, out, opts...) }
+	l := &listing{isInMapFunction: isInMapFunction}
+	asked := l.parse(opts)
+	if len(opts) > 0 && isExempt(&asked) {
+		return read()
+	}
+	err := r.group.ReadAfterWrites(ctx, out, client.ObjectKey{Namespace: asked.Namespace}, read)
+	if asked.Namespace != "" || !errors.Is(err, caches.ErrBehind) {
+		return err
+	}
+	if l.acceptsPartial() {
+		return read()
+	}
+	callBehind(ctx).fail(err)
+	return err
+}

@@ -1,0 +1,83 @@
+package packed
+
+import (
+	"reflect"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+type format interface {
+	encode(obj client.Object) ([]byte, error)
+	// keepRest puts into packed what the encoding leaves out.
+	keepRest(packed *object, obj client.Object)
+	decode(packed *object) (client.Object, error)
+}
+
+type message interface {
+	client.Object
+	Size() int
+	Marshal() ([]byte, error)
+	Unmarshal([]byte) error
+}
+
+func formatOf(empty client.Object) (format, bool) {
+	switch empty := empty.(type) {
+	case *unstructured.Unstructured:
+		return jsonFormat{}, true
+	case message:
+		// A custom resource has these methods too, but they are those of its ObjectMeta.
+		areItsOwn := empty.Size() > new(metav1.ObjectMeta).Size()
+		return protobufFormat{reflect.TypeOf(empty).Elem()}, areItsOwn
+	}
+	return nil, false
+}
+
+type protobufFormat struct{ of reflect.Type }
+
+func (protobufFormat) encode(obj client.Object) ([]byte, error) { return obj.(message).Marshal() }
+
+// keepRest keeps the kind. It also keeps the metadata that Transforms often leave empty, which
+// would come back as nil.
+func (protobufFormat) keepRest(packed *object, obj client.Object) {
+	packed.SetGroupVersionKind(obj.GetObjectKind().GroupVersionKind())
+	if annotations := obj.GetAnnotations(); annotations != nil && len(annotations) == 0 {
+		packed.Annotations = map[string]string{}
+	}
+	if fields := obj.GetManagedFields(); fields != nil && len(fields) == 0 {
+		packed.ManagedFields = []metav1.ManagedFieldsEntry{}
+	}
+}
+
+func (f protobufFormat) decode(packed *object) (client.Object, error) {
+	obj := reflect.New(f.of).Interface().(message)
+	if err := obj.Unmarshal(packed.data); err != nil {
+		return nil, err
+	}
+	obj.GetObjectKind().SetGroupVersionKind(packed.GroupVersionKind())
+	if packed.Labels != nil && len(packed.Labels) == 0 {
+		obj.SetLabels(map[string]string{})
+	}
+	if packed.Annotations != nil {
+		obj.SetAnnotations(map[string]string{})
+	}
+	if packed.ManagedFields != nil {
+		obj.SetManagedFields([]metav1.ManagedFieldsEntry{})
+	}
+	return obj, nil
+}
+
+type jsonFormat struct{}
+
+func (jsonFormat) encode(obj client.Object) ([]byte, error) {
+	return json.Marshal(obj.(*unstructured.Unstructured).Object)
+}
+
+func (jsonFormat) keepRest(*object, client.Object) {}
+
+func (jsonFormat) decode(packed *object) (client.Object, error) {
+	obj := &unstructured.Unstructured{}
+	return obj, json.Unmarshal(packed.data, &obj.Object)
+}

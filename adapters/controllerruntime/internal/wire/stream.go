@@ -1,0 +1,82 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+	"sync/atomic"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// A stream is a watch that informerset reads through Next, on its own goroutine.
+type stream struct {
+	body    io.ReadCloser
+	frames  frames
+	objects runtime.Decoder
+
+	isStopped atomic.Bool
+	wrapping  sync.Once
+	wrapper   watch.Interface // nil unless ResultChan has been called
+}
+
+// Next blocks until there is an event, and reports false once the watch has ended. An error that
+// is no ordinary end becomes the last event, in the form that client-go gives it.
+func (s *stream) Next() (watch.Event, bool) {
+	kind, obj, err := s.Decode()
+	if err == nil {
+		return watch.Event{Type: kind, Object: obj}, true
+	}
+	hasEnded := s.isStopped.Load() || errors.Is(err, io.ErrUnexpectedEOF) || utilnet.IsProbableEOF(err) || utilnet.IsTimeout(err)
+	s.Close()
+	if hasEnded {
+		return watch.Event{}, false
+	}
+	status := reporter().AsObject(fmt.Errorf("unable to decode an event from the watch stream: %w", err))
+	return watch.Event{Type: watch.Error, Object: status}, true
+}
+
+func reporter() watch.Reporter {
+	return apierrors.NewClientErrorReporter(http.StatusInternalServerError, http.MethodGet, "ClientWatchDecoding")
+}
+
+// Decode implements watch.Decoder.
+func (s *stream) Decode() (watch.EventType, runtime.Object, error) {
+	if s.isStopped.Load() {
+		return "", nil, io.EOF
+	}
+	event, err := s.frames.next()
+	if err != nil {
+		return "", nil, err
+	}
+	switch kind := watch.EventType(event.Type); kind {
+	case watch.Added, watch.Modified, watch.Deleted, watch.Bookmark, watch.Error:
+		obj, err := runtime.Decode(s.objects, event.Object.Raw)
+		return kind, obj, err
+	}
+	return "", nil, fmt.Errorf("an event has the type %q", event.Type)
+}
+
+// Close implements watch.Decoder. It ends a call of Next, from any goroutine.
+func (s *stream) Close() {
+	if !s.isStopped.Swap(true) {
+		_ = s.body.Close() // nothing more is wanted of it
+	}
+}
+
+// ResultChan is for a caller that does not know Next, and starts the goroutine that it saves.
+func (s *stream) ResultChan() <-chan watch.Event {
+	s.wrapping.Do(func() { s.wrapper = watch.NewStreamWatcher(s, reporter()) })
+	return s.wrapper.ResultChan()
+}
+
+func (s *stream) Stop() {
+	s.Close()
+	s.wrapping.Do(func() { s.wrapper = watch.NewEmptyWatch() })
+	s.wrapper.Stop()
+}
