@@ -44,7 +44,8 @@ lint:
 
 bench: bench-cluster bench-memory
 
-# BENCHFLAGS takes the flags of e2e/bench, such as -namespaces=10000.
+# BENCHFLAGS takes the flags of e2e/bench, such as -workload=real -real-namespaces=3000,
+# or -workload=empty -namespaces=10000.
 bench-cluster:
 	assets=$$(bash hack/testbins.sh) && KUBEBUILDER_ASSETS="$$assets" go run ./e2e/bench $(BENCHFLAGS)
 

@@ -83,11 +83,8 @@ func startWriter(ctx context.Context, cluster *testcluster.Cluster) (stop func()
 // measureRestart asks the referee for a restart by printing r. The referee
 // closes standard input when the server is back.
 func (a *arena) measureRestart(ctx context.Context, r result) error {
-	if err := a.settle(ctx); err != nil {
-		return err
-	}
 	watches := a.watches.Load()
-	r[dials] = float64(a.dials.Swap(0))
+	a.dials.Store(0)
 	if err := json.NewEncoder(os.Stdout).Encode(r); err != nil {
 		return err
 	}

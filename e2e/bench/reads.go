@@ -1,43 +1,58 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
+	"runtime"
+	"runtime/metrics"
+	"syscall"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// measureReads goes round the namespaces for a second with each sort of read.
-func (a *arena) measureReads(ctx context.Context, reader client.Reader, r result) error {
-	if reader == nil {
-		return nil
+// A read's cost includes collecting its garbage, which is done in bursts. So reads go on
+// for enough cycles that one more or fewer changes little, however large the heap is.
+const (
+	leastReadTime   = 2 * time.Second
+	leastReadCycles = 10
+)
+
+// measureRead goes round all of keys, a whole number of times, and records the process's
+// CPU time for one read. The clock would miss a collector that works on another core.
+func measureRead[K any](r result, column string, unit time.Duration, keys []K, read func(K) error) error {
+	runtime.GC() // so that these reads do not pay for earlier garbage
+	before, err := cpuTime()
+	if err != nil {
+		return err
 	}
-	namespaces := a.initial()
-	measure := func(column string, unit time.Duration, read func(namespace string) error) error {
-		began, reads := time.Now(), 0
-		for ; time.Since(began) < time.Second; reads++ {
-			if err := read(namespaces[reads%len(namespaces)]); err != nil {
-				return err
+	lastMoment := time.Now().Add(leastReadTime)
+	lastCycle := gcCycles() + leastReadCycles
+	reads := 0
+	for time.Now().Before(lastMoment) || gcCycles() < lastCycle {
+		for _, key := range keys {
+			if err := read(key); err != nil {
+				return fmt.Errorf("%s: %w", column, err)
 			}
 		}
-		r[column] = float64(time.Since(began)) / float64(unit) / float64(reads)
-		return nil
+		reads += len(keys)
 	}
-	list := func(atLeast int, opts ...client.ListOption) error {
-		var configMaps corev1.ConfigMapList
-		if err := reader.List(ctx, &configMaps, opts...); err != nil || len(configMaps.Items) >= atLeast {
-			return err
-		}
-		return fmt.Errorf("listed %d ConfigMaps, want %d", len(configMaps.Items), atLeast)
+	after, err := cpuTime()
+	if err != nil {
+		return err
 	}
-	return errors.Join(
-		measure(getOne, time.Nanosecond, func(namespace string) error {
-			return reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: "config-0"}, &corev1.ConfigMap{})
-		}),
-		measure(listOne, time.Nanosecond, func(namespace string) error { return list(configMapsEach, client.InNamespace(namespace)) }),
-		measure(listAll, time.Millisecond, func(string) error { return list(configMapsEach * len(namespaces)) }),
-	)
+	r[column] = float64(after-before) / float64(unit) / float64(reads)
+	return nil
+}
+
+// cpuTime is the user and system time of all the process's threads.
+func cpuTime() (time.Duration, error) {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		return 0, fmt.Errorf("getrusage: %w", err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), nil
+}
+
+func gcCycles() uint64 {
+	samples := []metrics.Sample{{Name: "/gc/cycles/total:gc-cycles"}}
+	metrics.Read(samples)
+	return samples[0].Value.Uint64()
 }

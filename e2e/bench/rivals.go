@@ -14,29 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Those without "watchlist" in their name leave that to their own default: on
-// for the caches and factories, off for tenure's Reflector feed.
-func contenders() []contender {
-	return []contender{
-		{"cr-list", fixedListCache, undisturbed},
-		{"tenure-cache", tenureCache(false), undisturbed},
-		{"reflectors", bareReflectors(false), undisturbed},
-		{"reflectors-watchlist", bareReflectors(true), undisturbed},
-		{"tenure-reflector", tenureReflector(false), undisturbed},
-		{"tenure-reflector-watchlist", tenureReflector(true), undisturbed},
-		{"factories", bareFactories, undisturbed},
-		{"tenure-factory", tenureFactory, undisturbed},
-		{"cr-clusterwide", clusterWideCache, undisturbed},
-		{"tenure-clusterwide", tenureClusterWide, undisturbed},
-		{"tenure-cache-clusterwide", tenureCache(true), undisturbed},
-		{"cr-list-writer", fixedListCache, writer},
-		{"tenure-reflector-writer", tenureReflector(false), writer},
-		{"tenure-reflector-restart", tenureReflector(false), restart},
-		{"reflectors-http1", bareReflectors(false), slowDials},
-		{"tenure-reflector-http1", tenureReflector(false), slowDials},
-	}
-}
-
 const startsAtOnce = 8
 
 func kinds() map[string]client.Object {
@@ -45,7 +22,7 @@ func kinds() map[string]client.Object {
 
 func fixedListCache(ctx context.Context, a *arena) (running, error) {
 	namespaces := map[string]cache.Config{}
-	for _, namespace := range a.initial() {
+	for _, namespace := range a.tenants {
 		namespaces[namespace] = cache.Config{}
 	}
 	return runCache(ctx, a, cache.New, cache.Options{DefaultNamespaces: namespaces})
@@ -82,7 +59,7 @@ func runCache(ctx context.Context, a *arena, newCache cache.NewCacheFunc, opts c
 func (a *arena) startPaced(add func(namespace string) error) error {
 	var group errgroup.Group
 	group.SetLimit(startsAtOnce)
-	for _, namespace := range a.initial() {
+	for _, namespace := range a.tenants {
 		group.Go(func() error { return add(namespace) })
 	}
 	return group.Wait()

@@ -34,9 +34,10 @@ func tenureReflector(watchList bool) func(context.Context, *arena) (running, err
 	}
 }
 
-func tenureCache(clusterWide bool) func(context.Context, *arena) (running, error) {
+func tenureCache(opts controllerruntime.Options) func(context.Context, *arena) (running, error) {
 	return func(ctx context.Context, a *arena) (running, error) {
-		tenants, err := controllerruntime.New(controllerruntime.Options{Selector: wantedLabel + "=true", ClusterWide: clusterWide})
+		opts.Selector = a.selector
+		tenants, err := controllerruntime.New(opts)
 		if err != nil {
 			return running{}, err
 		}
@@ -103,9 +104,9 @@ func runTenure(ctx context.Context, a *arena,
 
 func (a *arena) labelled() lifecycle.Source[string] {
 	if a.isPartial {
-		return resolver.Static(a.initial()...)
+		return resolver.Static(a.tenants...)
 	}
-	return resolver.Namespaces(a.client.CoreV1().Namespaces(), wantedLabel+"=true")
+	return resolver.Namespaces(a.client.CoreV1().Namespaces(), a.selector)
 }
 
 func observeNewcomers(ctx context.Context, lc *lifecycle.Lifecycle[string]) (awaitActive func(string) error) {
