@@ -40,7 +40,9 @@ func realContenders() []contender {
 	selective := []contender{
 		{name: "cr-list", start: fixedListCache},
 		{name: "tenure-cache", start: tenureCache(controllerruntime.Options{})},
+		{name: "tenure-cache-compact", start: tenureCache(controllerruntime.Options{Compact: true})},
 		{name: "tenure-cache-clusterwide", start: tenureCache(controllerruntime.Options{ClusterWide: true})},
+		{name: "tenure-cache-clusterwide-compact", start: tenureCache(controllerruntime.Options{ClusterWide: true, Compact: true})},
 		{name: "tenure-reflector", start: tenureReflector(false)},
 		{name: "tenure-clusterwide", start: tenureClusterWide},
 	}
@@ -58,11 +60,17 @@ func realTargets() []target {
 	return []target{
 		{live, "tenure-cache-clusterwide-tenth", peer, 0.13},
 		{live, "tenure-cache-clusterwide", peer, 1.05},
+		{live, "tenure-cache-clusterwide-compact-tenth", peer, 0.08},
+		{live, "tenure-cache-clusterwide-compact", peer, 0.55},
 		{live, "tenure-cache", peer, 1.12},
 		{getPod, "tenure-cache", peer, 1.1},
 		{listPods, "tenure-cache", peer, 1.1},
 		{getPod, "tenure-cache-clusterwide", peer, 1.1},
 		{listPods, "tenure-cache-clusterwide", peer, 1.1},
+		{getPod, "tenure-cache-compact", peer, 1.7},
+		{listPods, "tenure-cache-compact", peer, 1.7},
+		{getPod, "tenure-cache-clusterwide-compact", peer, 1.7},
+		{listPods, "tenure-cache-clusterwide-compact", peer, 1.7},
 	}
 }
 
