@@ -51,7 +51,7 @@ bench-cluster:
 
 bench-memory:
 	go test -run='^$$' -bench=. -count=3 -p=1 ./lifecycle ./informerset ./adapters/fission/router ./adapters/fission/deployer \
-	  ./adapters/controllerruntime/internal/fair
+	  ./adapters/controllerruntime ./adapters/controllerruntime/internal/fair
 
 # Five to ten minutes. SOAKFLAGS takes the flags of e2e/soak.
 soak:

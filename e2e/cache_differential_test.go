@@ -27,19 +27,31 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
-	"github.com/tenure/tenure/lifecycle"
 )
 
 // A diffWorld is two labelled namespaces with the same three ConfigMaps.
 type diffWorld struct {
 	*fixture
 	a, b string
+	// own has tenure's options, but for the source.
+	own controllerruntime.Options
 }
 
-func diffNewWorld(t *testing.T) diffWorld {
+// eachWay runs test with each way in which tenure can hold objects.
+func eachWay(t *testing.T, test func(*testing.T, controllerruntime.Options)) {
+	for name, own := range map[string]controllerruntime.Options{
+		"plain":                    {},
+		"compact":                  {Compact: true},
+		"compact and cluster-wide": {Compact: true, ClusterWide: true},
+	} {
+		t.Run(name, func(t *testing.T) { test(t, own) })
+	}
+}
+
+func diffNewWorld(t *testing.T, own controllerruntime.Options) diffWorld {
 	t.Helper()
 	f := &fixture{T: t, cluster: shared, id: shared.Name("diff")}
-	w := diffWorld{f, shared.Name("diff"), shared.Name("diff")}
+	w := diffWorld{f, shared.Name("diff"), shared.Name("diff"), own}
 	for _, namespace := range []string{w.a, w.b} {
 		f.createNamespace(namespace)
 		f.label(namespace)
@@ -52,9 +64,9 @@ func diffNewWorld(t *testing.T) diffWorld {
 
 func (w diffWorld) caches(t *testing.T, opts cache.Options) (theirs, ours cache.Cache) {
 	t.Helper()
-	tenants, err := controllerruntime.New(controllerruntime.Options{
-		Selector: tenantLabel + "=" + w.id, Lifecycle: lifecycle.Options{Logger: slog.New(slog.DiscardHandler)},
-	})
+	w.own.Selector = tenantLabel + "=" + w.id
+	w.own.Lifecycle.Logger = slog.New(slog.DiscardHandler)
+	tenants, err := controllerruntime.New(w.own)
 	must(t, err)
 	ours, err = tenants.NewCache(shared.Admin, opts)
 	must(t, err)
@@ -214,7 +226,11 @@ func diffShares(t *testing.T, c cache.Cache, key client.ObjectKey, opts ...clien
 
 func TestCacheReadsMatchControllerRuntime(t *testing.T) {
 	t.Parallel()
-	w := diffNewWorld(t)
+	eachWay(t, readsMatch)
+}
+
+func readsMatch(t *testing.T, own controllerruntime.Options) {
+	w := diffNewWorld(t, own)
 	red, large := labels.Set{"colour": "red"}.AsSelector(), labels.Set{"size": "l"}.AsSelector()
 	notOne := fields.OneTermNotEqualSelector("metadata.name", "one")
 	byConfigMap := func(by cache.ByObject) map[client.Object]cache.ByObject {
@@ -294,9 +310,13 @@ func diffListen(t *testing.T, informer cache.Informer) (*journal, toolscache.Res
 
 func TestCacheInformersMatchControllerRuntime(t *testing.T) {
 	t.Parallel()
+	eachWay(t, informersMatch)
+}
+
+func informersMatch(t *testing.T, own controllerruntime.Options) {
 	for i, name := range []string{"controller-runtime", "tenure"} {
 		t.Run(name, func(t *testing.T) {
-			w := diffNewWorld(t)
+			w := diffNewWorld(t, own)
 			theirs, ours := w.caches(t, cache.Options{})
 			c, ctx := []cache.Cache{theirs, ours}[i], t.Context()
 			informer, err := c.GetInformer(ctx, &corev1.ConfigMap{})

@@ -33,10 +33,11 @@ const (
 	clusterWideFeed feedKind = "cluster-wide"
 	factoryFeed     feedKind = "factory"
 	cacheFeed       feedKind = "controller-runtime"
+	compactFeed     feedKind = "controller-runtime, compact"
 )
 
 func feedKinds() []feedKind {
-	return []feedKind{listFeed, watchListFeed, clusterWideFeed, factoryFeed, cacheFeed}
+	return []feedKind{listFeed, watchListFeed, clusterWideFeed, factoryFeed, cacheFeed, compactFeed}
 }
 
 // A feedFixture is a fixture that caches ConfigMaps in one of those ways.
@@ -89,7 +90,7 @@ func (f *feedFixture) start() {
 		f.contents = watch(f.fixture, informerset.FromFactory(factories, func(factory informers.SharedInformerFactory) toolscache.SharedIndexInformer {
 			return factory.Core().V1().ConfigMaps().Informer()
 		}, configMapOptions{}))
-	case cacheFeed:
+	case cacheFeed, compactFeed:
 		f.startCache()
 		return
 	}
@@ -100,7 +101,7 @@ func (f *feedFixture) start() {
 func (f *feedFixture) startCache() {
 	f.Helper()
 	f.live = resolver.New(resolver.Namespaces(f.client.CoreV1().Namespaces(), tenantLabel+"="+f.id), &f.manual)
-	tenants, err := controllerruntime.New(controllerruntime.Options{Source: f.live})
+	tenants, err := controllerruntime.New(controllerruntime.Options{Source: f.live, Compact: f.kind == compactFeed})
 	must(f.T, err)
 	c, err := tenants.NewCache(f.config, cache.Options{})
 	must(f.T, err)
@@ -188,7 +189,7 @@ func (f *feedFixture) awaitServing(namespaces ...string) {
 // storyUntilLeaving is what a handler has heard once "a" has left scope, which
 // controller-runtime's handlers are not told.
 func (f *feedFixture) storyUntilLeaving(cause lifecycle.Cause) []string {
-	if f.kind == cacheFeed {
+	if f.kind == cacheFeed || f.kind == compactFeed {
 		return []string{"Added a"}
 	}
 	return []string{"Added a", "LeftScope a: " + cause.String()}

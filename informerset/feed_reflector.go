@@ -15,9 +15,9 @@ import (
 // A Client lists and watches one kind. Typed, generated, dynamic and metadata
 // clients all fit; L is their list type.
 //
-// A watch that also has the method Next() (watch.Event, bool) is read through that, and so needs
-// no goroutine of its own. Next blocks, and reports false once the watch has ended. Stop and
-// the end of ctx must end it.
+// A watch that also has the methods Await() and Next() (watch.Event, bool) is read through them,
+// and so needs no goroutine of its own. Await blocks until an event begins to arrive, and Next
+// reports false once the watch has ended. Stop and the end of ctx must end both.
 type Client[L runtime.Object] interface {
 	List(ctx context.Context, opts metav1.ListOptions) (L, error)
 	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
@@ -38,12 +38,15 @@ func Reflector[K comparable, T metav1.Object, L runtime.Object, C Client[L]](
 	clientFor func(key K) C, opts FeedOptions[T],
 ) Feed[K, T] {
 	request := opts.request()
-	fill := func(ctx context.Context, to sink[K, T]) error {
+	prepare := func(to sink[K, T]) func(context.Context) {
 		own := &reflectorSink[K, T]{sink: to}
 		opts := to.requests(request)
 		opts.Listing = own.begin
 		opts.Summed = own.noteSummary
-		listwatch.Run[L](ctx, clientFor(to.key()), opts, own)
+		return listwatch.Prepare[L](clientFor(to.key()), opts, own)
+	}
+	fill := func(ctx context.Context, to sink[K, T]) error {
+		prepare(to)(ctx)
 		return nil
 	}
 	return Feed[K, T]{opts: opts, mode: "reflector", clients: clientsOf[K, L](clientFor), err: required(clientFor != nil), newFeeder: each(fill)}

@@ -108,14 +108,7 @@ func (m *member[K, T]) install(list []store.Item[T], revision uint64, hadGap boo
 	m.leaveListing()
 	m.hasListed = true
 	m.err = nil
-	if m.isReserved() {
-		m.objects = cmp.Or(m.objects, &store.Store[T]{})
-		m.objects.Replace(list)
-		m.revision = revision
-	} else {
-		m.to.Replace(list)
-		m.to.reach(revision)
-	}
+	m.replace(list, revision)
 	if hadGap {
 		return
 	}
@@ -128,6 +121,19 @@ func (m *member[K, T]) install(list []store.Item[T], revision uint64, hadGap boo
 		if m.isListening() && !isListed {
 			m.apply(event)
 		}
+	}
+}
+
+func (m *member[K, T]) replace(list []store.Item[T], revision uint64) {
+	if !m.isReserved() {
+		m.to.Replace(list)
+		m.to.reach(revision)
+		return
+	}
+	m.revision = revision
+	if m.objects != nil || len(list) > 0 { // most namespaces have no object of most kinds
+		m.objects = cmp.Or(m.objects, &store.Store[T]{})
+		m.objects.Replace(list)
 	}
 }
 

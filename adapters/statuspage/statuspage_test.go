@@ -37,6 +37,10 @@ func (r *rig) Run(ctx context.Context, sink lifecycle.Sink[string]) error {
 	return nil
 }
 
+type threeObjects struct{}
+
+func (threeObjects) Usage() lifecycle.Usage { return lifecycle.Usage{Objects: 3, Bytes: 3 << 19} }
+
 func ignoresItsContext(release chan struct{}) { <-release }
 
 func start(t *testing.T) (r *rig, shutDown func()) {
@@ -44,6 +48,7 @@ func start(t *testing.T) (r *rig, shutDown func()) {
 	r.status = statuspage.Status(r.Lifecycle, statuspage.Options{Details: func() map[string]string { return map[string]string{"shards": "1, 3"} }})
 	err := errors.Join(
 		r.Register("cache", lifecycle.StartFunc[string](func(_ context.Context, s *scope) error {
+			s.Measure(threeObjects{})
 			if strings.HasPrefix(s.Key(), "stuck") {
 				s.Go(func(ctx context.Context) error { <-ctx.Done(); return nil })
 			}
@@ -154,7 +159,7 @@ func TestTheJSONKeepsItsShape(t *testing.T) {
 		failed := fmt.Sprintf(`"phase":"Failed","since":%q,"failures":1,"nextRetry":%q`, since, retry)
 		want := `{"ready":true,"synced":true,"sourceError":"outage","details":{"shards":"1, 3"},"total":1,` +
 			`"phases":{"Active":0,"Degraded":0,"Failed":1,"Pending":0,"Starting":0,"Stopping":0},"matched":1,` +
-			`"keys":[{"key":"failed-a","version":"v1","wanted":true,` + failed + `,"error":"subscriber app: 403 in failed-a","subscribers":[` +
+			`"keys":[{"key":"failed-a","version":"v1","wanted":true,"objects":3,"bytes":1572864,` + failed + `,"error":"subscriber app: 403 in failed-a","subscribers":[` +
 			`{"name":"cache","phase":"Active","since":"` + since + `","failures":0},{"name":"app",` + failed + `,"error":"403 in failed-a"}]}]}` + "\n"
 		if diff := cmp.Diff(want, get(r.status, "/", "").Body.String()); diff != "" {
 			t.Error(diff)

@@ -6,33 +6,48 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// A reader is a watch that needs no goroutine of its own. Next blocks until there is an event,
-// and reports false once the watch has ended. The end of its request's context ends it, and so
-// does Stop, from any goroutine.
+// A reader gives the events of a watch. A watch that is one itself needs no goroutine of its own.
+// The end of its request's context must end it, and so must Stop, from any goroutine.
 type reader interface {
+	// Await blocks until an event begins to arrive, or the watch has ended.
+	Await()
+	// Next follows Await. It reports false once the watch has ended.
 	Next() (watch.Event, bool)
 }
 
-// eventsOf returns a function that blocks until w's next event. That reports false once w has
-// ended, or ctx has, or requests, which is the context that w was opened with. Call release when
-// no more events are needed.
-func eventsOf(ctx, requests context.Context, w watch.Interface) (next func() (watch.Event, bool), release func() bool) {
+// readerOf returns a reader that also ends with ctx. requests is the context that w was opened
+// with. Call release when no more events are needed.
+func readerOf(ctx, requests context.Context, w watch.Interface) (_ reader, release func() bool) {
 	if direct, ok := w.(reader); ok {
-		return direct.Next, context.AfterFunc(ctx, w.Stop)
+		return direct, context.AfterFunc(ctx, w.Stop)
 	}
-	events := w.ResultChan()
-	next = func() (event watch.Event, isOpen bool) {
-		select {
-		case event, isOpen = <-events: // this is far quicker than the whole select
-			return event, isOpen
-		default:
-		}
-		select {
-		case event, isOpen = <-events:
-		case <-ctx.Done():
-		case <-requests.Done():
-		}
-		return event, isOpen
+	return &channelReader{events: w.ResultChan(), ended: ctx.Done(), cancelled: requests.Done()}, func() bool { return true }
+}
+
+type channelReader struct {
+	events           <-chan watch.Event
+	ended, cancelled <-chan struct{}
+
+	next   watch.Event
+	isOpen bool
+}
+
+func (r *channelReader) Await() {
+	select {
+	case r.next, r.isOpen = <-r.events: // this is far quicker than the whole select
+		return
+	default:
 	}
-	return next, func() bool { return true }
+	select {
+	case r.next, r.isOpen = <-r.events:
+	case <-r.ended:
+	case <-r.cancelled:
+	}
+}
+
+func (r *channelReader) Next() (watch.Event, bool) {
+	event, isOpen := r.next, r.isOpen
+	r.next = watch.Event{}
+	r.isOpen = false
+	return event, isOpen
 }

@@ -6,7 +6,6 @@ package listwatch
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -87,8 +86,9 @@ type loop[L runtime.Object, I any] struct {
 	sink   Sink[I]
 	member *gate.Member
 
-	cancel context.CancelCauseFunc // ends the present attempt's requests
-	checks sync.WaitGroup          // of the present attempt
+	attempt *attempt                // nil between two
+	cancel  context.CancelCauseFunc // ends the present attempt's requests
+	checks  sync.WaitGroup          // of the present attempt
 
 	version string    // the latest that the Sink has; a fake's lists have none
 	host    string    // where the latest request went, if its transport said
@@ -121,25 +121,36 @@ type loop[L runtime.Object, I any] struct {
 
 // Run feeds sink until ctx ends. No call to client or sink outlives it.
 func Run[L runtime.Object, I any](ctx context.Context, client Client[L], opts Options, sink Sink[I]) {
-	l := &loop[L, I]{client: client, opts: opts, sink: sink}
-	l.run(ctx)
+	newLoop(client, opts, sink).run(ctx)
 }
 
 // List is Run without the watch. It blocks until sink has had one whole list, or ctx ends.
 func List[L runtime.Object, I any](ctx context.Context, client Client[L], opts Options, sink Sink[I]) {
-	l := &loop[L, I]{client: client, opts: opts, sink: sink, isOneList: true}
+	l := newLoop(client, opts, sink)
+	l.isOneList = true
 	l.run(ctx)
 }
 
-func (l *loop[L, I]) run(ctx context.Context) {
-	l.mustList = true
+// Prepare returns Run with its arguments bound. They then take no room on the stack that waits for events.
+func Prepare[L runtime.Object, I any](client Client[L], opts Options, sink Sink[I]) (run func(context.Context)) {
+	return newLoop(client, opts, sink).run
+}
+
+func newLoop[L runtime.Object, I any](client Client[L], opts Options, sink Sink[I]) *loop[L, I] {
+	l := &loop[L, I]{client: client, opts: opts, sink: sink, mustList: true}
 	l.succeeded()
+	return l
+}
+
+func (l *loop[L, I]) run(ctx context.Context) {
 	defer l.leave()
 	for ctx.Err() == nil && (l.mustList || !l.isOneList) {
-		if err := l.attempt(ctx); err != nil && ctx.Err() == nil {
-			l.failed(err)
-			l.backOff(ctx, err)
+		l.attempt = l.begin(ctx)
+		for l.attempt.events != nil {
+			l.attempt.events.Await()
+			l.passOn(ctx)
 		}
+		l.end(ctx)
 	}
 }
 
@@ -161,31 +172,14 @@ func (l *loop[L, I]) join(ctx context.Context) {
 	l.wasRestored = l.member.TakeRestored() || l.wasRestored
 }
 
+// leave also ends an attempt whose goroutine the Sink has ended.
 func (l *loop[L, I]) leave() {
+	if l.attempt != nil {
+		l.release()
+	}
 	if l.member != nil {
 		l.member.Leave()
 	}
-}
-
-// attempt connects once, and blocks until that watch has ended. It returns nil if the next
-// attempt may follow at once.
-func (l *loop[L, I]) attempt(ctx context.Context) error {
-	// This is not a child of ctx, which would keep a map of children for the watch's life.
-	requests, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
-	l.cancel = cancel
-	defer l.checks.Wait()
-	defer cancel(nil)
-
-	w, err := l.connectAside(ctx, requests)
-	if err == nil && l.isOneList {
-		w.Stop()
-	} else if err == nil {
-		err = panics.Catch(func() error { return l.follow(ctx, requests, w) })
-	}
-	if errors.Is(err, errReopen) || errors.Is(context.Cause(requests), gate.ErrRestored) {
-		return nil
-	}
-	return err
 }
 
 // connectAside makes the requests on a goroutine of their own. They grow a stack

@@ -62,10 +62,11 @@ func (l *loop[L, I]) receive(ctx context.Context, r *request, w watch.Interface,
 	defer cancel()
 	silence := time.AfterFunc(watchListSilence, cancel)
 	defer silence.Stop()
-	next, release := eventsOf(listing, ctx, w)
+	events, release := readerOf(listing, ctx, w)
 	defer release()
 	for {
-		event, isOpen := next()
+		events.Await()
+		event, isOpen := events.Next()
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()

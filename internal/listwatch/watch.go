@@ -77,19 +77,8 @@ func (l *loop[L, I]) open(ctx context.Context, r *request, opts metav1.ListOptio
 	return nil, err
 }
 
-// follow passes events on until the watch or a context ends. It returns nil if the watch
-// can be resumed at once.
-func (l *loop[L, I]) follow(ctx, requests context.Context, w watch.Interface) error {
-	defer w.Stop()
-	from := l.version
-	if from != "" { // a fake ends no watch
-		cancel := l.cancel
-		defer time.AfterFunc(longestWatch, func() { cancel(errOverdue) }).Stop()
-	}
-	err := l.receiveEvents(ctx, requests, w)
-	if cause := context.Cause(requests); cause != nil {
-		err = cause
-	}
+// judge follows the end of a watch. It returns nil if that can be resumed at once.
+func (l *loop[L, I]) judge(from string, err error) error {
 	l.lostAt = time.Now()
 	lasted := l.lostAt.Sub(l.sentAt)
 	hasWorked := lasted >= steadyAfter || l.version != from
@@ -111,41 +100,6 @@ func (l *loop[L, I]) follow(ctx, requests context.Context, w watch.Interface) er
 		l.succeeded()
 	}
 	return &endError{err}
-}
-
-func (l *loop[L, I]) receiveEvents(ctx, requests context.Context, w watch.Interface) error {
-	next, release := eventsOf(ctx, requests, w)
-	defer release()
-	apply := l.apply
-	if l.isUnsteady {
-		defer after(steadyAfter, l.turnSteady)()
-		apply = l.applyLocked
-	}
-	// From version "0", the first events are the objects that exist, in no order.
-	isReplay := l.version == "0"
-	for ctx.Err() == nil && requests.Err() == nil {
-		event, isOpen := next()
-		if !isOpen {
-			return nil
-		}
-		isReplay = isReplay && event.Type == watch.Added
-		if err := apply(event, isReplay); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (l *loop[L, I]) turnSteady() {
-	l.isUnsteady = false
-	l.tell(healthy, nil)
-}
-
-// applyLocked keeps the Sink's calls apart from that of turnSteady, which a timer makes.
-func (l *loop[L, I]) applyLocked(event watch.Event, isReplay bool) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.apply(event, isReplay)
 }
 
 func (l *loop[L, I]) apply(event watch.Event, isReplay bool) error {

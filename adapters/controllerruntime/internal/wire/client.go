@@ -67,7 +67,7 @@ func (c *Client) Watch(ctx context.Context, namespace string, opts metav1.ListOp
 	} else if err != nil {
 		return nil, err
 	}
-	w := &stream{body: body}
+	w := &stream{body: peeker{ReadCloser: body}}
 	if err := c.chooseFormat(w, contentType); err != nil {
 		return nil, errors.Join(fmt.Errorf("the watch has the content type %q: %w", contentType, err), body.Close())
 	}
@@ -81,9 +81,9 @@ func (c *Client) chooseFormat(w *stream, contentType string) error {
 	}
 	switch mediaType {
 	case runtime.ContentTypeProtobuf:
-		w.frames = protobufFrames{w.body}
+		w.frames = protobufFrames{&w.body}
 	case runtime.ContentTypeJSON:
-		w.frames = newJSONFrames(w.body)
+		w.frames = &jsonFrames{body: &w.body}
 	default:
 		return errors.New("that is neither protobuf nor JSON")
 	}

@@ -10,17 +10,15 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/streaming"
 )
 
-const (
-	// largestEvent is client-go's limit too. It is far more than a server stores in an object.
-	largestEvent = 16 << 20
-	// smallEvent is the size of the largest event whose buffer is kept for the next.
-	smallEvent = 2 << 10
-)
+// largestEvent is client-go's limit too. It is far more than a server stores in an object.
+const largestEvent = 16 << 20
 
 // frames cuts a body into events.
 type frames interface {
 	// next blocks until a whole event has come.
 	next() (metav1.WatchEvent, error)
+	// isAhead reports whether more than that has been read from the body.
+	isAhead() bool
 }
 
 // protobufFrames needs no buffer while it waits, because each event begins with its length.
@@ -43,30 +41,29 @@ func (f protobufFrames) next() (event metav1.WatchEvent, err error) {
 	return event, err
 }
 
-// jsonFrames replaces its decoder after each large event, because that never shrinks its buffer.
-type jsonFrames struct {
-	unread  io.LimitedReader
-	decoder *json.Decoder
-}
+func (protobufFrames) isAhead() bool { return false }
 
-func newJSONFrames(body io.Reader) *jsonFrames {
-	f := &jsonFrames{unread: io.LimitedReader{R: body}}
-	f.decoder = json.NewDecoder(&f.unread)
-	return f
+// jsonFrames has a new decoder for each event, because one never shrinks its buffer.
+type jsonFrames struct {
+	body  io.Reader
+	ahead []byte // what has been read of the next events
 }
 
 func (f *jsonFrames) next() (event metav1.WatchEvent, err error) {
-	f.unread.N = largestEvent
-	began := f.decoder.InputOffset()
-	err = f.decoder.Decode(&event)
-	switch {
-	case err != nil && f.unread.N == 0:
+	unread := &io.LimitedReader{R: io.MultiReader(bytes.NewReader(f.ahead), f.body), N: largestEvent}
+	decoder := json.NewDecoder(unread)
+	if err := decoder.Decode(&event); err != nil && unread.N == 0 {
 		return event, streaming.ErrObjectTooLarge
-	case err != nil || f.decoder.InputOffset()-began <= smallEvent:
+	} else if err != nil {
 		return event, err
 	}
-	ahead, err := io.ReadAll(f.decoder.Buffered())
-	f.unread.R = io.MultiReader(bytes.NewReader(ahead), f.unread.R)
-	f.decoder = json.NewDecoder(&f.unread)
+	if end := decoder.InputOffset(); end <= int64(len(f.ahead)) {
+		f.ahead = f.ahead[end:]
+	} else {
+		f.ahead, err = io.ReadAll(decoder.Buffered())
+	}
+	f.ahead = bytes.TrimLeft(f.ahead, " \t\r\n") // this gives nil if nothing is left
 	return event, err
 }
+
+func (f *jsonFrames) isAhead() bool { return len(f.ahead) > 0 }

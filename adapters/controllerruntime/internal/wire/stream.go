@@ -14,15 +14,43 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// A stream is a watch that informerset reads through Next, on its own goroutine.
+// A stream is a watch that informerset reads through Await and Next, on its own goroutine.
 type stream struct {
-	body    io.ReadCloser
+	body    peeker
 	frames  frames
 	objects runtime.Decoder
+	isAhead bool // frames has read a part of the next event
 
 	isStopped atomic.Bool
 	wrapping  sync.Once
 	wrapper   watch.Interface // nil unless ResultChan has been called
+}
+
+// Await blocks until an event begins to arrive, or the watch has ended. It calls nothing but the
+// body, because informerset wants to wait on a small stack.
+func (s *stream) Await() {
+	if !s.isAhead && s.body.peeked == 0 && s.body.err == nil {
+		s.body.peeked, s.body.err = s.body.ReadCloser.Read(s.body.first[:])
+	}
+}
+
+// A peeker is a body whose next byte may have been read already.
+type peeker struct {
+	io.ReadCloser
+	first  [1]byte
+	peeked int
+	err    error
+}
+
+func (p *peeker) Read(buf []byte) (int, error) {
+	switch {
+	case p.peeked > 0 && len(buf) > 0:
+		p.peeked = 0
+		return copy(buf, p.first[:]), nil
+	case p.err != nil:
+		return 0, p.err
+	}
+	return p.ReadCloser.Read(buf)
 }
 
 // Next blocks until there is an event, and reports false once the watch has ended. An error that
@@ -54,6 +82,7 @@ func (s *stream) Decode() (watch.EventType, runtime.Object, error) {
 	if err != nil {
 		return "", nil, err
 	}
+	s.isAhead = s.frames.isAhead()
 	switch kind := watch.EventType(event.Type); kind {
 	case watch.Added, watch.Modified, watch.Deleted, watch.Bookmark, watch.Error:
 		obj, err := runtime.Decode(s.objects, event.Object.Raw)

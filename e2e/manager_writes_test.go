@@ -1,0 +1,246 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
+	"k8s.io/client-go/rest"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure/tenure/adapters/controllerruntime"
+	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// A writesFixture has a client that reads its own writes, and watches that can be late.
+type writesFixture struct {
+	*managerFixture
+	client.Client
+	lateBy atomic.Int64 // a Duration
+	// isStuck keeps the events of watches from arriving at all.
+	isStuck atomic.Bool
+}
+
+type lateBody struct {
+	io.ReadCloser
+	ctx context.Context
+	w   *writesFixture
+}
+
+// Read is late once for each event, because the cache waits for one with a buffer of one byte.
+func (b lateBody) Read(buf []byte) (int, error) {
+	n, err := b.ReadCloser.Read(buf)
+	if len(buf) == 1 {
+		time.Sleep(time.Duration(b.w.lateBy.Load()))
+	}
+	for b.w.isStuck.Load() && b.ctx.Err() == nil {
+		time.Sleep(10 * time.Millisecond)
+	}
+	return n, err
+}
+
+func readsItsWrites(_ *controllerruntime.Options, opts *ctrl.Options) {
+	opts.Client.Cache = &client.CacheOptions{EnableReadYourWritesConsistency: new(true)}
+}
+
+func newWritesFixture(t *testing.T, tweaks ...func(*controllerruntime.Options, *ctrl.Options)) *writesFixture {
+	w := &writesFixture{}
+	newManager := func(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
+		config.QPS = -1
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+			return roundTripFunc(func(req *http.Request) (*http.Response, error) {
+				resp, err := next.RoundTrip(req)
+				if err == nil && req.URL.Query().Has("watch") && !strings.HasSuffix(req.URL.Path, "/namespaces") {
+					resp.Body = lateBody{resp.Body, req.Context(), w}
+				}
+				return resp, err
+			})
+		})
+		return tenants.NewManager(config, opts)
+	}
+	w.managerFixture = newFixtureWith(t, newManager, append(tweaks, readsItsWrites)...)
+	w.Client = w.mgr.GetClient()
+	_, err := w.account.Grant(t.Context(), "", rbacv1.PolicyRule{
+		Verbs: []string{"get", "list", "watch", "create", "update", "patch", "delete"}, APIGroups: []string{""}, Resources: []string{"configmaps", "pods", "pods/status"},
+	})
+	must(t, err)
+	return w
+}
+
+// serve starts the manager with two tenants, whose ConfigMaps are cached.
+func (w *writesFixture) serve() (a, b string) {
+	a, b = w.served("first"), w.served("first")
+	w.listen()
+	w.start()
+	w.await(a, lifecycle.Active)
+	w.await(b, lifecycle.Active)
+	return a, b
+}
+
+func configMapIn(namespace, name string) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{"ours": "yes"}}}
+}
+
+func (w *writesFixture) sees(written client.Object) {
+	w.Helper()
+	got := written.DeepCopyObject().(client.Object)
+	must(w.T, w.Get(w.reads, client.ObjectKeyFromObject(written), got))
+	must(w.T, differ("version of "+written.GetName(), written.GetResourceVersion(), got.GetResourceVersion()))
+}
+
+func (w *writesFixture) lacks(written client.Object) {
+	w.Helper()
+	if err := w.Get(w.reads, client.ObjectKeyFromObject(written), written.DeepCopyObject().(client.Object)); !apierrors.IsNotFound(err) {
+		w.Fatalf("a Get of %s returned %v, want a NotFound", written.GetName(), err)
+	}
+}
+
+func TestReadsSeeEverySortOfWriteBehindALateWatch(t *testing.T) {
+	t.Parallel()
+	eachWay(t, func(t *testing.T, own controllerruntime.Options) {
+		w := newWritesFixture(t, func(opts *controllerruntime.Options, _ *ctrl.Options) {
+			opts.Compact, opts.ClusterWide = own.Compact, own.ClusterWide
+		})
+		a, _ := w.serve()
+		must(t, w.lists(&corev1.PodList{}, nil, client.InNamespace(a)))
+		ctx, obj := w.reads, configMapIn(a, "x")
+		if !own.ClusterWide { // that watch has the events of all other tests too
+			w.lateBy.Store(int64(500 * time.Millisecond))
+		}
+		must(t, w.Create(ctx, obj))
+		w.sees(obj)
+		if !own.ClusterWide {
+			w.lateBy.Store(int64(100 * time.Millisecond))
+		}
+
+		obj.Finalizers = []string{"example.com/thing"}
+		must(t, w.Update(ctx, obj))
+		w.sees(obj)
+		must(t, w.Update(ctx, obj)) // this changes nothing, and has no event
+		w.sees(obj)
+		must(t, w.Apply(ctx, applycorev1.ConfigMap("applied", a), client.FieldOwner("test")))
+		must(t, w.lists(&corev1.ConfigMapList{}, []string{"applied", "first", "first", "x"}))
+
+		must(t, w.Delete(ctx, obj))
+		must(t, w.Get(ctx, client.ObjectKeyFromObject(obj), obj))
+		must(t, differ("is being deleted", true, obj.DeletionTimestamp != nil))
+		must(t, w.Patch(ctx, obj, client.RawPatch("application/merge-patch+json", []byte(`{"metadata":{"finalizers":null}}`))))
+		w.lacks(obj)
+
+		must(t, w.Create(ctx, configMapIn(a, "brief")))
+		must(t, w.Delete(ctx, configMapIn(a, "brief")))
+		w.put(a, "theirs", nil)
+		must(t, w.Delete(ctx, configMapIn(a, "theirs")))
+		for range 30 { // neither may appear while its events come in
+			must(t, w.lists(&corev1.ConfigMapList{}, []string{"applied", "first"}, client.InNamespace(a)))
+			time.Sleep(20 * time.Millisecond)
+		}
+
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: a, Name: "p"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "c", Image: "i"}}}}
+		must(t, w.Create(ctx, pod))
+		pod.Status.Message = "written"
+		must(t, w.Status().Update(ctx, pod))
+		w.sees(pod)
+		must(t, w.Delete(ctx, pod))
+		w.lacks(pod)
+	})
+}
+
+func TestWritesThatTheCacheWillNeverSeeHoldUpNoRead(t *testing.T) {
+	t.Parallel()
+	w := newWritesFixture(t, func(_ *controllerruntime.Options, opts *ctrl.Options) {
+		opts.Cache.DefaultFieldSelector = fields.OneTermNotEqualSelector("metadata.name", "hidden")
+		opts.Cache.DefaultLabelSelector = labels.NewSelector().Add(mustRequire(t, "ours!=no"))
+	})
+	a, former := w.serve()
+	own := w.tenant()
+	w.isStuck.Store(true)
+	must(t, w.Create(w.reads, configMapIn(former, "unseen")))
+	w.unlabel(former)
+	w.await(former, lifecycle.Stopped)
+
+	theirs := configMapIn(a, "theirs")
+	theirs.Labels["ours"] = "no"
+	must(t, errors.Join(
+		w.Delete(w.reads, configMapIn(former, "first")),
+		w.Create(w.reads, configMapIn(own, "state")),
+		w.Create(w.reads, theirs),
+		w.Delete(w.reads, theirs),
+		w.Create(w.reads, configMapIn(a, "hidden")),
+		w.Delete(w.reads, configMapIn(a, "first"), client.DryRunAll),
+		w.Create(w.reads, configMapIn(a, "exempt"), client.DisableReadYourWritesConsistency),
+	))
+	// The watches are stuck, so a List that waited would fail.
+	must(t, w.lists(&corev1.ConfigMapList{}, []string{"first"}))
+
+	w.isStuck.Store(false)
+	w.lateBy.Store(int64(200 * time.Millisecond))
+	leaving := configMapIn(a, "first")
+	leaving.Labels["ours"] = "no"
+	must(t, w.Update(w.reads, leaving))
+	w.lacks(leaving)
+}
+
+func mustRequire(t *testing.T, selector string) labels.Requirement {
+	required, err := labels.ParseToRequirements(selector)
+	must(t, err)
+	return required[0]
+}
+
+func TestAStuckWatchFailsOnlyTheReadsThatNeedItsWrite(t *testing.T) {
+	t.Parallel()
+	w := newWritesFixture(t)
+	a, b := w.serve()
+	w.isStuck.Store(true)
+	obj := configMapIn(a, "x")
+	must(t, w.Create(w.reads, obj))
+	must(t, w.lists(&corev1.ConfigMapList{}, []string{"first"}, client.InNamespace(b)))
+	must(t, w.Get(w.reads, client.ObjectKey{Namespace: a, Name: "first"}, &corev1.ConfigMap{}))
+	must(t, w.lists(&corev1.ConfigMapList{}, []string{"first"}, client.InNamespace(a), client.DisableReadYourWritesConsistency))
+
+	w.refused(informerset.ErrNotSynced, w.Get(w.reads, client.ObjectKeyFromObject(obj), &corev1.ConfigMap{}))
+	err := w.List(w.reads, &corev1.ConfigMapList{})
+	w.refused(informerset.ErrNotSynced, err)
+	must(t, differ("the error names the tenant", false, strings.Contains(err.Error(), a)))
+	must(t, w.lists(&corev1.ConfigMapList{}, []string{"first", "first"}, &controllerruntime.Skipped{}))
+	eventually(t, func() error {
+		trouble := w.lc.Health().SourceErr
+		return differ("status names the tenant", true, trouble != nil && strings.Contains(trouble.Error(), a))
+	})
+
+	w.isStuck.Store(false)
+	eventually(t, func() error { return w.lists(&corev1.ConfigMapList{}, []string{"first", "first", "x"}) })
+	eventually(t, func() error { return w.lc.Health().SourceErr })
+}
+
+func TestControllerRuntimesOwnBarrierIsRefusedInsteadOfHanging(t *testing.T) {
+	t.Parallel()
+	m := newFixtureWith(t, newPlainManager, readsItsWrites)
+	m.served("first")
+	m.start()
+	if err := m.lists(&corev1.ConfigMapList{}, nil); err == nil || !strings.Contains(err.Error(), "NewClient") {
+		t.Errorf("got %v, want an error that says what to do", err)
+	}
+
+	m = newFixtureWith(t, func(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
+		opts.NewClient = tenants.NewClient
+		return newPlainManager(tenants, config, opts)
+	}, readsItsWrites)
+	m.served("first")
+	m.start()
+	must(t, m.lists(&corev1.ConfigMapList{}, []string{"first"}))
+}
