@@ -52,7 +52,7 @@ func (l *loop[L, I]) begin(ctx context.Context) *attempt {
 }
 
 func (l *loop[L, I]) follow(ctx context.Context, a *attempt, w watch.Interface) {
-	a.events, a.release = readerOf(ctx, a.requests, w)
+	a.events, a.release = readerOf(ctx, a.requests, l.cancel, w)
 	a.watch = w
 	a.from = l.version
 	a.isReplay = l.version == "0"

@@ -16,10 +16,13 @@ type reader interface {
 }
 
 // readerOf returns a reader that also ends with ctx. requests is the context that w was opened
-// with. Call release when no more events are needed.
-func readerOf(ctx, requests context.Context, w watch.Interface) (_ reader, release func() bool) {
+// with, and cancel ends it. Call release when no more events are needed.
+func readerOf(ctx, requests context.Context, cancel context.CancelCauseFunc, w watch.Interface) (_ reader, release func() bool) {
 	if direct, ok := w.(reader); ok {
-		return direct, context.AfterFunc(ctx, w.Stop)
+		return direct, context.AfterFunc(ctx, func() {
+			cancel(context.Cause(ctx))
+			w.Stop()
+		})
 	}
 	return &channelReader{events: w.ResultChan(), ended: ctx.Done(), cancelled: requests.Done()}, func() bool { return true }
 }

@@ -62,7 +62,7 @@ func (l *loop[L, I]) receive(ctx context.Context, r *request, w watch.Interface,
 	defer cancel()
 	silence := time.AfterFunc(watchListSilence, cancel)
 	defer silence.Stop()
-	events, release := readerOf(listing, ctx, w)
+	events, release := readerOf(listing, ctx, func(error) {}, w) // pages may follow in the same attempt
 	defer release()
 	for {
 		events.Await()

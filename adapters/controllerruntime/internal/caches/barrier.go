@@ -35,9 +35,18 @@ type barrier struct {
 	// store holds the object.
 	leaves uint64
 
-	isDeleted bool
-	isForced  bool // the deletion has no grace period
+	fate fate
 }
+
+// A fate says how far the object's deletion has come. Each includes those before it.
+type fate uint8
+
+const (
+	alive fate = iota
+	deleted
+	forced // deleted without a grace period
+	gone
+)
 
 // isPassed takes the store's revision, and then its object, which is nil if it has none.
 func (b barrier) isPassed(revision uint64, held client.Object) bool {
@@ -48,7 +57,7 @@ func (b barrier) isPassed(revision uint64, held client.Object) bool {
 		return true
 	case revision < b.leaves:
 		return false
-	case !b.isDeleted:
+	case b.fate == alive:
 		return true
 	}
 	isAnother := b.uid != "" && held.GetUID() != "" && held.GetUID() != b.uid
@@ -59,12 +68,12 @@ func (b barrier) isPassed(revision uint64, held client.Object) bool {
 func (b barrier) showsDeletion(held client.Object) bool {
 	grace := held.GetDeletionGracePeriodSeconds()
 	switch {
-	case held.GetDeletionTimestamp() == nil:
+	case held.GetDeletionTimestamp() == nil, b.fate == gone:
 		return false
 	case grace == nil: // as for a namespace
 		return true
 	case *grace > 0:
-		return !b.isForced
+		return b.fate != forced
 	}
 	return len(held.GetFinalizers()) > 0
 }

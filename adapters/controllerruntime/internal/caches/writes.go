@@ -106,12 +106,11 @@ func (g *Group) NoteWrite(w Write) {
 			} else {
 				b.leaves = max(b.leaves, revision)
 			}
-			if isGone {
-				b.isDeleted = true
-				b.leaves = 0
-			}
 			if b.uid != obj.GetUID() {
-				b.isDeleted = isGone
+				b.fate = alive
+			}
+			if isGone {
+				b.fate = gone
 			}
 			b.uid = obj.GetUID()
 		})
@@ -120,7 +119,11 @@ func (g *Group) NoteWrite(w Write) {
 
 // PrepareDelete comes before a deletion, and returns what to call once that has succeeded. It may
 // ask the server for an object that the cache has yet to see, or that would appear in it later.
-func (g *Group) PrepareDelete(ctx context.Context, w Write, isForced bool) (deleted func()) {
+func (g *Group) PrepareDelete(ctx context.Context, w Write, isForced bool) (succeeded func()) {
+	asked := deleted
+	if isForced {
+		asked = forced
+	}
 	known := map[place]barrier{}
 	for _, p := range g.placesOf(w) {
 		known[p] = p.beforeDelete(ctx, w)
@@ -130,8 +133,7 @@ func (g *Group) PrepareDelete(ctx context.Context, w Write, isForced bool) (dele
 			g.raise(p, w.Object.GetName(), func(b *barrier) {
 				b.reaches = max(b.reaches, known[p].reaches)
 				b.uid = cmp.Or(known[p].uid, b.uid)
-				b.isDeleted = true
-				b.isForced = isForced
+				b.fate = max(b.fate, asked)
 			})
 		}
 	}
