@@ -61,7 +61,7 @@ func TestClusterWideFeedListsAKeyThatJoinsAndSeesNoStranger(t *testing.T) {
 
 // scribble creates, changes and deletes a few ConfigMaps in each namespace until ctx ends.
 func scribble(ctx context.Context, t *testing.T, namespaces []string) {
-	random := rand.New(rand.NewPCG(1, 2))
+	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // seeded on purpose
 	for i := 0; backoff.Sleep(ctx, 2*time.Millisecond); i++ {
 		configMaps := shared.Client.CoreV1().ConfigMaps(namespaces[random.IntN(len(namespaces))])
 		obj := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("object-", random.IntN(5))}, Data: map[string]string{"i": fmt.Sprint(i)}}
@@ -110,9 +110,10 @@ func TestClusterWideJoinsOverlapWithWritersRelistsAndOutages(t *testing.T) {
 			namespace := namespaces[1+i%5]
 			f.manual.Remove(namespace)
 			must(t, f.manual.Add(namespace))
-			if i == 8 {
+			switch i {
+			case 8:
 				must(t, f.proxy.Set(trouble))
-			} else if i == 14 {
+			case 14:
 				must(t, f.proxy.Set(testcluster.Pass))
 			}
 			backoff.Sleep(t.Context(), 30*time.Millisecond)

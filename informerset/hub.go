@@ -94,7 +94,7 @@ func (h *hub[K, T]) detach(to sink[K, T]) {
 
 func (h *hub[K, T]) start(ctx context.Context) *sharedWatch[K, T] {
 	w := &sharedWatch[K, T]{hub: h, members: map[string]*member[K, T]{}}
-	w.ctx, w.cancel = context.WithCancel(ctx)
+	w.ctx, w.cancel = context.WithCancel(ctx) //nolint:gosec // the last detach cancels it
 	opts := h.sharedRequests()
 	opts.HeadOnly = true
 	opts.Summed = w.noteTotal

@@ -37,7 +37,7 @@ type receipt[K ~string, T metav1.Object] struct {
 // newListing returns a context that ends with ctx, or when the last member has left.
 func (w *sharedWatch[K, T]) newListing(ctx context.Context, members ...*member[K, T]) (*listing[K, T], context.Context) {
 	l := &listing[K, T]{watch: w, members: map[*member[K, T]]bool{}}
-	ctx, l.cancel = context.WithCancel(ctx)
+	ctx, l.cancel = context.WithCancel(ctx) //nolint:gosec // remove cancels it
 	for _, m := range members {
 		m.leaveListing()
 		m.catchUp.listing = l

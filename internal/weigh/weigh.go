@@ -84,7 +84,7 @@ func (s *scale) mapping(v reflect.Value, depth int) int {
 	}
 	slots := fewestSlots
 	if v.Len() > fewestSlots { // it doubles when it is seven eighths full
-		slots = 1 << bits.Len(uint(v.Len()*8/7)) //nolint:gosec // a length is not negative
+		slots = 1 << bits.Len(uint(v.Len()*8/7))
 	}
 	bytes := mapHeader + slots*(1+sizeOf(v.Type().Key())+sizeOf(v.Type().Elem()))
 
@@ -109,7 +109,7 @@ func exported(pointer reflect.Value) reflect.Value {
 	return reflect.NewAt(pointer.Type().Elem(), pointer.UnsafePointer())
 }
 
-func sizeOf(t reflect.Type) int { return int(t.Size()) } //nolint:gosec // no type is that large
+func sizeOf(t reflect.Type) int { return int(t.Size()) }
 
 // rounded returns about what the allocator takes for a request.
 func rounded(bytes int) int { return (bytes + 7) &^ 7 }

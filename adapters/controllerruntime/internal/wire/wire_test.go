@@ -163,7 +163,7 @@ func liveHeap() int {
 	goruntime.GC()
 	goruntime.GC()
 	goruntime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc)
+	return int(stats.HeapAlloc) //nolint:gosec // it fits
 }
 
 func TestAnIdleWatchKeepsNoBufferOfALargeEvent(t *testing.T) {
