@@ -19,6 +19,7 @@ import (
 	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
@@ -31,13 +32,13 @@ type writesFixture struct {
 	*managerFixture
 	client.Client
 	lateBy atomic.Int64 // a Duration
-	// isStuck keeps the events of watches from arriving at all.
-	isStuck atomic.Bool
+	// stuck keeps the events from arriving at all, in the watches whose URL has this text.
+	stuck atomic.Pointer[string]
 }
 
 type lateBody struct {
 	io.ReadCloser
-	ctx context.Context
+	req *http.Request
 	w   *writesFixture
 }
 
@@ -47,10 +48,15 @@ func (b lateBody) Read(buf []byte) (int, error) {
 	if len(buf) == 1 {
 		time.Sleep(time.Duration(b.w.lateBy.Load()))
 	}
-	for b.w.isStuck.Load() && b.ctx.Err() == nil {
+	for b.isStuck() && b.req.Context().Err() == nil {
 		time.Sleep(10 * time.Millisecond)
 	}
 	return n, err
+}
+
+func (b lateBody) isStuck() bool {
+	stuck := b.w.stuck.Load()
+	return stuck != nil && strings.Contains(b.req.URL.String(), *stuck)
 }
 
 func readsItsWrites(_ *controllerruntime.Options, opts *ctrl.Options) {
@@ -65,7 +71,7 @@ func newWritesFixture(t *testing.T, tweaks ...func(*controllerruntime.Options, *
 			return roundTripFunc(func(req *http.Request) (*http.Response, error) {
 				resp, err := next.RoundTrip(req)
 				if err == nil && req.URL.Query().Has("watch") && !strings.HasSuffix(req.URL.Path, "/namespaces") {
-					resp.Body = lateBody{resp.Body, req.Context(), w}
+					resp.Body = lateBody{resp.Body, req, w}
 				}
 				return resp, err
 			})
@@ -75,7 +81,7 @@ func newWritesFixture(t *testing.T, tweaks ...func(*controllerruntime.Options, *
 	w.managerFixture = newFixtureWith(t, newManager, append(tweaks, readsItsWrites)...)
 	w.Client = w.mgr.GetClient()
 	_, err := w.account.Grant(t.Context(), "", rbacv1.PolicyRule{
-		Verbs: []string{"get", "list", "watch", "create", "update", "patch", "delete"}, APIGroups: []string{""}, Resources: []string{"configmaps", "pods", "pods/status"},
+		Verbs: []string{"get", "list", "watch", "create", "update", "patch", "delete"}, APIGroups: []string{""}, Resources: []string{"configmaps", "pods", "pods/status", "pods/binding"},
 	})
 	must(t, err)
 	return w
@@ -155,8 +161,20 @@ func TestReadsSeeEverySortOfWriteBehindALateWatch(t *testing.T) {
 		pod.Status.Message = "written"
 		must(t, w.Status().Update(ctx, pod))
 		w.sees(pod)
-		must(t, w.Delete(ctx, pod))
+		must(t, w.SubResource("binding").Create(ctx, pod, &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: "p"}, Target: corev1.ObjectReference{Name: "n"}}))
+		must(t, w.Get(ctx, client.ObjectKeyFromObject(pod), pod))
+		must(t, differ("node", "n", pod.Spec.NodeName))
+		for _, grace := range []int64{30, 10} {
+			must(t, w.Delete(ctx, pod, client.GracePeriodSeconds(grace)))
+			must(t, w.Get(ctx, client.ObjectKeyFromObject(pod), pod))
+			must(t, differ("grace period", &grace, pod.DeletionGracePeriodSeconds))
+		}
+		must(t, w.Delete(ctx, pod, client.GracePeriodSeconds(0)))
 		w.lacks(pod)
+
+		must(t, w.Create(ctx, configMapIn(a, "x")))
+		must(t, w.Delete(ctx, obj)) // this is a copy of the first with that name
+		w.lacks(obj)
 	})
 }
 
@@ -168,7 +186,7 @@ func TestWritesThatTheCacheWillNeverSeeHoldUpNoRead(t *testing.T) {
 	})
 	a, former := w.serve()
 	own := w.tenant()
-	w.isStuck.Store(true)
+	w.stuck.Store(new("configmaps"))
 	must(t, w.Create(w.reads, configMapIn(former, "unseen")))
 	w.unlabel(former)
 	w.await(former, lifecycle.Stopped)
@@ -187,12 +205,61 @@ func TestWritesThatTheCacheWillNeverSeeHoldUpNoRead(t *testing.T) {
 	// The watches are stuck, so a List that waited would fail.
 	must(t, w.lists(&corev1.ConfigMapList{}, []string{"first"}))
 
-	w.isStuck.Store(false)
+	w.stuck.Store(nil)
 	w.lateBy.Store(int64(200 * time.Millisecond))
 	leaving := configMapIn(a, "first")
 	leaving.Labels["ours"] = "no"
 	must(t, w.Update(w.reads, leaving))
 	w.lacks(leaving)
+}
+
+func TestWritesUnderASelectorOnOtherFieldsAreSettledByTheServer(t *testing.T) {
+	t.Parallel()
+	w := newWritesFixture(t, func(_ *controllerruntime.Options, opts *ctrl.Options) {
+		opts.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.Pod{}: {Field: fields.OneTermEqualSelector("spec.nodeName", "ours")}}
+	})
+	a, _ := w.serve()
+	podOn := func(node string) *corev1.Pod {
+		spec := corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "c", Image: "i"}}}
+		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: a, Name: node}, Spec: spec}
+	}
+	must(t, w.lists(&corev1.PodList{}, nil))
+	w.lateBy.Store(int64(300 * time.Millisecond))
+	must(t, errors.Join(w.Create(w.reads, podOn("ours")), w.Create(w.reads, podOn("theirs"))))
+	must(t, w.lists(&corev1.PodList{}, []string{"ours"}))
+}
+
+func TestAStoppingTenantStillReadsItsWrites(t *testing.T) {
+	t.Parallel()
+	w := newWritesFixture(t)
+	read := make(chan error, 2)
+	must(t, w.lc.Register("cleaner", lifecycle.StartFunc[string](func(_ context.Context, scope *lifecycle.Scope[string]) error {
+		scope.Defer(func(ctx context.Context) error {
+			if obj := configMapIn(scope.Key(), "last"); lifecycle.CauseOf(ctx) == lifecycle.CauseRemoved {
+				read <- errors.Join(w.Create(ctx, obj), w.Get(ctx, client.ObjectKeyFromObject(obj), obj))
+			}
+			return nil
+		})
+		return nil
+	}), controllerruntime.CacheSubscriber))
+	a, _ := w.serve()
+	w.lateBy.Store(int64(300 * time.Millisecond))
+	w.unlabel(a)
+	w.await(a, lifecycle.Stopped)
+	must(t, <-read)
+}
+
+func TestASecondCacheHoldsUpNoReadOfTheFirst(t *testing.T) {
+	t.Parallel()
+	w := newWritesFixture(t)
+	second, err := w.tenants.NewCache(w.mgr.GetConfig(), cache.Options{DefaultLabelSelector: labels.Set{"ours": "yes"}.AsSelector()})
+	must(t, errors.Join(err, w.mgr.Add(second)))
+	a, _ := w.serve()
+	eventually(t, func() error { return second.List(w.reads, &corev1.ConfigMapList{}) })
+	w.stuck.Store(new("ours"))
+	obj := configMapIn(a, "x")
+	must(t, w.Create(w.reads, obj))
+	w.sees(obj)
 }
 
 func mustRequire(t *testing.T, selector string) labels.Requirement {
@@ -205,7 +272,7 @@ func TestAStuckWatchFailsOnlyTheReadsThatNeedItsWrite(t *testing.T) {
 	t.Parallel()
 	w := newWritesFixture(t)
 	a, b := w.serve()
-	w.isStuck.Store(true)
+	w.stuck.Store(new(a + "/"))
 	obj := configMapIn(a, "x")
 	must(t, w.Create(w.reads, obj))
 	must(t, w.lists(&corev1.ConfigMapList{}, []string{"first"}, client.InNamespace(b)))
@@ -216,14 +283,18 @@ func TestAStuckWatchFailsOnlyTheReadsThatNeedItsWrite(t *testing.T) {
 	err := w.List(w.reads, &corev1.ConfigMapList{})
 	w.refused(informerset.ErrNotSynced, err)
 	must(t, differ("the error names the tenant", false, strings.Contains(err.Error(), a)))
-	must(t, w.lists(&corev1.ConfigMapList{}, []string{"first", "first"}, &controllerruntime.Skipped{}))
+	w.lateBy.Store(int64(200 * time.Millisecond))
+	must(t, errors.Join(w.Create(w.reads, configMapIn(a, "later")), w.Create(w.reads, configMapIn(b, "y"))))
+	var skipped controllerruntime.Skipped
+	must(t, w.lists(&corev1.ConfigMapList{}, []string{"first", "first", "y"}, &skipped))
+	must(t, differ("skipped", []string{a}, skipped.Namespaces))
 	eventually(t, func() error {
 		trouble := w.lc.Health().SourceErr
 		return differ("status names the tenant", true, trouble != nil && strings.Contains(trouble.Error(), a))
 	})
 
-	w.isStuck.Store(false)
-	eventually(t, func() error { return w.lists(&corev1.ConfigMapList{}, []string{"first", "first", "x"}) })
+	w.stuck.Store(nil)
+	eventually(t, func() error { return w.lists(&corev1.ConfigMapList{}, []string{"first", "first", "later", "x", "y"}) })
 	eventually(t, func() error { return w.lc.Health().SourceErr })
 }
 

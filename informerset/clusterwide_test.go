@@ -189,7 +189,7 @@ func TestASharedListOfUnknownLengthIsGivenUpAmongTooManyStrangers(t *testing.T) 
 func TestAStrangersUnreadableObjectFailsNoKey(t *testing.T) {
 	withClusterWide(t, func(w *world) {
 		w.behind(func(c client, ctx context.Context, opts metav1.ListOptions) (*corev1.ConfigMapList, error) {
-			if c.namespace == "" && opts.Limit != 1 {
+			if c.namespace == "" && opts.FieldSelector == "" { // it comes first, so even a page of one has it
 				return nil, apierrors.NewInternalError(errors.New("conversion of stranger/x failed"))
 			}
 			return c.List(ctx, opts)
@@ -261,5 +261,23 @@ func TestANamespaceThatIsRecreatedBeforeItStartsInheritsNothing(t *testing.T) {
 		src.Add("b", "2")
 		w.ok(w.reaches("b", lifecycle.Active))
 		w.holds(v, "b")
+	})
+}
+
+func TestAllNamespacesAreNeverAskedForAtOnce(t *testing.T) {
+	withClusterWide(t, func(w *world) {
+		w.behind(func(c client, ctx context.Context, opts metav1.ListOptions) (*corev1.ConfigMapList, error) {
+			if c.namespace == "" && opts.Limit == 0 {
+				w.Error("it has asked for all objects")
+			}
+			if opts.Continue != "" {
+				return nil, apierrors.NewResourceExpired("the continue token is too old")
+			}
+			return listFromHistory(0)(c, ctx, opts)
+		})
+		w.maps.putMany("stranger", 30)
+		w.watch(w.maps, feedOptions{})
+		w.bootWith(tenantKeys(3))
+		w.isNow("tenant-000", lifecycle.Active)
 	})
 }

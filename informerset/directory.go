@@ -1,7 +1,10 @@
 package informerset
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 
@@ -9,22 +12,27 @@ import (
 )
 
 // KeysByIndex narrows a search of all keys. It returns, in no order, each desired key in which
-// ByIndex may find something or fail, and says whether it has left out any that can be read.
+// ByIndexes may find something or fail, and says whether it has left out any that can be read.
 //
-// The first call for an index visits every key. After that, the cost is that of the result.
-func (v *View[K, T]) KeysByIndex(name, value string) (keys []K, hasLeftOut bool, err error) {
-	if _, err := v.indexFunc(name); err != nil {
-		return nil, false, err
+// The first call for an index visits every key. After that, the cost is that of the result, which
+// has the keys that match the rarest of the terms.
+func (v *View[K, T]) KeysByIndex(terms ...Term) (keys []K, hasLeftOut bool, err error) {
+	if err := v.checkTerms(terms); err != nil || len(terms) == 0 {
+		return nil, false, cmp.Or(err, fmt.Errorf("%s: KeysByIndex needs a term", v.topic))
 	}
-	d := v.directoryOf(name)
-	keys, unknown, hasLeftOut := d.lookUp(value, v.set)
-	hasEntered := false
-	for _, key := range unknown {
-		hasEntered = v.enter(key, name, d) || hasEntered
+	var rarest *directory[K]
+	var value string
+	fewest := math.MaxInt
+	for _, term := range terms {
+		d := v.directoryOf(term.Index)
+		for _, key := range d.unknownKeys() {
+			v.enter(key, term.Index, d)
+		}
+		if count := d.count(term.Value); count < fewest {
+			rarest, value, fewest = d, term.Value, count
+		}
 	}
-	if hasEntered {
-		keys, _, hasLeftOut = d.lookUp(value, v.set)
-	}
+	keys, hasLeftOut = rarest.lookUp(value, v.set)
 	return slices.DeleteFunc(keys, func(key K) bool { return !v.isFor(key) || !v.set.wants(key) }), hasLeftOut, nil
 }
 
@@ -95,9 +103,26 @@ func (d *directory[K]) mark(key K, isUnknown bool) {
 	}
 }
 
+func (d *directory[K]) unknownKeys() []K {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return slices.Collect(maps.Keys(d.unknown))
+}
+
+// count returns the number of keys that have value, or may have.
+func (d *directory[K]) count(value string) int {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	holders, isHeld := d.holders[value]
+	if !isHeld {
+		return len(d.unknown)
+	}
+	return len(d.unknown) + max(len(holders.many), 1)
+}
+
 // lookUp asks for the keys that have yet to start under the directory's lock. So no key can lose
 // its stream between the two answers, and be in neither.
-func (d *directory[K]) lookUp(value string, set *Set[K]) (keys, unknown []K, hasLeftOut bool) {
+func (d *directory[K]) lookUp(value string, set *Set[K]) (keys []K, hasLeftOut bool) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	holders, isHeld := d.holders[value]
@@ -109,21 +134,20 @@ func (d *directory[K]) lookUp(value string, set *Set[K]) (keys, unknown []K, has
 	hasLeftOut = len(keys) < d.known
 	unready := set.unready()
 	if len(unready) == 0 && len(d.unknown) == 0 {
-		return keys, nil, hasLeftOut
+		return keys, hasLeftOut
 	}
-	unknown = slices.Collect(maps.Keys(d.unknown))
-	return distinct(slices.Concat(keys, unknown, unready)), unknown, hasLeftOut
+	keys = slices.AppendSeq(keys, maps.Keys(d.unknown))
+	return distinct(append(keys, unready...)), hasLeftOut
 }
 
 // enter builds the named index in key, if that can be read, and has it keep d current.
-func (v *View[K, T]) enter(key K, name string, d *directory[K]) (canBeRead bool) {
+func (v *View[K, T]) enter(key K, name string, d *directory[K]) {
 	objects := v.keep(key).objects
 	if objects == nil {
-		return false
+		return
 	}
 	// If the index fails, the key stays unknown, and ByIndex has the error.
 	_ = v.withIndex(objects, name, func(ix *store.Index[T]) { objects.SetCensus(ix, census[K]{d, key}) })
-	return true
 }
 
 // A census is a directory as one key's index sees it.

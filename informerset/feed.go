@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"sync/atomic"
 
@@ -44,7 +45,8 @@ type FeedOptions[T metav1.Object] struct {
 
 	// Optional lets keys start without this kind. It syncs by itself, and its
 	// failure marks a key Degraded instead of Failed. A kind that is declared
-	// while a key runs is always optional for that run.
+	// while a key runs is always optional for that run. Its objects still count
+	// towards Options.MaxBytesPerKey, which fails the whole key.
 	Optional bool
 
 	// WatchList streams every list through the watch, if client-go's
@@ -128,12 +130,8 @@ func (o FeedOptions[T]) request() listwatch.Options {
 	return listwatch.Options{LabelSelector: o.LabelSelector, FieldSelector: o.FieldSelector, WatchList: o.WatchList, PageSize: &atomic.Int32{}}
 }
 
-const (
-	// entryBytes is about what an object's place in a store takes.
-	entryBytes = 64
-	// mostObjectBytes lets the weights of two versions add up to an int32.
-	mostObjectBytes = 1<<30 - 1
-)
+// entryBytes is about what an object's place in a store takes.
+const entryBytes = 64
 
 type decoder[T metav1.Object] struct {
 	topic     string // the View's name in status and errors
@@ -165,7 +163,7 @@ func (d *decoder[T]) decode(raw runtime.Object, deleted bool) store.Item[T] {
 		it.Err = problems.About(d.topic+" "+it.String(), problems.Keep(err))
 		return it
 	}
-	it.Bytes = int32(min(weigh.Of(it.Object)+entryBytes, mostObjectBytes)) //nolint:gosec // it fits
+	it.Bytes = int32(min(weigh.Of(it.Object)+entryBytes, math.MaxInt32)) //nolint:gosec // it fits
 	return it
 }
 

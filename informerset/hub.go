@@ -5,6 +5,7 @@ import (
 	"context"
 	"runtime/pprof"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -39,8 +40,9 @@ type sharedWatch[K ~string, T metav1.Object] struct {
 	running sync.WaitGroup
 
 	members    map[string]*member[K, T]
-	attached   int // the members that are not reserved
-	gaps       int // how often the watch has begun at a new revision; zero until it has one
+	attached   int           // the members that are not reserved
+	gaps       int           // how often the watch has begun at a new revision; zero until it has one
+	listedAt   atomic.Uint64 // the highest revision of a list since then
 	hasWatched bool
 	err        error
 
@@ -98,6 +100,7 @@ func (h *hub[K, T]) start(ctx context.Context) *sharedWatch[K, T] {
 	opts := h.sharedRequests()
 	opts.HeadOnly = true
 	opts.Summed = w.noteTotal
+	opts.Seen = w.listedAt.Load
 	w.spawn(w.ctx, w.Trouble, func() { h.server.watch(w.ctx, opts, w) })
 	return w
 }
@@ -107,6 +110,7 @@ func (h *hub[K, T]) sharedRequests() listwatch.Options {
 	opts := h.requests
 	opts.Class = gate.Urgent
 	opts.Pulse = &h.pulse
+	opts.Bytes = h.view.set.maxBytes
 	return opts
 }
 
@@ -172,6 +176,7 @@ func (w *sharedWatch[K, T]) Replace([]struct{}) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.gaps++
+	w.listedAt.Store(0)
 	var waiting []*member[K, T]
 	for _, m := range w.members {
 		m.err = cmp.Or(m.err, w.lastingErr(m))

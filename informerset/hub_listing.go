@@ -75,6 +75,7 @@ func (w *sharedWatch[K, T]) listTogether(members []*member[K, T]) {
 	l, ctx := w.newListing(w.ctx, members...)
 	l.isShared = true
 	opts := l.follow(w.sharedRequests())
+	opts.OnlyPages = true
 	w.spawn(ctx, l.Trouble, func() { w.server.list(ctx, metav1.NamespaceAll, opts, l) })
 }
 
@@ -129,7 +130,7 @@ func (l *listing[K, T]) Keep(obj runtime.Object) receipt[K, T] {
 	c := m.catchUp
 	kept := receipt[K, T]{m, len(c.listed)}
 	c.listed = append(c.listed, it)
-	c.bytes += it.Weight()
+	c.listedBytes += it.Weight()
 	m.enforceLimit()
 	return kept
 }
@@ -165,6 +166,9 @@ func (l *listing[K, T]) Replace(receipts []receipt[K, T]) {
 		}
 	}
 	members, hadGap := slices.Collect(maps.Keys(l.members)), l.gaps != w.gaps
+	if !hadGap {
+		w.listedAt.Store(max(w.listedAt.Load(), l.revision))
+	}
 	for _, m := range members {
 		m.install(lists[m], l.revision, hadGap)
 		w.tell(m)

@@ -37,7 +37,8 @@ type catchUp[K ~string, T metav1.Object] struct {
 	listing *listing[K, T] // nil until one has been planned
 	listed  []store.Item[T]
 	events  map[store.Name]watchEvent[T] // the latest of each object
-	bytes   int64
+
+	listedBytes, eventBytes int64
 }
 
 func (w *sharedWatch[K, T]) newMember(namespace string) *member[K, T] {
@@ -81,7 +82,10 @@ func (m *member[K, T]) receive(event watchEvent[T]) {
 		if c.events == nil {
 			c.events = map[store.Name]watchEvent[T]{}
 		}
-		c.bytes += event.Weight() - c.events[event.Name].Weight()
+		if event.Gone { // objects that come and go would otherwise pile up
+			event.Item = store.Item[T]{Name: event.Name, Gone: true, Bytes: entryBytes}
+		}
+		c.eventBytes += event.Weight() - c.events[event.Name].Weight()
 		c.events[event.Name] = event
 		m.enforceLimit()
 	}
@@ -161,7 +165,7 @@ func (m *member[K, T]) leaveListing() {
 func (m *member[K, T]) enforceLimit() {
 	var gathered int64
 	if m.catchUp != nil {
-		gathered = m.catchUp.bytes
+		gathered = max(m.catchUp.listedBytes, m.catchUp.eventBytes) // events replace what is listed
 	}
 	switch {
 	case !m.isReserved():

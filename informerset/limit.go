@@ -14,10 +14,9 @@ import (
 const (
 	defaultMaxBytes = 1 << 30
 
-	// Only a new list shows whether a key has shrunk, and that may read up to the limit again. So
-	// the pause before it is as long as the limit takes at this rate.
-	retryBytesPerSecond         = 4 << 20
-	shortestPause, longestPause = 10 * time.Second, 10 * time.Minute
+	// backlogGrace is how long handlers have to catch up with a burst, such as a relist in which every
+	// object has changed. Meanwhile the key may take twice its limit.
+	backlogGrace = 5 * time.Second
 )
 
 // A TooLargeError is the failure of a key whose objects have outgrown Options.MaxBytesPerKey.
@@ -47,45 +46,77 @@ func (r *run[K]) Usage() (sum lifecycle.Usage) {
 
 func (s *stream[K, T]) usage() lifecycle.Usage {
 	s.queue.Weigh()
-	return lifecycle.Usage{Objects: s.store.Load().Len(), Bytes: s.bytes()}
+	objects, backlog := s.bytes()
+	return lifecycle.Usage{Objects: s.store.Load().Len(), Bytes: objects + backlog}
 }
 
 // bytes counts a list in flight in place of the objects that it will replace.
-func (s *stream[K, T]) bytes() int64 {
-	return max(s.store.Load().Bytes(), s.incoming.Load()) + s.queue.Bytes()
+func (s *stream[K, T]) bytes() (objects, backlog int64) {
+	return max(s.store.Load().Bytes(), s.incoming.Load()), s.queue.Bytes()
 }
 
 func (s *stream[K, T]) shrinkBacklog()   { s.queue.Shrink() }
 func (s *stream[K, T]) resource() string { return s.view.id.resource }
 
-// heaviest returns the kind that takes the most memory, and the bytes of all kinds.
-func (r *run[K]) heaviest() (heaviest runStream, total int64) {
+// A load is the bytes of all of a run's kinds.
+type load struct {
+	objects, backlog int64
+	heaviest         runStream
+}
+
+func (r *run[K]) load() (sum load) {
 	var most int64
 	for _, s := range r.allStreams() {
-		bytes := s.bytes()
-		total += bytes
-		if bytes >= most {
-			heaviest, most = s, bytes
+		objects, backlog := s.bytes()
+		sum.objects += objects
+		sum.backlog += backlog
+		if objects+backlog >= most {
+			sum.heaviest, most = s, objects+backlog
 		}
 	}
-	return heaviest, total
+	return sum
 }
 
 // enforceLimit follows whatever may have made r grow. The caller holds no lock of a stream or a store.
-func (r *run[K]) enforceLimit() {
-	limit := r.set.maxBytes
-	if _, total := r.heaviest(); total <= limit || r.pinned {
+func (r *run[K]) enforceLimit() { r.enforce(r.set.maxBytes) }
+
+// enforce lets the backlog exceed the limit by slack, until the grace is over.
+func (r *run[K]) enforce(slack int64) {
+	limit, now := r.set.maxBytes, r.load()
+	if now.objects+now.backlog > limit && !r.pinned {
+		for _, s := range r.allStreams() {
+			s.shrinkBacklog()
+		}
+		now = r.load()
+	}
+	switch excess := now.objects + now.backlog - limit; {
+	case excess <= 0 || r.pinned:
+		r.endGrace()
+	case now.objects <= limit && excess <= slack:
+		r.beginGrace()
+	default:
+		r.endGrace()
+		tooLarge := &TooLargeError{Resource: now.heaviest.resource(), Limit: limit}
+		r.set.notePause(r.key, tooLarge)
+		r.abort(backoff.AtLeast(tooLarge.pause(), tooLarge))
+	}
+}
+
+func (r *run[K]) beginGrace() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.grace.Load() == nil {
+		r.grace.Store(time.AfterFunc(backlogGrace, func() { r.enforce(0) }))
+	}
+}
+
+func (r *run[K]) endGrace() {
+	if r.grace.Load() == nil { // this is far quicker than the swap
 		return
 	}
-	for _, s := range r.allStreams() {
-		s.shrinkBacklog()
+	if timer := r.grace.Swap(nil); timer != nil {
+		timer.Stop()
 	}
-	heaviest, total := r.heaviest()
-	if total <= limit {
-		return
-	}
-	pause := time.Duration(min(limit/retryBytesPerSecond, int64(longestPause/time.Second))) * time.Second
-	r.abort(backoff.AtLeast(max(pause, shortestPause), &TooLargeError{Resource: heaviest.resource(), Limit: limit}))
 }
 
 // abort fails every holder. It does not wait for their stops to end reads and feeds, because

@@ -168,20 +168,6 @@ func TestABacklogCountsTowardsTheLimit(t *testing.T) {
 	})
 }
 
-func TestARelistCountsInPlaceOfWhatItReplaces(t *testing.T) {
-	withEachFeed(t, 0, func(w *world) {
-		w.useSet(setOptions{MaxBytesPerKey: mebibyte})
-		w.watch(w.maps, feedOptions{Transform: (&tracker{}).tenth})
-		w.maps.putMany("a", 9)
-		w.run()
-		w.add("a")
-		w.maps.gap(func() { w.maps.putMany("a", 9) })
-		time.Sleep(time.Minute)
-		status, _ := w.lc.Status("a")
-		w.equal("state", fmt.Sprint(status.Phase, status.Failures, status.Usage.Objects), "Active 0 9")
-	})
-}
-
 func TestPinnedKeysAndANegativeValueHaveNoLimit(t *testing.T) {
 	inBubble(t, func(w *world) {
 		w.maps.putMany("a", 20)
@@ -205,5 +191,78 @@ func TestSubscribersThatShareARunCountItOnce(t *testing.T) {
 		w.add("a")
 		status, _ := w.lc.Status("a")
 		w.equal("objects", status.Usage.Objects, int64(3))
+	})
+}
+
+func TestAKeyThatStaysUnderTheLimitSurvivesAnyBurst(t *testing.T) {
+	for name, burst := range map[string]func(*world){
+		"it deletes everything": func(w *world) {
+			for i := range 8 {
+				w.maps.delete(fmt.Sprint("a/object-", i))
+			}
+		},
+		"a relist finds everything changed": func(w *world) { w.maps.gap(func() { w.maps.putMany("a", 8) }) },
+		"everything changes during a list": func(w *world) {
+			w.maps.slowDown(4 * time.Second)
+			w.maps.gap(func() {})
+			for range 5 {
+				time.Sleep(2 * time.Second)
+				w.maps.putMany("a", 8)
+			}
+		},
+		"objects come and go during a list": func(w *world) {
+			w.maps.slowDown(4 * time.Second)
+			w.maps.gap(func() {})
+			for i := range 40 {
+				time.Sleep(250 * time.Millisecond)
+				w.maps.put(fmt.Sprint("a/job-", i), "1")
+				w.maps.delete(fmt.Sprint("a/job-", i))
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withEachFeed(t, ownRequests, func(w *world) {
+				w.useSet(setOptions{MaxBytesPerKey: mebibyte})
+				v := w.watch(w.maps, feedOptions{Transform: (&tracker{}).tenth})
+				v.Handle(func(context.Context, event) { time.Sleep(100 * time.Millisecond) })
+				w.maps.putMany("a", 8)
+				w.run()
+				w.add("a")
+				burst(w)
+				time.Sleep(time.Minute)
+				status, _ := w.lc.Status("a")
+				w.equal("state", fmt.Sprint(status.Phase, status.Failures), "Active 0")
+			})
+		})
+	}
+}
+
+func TestKeysWithOneAliasPauseTogether(t *testing.T) {
+	inBubble(t, func(w *world) {
+		w.useSet(setOptions{MaxBytesPerKey: mebibyte, Alias: func(string) string { return "big" }})
+		w.watch(w.maps, feedOptions{Transform: (&tracker{}).tenth})
+		w.maps.putMany("big", 11)
+		w.bootWith(tenantKeys(50))
+		time.Sleep(10 * time.Minute)
+		w.atMost("lists in ten minutes", len(w.maps.listed()), 61)
+		w.maps.delete("big/object-0")
+		for _, key := range tenantKeys(50) {
+			w.ok(w.reaches(key, lifecycle.Active))
+		}
+	})
+}
+
+func TestNoPageCanHoldMoreThanTheLimit(t *testing.T) {
+	behindAFront(t, func(w *world, f *front) {
+		var longest atomic.Int64
+		f.list = func(c client, ctx context.Context, opts metav1.ListOptions) (*corev1.ConfigMapList, error) {
+			longest.Store(max(longest.Load(), opts.Limit))
+			return listFromHistory(0)(c, ctx, opts)
+		}
+		w.useSet(setOptions{MaxBytesPerKey: 64 * mebibyte})
+		w.maps.putMany("a", 300)
+		w.watch(w.maps, feedOptions{})
+		w.bootWith([]string{"a"})
+		w.equal("the longest page", longest.Load(), int64(32))
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -192,14 +193,15 @@ func TestListsAreConsistentAndTransformedPageByPage(t *testing.T) {
 	})
 }
 
-func TestAnExpiredContinueTokenLeadsToOneWholeList(t *testing.T) {
+func TestAWholeListIsTheLastResortWhenContinueTokensExpire(t *testing.T) {
 	behindAFront(t, func(w *world, f *front) {
 		w.maps.putMany("a", 600)
+		deleteOnce := sync.OnceFunc(func() { w.maps.delete("a/object-0") }) // it was on the first page
 		pages := &recorder{}
 		f.list = func(c client, ctx context.Context, opts metav1.ListOptions) (*corev1.ConfigMapList, error) {
 			pages.note(fmt.Sprintf("%d at %q", opts.Limit, opts.ResourceVersion))
 			if opts.Continue != "" {
-				c.delete("a/object-0") // it was on the first page
+				deleteOnce()
 				return nil, apierrors.NewResourceExpired("the continue token is too old")
 			}
 			return listFromHistory(0)(c, ctx, opts)
@@ -207,7 +209,7 @@ func TestAnExpiredContinueTokenLeadsToOneWholeList(t *testing.T) {
 		v := w.watch(w.maps, feedOptions{})
 		w.run()
 		w.add("a")
-		w.heard(pages, `24 at ""`, `192 at ""`, `0 at ""`)
+		w.heard(pages, append(slices.Repeat([]string{`24 at ""`, `192 at ""`}, 3), `0 at ""`)...)
 		objs, err := v.List("a")
 		w.ok(err)
 		w.equal("objects", len(objs), 599)

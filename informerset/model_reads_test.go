@@ -101,7 +101,7 @@ func (m *model) checkOtherReads(key string, objs []*object) {
 func (m *model) checkKeysByIndex(all []*object, missing []string) {
 	for name, divisor := range m.indexes {
 		for remainder := range divisor {
-			got, _, err := m.view.KeysByIndex(name, strconv.Itoa(remainder))
+			got, _, err := m.view.KeysByIndex(informerset.Term{Index: name, Value: strconv.Itoa(remainder)})
 			m.expect(err == nil, "KeysByIndex(%s) failed: %v", name, err)
 			for _, key := range modelKeys() {
 				matches := func(obj *object) bool { return obj.Namespace == key && valueOf(obj)%divisor == remainder }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/internal/memserver"
+	"github.com/tenure/tenure/lifecycle"
 )
 
 func TestEverythingRelistsAfterARestoreOfEtcd(t *testing.T) {
@@ -148,5 +149,28 @@ func TestARestoreWhileADialHangsIsNoticed(t *testing.T) {
 		w.outage(middlebox{DialTime: 25 * time.Second}, 10*time.Second)
 		time.Sleep(30 * time.Second)
 		w.equal("the lost object", w.valueOf("tenant-0", "lost"), "")
+	})
+}
+
+func TestARestoreToBeforeAJoinIsNoticedAlthoughTheWatchIsOlder(t *testing.T) {
+	onWire(t, memserver.HTTP2, noLimit, func(w *wired) {
+		w.declare(informerset.ClusterWide(w.client.ConfigMaps, feedOptions{}))
+		w.wire.Put(proxies()["held headers, no bookmarks"])
+		src := w.runSourced()
+		src.Add("a", "")
+		w.ok(w.reaches("a", lifecycle.Active))
+		restore := w.api.Snapshot()
+		w.api.Advance(300)
+		src.Add("b", "")
+		w.ok(w.reaches("b", lifecycle.Active))
+
+		w.wire.Put(outages()["refused"])
+		w.wire.Cut()
+		time.Sleep(20 * time.Second)
+		restore()
+		w.wire.Put(proxies()["nothing"])
+		time.Sleep(30 * time.Second)
+		w.api.Put(newObject("b/x", "1"))
+		w.holds(w.view, "b", "b/x=1")
 	})
 }

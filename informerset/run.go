@@ -23,12 +23,13 @@ type run[K comparable] struct {
 	version  string          // empty if there is none, or key is an alias
 	base     context.Context // a holder's values, without its cancellation
 	values   holderContext[K]
-	ended    chan struct{}  // made when the stop begins; guarded by the Set's lock
-	pulse    watchdog.Pulse // of the awaited kinds' own first lists
-	serial   uint64         // orders its first requests among those of other keys
-	pinned   bool           // its one holder may hold other keys too
-	failures uint8          // of the key so far
-	open     atomic.Bool    // the awaited kinds have synced; all of them become readable in this one step
+	ended    chan struct{}              // made when the stop begins; guarded by the Set's lock
+	pulse    watchdog.Pulse             // of the awaited kinds' own first lists
+	serial   uint64                     // orders its first requests among those of other keys
+	pinned   bool                       // its one holder may hold other keys too
+	failures uint8                      // of the key so far
+	grace    atomic.Pointer[time.Timer] // set while only its backlog takes it past the limit
+	open     atomic.Bool                // the awaited kinds have synced; all of them become readable in this one step
 
 	mu        sync.Mutex
 	holders   []*lifecycle.Scope[K]
@@ -53,7 +54,7 @@ type runStream interface {
 	sharedListAt() time.Time
 	resource() string
 	usage() lifecycle.Usage
-	bytes() int64
+	bytes() (objects, backlog int64)
 	shrinkBacklog()
 	silence(cause lifecycle.Cause)
 	finish(ctx context.Context, waitingFor func(error))
@@ -186,6 +187,7 @@ func (r *run[K]) stop(ctx context.Context, scope *lifecycle.Scope[K]) error {
 	for _, s := range streams {
 		s.silence(lifecycle.CauseOf(ctx))
 	}
+	defer r.endGrace()
 	factories := r.factoryRuns()
 	close(factories.stop)
 	for _, s := range streams {

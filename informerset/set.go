@@ -29,7 +29,7 @@ type Options[K comparable] struct {
 	Tolerant bool
 
 	// MaxBytesPerKey bounds the memory of one key's objects, of all the Set's kinds together, with
-	// the outdated versions that its handlers have yet to receive. A key that outgrows it fails
+	// the outdated versions that its handlers have yet to receive after five seconds. A key that outgrows it fails
 	// with a [TooLargeError], and its memory is freed. It is tried again after a second for each
 	// 4 MiB of the limit, but no sooner than 10 seconds and no later than 10 minutes, or at once
 	// after Lifecycle.Resync. Pinned keys have no limit. The default is 1 GiB, and a negative value means none.
@@ -52,6 +52,8 @@ type Set[K comparable] struct {
 	maxBytes int64
 	synced   func(K) // nil for none
 	driver   *kit.Driver[K]
+
+	pauses pauses[K]
 
 	binding sync.Mutex
 	finders atomic.Pointer[map[*lifecycle.Lifecycle[K]]finder[K]] // copied on write
@@ -96,6 +98,9 @@ func (s *Set[K]) Start(ctx context.Context, scope *lifecycle.Scope[K]) error {
 	key := s.watched(scope.Key())
 	if err := keys.Check(key); err != nil {
 		return lifecycle.Permanent(startError[K]{s, err})
+	}
+	if err := s.stillTooLarge(key, scope); err != nil {
+		return startError[K]{s, err}
 	}
 	r, held := s.hold(ctx, key, scope)
 	for ; !held; r, held = s.hold(ctx, key, scope) {

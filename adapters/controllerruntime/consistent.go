@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
@@ -68,29 +69,41 @@ type consistentReader struct {
 	group *caches.Group
 }
 
-func (r consistentReader) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
-	read := func() error { return r.cache.Get(ctx, key, out, opts...) }
-	if key.Name == "" || len(opts) > 0 && isExempt((&client.GetOptions{}).ApplyOptions(opts)) {
-		return read()
+// caches returns all of them for a reader that hides which one it has.
+func (r consistentReader) caches() []*caches.Cache {
+	if c, ok := r.cache.(*tenantCache); ok {
+		return []*caches.Cache{c.Cache}
 	}
-	return r.group.ReadAfterWrites(ctx, out, key, read)
+	return r.group.Caches()
 }
 
-// List gives what there is to a caller that accepts a partial result, if one namespace is behind.
+func (r consistentReader) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
+	read := caches.Read{Of: out, Key: key, Do: func() error { return r.cache.Get(ctx, key, out, opts...) }}
+	if key.Name == "" || len(opts) > 0 && isExempt((&client.GetOptions{}).ApplyOptions(opts)) {
+		return read.Do()
+	}
+	return caches.ReadAfterWrites(ctx, r.caches(), read)
+}
+
+// List gives a caller that accepts a partial result what there is of a namespace that is behind.
 func (r consistentReader) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
-	read := func() error { return r.cache.List(ctx, out, opts...) }
 	l := &listing{isInMapFunction: isInMapFunction}
 	asked := l.parse(opts)
+	read := caches.Read{Of: out, Key: client.ObjectKey{Namespace: asked.Namespace}, Do: func() error { return r.cache.List(ctx, out, opts...) }}
 	if len(opts) > 0 && isExempt(&asked) {
-		return read()
+		return read.Do()
 	}
-	err := r.group.ReadAfterWrites(ctx, out, client.ObjectKey{Namespace: asked.Namespace}, read)
-	if asked.Namespace != "" || !errors.Is(err, caches.ErrBehind) {
-		return err
+	var behind []string
+	read.AcceptsStale = func(namespace string) bool {
+		behind = append(behind, namespace)
+		return asked.Namespace == "" && namespace != "" && l.acceptsPartial()
 	}
-	if l.acceptsPartial() {
-		return read()
+	err := caches.ReadAfterWrites(ctx, r.caches(), read)
+	if err == nil && l.skipped != nil {
+		l.skipped.Namespaces = slices.Compact(slices.Sorted(slices.Values(append(l.skipped.Namespaces, behind...))))
 	}
-	callBehind(ctx).fail(err)
+	if asked.Namespace == "" && errors.Is(err, caches.ErrBehind) {
+		callBehind(ctx).fail(err)
+	}
 	return err
 }

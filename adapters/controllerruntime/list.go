@@ -39,7 +39,8 @@ func (Strict) ApplyToList(*client.ListOptions) {}
 // have synced on this replica, as a map function's does, and fail only if none has. Each call in
 // flight needs its own.
 type Skipped struct {
-	// Namespaces are this replica's tenants that had not synced, in no order.
+	// Namespaces are this replica's tenants that had not synced, in no order. With read-your-writes
+	// consistency, they include those whose objects are in the List but lack a write.
 	Namespaces []string
 }
 

@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
@@ -25,13 +24,30 @@ type notingClient struct {
 // counts reports whether reads are to wait for a write with these options.
 func counts[O any](opts *O, dryRun []string) bool { return len(dryRun) == 0 && !isExempt(opts) }
 
-// note takes the object that was written, and the one that has received the answer.
-func (c notingClient) note(obj, answer client.Object) error {
-	kind, err := c.GroupVersionKindFor(obj)
-	if err == nil {
-		c.group.NoteWrite(caches.Write{Kind: kind, Object: obj, Version: answer.GetResourceVersion()})
+// note fills in w's kind.
+func (c notingClient) note(w caches.Write) error {
+	kind, err := c.GroupVersionKindFor(w.Object)
+	if err != nil {
+		return err
 	}
-	return err
+	w.Kind = kind.GroupKind()
+	w.Answer = cmp.Or(w.Answer, w.Object)
+	c.group.NoteWrite(w)
+	return nil
+}
+
+// writeBlindly makes a write whose answer has no resource version.
+func (c notingClient) writeBlindly(obj client.Object, write func() error) error {
+	kind, err := c.GroupVersionKindFor(obj)
+	if err != nil {
+		return err
+	}
+	succeeded := c.group.PrepareBlindWrite(kind.GroupKind(), obj)
+	if err := write(); err != nil {
+		return err
+	}
+	succeeded()
+	return nil
 }
 
 // noteApplied takes a configuration that holds the answer, as an object does. was is nil unless that
@@ -41,7 +57,7 @@ func (c notingClient) noteApplied(was client.Object, answer runtime.ApplyConfigu
 	if err != nil {
 		return fmt.Errorf("controllerruntime: the write has succeeded, but reads cannot wait for it: %w", err)
 	}
-	return c.note(cmp.Or(was, answered), answered)
+	return c.note(caches.Write{Object: cmp.Or(was, answered), Answer: answered})
 }
 
 func asObject(applied runtime.ApplyConfiguration) (client.Object, error) {
@@ -58,7 +74,7 @@ func (c notingClient) Create(ctx context.Context, obj client.Object, opts ...cli
 	if err := c.Client.Create(ctx, obj, opts...); err != nil || !counts(asked, asked.DryRun) {
 		return err
 	}
-	return c.note(obj, obj)
+	return c.note(caches.Write{Object: obj, IsCreation: true})
 }
 
 func (c notingClient) Update(ctx context.Context, obj client.Object, opts ...client.UpdateOption) error {
@@ -66,7 +82,7 @@ func (c notingClient) Update(ctx context.Context, obj client.Object, opts ...cli
 	if err := c.Client.Update(ctx, obj, opts...); err != nil || !counts(asked, asked.DryRun) {
 		return err
 	}
-	return c.note(obj, obj)
+	return c.note(caches.Write{Object: obj})
 }
 
 func (c notingClient) Patch(ctx context.Context, obj client.Object, patch client.Patch, opts ...client.PatchOption) error {
@@ -74,7 +90,7 @@ func (c notingClient) Patch(ctx context.Context, obj client.Object, patch client
 	if err := c.Client.Patch(ctx, obj, patch, opts...); err != nil || !counts(asked, asked.DryRun) {
 		return err
 	}
-	return c.note(obj, obj)
+	return c.note(caches.Write{Object: obj})
 }
 
 func (c notingClient) Apply(ctx context.Context, obj runtime.ApplyConfiguration, opts ...client.ApplyOption) error {
@@ -87,17 +103,11 @@ func (c notingClient) Apply(ctx context.Context, obj runtime.ApplyConfiguration,
 
 func (c notingClient) Delete(ctx context.Context, obj client.Object, opts ...client.DeleteOption) error {
 	asked := (&client.DeleteOptions{}).ApplyOptions(opts)
-	kind, err := c.GroupVersionKindFor(obj)
-	if err != nil || !counts(asked, asked.DryRun) {
-		return c.Client.Delete(ctx, obj, opts...)
+	write := func() error { return c.Client.Delete(ctx, obj, opts...) }
+	if !counts(asked, asked.DryRun) {
+		return write()
 	}
-	isForced := ptr.Deref(asked.GracePeriodSeconds, 1) == 0
-	deleted := c.group.PrepareDelete(ctx, caches.Write{Kind: kind, Object: obj, Version: obj.GetResourceVersion()}, isForced)
-	if err := c.Client.Delete(ctx, obj, opts...); err != nil {
-		return err
-	}
-	deleted()
-	return nil
+	return c.writeBlindly(obj, write)
 }
 
 func (notingClient) DeleteAllOf(context.Context, client.Object, ...client.DeleteAllOfOption) error {
@@ -107,13 +117,23 @@ func (notingClient) DeleteAllOf(context.Context, client.Object, ...client.Delete
 func (c notingClient) Status() client.SubResourceWriter { return c.SubResource("status") }
 
 func (c notingClient) SubResource(name string) client.SubResourceClient {
-	return notingSubResource{c.Client.SubResource(name), c}
+	return notingSubResource{c.Client.SubResource(name), c, name}
 }
 
-// A notingSubResource leaves Create alone, because an eviction or a token has no resource version.
 type notingSubResource struct {
 	client.SubResourceClient
 	parent notingClient
+	name   string
+}
+
+func (s notingSubResource) Create(ctx context.Context, obj, body client.Object, opts ...client.SubResourceCreateOption) error {
+	asked := (&client.SubResourceCreateOptions{}).ApplyOptions(opts)
+	write := func() error { return s.SubResourceClient.Create(ctx, obj, body, opts...) }
+	changesObject := s.name == "eviction" || s.name == "binding"
+	if !changesObject || !counts(asked, asked.DryRun) {
+		return write()
+	}
+	return s.parent.writeBlindly(obj, write)
 }
 
 func (s notingSubResource) Update(ctx context.Context, obj client.Object, opts ...client.SubResourceUpdateOption) error {
@@ -121,7 +141,7 @@ func (s notingSubResource) Update(ctx context.Context, obj client.Object, opts .
 	if err := s.SubResourceClient.Update(ctx, obj, opts...); err != nil || !counts(asked, asked.DryRun) {
 		return err
 	}
-	return s.parent.note(obj, cmp.Or(asked.SubResourceBody, obj))
+	return s.parent.note(caches.Write{Object: obj, Answer: asked.SubResourceBody})
 }
 
 func (s notingSubResource) Patch(ctx context.Context, obj client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {
@@ -129,7 +149,7 @@ func (s notingSubResource) Patch(ctx context.Context, obj client.Object, patch c
 	if err := s.SubResourceClient.Patch(ctx, obj, patch, opts...); err != nil || !counts(asked, asked.DryRun) {
 		return err
 	}
-	return s.parent.note(obj, cmp.Or(asked.SubResourceBody, obj))
+	return s.parent.note(caches.Write{Object: obj, Answer: asked.SubResourceBody})
 }
 
 func (s notingSubResource) Apply(ctx context.Context, obj runtime.ApplyConfiguration, opts ...client.SubResourceApplyOption) error {

@@ -56,7 +56,8 @@ type Options struct {
 	ClusterWideKinds []client.Object
 	// Compact keeps objects encoded, which about halves their memory. A read decodes in place of
 	// its copy, and gets the same object. It applies to kinds that have protobuf, to metadata
-	// and to unstructured objects, but not where cache.Options disable that copy.
+	// and to unstructured objects, but not where cache.Options disable that copy. An object
+	// stays whole if a Transform has given it what the encoding would lose, such as an empty slice.
 	Compact bool
 	// MaxBytesPerKey bounds the memory of one tenant's cached objects, as in informerset.Options.
 	// A tenant that outgrows it fails with an informerset.TooLargeError. Pinned namespaces and

@@ -30,6 +30,10 @@ type Options struct {
 	Small bool
 	// HeadOnly asks for no more of a list than its revision and its length. Replace gets no objects.
 	HeadOnly bool
+	// Bytes is the most that a list may hold, or zero for no limit. It keeps pages short enough.
+	Bytes int64
+	// OnlyPages reports continue tokens that keep expiring, instead of asking for all objects at once.
+	OnlyPages bool
 	// PageSize is shared by the loops of one kind, which learn in it what first page to ask
 	// for. It may be nil.
 	PageSize *atomic.Int32
@@ -54,6 +58,9 @@ type Options struct {
 	// A loop that has it makes its own check of that after an outage. The list's revision is zero
 	// for a fake, whose objects have whatever versions a test has given them.
 	Listed func(revision uint64, followsRestore bool)
+	// Seen returns the highest revision that the Sink has from other lists. A restore may go back
+	// below that, and still not below the watch.
+	Seen func() uint64
 	// Summed is called before Replace too, and changes nothing about the loop.
 	Summed func(Summary)
 }
@@ -99,6 +106,7 @@ type loop[L runtime.Object, I any] struct {
 	failures int32 // attempts in a row that ended badly
 	pollAt   int32 // the number of those from which a list is tried in place of a watch
 	badEnds  uint8 // watches in a row that ended with an error at the present version
+	expiries uint8 // lists in a row whose continue token has expired
 	timeouts uint8 // how often the patience has doubled
 
 	isOneList   bool // no watch is to follow
@@ -112,8 +120,9 @@ type loop[L runtime.Object, I any] struct {
 	wasSlow     bool // its last request took as long as a retry does
 	isUnsteady  bool // watches open and then fail, so opening one proves nothing
 
-	isHeld    atomic.Bool // something holds back a watch's answer until its first event
-	owesCheck atomic.Bool // the server may have been restored since the last list
+	isHeld        atomic.Bool // something holds back a watch's answer until its first event
+	avoidsObjects atomic.Bool // the first object of a list cannot be read, and is not needed
+	owesCheck     atomic.Bool // the server may have been restored since the last list
 
 	mu     sync.Mutex // a request's timers and trace tell the Sink too
 	health health
@@ -246,6 +255,21 @@ func (l *loop[L, I]) narrow(opts metav1.ListOptions) metav1.ListOptions {
 	opts.LabelSelector = l.opts.LabelSelector
 	opts.FieldSelector = l.opts.FieldSelector
 	return opts
+}
+
+// list makes one request. A loop that needs no objects does without them from when they have failed it.
+func (l *loop[L, I]) list(ctx context.Context, opts metav1.ListOptions) (L, error) {
+	opts = l.narrow(opts)
+	if !l.avoidsObjects.Load() {
+		page, err := l.client.List(ctx, opts)
+		if err == nil || !l.opts.HeadOnly || ctx.Err() != nil || IsOutage(err) || isRefusal(err) {
+			return page, err
+		}
+	}
+	opts.FieldSelector = "metadata.namespace=-" // no namespace has that name
+	page, err := l.client.List(ctx, opts)
+	l.avoidsObjects.Store(err == nil)
+	return page, err
 }
 
 // callIfSet calls one of the functions of Options.

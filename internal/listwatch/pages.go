@@ -20,6 +20,10 @@ const (
 	longestPage = 500
 	pageGrowth  = 8
 	pageBytes   = 4 << 20
+	// largestObject is more than etcd stores by default. Small objects may be followed by such.
+	largestObject = 2 << 20
+	// patientExpiries is how often a list with a limit on its bytes begins again in pages.
+	patientExpiries = 2
 )
 
 var errLongList = errors.New("the list has more than one page")
@@ -39,13 +43,20 @@ type pages[L runtime.Object, I any] struct {
 	nextLimit int
 }
 
-// list gives the Sink the whole list. The pager follows continue tokens, and asks for all
-// objects at once if one expires.
+// list gives the Sink the whole list. The pager follows continue tokens. If one expires, it
+// asks for all objects at once, which no limit can stop, so that is the last resort.
 func (p *pages[L, I]) list(ctx context.Context) error {
 	p.nextLimit = firstPage
-	if _, _, err := pager.New(p.read).List(ctx, metav1.ListOptions{}); err != nil {
+	l, lister := p.loop, pager.New(p.read)
+	lister.FullListIfExpired = !l.opts.OnlyPages && (l.opts.Bytes == 0 || l.expiries >= patientExpiries)
+	_, _, err := lister.List(ctx, metav1.ListOptions{})
+	if IsExpired(err) {
+		l.expiries = min(l.expiries+1, patientExpiries)
+	}
+	if err != nil {
 		return err
 	}
+	l.expiries = 0
 	p.loop.replace(p.items, p.version, p.length)
 	return nil
 }
@@ -59,7 +70,7 @@ func (p *pages[L, I]) read(ctx context.Context, opts metav1.ListOptions) (runtim
 	err := p.loop.request(ctx, p.turn, func(ctx context.Context, _ *request) (err error) {
 		callIfSet(p.admitted)
 		opts.Limit = p.limitFor(opts)
-		page, err = p.loop.client.List(ctx, p.loop.narrow(opts))
+		page, err = p.loop.list(ctx, opts)
 		return err
 	})
 	if err != nil {
@@ -77,7 +88,7 @@ func (p *pages[L, I]) read(ctx context.Context, opts metav1.ListOptions) (runtim
 		return nil, errTable
 	case p.loop.opts.HeadOnly:
 		p.version = about.GetResourceVersion()
-		p.length = lengthOf(page, about)
+		p.length = p.lengthOf(page, about)
 		return &metav1.List{}, nil
 	case p.onlyIfShort && !isLast:
 		return nil, errLongList
@@ -89,8 +100,9 @@ func (p *pages[L, I]) read(ctx context.Context, opts metav1.ListOptions) (runtim
 }
 
 // lengthOf returns that of the list which begins with page, or -1.
-func lengthOf(page runtime.Object, about metav1.ListInterface) int64 {
+func (p *pages[L, I]) lengthOf(page runtime.Object, about metav1.ListInterface) int64 {
 	switch remaining := about.GetRemainingItemCount(); {
+	case p.loop.avoidsObjects.Load():
 	case about.GetContinue() == "":
 		return int64(meta.LenList(page))
 	case remaining != nil:
@@ -113,11 +125,18 @@ func (p *pages[L, I]) keep(page L, isFirst, isLast bool) error {
 	if count == 0 { // a page can be empty, and still have a successor
 		return err
 	}
-	p.nextLimit = max(min(count*pageBytes/bytes, count*pageGrowth, longestPage), 1)
+	p.nextLimit = max(min(count*pageBytes/bytes, count*pageGrowth, p.longest()), 1)
 	if learnt := p.loop.opts.PageSize; isFirst && learnt != nil {
 		learnt.Store(int32(p.nextLimit)) //nolint:gosec // at most longestPage
 	}
 	return err
+}
+
+func (p *pages[L, I]) longest() int {
+	if p.loop.opts.Bytes == 0 {
+		return longestPage
+	}
+	return int(max(min(p.loop.opts.Bytes/largestObject, longestPage), firstPage))
 }
 
 // limitFor sizes a first page by the kind's other lists if each page costs a token of a rate
@@ -135,7 +154,7 @@ func (p *pages[L, I]) limitFor(opts metav1.ListOptions) int64 {
 	case l.opts.Small:
 		return longestPage
 	case !p.onlyIfShort && l.opts.PageSize != nil && l.member.Address().Limiter != nil:
-		return max(int64(l.opts.PageSize.Load()), firstPage)
+		return int64(max(min(int(l.opts.PageSize.Load()), p.longest()), firstPage))
 	}
 	return firstPage
 }

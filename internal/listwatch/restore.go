@@ -33,7 +33,7 @@ func (l *loop[L, I]) isInDoubt() bool {
 // answers. It does not block, because events must flow meanwhile. The end of the attempt
 // cancels it, and waits.
 func (l *loop[L, I]) check(ctx context.Context, isAlive func()) {
-	seen := revision.Of(l.version)
+	seen := l.seen()
 	l.checks.Go(func() {
 		ask := func() (uint64, error) { return l.askRevision(ctx, seen) }
 		for ctx.Err() == nil { // the gate spaces the tries out
@@ -52,6 +52,13 @@ func (l *loop[L, I]) check(ctx context.Context, isAlive func()) {
 	})
 }
 
+func (l *loop[L, I]) seen() uint64 {
+	if l.opts.Seen == nil {
+		return revision.Of(l.version)
+	}
+	return max(revision.Of(l.version), l.opts.Seen())
+}
+
 // askRevision lists one object. It returns seen for a server whose versions are not numbers.
 func (l *loop[L, I]) askRevision(ctx context.Context, seen uint64) (uint64, error) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -60,7 +67,7 @@ func (l *loop[L, I]) askRevision(ctx context.Context, seen uint64) (uint64, erro
 	err := admit(ctx, l.member, gate.Request{Class: gate.Urgent}, func() {}, func(ctx context.Context, _ *request) error {
 		defer time.AfterFunc(checkTimeout, cancel).Stop()
 		return panics.Catch(func() error {
-			list, err := l.client.List(ctx, l.narrow(metav1.ListOptions{Limit: 1}))
+			list, err := l.list(ctx, metav1.ListOptions{Limit: 1})
 			if err != nil {
 				return err
 			}
@@ -77,7 +84,7 @@ func (l *loop[L, I]) askRevision(ctx context.Context, seen uint64) (uint64, erro
 // noticeRestore comes before the Sink gets a list of the given version. That list may be the
 // first sign of a restore.
 func (l *loop[L, I]) noticeRestore(version string) {
-	seen, listed := revision.Of(l.version), revision.Of(version)
+	seen, listed := l.seen(), revision.Of(version)
 	if revision.IsBefore(listed, seen) && !l.wasRestored {
 		l.member.AnnounceRestore()
 		l.wasRestored = true

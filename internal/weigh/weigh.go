@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// These end the walk of an object whose pointers form a cycle. No object that an API server
-	// accepts has this many values, or nests them this deeply.
-	mostValues, deepest = 4 << 20, 50_000
+	// An object that is nested more deeply than usual may have a cycle. No object that an API
+	// server accepts is nested as deeply as deepest.
+	usualDepth, deepest = 64, 50_000
 
 	// A map has a header, and room for eight entries or more, each with a control byte.
 	mapHeader, fewestSlots = 48, 8
@@ -20,17 +20,33 @@ const (
 // Of returns the estimate in bytes. obj must not change meanwhile. Its encoded size would not do,
 // because an empty container takes two bytes on the wire and four hundred in memory.
 func Of[T any](obj T) int {
-	s := scale{left: mostValues}
-	return s.beyond(reflect.ValueOf(obj), deepest)
+	var quick scale
+	if bytes := quick.beyond(reflect.ValueOf(obj), usualDepth); !quick.isTooDeep {
+		return bytes
+	}
+	careful := scale{seen: map[uintptr]bool{}}
+	return careful.beyond(reflect.ValueOf(obj), deepest)
 }
 
-type scale struct{ left int }
+type scale struct {
+	isTooDeep bool
+	seen      map[uintptr]bool // nil unless it looks out for cycles
+}
 
-// beyond returns the bytes that v refers to. It follows a pointer in an unexported field only to
-// an API type, because another may lead to something shared which does change.
+// isNew takes a pointer, a map or a slice.
+func (s *scale) isNew(v reflect.Value) bool {
+	if s.seen == nil {
+		return true
+	}
+	wasSeen := s.seen[v.Pointer()]
+	s.seen[v.Pointer()] = true
+	return !wasSeen
+}
+
+// beyond returns the bytes that v refers to.
 func (s *scale) beyond(v reflect.Value, depth int) (bytes int) {
-	s.left--
-	if s.left < 0 || depth == 0 {
+	s.isTooDeep = s.isTooDeep || depth == 0
+	if s.isTooDeep {
 		return 0
 	}
 	switch v.Kind() {
@@ -49,7 +65,7 @@ func (s *scale) beyond(v reflect.Value, depth int) (bytes int) {
 			return s.whole(v.Elem(), depth-1)
 		}
 	case reflect.Pointer:
-		if !v.IsNil() && (v.CanInterface() || v.Type().Implements(reflect.TypeFor[runtime.Object]())) {
+		if !v.IsNil() && mayFollow(v) && s.isNew(v) {
 			return s.whole(exported(v).Elem(), depth-1)
 		}
 	}
@@ -61,7 +77,7 @@ func (s *scale) whole(v reflect.Value, depth int) int {
 }
 
 func (s *scale) slice(v reflect.Value, depth int) int {
-	if v.Cap() == 0 {
+	if v.Cap() == 0 || !s.isNew(v) {
 		return 0
 	}
 	element := v.Type().Elem()
@@ -77,7 +93,7 @@ func (s *scale) slice(v reflect.Value, depth int) int {
 
 func (s *scale) mapping(v reflect.Value, depth int) int {
 	switch {
-	case v.IsNil():
+	case v.IsNil() || !s.isNew(v):
 		return 0
 	case v.Len() == 0:
 		return mapHeader
@@ -99,6 +115,12 @@ func (s *scale) mapping(v reflect.Value, depth int) int {
 		bytes += s.beyond(entries.Key(), depth) + s.beyond(entries.Value(), depth)
 	}
 	return bytes
+}
+
+// mayFollow is true of a pointer in an unexported field only if it leads to an API type, because
+// another may lead to something shared which does change.
+func mayFollow(pointer reflect.Value) bool {
+	return pointer.CanInterface() || pointer.Type().Implements(reflect.TypeFor[runtime.Object]())
 }
 
 // exported returns a pointer that no longer shows that it came from an unexported field.

@@ -36,10 +36,10 @@ func TestEverySortOfObjectWeighsAboutWhatItHolds(t *testing.T) {
 	}
 }
 
-func TestACycleEnds(t *testing.T) {
+func TestACycleCountsOnce(t *testing.T) {
 	cycle := &custom{}
 	cycle.Next = cycle
-	if got := weigh.Of(cycle); got <= 0 {
+	if got := weigh.Of(cycle); got <= 0 || got > 1024 {
 		t.Errorf("it weighs %d", got)
 	}
 }

@@ -172,17 +172,19 @@ func (s *Store[T]) change(id string, it Item[T]) (malformedChanged bool) {
 	return malformedChanged
 }
 
-// remove gives the Listener the object's last version, if the news has it.
+// remove gives the Listener the object's last version, if the news has it. That stands for the old one
+// too, or a key that deletes its objects would need twice their memory.
 func (s *Store[T]) remove(id string, old entry[T], it Item[T]) {
 	c := Change[T]{Kind: Deleted, ID: id, Object: old.object, Old: old.object, Outdated: old.bytes}
-	if it.Decoded && !replaced(old.object, it) {
-		c.Object = it.Object
-		c.Outdated += it.Bytes
-	}
 	delete(s.objects, id)
 	s.count.Store(int64(len(s.objects)))
 	s.bytes.Add(-int64(old.bytes))
 	s.reindex(c)
+	if it.Decoded && !replaced(old.object, it) {
+		c.Object = it.Object
+		c.Old = it.Object
+		c.Outdated = it.Bytes
+	}
 	s.tell(c)
 }
 

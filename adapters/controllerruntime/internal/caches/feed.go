@@ -42,7 +42,7 @@ func (s *settings) packerFor(id kindID, config cache.Config) *packed.Packer {
 	isUntouched := config.Transform == nil
 	switch id.form {
 	case unstructuredForm:
-		return packed.New(&unstructured.Unstructured{}, isUntouched)
+		return packed.New(&unstructured.Unstructured{}, false) // a raw field may have 1.0, which would come back as an integer
 	case metadataOnly:
 		return packed.New(&metav1.PartialObjectMetadata{}, isUntouched)
 	}

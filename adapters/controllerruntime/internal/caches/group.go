@@ -76,6 +76,10 @@ func NewGroup(lc *lifecycle.Lifecycle[string], opts Options) *Group {
 
 // Start implements lifecycle.Subscriber. It watches every cache's kinds in one tenant.
 func (g *Group) Start(ctx context.Context, scope *lifecycle.Scope[string]) error {
+	scope.Defer(func(context.Context) error {
+		g.dropBarriers(scope.Key())
+		return nil
+	})
 	return g.tenants.Start(ctx, scope)
 }
 

@@ -97,7 +97,7 @@ func (q *Query) Narrow() (tenants []string, hasLeftOut, ok bool) {
 	if len(q.terms) == 0 {
 		return nil, false, false
 	}
-	tenants, hasLeftOut, err := q.parts.tenants.view.KeysByIndex(q.terms[0].Index, q.terms[0].Value)
+	tenants, hasLeftOut, err := q.parts.tenants.view.KeysByIndex(q.terms...)
 	// A View that is closed, or about to be, has lost its streams although the tenants are up.
 	isClosing := q.informer.cache.isFrozen.Load() || q.informer.isRemoved.Load() || q.informer.parts.Load() != q.parts
 	return tenants, hasLeftOut, err == nil && !isClosing

@@ -3,10 +3,8 @@ package caches
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/fields"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -16,31 +14,38 @@ const (
 	// doubtAfter is when the server is asked whether a barrier waits for something that will not
 	// come, as after a restore of etcd. That leaves time for an answer before reads fail.
 	doubtAfter = writePatience / 2
+	// forgetAfter is longer than a silent watch or a start lasts, so a later list has been made.
+	forgetAfter = 15 * time.Minute
 )
 
 var errUnseenWrite = errors.New("the watch has yet to bring a write, so reads that must see it fail")
 
-// sweep removes the barriers that no read has, and all those of a namespace that has left. Its
-// error shows in status, and is retried.
+// sweep removes the barriers that no read has. Its error shows in status, and is retried.
 func (g *Group) sweep(ctx context.Context, p place) error {
-	var isPending, isStuck, isOverdue bool
-	isWatched := p.isWatched()
-	for object, b := range p.part.barriers.before(p.keyOf("")) {
-		isPassed, _, unread := p.part.look(object, b)
-		if isPassed {
-			continue
+	if !p.isWatched() {
+		p.part.barriers.drop(p.namespace)
+		return nil
+	}
+	var pending []pendingWrite
+	p.part.barriers.each(p.object(""), func(object client.ObjectKey, b barrier) {
+		pending = append(pending, pendingWrite{place: p, name: object.Name, barrier: b})
+	})
+	var isStuck bool // one answer is enough to show that the watch is behind
+	var isPending, isOverdue bool
+	for _, w := range pending {
+		verdict, age := w.look(), time.Since(w.at)
+		isBlocking := verdict == mustWait || verdict == mustAsk
+		switch {
+		case verdict == passed:
+		case verdict == lingers && age >= writePatience, verdict == unreadable && age >= forgetAfter:
+			w.lift()
+		case isBlocking && age >= doubtAfter && !isStuck && w.isMoot(ctx, age):
+			w.lift()
+		default:
+			isPending = true
+			isStuck = isStuck || isBlocking && age >= doubtAfter
+			isOverdue = isOverdue || isBlocking && age >= writePatience
 		}
-		age := time.Since(b.at)
-		isInDoubt := unread == nil && !isStuck && age >= doubtAfter
-		// A key that has not synced in this time will begin with a later list.
-		isMoot := !isWatched || unread != nil && age >= time.Minute
-		if isMoot || isInDoubt && p.agreesWithServer(ctx, object) {
-			p.part.barriers.remove(object, b)
-			continue
-		}
-		isPending = true
-		isStuck = isStuck || isInDoubt // one answer is enough to show that the watch is behind
-		isOverdue = isOverdue || unread == nil && age >= writePatience
 	}
 	if isOverdue {
 		return errUnseenWrite
@@ -51,29 +56,28 @@ func (g *Group) sweep(ctx context.Context, p place) error {
 	return nil
 }
 
-func (p place) agreesWithServer(ctx context.Context, object client.ObjectKey) bool {
-	current, err := p.onServer(ctx, object.Name)
-	held, unread := p.part.held(object)
-	switch {
-	case err != nil || unread != nil:
-		return false
-	case current == nil || held == nil:
-		return current == held
-	}
-	return held.GetResourceVersion() == current.GetResourceVersion()
-}
-
-// onServer returns nil if the server has no object of that name which the selectors accept.
-func (p place) onServer(ctx context.Context, name string) (client.Object, error) {
+// isMoot reports whether the store already has what the server has.
+func (w *pendingWrite) isMoot(ctx context.Context, age time.Duration) bool {
 	ctx, cancel := context.WithTimeout(ctx, doubtAfter)
 	defer cancel()
-	opts := selectorsOf(p.part.config)
-	opts.FieldSelector = both(opts.FieldSelector, fields.OneTermEqualSelector("metadata.name", name).String())
-	remote := Remote{id: p.informer.id, requests: p.parts.requests}
-	objs, _, err := remote.request(ctx, p.namespace, p.part.config, opts)
-	i := slices.IndexFunc(objs, func(obj client.Object) bool { return obj.GetName() == name })
-	if i < 0 {
-		return nil, err
+	answer, err := w.place.ask(ctx, w.name)
+	revision := w.place.revision()
+	held, unread := w.place.held(w.name)
+	switch {
+	case err != nil || unread != nil || answer.isFound != (held != nil):
+		return false
+	case answer.isFound:
+		return answer.revision <= revision
 	}
-	return objs[i], nil
+	// The watch may yet bring a version that this process has since deleted.
+	return !w.mayBeGone && w.leaves == 0 || age >= forgetAfter
+}
+
+// dropBarriers follows a tenant's stop.
+func (g *Group) dropBarriers(namespace string) {
+	for k := range g.informers {
+		if p := k.parts.Load(); p != nil && p.tenants != nil && p.tenants.barriers.drop(namespace) {
+			g.sweeps.Add(place{k, p, p.tenants, namespace}) // this clears its status
+		}
+	}
 }

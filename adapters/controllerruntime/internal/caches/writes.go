@@ -1,84 +1,33 @@
 package caches
 
 import (
-	"cmp"
-	"context"
-	"errors"
-	"reflect"
-	"strconv"
-	"strings"
+	"slices"
 
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/tenure/tenure/lifecycle"
 )
-
-var errStockBarrier = errors.New("controllerruntime: controller-runtime's own EnableReadYourWritesConsistency hangs on this cache; make the client with the Tenants' NewManager or NewClient")
-
-// isStockBarrier recognises the handler through which controller-runtime's client waits for its writes.
-func isStockBarrier(h toolscache.ResourceEventHandler) bool {
-	t := reflect.TypeOf(h)
-	return t.Kind() == reflect.Pointer && strings.HasSuffix(t.Elem().PkgPath(), "controller-runtime/pkg/client/internal/consistencyhandler")
-}
 
 // A Write is what a client knows of an object that it has written.
 type Write struct {
-	Kind schema.GroupVersionKind
-	// Object is the server's answer, or what the caller has asked to delete.
+	Kind   schema.GroupKind
 	Object client.Object
-	// Version is the object's resource version, if that is known.
-	Version string
+	// Answer has the new resource version. It is Object, unless a subresource has a body of its own.
+	Answer     client.Object
+	IsCreation bool
 }
 
-// revisionOf is zero for a version that is not a number.
-func revisionOf(version string) uint64 {
-	revision, _ := strconv.ParseUint(version, 10, 64)
-	return revision
-}
-
-// A place is where a part holds the objects of one namespace.
-type place struct {
-	informer  *Informer
-	parts     *parts
-	part      *part
-	namespace string
-}
-
-// String names the place in status.
-func (p place) String() string {
-	if p.namespace == "" {
-		return p.part.resource
-	}
-	return p.part.resource + " in " + p.namespace
-}
-
-func (p place) keyOf(name string) client.ObjectKey {
-	return client.ObjectKey{Namespace: p.namespace, Name: name}
-}
-
-// isWatched is false for a namespace that is no tenant here. One that becomes a tenant later gets
-// a list that is later too.
-func (p place) isWatched() bool {
-	if p.informer.IsStopped() || p.informer.parts.Load() != p.parts {
-		return false
-	}
-	return p.part.key != "" || p.informer.cache.group.lifecycle.Desire(p.namespace) == lifecycle.Desired
-}
-
-// placesOf returns where the written object would be cached, in any form or version.
-func (g *Group) placesOf(w Write) (all []place) {
+// placesOf returns where an object would be cached, in any form or version.
+func (g *Group) placesOf(kind schema.GroupKind, namespace string) (all []place) {
 	for k := range g.informers {
 		p := k.parts.Load()
-		if p == nil || k.id.gvk.GroupKind() != w.Kind.GroupKind() {
+		if p == nil || k.id.gvk.GroupKind() != kind {
 			continue
 		}
 		found := place{informer: k, parts: p}
 		if !p.clusterScoped {
-			found.namespace = w.Object.GetNamespace()
+			found.namespace = namespace
 		}
 		found.part, _ = p.locate(found.namespace)
 		if found.part != nil && found.isWatched() {
@@ -89,139 +38,74 @@ func (g *Group) placesOf(w Write) (all []place) {
 }
 
 func (g *Group) raise(p place, name string, edit func(*barrier)) {
-	p.part.barriers.change(p.keyOf(name), p.part.view.Revision(p.part.keyOf(p.namespace)), edit)
+	p.part.barriers.change(p.object(name), p.revision(), edit)
 	g.sweeps.AddAfter(p, sweepEvery)
 }
 
 // NoteWrite makes later calls of ReadAfterWrites wait for w, which has succeeded.
 func (g *Group) NoteWrite(w Write) {
-	obj, revision := w.Object, revisionOf(w.Version)
+	obj, revision := w.Object, revisionOf(w.Answer.GetResourceVersion())
 	// The write that takes the last finalizer deletes the object, and answers with its old version.
-	isGone := obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0 && ptr.Deref(obj.GetDeletionGracePeriodSeconds(), 1) == 0
-	for _, p := range g.placesOf(w) {
-		isSelected := p.surelySelects(w)
+	mayBeGone := obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0
+	for _, p := range g.placesOf(w.Kind, obj.GetNamespace()) {
+		isSelected, isSure := p.selects(w)
+		held, _ := p.held(obj.GetName())
+		if w.IsCreation && isSure && !isSelected && held == nil {
+			continue
+		}
 		g.raise(p, obj.GetName(), func(b *barrier) {
-			if isSelected {
+			if isSelected && isSure {
 				b.reaches = max(b.reaches, revision)
 			} else {
 				b.leaves = max(b.leaves, revision)
 			}
-			if b.uid != obj.GetUID() {
-				b.fate = alive
-			}
-			if isGone {
-				b.fate = gone
-			}
-			b.uid = obj.GetUID()
+			b.wasHeld = b.wasHeld || held != nil || b.reaches > 0
+			b.mayBeSelected = b.mayBeSelected || !isSure
+			b.mayBeGone = b.mayBeGone && !w.IsCreation || mayBeGone
 		})
 	}
 }
 
-// PrepareDelete comes before a deletion, and returns what to call once that has succeeded. It may
-// ask the server for an object that the cache has yet to see, or that would appear in it later.
-func (g *Group) PrepareDelete(ctx context.Context, w Write, isForced bool) (succeeded func()) {
-	asked := deleted
-	if isForced {
-		asked = forced
-	}
-	known := map[place]barrier{}
-	for _, p := range g.placesOf(w) {
-		known[p] = p.beforeDelete(ctx, w)
-	}
+// PrepareBlindWrite comes before a write whose answer has no resource version, such as a deletion.
+// It returns what to call once that has succeeded.
+func (g *Group) PrepareBlindWrite(kind schema.GroupKind, obj client.Object) (succeeded func()) {
+	holders := slices.DeleteFunc(g.placesOf(kind, obj.GetNamespace()), func(p place) bool {
+		held, _ := p.held(obj.GetName())
+		return held == nil
+	})
 	return func() {
-		for _, p := range g.placesOf(w) {
-			g.raise(p, w.Object.GetName(), func(b *barrier) {
-				b.reaches = max(b.reaches, known[p].reaches)
-				b.uid = cmp.Or(known[p].uid, b.uid)
-				b.fate = max(b.fate, asked)
+		for _, p := range g.placesOf(kind, obj.GetNamespace()) {
+			g.raise(p, obj.GetName(), func(b *barrier) {
+				b.wasHeld = b.wasHeld || slices.Contains(holders, p)
+				b.mayBeGone = true
 			})
 		}
 	}
 }
 
-// beforeDelete finds out which object is meant, and which revision the store needs to have had it.
-func (p place) beforeDelete(ctx context.Context, w Write) barrier {
-	key := p.keyOf(w.Object.GetName())
-	if w.Version != "" && p.surelySelects(w) {
-		return barrier{uid: w.Object.GetUID(), reaches: revisionOf(w.Version)}
-	}
-	if earlier, isPending := p.part.barriers.before(key)[key]; isPending {
-		return barrier{uid: earlier.uid}
-	}
-	if held, _ := p.part.held(key); held != nil {
-		return barrier{uid: cmp.Or(w.Object.GetUID(), held.GetUID())}
-	}
-	// If this fails, reads still wait for as long as the store holds the object.
-	if current, _ := p.onServer(ctx, key.Name); current != nil {
-		return barrier{uid: current.GetUID(), reaches: revisionOf(current.GetResourceVersion())}
-	}
-	return barrier{}
-}
-
-// ReadAfterWrites calls read once the caches have the noted writes to the objects that it reads.
-// Those are of the kind of obj, which may be a list, and an empty name or namespace in key stands
-// for all. It blocks until then, or until ctx ends, and fails with ErrBehind if that takes too long.
-func (g *Group) ReadAfterWrites(ctx context.Context, obj runtime.Object, key client.ObjectKey, read func() error) error {
-	unreadable, err := awaitAll(ctx, g.pendingFor(obj, key))
-	if err != nil {
-		return err
-	}
-	for {
-		readErr := read()
-		// The read may have waited for a namespace to start, whose list may be older than the write.
-		stillUnreadable, err := awaitAll(ctx, unreadable)
-		if err != nil || len(stillUnreadable) == len(unreadable) {
-			return cmp.Or(err, readErr)
+// selects reports whether the place's selectors accept the written object, if that can be known here.
+// Each kind has its own rules for fields other than the name and the namespace.
+func (p place) selects(w Write) (isSelected, isSure bool) {
+	obj, config := w.Object, p.part.config
+	if config.LabelSelector != nil && !config.LabelSelector.Empty() {
+		if w.Answer != obj { // the caller's labels may be anything
+			return false, false
 		}
-		unreadable = stillUnreadable
-	}
-}
-
-type pendingWrite struct {
-	part   *part
-	object client.ObjectKey
-	barrier
-}
-
-func awaitAll(ctx context.Context, pending []pendingWrite) (unreadable []pendingWrite, err error) {
-	for _, w := range pending {
-		isReadable, err := w.part.await(ctx, w.object, w.barrier)
-		if err != nil {
-			return nil, err
-		}
-		if !isReadable {
-			unreadable = append(unreadable, w)
+		if !config.LabelSelector.Matches(labels.Set(obj.GetLabels())) {
+			return false, true
 		}
 	}
-	return unreadable, nil
-}
-
-func (g *Group) pendingFor(obj runtime.Object, key client.ObjectKey) (pending []pendingWrite) {
-	for _, c := range g.Caches() {
-		p := c.partsOf(obj, key.Name == "")
-		if p == nil {
-			continue
-		}
-		if p.clusterScoped {
-			key.Namespace = ""
-		}
-		for _, part := range p.all {
-			for object, b := range part.barriers.before(key) {
-				pending = append(pending, pendingWrite{part, object, b})
-			}
+	if config.FieldSelector == nil {
+		return true, true
+	}
+	known := fields.Set{"metadata.name": obj.GetName(), "metadata.namespace": obj.GetNamespace()}
+	isSure = true
+	for _, term := range config.FieldSelector.Requirements() {
+		if !known.Has(term.Field) {
+			isSure = false
+		} else if (known[term.Field] == term.Value) == isInexact(term) {
+			return false, true
 		}
 	}
-	return pending
-}
-
-// partsOf returns nil for a kind that is not watched. The read that follows has any error.
-func (c *Cache) partsOf(obj runtime.Object, isList bool) *parts {
-	id, _ := c.identify(obj)
-	if list, ok := obj.(client.ObjectList); ok && isList {
-		id, _ = c.identifyItems(list)
-	}
-	if k := c.find(id); k != nil {
-		return k.parts.Load()
-	}
-	return nil
+	return isSure, isSure
 }

@@ -23,21 +23,30 @@ type message interface {
 	Unmarshal([]byte) error
 }
 
-func formatOf(empty client.Object) (format, bool) {
+// formatOf takes whether objects are still needed once they are encoded.
+func formatOf(empty client.Object, areKept bool) (format, bool) {
 	switch empty := empty.(type) {
 	case *unstructured.Unstructured:
 		return jsonFormat{}, true
 	case message:
 		// A custom resource has these methods too, but they are those of its ObjectMeta.
 		areItsOwn := empty.Size() > new(metav1.ObjectMeta).Size()
-		return protobufFormat{reflect.TypeOf(empty).Elem()}, areItsOwn
+		return protobufFormat{reflect.TypeOf(empty).Elem(), areKept}, areItsOwn
 	}
 	return nil, false
 }
 
-type protobufFormat struct{ of reflect.Type }
+type protobufFormat struct {
+	of      reflect.Type
+	areKept bool
+}
 
-func (protobufFormat) encode(obj client.Object) ([]byte, error) { return obj.(message).Marshal() }
+func (f protobufFormat) encode(obj client.Object) ([]byte, error) {
+	if f.areKept { // Marshal leaves its text in each Quantity, which reflect.DeepEqual would see
+		return obj.DeepCopyObject().(message).Marshal()
+	}
+	return obj.(message).Marshal()
+}
 
 // keepRest keeps the kind. It also keeps the metadata that Transforms often leave empty, which
 // would come back as nil.

@@ -29,14 +29,14 @@ type Packer struct {
 // isExact says that they come straight from the same encoding. Otherwise each is decoded once
 // to see whether anything would be lost, such as a fraction of a second.
 func New(empty client.Object, isExact bool) *Packer {
-	format, ok := formatOf(empty)
+	format, ok := formatOf(empty, !isExact)
 	if !ok {
 		return nil
 	}
 	return &Packer{of: reflect.TypeOf(empty), format: format, verifies: !isExact}
 }
 
-// Pack returns obj itself if it would not be the same when unpacked. obj must not change any more.
+// Pack returns obj itself if it would not be the same when unpacked. It takes obj over.
 func (p *Packer) Pack(obj client.Object) client.Object {
 	if p == nil || reflect.TypeOf(obj) != p.of {
 		return obj
@@ -57,10 +57,11 @@ func (p *Packer) Pack(obj client.Object) client.Object {
 		DeletionGracePeriodSeconds: obj.GetDeletionGracePeriodSeconds(),
 	}
 	p.format.keepRest(packed, obj)
-	if p.verifies {
-		if decoded, err := p.format.decode(packed); err != nil || !reflect.DeepEqual(decoded, obj) {
-			return obj
-		}
+	if !p.verifies {
+		return packed
+	}
+	if decoded, err := p.format.decode(packed); err != nil || !reflect.DeepEqual(decoded, obj) {
+		return obj
 	}
 	p.recent.put(packed, obj)
 	return packed

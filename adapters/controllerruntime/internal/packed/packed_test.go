@@ -38,7 +38,10 @@ func TestAnObjectComesBackTheSameOrIsNotPacked(t *testing.T) {
 		obj      client.Object
 		isPacked bool
 	}{
-		"a Pod":                    {pod(func(*corev1.Pod) {}), true},
+		"a Pod": {pod(func(*corev1.Pod) {}), true},
+		"with a volume's size": {pod(func(p *corev1.Pod) {
+			p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("64Mi"))}}}}
+		}), true},
 		"with its kind":            {pod(func(p *corev1.Pod) { p.APIVersion, p.Kind = "v1", "Pod" }), true},
 		"with emptied annotations": {pod(func(p *corev1.Pod) { p.Annotations = map[string]string{} }), true},
 		"with emptied labels":      {pod(func(p *corev1.Pod) { clear(p.Labels) }), true},

@@ -75,7 +75,7 @@ func (c *Client) Watch(ctx context.Context, namespace string, opts metav1.ListOp
 }
 
 func (c *Client) chooseFormat(w *stream, contentType string) error {
-	mediaType, params, err := mime.ParseMediaType(contentType)
+	mediaType, params, err := mime.ParseMediaType(cmp.Or(contentType, runtime.ContentTypeJSON)) // as in client-go
 	if err != nil {
 		return err
 	}
