@@ -123,17 +123,14 @@ func (r *run[K]) endGrace() {
 // those follow the stops of their dependants, which may take long.
 func (r *run[K]) abort(reason error) {
 	r.mu.Lock()
-	isFirst := r.aborted == nil
-	if isFirst {
+	if r.aborted == nil {
 		r.aborted = reason
 		r.decide(reason)
 		r.failHolders(reason)
 	}
 	r.mu.Unlock()
-	if isFirst {
-		for _, s := range r.allStreams() {
-			s.silence(lifecycle.CauseFailed)
-		}
+	for _, s := range r.allStreams() {
+		s.silence(lifecycle.CauseFailed)
 	}
 }
 

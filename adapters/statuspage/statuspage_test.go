@@ -164,6 +164,9 @@ func TestTheJSONKeepsItsShape(t *testing.T) {
 		if diff := cmp.Diff(want, get(r.status, "/", "").Body.String()); diff != "" {
 			t.Error(diff)
 		}
+		if page := get(r.status, "/?format=html", "").Body.String(); !strings.Contains(page, "1.5 MiB<small>3 objects") {
+			t.Errorf("the page lacks the usage: %s", page)
+		}
 	})
 }
 
