@@ -34,7 +34,7 @@ func NewClient(config *rest.Config, httpClient *http.Client, resource schema.Gro
 	config.GroupVersion = &version
 	config.APIPath = APIPath(resource.Group)
 	noting := *httpClient
-	noting.Transport = typeNoter{cmp.Or(httpClient.Transport, http.DefaultTransport)}
+	noting.Transport = answerNoter{cmp.Or(httpClient.Transport, http.DefaultTransport)}
 	client, err := rest.RESTClientForConfigAndClient(config, &noting)
 	if err != nil {
 		return nil, err
@@ -54,19 +54,21 @@ func APIPath(group string) string {
 // answers a connection that was cut with an empty watch.
 func (c *Client) Watch(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error) {
 	opts.Watch = true
-	var contentType string
+	var answer *http.Response
 	body, err := c.client.Get().
 		NamespaceIfScoped(namespace, namespace != "").
 		Resource(c.resource).
 		SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion).
 		SetHeader("Accept", c.accept).
 		Throttle(nil).
-		Stream(context.WithValue(ctx, contentTypeKey{}, &contentType))
+		Stream(context.WithValue(ctx, answerKey{}, &answer))
 	if utilnet.IsProbableEOF(err) {
 		return watch.NewEmptyWatch(), nil
 	} else if err != nil {
 		return nil, err
 	}
+	contentType := answer.Header.Get("Content-Type")
+	answer.Header = nil // the transport keeps the answer for as long as the watch lasts
 	w := &stream{body: peeker{ReadCloser: body}}
 	if err := c.chooseFormat(w, contentType); err != nil {
 		return nil, errors.Join(fmt.Errorf("the watch has the content type %q: %w", contentType, err), body.Close())
@@ -91,15 +93,15 @@ func (c *Client) chooseFormat(w *stream, contentType string) error {
 	return err
 }
 
-type contentTypeKey struct{}
+type answerKey struct{}
 
-// A typeNoter passes on the content type of an answer, which rest.Request.Stream does not.
-type typeNoter struct{ next http.RoundTripper }
+// An answerNoter passes on the whole answer, of which rest.Request.Stream gives only the body.
+type answerNoter struct{ next http.RoundTripper }
 
-func (t typeNoter) RoundTrip(req *http.Request) (*http.Response, error) {
+func (t answerNoter) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(req)
-	if noted, ok := req.Context().Value(contentTypeKey{}).(*string); ok && err == nil {
-		*noted = resp.Header.Get("Content-Type")
+	if noted, ok := req.Context().Value(answerKey{}).(**http.Response); ok {
+		*noted = resp
 	}
 	return resp, err
 }
