@@ -28,11 +28,13 @@ type Options[K comparable] struct {
 	// were declared before its start or after.
 	Tolerant bool
 
-	// MaxBytesPerKey bounds the memory of one key's objects, of all the Set's kinds together, with
-	// the outdated versions that its handlers have yet to receive after five seconds. A key that outgrows it fails
-	// with a [TooLargeError], and its memory is freed. It is tried again after a second for each
-	// 4 MiB of the limit, but no sooner than 10 seconds and no later than 10 minutes, or at once
-	// after Lifecycle.Resync. Pinned keys have no limit. The default is 1 GiB, and a negative value means none.
+	// MaxBytesPerKey bounds the memory of one key's objects, of all the Set's kinds together. It
+	// counts the outdated versions that handlers have yet to receive, unless those catch up within
+	// five seconds. The default is 1 GiB, a negative value means no limit, and pinned keys have none.
+	//
+	// A key that outgrows it fails with a [TooLargeError], and its memory is freed. It is tried
+	// again after a second for each 4 MiB of the limit, within 10 seconds and 10 minutes, or at
+	// once after Lifecycle.Resync.
 	MaxBytesPerKey int64
 
 	// Synced is called when a kind becomes readable in a key whose start is over, as an
