@@ -181,7 +181,7 @@ func TestManagerServesTenantsFromOneWatch(t *testing.T) {
 	m.label(second)
 	m.awaitReconciles(second, "b")
 	must(t, m.lists(&corev1.ConfigMapList{}, []string{"a", "b"}))
-	must(t, differ("requests", before, len(m.proxy.Requests())))
+	must(t, differ("requests", before+1, len(m.proxy.Requests()))) // its list
 
 	m.allow(first, "secrets") // a kind that is not named stays within the tenants
 	must(t, m.lists(&corev1.SecretList{}, nil, client.InNamespace(first)))
