@@ -54,10 +54,11 @@ func (w *sharedWatch[K, T]) listAlone(m *member[K, T]) {
 	}
 	to := m.to
 	l, ctx := w.newListing(to.s.context(), m)
-	opts := l.follow(to.requests(w.requests))
+	takingTurns := to.requests
 	if m.hasListed {
-		opts = l.follow(to.repairs(w.requests))
+		takingTurns = to.repairs
 	}
+	opts := l.follow(takingTurns(w.requests))
 	if w.alone == nil {
 		w.alone = map[*member[K, T]]bool{}
 	}

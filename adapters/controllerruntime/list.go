@@ -156,8 +156,11 @@ func (l *listing) addAll(ctx context.Context) error {
 
 // tenantsToAsk leaves out those that an index shows to have no match.
 func (l *listing) tenantsToAsk() []string {
+	if l.isStrict { // it also looks for malformed objects, which no index has
+		return l.tenants.lifecycle.Wanted()
+	}
 	tenants, hasLeftOut, ok := l.Narrow()
-	if !ok || l.isStrict { // a strict List also looks for malformed objects, which no index has
+	if !ok {
 		return l.tenants.lifecycle.Wanted()
 	}
 	l.anyRead = hasLeftOut

@@ -173,13 +173,16 @@ func isClosedByServer(err error) bool {
 func IsOutage(err error) bool {
 	code := statusCode(err)
 	isGateways := code >= http.StatusBadGateway && code <= http.StatusGatewayTimeout
-	return isGateways || isTurnedAway(err) || isThrottled(err) || IsDelay(err) || utilnet.IsConnectionRefused(err) || errors.As(err, new(*url.Error))
+	return isGateways || hitsListsAndWatches(err) || errors.As(err, new(*url.Error))
+}
+
+func hitsListsAndWatches(err error) bool {
+	return isTurnedAway(err) || isThrottled(err) || IsDelay(err) || utilnet.IsConnectionRefused(err)
 }
 
 // isWatchesAlone is true if a list might work where a watch has failed.
 func isWatchesAlone(err error) bool {
-	hitsListsToo := isTurnedAway(err) || isThrottled(err) || IsDelay(err) || utilnet.IsConnectionRefused(err)
-	return !hitsListsToo && !IsExpired(err) && !isTooLarge(err) && !errors.Is(err, errReopen)
+	return !hitsListsAndWatches(err) && !IsExpired(err) && !isTooLarge(err) && !errors.Is(err, errReopen)
 }
 
 // isBrokenStream is true if a watch was ended by its connection. client-go passes on only the

@@ -6,7 +6,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -31,10 +30,8 @@ func (p place) String() string {
 
 // key returns the View's key.
 func (p place) key() string {
-	if p.part.key != "" {
-		return p.part.key
-	}
-	return p.namespace
+	_, key := p.parts.locate(p.namespace)
+	return key
 }
 
 func (p place) object(name string) client.ObjectKey {
@@ -74,9 +71,7 @@ type sighting struct {
 
 // ask needs only the right to list, as the cache does.
 func (p place) ask(ctx context.Context, name string) (answer sighting, err error) {
-	opts := selectorsOf(p.part.config)
-	opts.FieldSelector = both(opts.FieldSelector, fields.OneTermEqualSelector("metadata.name", name).String())
-	list, err := p.parts.requests.list(ctx, p.namespace, opts)
+	list, err := p.parts.requests.list(ctx, p.namespace, selectorsNaming(p.part.config, name))
 	if err != nil {
 		return answer, err
 	}

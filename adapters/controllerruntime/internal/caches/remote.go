@@ -129,9 +129,7 @@ func (r *Remote) Get(ctx context.Context, key client.ObjectKey, out client.Objec
 		return r.id.notFound(key.Name)
 	}
 	config := r.configIn(key.Namespace)
-	opts := selectorsOf(config)
-	opts.FieldSelector = both(opts.FieldSelector, fields.OneTermEqualSelector("metadata.name", key.Name).String())
-	objs, _, err := r.request(ctx, key.Namespace, config, opts)
+	objs, _, err := r.request(ctx, key.Namespace, config, selectorsNaming(config, key.Name))
 	if err != nil {
 		return err
 	}
@@ -217,6 +215,13 @@ func (r *Remote) splitFields(selector fields.Selector) (matches []fieldMatch, fo
 		}
 	}
 	return matches, forServer
+}
+
+// selectorsNaming asks for the one object with that name, if the cache's selectors accept it.
+func selectorsNaming(config cache.Config, name string) metav1.ListOptions {
+	opts := selectorsOf(config)
+	opts.FieldSelector = both(opts.FieldSelector, fields.OneTermEqualSelector("metadata.name", name).String())
+	return opts
 }
 
 // both joins two selectors, of which either may be empty.

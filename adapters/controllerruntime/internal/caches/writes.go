@@ -54,7 +54,7 @@ func (g *Group) NoteWrite(w Write) {
 			continue
 		}
 		g.raise(p, obj.GetName(), func(b *barrier) {
-			if isSelected && isSure {
+			if isSelected {
 				b.reaches = max(b.reaches, revision)
 			} else {
 				b.leaves = max(b.leaves, revision)
@@ -83,7 +83,8 @@ func (g *Group) PrepareBlindWrite(kind schema.GroupKind, obj client.Object) (suc
 	}
 }
 
-// selects reports whether the place's selectors accept the written object, if that can be known here.
+// selects reports whether the place's selectors are known to accept the written object, and whether
+// that can be known here at all.
 // Each kind has its own rules for fields other than the name and the namespace.
 func (p place) selects(w Write) (isSelected, isSure bool) {
 	obj, config := w.Object, p.part.config

@@ -47,14 +47,13 @@ func (p *Packer) Pack(obj client.Object) client.Object {
 	}
 	packed := &object{data: data, packer: p}
 	packed.ObjectMeta = metav1.ObjectMeta{
-		Namespace:                  obj.GetNamespace(),
-		Name:                       obj.GetName(),
-		UID:                        obj.GetUID(),
-		ResourceVersion:            obj.GetResourceVersion(),
-		Labels:                     obj.GetLabels(),
-		Finalizers:                 obj.GetFinalizers(),
-		DeletionTimestamp:          obj.GetDeletionTimestamp(),
-		DeletionGracePeriodSeconds: obj.GetDeletionGracePeriodSeconds(),
+		Namespace:         obj.GetNamespace(),
+		Name:              obj.GetName(),
+		UID:               obj.GetUID(),
+		ResourceVersion:   obj.GetResourceVersion(),
+		Labels:            obj.GetLabels(),
+		Finalizers:        obj.GetFinalizers(),
+		DeletionTimestamp: obj.GetDeletionTimestamp(),
 	}
 	p.format.keepRest(packed, obj)
 	if !p.verifies {

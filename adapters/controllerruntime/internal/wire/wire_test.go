@@ -151,6 +151,14 @@ func TestABrokenStreamEndsWithOneError(t *testing.T) {
 	})
 }
 
+func TestAWatchWithoutAContentTypeIsJSON(t *testing.T) {
+	body := encode(t, runtime.ContentTypeJSON, sized(1))
+	events := readAll(server{"", func() io.ReadCloser { return io.NopCloser(bytes.NewReader(body)) }}.open(t))
+	if diff := cmp.Diff([]watch.Event{sized(1)}, events); diff != "" {
+		t.Errorf("events (-want +got):\n%s", diff)
+	}
+}
+
 func TestALoginPageIsRefusedByItsType(t *testing.T) {
 	_, err := server{"text/html", func() io.ReadCloser { return http.NoBody }}.watch(t)
 	if err == nil || !strings.Contains(err.Error(), "text/html") {
