@@ -63,6 +63,15 @@ func (p planner[K]) linger() (next plan, waits bool) {
 	return next, !due.HasCome(next.wakeAt, p.now)
 }
 
+// drainingSince also counts the time that earlier processes have spent on the drain.
+func (l *Lifecycle[K]) drainingSince(e *entry[K]) time.Time {
+	t := l.offboarding.tenant(e.key)
+	if t == nil || !e.state.Draining || t.record.State != claims.Draining {
+		return time.Time{}
+	}
+	return t.record.Since
+}
+
 // hasNothingToDrain is also true if the name has passed to a stranger, which must not be
 // served.
 func (p planner[K]) hasNothingToDrain() bool {

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -21,8 +22,9 @@ type entry[K comparable] struct {
 	turn                                      // for a start slot
 	alarm    *due.Entry[*entry[K], time.Time] // nil without one
 
-	logQueued atomic.Int32 // its records of problems in the log's backlog
-	draining  atomic.Bool  // IsDraining reads it without the lock
+	printed   atomic.Pointer[string] // its key's name; nil for a string, and until someone asks
+	logQueued atomic.Int32           // its records of problems in the log's backlog
+	draining  atomic.Bool            // IsDraining reads it without the lock
 
 	wanted      bool
 	retained    bool
@@ -43,6 +45,20 @@ func (l *Lifecycle[K]) ensureEntry(key K) *entry[K] {
 		l.entries[key] = e
 	}
 	return e
+}
+
+// name returns the key as %v prints it. That may call user code, so the lock is not held. It
+// allocates only once, which lets a search go through every key.
+func (e *entry[K]) name() string {
+	if name, ok := any(e.key).(string); ok {
+		return name
+	}
+	if name := e.printed.Load(); name != nil {
+		return *name
+	}
+	name := fmt.Sprint(e.key)
+	e.printed.Store(&name)
+	return name
 }
 
 // isRunning reports whether e's run has begun, and has not been told to end.

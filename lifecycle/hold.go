@@ -130,6 +130,8 @@ func (l *Lifecycle[K]) reviewHolds() {
 	if o.changed {
 		o.changed = false
 		l.source.HoldsDepartures = o.heldCount() > 0
+		l.heldErr = o.heldError()
+		l.logHeld()
 		l.showSourceErr()
 	}
 }

@@ -33,6 +33,7 @@ type Lifecycle[K comparable] struct {
 	entries     map[K]*entry[K]
 	elsewhere   map[K]bool // keys that other replicas hold
 	unready     map[K]bool // desired keys that are neither Active nor Degraded; nil if there is none
+	holdups     holdups[K]
 	onElsewhere []func(K)
 	aliases     []aliasIndex[K]
 	runs        uint64 // ever made
@@ -51,7 +52,8 @@ type Lifecycle[K comparable] struct {
 	runDone       <-chan struct{}
 	stopSource    context.CancelFunc // nil without a source
 	sourceRunning bool
-	sourceErr     error // with that about held departures
+	sourceErr     error // with heldErr
+	heldErr       error
 	giveUpAt      time.Time
 	runErr        error
 }

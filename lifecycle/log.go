@@ -8,15 +8,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tenure/tenure/internal/due"
 	"github.com/tenure/tenure/internal/problems"
 )
 
 const (
 	logBacklog   = 8192 // records, and two more for each key; those for the debug level may take half
-	mostRestless = 64   // of those records may be one key's problems coming and going, or the source's
-	remindEvery  = time.Hour
-	reminderText = 512 // bytes
+	mostRestless = 64   // of those records may be one key's problems coming and going, or one subject's
 )
 
 // A logger has a mailbox, because a slog.Handler is user code. Unlike an observer,
@@ -29,12 +26,11 @@ type logger[K comparable] struct {
 	dropped  int
 	mostKeys int       // since the backlog was last empty, as all may stop at once
 	remindAt time.Time // zero while nothing is in trouble
-
-	sourceQueued atomic.Int32 // the source's and the root's records in the backlog
+	subjects map[subject]*subjectLog
 
 	// Used by the mailbox's goroutine alone.
-	dampers                 map[K]*keyLog
-	source, root, observers problems.Damper
+	dampers   map[K]*keyLog
+	observers problems.Damper
 }
 
 // A keyLog exists once a key has been in trouble.
@@ -44,7 +40,7 @@ type keyLog struct {
 }
 
 func newLogger[K comparable](out *slog.Logger) *logger[K] {
-	g := &logger[K]{out: out, dampers: map[K]*keyLog{}}
+	g := &logger[K]{out: out, subjects: map[subject]*subjectLog{}, dampers: map[K]*keyLog{}}
 	g.receive = func(write func()) { write() }
 	return g
 }
@@ -169,46 +165,13 @@ func (g *logger[K]) isNews(e Event[K], trouble bool) (news bool) {
 		}
 		k.recovered = k.recovered || news
 	case e.New.Stuck && !e.Old.Stuck:
-		news = dampers[0].Failed(e.New.Err)
+		news = dampers[0].Failed(problems.KindOf(e.New.Err))
 	case e.New.Failures > e.Old.Failures:
-		news = dampers[1].Failed(e.New.Err)
+		news = dampers[1].Failed(problems.KindOf(e.New.Err))
 	default:
-		news = dampers[2].Failed(e.New.Err)
+		news = dampers[2].Failed(problems.KindOf(e.New.Err))
 	}
 	return news
-}
-
-func (l *Lifecycle[K]) logSource(err error) {
-	if l.log == nil {
-		return
-	}
-	if err != nil {
-		l.remindLater()
-	}
-	l.enqueueRestless(&l.log.sourceQueued, logBacklog, func() {
-		if err == nil && l.log.source.Healed() {
-			l.log.out.Info("source recovered")
-		} else if err != nil && l.log.source.Failed(err) {
-			l.log.out.Warn("source is in trouble", "err", err)
-		}
-	})
-}
-
-// logRoot logs an error, because what fails in the root fails for every key.
-func (l *Lifecycle[K]) logRoot(err error) {
-	if l.log == nil {
-		return
-	}
-	if err != nil {
-		l.remindLater()
-	}
-	l.enqueueRestless(&l.log.sourceQueued, logBacklog, func() {
-		if err == nil && l.log.root.Healed() {
-			l.log.out.Info("shared work recovered")
-		} else if err != nil && l.log.root.Failed(err) {
-			l.log.out.Error("shared work is in trouble", "err", err)
-		}
-	})
 }
 
 func (l *Lifecycle[K]) logObserverFailure(err error) {
@@ -216,7 +179,7 @@ func (l *Lifecycle[K]) logObserverFailure(err error) {
 		return
 	}
 	l.enqueueLog(logBacklog, func() {
-		if l.log.observers.Failed(err) {
+		if l.log.observers.Failed(problems.KindOf(err)) {
 			l.log.out.Error("observer failed", "err", err)
 		}
 	})
@@ -232,42 +195,4 @@ func (l *Lifecycle[K]) logUndrained(key K, skipped bool) {
 		message = "key departs without a drain, because its outer key is closed"
 	}
 	l.enqueueLog(logBacklog, func() { l.log.out.Warn(message, "key", key) })
-}
-
-func (l *Lifecycle[K]) remindLater() {
-	if l.log.remindAt.IsZero() {
-		l.log.remindAt = time.Now().Add(remindEvery)
-		l.wakeLoop()
-	}
-}
-
-// remind logs whatever is still in trouble, if that is due, and returns when it
-// next will be.
-func (l *Lifecycle[K]) remind(now time.Time) time.Time {
-	if l.log == nil {
-		return time.Time{}
-	}
-	if !due.HasCome(l.log.remindAt, now) {
-		return l.log.remindAt
-	}
-	l.log.remindAt = time.Time{}
-	again := func(message string, err error, attrs ...slog.Attr) {
-		l.remindLater()
-		l.enqueueLog(logBacklog, func() {
-			attrs = append(attrs, slog.String("err", problems.Clip(err, reminderText)))
-			l.log.out.LogAttrs(context.Background(), slog.LevelWarn, message, attrs...)
-		})
-	}
-	if l.sourceErr != nil {
-		again("source is still in trouble", l.sourceErr)
-	}
-	if err := l.root.scope.problems.Err(); err != nil {
-		again("shared work is still in trouble", err)
-	}
-	for key, e := range l.entries {
-		if e.state.Err != nil && !e.state.Held { // the source's line stands for all that are held
-			again("key is still in trouble", e.state.Err, slog.Any("key", key), slog.String("phase", e.state.Phase.String()))
-		}
-	}
-	return l.log.remindAt
 }

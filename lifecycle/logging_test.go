@@ -3,6 +3,7 @@ package lifecycle_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -29,6 +30,7 @@ type logbook struct {
 type logLine struct {
 	Time                 time.Time
 	Level, Msg, Key, Err string
+	Source               string
 	Count                int
 }
 
@@ -304,5 +306,83 @@ func TestRestlessTroubleLeavesRoomInTheLogForOtherKeys(t *testing.T) {
 		open()
 		lines, _ := log.take()
 		assert.Equal(t, logLine{Time: lines[0].Time, Level: "WARN", Msg: "subscriber is degraded", Key: "quiet", Err: "topic: boom"}, lines[len(lines)-1])
+	})
+}
+
+func outage(attempt int) error {
+	return fmt.Errorf(`Get "https://10.0.0.1/api/v1/pods?timeoutSeconds=%d": read tcp 10.0.0.2:%d: %w`, 300+attempt, 40000+attempt, errBoom)
+}
+
+func TestAProblemWhoseTextVariesIsLoggedOnceAndThenHourly(t *testing.T) {
+	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logbook) {
+		for attempt := range 400 {
+			report(outage(attempt))
+			time.Sleep(10 * time.Second)
+		}
+		log.gained(t, c.trouble, c.still)
+	})
+}
+
+func TestAPanicThatRecursIsLoggedOnceAndThenHourly(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		r.register("s", func(_ context.Context, s *scope) error { panic(fmt.Sprintf("no handler at %p", s)) })
+		r.runSourced().Add("a", "")
+		time.Sleep(61 * time.Minute)
+		log.gained(t, "WARN subscriber failed", "WARN key is still in trouble")
+	})
+}
+
+func TestAProblemWhoseTextVariesIsOneEventButStatusIsCurrent(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		scopes := r.scopes("s")
+		r.run(nil)
+		r.add("a")
+		s := <-scopes
+		r.noted("start s a")
+		r.Observe(func(e event) { r.note("%s %v", e.Subscriber, e.New.Phase) })
+		for attempt := range 100 {
+			s.Report("pods", outage(attempt))
+		}
+		r.noted("s Degraded", " Degraded")
+		status, _ := r.Status("a")
+		assert.ErrorContains(t, status.Err, "timeoutSeconds=399")
+		assert.ErrorContains(t, status.Subscribers[0].Err, "timeoutSeconds=399")
+		s.Report("pods", errors.New("forbidden"))
+		r.noted("s Degraded", " Degraded")
+	})
+}
+
+func TestTheRootLogsTheProblemThatIsNew(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		r.run(nil)
+		for i := range 8 {
+			r.Root().Report(fmt.Sprint("kind-", i), errBoom)
+		}
+		log.take()
+		r.Root().Report("kind-3", errors.New("forbidden"))
+		lines, _ := log.take()
+		assert.Equal(t, []logLine{{Time: lines[0].Time, Level: "ERROR", Msg: "shared work is in trouble", Err: "kind-3: forbidden"}}, lines)
+	})
+}
+
+func TestAHoldupShowsInStatusHealthAndTheLogUntilItIsCleared(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		r.run(nil)
+		r.add("a")
+		r.ReportHoldup("a", "lists", errBoom)
+		r.ReportHoldup("a", "reads", errBoom)
+		r.ReportHoldup("a", "reads", nil)
+		time.Sleep(61 * time.Minute)
+		log.gained(t, "ERROR key holds up shared work", "ERROR key holds up shared work", "WARN key still holds up shared work")
+		status, _ := r.Status("a")
+		assert.Equal(t, "lists: boom", status.Holdup.Error())
+		health := r.Health()
+		assert.Equal(t, []any{1, "a holds up lists: boom", nil}, []any{health.Holdups, health.SourceErr.Error(), health.RootErr})
+
+		r.ReportHoldup("a", "lists", nil)
+		log.gained(t, "INFO key no longer holds up shared work")
+		status, _ = r.Status("a")
+		assert.NoError(t, errors.Join(status.Holdup, r.Health().SourceErr))
+		assert.Equal(t, 0, r.Health().Holdups)
 	})
 }

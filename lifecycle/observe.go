@@ -15,6 +15,7 @@ const longBacklog, eventsPerRun = 10_000, 5
 const heavyBacklog, usualError = 16 << 20, 512
 
 // An Event is one change in the state of a key or of one of its subscribers.
+// A problem that lasts is no change, even if particulars in its text differ.
 // When the Phase differs, New.Since minus Old.Since is the time spent in Old.
 type Event[K comparable] struct {
 	Key K

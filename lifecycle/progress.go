@@ -21,10 +21,11 @@ type Health struct {
 	// Ready says that, besides, each of them has succeeded or failed once.
 	// It stays true: one bad key must not take a process out of service.
 	Ready bool
-	// SourceErr is the source's current trouble. Its keys keep running. It also
-	// says why departures are held, and how to confirm them, and holds what the
-	// root scope reports.
+	// SourceErr joins all the trouble that is not one key's own: that of each of Sources,
+	// HeldErr, RootErr and the holdups. The keys keep running.
 	SourceErr error
+	// RootErr is what the root scope reports.
+	RootErr error
 	// Elsewhere counts the desired keys that other replicas hold. Unless it is
 	// zero, this replica sees only a part of them.
 	Elsewhere int
@@ -33,11 +34,17 @@ type Health struct {
 	Incomplete bool
 	// Held counts the departures that wait to be confirmed.
 	Held int
+	// HeldErr says why they are held, and how to confirm them.
+	HeldErr error
+	// Holdups counts the keys that hold up work which spans all keys. See ReportHoldup.
+	Holdups int
 }
 
 // A SourceStatus describes one source, or one outer key of a resolver.Nest.
 type SourceStatus struct {
 	Name string
+	// Outer says that it stands for an outer key, such as a cluster.
+	Outer bool
 	// Synced says that it has named its initial keys.
 	Synced bool
 	// Err is its current trouble.
@@ -72,16 +79,21 @@ func (l *Lifecycle[K]) Health() Health {
 	l.lock()
 	defer l.mu.Unlock()
 	held := l.offboarding.heldCount()
+	rootErr := l.root.scope.problems.Err()
 	return Health{
-		Running: l.stage == running, ShutDown: l.stage == shuttingDown, Standby: l.isStandby(),
-		Synced: l.synced, Ready: signals.IsClosed(l.ready), SourceErr: l.trouble(), Elsewhere: len(l.elsewhere),
-		Incomplete: held > 0 || l.source != nil && !l.source.Root().IsComplete(), Held: held,
+		Running:    l.stage == running,
+		ShutDown:   l.stage == shuttingDown,
+		Standby:    l.isStandby(),
+		Synced:     l.synced,
+		Ready:      signals.IsClosed(l.ready),
+		SourceErr:  problems.Join(l.sourceErr, rootErr, l.holdups.all.Err()),
+		RootErr:    rootErr,
+		Elsewhere:  len(l.elsewhere),
+		Incomplete: held > 0 || l.source != nil && !l.source.Root().IsComplete(),
+		Held:       held,
+		HeldErr:    l.heldErr,
+		Holdups:    len(l.holdups.byKey),
 	}
-}
-
-// trouble returns what is wrong that belongs to no key.
-func (l *Lifecycle[K]) trouble() error {
-	return problems.Join(l.sourceErr, l.root.scope.problems.Err())
 }
 
 // WaitReady blocks until Health is Ready, ctx ends or shutdown begins.

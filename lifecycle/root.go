@@ -44,7 +44,7 @@ func (c *runValues) Value(key any) any {
 // value. A function that is given to its Go before Run waits for Run.
 //
 // The root is never restarted, so an error or a panic from Go shuts the Lifecycle down.
-// Give trouble that may heal to Report, which shows it in Health.SourceErr.
+// Give trouble that may heal to Report, which shows it in Health.RootErr.
 func (l *Lifecycle[K]) Root() *Scope[K] { return l.root.scope }
 
 func (l *Lifecycle[K]) initRoot() {
@@ -91,8 +91,12 @@ func (l *Lifecycle[K]) failRoot(out outcome) {
 func (l *Lifecycle[K]) reportRoot(topic string, err error) {
 	l.lock()
 	defer l.advanceAndUnlock()
-	if troubles := &l.root.scope.problems; !l.root.stopping && troubles.Put(topic, err) {
-		l.logRoot(troubles.Err())
+	troubles := &l.root.scope.problems
+	if l.root.stopping || !troubles.Put(topic, err) {
+		return
+	}
+	if err != nil || troubles.Len() == 0 {
+		l.logRoot(problems.Shown(topic, err))
 	}
 }
 

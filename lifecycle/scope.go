@@ -2,7 +2,6 @@ package lifecycle
 
 import (
 	"context"
-	"fmt"
 	"runtime/pprof"
 	"slices"
 	"sync"
@@ -151,15 +150,26 @@ func (s *Scope[K]) DeferFirst(f func(ctx context.Context) error) {
 
 // Report marks the subscriber Degraded: running, but with a problem. Each topic
 // holds one error, which nil clears. The stop clears them all, so that later
-// reports can say what it waits for. An error with the text of the topic's
-// last is no change. A call costs the same at any number of topics.
+// reports can say what it waits for. An error that differs from the topic's
+// last only in particulars, such as an address or a count, shows in Status, but
+// observers and the log get no Event for it. A call costs the same at any number
+// of topics.
 func (s *Scope[K]) Report(topic string, err error) {
 	err = problems.Keep(err)
 	if s.isRoot() {
 		s.lifecycle.reportRoot(topic, err)
 		return
 	}
-	s.finish(func(u *unit[K]) { u.errChanged = s.problems.Put(topic, err) || u.errChanged })
+	s.finish(func(u *unit[K]) {
+		isAlike := problems.AreAlike(s.problems.Get(topic), err)
+		switch {
+		case !s.problems.Put(topic, err):
+		case isAlike:
+			u.errReworded = true
+		default:
+			u.errChanged = true
+		}
+	})
 }
 
 func (s *Scope[K]) stopped() stop {
@@ -176,12 +186,12 @@ func (s *Scope[K]) stop(why stop) {
 	}
 }
 
-func (s *Scope[K]) labels() pprof.LabelSet { return profileLabels(s.Key(), s.Name()) }
+func (s *Scope[K]) labels() pprof.LabelSet { return s.entry.profileLabels(s.Name()) }
 
 func (s *Scope[K]) label(ctx context.Context) context.Context { return labelGoroutine(ctx, s.labels()) }
 
-func profileLabels[K comparable](key K, subscriber string) pprof.LabelSet {
-	return pprof.Labels(ProfileLabelKey, fmt.Sprint(key), ProfileLabelSubscriber, subscriber)
+func (e *entry[K]) profileLabels(subscriber string) pprof.LabelSet {
+	return pprof.Labels(ProfileLabelKey, e.name(), ProfileLabelSubscriber, subscriber)
 }
 
 // labelGoroutine marks the calling goroutine. The context that it returns holds the

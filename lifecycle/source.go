@@ -75,6 +75,7 @@ func (l *Lifecycle[K]) dispatchSource(src Source[K]) {
 	l.sourceRunning = true
 	h := host[K]{l}
 	l.source = claims.NewSpace(h, h, checkKey[K], l.beginOffboarding)
+	l.source.OnNews(l.logSource)
 	sink := Sink[K](l.source.Root().Sink())
 	l.dispatch(func() error { return src.Run(ctx, sink) }, func(out outcome) {
 		err := out.err
@@ -115,10 +116,15 @@ func (h host[K]) Changed(key K) {
 }
 
 func (h host[K]) HealthChanged() {
-	if l := h.l; l.stage == running {
-		l.synced = l.synced || l.source.Root().IsSynced()
-		l.showSourceErr()
+	l := h.l
+	if l.stage != running {
+		return
 	}
+	if !l.synced && l.source.Root().IsSynced() {
+		l.synced = true
+		l.logIdleSources()
+	}
+	l.showSourceErr()
 }
 
 func (h host[K]) Keys(yield func(K) bool) {
@@ -173,9 +179,5 @@ func (l *Lifecycle[K]) noteUse(e *entry[K]) {
 }
 
 func (l *Lifecycle[K]) showSourceErr() {
-	err := problems.Join(l.offboarding.heldError(), l.source.Root().Err())
-	if err != nil || l.sourceErr != nil {
-		l.sourceErr = err
-		l.logSource(err)
-	}
+	l.sourceErr = problems.Join(l.heldErr, l.source.Root().Err())
 }

@@ -88,6 +88,10 @@ type Status[K comparable] struct {
 	Queued bool
 	// Usage is what the key's Sets cache, and whatever else was given to Scope.Measure.
 	Usage Usage
+	// DrainingSince is when the key's drain began. It is zero unless the key is Draining.
+	DrainingSince time.Time
+	// Holdup says what the key keeps from being done, as given to ReportHoldup.
+	Holdup error
 	// Subscribers are in the order of registration. With package offboard, one more
 	// follows that is named "offboarding", and stands for the departure steps.
 	Subscribers []SubscriberStatus
@@ -117,6 +121,8 @@ func (l *Lifecycle[K]) snapshot(key K) (Status[K], []*meters, bool) {
 	}
 	status := Status[K]{State: e.state, Key: key, Version: e.identity.ID, Wanted: e.wanted, Retained: e.retained, Queued: e.queued != nil}
 	status.History = l.history(e)
+	status.DrainingSince = l.drainingSince(e)
+	status.Holdup = l.holdups.of(key)
 	status.Unserved = slices.Collect(strings.FieldsSeq(unserved(e, l.offboarding.tenant(key))))
 	now := time.Now()
 	status.notBefore(now)
@@ -197,7 +203,7 @@ func (l *Lifecycle[K]) publish(e *entry[K], now time.Time) {
 	if sum.Phase != Pending {
 		sum.Cause = r.cause
 	}
-	errChanged := false
+	var errChanged, isReworded bool
 	add := func(name string, state *State, next State, changed *bool) {
 		l.transition(e, name, state, next, *changed, now)
 		errChanged = errChanged || *changed
@@ -208,12 +214,14 @@ func (l *Lifecycle[K]) publish(e *entry[K], now time.Time) {
 	}
 	for i := range r.units {
 		u := &r.units[i]
+		isReworded = isReworded || u.errReworded
 		add(l.subscribers[i].name, &u.state, u.current(e), &u.errChanged)
+		u.errReworded = false
 	}
 	if s := e.steps; s != nil {
 		add(stepsName, &s.state, s.current(e), &s.errChanged)
 	}
-	if errChanged || e.state.Phase == Stopped {
+	if errChanged || isReworded || e.state.Phase == Stopped {
 		sum.Err = l.joinErrors(e)
 	}
 	errChanged = errChanged && (sum.Err != nil || e.state.Err != nil)
@@ -236,11 +244,12 @@ func (l *Lifecycle[K]) joinErrors(e *entry[K]) error {
 	return problems.Join(errs...)
 }
 
-// transition replaces *state if next differs from it. Errors cannot be
-// compared, so the caller says whether they changed.
+// transition replaces *state, and tells the observers if next differs from it. Errors
+// cannot be compared, so the caller says whether the problem has changed.
 func (l *Lifecycle[K]) transition(e *entry[K], subscriber string, state *State, next State, force bool, now time.Time) {
 	old := *state
 	if !force && next.isSameAs(old) {
+		state.Err = next.Err
 		return
 	}
 	next.Since = old.Since
@@ -280,7 +289,7 @@ func (e *entry[K]) phase() Phase {
 func (u *unit[K]) current(e *entry[K]) State {
 	r := e.run
 	s := State{Failures: u.failures, NextRetry: u.retryAt, Err: u.state.Err, Stuck: u.stuck}
-	if u.errChanged {
+	if u.errChanged || u.errReworded {
 		s.Err = u.err()
 	}
 	switch {

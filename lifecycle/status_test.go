@@ -115,7 +115,7 @@ func TestPanickingObserverIsLoggedAndHearsTheRest(t *testing.T) {
 		r.run(nil)
 		r.add("a")
 		r.noted("Pending", "Active")
-		assert.Equal(t, 2, strings.Count(out.String(), `msg="observer failed" err="panic: oops`))
+		assert.Equal(t, 1, strings.Count(out.String(), `msg="observer failed" err="panic: oops`))
 	})
 }
 
@@ -145,8 +145,8 @@ func TestLoggerHearsOfChangesAndFailures(t *testing.T) {
 		<-sink.Remove("a", lifecycle.Deleted)
 		assert.NoError(t, r.shutdown())
 		assert.Equal(t, []string{
-			`level=WARN msg="source is in trouble" err=boom`,
-			`level=INFO msg="source recovered"`,
+			`level=WARN msg="source is in trouble" err=boom source="source 0"`,
+			`level=INFO msg="source recovered" source="source 0"`,
 			`level=WARN msg="subscriber failed" key=a phase=Stopping subscriber=s cause=failed err=boom`,
 			`level=INFO msg="subscriber recovered" key=a phase=Active subscriber=s`,
 			`level=INFO msg="key changed" key=a phase=Active`,

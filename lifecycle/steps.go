@@ -85,9 +85,10 @@ func (s *steps[K]) isDraining() bool { return s != nil && s.draining }
 func (s *steps[K]) isCalling() bool  { return s != nil && s.call != nil && !s.call.cancelled }
 func (s *steps[K]) callsDrain() bool { return s != nil && s.call != nil && s.call.kind == drain }
 
-func (s *steps[K]) isInTrouble() bool {
-	return s != nil && (s.failure != nil || s.stuck || s.doubt != nil)
-}
+func (s *steps[K]) isInTrouble() bool { return s.isFailing() || s != nil && s.doubt != nil }
+
+// isFailing is also true of a step that has outlasted its deadline.
+func (s *steps[K]) isFailing() bool { return s != nil && (s.failure != nil || s.stuck) }
 
 // blocksRun is also true while any step is in flight, since that may be of a departure
 // that another plan began.
@@ -242,7 +243,7 @@ func (l *Lifecycle[K]) dispatchStep(e *entry[K]) {
 	var answer claims.Answer
 	l.dispatch(func() (err error) {
 		defer cancel()
-		answer, err = o.perform(labelGoroutine(ctx, profileLabels(e.key, stepsName)), e.key, c.task)
+		answer, err = o.perform(labelGoroutine(ctx, e.profileLabels(stepsName)), e.key, c.task)
 		return err
 	}, func(out outcome) {
 		l.lock()

@@ -13,8 +13,9 @@ type unit[K comparable] struct {
 	then    trigger // once its scope is released: retry, park or nothing
 	backoff backoff.Backoff
 	stuck   bool // its start or stop has outlasted stuckAt
-	// errChanged is for publish, because errors cannot be compared.
-	errChanged bool
+	// These are for publish, because errors cannot be compared. A problem that is only reworded
+	// is still the same one, so observers are not told.
+	errChanged, errReworded bool
 
 	scope      *Scope[K] // nil unless it is live
 	failures   int

@@ -2,6 +2,9 @@ package lifecycle
 
 import "slices"
 
+// usualMeters is how many of a key's meters can be added up without an allocation.
+const usualMeters = 16
+
 // Usage is what is cached for a key.
 type Usage struct {
 	// Objects counts the objects of all kinds.
@@ -12,7 +15,7 @@ type Usage struct {
 
 // A Meter says what a subscriber caches for a key. It must be comparable, as a pointer is.
 type Meter interface {
-	// Usage is called for each call of Status, under no lock, and so must be quick.
+	// Usage is called for each Status and each Brief, under no lock, and so must be quick.
 	Usage() Usage
 }
 
@@ -41,7 +44,7 @@ func (r *run[K]) appendMeters(all []*meters) []*meters {
 }
 
 func usageOf(lists []*meters) (sum Usage) {
-	var counted []Meter
+	counted := make([]Meter, 0, usualMeters)
 	for _, list := range lists {
 		for ; list != nil; list = list.next {
 			if slices.Contains(counted, list.Meter) {

@@ -81,6 +81,7 @@ func (n *nest[O, I]) run(ctx context.Context, outer lifecycle.Source[O]) error {
 		n.opener = claims.Sink[O](sink).Node()
 		n.opener.Trust()
 		n.outer = claims.NewInnerSpace(n.node, outerHost[O, I]{n}, keys.Check[O])
+		n.outer.OnNews(n.node.Space().Tell)
 		n.node.Wrap(0, func([]*claims.Node[Nested[O, I]]) claims.Hooks[Nested[O, I]] {
 			return claims.Hooks[Nested[O, I]]{Claim: n.claim, Notice: n.notice, OwnSync: true, Parts: n}
 		})

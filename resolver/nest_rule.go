@@ -69,12 +69,8 @@ func (n *nest[O, I]) Statuses(yield func(claims.Status) bool) {
 		}
 	}
 	for _, p := range n.parts {
-		if !p.opened {
-			continue
-		}
-		status := claims.Status{Name: p.name, Synced: p.inner != nil && p.inner.Root().IsSynced()}
-		status.Err = problems.Join(n.node.Problem(topicOf(p.name, openTopic)), n.node.Problem(topicOf(p.name, sourceTopic)))
-		if !yield(status) {
+		status := claims.Status{Name: p.name, Outer: true, Synced: p.inner != nil && p.inner.Root().IsSynced(), Err: n.troubleOf(p.name)}
+		if (p.opened || status.Err != nil) && !yield(status) {
 			return
 		}
 	}
@@ -86,7 +82,16 @@ const openTopic, sourceTopic = "open ", "source "
 func topicOf(name, topic string) string { return problems.Hidden(topic + name) }
 
 func (n *nest[O, I]) report(name, topic string, err error) {
-	n.node.ReportLocked(topicOf(name, topic), problems.About(name, err))
+	wasInTrouble := n.troubleOf(name) != nil
+	err = problems.About(name, err)
+	n.node.ReportLocked(topicOf(name, topic), err)
+	if err != nil || wasInTrouble && n.troubleOf(name) == nil {
+		n.node.Space().Tell(claims.News{Source: name, Err: err})
+	}
+}
+
+func (n *nest[O, I]) troubleOf(name string) error {
+	return problems.Join(n.node.Problem(topicOf(name, openTopic)), n.node.Problem(topicOf(name, sourceTopic)))
 }
 
 // An outerHost takes what the outer source says.

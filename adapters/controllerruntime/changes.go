@@ -106,7 +106,7 @@ func (t *Tenants) announce(_ context.Context, namespace string) error {
 		t.reviewUnserved(n)
 		t.markIfHealthy(n)
 	}
-	t.holdups.clear(t.lifecycle.Root(), namespace)
+	t.holdups.clear(t.lifecycle, namespace)
 	for c := range t.controllers.all {
 		c.rerunListers()
 	}

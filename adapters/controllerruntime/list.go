@@ -275,9 +275,9 @@ func (l *listing) noteHoldup(namespace string, err error) {
 	if !l.isStrict && t.standingOf(namespace).mayBeLeftOut(l.Resource(), err) {
 		return
 	}
-	t.holdups.report(t.lifecycle.Root(), namespace, err)
+	t.holdups.report(t.lifecycle, namespace, err)
 	if !isHeldUp() { // its change was announced before the report
-		t.holdups.clear(t.lifecycle.Root(), namespace)
+		t.holdups.clear(t.lifecycle, namespace)
 	}
 }
 

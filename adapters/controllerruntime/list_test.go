@@ -48,7 +48,9 @@ func TestNoReconcileActsOnAListThatLacksATenantFromBefore(t *testing.T) {
 				if !errors.Is(err, informerset.ErrNotSynced) || strings.Contains(err.Error(), "pager") {
 					t.Errorf("got %v, want ErrNotSynced without a tenant's name", err)
 				}
-				wantError(t, o.tenants.Lifecycle().Health().SourceErr, "namespace pager-team holds up lists")
+				wantError(t, o.tenants.Lifecycle().Health().SourceErr, "pager-team holds up lists over all namespaces")
+				status, _ := o.tenants.Lifecycle().Status("pager-team")
+				wantError(t, status.Holdup, "lists over all namespaces")
 
 				o.fail("pager-team", 0)
 				time.Sleep(time.Minute)

@@ -61,18 +61,17 @@ func (t *Tenants) keepRoster() {
 	t.lastRoster.Store(&last)
 }
 
+// allLists is the work that a tenant holds up while it cannot be read.
+const allLists = "lists over all namespaces"
+
 // holdups are the tenants that status names as keeping lists from being complete.
 type holdups struct {
 	mu    sync.Mutex
 	named map[string]bool
 }
 
-func holdupTopic(namespace string) string {
-	return "namespace " + namespace + " holds up lists over all namespaces"
-}
-
 // report keeps the first cause, so that lists which keep failing cost little.
-func (h *holdups) report(root *lifecycle.Scope[string], namespace string, cause error) {
+func (h *holdups) report(l *lifecycle.Lifecycle[string], namespace string, cause error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.named[namespace] {
@@ -82,14 +81,14 @@ func (h *holdups) report(root *lifecycle.Scope[string], namespace string, cause 
 		h.named = map[string]bool{}
 	}
 	h.named[namespace] = true
-	root.Report(holdupTopic(namespace), cause)
+	l.ReportHoldup(namespace, allLists, cause)
 }
 
-func (h *holdups) clear(root *lifecycle.Scope[string], namespace string) {
+func (h *holdups) clear(l *lifecycle.Lifecycle[string], namespace string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.named[namespace] {
 		delete(h.named, namespace)
-		root.Report(holdupTopic(namespace), nil)
+		l.ReportHoldup(namespace, allLists, nil)
 	}
 }

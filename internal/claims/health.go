@@ -9,8 +9,18 @@ import (
 // A Status has the fields of lifecycle.SourceStatus.
 type Status struct {
 	Name   string
+	Outer  bool
 	Synced bool
 	Err    error
+}
+
+// News is a change in the trouble of what one Status stands for.
+type News struct {
+	Source string
+	// Err is the problem that has appeared or changed. It is nil once none is left.
+	Err error
+	// IsOfInput says that it is about one object or key, and not about the source's watch.
+	IsOfInput bool
 }
 
 // Synced says that the node has named its initial keys.
@@ -76,11 +86,23 @@ func (n *Node[K]) Report(topic string, err error) {
 func (n *Node[K]) ReportLocked(topic string, err error) {
 	wasStale := n.isStale()
 	changed := n.problems.Put(topic, err)
+	if changed && n.hooks.Parts == nil {
+		n.tellOf(topic, err)
+	}
 	switch {
 	case n.registry != nil && n.space.recordsListed != nil && wasStale != n.isStale() && !n.isAnotherWatchDown():
 		n.space.refresh() // every claim is Behind from when the first watch fails until the last is back
 	case changed:
 		n.space.HealthChanged()
+	}
+}
+
+// tellOf keeps the news of the watch apart, so that no tenant's input can drown it.
+func (n *Node[K]) tellOf(topic string, err error) {
+	isOfInput := topic != ""
+	hasOtherInput := n.problems.Len() > 1 || n.problems.Len() == 1 && !n.isStale()
+	if err != nil || !isOfInput || !hasOtherInput {
+		n.space.Tell(News{Source: n.name, Err: problems.Shown(topic, err), IsOfInput: isOfInput})
 	}
 }
 
@@ -135,6 +157,24 @@ func (n *Node[K]) Err() error {
 	return problems.Join(errs...)
 }
 
+// Idle yields the name of each source of this module within the node that has synced, is sure of
+// all keys and desires none. The lock is held.
+func (n *Node[K]) Idle(yield func(string) bool) {
+	for node := range n.all {
+		isIdle := len(node.children) == 0 && !node.isSlot && node.synced && node.unsure == nil && node.desiresNone()
+		if isIdle && !yield(node.name) {
+			return
+		}
+	}
+}
+
+func (n *Node[K]) desiresNone() bool {
+	for range n.ownKeys {
+		return false
+	}
+	return true
+}
+
 // Statuses yields one for each source within the node that has a state of its own. The
 // lock is held.
 func (n *Node[K]) Statuses(yield func(Status) bool) {
@@ -148,7 +188,7 @@ func (n *Node[K]) Statuses(yield func(Status) bool) {
 				}
 			}
 		case onlyPassesOn:
-		case !yield(Status{node.name, node.isOwnSynced(), node.problems.Err()}):
+		case !yield(Status{Name: node.name, Synced: node.isOwnSynced(), Err: node.problems.Err()}):
 			return
 		}
 	}

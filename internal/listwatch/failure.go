@@ -113,7 +113,7 @@ func (l *loop[L, I]) backOff(ctx context.Context, err error) {
 }
 
 // reword drops from err what differs with each request, which is the URL's query and the
-// local port. A lasting problem then keeps one text, and so is reported once.
+// local port. They would make up most of the text in status, and say nothing of the cause.
 func reword(err error) error {
 	text := err.Error()
 	if request := new(url.Error); errors.As(err, &request) {

@@ -1,6 +1,6 @@
 // Package problems keeps what a tenant can multiply from flooding status and
-// logs: a set of errors by topic, errors of bounded length, and a damper for
-// log lines.
+// logs: a set of errors by topic, errors of bounded length, the kind that says
+// whether a problem has changed, and a damper for news of it.
 package problems
 
 import (

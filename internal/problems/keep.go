@@ -23,6 +23,7 @@ type Mark interface{ Mark(err error) error }
 // calls no user code.
 type kept struct {
 	text   string
+	kind   Kind
 	causes []error
 	// dropped are the errors whose text was too long to hold on to.
 	dropped []fingerprint
@@ -47,14 +48,17 @@ func (e *kept) Is(target error) bool {
 
 // Keep returns err in the form in which to store it. The result has at most MaxText of its
 // text, and holds only those errors of its chain whose own texts are not far longer. It calls
-// user code, unless err is from this package.
+// user code, unless err came from Keep or stands for several.
 func Keep(err error) error {
-	switch err.(type) { //nolint:errorlint // a wrapped one has a text of its own
-	case nil, *kept, *summary, *topicError:
+	switch err := err.(type) { //nolint:errorlint // a wrapped one has a text of its own
+	case nil, *kept, *summary:
 		return err
+	case *topicError:
+		return About(err.topic, Keep(err.err))
 	}
 	text := textOf(err)
 	e := &kept{text: clip(text, MaxText)}
+	e.kind = kindOf(err, e.text)
 	e.keepCauses(err, text)
 	return e
 }

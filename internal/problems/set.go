@@ -24,11 +24,21 @@ type problem struct {
 }
 
 func (p *problem) error() error {
-	if p.topic == "" || p.topic[0] == 0 {
+	if isHidden(p.topic) {
 		return p.err
 	}
 	return &p.topicError
 }
+
+// Shown returns err as a Set shows it under topic.
+func Shown(topic string, err error) error {
+	if isHidden(topic) {
+		return err
+	}
+	return About(topic, err)
+}
+
+func isHidden(topic string) bool { return topic == "" || topic[0] == 0 }
 
 // Hidden returns a topic that shows in no text, as "" does not.
 func Hidden(name string) string { return "\x00" + name }

@@ -20,8 +20,22 @@ const (
 
 var errUnseenWrite = errors.New("the watch has yet to bring a write, so reads that must see it fail")
 
-// sweep removes the barriers that no read has. Its error shows in status, and is retried.
+// sweep has status say so while a write is overdue. In a tenant that is its holdup. Elsewhere it is
+// the root's trouble, as the queue reports and retries the error.
 func (g *Group) sweep(ctx context.Context, p place) error {
+	err := g.removeBarriers(ctx, p)
+	if p.part != p.parts.tenants {
+		return err
+	}
+	g.lifecycle.ReportHoldup(p.namespace, "reads of "+p.part.resource, err)
+	if err != nil {
+		g.sweeps.AddAfter(p, writePatience)
+	}
+	return nil
+}
+
+// removeBarriers removes those that no read has.
+func (g *Group) removeBarriers(ctx context.Context, p place) error {
 	if !p.isWatched() {
 		p.part.barriers.drop(p.namespace)
 		return nil

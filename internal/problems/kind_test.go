@@ -1,0 +1,96 @@
+package problems_test
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/internal/panics"
+	"github.com/tenure/tenure/internal/problems"
+)
+
+func request(n int, cause error) error {
+	return &url.Error{
+		Op:  "Get",
+		URL: fmt.Sprintf("https://10.0.0.1:6443/api/v1/pods?resourceVersion=%d&continue=%s", n, []string{"abc", "xyz"}[n%2]),
+		Err: &net.OpError{Op: "read", Net: "tcp", Source: &net.TCPAddr{IP: net.IPv6loopback, Port: 40000 + n}, Err: cause},
+	}
+}
+
+func indexPast(length int) error {
+	return panics.Catch(func() error { return make([]error, length)[length] })
+}
+
+func TestParticularsDoNotChangeAProblem(t *testing.T) {
+	for name, attempt := range map[string]func(n int) error{
+		"a request":           func(n int) error { return request(n, syscall.ECONNRESET) },
+		"a formatted request": func(n int) error { return errors.New(request(n, syscall.ECONNRESET).Error()) },
+		"a count":             func(n int) error { return fmt.Errorf("attempt %d: %d objects are left", n, 90-n) },
+		"a duration":          func(n int) error { return fmt.Errorf("no answer in %v", time.Duration(n)*777*time.Millisecond) },
+		"a time": func(n int) error {
+			return fmt.Errorf("it is %s, so it has expired", time.Unix(int64(n)<<20, 0).Format(time.RFC3339))
+		},
+		"an ID":   func(n int) error { return fmt.Errorf("refused, request id ab%02x-face-4b1d", n) },
+		"a panic": indexPast,
+		"a topic": func(n int) error { return problems.About("pods", request(n, syscall.ECONNRESET)) },
+		"a join":  func(n int) error { return problems.Join(request(n, syscall.ECONNRESET), indexPast(n)) },
+	} {
+		kinds := map[problems.Kind]bool{}
+		for n := range 50 {
+			kinds[problems.KindOf(attempt(n+1))] = true
+			kinds[problems.KindOf(problems.Keep(attempt(n+1)))] = true
+		}
+		assert.Equal(t, 1, len(kinds), name)
+	}
+}
+
+func TestDifferentProblemsAreToldApart(t *testing.T) {
+	var nilPointer *url.Error
+	seen := map[problems.Kind]error{}
+	for _, err := range []error{
+		nil,
+		nilPointer,
+		request(1, syscall.ECONNRESET),
+		request(1, syscall.ECONNREFUSED),
+		errors.New("the server answered 403 to the list"),
+		errors.New("the server answered 500 to the list"),
+		errors.New("exit status 1"),
+		errors.New("exit status 137"),
+		errors.New("web-1 is malformed"),
+		errors.New("web-2 is malformed"),
+		errors.New("доступ запрещён"),
+		errors.New("сервер недоступен"),
+		problems.About("shard 1", errors.ErrUnsupported),
+		problems.About("shard 2", errors.ErrUnsupported),
+		panics.Catch(func() error { panic("the same words") }),
+		panics.Catch(func() error { panic("the same words") }),
+	} {
+		kind := problems.KindOf(err)
+		if other, found := seen[kind]; found {
+			t.Errorf("%v is taken for %v", err, other)
+		}
+		seen[kind] = err
+	}
+}
+
+func TestFlappingHidesNoNewProblem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var d problems.Damper
+		news := 0
+		for range 10_000 {
+			if d.Failed(1) {
+				news++
+			}
+			d.Healed()
+			time.Sleep(time.Second)
+		}
+		assert.Equal(t, true, news > 10 && news < 30, fmt.Sprint(news))
+		assert.Equal(t, true, d.Failed(2))
+	})
+}

@@ -1,0 +1,111 @@
+package resolver_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver"
+)
+
+// A logbook keeps the lines of a log, but for those on a key's phase.
+type logbook struct {
+	mu    sync.Mutex
+	lines []string
+}
+
+func (b *logbook) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if _, line, _ := strings.Cut(strings.TrimSpace(string(p)), " level="); !strings.Contains(line, "key changed") {
+		b.lines = append(b.lines, line)
+	}
+	return len(p), nil
+}
+
+func (b *logbook) take() (lines []string) {
+	synctest.Wait()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	lines, b.lines = b.lines, nil
+	return lines
+}
+
+func logOf[K comparable](t *testing.T, source lifecycle.Source[K]) *logbook {
+	log := &logbook{}
+	lc := lifecycle.New[K](lifecycle.Options{Logger: slog.New(slog.NewTextHandler(log, nil))})
+	ran := make(chan error)
+	go func() { ran <- lc.Run(t.Context(), source) }()
+	t.Cleanup(func() { assert.NoError(t, <-ran) })
+	time.Sleep(time.Minute)
+	return log
+}
+
+func TestEachClustersTroubleIsLoggedByItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const clusters = 200
+		var names []string
+		var sinks sync.Map
+		for i := range clusters {
+			names = append(names, fmt.Sprint("cluster-", i))
+		}
+		log := logOf(t, resolver.Nest(resolver.Static(names...), func(scope *lifecycle.Scope[string]) (lifecycle.Source[string], error) {
+			return lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
+				sinks.Store(scope.Key(), sink)
+				sink.Add("team", "")
+				return nil
+			}), nil
+		}))
+		report := func(cluster string, err error) {
+			sink, _ := sinks.Load(cluster)
+			sink.(lifecycle.Sink[string]).Report(err)
+		}
+
+		for _, name := range names {
+			report(name, errBoom)
+		}
+		assert.Equal(t, clusters, len(log.take()))
+		for range 3 * 360 { // three hours, in which one cluster flaps
+			report("cluster-0", nil)
+			report("cluster-0", errBoom)
+			report("cluster-1", errBoom)
+			time.Sleep(10 * time.Second)
+		}
+		reminders := strings.Count(strings.Join(log.take(), "\n"), `"source is still in trouble" source=cluster-77 `)
+		assert.Equal(t, 3, reminders)
+
+		report("cluster-77", errors.New("forbidden"))
+		report("cluster-0", errors.New("forbidden"))
+		report("cluster-78", nil)
+		assert.Equal(t, []string{
+			`WARN msg="source is in trouble" err="cluster-77: forbidden" source=cluster-77`,
+			`WARN msg="source is in trouble" err="cluster-0: forbidden" source=cluster-0`,
+			`INFO msg="source recovered" source=cluster-78`,
+		}, log.take())
+	})
+}
+
+func TestASelectorThatMatchesNothingIsLoggedOnce(t *testing.T) {
+	inFleet := func(source lifecycle.Source[string]) lifecycle.Source[nested] {
+		return resolver.Nest(resolver.Static("east"), func(*lifecycle.Scope[string]) (lifecycle.Source[string], error) { return source, nil })
+	}
+	synctest.Test(t, func(t *testing.T) {
+		for want, log := range map[string]*logbook{
+			`WARN msg="no key is selected" sources="[namespaces team=blue]"`:         logOf(t, newCluster().source()),
+			`INFO msg="some sources select no key" sources="[namespaces team=blue]"`: logOf(t, resolver.New(newCluster().source(), resolver.Static("a"))),
+			`WARN msg="no key is selected" sources=[nest]`:                           logOf(t, inFleet(newCluster().source())),
+			``: logOf(t, resolver.Static("a")),
+		} {
+			time.Sleep(2 * time.Hour)
+			assert.Equal(t, want, strings.Join(log.take(), "\n"))
+		}
+	})
+}
