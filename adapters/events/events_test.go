@@ -65,7 +65,7 @@ func TestEachStateIsRecordedOnceHoweverOftenItIsRetried(t *testing.T) {
 				func() { drainErr.Store(new(error)) },
 			} {
 				step()
-				time.Sleep(time.Hour)
+				time.Sleep(10 * time.Minute)
 			}
 		}()
 		err = errors.Join(err, offboardErr, lc.Run(ctx, source))
@@ -94,7 +94,7 @@ func TestWaitingIsNoFailureAndAHoldIsNamed(t *testing.T) {
 			go func() {
 				defer cancel()
 				play()
-				time.Sleep(time.Hour)
+				time.Sleep(10 * time.Minute)
 			}()
 			assert.NoError(t, lc.Run(ctx, source))
 			return got

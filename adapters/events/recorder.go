@@ -1,0 +1,27 @@
+package events
+
+import (
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// A Recorder is the part of client-go's record.EventRecorder that is needed. [V1] makes one of the
+// other sort of recorder.
+type Recorder interface {
+	Event(object runtime.Object, eventType, reason, message string)
+}
+
+// A V1Recorder writes Events of the API events.k8s.io/v1. It is client-go's events.EventRecorder,
+// and what a controller-runtime manager's GetEventRecorder returns.
+type V1Recorder interface {
+	Eventf(regarding, related runtime.Object, eventType, reason, action, note string, args ...any)
+}
+
+// V1 returns a Recorder that writes to r.
+func V1(r V1Recorder) Recorder { return v1{r} }
+
+type v1 struct{ V1Recorder }
+
+func (r v1) Event(object runtime.Object, eventType, reason, message string) {
+	const action = "Serve" // the API requires one
+	r.Eventf(object, nil, eventType, reason, action, "%s", message)
+}
