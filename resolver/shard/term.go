@@ -63,11 +63,12 @@ func (t *term[K]) run(ctx context.Context, roster *roster, poke chan<- struct{})
 	won := make(chan struct{})
 	// ReleaseOnCancel would release before the keys have stopped, and after a failed
 	// renewal would spend another RenewDeadline on that before saying so.
-	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+	election := leaderelection.LeaderElectionConfig{
 		Lock: lock, Name: lock.name,
 		LeaseDuration: t.opts.LeaseDuration, RenewDeadline: t.opts.RenewDeadline, RetryPeriod: t.opts.RetryPeriod,
 		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) { close(won) }, OnStoppedLeading: stopLeading},
-	})
+	}
+	elector, err := leaderelection.NewLeaderElector(election)
 	if err != nil {
 		lock.report(err)
 		return
@@ -86,6 +87,9 @@ func (t *term[K]) run(ctx context.Context, roster *roster, poke chan<- struct{})
 	t.gate.letGo(t.shard)
 	stopLeading()
 	electing.Wait()
+	// An elector that is cancelled leaves the metric leader_election_master_status at 1. Making
+	// another is the only way that client-go offers to set it to 0.
+	_, _ = leaderelection.NewLeaderElector(election) // the same settings have been accepted above
 	lock.stopTimer()
 	if !lost && len(t.gate.unfinished(t.shard)) == 0 {
 		lock.release(ctx)
