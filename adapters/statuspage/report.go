@@ -1,11 +1,8 @@
 package statuspage
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/tenure/tenure/lifecycle"
@@ -17,26 +14,43 @@ type report struct {
 	NotReady    string            `json:"notReady,omitempty"`
 	Synced      bool              `json:"synced"`
 	SourceError string            `json:"sourceError,omitempty"`
+	RootError   string            `json:"rootError,omitempty"`
+	HeldError   string            `json:"heldError,omitempty"`
 	Elsewhere   int               `json:"elsewhere,omitempty"`
 	Details     map[string]string `json:"details,omitempty"`
 	CountsOnly  bool              `json:"countsOnly,omitempty"`
-	Total       int               `json:"total"`
-	Counts      map[string]int    `json:"phases"`
-	Matched     int               `json:"matched"`
-	Keys        []keyReport       `json:"keys"`
+
+	sourceCounts
+	Sources     []sourceReport `json:"sources,omitempty"`
+	NextSources string         `json:"nextSources,omitempty"`
+
+	counts
+	Largest []sizeReport `json:"largest,omitempty"`
+	Matched int          `json:"matched"`
+	Keys    []keyReport  `json:"keys"`
+	Next    string       `json:"next,omitempty"`
+}
+
+type sizeReport struct {
+	Key     string `json:"key"`
+	Objects int64  `json:"objects"`
+	Bytes   int64  `json:"bytes"`
 }
 
 type keyReport struct {
-	Key         string `json:"key"`
-	Version     string `json:"version,omitempty"`
-	Wanted      bool   `json:"wanted"`
-	Retained    bool   `json:"retained,omitempty"`
-	Draining    bool   `json:"draining,omitempty"`
-	Terminating bool   `json:"terminating,omitempty"`
-	Held        bool   `json:"held,omitempty"`
-	Queued      bool   `json:"queued,omitempty"`
-	Objects     int64  `json:"objects"`
-	Bytes       int64  `json:"bytes"`
+	Key            string    `json:"key"`
+	Version        string    `json:"version,omitempty"`
+	Wanted         bool      `json:"wanted"`
+	Retained       bool      `json:"retained,omitempty"`
+	Draining       bool      `json:"draining,omitempty"`
+	DrainingSince  time.Time `json:"drainingSince,omitzero"`
+	Terminating    bool      `json:"terminating,omitempty"`
+	Held           bool      `json:"held,omitempty"`
+	DepartureFails bool      `json:"departureFails,omitempty"`
+	Holdup         string    `json:"holdup,omitempty"`
+	Queued         bool      `json:"queued,omitempty"`
+	Objects        int64     `json:"objects"`
+	Bytes          int64     `json:"bytes"`
 	stateReport
 	Subscribers []subscriberReport `json:"subscribers"`
 	Stacks      []stack            `json:"stacks,omitempty"`
@@ -57,83 +71,96 @@ type stateReport struct {
 	Stuck     bool      `json:"stuck,omitempty"`
 }
 
-// phases returns those that a key can be in, the most troubled first.
-func phases() []lifecycle.Phase {
-	return []lifecycle.Phase{lifecycle.Failed, lifecycle.Degraded, lifecycle.Stopping, lifecycle.Starting, lifecycle.Pending, lifecycle.Active}
-}
-
-// newSummary returns a report that has counted no key yet.
+// newSummary returns a report that has neither sources nor keys yet.
 func newSummary(health lifecycle.Health) report {
-	r := report{NotReady: whyNotReady(health), Synced: health.Synced, Elsewhere: health.Elsewhere, SourceError: text(health.SourceErr), Counts: map[string]int{}, Keys: []keyReport{}}
-	r.Ready = r.NotReady == ""
-	for _, phase := range phases() {
-		r.Counts[phase.String()] = 0
+	notReady := whyNotReady(health)
+	return report{
+		Ready:       notReady == "",
+		NotReady:    notReady,
+		Synced:      health.Synced,
+		SourceError: text(health.SourceErr),
+		RootError:   text(health.RootErr),
+		HeldError:   text(health.HeldErr),
+		Elsewhere:   health.Elsewhere,
+		Keys:        []keyReport{},
 	}
-	return r
 }
 
 // newCounts returns a report that holds no name.
 func newCounts[K comparable](l *lifecycle.Lifecycle[K]) report {
 	health := l.Health()
-	if health.SourceErr != nil {
-		health.SourceErr = errors.New("there is an error, which the log has")
+	for _, err := range []*error{&health.SourceErr, &health.RootErr, &health.HeldErr} {
+		if *err != nil {
+			*err = errors.New("there is an error, which the log has")
+		}
 	}
 	r := newSummary(health)
 	r.CountsOnly = true
-	for status := range l.All() {
-		r.Total++
-		r.Counts[status.Phase.String()]++
-	}
+	r.sourceCounts = countSources(l.Sources())
+	r.counts = takeSurvey(l, query{}).counts
 	return r
 }
 
 func newReport[K comparable](l *lifecycle.Lifecycle[K], q query) report {
 	r := newSummary(l.Health())
 
-	type row struct {
-		lifecycle.Status[K]
-		name string
-		rank int
+	sources := l.Sources()
+	r.sourceCounts = countSources(sources)
+	r.Sources = pageOfSources(sources, q.SourceOffset)
+	if q.SourceOffset+pageSize < len(sources) {
+		r.NextSources = q.TurnSources(1)
 	}
-	var rows []*row
-	order := phases()
-	for status := range l.All() {
-		r.Total++
-		r.Counts[status.Phase.String()]++
-		next := &row{status, fmt.Sprint(status.Key), slices.Index(order, status.Phase)}
-		if status.Stuck {
-			next.rank = -1
-		}
-		if strings.Contains(next.name, q.Key) && (q.Phase == "" || q.Phase == status.Phase.String()) {
-			rows = append(rows, next)
-		}
+
+	s := takeSurvey(l, q)
+	r.counts = s.counts
+	r.Matched = s.matched
+	if q.Offset+q.Limit < s.matched {
+		r.Next = q.Turn(1)
 	}
-	slices.SortFunc(rows, func(a, b *row) int { return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.name, b.name)) })
-	r.Matched, rows = len(rows), rows[min(q.Offset, len(rows)):]
-	if q.Limit > 0 {
-		rows = rows[:min(q.Limit, len(rows))]
+	for _, row := range s.largest {
+		r.Largest = append(r.Largest, sizeReport{Key: row.name, Objects: row.usage.Objects, Bytes: row.usage.Bytes})
 	}
 
 	var stacks map[string][]stack // a profile costs time for each goroutine, so only if needed
-	for _, row := range rows {
-		key := keyReport{
-			Key: row.name, Version: row.Version, Wanted: row.Wanted, Retained: row.Retained, Queued: row.Queued,
-			Draining: row.Draining, Terminating: row.Terminating, Held: row.Held, stateReport: describe(row.State),
-			Objects: row.Usage.Objects, Bytes: row.Usage.Bytes,
+	for _, row := range s.page {
+		status, ok := l.Status(row.key)
+		if !ok { // it has gone since the survey
+			continue
 		}
-		key.Subscribers = make([]subscriberReport, len(row.Subscribers))
-		for i, sub := range row.Subscribers {
-			key.Subscribers[i] = subscriberReport{sub.Name, describe(sub.State)}
-		}
-		if row.Stuck {
+		key := describeKey(row, status)
+		if status.Stuck {
 			if stacks == nil {
 				stacks = stacksByKey()
 			}
-			key.Stacks = culpritsFirst(stacks[row.name], row.Subscribers)
+			key.Stacks = culpritsFirst(stacks[row.name], status.Subscribers)
 		}
 		r.Keys = append(r.Keys, key)
 	}
 	return r
+}
+
+func describeKey[K comparable](row row[K], s lifecycle.Status[K]) keyReport {
+	key := keyReport{
+		Key:            row.name,
+		Version:        s.Version,
+		Wanted:         s.Wanted,
+		Retained:       s.Retained,
+		Draining:       s.Draining,
+		DrainingSince:  s.DrainingSince,
+		Terminating:    s.Terminating,
+		Held:           s.Held,
+		DepartureFails: row.departureFails,
+		Holdup:         text(s.Holdup),
+		Queued:         s.Queued,
+		Objects:        s.Usage.Objects,
+		Bytes:          s.Usage.Bytes,
+		stateReport:    describe(s.State),
+		Subscribers:    make([]subscriberReport, len(s.Subscribers)),
+	}
+	for i, sub := range s.Subscribers {
+		key.Subscribers[i] = subscriberReport{sub.Name, describe(sub.State)}
+	}
+	return key
 }
 
 func describe(s lifecycle.State) stateReport {

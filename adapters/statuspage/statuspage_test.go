@@ -157,8 +157,11 @@ func TestTheJSONKeepsItsShape(t *testing.T) {
 		status, _ := r.Status("failed-a")
 		since, retry := status.Since.Format(time.RFC3339Nano), status.NextRetry.Format(time.RFC3339Nano)
 		failed := fmt.Sprintf(`"phase":"Failed","since":%q,"failures":1,"nextRetry":%q`, since, retry)
-		want := `{"ready":true,"synced":true,"sourceError":"outage","details":{"shards":"1, 3"},"total":1,` +
-			`"phases":{"Active":0,"Degraded":0,"Failed":1,"Pending":0,"Starting":0,"Stopping":0},"matched":1,` +
+		want := `{"ready":true,"synced":true,"sourceError":"outage","details":{"shards":"1, 3"},` +
+			`"totalSources":1,"unhealthySources":1,"sources":[{"name":"source 0","synced":true,"error":"outage"}],"total":1,` +
+			`"phases":{"Active":0,"Degraded":0,"Failed":1,"Pending":0,"Starting":0,"Stopping":0},` +
+			`"marks":{"departureFails":0,"draining":0,"held":0,"holdup":0,"stuck":0},` +
+			`"bytes":1572864,"largest":[{"key":"failed-a","objects":3,"bytes":1572864}],"matched":1,` +
 			`"keys":[{"key":"failed-a","version":"v1","wanted":true,"objects":3,"bytes":1572864,` + failed + `,"error":"subscriber app: 403 in failed-a","subscribers":[` +
 			`{"name":"cache","phase":"Active","since":"` + since + `","failures":0},{"name":"app",` + failed + `,"error":"403 in failed-a"}]}]}` + "\n"
 		if diff := cmp.Diff(want, get(r.status, "/", "").Body.String()); diff != "" {
@@ -205,7 +208,7 @@ func TestKeysAndErrorsStayText(t *testing.T) {
 		r.sink.Report(errors.New("<script>"))
 		got := get(r.status, `/?key=%22%3E%3Cscript`, "text/html,*/*")
 		page := got.Body.String()
-		if strings.Contains(page, "<script") || strings.Count(page, "&lt;script&gt;alert(1)") != 2 || !strings.HasSuffix(page, "</html>\n") {
+		if strings.Contains(page, "<script") || strings.Count(page, "&lt;script&gt;alert(1)") != 3 || !strings.HasSuffix(page, "</html>\n") {
 			t.Errorf("want the key and the error, escaped:\n%s", page)
 		}
 		if policy := got.Header().Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") {
@@ -240,7 +243,7 @@ func TestTenThousandKeysArePagedAndSearchable(t *testing.T) {
 
 func TestABadQueryIsNamed(t *testing.T) {
 	status := statuspage.Status(lifecycle.New[int](lifecycle.Options{}), statuspage.Options{})
-	for _, name := range []string{"format", "phase", "limit", "offset"} {
+	for _, name := range []string{"format", "phase", "mark", "sort", "limit", "offset", "sourceOffset"} {
 		if got := get(status, "/?"+name+"=-1", ""); got.Code != http.StatusBadRequest || !strings.HasPrefix(got.Body.String(), name+" must") {
 			t.Errorf("%s: got %d %s", name, got.Code, got.Body)
 		}

@@ -81,6 +81,8 @@ func TestCountsOnlyNamesNobody(t *testing.T) {
 		r := serve(t, func(context.Context, *scope) error { return errors.New("secret failure") })
 		r.add("secret-tenant")
 		r.sink.Report(errors.New("secret source"))
+		r.Root().Report("secret kind", errors.New("secret cause"))
+		r.ReportHoldup("secret-tenant", "secret work", errors.New("secret cause"))
 		counts := statuspage.Status(r.Lifecycle, statuspage.Options{CountsOnly: true})
 		for _, accept := range []string{"application/json", "text/html"} {
 			body := get(counts, "/", accept).Body.String()
