@@ -10,7 +10,7 @@ TESTFLAGS ?= -race -count=1 -parallel=8 -timeout=30m
 override TENURE_FISSION_CRDS := $(abspath $(TENURE_FISSION_CRDS))
 export TENURE_FISSION_CRDS
 
-.PHONY: test test-oldest test-install test-released repin vet lint bench bench-cluster bench-memory soak
+.PHONY: test test-oldest test-install test-released test-alerts repin vet lint bench bench-cluster bench-memory soak
 
 test:
 	assets=$$(bash hack/testbins.sh) && KUBEBUILDER_ASSETS="$$assets" go test $(TESTFLAGS) $(PACKAGES)
@@ -28,6 +28,11 @@ test-install:
 # It needs the git history, from which it takes the release that hack/released names.
 test-released:
 	bash hack/released.sh
+
+# The alerting rules, on series that the tests make up.
+test-alerts:
+	promtool=$$(bash hack/promtool.sh) && "$$promtool" check rules adapters/prommetrics/alerts.yaml && \
+	  "$$promtool" test rules adapters/prommetrics/testdata/alerts_test.yaml
 
 # COMMIT defaults to HEAD.
 repin:

@@ -94,7 +94,7 @@ func TestStartsFailuresAndRetriesAreCounted(t *testing.T) {
 		got := scrape(t, registry, "")
 		delete(got, "tenure_stop_duration_seconds app sum") // a jittered backoff
 		want := map[string]float64{
-			"tenure_keys Active": 1, "tenure_ready": 1, "tenure_source_synced": 1, "tenure_source_healthy": 1,
+			"tenure_keys Active": 1, "tenure_ready": 1, "tenure_source_synced": 1, "tenure_source_healthy": 1, "tenure_shared_work_healthy": 1,
 			"tenure_failures_total app": 2, "tenure_retries_total start app": 1, "tenure_retries_total cleanup app": 1,
 			"tenure_start_duration_seconds failure app count": 1, "tenure_start_duration_seconds failure app sum": 2,
 			"tenure_start_duration_seconds success app count": 1, "tenure_start_duration_seconds success app sum": 2,
@@ -152,5 +152,5 @@ func Example() {
 
 	families, _ := registry.Gather()
 	fmt.Println(families[0].GetName())
-	// Output: tenure_keys
+	// Output: tenure_cached_bytes
 }
