@@ -138,7 +138,9 @@ func (n *nest[O, I]) Start(ctx context.Context, scope *lifecycle.Scope[O]) error
 	scope.Defer(func(ctx context.Context) error { return n.closePart(ctx, scope.Key()) })
 	scope.Go(func(ctx context.Context) error {
 		err := inner.Run(ctx, source, slot)
-		slot.Report("", nil) // the scope shows the error, and would otherwise show it twice
+		if err != nil {
+			slot.Report("", nil) // the scope shows the error, and would otherwise show it twice
+		}
 		return err
 	})
 	watchdog.Yield(ctx)

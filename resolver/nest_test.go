@@ -86,3 +86,16 @@ func TestOneClustersSyncCostsTheOthersNothing(t *testing.T) {
 		t.Errorf("a cluster's life asks about keys %d times beside 10 others, and %d times beside 200", few, many)
 	}
 }
+
+func TestAnInnerSourceThatIsDoneKeepsItsReport(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, lc := reasons(t, resolver.Nest(resolver.Static("east"), func(*lifecycle.Scope[string]) (lifecycle.Source[string], error) {
+			return lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
+				sink.Report(errBoom)
+				return nil
+			}), nil
+		}))
+		synctest.Wait()
+		assert.ErrorContains(t, lc.Health().SourceErr, "east: boom")
+	})
+}
