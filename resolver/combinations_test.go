@@ -69,7 +69,7 @@ func TestTheKeysOfAnObjectThatFailsAtBootAreUnknown(t *testing.T) {
 
 func TestNamePatternsAsPeopleTypeThem(t *testing.T) {
 	for _, list := range []string{
-		"team-*,!team-old-*,db-?", " team-* ;\t!team-old-*\r\ndb-?\r\n", "\uFEFF- team-*\n- '!team-old-*' # retired\n- db-?\n", `["team-*", “!team-old-*”, "db-?", "team-*"]`,
+		"team-*,!team-old-*,db-?", " team-* ;\t!team-old-*\r\ndb-?\r\n", "\uFEFF- team-*\n- '!team-old-*' # retired\n- db-?\n", `["team-*", '!team-old-*', "db-?", "team-*"]`,
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			keep, err := resolver.NamePatterns(list)
@@ -81,7 +81,11 @@ func TestNamePatternsAsPeopleTypeThem(t *testing.T) {
 	keep, err := resolver.NamePatterns("!kube-*")
 	assert.NoError(t, err)
 	assert.Equal(t, []bool{true, false}, []bool{keep("default"), keep("kube-system")})
-	for list, want := range map[string]string{"team-[ab]x": "team-[ab]x", "Team-*": "Team-*", "a, !": `"!"`, "^team-.*$": "^team", " ": "blank", "null": "blank"} {
+	for list, want := range map[string]string{
+		"team-[ab]x": "team-[ab]x", "Team-*": "Team-*", "a, !": `"!"`, "^team-.*$": "^team", " ": "blank", "null": "blank",
+		`["", "default"]`: `write "*"`, `'', default`: `write "*"`, "- team-*\n- !team-old-*": "needs quotes", "[*-prod]": "needs quotes",
+		"- team-*\n- ! team-old-*": "stands by itself", "“team-*”": `\u201c`,
+	} {
 		_, err := resolver.NamePatterns(list)
 		assert.ErrorContains(t, err, want)
 	}

@@ -22,8 +22,9 @@ import (
 // clientset.CoreV1().ConfigMaps(namespace), and needs the rights to list and
 // watch that one object.
 //
-// Commas, semicolons and white space separate names. Quotes, YAML's dashes and
-// brackets, duplicates and comments after # are ignored.
+// Commas, semicolons and white space separate names. Quotes, duplicates and comments
+// after # are ignored. A list that begins with a dash or a bracket must be valid YAML
+// or JSON. No entry means all namespaces, so "" and * are invalid; use [Namespaces].
 //
 // An invalid name, a missing key or a deleted ConfigMap keeps the last good list,
 // and shows in Health.SourceErr. So does a blank list: write [] to mean none.

@@ -106,6 +106,9 @@ func TestBrokenConfigMapShowsInHealthAndEvictsNobody(t *testing.T) {
 		want string
 	}{
 		"invalid name":  {func(l tenantList) { l.write("a,Bad_Name,c") }, `"Bad_Name"`},
+		"empty entry":   {func(l tenantList) { l.write(`["", "a"]`) }, "resolver.Namespaces"},
+		"star":          {func(l tenantList) { l.write("*") }, "resolver.Namespaces"},
+		"cut short":     {func(l tenantList) { l.write(`["a",`) }, "is not valid"},
 		"blank":         {func(l tenantList) { l.write(" ,\r\n") }, "blank"},
 		"commented out": {func(l tenantList) { l.write("# a, b") }, "blank"},
 		"missing key":   {func(l tenantList) { l.put("tenants", corev1.ConfigMap{}) }, `no key "list"`},

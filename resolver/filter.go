@@ -80,13 +80,20 @@ func (f *filter[K]) keep(key K) (kept bool, err error) {
 // NamePatterns returns a function for [Filter] from a list such as "team-*, !team-old-*".
 // In a pattern, * stands for any characters and ? for one. A name is kept if it matches
 // no pattern that begins with !, and one of the others, if there are any. The list may be
-// written in any way that [ConfigMap] takes.
+// written in any way that [ConfigMap] takes. In a YAML list, put the patterns in quotes.
 func NamePatterns(list string) (func(name string) bool, error) {
+	entries, err := namelist.Split(list)
+	if errors.Is(err, namelist.ErrEmptyEntry) {
+		return nil, fmt.Errorf(`resolver: patterns: %w; remove it, or write "*" to keep every name`, err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("resolver: patterns: %w", err)
+	}
 	var kept, excluded []string
-	for _, entry := range namelist.Split(list) {
+	for _, entry := range entries {
 		pattern, excludes := strings.CutPrefix(entry, "!")
 		if keys.Check(strings.NewReplacer("*", "a", "?", "a").Replace(pattern)) != nil {
-			return nil, fmt.Errorf("resolver: invalid pattern %.80q: it must be a namespace's name, with * or ? for some of it", entry)
+			return nil, fmt.Errorf("resolver: invalid pattern %+.80q: it must be a namespace's name, with * or ? for some of it", entry)
 		}
 		if excludes {
 			excluded = append(excluded, pattern)

@@ -6,23 +6,44 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
+// ForAll is the advice for whoever tries to name every namespace in a list.
+const ForAll = "use resolver.Namespaces with an empty selector to serve them all"
+
 // Check refuses a key that would watch the wrong thing. A key of type string
 // must be a namespace name. Named string types only need to be non-empty.
 func Check[K comparable](key K) error {
+	if name, ok := any(key).(string); ok {
+		return checkNamespace(name)
+	}
 	var zero K
 	if key == zero && reflect.TypeFor[K]().Kind() == reflect.String {
 		return errors.New("the name is empty, which Kubernetes clients read as all namespaces")
 	}
-	if name, ok := any(key).(string); ok {
-		if problems := validation.IsDNS1123Label(name); len(problems) > 0 {
-			return fmt.Errorf("invalid namespace name %q: %s", name, strings.Join(problems, "; "))
-		}
-	}
 	return nil
+}
+
+func checkNamespace(name string) error {
+	problems := validation.IsDNS1123Label(name)
+	foreign := strings.TrimLeftFunc(name, func(r rune) bool { return r < utf8.RuneSelf })
+	switch {
+	case len(problems) == 0:
+		return nil
+	case name == "":
+		return errors.New("the name is empty, which Kubernetes clients read as all namespaces; " + ForAll)
+	case strings.ContainsAny(name, "*?"):
+		problems = []string{"a pattern is not a name; " + ForAll + ", and resolver.Filter with resolver.NamePatterns to keep some"}
+	case foreign != "":
+		first, _ := utf8.DecodeRuneInString(foreign) // it may be invisible, or look like ASCII
+		problems = []string{fmt.Sprintf("it has the character %#U", first)}
+	case strings.ContainsAny(name, "[]{}`"):
+		problems = []string{`it has a bracket or a backtick; write a list as a, b or as ["a", "b"], with nothing around it`}
+	}
+	return fmt.Errorf("invalid namespace name %q: %s", name, strings.Join(problems, "; "))
 }
 
 // Cluster returns a name for the cluster of a resolver.Nested key, and "" for any other key.

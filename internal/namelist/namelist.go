@@ -2,20 +2,31 @@
 package namelist
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/internal/unset"
 )
 
-// Parse returns the names in text, sorted and without duplicates. Commas,
-// semicolons and white space separate them. Quotes, brackets, YAML's dashes,
-// comments after # and invisible characters are ignored. The error names a few
+// ErrEmptyEntry is the error for a list such as ["", "default"]. Dropping the entry would
+// serve one namespace where its writer may have meant all.
+var ErrEmptyEntry = errors.New("an entry is empty, which other programs read as all namespaces")
+
+// Parse returns the names in text, sorted and without duplicates. The error names a few
 // entries that are not namespace names, and counts them all.
 func Parse(text string) ([]string, error) {
-	entries := Split(text)
+	entries, err := Split(text)
+	if errors.Is(err, ErrEmptyEntry) {
+		return nil, fmt.Errorf("%w; remove it, or %s", err, keys.ForAll)
+	}
+	if err != nil {
+		return nil, err
+	}
 	slices.Sort(entries)
 	entries = slices.Compact(entries)
 	var errs []error
@@ -28,28 +39,60 @@ func Parse(text string) ([]string, error) {
 	return entries, nil
 }
 
-// Split returns the entries of text, in order. It returns none for what a template
-// prints for a list that is not set: null, unless that is quoted, or map[].
-func Split(text string) (entries []string) {
-	unset := true
-	for _, word := range words(text) {
-		entry := strings.TrimFunc(word, isWrapping)
-		emptyMap := entry == "map" && strings.Contains(word, "map[]")
-		if entry != "" && entry != "-" && entry != "---" && !emptyMap {
-			entries, unset = append(entries, entry), unset && entry == "null" && !strings.ContainsFunc(word, isQuote)
+// Split returns the entries of text, in order. A text that begins as a YAML or JSON list
+// must be one. In any other, commas, semicolons and white space separate the entries, which
+// may be in quotes, and # begins a comment.
+//
+// A lone null, map[] or {}, which templates print for a list that is not set, has no entries.
+// An error comes with the entries that were read before the fault.
+func Split(text string) ([]string, error) {
+	all := words(text)
+	switch {
+	case len(all) == 0 || isUnsetList(all):
+		return nil, nil
+	case all[0] == "-" || all[0] == "---" || strings.HasPrefix(all[0], "["):
+		return splitYAML(text)
+	}
+	return entriesOf(all, false)
+}
+
+// SaysNone reports whether a text without entries is empty on purpose: it has a pair of
+// brackets outside its comments.
+func SaysNone(text string) bool {
+	return slices.ContainsFunc(words(text), func(word string) bool { return strings.HasPrefix(word, "[") })
+}
+
+func isUnsetList(words []string) bool {
+	return len(words) == 1 && slices.Contains([]string{"null", "map[]", "{}"}, words[0])
+}
+
+// entriesOf takes the quotes off words. If they were quoted as a whole, null is a name.
+func entriesOf(words []string, quoted bool) (entries []string, err error) {
+	for _, word := range words {
+		entry := strings.Trim(word, `"'`)
+		switch {
+		case word == "-":
+			// YAML joins an item that is indented too far to the one before it, dash and all.
+		case unset.Within(word):
+			return entries, errors.New("the list holds an unset value or a placeholder, from a template or a variable")
+		case word == `"` || word == "'":
+			return entries, errors.New("a quote stands by itself, around a blank entry or after a separator; remove it")
+		case entry == "":
+			return entries, ErrEmptyEntry
+		case unset.Is(word) && !quoted:
+			return entries, fmt.Errorf("%s is what a template prints for an unset value; put it in quotes if it is a name", word)
+		default:
+			entries = append(entries, entry)
 		}
 	}
-	if unset {
-		return nil
-	}
-	return entries
+	return entries, nil
 }
 
 // words leaves out comments.
 func words(text string) (all []string) {
 	for line := range strings.FieldsFuncSeq(text, isLineEnd) {
 		for _, word := range strings.FieldsFunc(line, isSeparator) {
-			if strings.HasPrefix(word, "#") || strings.HasPrefix(word, "```") { // a pasted code fence names its language
+			if strings.HasPrefix(word, "#") {
 				break
 			}
 			all = append(all, word)
@@ -58,19 +101,6 @@ func words(text string) (all []string) {
 	return all
 }
 
-// SaysNone reports whether a text without names is empty on purpose: it has an
-// empty pair of brackets outside its comments.
-func SaysNone(text string) bool {
-	joined := strings.Join(words(text), "")
-	return strings.Contains(joined, "[]") && !strings.Contains(joined, "map[]") && !strings.Contains(joined, "null")
-}
-
-func isQuote(r rune) bool { return unicode.Is(unicode.Quotation_Mark, r) }
-
 func isLineEnd(r rune) bool { return r == '\n' || r == '\r' }
 
 func isSeparator(r rune) bool { return r == ',' || r == ';' || r == '\uFEFF' || unicode.IsSpace(r) }
-
-func isWrapping(r rune) bool {
-	return strings.ContainsRune("[]{}`", r) || unicode.In(r, unicode.Quotation_Mark, unicode.Cf)
-}

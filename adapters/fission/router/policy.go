@@ -58,10 +58,10 @@ func ByAnnotations(namespace *corev1.Namespace, trigger *fission.HTTPTrigger) (T
 	}
 	var hostErr, pathErr error
 	if hasHosts {
-		hostErr = checkHost(strings.ToLower(trigger.Spec.Host), namelist.Split(strings.ToLower(hosts)))
+		hostErr = checkHost(strings.ToLower(trigger.Spec.Host), strings.ToLower(hosts))
 	}
 	if hasPrefixes {
-		pathErr = checkPath(cmp.Or(trigger.Spec.Prefix, trigger.Spec.RelativeURL), namelist.Split(prefixes))
+		pathErr = checkPath(cmp.Or(trigger.Spec.Prefix, trigger.Spec.RelativeURL), prefixes)
 	}
 	return Shared, errors.Join(hostErr, pathErr)
 }
@@ -81,7 +81,8 @@ func scan(entries []string, isMalformed, allows func(string) bool) (isAllowed bo
 	return false, ""
 }
 
-func checkHost(host string, allowed []string) error {
+func checkHost(host, list string) error {
+	allowed, listErr := namelist.Split(list)
 	isMalformed := func(entry string) bool {
 		return len(validation.IsDNS1123Subdomain(strings.TrimPrefix(entry, "*."))) > 0
 	}
@@ -95,17 +96,21 @@ func checkHost(host string, allowed []string) error {
 	if malformed != "" {
 		return fmt.Errorf("the host %q is not allowed, and the entry %q of %s is not a host name", host, malformed, AllowedHostsAnnotation)
 	}
+	if listErr != nil {
+		return fmt.Errorf("the host %q is not allowed, and %s has a fault: %w", host, AllowedHostsAnnotation, listErr)
+	}
 	if host == "" {
 		return fmt.Errorf("the trigger must name a host that %s allows", AllowedHostsAnnotation)
 	}
 	return fmt.Errorf("the host %q is not in %s", host, AllowedHostsAnnotation)
 }
 
-func checkPath(path string, allowed []string) error {
+func checkPath(path, list string) error {
+	allowed, listErr := namelist.Split(list)
 	isMalformed := func(entry string) bool { return entry != cleanPath(entry) || strings.ContainsAny(entry, "{}*") }
 	isAllowed, malformed := scan(allowed, isMalformed, func(entry string) bool {
 		directory := strings.TrimSuffix(entry, "/")
-		isStray := entry == "/" && slices.ContainsFunc(allowed, isMalformed)
+		isStray := entry == "/" && (listErr != nil || slices.ContainsFunc(allowed, isMalformed))
 		return !isStray && (path == directory || strings.HasPrefix(path, directory+"/"))
 	})
 	if isAllowed {
@@ -114,6 +119,9 @@ func checkPath(path string, allowed []string) error {
 	if malformed != "" {
 		return fmt.Errorf("the path %q is not allowed, and the entry %q of %s is not a plain path that begins with a slash",
 			path, malformed, AllowedPrefixesAnnotation)
+	}
+	if listErr != nil {
+		return fmt.Errorf("the path %q is not allowed, and %s has a fault: %w", path, AllowedPrefixesAnnotation, listErr)
 	}
 	return fmt.Errorf("the path %q is under none of %s", path, AllowedPrefixesAnnotation)
 }
