@@ -18,6 +18,8 @@ func TestBadSourceEndsRunAndIsNamed(t *testing.T) {
 		"client is nil":                       {resolver.Namespaces[*corev1.NamespaceList](nil, selector)},
 		`invalid namespace name "Not_A_Name"`: {resolver.Static("a", "Not_A_Name")},
 		"name is empty":                       {resolver.Static("a", "")},
+		"use resolver.Namespaces":             {resolver.Static("*")},
+		"never match":                         {resolver.Namespaces(newCluster().Namespaces(), "team=a,team=b")},
 		"source is nil":                       {nil},
 		"already running":                     {&twice, &twice},
 		"panic: oops":                         {script(func() error { panic("oops") })},

@@ -3,7 +3,6 @@ package resolver
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,15 +33,15 @@ type Client[L runtime.Object] interface {
 // its label, so that the program can clear its own finalizers.
 //
 // client is usually clientset.CoreV1().Namespaces(), and needs the rights to
-// list and watch them. An invalid selector makes Run fail.
+// list and watch them. A selector that [ParseSelector] refuses makes Run fail.
 func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.Source[string] {
 	return newSource(strings.TrimSpace("namespaces "+selector), shape{}, func(ctx context.Context, node *claims.Node[string]) error {
 		if client == nil {
 			return errors.New("the namespace client is nil")
 		}
-		matches, err := labels.Parse(selector)
+		matches, err := ParseSelector(selector)
 		if err != nil {
-			return fmt.Errorf("invalid label selector %q: %w", selector, err)
+			return err
 		}
 		server := &lookUps[L]{client: client}
 		w := &namespaceWatch{

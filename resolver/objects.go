@@ -25,6 +25,7 @@ import (
 // FromObjects returns a source that wants a key while any object asks for it, such as
 // the namespaces that Tenant resources list. It watches the objects of client that match
 // selector; an empty one matches all. Keys have no version, and leave as Deselected.
+// A selector that [ParseSelector] refuses makes Run fail.
 //
 // If keysOf fails, panics or returns an invalid key, the object keeps its last keys and
 // Health.SourceErr names it. If it fails when the source starts, its keys are unknown,
@@ -36,9 +37,9 @@ func FromObjects[K comparable, T metav1.Object, L runtime.Object](
 		if client == nil || keysOf == nil {
 			return errors.New("FromObjects was given a nil client or function")
 		}
-		matches, err := labels.Parse(selector)
+		matches, err := ParseSelector(selector)
 		if err != nil {
-			return fmt.Errorf("invalid label selector %q: %w", selector, err)
+			return err
 		}
 		listwatch.Run(ctx, client, listwatch.Options{LabelSelector: selector}, &objectWatch[K, T]{
 			Health: inner.Health[K]{Node: node, Resource: "objects"}, selector: matches, keysOf: keysOf,

@@ -34,6 +34,8 @@ func TestNewRefusesBadOptions(t *testing.T) {
 		"set either":                  {},
 		"Options.Selector":            {Selector: " "},
 		"Options.Source":              {Selector: "a=b", Source: resolver.Static("a")},
+		"unset value":                 {Selector: "null"},
+		"never match":                 {Selector: "team=a,team=b"},
 		"invalid label selector":      {Selector: "a in"},
 		`Finalizers "a.io/x, a.io/y"`: {Selector: "a=b", Finalizers: []string{"a.io/x, a.io/y"}},
 		`Finalizers ""`:               {Selector: "a=b", Finalizers: []string{""}},

@@ -8,12 +8,12 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure/tenure/adapters/rights"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver"
 	"github.com/tenure/tenure/resolver/offboard"
 	"github.com/tenure/tenure/resolver/shard"
 )
@@ -98,10 +98,10 @@ func (o *Options) holdsRights() bool {
 }
 
 func (o *Options) validate() error {
-	selector, err := labels.Parse(o.Selector)
+	selector, err := resolver.ParseSelector(o.Selector)
 	switch {
 	case err != nil:
-		return fmt.Errorf("invalid label selector %q: %w", o.Selector, err)
+		return err
 	case selector.Empty() == (o.Source == nil):
 		return errors.New("set either Options.Selector or Options.Source")
 	case slices.Contains(slices.Concat(o.ClusterWideKinds, o.OptionalKinds), nil):

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"os"
 
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tenure/tenure/adapters/statuspage"
@@ -48,9 +47,9 @@ func NewProcess[L runtime.Object](namespaces resolver.Client[L], opts ProcessOpt
 		return nil, errors.New("fission: the client for namespaces is nil")
 	}
 	selector := cmp.Or(opts.Selector, DefaultSelector)
-	parsed, err := labels.Parse(selector)
+	parsed, err := resolver.ParseSelector(selector)
 	if err != nil {
-		return nil, fmt.Errorf("fission: invalid selector %q: %w", selector, err)
+		return nil, fmt.Errorf("fission: %w", err)
 	}
 	if parsed.Empty() {
 		return nil, fmt.Errorf("fission: the selector %q is blank, and would select every namespace", selector)

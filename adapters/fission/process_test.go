@@ -146,13 +146,14 @@ func TestBadWiringIsNamed(t *testing.T) {
 		}
 		refuse := func(lifecycle.Source[string]) (lifecycle.Source[string], error) { return nil, errors.New("no shards") }
 		for text, err := range map[string]error{
-			"invalid selector": process(fission.ProcessOptions{Selector: "a in ("}),
-			"is blank":         process(fission.ProcessOptions{Selector: " "}),
-			"no shards":        process(fission.ProcessOptions{Wrap: refuse}),
-			"component is nil": w.process.Add(nil),
-			"handler is nil":   w.process.Add(fission.Watch("timer", forkClientset{}.TimeTriggers, nil, fission.WatchOptions{})),
-			"selector":         w.process.Add(w.watch("Pod", fission.WatchOptions{LabelSelector: "a in ("})),
-			"Function":         w.process.Add(w.watch("Function", fission.WatchOptions{}), w.watch("Function", fission.WatchOptions{})),
+			"invalid label selector": process(fission.ProcessOptions{Selector: "a in ("}),
+			"unset value":            process(fission.ProcessOptions{Selector: "null"}),
+			"is blank":               process(fission.ProcessOptions{Selector: " "}),
+			"no shards":              process(fission.ProcessOptions{Wrap: refuse}),
+			"component is nil":       w.process.Add(nil),
+			"handler is nil":         w.process.Add(fission.Watch("timer", forkClientset{}.TimeTriggers, nil, fission.WatchOptions{})),
+			"selector":               w.process.Add(w.watch("Pod", fission.WatchOptions{LabelSelector: "a in ("})),
+			"Function":               w.process.Add(w.watch("Function", fission.WatchOptions{}), w.watch("Function", fission.WatchOptions{})),
 		} {
 			assert.ErrorContains(t, err, text)
 		}

@@ -14,7 +14,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"k8s.io/apimachinery/pkg/labels"
+	"github.com/tenure/tenure/resolver"
 )
 
 const (
@@ -64,8 +64,8 @@ func parseFlags(args []string, usage io.Writer) (s settings, err error) {
 	if flags.NArg() > 0 {
 		return s, fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	}
-	if _, err := labels.Parse(s.selector); err != nil {
-		return s, fmt.Errorf("invalid -selector %q: %w", s.selector, err)
+	if _, err := resolver.ParseSelector(s.selector); err != nil {
+		return s, fmt.Errorf("-selector: %w", err)
 	}
 	flags.Visit(func(f *flag.Flag) {
 		switch {
