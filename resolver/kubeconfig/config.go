@@ -15,10 +15,15 @@ import (
 )
 
 // Config returns the client configuration of scope's cluster. Call it in Start:
-// every connection that is made from it closes in that scope's stop, after the
-// cleanups that were deferred later. A kubeconfig that is broken or refused gives
-// a lifecycle.Permanent error, so the key waits for the Secret's next edit. One whose
-// credentials go unused, because its server is http://, marks the key Degraded.
+// the connections of requests and watches that are made from it close in that scope's
+// stop, after the cleanups that were deferred later.
+//
+// Those of exec, attach and port-forward do not, because client-go dials them by itself.
+// End each such stream with the scope's context, and wait for it, as Scope.Go does.
+//
+// A kubeconfig that is broken or refused gives a lifecycle.Permanent error, so the key
+// waits for the Secret's next edit. One whose credentials go unused, because its server
+// is http://, marks the key Degraded.
 //
 // Leave the Config's Dial and Proxy as they are. They keep client-go from holding
 // a transport for each set of credentials for ever.
@@ -28,11 +33,10 @@ func (s *Source) Config(scope *lifecycle.Scope[Cluster]) (*rest.Config, error) {
 	if !ok || current.version != scope.Version() {
 		return nil, fmt.Errorf("kubeconfig: Secret %v has changed or gone", scope.Key())
 	}
-	config, err := s.opts.parse(current.kubeconfig, scope.Key().String()+"/"+current.version)
+	config, err := s.configOf(scope, current)
 	if err != nil {
 		return nil, lifecycle.Permanent(fmt.Errorf("kubeconfig: Secret %v: %w", scope.Key(), err))
 	}
-	scope.Report("kubeconfig", checkTransport(current.kubeconfig))
 	if config.Proxy == nil {
 		config.Proxy = http.ProxyFromEnvironment // the default, but any Proxy turns the transport cache off
 	}
@@ -40,6 +44,22 @@ func (s *Source) Config(scope *lifecycle.Scope[Cluster]) (*rest.Config, error) {
 	if current.config != nil {
 		return s.rotating(scope.Key(), current, config), nil
 	}
+	return config, nil
+}
+
+func (s *Source) configOf(scope *lifecycle.Scope[Cluster], current *secret) (*rest.Config, error) {
+	if current.err != nil {
+		return nil, current.err
+	}
+	file, err := decode(current.kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	config, err := s.opts.restConfig(file, scope.Key().String()+"/"+current.version)
+	if err != nil {
+		return nil, s.opts.Format.inOwnWords(err)
+	}
+	scope.Report("kubeconfig", s.opts.Format.inOwnWords(file.transportFault()))
 	return config, nil
 }
 

@@ -79,7 +79,7 @@ func TestBrokenKubeconfigFailsItsKeyUntilTheNextEdit(t *testing.T) {
 		"server query":    {file(`server: "https://east.invalid?token=x"`, ""), "a server must"},
 		"proxy":           {file(server+`, proxy-url: "http://"`, ""), "proxy-url"},
 		"two methods":     {file(server, "token: one, username: me"), "contradicts"},
-		"bad authority":   {file(server+", certificate-authority-data: AAAA", ""), "cannot be loaded"},
+		"bad authority":   {file(server+", certificate-authority-data: AAAA", ""), "holds no PEM"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

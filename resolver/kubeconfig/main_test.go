@@ -65,7 +65,9 @@ func newRig(t *testing.T, opts kubeconfig.Options, initial *corev1.Secret) *rig 
 	r := &rig{t: t, hub: memserver.New("uid")}
 	r.conn = r.hub.Connect()
 	r.hub.Put(initial)
-	opts.Selector = "cluster=true"
+	if opts.Format == "" {
+		opts.Selector = "cluster=true"
+	}
 	var err error
 	r.source, err = kubeconfig.New(r.conn.Secrets(east.Namespace), opts)
 	assert.NoError(t, err)

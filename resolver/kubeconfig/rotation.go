@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/connrotation"
 )
 
@@ -16,17 +15,17 @@ import (
 // place, or nil, and a text of all else that the Config holds.
 func (o Options) splitCredentials(kubeconfig []byte) (config *rest.Config, others []byte) {
 	o.AllowExec, o.AllowAuthProviders = false, false
-	config, err := o.parse(kubeconfig, "")
+	file, err := decode(kubeconfig)
 	if err != nil {
 		return nil, nil
 	}
-	file, err := clientcmd.Load(kubeconfig) // a Config has the proxy only as a function
+	config, err = o.restConfig(file, "")
 	if err != nil {
 		return nil, nil
 	}
-	proxy := file.Clusters[file.Contexts[file.CurrentContext].Cluster].ProxyURL
+	cluster, _ := file.current() // a Config has the proxy only as a function
 	return config, fmt.Appendf(nil, "%q %q %q %q %t %t %q",
-		config.Host, proxy, config.CAData, config.ServerName, config.Insecure, config.DisableCompression, config.Impersonate)
+		config.Host, cluster.ProxyURL, config.CAData, config.ServerName, config.Insecure, config.DisableCompression, config.Impersonate)
 }
 
 // rotating returns a Config that follows cluster's credentials. It dials as base does.

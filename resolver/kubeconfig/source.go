@@ -1,5 +1,6 @@
 // Package kubeconfig is a source whose keys are clusters: one for each labelled
-// Secret that holds a kubeconfig.
+// Secret that holds a kubeconfig. It also reads the Secrets of Cluster API, Istio
+// and Argo CD; see [Format].
 //
 // Whoever can write such a Secret chooses where the program connects. So a
 // kubeconfig that would run a program or read a local file is refused unless
@@ -7,14 +8,17 @@
 package kubeconfig
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/internal/claims"
@@ -24,17 +28,32 @@ import (
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
-// A Cluster is the key for one Secret.
-type Cluster struct{ Namespace, Name string }
+// A Cluster is the key for one Secret, or for one entry of an Istio Secret.
+type Cluster struct {
+	// Namespace and Name are the Secret's.
+	Namespace, Name string
+	// Entry is empty unless the format is Istio. The JSON leaves it out then, because
+	// offboarding records are named by a hash of that.
+	Entry string `json:",omitempty"`
+}
 
-// String returns "namespace/name".
-func (c Cluster) String() string { return c.Namespace + "/" + c.Name }
+// String returns "namespace/name", or "namespace/name/entry".
+func (c Cluster) String() string {
+	if c.Entry == "" {
+		return c.Namespace + "/" + c.Name
+	}
+	return c.Namespace + "/" + c.Name + "/" + c.Entry
+}
 
-// Options configure a Source. Selector is required.
+// Options configure a Source. Set Selector, Format or both.
 type Options struct {
-	// Selector is a label selector for the Secrets, in kubectl's syntax.
+	// Format names the tool that has written the Secrets, if one has.
+	Format Format
+	// Selector is a label selector for the Secrets, which [resolver.ParseSelector] must
+	// accept. With a Format, the default is the tool's own label.
 	Selector string
-	// Key is the entry that holds the kubeconfig. The default is "kubeconfig".
+	// Key is the entry that holds the kubeconfig, if there is no Format. The default
+	// is "kubeconfig".
 	Key string
 
 	// RotateInPlace keeps a cluster running when only its token, password or client
@@ -61,7 +80,7 @@ type Options struct {
 // A Source wants a Cluster for each Secret that matches. Its version follows the
 // kubeconfig's bytes: new credentials stop the key with lifecycle.CauseRestarted
 // and start it again, unless Options.RotateInPlace is set. Other edits do nothing.
-// Secrets that hold the same kubeconfig all run, and Health.SourceErr names them.
+// Clusters that have the same kubeconfig all run, and Health.SourceErr names them.
 //
 // A Secret that changes or goes proves nothing about its cluster, so a cluster is never
 // lifecycle.Gone. One whose Secret is deleted or unlabelled stops under either removal
@@ -74,21 +93,31 @@ type Source struct {
 	secrets  sync.Map // from Cluster to *secret
 }
 
+// A secret is one version of one cluster.
 type secret struct {
-	version    string
-	kubeconfig []byte
-	config     *rest.Config // set if its credentials can rotate in place
+	entry
+	version string
+	config  *rest.Config // set if its credentials can rotate in place
 }
 
 // New returns a Source. client is usually clientset.CoreV1().Secrets(namespace),
 // and needs the rights to list and watch them.
 func New(client resolver.Client[*corev1.SecretList], opts Options) (*Source, error) {
-	selector, err := labels.Parse(opts.Selector)
+	ownSelector, err := opts.Format.selector()
+	if err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	}
+	opts.Selector = cmp.Or(strings.TrimSpace(opts.Selector), ownSelector)
+	selector, err := resolver.ParseSelector(opts.Selector)
 	switch {
 	case client == nil:
 		return nil, errors.New("kubeconfig: the Secret client is nil")
 	case err != nil:
-		return nil, fmt.Errorf("kubeconfig: invalid label selector %q: %w", opts.Selector, err)
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	case opts.Format != "" && opts.Key != "":
+		return nil, fmt.Errorf("kubeconfig: Options.Key is set, but the format %q names its own entries", opts.Format)
+	case opts.Key != "" && len(validation.IsConfigMapKey(opts.Key)) > 0:
+		return nil, fmt.Errorf("kubeconfig: Options.Key %q is not a valid name for a Secret's entry", opts.Key)
 	case selector.Empty():
 		return nil, errors.New("kubeconfig: Options.Selector is empty, which would take every Secret for a cluster")
 	}
@@ -105,9 +134,7 @@ func (s *Source) Run(ctx context.Context, sink lifecycle.Sink[Cluster]) error {
 	}
 	defer s.secrets.Clear()
 	return inner.Serve(ctx, sink, "Secrets "+s.opts.Selector, claims.Shape{}, func(node *claims.Node[Cluster]) error {
-		listwatch.Run(ctx, s.client, listwatch.Options{LabelSelector: s.opts.Selector}, &secretWatch{
-			Health: inner.Health[Cluster]{Node: node, Resource: "secrets"}, source: s, holders: map[string][]Cluster{},
-		})
+		listwatch.Run(ctx, s.client, listwatch.Options{LabelSelector: s.opts.Selector}, newSecretWatch(s, node))
 		return nil
 	})
 }

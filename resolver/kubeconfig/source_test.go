@@ -78,7 +78,7 @@ func TestRelistFindsADeletionThatTheWatchMissed(t *testing.T) {
 func TestOptionsKeyNamesTheEntry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := run(t, kubeconfig.Options{Key: "value"}, file(server, "token: one"))
-		r.refused(`key "value" is missing`)
+		r.refused(`entry "value" is missing`)
 		moved := secret("")
 		moved.Data["value"] = []byte(file(server, "token: two"))
 		r.update(moved)
@@ -89,8 +89,16 @@ func TestOptionsKeyNamesTheEntry(t *testing.T) {
 func TestNewRefusesBadArguments(t *testing.T) {
 	_, err := kubeconfig.New(nil, kubeconfig.Options{Selector: "a"})
 	assert.ErrorContains(t, err, "client is nil")
-	for selector, want := range map[string]string{"": "is empty", " ": "is empty", "a in (": `invalid label selector "a in ("`} {
+	for selector, want := range map[string]string{"": "is empty", " ": "is empty", "a in (": `invalid label selector "a in ("`, "null": "unset", "a=x,a=y": "never match"} {
 		_, err := kubeconfig.New(memserver.New("").Connect().Secrets(""), kubeconfig.Options{Selector: selector})
+		assert.ErrorContains(t, err, want)
+	}
+	for want, opts := range map[string]kubeconfig.Options{
+		`"argo-cd"`:             {Format: "argo"},
+		"names its own entries": {Format: kubeconfig.Istio, Key: "east"},
+		"not a valid name":      {Selector: "a", Key: "<no value>"},
+	} {
+		_, err := kubeconfig.New(memserver.New("").Connect().Secrets(""), opts)
 		assert.ErrorContains(t, err, want)
 	}
 }

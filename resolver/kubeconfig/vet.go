@@ -1,18 +1,13 @@
 package kubeconfig
 
 import (
-	"encoding/json"
-	"errors"
-	"fmt"
 	"maps"
 	"net/url"
 	"reflect"
 	"slices"
 	"strings"
 
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
-	"sigs.k8s.io/yaml"
 )
 
 // These fields of client-go's types make the program read no file and run nothing.
@@ -23,8 +18,8 @@ const (
 	harmlessAnywhere  = "LocationOfOrigin Extensions"
 )
 
-// vet looks at every user, cluster and context, used or not.
-func (o Options) vet(file *api.Config) error {
+// vet looks at every user, cluster and context, used or not, and returns their faults.
+func (o Options) vet(file *api.Config) []string {
 	faults := map[string]bool{}
 	for _, user := range file.AuthInfos {
 		vetFields(o, user, harmlessInUser, faults)
@@ -42,10 +37,7 @@ func (o Options) vet(file *api.Config) error {
 			faults["a proxy-url must be an http, https or socks5 URL"] = true
 		}
 	}
-	if len(faults) == 0 {
-		return nil
-	}
-	return errors.New(strings.Join(slices.Sorted(maps.Keys(faults)), "; "))
+	return slices.Sorted(maps.Keys(faults))
 }
 
 // vetFields refuses every field that is set and is not known to be allowed, so that a
@@ -77,76 +69,4 @@ func vetFields[T any](o Options, part *T, harmless string, faults map[string]boo
 func isURL(text string, schemes ...string) bool {
 	parsed, err := url.Parse(text)
 	return err == nil && parsed.Host != "" && slices.Contains(schemes, parsed.Scheme)
-}
-
-// checkCredentials refuses a kubeconfig whose credentials client-go would not find.
-func checkCredentials(kubeconfig []byte, file *api.Config) error {
-	user := file.Contexts[file.CurrentContext].AuthInfo
-	if credentialOf(file.AuthInfos[user]) != "" {
-		return nil
-	}
-	if field := strayCredential(kubeconfig, user); field != "" {
-		return fmt.Errorf("its user has no credentials, and the field %q is misspelt or wrongly indented", field)
-	}
-	return nil
-}
-
-// checkTransport is no reason to refuse a kubeconfig, as the server may be kubectl proxy.
-// parse must have accepted it.
-func checkTransport(kubeconfig []byte) error {
-	file, err := clientcmd.Load(kubeconfig)
-	if err != nil {
-		return nil //nolint:nilerr // parse reports it, without a credential
-	}
-	current := file.Contexts[file.CurrentContext]
-	if field := credentialOf(file.AuthInfos[current.AuthInfo]); field != "" && isURL(file.Clusters[current.Cluster].Server, "http") {
-		return fmt.Errorf("its user has %q, but its server is http://, to which no credentials are sent", field)
-	}
-	return nil
-}
-
-func credentialOf(user *api.AuthInfo) string {
-	switch {
-	case user == nil:
-	case user.Token != "" || user.TokenFile != "":
-		return "token"
-	case user.ClientCertificate != "" || len(user.ClientCertificateData) > 0:
-		return "client-certificate"
-	case user.Username != "":
-		return "username"
-	case user.Exec != nil:
-		return "exec"
-	case user.AuthProvider != nil:
-		return "auth-provider"
-	}
-	return ""
-}
-
-// strayCredential returns the right name of a credential that is at the top level of
-// kubeconfig, or in user's entry.
-func strayCredential(kubeconfig []byte, user string) string {
-	type fields map[string]json.RawMessage
-	var top fields
-	var entries []fields
-	_ = errors.Join(yaml.Unmarshal(kubeconfig, &top), json.Unmarshal(top["users"], &entries)) // what has another shape holds none
-	places := []fields{top}
-	for _, entry := range entries {
-		var name string
-		var inside fields
-		if json.Unmarshal(entry["name"], &name) != nil || name == user {
-			_ = json.Unmarshal(entry["user"], &inside)
-			places = append(places, entry, inside)
-		}
-	}
-	bare := strings.NewReplacer("-", "", "_", "").Replace
-	for _, field := range []string{"token", "tokenFile", "client-certificate", "client-certificate-data", "username", "exec", "auth-provider"} {
-		for _, place := range places {
-			for key, value := range place {
-				if strings.EqualFold(bare(key), bare(field)) && string(value) != `""` && string(value) != "null" {
-					return field
-				}
-			}
-		}
-	}
-	return ""
 }

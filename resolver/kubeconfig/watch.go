@@ -5,94 +5,158 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure/tenure/internal/claims"
-	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
+
+// maxEntries is the most clusters that one Secret may hold. That many real kubeconfigs
+// would not fit in one.
+const maxEntries = 1000
 
 // A secretWatch is the listwatch.Sink of a Source.
 type secretWatch struct {
 	inner.Health[Cluster]
-	source  *Source
-	holders map[string][]Cluster // by the hash of their kubeconfig
+	source *Source
+	held   map[types.NamespacedName]map[string]*secret // by Entry
+	twins  twins
+
+	oversized      sync.Map // of the Secrets' names; the Lifecycle reads it on other goroutines
+	oversizedCount int
 }
 
-func clusterOf(obj runtime.Object) Cluster {
-	s := obj.(*corev1.Secret)
-	return Cluster{s.Namespace, s.Name}
-}
-
-func (w *secretWatch) Keep(obj runtime.Object) runtime.Object { return obj }
-
-// Put wants even a Secret that cannot be used, so that status names it.
-func (w *secretWatch) Put(obj runtime.Object) {
-	s, found, cluster := w.source, obj.(*corev1.Secret), clusterOf(obj)
-	if !s.selector.Matches(labels.Set(found.Labels)) { // a fake watch ignores the selector
-		w.Delete(obj)
-		return
+func newSecretWatch(source *Source, node *claims.Node[Cluster]) *secretWatch {
+	return &secretWatch{
+		Health: inner.Health[Cluster]{Node: node, Resource: "secrets"},
+		source: source,
+		held:   map[types.NamespacedName]map[string]*secret{},
+		twins:  newTwins(node),
 	}
-	next := &secret{kubeconfig: found.Data[s.opts.Key]}
-	form, versioned := "whole", next.kubeconfig
-	if s.opts.RotateInPlace {
-		if config, rest := s.opts.splitCredentials(next.kubeconfig); config != nil {
+}
+
+// A reading is the clusters of one Secret. It holds nothing of a Secret that is skipped.
+type reading struct {
+	name     types.NamespacedName
+	clusters map[string]*secret // by Entry
+	err      error              // says that the Secret has too many
+}
+
+func nameOf(obj runtime.Object) types.NamespacedName {
+	found := obj.(*corev1.Secret)
+	return types.NamespacedName{Namespace: found.Namespace, Name: found.Name}
+}
+
+// Keep has even the clusters that cannot be used, so that status names them.
+func (w *secretWatch) Keep(obj runtime.Object) reading {
+	found, opts := obj.(*corev1.Secret), w.source.opts
+	r := reading{name: nameOf(obj)}
+	if !w.source.selector.Matches(labels.Set(found.Labels)) { // a fake watch ignores the selector
+		return r
+	}
+	entries := opts.entriesOf(found)
+	if len(entries) > maxEntries {
+		r.err = fmt.Errorf("it has %d entries, and the limit is %d", len(entries), maxEntries)
+		return r
+	}
+	r.clusters = make(map[string]*secret, len(entries))
+	for name, e := range entries {
+		r.clusters[name] = opts.newSecret(e, found.UID)
+	}
+	return r
+}
+
+func (o Options) newSecret(e entry, salt types.UID) *secret {
+	next := &secret{entry: e}
+	form, versioned := "whole", e.kubeconfig
+	if e.err != nil {
+		form, versioned = "fault", []byte(e.err.Error()) // so that status follows the edits
+	} else if o.RotateInPlace {
+		if config, rest := o.splitCredentials(e.kubeconfig); config != nil {
 			next.config, form, versioned = config, "split", rest
 		}
 	}
 	// The salt keeps a version from being used to guess at its kubeconfig. It is the
 	// same in every process, as a record of versions needs.
-	mac := hmac.New(sha256.New, []byte(found.UID))
-	mac.Write([]byte(form)) // so that one version is never of both forms
+	mac := hmac.New(sha256.New, []byte(salt))
+	mac.Write([]byte(form)) // so that one version is never of two forms
 	mac.Write(versioned)
 	next.version = hex.EncodeToString(mac.Sum(nil)[:12])
-	if old, had := s.secrets.Swap(cluster, next); had {
-		w.noteHolder(cluster, old.(*secret), false)
-	}
-	w.noteHolder(cluster, next, true)
-	w.Node.Revise(cluster, next.version)
+	return next
 }
 
-func (w *secretWatch) noteHolder(cluster Cluster, of *secret, holds bool) {
-	content := fmt.Sprintf("%x", sha256.Sum256(of.kubeconfig))
-	holders := slices.DeleteFunc(w.holders[content], func(other Cluster) bool { return other == cluster })
-	if holds && len(of.kubeconfig) > 0 {
-		holders = append(holders, cluster)
-	}
-	w.holders[content] = holders
-	if len(holders) == 0 {
-		delete(w.holders, content)
-	}
-	var err error
-	if len(holders) > 1 {
-		err = fmt.Errorf("%d Secrets hold the same kubeconfig, such as %v and %v", len(holders), holders[0], holders[1])
-	}
-	w.Node.Report(problems.Hidden(content), err)
-}
+func (w *secretWatch) Put(obj runtime.Object) { w.apply(w.Keep(obj)) }
 
-func (w *secretWatch) Delete(obj runtime.Object) { w.forget(clusterOf(obj)) }
+func (w *secretWatch) Delete(obj runtime.Object) { w.apply(reading{name: nameOf(obj)}) }
 
-func (w *secretWatch) Replace(objs []runtime.Object) {
-	listed := map[Cluster]bool{}
-	for _, obj := range objs {
-		listed[clusterOf(obj)] = true
-		w.Put(obj)
+func (w *secretWatch) Replace(list []reading) {
+	listed := make(map[types.NamespacedName]bool, len(list))
+	for _, r := range list {
+		listed[r.name] = true
+		w.apply(r)
 	}
-	for cluster := range w.source.secrets.Range {
-		if !listed[cluster.(Cluster)] {
-			w.forget(cluster.(Cluster))
+	for name := range w.held {
+		if !listed[name] {
+			w.apply(reading{name: name})
 		}
 	}
 }
 
-func (w *secretWatch) forget(cluster Cluster) {
-	if old, known := w.source.secrets.Load(cluster); known {
-		w.Node.Remove(cluster, claims.Dropped)
-		w.source.secrets.Delete(cluster)
-		w.noteHolder(cluster, old.(*secret), false)
+func (w *secretWatch) apply(r reading) {
+	old := w.held[r.name]
+	if r.err != nil {
+		w.held[r.name] = old // even if nil, so that Replace sees the Secret go
+		w.noteOversized(r)
+		return
 	}
+	for name, next := range r.clusters {
+		cluster := Cluster{r.name.Namespace, r.name.Name, name}
+		w.source.secrets.Store(cluster, next)
+		w.twins.put(cluster, next.kubeconfig)
+		w.Node.Revise(cluster, next.version)
+	}
+	for name := range old {
+		if r.clusters[name] == nil {
+			cluster := Cluster{r.name.Namespace, r.name.Name, name}
+			w.Node.Remove(cluster, claims.Dropped)
+			w.source.secrets.Delete(cluster)
+			w.twins.remove(cluster)
+		}
+	}
+	w.held[r.name] = r.clusters
+	if len(r.clusters) == 0 {
+		delete(w.held, r.name)
+	}
+	w.noteOversized(r)
+}
+
+// noteOversized makes unknown those clusters of a refused Secret that are not running,
+// so that a restart offboards none of them.
+func (w *secretWatch) noteOversized(r reading) {
+	w.Node.Report("Secret "+r.name.String(), r.err)
+	if w.isOversized(r.name) == (r.err != nil) {
+		return
+	}
+	if r.err != nil {
+		w.oversized.Store(r.name, true)
+		w.oversizedCount++
+	} else {
+		w.oversized.Delete(r.name)
+		w.oversizedCount--
+	}
+	if w.oversizedCount == 0 {
+		w.Node.Unsure(nil)
+		return
+	}
+	w.Node.Unsure(func(c Cluster) bool { return w.isOversized(types.NamespacedName{Namespace: c.Namespace, Name: c.Name}) })
+}
+
+func (w *secretWatch) isOversized(name types.NamespacedName) bool {
+	_, found := w.oversized.Load(name)
+	return found
 }
