@@ -3,14 +3,20 @@ package e2e
 import (
 	"context"
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"regexp"
 	"strings"
 	"syscall"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -74,13 +80,14 @@ func (r *multiclusterRun) put(cluster *testcluster.Cluster, namespace, name stri
 	must(r.T, cluster.Apply(r.Context(), namespace, "{apiVersion: v1, kind: ConfigMap, metadata: {name: "+name+"}}"))
 }
 
-func (r *multiclusterRun) start() {
+func (r *multiclusterRun) start(flags ...string) {
 	r.Helper()
 	account, err := shared.Account(r.Context(), hubNamespace, "tenure-hub")
 	must(r.T, err)
 	path, err := shared.Kubeconfig(account.Config)
 	must(r.T, err)
-	r.Process, err = shared.Run(r.Context(), multiclusterExample, "-kubeconfig", path, "-selector", tenantLabel+"="+r.id)
+	flags = append(flags, "-kubeconfig", path, "-selector", tenantLabel+"="+r.id)
+	r.Process, err = shared.Run(r.Context(), multiclusterExample, flags...)
 	must(r.T, err)
 	r.Cleanup(func() {
 		_ = r.Wait() // the end of the test's context has killed it, if the test did not stop it
@@ -191,6 +198,127 @@ func TestMulticlusterExampleFollowsSecretsAndLabels(t *testing.T) {
 		if strings.Contains(r.Output(), credential) {
 			t.Errorf("the output holds the credential %q", credential)
 		}
+	}
+}
+
+// A fleetTool writes Secrets as Cluster API, Istio or Argo CD does.
+type fleetTool struct {
+	cluster, label string // the cluster's name in the log, and the label that its Secrets share
+	secretType     corev1.SecretType
+	secret         string
+	entries        func(config *rest.Config, kubeconfig string) map[string]string
+	neighbours     map[string]map[string]string // the entries of each, by its name
+}
+
+//nolint:gosec // these are the names of Secrets, and no credentials
+func fleetTools() map[string]fleetTool {
+	return map[string]fleetTool{
+		"cluster-api": {
+			cluster: "north-kubeconfig", secret: "north-kubeconfig", label: "cluster.x-k8s.io/cluster-name=north", secretType: "cluster.x-k8s.io/secret",
+			entries: func(_ *rest.Config, kubeconfig string) map[string]string {
+				return map[string]string{"value": kubeconfig}
+			},
+			neighbours: map[string]map[string]string{
+				"north-ca":         {"tls.crt": "x", "tls.key": "y"},
+				"north-md-0-x7k2p": {"value": "#cloud-config", "format": "cloud-config"},
+			},
+		},
+		"istio": {
+			cluster: "istio-remote-secret-north/north", secret: "istio-remote-secret-north", label: "istio/multiCluster=true",
+			entries: func(_ *rest.Config, kubeconfig string) map[string]string {
+				return map[string]string{"north": kubeconfig}
+			},
+		},
+		"argo-cd": {
+			cluster: "cluster-north", secret: "cluster-north", label: "argocd.argoproj.io/secret-type=cluster",
+			entries: func(config *rest.Config, _ string) map[string]string {
+				return map[string]string{"name": "north", "server": config.Host, "config": fmt.Sprintf(
+					`{"bearerToken": %q, "tlsClientConfig": {"insecure": false, "caData": %q}}`,
+					config.BearerToken, base64.StdEncoding.EncodeToString(config.CAData))}
+			},
+			neighbours: map[string]map[string]string{
+				"in-cluster": {"server": "https://kubernetes.default.svc", "config": `{"tlsClientConfig": {"insecure": false}}`},
+			},
+		},
+	}
+}
+
+func (r *multiclusterRun) write(tool fleetTool, name string, entries map[string]string) {
+	r.Helper()
+	set, err := labels.ConvertSelectorToLabelsMap(tool.label)
+	must(r.T, err)
+	manifest, err := json.Marshal(corev1.Secret{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: set},
+		Type:       tool.secretType,
+		StringData: entries,
+	})
+	must(r.T, err)
+	must(r.T, shared.Apply(r.Context(), hubNamespace, string(manifest)))
+	r.Cleanup(func() { _ = r.leave(name) }) // the test may have deleted it
+}
+
+// enrol writes the tool's Secret with a new token.
+func (r *multiclusterRun) enrol(tool fleetTool) {
+	r.Helper()
+	member, err := shared.Account(r.Context(), "tenure-system", "tenure-member")
+	must(r.T, err)
+	path, err := shared.Kubeconfig(member.Config)
+	must(r.T, err)
+	content, err := os.ReadFile(path) //nolint:gosec // the test has just written it
+	must(r.T, err)
+	r.write(tool, tool.secret, tool.entries(member.Config, string(content)))
+}
+
+func (r *multiclusterRun) awaitPage(path, want string) {
+	r.Helper()
+	address := regexp.MustCompile(`msg=status address=(\S+)`).FindStringSubmatch(r.Output())[1]
+	eventually(r.T, func() error {
+		request, err := http.NewRequestWithContext(r.Context(), http.MethodGet, "http://"+address+path, nil)
+		must(r.T, err)
+		request.Close = true
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		body, err := io.ReadAll(response.Body)
+		if err == nil && !strings.Contains(string(body), want) {
+			err = fmt.Errorf("want %q in %s:\n%s", want, path, body)
+		}
+		return err
+	})
+}
+
+func TestMulticlusterExampleReadsTheSecretsOfOtherTools(t *testing.T) {
+	t.Parallel()
+	const added, left = "configmap event=Added name=", "configmap event=LeftScope name="
+	must(t, shared.ApplyFile(t.Context(), "", multiclusterDeploy+"hub.yaml"))
+	must(t, shared.ApplyFile(t.Context(), "", multiclusterDeploy+"member.yaml"))
+	for format, tool := range fleetTools() {
+		t.Run(format, func(t *testing.T) {
+			r, ns := &multiclusterRun{T: t, id: shared.Name("program")}, shared.Name("tenant")
+			r.tenant(shared, ns, "web")
+			r.enrol(tool)
+			for name, entries := range tool.neighbours {
+				r.write(tool, name, entries)
+			}
+			r.start("-format", format, "-rotate-in-place", "-status", "127.0.0.1:0")
+			story := r.story(tool.cluster + "/" + ns)
+			story("start", added+"web")
+			r.await(`msg=ready\n`)
+			r.awaitPage("/status", tool.cluster)
+			r.awaitPage("/metrics", `tenure_keys{phase="Active"} 1`)
+
+			t.Log("a new token stops nothing, and the Secret's deletion stops the tenant")
+			r.enrol(tool)
+			must(t, r.leave(tool.secret))
+			story(left+"web", "stop cause=removed")
+			must(t, r.Stop(syscall.SIGTERM))
+			for name := range tool.neighbours {
+				must(t, differ("whether the log names "+name, false, strings.Contains(r.Output(), name)))
+			}
+		})
 	}
 }
 

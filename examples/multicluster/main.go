@@ -9,12 +9,14 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
@@ -29,9 +31,12 @@ import (
 // A tenant is the key: one namespace in one cluster.
 type tenant = resolver.Nested[kubeconfig.Cluster, string]
 
+// defaultClusters selects the Secrets if no flag does.
+const defaultClusters = "example.com/cluster=true"
+
 type options struct {
-	kubeconfig, namespace, clusters, selector string
-	rotate                                    bool
+	kubeconfig, namespace, format, clusters, selector, status string
+	rotate                                                    bool
 }
 
 func main() {
@@ -39,9 +44,11 @@ func main() {
 	flags := flag.NewFlagSet("multicluster", flag.ExitOnError)
 	flags.StringVar(&opts.kubeconfig, "kubeconfig", "", "the hub's `file` (required)")
 	flags.StringVar(&opts.namespace, "namespace", "tenure-clusters", "the hub's `namespace` that holds the Secrets")
-	flags.StringVar(&opts.clusters, "clusters", "example.com/cluster=true", "label `selector` for those Secrets")
+	flags.StringVar(&opts.format, "format", "", "the `tool` that writes those Secrets: cluster-api, istio or argo-cd (default: none)")
+	flags.StringVar(&opts.clusters, "clusters", "", "label `selector` for those Secrets (default: the tool's label, or "+defaultClusters+")")
 	flags.StringVar(&opts.selector, "selector", "example.com/managed=true", "label `selector` for the namespaces to serve")
 	flags.BoolVar(&opts.rotate, "rotate-in-place", false, "take a cluster's new credentials without stopping its tenants")
+	flags.StringVar(&opts.status, "status", "", "`address` for /status and /metrics, such as 127.0.0.1:8080 (default: no port)")
 	_ = flags.Parse(os.Args[1:]) // exits on an error
 	if flags.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "multicluster: unexpected argument %q\n", flags.Arg(0))
@@ -62,8 +69,8 @@ func run(ctx context.Context, opts options, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	if _, err := labels.Parse(opts.selector); err != nil { // now, rather than in each cluster
-		return fmt.Errorf("-selector %q: %w", opts.selector, err)
+	if _, err := resolver.ParseSelector(opts.selector); err != nil { // now, rather than in each cluster
+		return fmt.Errorf("-selector: %w", err)
 	}
 	tenants := lifecycle.New[tenant](lifecycle.Options{Logger: log})
 	var clients kit.Values[kubeconfig.Cluster, *corev1client.CoreV1Client] // each outlives its tenants
@@ -92,7 +99,8 @@ func run(ctx context.Context, opts options, log *slog.Logger) error {
 		return err
 	}
 	serve := func(_ context.Context, scope *lifecycle.Scope[tenant]) error {
-		log := log.With("tenant", scope.Key().Outer.Name+"/"+scope.Key().Inner)
+		cluster := strings.TrimPrefix(scope.Key().Outer.String(), opts.namespace+"/")
+		log := log.With("tenant", cluster+"/"+scope.Key().Inner)
 		log.Info("start")
 		scope.Defer(func(ctx context.Context) error {
 			log.Info("stop", "cause", lifecycle.CauseOf(ctx))
@@ -111,12 +119,27 @@ func run(ctx context.Context, opts options, log *slog.Logger) error {
 		return err
 	}
 
-	done := make(chan error, 1)
-	go func() { done <- tenants.Run(ctx, source) }()
+	group, ctx := errgroup.WithContext(ctx)
+	// The page outlasts ctx, to show a tenant that is slow to stop.
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopServing()
+	if opts.status != "" {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", opts.status)
+		if err != nil {
+			return fmt.Errorf("-status: %w", err)
+		}
+		handler := newStatusHandler(tenants)
+		group.Go(func() error { return serveStatus(serving, listener, handler) })
+		log.Info("status", "address", listener.Addr())
+	}
+	group.Go(func() error {
+		defer stopServing()
+		return tenants.Run(ctx, source)
+	})
 	if tenants.WaitReady(ctx) == nil {
 		log.Info("ready")
 	}
-	return <-done
+	return group.Wait()
 }
 
 func hubSecrets(opts options) (*kubeconfig.Source, error) {
@@ -131,9 +154,14 @@ func hubSecrets(opts options) (*kubeconfig.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	secrets, err := kubeconfig.New(hub.Secrets(opts.namespace), kubeconfig.Options{Selector: opts.clusters, RotateInPlace: opts.rotate})
+	if opts.format == "" && opts.clusters == "" {
+		opts.clusters = defaultClusters
+	}
+	secrets, err := kubeconfig.New(hub.Secrets(opts.namespace), kubeconfig.Options{
+		Format: kubeconfig.Format(opts.format), Selector: opts.clusters, RotateInPlace: opts.rotate,
+	})
 	if err != nil {
-		return nil, fmt.Errorf("-clusters: %w", err)
+		return nil, fmt.Errorf("-format or -clusters: %w", err)
 	}
 	return secrets, nil
 }

@@ -27,13 +27,16 @@ func TestBadInputIsNamed(t *testing.T) {
 	}
 
 	for want, opts := range map[string]options{
-		"-kubeconfig is required":         {"", "hub", "a=b", "a=b", false},
-		"no such file":                    {valid + ".absent", "hub", "a=b", "a=b", false},
-		`-namespace ""`:                   {valid, "", "a=b", "a=b", false},
-		`-namespace "Hub"`:                {valid, "Hub", "a=b", "a=b", false},
-		"Selector is empty":               {valid, "hub", "", "a=b", false},
-		`invalid label selector "a in b"`: {valid, "hub", "a in b", "a=b", false},
-		`-selector "a in b"`:              {valid, "hub", "a=b", "a in b", false},
+		"-kubeconfig is required":                    {namespace: "hub"},
+		"no such file":                               {kubeconfig: valid + ".absent", namespace: "hub"},
+		`-namespace ""`:                              {kubeconfig: valid},
+		`-namespace "Hub"`:                           {kubeconfig: valid, namespace: "Hub"},
+		"Selector is empty":                          {kubeconfig: valid, namespace: "hub", clusters: " "},
+		`invalid label selector "a in b"`:            {kubeconfig: valid, namespace: "hub", clusters: "a in b"},
+		`-selector: invalid label selector "a in b"`: {kubeconfig: valid, namespace: "hub", selector: "a in b"},
+		"unset value":                                {kubeconfig: valid, namespace: "hub", selector: "null"},
+		`"argo-cd"`:                                  {kubeconfig: valid, namespace: "hub", format: "argo"},
+		"-status: listen":                            {kubeconfig: valid, namespace: "hub", status: server.Listener.Addr().String()},
 	} {
 		t.Run(want, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second) // ends a run that took the input
