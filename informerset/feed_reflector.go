@@ -27,8 +27,8 @@ type Client[L runtime.Object] interface {
 // during an outage, and reports every failed request in status. Every list is
 // paged and consistent, so the View never goes back in time.
 //
-// A plain first list counts as synced once the watch has a connection, so a
-// watch that is then forbidden usually shows as Degraded, not Failed.
+// A kind that may be listed but not watched is Degraded, not Failed, and is
+// listed again at least every 30 seconds.
 //
 // clientFor is usually a method value, such as clientset.CoreV1().Pods or
 // dynamicClient.Resource(gvr).Namespace. If it returns a wrapper of your own, that

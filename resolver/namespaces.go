@@ -3,6 +3,7 @@ package resolver
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -100,6 +101,14 @@ func (w *namespaceWatch) Replace(list []namespace) {
 		byName[ns.name] = ns.Object
 	}
 	w.registry.Replace(byName, w.listing)
+}
+
+// Trouble adds what a missing watch means for departures, which a list is too old to begin.
+func (w *namespaceWatch) Trouble(err error) {
+	if errors.Is(err, listwatch.ErrUnwatched) {
+		err = fmt.Errorf("%w; with offboarding, a deselected tenant does not leave until that is granted", err)
+	}
+	w.Health.Trouble(err)
 }
 
 func nameOf(obj runtime.Object) string {

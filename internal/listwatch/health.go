@@ -55,6 +55,7 @@ func (l *loop[L, I]) tellLocked(h health, err error) {
 	case h != healthy:
 		l.sink.Trouble(err)
 	case was != healthy:
+		l.hasSynced = true
 		l.sink.Watching()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/tenure/tenure/internal/gate"
@@ -47,7 +48,11 @@ func (l *loop[L, I]) pageAndWatch(ctx context.Context, turn gate.Request, onlyIf
 	if l.isOneList {
 		return watch.NewEmptyWatch(), nil
 	}
-	return l.watch(ctx, gate.Request{Class: gate.Urgent, Watch: true, Uncounted: true, Pulse: turn.Pulse}, true)
+	w, err := l.watch(ctx, gate.Request{Class: gate.Urgent, Watch: true, Uncounted: true, Pulse: turn.Pulse}, true)
+	if apierrors.IsForbidden(err) {
+		return nil, l.unwatched(err)
+	}
+	return w, err
 }
 
 // poll keeps the Sink roughly current while the server fails watches but answers lists. It

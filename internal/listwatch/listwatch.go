@@ -124,8 +124,9 @@ type loop[L runtime.Object, I any] struct {
 	avoidsObjects atomic.Bool // the first object of a list cannot be read, and is not needed
 	owesCheck     atomic.Bool // the server may have been restored since the last list
 
-	mu     sync.Mutex // a request's timers and trace tell the Sink too
-	health health
+	mu        sync.Mutex // a request's timers and trace tell the Sink too
+	health    health
+	hasSynced bool // the Sink has been told Watching
 }
 
 // Run feeds sink until ctx ends. No call to client or sink outlives it.

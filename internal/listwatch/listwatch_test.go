@@ -175,6 +175,36 @@ func TestBrokenWatchesAreReportedRetriedAndStopAtOnce(t *testing.T) {
 	}
 }
 
+func TestAForbiddenWatchIsExplainedAndListsTakeItsPlace(t *testing.T) {
+	inBothModes(t, func(t *testing.T, opts Options) {
+		forbidden := apierrors.NewForbidden(corev1.Resource("pods"), "", errors.New("no right"))
+		var lists []time.Time
+		s := &script{watch: func(bool) (watch.Interface, error) { return nil, forbidden }}
+		s.list = func(context.Context) error {
+			lists = append(lists, time.Now())
+			return nil
+		}
+		s.runFor(10*time.Minute, opts)
+		if !errors.Is(s.trouble, ErrUnwatched) || !apierrors.IsForbidden(s.trouble) {
+			t.Errorf("the trouble is %v", s.trouble)
+		}
+		if len(lists) < 20 || len(lists) > 45 {
+			t.Fatalf("%d lists in 10 minutes", len(lists))
+		}
+		for i, at := range append(lists[1:], time.Now()) {
+			if pause := at.Sub(lists[i]); pause > 30*time.Second {
+				t.Errorf("lists were %v apart, which is more than the error promises", pause)
+			}
+		}
+
+		s.list = func(context.Context) error { return forbidden }
+		s.runFor(time.Minute, opts)
+		if errors.Is(s.trouble, ErrUnwatched) || !apierrors.IsForbidden(s.trouble) {
+			t.Errorf("with the list forbidden too, the trouble is %v", s.trouble)
+		}
+	})
+}
+
 func TestAnExpiredWatchIsNoTrouble(t *testing.T) {
 	inBothModes(t, func(t *testing.T, opts Options) {
 		next := []watch.Event{failure(apierrors.NewResourceExpired("too old"))}
