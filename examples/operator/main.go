@@ -14,6 +14,7 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -65,9 +66,21 @@ func run(ctx context.Context, opts options) error {
 	if err != nil {
 		return err
 	}
+	mgr, tenants, err := newManager(config, opts)
+	if err != nil {
+		return err
+	}
+	if opts.stateNamespace != "" { // tenure
+		defer events.Record(tenants.Lifecycle(), mgr.GetEventRecorderFor(name), events.Namespace)() //nolint:staticcheck,nolintlint // its recorder drops floods; a warm lint cache misses the deprecation
+	} // tenure
+	return mgr.Start(ctx)
+}
+
+// newManager returns a manager that has yet to be started, and its tenants.
+func newManager(config *rest.Config, opts options) (ctrl.Manager, *controllerruntime.Tenants, error) {
 	tenants, err := controllerruntime.New(tenantOptions(opts)) // tenure
 	if err != nil {                                            // tenure
-		return err // tenure
+		return nil, nil, err // tenure
 	} // tenure
 	mgr, err := tenants.NewManager(config, ctrl.Options{ // tenure
 		Metrics:                       metrics.Options{BindAddress: "0"},
@@ -78,18 +91,18 @@ func run(ctx context.Context, opts options) error {
 		LeaderElectionReleaseOnCancel: true,
 	})
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	err = ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Owns(&corev1.ConfigMap{}).
-		WithOptions(controller.Options{MaxConcurrentReconciles: 4}).
+		WithOptions(controller.Options{
+			MaxConcurrentReconciles: 4,
+			SkipNameValidation:      new(true), // The tests make several managers in one process.
+		}).
 		Complete(&mirrorer{Client: mgr.GetClient(), finalize: opts.stateNamespace != ""})
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	if opts.stateNamespace != "" { // tenure
-		defer events.Record(tenants.Lifecycle(), mgr.GetEventRecorderFor(name), events.Namespace)() //nolint:staticcheck,nolintlint // its recorder drops floods; a warm lint cache misses the deprecation
-	} // tenure
-	return mgr.Start(ctx)
+	return mgr, tenants, nil
 }
 
 func tenantOptions(opts options) controllerruntime.Options {
