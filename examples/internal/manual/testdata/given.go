@@ -41,6 +41,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
+	"github.com/tenure/tenure/adapters/controllerruntime/tenanttest"
 	"github.com/tenure/tenure/adapters/events"
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/buildermgr"
@@ -98,6 +99,7 @@ var (
 	closeAccount        func(context.Context, string, offboard.Reason) error
 
 	tenants       *controllerruntime.Tenants
+	faults        *tenanttest.Cluster
 	options       ctrl.Options
 	mgr           ctrl.Manager
 	builder       *ctrl.Builder
