@@ -9,20 +9,15 @@ import (
 	"syscall"
 	"testing"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure/tenure/e2e/internal/testcluster"
 )
 
-const operatorName = "tenure-operator"
-
 // An offboarding is the example operator with its record, drain and hold on its rights.
-type offboarding struct {
-	*operatorRun
-	state, label string
-}
+type offboarding struct{ *operatorRun }
 
 func startOffboarding(t *testing.T, cluster *testcluster.Cluster) *offboarding {
 	t.Helper()
@@ -31,21 +26,17 @@ func startOffboarding(t *testing.T, cluster *testcluster.Cluster) *offboarding {
 	return o
 }
 
-func prepareOffboarding(t *testing.T, cluster *testcluster.Cluster) *offboarding {
+func prepareOffboarding(t *testing.T, cluster *testcluster.Cluster, components ...string) *offboarding {
 	t.Helper()
-	o := &offboarding{operatorRun: &operatorRun{T: t, cluster: cluster}, state: cluster.Name("state"), label: cluster.Name("operator")}
-	_, err := cluster.CreateNamespace(t.Context(), o.state, nil)
-	must(t, errors.Join(err, cluster.ApplyFile(t.Context(), o.state, operatorDeploy+"state.yaml"),
-		cluster.ApplyFile(t.Context(), "", operatorDeploy+"offboarding.yaml")))
-	return o
+	in := install(t, cluster, cluster.Name("operator"), append(components, "records", "holder")...)
+	return &offboarding{&operatorRun{T: t, cluster: cluster, in: in}}
 }
 
 func (o *offboarding) restart() { o.startFrom(operatorExample) }
 
 // startFrom starts the operator in folder, and makes it the one that o stands for.
 func (o *offboarding) startFrom(folder string, args ...string) *operatorRun {
-	args = append([]string{"-selector", tenantLabel + "=" + o.label, "-state-namespace", o.state, "-hold-binding", operatorName}, args...)
-	o.operatorRun = startOperatorFrom(o.T, o.cluster, folder, args...)
+	o.operatorRun = startOperatorFrom(o.T, o.in, folder, args...)
 	return o.operatorRun
 }
 
@@ -61,15 +52,15 @@ func (o *offboarding) deleteByForce(name string) {
 	must(o.T, err)
 }
 
-// onboard returns tenants whose source, Role and RoleBinding all have a finalizer.
+// onboard returns tenants whose source and RoleBinding both have a finalizer.
 func (o *offboarding) onboard(n int) (tenants []string) {
 	o.Helper()
 	for range n {
 		tenants = append(tenants, o.tenant("source"))
-		must(o.T, o.cluster.Label(o.Context(), tenants[len(tenants)-1], tenantLabel, o.label))
+		must(o.T, o.cluster.Label(o.Context(), tenants[len(tenants)-1], tenantLabel, o.in.id))
 	}
 	for _, namespace := range tenants {
-		o.awaitHeld(namespace, "binding", "role", "source")
+		o.awaitHeld(namespace, "binding", "source")
 	}
 	return tenants
 }
@@ -87,8 +78,7 @@ func (o *offboarding) awaitHeld(namespace string, want ...string) {
 				}
 			}
 		}
-		note("binding")(o.cluster.Client.RbacV1().RoleBindings(namespace).Get(o.Context(), operatorName, metav1.GetOptions{}))
-		note("role")(o.cluster.Client.RbacV1().Roles(namespace).Get(o.Context(), operatorName, metav1.GetOptions{}))
+		note("binding")(o.cluster.Client.RbacV1().RoleBindings(namespace).Get(o.Context(), o.in.account, metav1.GetOptions{}))
 		note("source")(o.cluster.Client.CoreV1().ConfigMaps(namespace).Get(o.Context(), "source", metav1.GetOptions{}))
 		return errors.Join(err, differ("finalizers in "+namespace, want, held))
 	})
@@ -98,7 +88,7 @@ func (o *offboarding) awaitHeld(namespace string, want ...string) {
 func (o *offboarding) awaitRecords(want ...string) {
 	o.Helper()
 	eventually(o.T, func() error {
-		list, err := o.cluster.Client.CoreV1().ConfigMaps(o.state).List(o.Context(), metav1.ListOptions{})
+		list, err := o.in.records(o.Context())
 		must(o.T, err)
 		var got []string
 		for _, record := range list.Items {
@@ -154,8 +144,8 @@ func TestFiftyTenantsThatHoldFinalizersAreDeletedAndNoneWedges(t *testing.T) {
 func TestOperatorDrainsAnUnlabelledTenantAndYieldsToARevocation(t *testing.T) {
 	t.Parallel()
 	ctx, o := t.Context(), startOffboarding(t, shared)
-	tenants := o.onboard(4)
-	unlabelled, revoked, roleRevoked, stays := tenants[0], tenants[1], tenants[2], tenants[3]
+	tenants := o.onboard(3)
+	unlabelled, revoked, stays := tenants[0], tenants[1], tenants[2]
 	o.awaitEvent(stays, "Served")
 
 	must(t, shared.Unlabel(ctx, unlabelled, tenantLabel))
@@ -163,22 +153,20 @@ func TestOperatorDrainsAnUnlabelledTenantAndYieldsToARevocation(t *testing.T) {
 	o.awaitEvent(unlabelled, "Draining")
 	must(t, o.mirrors(unlabelled, "source-mirror=first"))
 
-	must(t, shared.Client.RbacV1().RoleBindings(revoked).Delete(ctx, operatorName, metav1.DeleteOptions{}))
+	must(t, shared.Client.RbacV1().RoleBindings(revoked).Delete(ctx, o.in.account, metav1.DeleteOptions{}))
 	o.awaitHeld(revoked, "source")
-	must(t, shared.Client.RbacV1().Roles(roleRevoked).Delete(ctx, operatorName, metav1.DeleteOptions{}))
-	o.awaitHeld(roleRevoked, "binding", "source")
 
 	unbound := newNamespace(t)
-	must(t, shared.Label(ctx, unbound, tenantLabel, o.label))
+	must(t, shared.Label(ctx, unbound, tenantLabel, o.in.id))
 	o.awaitEvent(unbound, "Failed")
 	must(t, shared.Unlabel(ctx, unbound, tenantLabel)) // it was never served, so it needs no drain
 	_, err := o.Await(ctx, "departed namespace="+unbound+" reason=deselected")
 	must(t, err)
-	o.awaitRecords(revoked+" serving", roleRevoked+" serving", stays+" serving")
+	o.awaitRecords(revoked+" serving", stays+" serving")
 
 	must(t, o.Stop(syscall.SIGTERM))
-	o.awaitHeld(stays, "binding", "role", "source")
-	o.awaitRecords(revoked+" serving", roleRevoked+" serving", stays+" serving")
+	o.awaitHeld(stays, "binding", "source")
+	o.awaitRecords(revoked+" serving", stays+" serving")
 }
 
 func TestOperatorFinishesDeparturesAfterItWasKilled(t *testing.T) {
@@ -186,19 +174,27 @@ func TestOperatorFinishesDeparturesAfterItWasKilled(t *testing.T) {
 	ctx, o := t.Context(), startOffboarding(t, shared)
 	tenants := o.onboard(4)
 	halfway, unlabelled, deleted, stays := tenants[0], tenants[1], tenants[2], tenants[3]
-	setVerbs := func(verbs string) {
-		_, err := shared.Client.RbacV1().Roles(halfway).Patch(ctx, operatorName, types.JSONPatchType,
-			[]byte(`[{"op": "replace", "path": "/rules/0/verbs", "value": [`+verbs+`]}]`), metav1.PatchOptions{})
+	setSubjects := func(subjects []rbacv1.Subject) {
+		bindings := shared.Client.RbacV1().RoleBindings(halfway)
+		binding, err := bindings.Get(ctx, o.in.account, metav1.GetOptions{})
+		must(t, err)
+		binding.Subjects = subjects
+		_, err = bindings.Update(ctx, binding, metav1.UpdateOptions{})
 		must(t, err)
 	}
-	setVerbs(`"list", "watch"`) // so that its drain cannot finish
+	// With only the rights to read, its drain cannot finish.
+	account, err := shared.Account(ctx, o.in.namespace, o.in.account)
+	must(t, err)
+	_, err = account.Grant(ctx, halfway, testcluster.ListWatch("", "configmaps"))
+	must(t, err)
+	setSubjects(nil)
 	o.write(halfway, "source", "second")
-	_, err := o.Await(ctx, "cannot update resource")
+	_, err = o.Await(ctx, "cannot update resource")
 	must(t, errors.Join(err, shared.Unlabel(ctx, halfway, tenantLabel)))
 	o.awaitRecords(halfway+" draining", unlabelled+" serving", deleted+" serving", stays+" serving")
 	_ = o.Stop(syscall.SIGKILL) // its exit status is the signal
 
-	setVerbs(`"list", "watch", "update"`)
+	setSubjects([]rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: o.in.namespace, Name: o.in.account}})
 	must(t, shared.Unlabel(ctx, unlabelled, tenantLabel))
 	o.deleteByForce(deleted)
 
@@ -206,7 +202,7 @@ func TestOperatorFinishesDeparturesAfterItWasKilled(t *testing.T) {
 	o.awaitRecords(stays + " serving")
 	o.awaitHeld(halfway)
 	o.awaitHeld(unlabelled)
-	o.awaitHeld(stays, "binding", "role", "source")
+	o.awaitHeld(stays, "binding", "source")
 	for namespace, reason := range map[string]string{halfway: "deselected", unlabelled: "deselected", deleted: "deleted"} {
 		_, err := o.Await(ctx, "departed namespace="+namespace+" reason="+reason)
 		must(t, err)

@@ -11,18 +11,17 @@ import (
 
 func TestOperatorReplicasShareTheTenantsThroughAJoinAndTwoDeaths(t *testing.T) {
 	t.Parallel()
-	leases, label := newNamespace(t), shared.Name("operator")
-	must(t, shared.ApplyFile(t.Context(), leases, operatorDeploy+"shards.yaml"))
+	in := install(t, shared, shared.Name("operator"), "shards")
 	var replicas []*operatorRun
 	join := func() {
-		replicas = append(replicas, startOperator(t, "-selector", tenantLabel+"="+label, "-shards", "6", "-lease-namespace", leases))
+		replicas = append(replicas, startOperator(t, in))
 	}
 	join()
 	join()
 	var tenants []string
 	for range 30 {
 		tenants = append(tenants, replicas[0].tenant("source"))
-		must(t, shared.Label(t.Context(), tenants[len(tenants)-1], tenantLabel, label))
+		must(t, shared.Label(t.Context(), tenants[len(tenants)-1], tenantLabel, in.id))
 	}
 	// A replica reconciles a tenant only while it watches it. A second look rules out
 	// a handover between the first two.

@@ -19,7 +19,6 @@ import (
 
 const (
 	operatorExample = "examples/operator"
-	operatorDeploy  = operatorExample + "/deploy/"
 	sourceManifest  = `
 apiVersion: v1
 kind: ConfigMap
@@ -27,33 +26,25 @@ metadata: {name: %s, labels: {example.com/mirror: "true"}}
 data: {value: %s}`
 )
 
-// An operatorRun is the example's process, holding the shipped rights alone.
+// An operatorRun is the example's process, with an installation's flags and rights alone.
 type operatorRun struct {
 	*testing.T
 	*testcluster.Process
 	cluster *testcluster.Cluster
+	in      *installation
 	proxy   *testcluster.Proxy
 }
 
-func startOperator(t *testing.T, args ...string) *operatorRun {
+func startOperator(t *testing.T, in *installation, args ...string) *operatorRun {
 	t.Helper()
-	return startOperatorOn(t, shared, args...)
+	return startOperatorFrom(t, in, operatorExample, args...)
 }
 
-func startOperatorOn(t *testing.T, cluster *testcluster.Cluster, args ...string) *operatorRun {
+func startOperatorFrom(t *testing.T, in *installation, folder string, args ...string) *operatorRun {
 	t.Helper()
-	return startOperatorFrom(t, cluster, operatorExample, args...)
-}
-
-func startOperatorFrom(t *testing.T, cluster *testcluster.Cluster, folder string, args ...string) *operatorRun {
-	t.Helper()
-	must(t, cluster.ApplyFile(t.Context(), "", operatorDeploy+"cluster.yaml"))
-	account, err := cluster.Account(t.Context(), "tenure-system", "tenure-operator")
-	must(t, err)
-	r := &operatorRun{T: t, cluster: cluster, proxy: newProxy(t, cluster)}
-	kubeconfig, err := cluster.Kubeconfig(r.proxy.Config(account.Config))
-	must(t, err)
-	r.Process, err = cluster.Run(t.Context(), folder, append([]string{"-kubeconfig", kubeconfig}, args...)...)
+	r := &operatorRun{T: t, cluster: in.cluster, in: in, proxy: newProxy(t, in.cluster)}
+	var err error
+	r.Process, err = in.cluster.Run(t.Context(), folder, append(in.flags(t, r.proxy), args...)...)
 	must(t, err)
 	t.Cleanup(func() {
 		_ = r.Wait() // the end of the test's context has killed it, if the test did not stop it
@@ -70,7 +61,7 @@ func (r *operatorRun) tenant(sources ...string) string {
 	namespace := r.cluster.Name("tenant")
 	_, err := r.cluster.CreateNamespace(r.Context(), namespace, nil)
 	must(r.T, err)
-	must(r.T, r.cluster.ApplyFile(r.Context(), namespace, operatorDeploy+"tenant.yaml"))
+	must(r.T, r.in.grant(r.Context(), namespace))
 	for _, name := range sources {
 		r.write(namespace, name, "first")
 	}
@@ -127,11 +118,11 @@ func (r *operatorRun) ports() (ports []uint64) {
 	return ports
 }
 
-// This is the one test that uses the default selector.
+// This is the one test that uses the base without an overlay, and so its selector.
 func TestOperatorExampleFollowsTheLabel(t *testing.T) {
 	t.Parallel()
 	const label = "example.com/managed"
-	ctx, r := t.Context(), startOperator(t)
+	ctx, r := t.Context(), startOperator(t, installBase(t, shared))
 	steady, ns := r.tenant("clock"), r.tenant("edited", "gone")
 	configMaps := shared.Client.CoreV1().ConfigMaps(ns)
 	_, err := configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "unlabelled"}}, metav1.CreateOptions{})
@@ -175,7 +166,7 @@ func TestOperatorExampleIsReadyBesideAForbiddenTenant(t *testing.T) {
 	ctx, ns := t.Context(), shared.Name("tenant")
 	_, err := shared.CreateNamespace(ctx, ns, map[string]string{tenantLabel: ns})
 	must(t, err)
-	r := startOperator(t, "-selector", tenantLabel+"="+ns, "-probes", "127.0.0.1:0")
+	r := startOperator(t, install(t, shared, ns), "-probes", "127.0.0.1:0")
 	r.write(ns, "source", "first")
 	_, err = r.Await(ctx, ns+`.*is forbidden`)
 	must(t, err)
@@ -191,7 +182,7 @@ func TestOperatorExampleIsReadyBesideAForbiddenTenant(t *testing.T) {
 		return errors.Join(resp.Body.Close(), differ("readyz", http.StatusOK, resp.StatusCode))
 	})
 
-	must(t, shared.ApplyFile(ctx, ns, operatorDeploy+"tenant.yaml"))
+	must(t, r.in.grant(ctx, ns))
 	eventually(t, func() error { return r.mirrors(ns, "source-mirror=first") })
 	must(t, r.proxy.Set(testcluster.Refuse))
 	must(t, r.Stop(syscall.SIGTERM))

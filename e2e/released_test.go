@@ -18,11 +18,8 @@ func TestTheReleasedOperatorRunsBesideThisOneAndAfterIt(t *testing.T) {
 		t.Fatal("run this with make test-released")
 	}
 	released := filepath.Join(os.Getenv("TENURE_RELEASE"), operatorExample)
-	ctx, o := t.Context(), prepareOffboarding(t, shared)
-	must(t, shared.ApplyFile(ctx, o.state, operatorDeploy+"shards.yaml"))
-	start := func(folder string) *operatorRun {
-		return o.startFrom(folder, "-shards", "4", "-lease-namespace", o.state)
-	}
+	ctx, o := t.Context(), prepareOffboarding(t, shared, "shards")
+	start := func(folder string) *operatorRun { return o.startFrom(folder, "-shards", "4") }
 
 	var serving, want []string
 	// leave unlabels one tenant of a replica and deletes another, and waits for both.

@@ -7,9 +7,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 const (
@@ -47,7 +49,7 @@ func (s *storm) checkHistory() (err error) {
 }
 
 func (s *storm) checkRecords(ctx context.Context) error {
-	records, err := s.cluster.Client.CoreV1().ConfigMaps(s.name).List(ctx, metav1.ListOptions{})
+	records, err := s.in.records(ctx)
 	if err != nil {
 		return err
 	}
@@ -97,16 +99,16 @@ func (n *stormTenant) checkIsGone(ctx context.Context) error {
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
-	rights, rightsErr := n.rights(ctx)
+	binding, bindingErr := n.binding(ctx)
 	sources, _, listErr := n.configMaps(ctx)
 	left := map[string][]string{}
-	for kind, obj := range rights {
-		left[kind] = obj.GetFinalizers()
+	if binding != nil {
+		left["RoleBinding"] = binding.Finalizers
 	}
 	for name, source := range sources {
 		left[name] = source.Finalizers
 	}
-	return errors.Join(err, rightsErr, listErr, fmt.Errorf("the deleted namespace is still there, with the finalizers %v", left))
+	return errors.Join(err, bindingErr, listErr, fmt.Errorf("the deleted namespace is still there, with the finalizers %v", left))
 }
 
 func (n *stormTenant) checkWatches() (err error) {
@@ -176,35 +178,21 @@ func (n *stormTenant) checkMirrorsAreKept(ctx context.Context) error {
 	return nil
 }
 
-// rights returns the Role and the RoleBinding by kind, if they exist.
-func (n *stormTenant) rights(ctx context.Context) (map[string]metav1.Object, error) {
-	rbac := n.storm.cluster.Client.RbacV1()
-	roles, rolesErr := rbac.Roles(n.name).List(ctx, metav1.ListOptions{})
-	bindings, bindingsErr := rbac.RoleBindings(n.name).List(ctx, metav1.ListOptions{})
-	if err := errors.Join(rolesErr, bindingsErr); err != nil {
-		return nil, err
+// binding returns nil if the tenant has none.
+func (n *stormTenant) binding(ctx context.Context) (*rbacv1.RoleBinding, error) {
+	binding, err := n.storm.cluster.Client.RbacV1().RoleBindings(n.name).Get(ctx, n.storm.in.account, metav1.GetOptions{})
+	if err != nil {
+		return nil, client.IgnoreNotFound(err)
 	}
-	rights := map[string]metav1.Object{}
-	for _, role := range roles.Items {
-		rights["Role"] = &role
-	}
-	for _, binding := range bindings.Items {
-		rights["RoleBinding"] = &binding
-	}
-	return rights, nil
+	return binding, nil
 }
 
 func (n *stormTenant) checkRights(ctx context.Context, isHeld bool) error {
-	rights, err := n.rights(ctx)
-	if err != nil {
-		return err
+	binding, err := n.binding(ctx)
+	if binding == nil {
+		return errors.Join(err, errors.New("there is no binding"))
 	}
-	got := map[string][]string{}
-	for kind, obj := range rights {
-		got[kind] = obj.GetFinalizers()
-	}
-	want := finalizersIf(isHeld, rightsFinalizer)
-	return differ("rights and their finalizers", map[string][]string{"Role": want, "RoleBinding": want}, got)
+	return differ("the binding's finalizers", finalizersIf(isHeld, rightsFinalizer), binding.Finalizers)
 }
 
 func (n *stormTenant) checkIsHeldOrHasLeft(ctx context.Context) error {
@@ -215,11 +203,9 @@ func (n *stormTenant) checkIsHeldOrHasLeft(ctx context.Context) error {
 }
 
 func (n *stormTenant) checkRevocationIsOver(ctx context.Context) error {
-	rights, err := n.rights(ctx)
-	for kind, obj := range rights {
-		if obj.GetDeletionTimestamp() != nil {
-			return fmt.Errorf("the deleted %s is still there, with the finalizers %v", kind, obj.GetFinalizers())
-		}
+	binding, err := n.binding(ctx)
+	if binding != nil && binding.DeletionTimestamp != nil {
+		return fmt.Errorf("the deleted binding is still there, with the finalizers %v", binding.Finalizers)
 	}
 	return err
 }

@@ -38,11 +38,12 @@ func stayOf(record *corev1.ConfigMap) stormStay {
 
 // watchStormRecords must be called before the first replica starts. It watches until the test ends.
 func watchStormRecords(s *storm) *stormRecords {
-	ctx, configMaps := s.t.Context(), s.cluster.Client.CoreV1().ConfigMaps(s.name)
-	empty, err := configMaps.List(ctx, metav1.ListOptions{})
+	ctx, configMaps := s.t.Context(), s.cluster.Client.CoreV1().ConfigMaps(s.in.namespace)
+	empty, err := s.in.records(ctx)
 	must(s.t, err)
 	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, empty.ResourceVersion, &cache.ListWatch{
 		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (apiwatch.Interface, error) {
+			opts.LabelSelector = recordLabel
 			return configMaps.Watch(ctx, opts)
 		},
 	})

@@ -52,11 +52,7 @@ func startStormReplica(s *storm, suffix string) *stormReplica {
 	t := s.t
 	r := &stormReplica{storm: s, name: s.name + "-" + suffix, proxy: newProxy(t, s.cluster)}
 	r.dice = newStormDice(r.name)
-	account, err := s.cluster.Account(t.Context(), "tenure-system", s.name)
-	must(t, err)
-	kubeconfig, err := s.cluster.Kubeconfig(r.proxy.Config(account.Config))
-	must(t, err)
-	r.flags = append(s.operatorFlags(), "-kubeconfig", kubeconfig)
+	r.flags = s.in.flags(t, r.proxy)
 	must(t, r.start())
 
 	// The folder may be a temporary one. Asking for it first has it removed after the cleanup below.

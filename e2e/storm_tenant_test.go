@@ -40,7 +40,7 @@ type stormTenant struct {
 type stormNamespace struct {
 	uid                                  types.UID
 	isLabelled, wasUnlabelled, isRevoked bool
-	// hasNewRights says that the holder may have yet to take the Role or the RoleBinding.
+	// hasNewRights says that the holder may have yet to take the RoleBinding.
 	hasNewRights bool
 	// sources has the value of each source. No name is used twice.
 	sources map[string]string
@@ -81,7 +81,7 @@ func (n *stormTenant) possibleSteps() (steps []stormStep) {
 	add(6, n.mayLoseLabel(), stormStep{"unlabel", n.unlabel, long})
 	add(8, !n.isLabelled, stormStep{"label", n.label, short})
 	add(1, mayRevoke, stormStep{"empty the binding", n.emptyBinding, short})
-	add(1, mayRevoke, stormStep{"delete the binding or its Role", n.deleteRights, short})
+	add(1, mayRevoke, stormStep{"delete the binding", n.deleteBinding, short})
 	add(6, n.isRevoked, stormStep{"grant", n.grant, short})
 	// A terminating namespace accepts no new binding, so without rights its finalizers would stay.
 	add(1, n.fate != staying && !n.isRevoked, stormStep{"delete the namespace", n.deleteNamespace, long})
@@ -135,7 +135,7 @@ func (n *stormTenant) create(ctx context.Context) error {
 		sources:      map[string]string{},
 		seenMirrors:  map[string]types.UID{},
 	}
-	return errors.Join(n.storm.apply(ctx, n.name, "tenant.yaml"), n.addSource(ctx), n.addSource(ctx))
+	return errors.Join(n.storm.in.grant(ctx, n.name), n.addSource(ctx), n.addSource(ctx))
 }
 
 func (n *stormTenant) createAgain(ctx context.Context) error {
@@ -202,19 +202,15 @@ func (n *stormTenant) pickSource() string {
 func (n *stormTenant) emptyBinding(ctx context.Context) error {
 	n.isRevoked = true
 	bindings := n.storm.cluster.Client.RbacV1().RoleBindings(n.name)
-	_, err := bindings.Patch(ctx, n.storm.name, types.MergePatchType, []byte(`{"subjects": null}`), metav1.PatchOptions{})
+	_, err := bindings.Patch(ctx, n.storm.in.account, types.MergePatchType, []byte(`{"subjects": null}`), metav1.PatchOptions{})
 	return err
 }
 
-// deleteRights revokes the rights as soon as the holder lets go of them.
-func (n *stormTenant) deleteRights(ctx context.Context) error {
+// deleteBinding revokes the rights as soon as the holder lets go of it.
+func (n *stormTenant) deleteBinding(ctx context.Context) error {
 	n.isRevoked = true
 	n.hasNewRights = true
-	rbac := n.storm.cluster.Client.RbacV1()
-	if n.dice.IntN(2) == 0 {
-		return rbac.Roles(n.name).Delete(ctx, n.storm.name, metav1.DeleteOptions{})
-	}
-	return rbac.RoleBindings(n.name).Delete(ctx, n.storm.name, metav1.DeleteOptions{})
+	return n.storm.cluster.Client.RbacV1().RoleBindings(n.name).Delete(ctx, n.storm.in.account, metav1.DeleteOptions{})
 }
 
 // grant waits for a deletion to finish, which would otherwise take the new rights with it.
@@ -223,5 +219,5 @@ func (n *stormTenant) grant(ctx context.Context) error {
 		return err
 	}
 	n.isRevoked = false
-	return n.storm.apply(ctx, n.name, "tenant.yaml")
+	return n.storm.in.grant(ctx, n.name)
 }

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"hash/fnv"
 	"math/rand/v2"
-	"os"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -73,12 +71,13 @@ func TestOperatorComesThroughAStorm(t *testing.T) {
 	runs.Wait()
 }
 
-// A storm is one deployment of the example, with its tenants. The setup's name is also that of
-// its account, its label value, and the namespace of its records and Leases.
+// A storm is one deployment of the example, with its tenants. The setup's name is also the id
+// of its installation.
 type storm struct {
 	stormSetup
 	t        *testing.T
 	cluster  *testcluster.Cluster
+	in       *installation
 	records  *stormRecords
 	tenants  []*stormTenant
 	replicas []*stormReplica
@@ -87,14 +86,7 @@ type storm struct {
 func newStorm(t *testing.T, cluster *testcluster.Cluster, setup stormSetup) *storm {
 	s := &storm{stormSetup: setup, t: t, cluster: cluster}
 	ctx := t.Context()
-	_, err := cluster.CreateNamespace(ctx, s.name, nil)
-	must(t, err)
-	for _, file := range []string{"cluster.yaml", "state.yaml", "shards.yaml", "offboarding.yaml"} {
-		must(t, s.apply(ctx, s.name, file))
-	}
-	if s.clusterWide {
-		must(t, s.apply(ctx, s.name, "finalizers.yaml"))
-	}
+	s.in = install(t, cluster, s.name, s.components()...)
 	s.records = watchStormRecords(s)
 
 	// Only four tenants ever lose their label. If five had at a boot, the operator could take that
@@ -111,29 +103,20 @@ func newStorm(t *testing.T, cluster *testcluster.Cluster, setup stormSetup) *sto
 	return s
 }
 
-// apply installs a shipped manifest under the storm's name, so that no storm has another's rights.
-func (s *storm) apply(ctx context.Context, namespace, file string) error {
-	manifest, err := os.ReadFile(s.cluster.Path(operatorDeploy + file))
-	if err != nil {
-		return err
-	}
-	return s.cluster.Apply(ctx, namespace, strings.ReplaceAll(string(manifest), operatorName, s.name))
-}
-
-func (s *storm) operatorFlags() []string {
-	flags := []string{"-selector", tenantLabel + "=" + s.name, "-state-namespace", s.name, "-lease-namespace", s.name}
+func (s stormSetup) components() []string {
+	components := []string{"records"}
 	if s.clusterWide {
-		flags = append(flags, "-cluster-wide")
+		components = append(components, "cluster-wide", "finalizers")
 	} else {
-		flags = append(flags, "-hold-binding", s.name)
+		components = append(components, "holder")
 	}
 	if s.elects {
-		flags = append(flags, "-leader-elect")
+		components = append(components, "leader-election")
 	}
 	if s.shards {
-		flags = append(flags, "-shards", "4")
+		components = append(components, "shards")
 	}
-	return flags
+	return components
 }
 
 func (s *storm) run() {

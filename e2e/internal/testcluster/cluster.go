@@ -45,8 +45,9 @@ type Cluster struct {
 
 // Start runs the binaries in KUBEBUILDER_ASSETS, and installs the CRDs in
 // TENURE_FISSION_CRDS or else the project's own. The working directory must be
-// within the repository. The caller must call Stop.
-func Start() (*Cluster, error) {
+// within the repository. admissionPlugins are enabled beside the server's default
+// ones. The caller must call Stop.
+func Start(admissionPlugins ...string) (*Cluster, error) {
 	assets := os.Getenv("KUBEBUILDER_ASSETS")
 	if assets == "" {
 		return nil, errors.New("KUBEBUILDER_ASSETS is not set: run `make test`, or set it to what hack/testbins.sh prints")
@@ -60,13 +61,13 @@ func Start() (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{assets: assets, root: root, dir: dir}
-	if err := c.start(assets); err != nil {
+	if err := c.start(assets, admissionPlugins); err != nil {
 		return nil, errors.Join(fmt.Errorf("start the test cluster: %w", err), c.Stop())
 	}
 	return c, nil
 }
 
-func (c *Cluster) start(assets string) (err error) {
+func (c *Cluster) start(assets string, admissionPlugins []string) (err error) {
 	log.SetLogger(logr.Discard()) // else envtest prints a stack to complain of having none
 	etcd := &envtest.Etcd{DataDir: filepath.Join(c.dir, "etcd")}
 	etcd.Path, err = c.tether(filepath.Join(assets, "etcd"))
@@ -85,6 +86,9 @@ func (c *Cluster) start(assets string) (err error) {
 		Set("endpoint-reconciler-type", "none").
 		// Otherwise an open watch holds a stopping server for a minute.
 		Set("shutdown-watch-termination-grace-period", "1s")
+	if len(admissionPlugins) > 0 {
+		server.Configure().Set("enable-admission-plugins", admissionPlugins...)
+	}
 	c.env = &envtest.Environment{
 		ControlPlane:             envtest.ControlPlane{APIServer: server, Etcd: etcd},
 		UseExistingCluster:       new(false),

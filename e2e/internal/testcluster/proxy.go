@@ -52,6 +52,8 @@ type Request struct {
 	Path      string
 	Query     url.Values
 	Watch     bool
+	// Status is the server's, or zero until it has answered.
+	Status int
 	// Open says that the answer has not ended.
 	Open bool
 }
@@ -105,10 +107,6 @@ func (c *Cluster) NewProxy() (*Proxy, error) {
 		Transport:     p.upstream,
 		FlushInterval: -1,
 		ErrorLog:      log.New(io.Discard, "", 0),
-		ModifyResponse: func(r *http.Response) error {
-			r.Body = &stallingBody{ReadCloser: r.Body, proxy: p, ctx: r.Request.Context()}
-			return nil
-		},
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -262,7 +260,7 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 		Method: r.Method, Path: r.URL.Path, Namespace: namespaceOf(r.URL.Path),
 		Query: query, Watch: query.Get("watch") == "true", Open: true,
 	}
-	done, ok := p.record(request, cancel)
+	answered, done, ok := p.record(request, cancel)
 	if !ok {
 		panic(http.ErrAbortHandler)
 	}
@@ -282,28 +280,34 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 	case query.Has("continue") && p.expirePage.Swap(false):
 		writeJSON(w, http.StatusGone, status(apierrors.NewResourceExpired("the provided continue parameter is too old")))
 	default:
-		p.pass(w, r.WithContext(ctx))
+		p.pass(w, r.WithContext(ctx), answered)
 	}
 }
 
 // pass reads the request's body before it forwards it. The server may refuse a request without
 // reading its body. The client then sends no more of it, and a ReverseProxy that is still waiting
 // for the rest never ends its answer.
-func (p *Proxy) pass(w http.ResponseWriter, r *http.Request) {
+func (p *Proxy) pass(w http.ResponseWriter, r *http.Request, answered func(status int)) {
 	body, err := io.ReadAll(r.Body)
 	if err != nil {
 		panic(http.ErrAbortHandler)
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
-	p.forward.ServeHTTP(w, r)
+	forward := *p.forward
+	forward.ModifyResponse = func(resp *http.Response) error {
+		answered(resp.StatusCode)
+		resp.Body = &stallingBody{ReadCloser: resp.Body, proxy: p, ctx: resp.Request.Context()}
+		return nil
+	}
+	forward.ServeHTTP(w, r)
 }
 
 // record turns a request away during Refuse, when stopServing may be waiting.
-func (p *Proxy) record(request Request, end context.CancelFunc) (done func(), ok bool) {
+func (p *Proxy) record(request Request, end context.CancelFunc) (answered func(status int), done func(), ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.mode == Refuse {
-		return nil, false
+		return nil, nil, false
 	}
 	p.running.Add(1)
 	i := len(p.requests)
@@ -311,7 +315,12 @@ func (p *Proxy) record(request Request, end context.CancelFunc) (done func(), ok
 	if request.Watch {
 		p.watches[i] = end
 	}
-	return func() {
+	answered = func(status int) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.requests[i].Status = status
+	}
+	return answered, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.requests[i].Open = false

@@ -1,6 +1,3 @@
-# Rights in the whole cluster to the one kind that the example finalizes: kubectl apply -f finalizers.yaml
-# They outlast a tenant's RoleBinding, so a deleted namespace never waits for the operator in vain.
-# -cluster-wide needs their list and watch too.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -8,6 +5,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
+    # The reconciler deletes a source's mirror before it lets the source go.
     verbs: [list, watch, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

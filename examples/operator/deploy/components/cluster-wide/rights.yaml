@@ -1,32 +1,20 @@
-# The example's account, and its only cluster-wide right: to see namespaces.
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: tenure-system
----
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: tenure-operator
-  namespace: tenure-system
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: tenure-operator
+  name: tenure-operator-cluster-wide
 rules:
   - apiGroups: [""]
-    resources: [namespaces]
+    resources: [configmaps]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: tenure-operator
+  name: tenure-operator-cluster-wide
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: tenure-operator
+  name: tenure-operator-cluster-wide
 subjects:
   - kind: ServiceAccount
     name: tenure-operator

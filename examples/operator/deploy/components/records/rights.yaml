@@ -1,8 +1,8 @@
-# The further rights that -state-namespace needs: kubectl apply -n STATE_NAMESPACE -f state.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: tenure-operator-state
+  name: tenure-operator-records
+  namespace: tenure-system
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -11,11 +11,12 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: tenure-operator-state
+  name: tenure-operator-records
+  namespace: tenure-system
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: tenure-operator-state
+  name: tenure-operator-records
 subjects:
   - kind: ServiceAccount
     name: tenure-operator
