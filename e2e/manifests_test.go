@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -59,7 +60,7 @@ func TestManifestsGrantEnoughAndNoMore(t *testing.T) {
 	t.Run("base records holder shards", func(t *testing.T) {
 		t.Parallel()
 		a := startAudit(t, cluster, "records", "holder", "shards")
-		deleted, returns := a.servedTenant(), a.servedTenant()
+		deleted, resumed, returns := a.servedTenant(), a.servedTenant(), a.servedTenant()
 		a.write(deleted, "source", "second")
 		eventually(t, func() error { return a.mirrors(deleted, "source-mirror=second") })
 		a.deleteSource(deleted)
@@ -67,10 +68,17 @@ func TestManifestsGrantEnoughAndNoMore(t *testing.T) {
 		eventually(t, func() error { return a.mirrors(deleted, "other-mirror=first") })
 		admin.Delete(t, deleted)
 
-		// A new process reads a record before it acts on it, and patches an Event that it repeats.
-		a.restart()
+		// A new process gets a record before it resumes its drain.
+		must(t, a.Stop(syscall.SIGTERM))
+		a.earlier = a.proxy.Requests()
+		admin.Deselect(t, resumed, tenantLabel)
+		a.markAsDraining(resumed)
+		a.operatorRun = startOperator(t, a.in)
+
+		// A tenant that is served a second time has its Event patched.
 		a.awaitUse("watch configmaps", returns)
 		reselect := admin.Deselect(t, returns, tenantLabel)
+		a.awaitLine("departed namespace=" + resumed)
 		a.awaitLine("departed namespace=" + returns)
 		reselect()
 		a.awaitUse("patch events", metav1.NamespaceDefault)
@@ -95,7 +103,6 @@ func TestManifestsGrantEnoughAndNoMore(t *testing.T) {
 		must(t, cluster.Client.RbacV1().RoleBindings(ns).Delete(t.Context(), a.in.account, metav1.DeleteOptions{}))
 
 		// Only what a process does without the tenant's binding counts.
-		a.earlier = nil
 		a.operatorRun = startOperator(t, a.in)
 		a.deleteSource(ns)
 		a.awaitUse("watch configmaps", ns)
@@ -107,7 +114,7 @@ func TestManifestsGrantEnoughAndNoMore(t *testing.T) {
 // An audit compares the requests of an installation's processes with its rights.
 type audit struct {
 	*operatorRun
-	earlier []testcluster.Request // of the processes that have ended
+	earlier []testcluster.Request // of a process that has ended
 }
 
 func startAudit(t *testing.T, cluster *testcluster.Cluster, components ...string) *audit {
@@ -115,11 +122,20 @@ func startAudit(t *testing.T, cluster *testcluster.Cluster, components ...string
 	return &audit{operatorRun: startOperator(t, install(t, cluster, cluster.Name("audit"), components...))}
 }
 
-func (a *audit) restart() {
+// markAsDraining leaves a tenant's record as a process does that dies during the drain.
+func (a *audit) markAsDraining(namespace string) {
 	a.Helper()
-	must(a.T, a.Stop(syscall.SIGTERM))
-	a.earlier = append(a.earlier, a.proxy.Requests()...)
-	a.operatorRun = startOperator(a.T, a.in)
+	records, err := a.in.records(a.Context())
+	must(a.T, err)
+	i := slices.IndexFunc(records.Items, func(record corev1.ConfigMap) bool { return stayOf(&record).name == namespace })
+	must(a.T, differ(namespace+" has a record", true, i >= 0))
+	record := &records.Items[i]
+	record.Data["state"] = "draining"
+	record.Data["since"] = time.Now().Format(time.RFC3339)
+	delete(record.Data, "neverServed")
+	delete(record.Data, "predatesRecords")
+	_, err = a.cluster.Client.CoreV1().ConfigMaps(a.in.namespace).Update(a.Context(), record, metav1.UpdateOptions{})
+	must(a.T, err)
 }
 
 func (a *audit) servedTenant() string {
