@@ -47,6 +47,15 @@ func TestManifestsCombineUnderAnOverlay(t *testing.T) {
 	}
 }
 
+// Finalizers would outlast the rights that remove them, and keep the namespace for ever.
+func TestRecordsAloneKeepNoNamespaceFromBeingDeleted(t *testing.T) {
+	t.Parallel()
+	a := startAudit(t, shared, "records")
+	ns := a.servedTenant()
+	tenanttest.New(t, shared.Admin).Delete(t, ns)
+	a.awaitLine("departed namespace=" + ns + " reason=(?i:deleted)")
+}
+
 // Each subtest takes the operator through all that some roles are for. A right that is missing shows
 // as a refusal, and one too many as a right that no request has used.
 func TestManifestsGrantEnoughAndNoMore(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -43,8 +44,14 @@ func startOperator(t *testing.T, in *installation, args ...string) *operatorRun 
 func startOperatorFrom(t *testing.T, in *installation, folder string, args ...string) *operatorRun {
 	t.Helper()
 	r := &operatorRun{T: t, cluster: in.cluster, in: in, proxy: newProxy(t, in.cluster)}
+	flags := in.flags(t, r.proxy)
+	if folder != operatorExample { // the released example lacks these
+		flags = slices.DeleteFunc(flags, func(flag string) bool {
+			return strings.HasPrefix(flag, "-max-bytes-per-tenant=") || strings.HasPrefix(flag, "-records-only=")
+		})
+	}
 	var err error
-	r.Process, err = in.cluster.Run(t.Context(), folder, append(in.flags(t, r.proxy), args...)...)
+	r.Process, err = in.cluster.Run(t.Context(), folder, append(flags, args...)...)
 	must(t, err)
 	t.Cleanup(func() {
 		_ = r.Wait() // the end of the test's context has killed it, if the test did not stop it

@@ -6,6 +6,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -14,13 +15,16 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/tenure/tenure/adapters/controllerruntime" // tenure
 	"github.com/tenure/tenure/adapters/events"            // tenure
+	"github.com/tenure/tenure/adapters/prommetrics"       // tenure
 	"github.com/tenure/tenure/adapters/rights"            // tenure
 	"github.com/tenure/tenure/examples/internal/kubeconfig"
 	"github.com/tenure/tenure/resolver/offboard" // tenure
@@ -30,10 +34,16 @@ import (
 const name = "tenure-operator"
 
 type options struct {
-	kubeconfig, selector, probes                string
+	kubeconfig, selector, probes, metrics       string
 	clusterWide, leaderElect                    bool
+	showTenants, recordsOnly                    bool
+	maxBytes                                    resource.QuantityValue
 	shards                                      int
 	leaseNamespace, stateNamespace, holdBinding string
+}
+
+func (o options) finalizes() bool {
+	return o.holdBinding != "" || o.stateNamespace != "" && !o.recordsOnly
 }
 
 func main() {
@@ -42,12 +52,16 @@ func main() {
 	flags.StringVar(&opts.kubeconfig, "kubeconfig", "", "the cluster's `file` (required)")
 	flags.StringVar(&opts.selector, "selector", "example.com/managed=true", "label `selector` for the namespaces to serve")
 	flags.StringVar(&opts.probes, "probes", "", "`address` for /readyz; none by default")
+	flags.StringVar(&opts.metrics, "metrics", "", "`address` for /metrics and the status page /tenants; none by default")
+	flags.BoolVar(&opts.showTenants, "show-tenants", false, "let anyone who can reach /tenants read the tenants' names and errors")
+	flags.Var(&opts.maxBytes, "max-bytes-per-tenant", "the most memory for one tenant's cache, as a `quantity` such as 64Mi (default 1Gi)")
 	flags.BoolVar(&opts.clusterWide, "cluster-wide", false, "serve all tenants from one watch, which needs a ClusterRole")
 	flags.BoolVar(&opts.leaderElect, "leader-elect", false, "let only one replica reconcile")
 	flags.IntVar(&opts.shards, "shards", 0, "split the tenants between replicas, in this `number` of shards")
 	flags.StringVar(&opts.leaseNamespace, "lease-namespace", "tenure-system", "the `namespace` of the Leases, for shards or an election")
 	flags.StringVar(&opts.stateNamespace, "state-namespace", "", "keep finalizers, drain them when a tenant leaves, and record the tenants in this `namespace`")
-	flags.StringVar(&opts.holdBinding, "hold-binding", "", "keep the RoleBinding of this `name`, and its Role, until a tenant has no finalizer left")
+	flags.BoolVar(&opts.recordsOnly, "records-only", false, "with -state-namespace, keep no finalizers unless -hold-binding is set")
+	flags.StringVar(&opts.holdBinding, "hold-binding", "", "keep the RoleBinding of this `name` until a tenant has no finalizer left")
 	_ = flags.Parse(os.Args[1:]) // exits on an error
 	if flags.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "operator: unexpected argument %q\n", flags.Arg(0))
@@ -70,9 +84,8 @@ func run(ctx context.Context, opts options) error {
 	if err != nil {
 		return err
 	}
-	if opts.stateNamespace != "" { // tenure
-		defer events.Record(tenants.Lifecycle(), mgr.GetEventRecorderFor(name), events.Namespace)() //nolint:staticcheck,nolintlint // its recorder drops floods; a warm lint cache misses the deprecation
-	} // tenure
+	metrics.Registry.MustRegister(prommetrics.New(tenants.Lifecycle(), prommetrics.Options{}))  // tenure
+	events.Record(tenants.Lifecycle(), events.V1(mgr.GetEventRecorder(name)), events.Namespace) // tenure
 	return mgr.Start(ctx)
 }
 
@@ -83,7 +96,7 @@ func newManager(config *rest.Config, opts options) (ctrl.Manager, *controllerrun
 		return nil, nil, err // tenure
 	} // tenure
 	mgr, err := tenants.NewManager(config, ctrl.Options{ // tenure
-		Metrics:                       metrics.Options{BindAddress: "0"},
+		Metrics:                       server.Options{BindAddress: cmp.Or(opts.metrics, "0")},
 		HealthProbeBindAddress:        opts.probes,
 		LeaderElection:                opts.leaderElect,
 		LeaderElectionID:              name,
@@ -98,7 +111,7 @@ func newManager(config *rest.Config, opts options) (ctrl.Manager, *controllerrun
 			MaxConcurrentReconciles: 4,
 			SkipNameValidation:      new(true), // The tests make several managers in one process.
 		}).
-		Complete(&mirrorer{Client: mgr.GetClient(), finalize: opts.stateNamespace != ""})
+		Complete(&mirrorer{Client: mgr.GetClient(), finalize: opts.finalizes()})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -106,9 +119,16 @@ func newManager(config *rest.Config, opts options) (ctrl.Manager, *controllerrun
 }
 
 func tenantOptions(opts options) controllerruntime.Options {
-	all := controllerruntime.Options{Selector: opts.selector, ClusterWide: opts.clusterWide}
-	if opts.stateNamespace != "" {
+	all := controllerruntime.Options{
+		Selector:       opts.selector,
+		ClusterWide:    opts.clusterWide,
+		ShowTenants:    opts.showTenants,
+		MaxBytesPerKey: opts.maxBytes.Value(),
+	}
+	if opts.finalizes() {
 		all.Finalizers = []string{finalizer}
+	}
+	if opts.stateNamespace != "" {
 		all.Records = controllerruntime.Records{Namespace: opts.stateNamespace, Name: name}
 		all.Departed = func(_ context.Context, d offboard.Departure[string]) error {
 			slog.Info("departed", "namespace", d.Key, "reason", d.Reason)
@@ -116,7 +136,6 @@ func tenantOptions(opts options) controllerruntime.Options {
 		}
 	}
 	if opts.holdBinding != "" {
-		all.Finalizers = []string{finalizer}
 		all.Rights = rights.Options{Binding: opts.holdBinding, Finalizer: "example.com/rights"}
 	}
 	if opts.shards != 0 {

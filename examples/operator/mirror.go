@@ -35,7 +35,11 @@ func (m *mirrorer) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result
 		}
 		return ctrl.Result{}, m.edit(ctx, &source, controllerutil.RemoveFinalizer)
 	}
-	if err := m.edit(ctx, &source, controllerutil.AddFinalizer); err != nil {
+	change := controllerutil.RemoveFinalizer // an earlier run may have had other flags
+	if m.finalize {
+		change = controllerutil.AddFinalizer
+	}
+	if err := m.edit(ctx, &source, change); err != nil {
 		return ctrl.Result{}, err
 	}
 	_, err := ctrl.CreateOrUpdate(ctx, m, mirror, func() error {
@@ -49,7 +53,7 @@ func (m *mirrorer) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result
 }
 
 func (m *mirrorer) edit(ctx context.Context, source *corev1.ConfigMap, change func(client.Object, string) bool) error {
-	if !m.finalize || !change(source, finalizer) {
+	if !change(source, finalizer) {
 		return nil
 	}
 	return client.IgnoreNotFound(m.Update(ctx, source))

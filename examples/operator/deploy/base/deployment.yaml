@@ -29,6 +29,8 @@ spec:
             - -kubeconfig=/etc/tenure-operator/kubeconfig
             - -selector=example.com/managed=true
             - -probes=:8081
+            - -metrics=:8080
+            - -max-bytes-per-tenant=128Mi
           # The components' flags use these, and so follow an overlay's namespace and prefix.
           env:
             - name: POD_NAMESPACE
@@ -39,7 +41,12 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.serviceAccountName
+            # The component finalizers turns this off, because it has the rights that finalizers need.
+            - name: RECORDS_ONLY
+              value: "true"
           ports:
+            - name: metrics
+              containerPort: 8080
             - name: probes
               containerPort: 8081
           readinessProbe:

@@ -4,3 +4,20 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - rights.yaml
+patches:
+  - target:
+      kind: Deployment
+      name: tenure-operator
+    patch: |-
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata:
+        name: tenure-operator
+      spec:
+        template:
+          spec:
+            containers:
+              - name: operator
+                env:
+                  - name: RECORDS_ONLY
+                    value: "false"

@@ -1,5 +1,5 @@
-# Records each tenant in the operator's namespace, keeps a finalizer on each source, and drains a tenant that leaves.
-# Add holder or finalizers too, or a deleted namespace can take the rights away before the finalizers are gone.
+# Records each tenant in the operator's namespace, so that no departure is lost. The operator also keeps a finalizer
+# on each source, but only beside holder or finalizers, which keep a deleted namespace from taking its rights away.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
@@ -12,3 +12,6 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/args/-
         value: -state-namespace=$(POD_NAMESPACE)
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: -records-only=$(RECORDS_ONLY)
