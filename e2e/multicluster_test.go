@@ -1,12 +1,11 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"regexp"
 	"strings"
@@ -30,7 +29,7 @@ const (
 	kubeconfigManifest  = `
 apiVersion: v1
 kind: Secret
-metadata: {name: %s, labels: {example.com/cluster: "true"}}
+metadata: {name: %s, labels: {example.com/cluster: %q}}
 data: {kubeconfig: %s}`
 )
 
@@ -39,6 +38,7 @@ type multiclusterRun struct {
 	*testing.T
 	*testcluster.Process
 	id          string // the label value of its tenants
+	fleet       string // the label value of its Secrets, if that is not the default
 	credentials []string
 }
 
@@ -58,7 +58,7 @@ func (r *multiclusterRun) join(name string, cluster *testcluster.Cluster, exec *
 	must(r.T, err)
 	encoded := base64.StdEncoding.EncodeToString(content)
 	r.credentials = append(r.credentials, account.Config.BearerToken, encoded)
-	must(r.T, shared.Apply(r.Context(), hubNamespace, fmt.Sprintf(kubeconfigManifest, name, encoded)))
+	must(r.T, shared.Apply(r.Context(), hubNamespace, fmt.Sprintf(kubeconfigManifest, name, cmp.Or(r.fleet, "true"), encoded)))
 	r.Cleanup(func() { _ = r.leave(name) }) // the test may have deleted it
 	return proxy
 }
@@ -273,21 +273,7 @@ func (r *multiclusterRun) enrol(tool fleetTool) {
 func (r *multiclusterRun) awaitPage(path, want string) {
 	r.Helper()
 	address := regexp.MustCompile(`msg=status address=(\S+)`).FindStringSubmatch(r.Output())[1]
-	eventually(r.T, func() error {
-		request, err := http.NewRequestWithContext(r.Context(), http.MethodGet, "http://"+address+path, nil)
-		must(r.T, err)
-		request.Close = true
-		response, err := http.DefaultClient.Do(request)
-		if err != nil {
-			return err
-		}
-		defer response.Body.Close()
-		body, err := io.ReadAll(response.Body)
-		if err == nil && !strings.Contains(string(body), want) {
-			err = fmt.Errorf("want %q in %s:\n%s", want, path, body)
-		}
-		return err
-	})
+	awaitPage(r.T, "http://"+address+path, regexp.QuoteMeta(want))
 }
 
 func TestMulticlusterExampleReadsTheSecretsOfOtherTools(t *testing.T) {
