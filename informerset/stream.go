@@ -180,7 +180,7 @@ func (s *stream[K, T]) silence(cause lifecycle.Cause) {
 	}
 	s.err = nil
 	s.cause = uint8(cause) //nolint:gosec // a handful of values
-	s.queue.Stop() // first, or a handler that returns at the cancellation could get one more event
+	s.queue.Stop()         // first, or a handler that returns at the cancellation could get one more event
 	if extra := s.extra.Load(); extra != nil {
 		extra.cancel(cause)
 	}
