@@ -1,10 +1,12 @@
 package kubeconfig
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -90,11 +92,16 @@ func decodeStrictly(kubeconfig []byte) (f file, err error) {
 }
 
 func toJSON(kubeconfig []byte) ([]byte, error) {
-	var tree yamltree.Node
-	if err := yamltree.Unmarshal(kubeconfig, &tree); err != nil {
-		return nil, yamlError(err)
+	var tree, next yamltree.Node
+	documents := yamltree.NewDecoder(bytes.NewReader(kubeconfig))
+	for _, document := range []*yamltree.Node{&tree, &next} {
+		if err := documents.Decode(document); err != nil && !errors.Is(err, io.EOF) {
+			return nil, yamlError(err)
+		}
 	}
 	switch {
+	case len(next.Content) > 0 && next.Content[0].ShortTag() != "!!null":
+		return nil, errors.New(`it has a second document after "---", which would be ignored`)
 	case len(tree.Content) == 0:
 		return nil, errors.New("it is empty")
 	case tree.Content[0].Kind == yamltree.ScalarNode:
@@ -162,6 +169,7 @@ func notBase64(field string) string {
 // unmarshalStrict refuses fields that T lacks, that are in the wrong case, or that come twice.
 func unmarshalStrict[T any](text []byte, into *T) error {
 	strictErrs, err := strictjson.UnmarshalStrict(text, into)
+	strictErrs = slices.DeleteFunc(strictErrs, isRetiredField)
 	var mismatch *json.UnmarshalTypeError
 	var field strictjson.FieldError
 	switch isSyntax, offset := strictjson.SyntaxErrorOffset(err); {
@@ -178,6 +186,12 @@ func unmarshalStrict[T any](text []byte, into *T) error {
 		return fmt.Errorf("%s is given twice", nameField(text, field.FieldPath()))
 	}
 	return fmt.Errorf("%s is unknown, misspelt or wrongly indented", nameField(text, field.FieldPath()))
+}
+
+// isRetiredField is true of a cluster's "api-version", which client-go once read, and RKE still writes.
+func isRetiredField(err error) bool {
+	var field strictjson.FieldError
+	return errors.As(err, &field) && strings.HasSuffix(field.FieldPath(), "].cluster.api-version")
 }
 
 // nameField returns path if its last part is a field's name, and else the place alone. A

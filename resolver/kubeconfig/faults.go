@@ -65,6 +65,7 @@ func (f file) fieldFaults() []string {
 		{user.Token != "" && token == "", `"token" is blank`},
 		{token != "" && strings.ContainsFunc(user.Token, unicode.IsControl), `"token" has a line break or a control character`},
 		{isPlaceholder(token), `"token" is a placeholder, from a template or from "kubectl config view" without --raw`},
+		{strings.HasPrefix(token, "Bearer "), `"token" begins with the word Bearer, which client-go adds by itself`},
 		{user.Token != "" && user.Username+user.Password != "", `"token" contradicts "username" and "password"`},
 		{isAnonymous && user.Password != "", `"password" needs "username"`},
 		{hasCertificate && !hasKey, `"client-certificate-data" needs "client-key-data"`},
@@ -76,7 +77,7 @@ func (f file) fieldFaults() []string {
 
 // isPlaceholder looks only at the start, because a static token may hold any character.
 func isPlaceholder(token string) bool {
-	starts := []string{"${", "$(", "{{", "<no value>", "<nil>"}
+	starts := []string{"${", "$(", "{{", "<"}
 	return token == "REDACTED" || unset.Is(token) ||
 		slices.ContainsFunc(starts, func(start string) bool { return strings.HasPrefix(token, start) })
 }

@@ -28,6 +28,12 @@ users:
     token: s3cret
 `
 
+func TestWhatToolsReallyWriteIsAccepted(t *testing.T) {
+	for _, content := range []string{file(server+", api-version: v1", "token: one"), "---\n" + block + "---\n"} {
+		synctest.Test(t, func(t *testing.T) { assert.NoError(t, run(t, kubeconfig.Options{}, content).status().Err) })
+	}
+}
+
 func TestATypingMistakeIsNamedWithoutTheCredential(t *testing.T) {
 	edit := func(old, with string) string { return strings.Replace(block, old, with, 1) }
 	for content, want := range map[string]string{
@@ -49,7 +55,13 @@ func TestATypingMistakeIsNamedWithoutTheCredential(t *testing.T) {
 		edit("    token", "\ttoken"):                                        "line 7: found character that cannot start any token, such as a tab",
 		edit("  user:", "   user:"):                                         "line 6",
 		"a: &a " + strings.Repeat("s3cret", 50_000) + "\nb: [" + strings.Repeat("*a,", 100_000) + "]": "4 MiB",
-		"a: &a [*a, *a]": "4 MiB",
+		"a: &a [*a, *a]":                                 "4 MiB",
+		block + "---\n" + block:                          "second document",
+		edit("east.invalid", ":6443"):                    "with a host",
+		edit("east.invalid", "https://east.invalid"):     "with a host",
+		edit("east.invalid", "<host>:6443"):              "with a host",
+		edit("s3cret", "<your-s3cret>"):                  "placeholder",
+		edit("s3cret", "Bearer s3cret"):                  "the word Bearer",
 		base64.StdEncoding.EncodeToString([]byte(block)): "base64",
 	} {
 		synctest.Test(t, func(t *testing.T) {

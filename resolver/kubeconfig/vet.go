@@ -31,7 +31,7 @@ func (o Options) vet(file *api.Config) []string {
 		vetFields(o, cluster, harmlessInCluster, faults)
 		// The error of every failed request quotes the server's URL.
 		if !isURL(cluster.Server, "http", "https") || strings.ContainsAny(cluster.Server, "@?# ") {
-			faults["a server must be an http or https URL without credentials or a query"] = true
+			faults["a server must be an http or https URL with a host, and without credentials or a query"] = true
 		}
 		if cluster.ProxyURL != "" && !isURL(cluster.ProxyURL, "http", "https", "socks5") {
 			faults["a proxy-url must be an http, https or socks5 URL"] = true
@@ -66,7 +66,13 @@ func vetFields[T any](o Options, part *T, harmless string, faults map[string]boo
 	}
 }
 
+// hasHost is false of a port alone, which Go would dial on this machine, of a scheme that is given
+// twice, and of a placeholder.
+func hasHost(u *url.URL) bool {
+	return u.Hostname() != "" && !strings.HasSuffix(u.Host, ":") && !strings.ContainsAny(u.Host, "<>$")
+}
+
 func isURL(text string, schemes ...string) bool {
 	parsed, err := url.Parse(text)
-	return err == nil && parsed.Host != "" && slices.Contains(schemes, parsed.Scheme)
+	return err == nil && hasHost(parsed) && slices.Contains(schemes, parsed.Scheme)
 }
