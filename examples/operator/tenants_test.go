@@ -126,17 +126,15 @@ func startOperator(t *testing.T, admin *rest.Config) *operator {
 	cluster := tenanttest.New(t, admin)
 	mgr, tenants, err := newManager(cluster.Config(), options{selector: managedLabel + "=true", stateNamespace: metav1.NamespaceDefault})
 	must(t, err)
+	// A tenant that starts before the controller does would otherwise have no kind to be forbidden yet.
+	_, err = mgr.GetCache().GetInformer(t.Context(), &corev1.ConfigMap{})
+	must(t, err)
 	direct, err := client.New(admin, client.Options{})
 	must(t, err)
 	done := make(chan error, 1)
 	go func() { done <- mgr.Start(t.Context()) }()
 	t.Cleanup(func() { must(t, <-done) })
-
-	// A tenant that starts before the controller does has no kind to be forbidden yet.
-	o := &operator{cluster: cluster, tenants: tenants, admin: direct}
-	o.addTenant(t, "first")
-	o.awaitMirror(t, "first", "first")
-	return o
+	return &operator{cluster: cluster, tenants: tenants, admin: direct}
 }
 
 func (o *operator) addTenant(t *testing.T, namespace string) {
