@@ -84,8 +84,10 @@ func TestOnCallFindsWhyDeparturesAreHeld(t *testing.T) {
 	awaitPage(t, server+"/metrics", `tenure_held_departures 5`, `tenure_incomplete_lists 1`, `tenure_unhealthy_sources 0`)
 	awaitPage(t, server+"/tenants?mark=held", `"matched":5`, `"heldError":"[^"]*mistake in the selector[^"]*kubectl annotate`, `"name":"namespaces example.com/typo=true"`)
 	o.awaitEvent(tenants[0], "Held")
-	_, err := o.Await(t.Context(), `no key is selected.*example.com/typo=true`)
-	must(t, err)
+	for _, line := range []string{`source selects no key.*example.com/typo=true`, `departure is held.*key=` + tenants[4] + ` .*kubectl annotate`} {
+		_, err := o.Await(t.Context(), line)
+		must(t, err)
+	}
 }
 
 func TestOnCallFindsADeadClusterAmongTwenty(t *testing.T) {

@@ -130,8 +130,11 @@ func (l *Lifecycle[K]) reviewHolds() {
 	if o.changed {
 		o.changed = false
 		l.source.HoldsDepartures = o.heldCount() > 0
+		wereHeld := l.heldErr != nil
 		l.heldErr = o.heldError()
-		l.logHeld()
+		if !wereHeld && l.heldErr != nil {
+			l.logHeld()
+		}
 		l.showSourceErr()
 	}
 }

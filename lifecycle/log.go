@@ -1,13 +1,12 @@
 package lifecycle
 
 import (
-	"cmp"
-	"context"
 	"log/slog"
 	"maps"
 	"sync/atomic"
 	"time"
 
+	"github.com/tenure/tenure/internal/due"
 	"github.com/tenure/tenure/internal/problems"
 )
 
@@ -23,24 +22,28 @@ type logger[K comparable] struct {
 	out *slog.Logger
 
 	// Guarded by the Lifecycle's lock.
-	dropped  int
-	mostKeys int       // since the backlog was last empty, as all may stop at once
-	remindAt time.Time // zero while nothing is in trouble
-	subjects map[subject]*subjectLog
+	dropped     int
+	mostKeys    int                 // since the backlog was last empty, as all may stop at once
+	overflow    map[restless]func() // the latest record of each that has too many in the backlog
+	later       due.Queue[*func(), time.Time]
+	remindAt    time.Time // zero while nothing is in trouble
+	subjects    map[subject]*subjectLog
+	hasToldIdle bool // a source has said that it selects no key
 
 	// Used by the mailbox's goroutine alone.
-	dampers   map[K]*keyLog
+	keys      map[K]*keyLog
+	departed  problems.Departed[K, *keyLog]
 	observers problems.Damper
 }
 
-// A keyLog exists once a key has been in trouble.
-type keyLog struct {
-	bySubscriber map[string]*[3]problems.Damper // apart, so that flapping hides no failure and no stuck stop
-	recovered    bool                           // a recovery was logged, so its turning Active is news
+// A restless is something whose problems may come and go faster than they can be written.
+type restless struct {
+	queued     *atomic.Int32 // its records in the backlog
+	subscriber string
 }
 
 func newLogger[K comparable](out *slog.Logger) *logger[K] {
-	g := &logger[K]{out: out, subjects: map[subject]*subjectLog{}, dampers: map[K]*keyLog{}}
+	g := &logger[K]{out: out, overflow: map[restless]func(){}, subjects: map[subject]*subjectLog{}, keys: map[K]*keyLog{}}
 	g.receive = func(write func()) { write() }
 	return g
 }
@@ -64,114 +67,67 @@ func (l *Lifecycle[K]) enqueueLog(limit int, write func()) (queued bool) {
 	return false
 }
 
-// enqueueRestless keeps a flood of changes from taking the room of other keys. It
-// does not count what it leaves out, as the dampers would hardly pass any of it.
-func (l *Lifecycle[K]) enqueueRestless(queued *atomic.Int32, limit int, write func()) {
+// enqueueRestless keeps a flood of changes from taking the room of others. Of those that are too
+// many it keeps only the latest, so the last word is true.
+func (l *Lifecycle[K]) enqueueRestless(r restless, limit int, write func()) {
+	writeLatest := func() {
+		l.lock()
+		latest := l.log.overflow[r]
+		delete(l.log.overflow, r)
+		l.mu.Unlock()
+		latest()
+	}
 	dequeue := func() {
-		queued.Add(-1)
+		r.queued.Add(-1)
 		write()
 	}
-	if queued.Add(1) > mostRestless || !l.enqueueLog(limit, dequeue) {
-		queued.Add(-1)
+	switch {
+	case l.log.overflow[r] != nil:
+		l.log.overflow[r] = write
+	case r.queued.Load() >= mostRestless:
+		if l.enqueueLog(limit, writeLatest) {
+			l.log.overflow[r] = write
+		}
+	case l.enqueueLog(limit, dequeue):
+		r.queued.Add(1)
 	}
+}
+
+// logLater has write called on the mailbox's goroutine after delay. The lock is not held.
+func (l *Lifecycle[K]) logLater(delay time.Duration, write func()) {
+	l.lock()
+	defer l.mu.Unlock()
+	l.logLaterLocked(delay, write)
+}
+
+func (l *Lifecycle[K]) logLaterLocked(delay time.Duration, write func()) {
+	l.log.later.Add(&write, time.Now().Add(delay))
+	l.wakeLoop()
+}
+
+// logDue enqueues the records whose time has come, and returns when the next one's will.
+func (l *Lifecycle[K]) logDue(now time.Time) time.Time {
+	if l.log == nil {
+		return time.Time{}
+	}
+	next := l.remind(now)
+	for first := l.log.later.First(); first != nil; first = l.log.later.First() {
+		if !due.HasCome(first.At, now) {
+			return due.Earliest(next, first.At)
+		}
+		l.log.later.Remove(first)
+		l.enqueueLog(logBacklog, *first.Value)
+	}
+	return next
 }
 
 func (l *Lifecycle[K]) logDropped() {
 	l.lock()
 	count := l.log.dropped
 	l.log.dropped = 0
-	maps.DeleteFunc(l.log.dampers, func(key K, _ *keyLog) bool { return l.entries[key] == nil })
+	maps.DeleteFunc(l.log.keys, func(key K, _ *keyLog) bool { return l.entries[key] == nil })
 	l.mu.Unlock()
 	l.log.out.Warn("log records were dropped", "count", count)
-}
-
-// logEvent picks the level under the lock, so that retries take no room.
-func (l *Lifecycle[K]) logEvent(e Event[K]) {
-	level, message, limit := slog.LevelDebug, "subscriber changed", logBacklog
-	switch now, old := e.New, e.Old; {
-	case now.Draining != old.Draining && now.Cause == 0:
-		l.enqueueLog(limit, func() { l.log.out.Info("key changed", "key", e.Key, "draining", now.Draining) })
-		return
-	case e.Subscriber == "" && now.Phase == old.Phase:
-		return
-	case e.Subscriber == "" && (now.Phase == Stopped || now.Phase == Active):
-		level, message = slog.LevelInfo, "key changed"
-	case e.Subscriber == "":
-		message = "key changed"
-	case now.Stuck && !old.Stuck:
-		level, message = slog.LevelError, "subscriber is stuck"
-	case now.Failures > old.Failures:
-		level, message = slog.LevelWarn, "subscriber failed"
-	case now.Phase == Degraded:
-		level, message = slog.LevelWarn, "subscriber is degraded"
-	case now.Phase == Active && (old.Phase == Degraded || now.Failures > 0):
-		level, message = slog.LevelInfo, "subscriber recovered"
-	}
-	switch {
-	case level >= slog.LevelWarn:
-		l.remindLater()
-	case level == slog.LevelDebug && (e.New.Cause == 0 || e.New.Cause == CauseFailed) && (e.New.Failures > 0 || e.New.Err != nil):
-		return // the steps of a retry, or of flapping
-	case level == slog.LevelDebug:
-		limit /= 2
-	}
-	write := func() { l.log.write(level, message, e) }
-	running := func(s State) bool { return s.Phase == Active || s.Phase == Degraded }
-	if entry := l.entries[e.Key]; entry != nil && running(e.Old) && running(e.New) && e.New.Failures == e.Old.Failures {
-		l.enqueueRestless(&entry.logQueued, limit, write)
-	} else {
-		l.enqueueLog(limit, write)
-	}
-}
-
-func (g *logger[K]) write(level slog.Level, message string, e Event[K]) {
-	if level > slog.LevelDebug && !g.isNews(e, level >= slog.LevelWarn) {
-		return
-	}
-	attrs := []slog.Attr{slog.Any("key", e.Key), slog.String("phase", e.New.Phase.String())}
-	if e.Subscriber != "" {
-		attrs = append(attrs, slog.String("subscriber", e.Subscriber))
-	}
-	if e.New.Cause != 0 {
-		attrs = append(attrs, slog.String("cause", e.New.Cause.String()))
-	}
-	if e.New.Err != nil {
-		attrs = append(attrs, slog.Any("err", e.New.Err))
-	}
-	g.out.LogAttrs(context.Background(), level, message, attrs...)
-}
-
-func (g *logger[K]) isNews(e Event[K], trouble bool) (news bool) {
-	k := g.dampers[e.Key]
-	switch {
-	case e.Subscriber == "" && e.New.Phase == Stopped:
-		delete(g.dampers, e.Key)
-		return true
-	case e.Subscriber == "" && k != nil:
-		news, k.recovered = k.recovered, false
-		return news
-	case k == nil && !trouble:
-		return e.Subscriber == ""
-	case k == nil:
-		k = &keyLog{bySubscriber: map[string]*[3]problems.Damper{}}
-		g.dampers[e.Key] = k
-	}
-	dampers := cmp.Or(k.bySubscriber[e.Subscriber], &[3]problems.Damper{})
-	k.bySubscriber[e.Subscriber] = dampers
-	switch {
-	case !trouble:
-		for i := range dampers {
-			news = dampers[i].Healed() || news
-		}
-		k.recovered = k.recovered || news
-	case e.New.Stuck && !e.Old.Stuck:
-		news = dampers[0].Failed(problems.KindOf(e.New.Err))
-	case e.New.Failures > e.Old.Failures:
-		news = dampers[1].Failed(problems.KindOf(e.New.Err))
-	default:
-		news = dampers[2].Failed(problems.KindOf(e.New.Err))
-	}
-	return news
 }
 
 func (l *Lifecycle[K]) logObserverFailure(err error) {
@@ -179,20 +135,8 @@ func (l *Lifecycle[K]) logObserverFailure(err error) {
 		return
 	}
 	l.enqueueLog(logBacklog, func() {
-		if l.log.observers.Failed(problems.KindOf(err)) {
+		if l.log.observers.Failed("", err) {
 			l.log.out.Error("observer failed", "err", err)
 		}
 	})
-}
-
-// logUndrained says that a key may leave finalizers behind.
-func (l *Lifecycle[K]) logUndrained(key K, skipped bool) {
-	if l.log == nil {
-		return
-	}
-	message := "key departs, because its drain has timed out"
-	if skipped {
-		message = "key departs without a drain, because its outer key is closed"
-	}
-	l.enqueueLog(logBacklog, func() { l.log.out.Warn(message, "key", key) })
 }

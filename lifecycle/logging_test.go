@@ -192,14 +192,16 @@ func TestRestlessTroubleIsLoggedEverMoreRarely(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			forEachReporter(t, func(t *testing.T, _ reporter, report func(error), log *logbook) {
+				changes := 0
 				// The limits allow for each line of trouble to bring two of recovery.
 				for _, period := range []struct {
 					steps int
 					step  time.Duration
 					most  int
 				}{{600, time.Second, 60}, {600, time.Minute, 35}, {600, time.Minute, 30}} {
-					for i := range period.steps {
-						report(next(i))
+					for range period.steps {
+						report(next(changes))
+						changes++
 						time.Sleep(period.step)
 					}
 					if lines, _ := log.take(); len(lines) < 4 || len(lines) > period.most {
@@ -373,7 +375,7 @@ func TestAHoldupShowsInStatusHealthAndTheLogUntilItIsCleared(t *testing.T) {
 		r.ReportHoldup("a", "reads", errBoom)
 		r.ReportHoldup("a", "reads", nil)
 		time.Sleep(61 * time.Minute)
-		log.gained(t, "ERROR key holds up shared work", "ERROR key holds up shared work", "WARN key still holds up shared work")
+		log.gained(t, "ERROR key holds up shared work", "WARN key still holds up shared work")
 		status, _ := r.Status("a")
 		assert.Equal(t, "lists: boom", status.Holdup.Error())
 		health := r.Health()
@@ -384,5 +386,88 @@ func TestAHoldupShowsInStatusHealthAndTheLogUntilItIsCleared(t *testing.T) {
 		status, _ = r.Status("a")
 		assert.NoError(t, errors.Join(status.Holdup, r.Health().SourceErr))
 		assert.Equal(t, 0, r.Health().Holdups)
+	})
+}
+
+func TestManyItemsWithOneProblemAreOneLineAndHideNoOther(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		scopes := r.scopes("s")
+		r.run(nil)
+		r.add("a")
+		s := <-scopes
+		for i := range 50 {
+			s.Report(fmt.Sprint("item ", i), errBoom)
+			time.Sleep(time.Minute)
+		}
+		log.gained(t, "WARN subscriber is degraded")
+		s.Report("item 20", errors.New("forbidden"))
+		lines, _ := log.take()
+		assert.Equal(t, 1, len(lines))
+		assert.Equal(t, true, strings.Contains(lines[0].Err, "item 20: forbidden"), lines[0].Err)
+	})
+}
+
+func TestAProblemThatReturnsLongAfterIsLoggedAgain(t *testing.T) {
+	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logbook) {
+		report(errBoom)
+		report(errors.New("forbidden"))
+		time.Sleep(50 * time.Minute)
+		log.take()
+		report(errBoom)
+		log.gained(t, c.trouble)
+	})
+}
+
+func TestAGoroutineThatKeepsFailingIsLoggedOnceAndRecoversWhenItLasts(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		var isMended atomic.Bool
+		r.register("s", func(_ context.Context, s *scope) error {
+			s.Go(func(context.Context) error {
+				time.Sleep(time.Millisecond)
+				if !isMended.Load() {
+					panic("no handler")
+				}
+				return nil
+			})
+			return nil
+		})
+		r.runSourced().Add("a", "")
+		time.Sleep(50 * time.Minute)
+		log.gained(t, "WARN subscriber failed")
+		isMended.Store(true)
+		time.Sleep(2 * time.Minute)
+		log.gained(t, "INFO subscriber recovered")
+	})
+}
+
+func TestAFailingKeyThatComesAndGoesIsDamped(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		r.register("s", func(context.Context, *scope) error { return lifecycle.Permanent(errBoom) })
+		sink := r.runSourced()
+		for range 600 {
+			sink.Add("a", "")
+			time.Sleep(time.Second)
+			<-sink.Remove("a", lifecycle.Deselected)
+		}
+		lines, _ := log.take()
+		warnings := len(slices.DeleteFunc(lines, func(line logLine) bool { return line.Level != "WARN" }))
+		assert.Equal(t, true, warnings >= 10 && warnings <= 20, fmt.Sprint(warnings))
+	})
+}
+
+func TestABlockedLogKeepsTheLastWordOfRestlessTrouble(t *testing.T) {
+	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logbook) {
+		log.take()
+		opened := make(chan struct{})
+		log.blocked = opened
+		for range 100 {
+			report(errBoom)
+			report(nil)
+		}
+		report(errors.New("forbidden"))
+		close(opened)
+		lines, _ := log.take()
+		last := lines[len(lines)-1]
+		assert.Equal(t, []any{c.trouble, true}, []any{last.Level + " " + last.Msg, strings.HasSuffix(last.Err, "forbidden")})
 	})
 }

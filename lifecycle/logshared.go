@@ -16,6 +16,7 @@ import (
 type subject struct {
 	voice
 	name      string
+	position  string // tells sources of one name apart
 	isOfInput bool
 }
 
@@ -34,9 +35,16 @@ type subjectLog struct {
 }
 
 func (l *Lifecycle[K]) logSource(news claims.News) {
-	if l.stage == running {
-		v := voice{slog.LevelWarn, "source is in trouble", "source recovered", "source"}
-		l.logSubject(subject{v, news.Source, news.IsOfInput}, news.Err)
+	v := voice{slog.LevelWarn, "source is in trouble", "source recovered", "source"}
+	s := subject{v, news.Source, news.Position, news.IsOfInput}
+	switch {
+	case l.log == nil || l.stage != running:
+	case news.IsIdle:
+		l.logIdle(news)
+	case news.HasLeft:
+		delete(l.log.subjects, s)
+	default:
+		l.logSubject(s, news.Err)
 	}
 }
 
@@ -51,8 +59,18 @@ func (l *Lifecycle[K]) logHoldup(key string, err error) {
 	l.logSubject(subject{voice: v, name: key}, err)
 }
 
+// logHeld sums up the held departures, each of which has a line of its own too. It first lets them
+// gather, because the line's command confirms all of them, and its count must not understate that.
 func (l *Lifecycle[K]) logHeld() {
-	l.logSubject(subject{voice: voice{slog.LevelWarn, "departures are held", "departures are no longer held", ""}}, l.heldErr)
+	const gatherFor = 10 * time.Second
+	if l.log == nil {
+		return
+	}
+	l.logLaterLocked(gatherFor, func() {
+		if err := l.Health().HeldErr; err != nil {
+			l.log.out.Warn("departures are held", "err", err)
+		}
+	})
 }
 
 // logSubject takes the problem that has appeared or changed, or nil once none is left.
@@ -75,28 +93,33 @@ func (l *Lifecycle[K]) logSubject(s subject, err error) {
 	if s.attribute != "" {
 		attrs = append(attrs, slog.String(s.attribute, s.name))
 	}
-	l.enqueueRestless(&log.queued, logBacklog, func() {
+	l.enqueueRestless(restless{queued: &log.queued}, logBacklog, func() {
 		switch {
 		case err == nil && log.damper.Healed():
 			l.log.out.LogAttrs(context.Background(), slog.LevelInfo, s.recovery, attrs...)
-		case err != nil && log.damper.Failed(problems.KindOf(err)):
+		case err != nil && log.damper.Failed("", err):
 			l.log.out.LogAttrs(context.Background(), s.level, s.trouble, slices.Insert(attrs, 0, slog.Any("err", err))...)
 		}
 	})
 }
 
-// logIdleSources follows the first sync. A selector that matches nothing is no error, but it is
-// often a mistake, and nothing else would show in the log.
-func (l *Lifecycle[K]) logIdleSources() {
-	if l.log == nil {
-		return
-	}
-	idle := slices.Collect(l.source.Root().Idle)
-	switch {
-	case l.desiresNoKey():
-		l.enqueueLog(logBacklog, func() { l.log.out.Warn("no key is selected", "sources", idle) })
-	case len(idle) > 0:
-		l.enqueueLog(logBacklog, func() { l.log.out.Info("some sources select no key", "sources", idle) })
+// logIdle says that a selector matches nothing. That is no error, but it is often a mistake, and
+// nothing else would show in the log. In one cluster of many it is less likely to be.
+func (l *Lifecycle[K]) logIdle(news claims.News) {
+	l.log.hasToldIdle = true
+	l.enqueueLog(logBacklog, func() {
+		if news.Within == "" {
+			l.log.out.Warn("source selects no key", "source", news.Source)
+		} else {
+			l.log.out.Info("source selects no key", "source", news.Source, "in", news.Within)
+		}
+	})
+}
+
+// logNoKey follows the first sync, for what no source has explained, such as a filter that keeps nothing.
+func (l *Lifecycle[K]) logNoKey() {
+	if l.log != nil && !l.log.hasToldIdle && l.desiresNoKey() {
+		l.enqueueLog(logBacklog, func() { l.log.out.Warn("no key is selected") })
 	}
 }
 

@@ -52,7 +52,7 @@ func TestABlockedObserversBacklogIsCoalesced(t *testing.T) {
 		<-scopes
 		r.remove("brief")
 		for i := range 50_000 {
-			flapping.Report("", fmt.Errorf("problem %d", i))
+			flapping.Report("", numberedError(i))
 		}
 		close(blocked)
 		synctest.Wait()
@@ -71,7 +71,7 @@ func TestABlockedObserversBacklogIsCoalesced(t *testing.T) {
 		}
 		assert.Equal(t, []lifecycle.Phase{lifecycle.Stopped, lifecycle.Active}, phases["restarted"])
 		assert.Equal(t, 0, len(phases["brief"]))
-		assert.ErrorContains(t, last["flapping"].Err, "problem 49999")
+		assert.ErrorContains(t, last["flapping"].Err, "problem <49999>")
 	})
 }
 

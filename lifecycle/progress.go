@@ -49,6 +49,8 @@ type SourceStatus struct {
 	Synced bool
 	// Err is its current trouble.
 	Err error
+	// OnlyInput says that all of Err is about single objects or keys, and that the source itself works.
+	OnlyInput bool
 }
 
 // Sources reports on each source that the one given to Run is made of.

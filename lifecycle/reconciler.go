@@ -22,7 +22,7 @@ func (l *Lifecycle[K]) loop() bool {
 		for e := l.alarms.due(now); e != nil; e = l.alarms.due(now) {
 			l.reconcile(e)
 		}
-		next, giveUpAt, finished := due.Earliest(l.alarms.next(), l.remind(now)), l.giveUpAt, l.finished()
+		next, giveUpAt, finished := due.Earliest(l.alarms.next(), l.logDue(now)), l.giveUpAt, l.finished()
 		l.advanceAndUnlock()
 
 		if finished || due.HasCome(giveUpAt, now) {

@@ -25,9 +25,6 @@ func (l *Lifecycle[K]) remindLater() {
 // remind logs whatever is still in trouble, if that is due, and returns when it
 // next will be.
 func (l *Lifecycle[K]) remind(now time.Time) time.Time {
-	if l.log == nil {
-		return time.Time{}
-	}
 	if !due.HasCome(l.log.remindAt, now) {
 		return l.log.remindAt
 	}

@@ -122,7 +122,7 @@ func (h host[K]) HealthChanged() {
 	}
 	if !l.synced && l.source.Root().IsSynced() {
 		l.synced = true
-		l.logIdleSources()
+		l.logNoKey()
 	}
 	l.showSourceErr()
 }

@@ -21,7 +21,7 @@ func Except[K comparable](source, excluded lifecycle.Source[K]) lifecycle.Source
 			return errors.New("a nil source was given to Except")
 		}
 		slots := node.Wrap(2, func(slots []*claims.Node[K]) claims.Hooks[K] {
-			return claims.Hooks[K]{Claim: except[K]{source: slots[0], excluded: slots[1]}.claim}
+			return claims.Hooks[K]{Claim: except[K]{source: slots[0], excluded: slots[1]}.claim, Exclusion: slots[1]}
 		})
 		group, ctx := errgroup.WithContext(ctx)
 		inner.Go(ctx, group, []lifecycle.Source[K]{source, excluded}, slots)

@@ -46,6 +46,7 @@ func logOf[K comparable](t *testing.T, source lifecycle.Source[K]) *logbook {
 	go func() { ran <- lc.Run(t.Context(), source) }()
 	t.Cleanup(func() { assert.NoError(t, <-ran) })
 	time.Sleep(time.Minute)
+	synctest.Wait()
 	return log
 }
 
@@ -98,14 +99,48 @@ func TestASelectorThatMatchesNothingIsLoggedOnce(t *testing.T) {
 		return resolver.Nest(resolver.Static("east"), func(*lifecycle.Scope[string]) (lifecycle.Source[string], error) { return source, nil })
 	}
 	synctest.Test(t, func(t *testing.T) {
-		for want, log := range map[string]*logbook{
-			`WARN msg="no key is selected" sources="[namespaces team=blue]"`:         logOf(t, newCluster().source()),
-			`INFO msg="some sources select no key" sources="[namespaces team=blue]"`: logOf(t, resolver.New(newCluster().source(), resolver.Static("a"))),
-			`WARN msg="no key is selected" sources=[nest]`:                           logOf(t, inFleet(newCluster().source())),
-			``: logOf(t, resolver.Static("a")),
+		empty := newCluster().source
+		for _, c := range []struct {
+			log  *logbook
+			want string
+		}{
+			{logOf(t, empty()), `WARN msg="source selects no key" source="namespaces team=blue"`},
+			{logOf(t, resolver.New(empty(), resolver.Static("a"))), `WARN msg="source selects no key" source="namespaces team=blue"`},
+			{logOf(t, inFleet(empty())), `INFO msg="source selects no key" source="namespaces team=blue" in=east`},
+			{logOf(t, resolver.Filter(resolver.Static("a"), func(string) bool { return false })), `WARN msg="no key is selected"`},
+			{logOf(t, resolver.Except(resolver.Static("a"), empty())), ``},
 		} {
 			time.Sleep(2 * time.Hour)
-			assert.Equal(t, want, strings.Join(log.take(), "\n"))
+			assert.Equal(t, c.want, strings.Join(c.log.take(), "\n"))
 		}
+	})
+}
+
+func TestAClusterThatStaysDeadIsLoggedOnceAndNeverRecovers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		clusters := &puppet{}
+		log := logOf(t, resolver.Nest(clusters, func(*lifecycle.Scope[string]) (lifecycle.Source[string], error) {
+			return script(func() error {
+				time.Sleep(30 * time.Second)
+				return errBoom
+			}), nil
+		}))
+		clusters.Add("east", "first")
+		clusters.Synced()
+		time.Sleep(20 * time.Minute)
+		clusters.Add("east", "second")
+		time.Sleep(20 * time.Minute)
+		clusters.Remove("east", lifecycle.Deselected)
+		time.Sleep(5 * time.Hour)
+		assert.Equal(t, []string{`WARN msg="source is in trouble" err="east: boom" source=east`}, log.take())
+	})
+}
+
+func TestSourcesOfOneNameAreLoggedApart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		east, west := newCluster(), newCluster()
+		east.forbid()
+		west.forbid()
+		assert.Equal(t, 2, len(logOf(t, resolver.New(east.source(), west.source())).take()))
 	})
 }

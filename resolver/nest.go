@@ -81,7 +81,7 @@ func (n *nest[O, I]) run(ctx context.Context, outer lifecycle.Source[O]) error {
 		n.opener = claims.Sink[O](sink).Node()
 		n.opener.Trust()
 		n.outer = claims.NewInnerSpace(n.node, outerHost[O, I]{n}, keys.Check[O])
-		n.outer.OnNews(n.node.Space().Tell)
+		n.outer.OnNews(n.node.Tell)
 		n.node.Wrap(0, func([]*claims.Node[Nested[O, I]]) claims.Hooks[Nested[O, I]] {
 			return claims.Hooks[Nested[O, I]]{Claim: n.claim, Notice: n.notice, OwnSync: true, Parts: n}
 		})
@@ -112,9 +112,15 @@ func (n *nest[O, I]) showFailure(e lifecycle.Event[O]) {
 	n.outer.Lock()
 	defer n.outer.Unlock()
 	if e.Subscriber != "" {
-		n.report(name, openTopic, e.New.Err)
-	} else if e.New.Phase == lifecycle.Stopped {
-		n.report(name, openTopic, nil)
+		n.report(e.Key, name, openTopic, e.New.Err)
+		return
+	}
+	if e.New.Phase != lifecycle.Stopped {
+		return
+	}
+	n.report(e.Key, name, openTopic, nil)
+	if p := n.parts[e.Key]; p == nil || !p.opened {
+		n.node.Tell(claims.News{Source: name, HasLeft: true})
 	}
 }
 
@@ -176,6 +182,7 @@ func (n *nest[O, I]) openPart(key O, within shape, onSync func()) (*claims.Node[
 	p := n.part(key)
 	h := &innerHost[O, I]{part: p, onSync: onSync}
 	h.space = claims.NewInnerSpace(n.node, h, keys.Check[I])
+	h.space.OnNews(h.passOn)
 	p.inner = h.space
 	p.touchAll(p.allKeys())
 	return p.inner.Root(), nil
@@ -189,7 +196,7 @@ func (n *nest[O, I]) closePart(ctx context.Context, key O) error {
 	p := n.part(key)
 	known := p.allKeys()
 	p.inner = nil
-	n.report(p.name, sourceTopic, nil)
+	n.report(key, p.name, sourceTopic, nil)
 	p.touchAll(known)
 
 	hasStopped := func() bool { return p.running == 0 }

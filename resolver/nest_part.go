@@ -54,6 +54,9 @@ func (n *nest[O, I]) part(key O) *part[O, I] {
 
 func (p *part[O, I]) nested(key I) Nested[O, I] { return Nested[O, I]{p.key, key} }
 
+// isSynced is false of nil.
+func (p *part[O, I]) isSynced() bool { return p != nil && p.inner != nil && p.inner.Root().IsSynced() }
+
 // allKeys returns a snapshot of the inner keys that are desired or in use.
 func (p *part[O, I]) allKeys() iter.Seq[I] {
 	if p.inner != nil {
@@ -126,7 +129,7 @@ func (p *part[O, I]) review() {
 		p.ended = nil
 	}
 
-	isKnown := p.limits.desire == claims.Desired && p.inner != nil && p.inner.Root().IsSynced() && p.inner.Root().IsComplete()
+	isKnown := p.limits.desire == claims.Desired && p.isSynced() && p.inner.Root().IsComplete()
 	doubtful := p.limits.desire >= claims.HeldElsewhere && !isKnown
 	p.doubts += oneIf(doubtful) - oneIf(p.doubtful)
 	p.doubtful = doubtful

@@ -1,6 +1,8 @@
 package resolver
 
 import (
+	"path"
+
 	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/problems"
 	"github.com/tenure/tenure/internal/signals"
@@ -69,7 +71,7 @@ func (n *nest[O, I]) Statuses(yield func(claims.Status) bool) {
 		}
 	}
 	for _, p := range n.parts {
-		status := claims.Status{Name: p.name, Outer: true, Synced: p.inner != nil && p.inner.Root().IsSynced(), Err: n.troubleOf(p.name)}
+		status := claims.Status{Name: p.name, Outer: true, Synced: p.isSynced(), Err: n.troubleOf(p.name)}
 		if (p.opened || status.Err != nil) && !yield(status) {
 			return
 		}
@@ -81,12 +83,13 @@ const openTopic, sourceTopic = "open ", "source "
 
 func topicOf(name, topic string) string { return problems.Hidden(topic + name) }
 
-func (n *nest[O, I]) report(name, topic string, err error) {
-	wasInTrouble := n.troubleOf(name) != nil
+// report tells of a recovery only once the key's source has synced, since its errors are also
+// cleared when it closes.
+func (n *nest[O, I]) report(key O, name, topic string, err error) {
 	err = problems.About(name, err)
 	n.node.ReportLocked(topicOf(name, topic), err)
-	if err != nil || wasInTrouble && n.troubleOf(name) == nil {
-		n.node.Space().Tell(claims.News{Source: name, Err: err})
+	if err != nil || n.parts[key].isSynced() && n.troubleOf(name) == nil {
+		n.node.Tell(claims.News{Source: name, Err: err})
 	}
 }
 
@@ -147,12 +150,20 @@ type innerHost[O, I comparable] struct {
 
 func (h *innerHost[O, I]) Changed(key I) { h.part.node.Space().Touch(h.part.nested(key)) }
 
+// passOn leaves out trouble, which HealthChanged reports for the outer key as a whole.
+func (h *innerHost[O, I]) passOn(news claims.News) {
+	if news.IsIdle {
+		news.Within = path.Join(h.part.name, news.Within)
+		h.part.node.Tell(news)
+	}
+}
+
 func (h *innerHost[O, I]) HealthChanged() {
 	p, root := h.part, h.space.Root()
 	if p.inner != h.space {
 		return
 	}
-	p.report(p.name, sourceTopic, root.Err())
+	p.report(p.key, p.name, sourceTopic, root.Err())
 	p.review()
 	if root.IsSynced() {
 		h.onSync()

@@ -128,7 +128,7 @@ func (w *objectWatch[K, T]) apply(asks ...ask[K]) {
 	var withdrawn []K
 	unread := len(w.unread)
 	for _, a := range asks {
-		w.Node.Report("object "+a.object, a.err)
+		w.Node.ReportInput("object "+a.object, a.err)
 		if a.err != nil {
 			a.keys = w.asked[a.object]
 		} else {

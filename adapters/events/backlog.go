@@ -32,8 +32,8 @@ const (
 // An event is an Event that is to be recorded.
 type event[K comparable] struct {
 	notice
-	key     K
-	version string
+	key      K
+	isRepeat bool
 
 	priority priority
 	addedAt  time.Time
@@ -64,6 +64,14 @@ func (b *backlog[K]) remove(e *event[K]) {
 	if e.isWaiting() {
 		b.lines[e.priority].Remove(e.place)
 		e.place = nil
+	}
+}
+
+func (b *backlog[K]) clear() {
+	for priority := range priorities {
+		for e := b.first(priority); e != nil; e = b.first(priority) {
+			b.remove(e)
+		}
 	}
 }
 

@@ -115,3 +115,21 @@ func TestWaitingIsNoFailureAndAHoldIsNamed(t *testing.T) {
 		assert.Equal(t, recorder{"blue  Warning Held true"}, run(resolver.Static[string](), func() {}))
 	})
 }
+
+func TestADepartureThatFailsIsAWarningThatLasts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var got recorder
+		var manual resolver.Manual[string]
+		lc := lifecycle.New[string](lifecycle.Options{})
+		events.Record(lc, &got, events.Namespace)
+		source, err := offboard.New(&manual, offboard.Options[string]{
+			Departed: func(context.Context, offboard.Departure[string]) error { return errors.New("forbidden") },
+		})
+		assert.NoError(t, errors.Join(err, manual.Add("blue")))
+		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Minute)
+		defer cancel()
+		time.AfterFunc(time.Minute, func() { manual.Remove("blue") })
+		assert.NoError(t, lc.Run(ctx, source))
+		assert.Equal(t, recorder{"blue  Normal Served true", "blue  Warning StopFailed true", "blue  Warning StopFailed true"}, got)
+	})
+}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apieventsv1 "k8s.io/api/events/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	eventsv1 "k8s.io/client-go/tools/events"
 
@@ -125,12 +126,7 @@ func TestAnOutageOfAllTenantsLosesNoWarningAndHidesNoNewOne(t *testing.T) {
 func TestFlappingIsDampedAndTheLastWordIsTrue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		got := &slowRecorder{}
-		scopes := make(chan *lifecycle.Scope[string], 1)
-		serve(t, got, events.Namespace, func(_ context.Context, s *lifecycle.Scope[string]) error {
-			scopes <- s
-			return nil
-		}, "blue")
-		s := <-scopes
+		s := runningScope(t, got)
 		broken := errors.New("the watch broke")
 		for i := range 12_000 {
 			s.Report("pods", []error{broken, nil}[i%2])
@@ -172,11 +168,139 @@ func TestARecorderOfTheNewerAPIGetsTheSameText(t *testing.T) {
 	})
 }
 
-func TestAPanicWhileRecordingIsReportedAndEndsNothing(t *testing.T) {
+type panickingRecorder struct{}
+
+func (panickingRecorder) Event(runtime.Object, string, string, string) { panic("no client") }
+
+func TestARecorderThatPanicsIsReportedAndEndsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		lc := serve(t, &slowRecorder{}, func(string, string) *corev1.ObjectReference { panic("no object") }, forbidden, "blue")
+		lc := serve(t, panickingRecorder{}, events.Namespace, forbidden, "blue")
 		synctest.Wait()
-		assert.ErrorContains(t, lc.Health().RootErr, "recording Events: panic: no object")
+		assert.ErrorContains(t, lc.Health().RootErr, "recording Events: panic: no client")
 		assert.Equal(t, true, lc.Health().Running)
+	})
+}
+
+// A noteSink is the server behind a real recorder of the newer API. It has the note of each write.
+type noteSink struct {
+	eventsv1.EventSink
+	notes chan string
+}
+
+func (s noteSink) Create(_ context.Context, e *apieventsv1.Event) (*apieventsv1.Event, error) {
+	s.notes <- e.Note
+	return e, nil
+}
+
+func (s noteSink) Patch(ctx context.Context, e *apieventsv1.Event, _ []byte) (*apieventsv1.Event, error) {
+	return s.Create(ctx, e)
+}
+
+func runningScope(t *testing.T, to events.Recorder) *lifecycle.Scope[string] {
+	scopes := make(chan *lifecycle.Scope[string], 1)
+	serve(t, to, events.Namespace, func(_ context.Context, s *lifecycle.Scope[string]) error {
+		scopes <- s
+		return nil
+	}, "blue")
+	time.Sleep(time.Second)
+	return <-scopes
+}
+
+func TestTheNewerRecorderDoesNotMergeANewProblemIntoTheLast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sink := noteSink{notes: make(chan string, 1)}
+		broadcaster := eventsv1.NewBroadcaster(sink)
+		assert.NoError(t, broadcaster.StartRecordingToSinkWithContext(t.Context()))
+		t.Cleanup(broadcaster.Shutdown)
+		s := runningScope(t, events.V1(broadcaster.NewRecorder(runtime.NewScheme(), "test")))
+		assert.Equal(t, "The tenant blue is served", <-sink.notes)
+		for _, problem := range []string{"no answer", "forbidden"} {
+			s.Report("pods", errors.New(problem))
+			assert.Equal(t, "The tenant blue is served, with a problem: subscriber app: pods: "+problem, <-sink.notes)
+		}
+	})
+}
+
+func TestARepeatHasTheLatestText(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		got := &slowRecorder{}
+		s := runningScope(t, got)
+		s.Report("", errors.New("90 objects are left"))
+		assert.Equal(t, 1, len(got.after(t, time.Minute)["Degraded"]))
+		s.Report("", errors.New("2 objects are left"))
+		repeats := got.after(t, 30*time.Minute)["Degraded"]
+		assert.Equal(t, []any{1, true}, []any{len(repeats), strings.HasSuffix(repeats[0].message, " 2 objects are left")})
+	})
+}
+
+func TestAKeyThatKeepsCrashingIsServedOnlyOnceItLasts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		got := &slowRecorder{}
+		mendedAt := time.Now().Add(50 * time.Minute)
+		serve(t, got, events.Namespace, func(_ context.Context, s *lifecycle.Scope[string]) error {
+			s.Go(func(context.Context) error {
+				time.Sleep(time.Second)
+				if time.Now().Before(mendedAt) {
+					return errors.New("crashed")
+				}
+				return nil
+			})
+			return nil
+		}, "blue")
+		all := got.after(t, 50*time.Minute)
+		assert.Equal(t, []int{1, 2}, []int{len(all["Served"]), len(all["Failed"])})
+		all = got.after(t, time.Hour)
+		assert.Equal(t, []int{1, 0}, []int{len(all["Served"]), len(all["Failed"])})
+	})
+}
+
+func TestKeysThatComeAndGoAreDamped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		got := &slowRecorder{}
+		lc := lifecycle.New[string](lifecycle.Options{})
+		assert.NoError(t, lc.Register("app", lifecycle.StartFunc[string](func(ctx context.Context, s *lifecycle.Scope[string]) error {
+			if s.Key() == "failing" {
+				return forbidden(ctx, s)
+			}
+			return nil
+		})))
+		events.Record(lc, got, events.Namespace)
+		ran := make(chan error)
+		go func() { ran <- lc.Run(t.Context(), nil) }()
+		t.Cleanup(func() { assert.NoError(t, <-ran) })
+		for range 600 {
+			for _, key := range []string{"failing", "healthy"} {
+				_ = lc.Add(t.Context(), key) // one of them fails
+				time.Sleep(time.Second)
+				assert.NoError(t, lc.Remove(t.Context(), key))
+			}
+		}
+		all := got.after(t, time.Hour)
+		for _, reason := range []string{"Served", "Failed"} {
+			count := len(all[reason])
+			assert.Equal(t, true, count >= 10 && count <= 25, fmt.Sprint(count, " ", reason))
+		}
+	})
+}
+
+func TestAStandbyRecordsNothingUntilItLeads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		got := &slowRecorder{}
+		lc := lifecycle.New[string](lifecycle.Options{Standby: true})
+		assert.NoError(t, lc.Register("app", lifecycle.StartFunc[string](func(ctx context.Context, s *lifecycle.Scope[string]) error {
+			if s.Key() == "failing" {
+				return forbidden(ctx, s)
+			}
+			return nil
+		})))
+		events.Record(lc, got, events.Namespace)
+		var running sync.WaitGroup
+		t.Cleanup(running.Wait)
+		running.Go(func() { assert.NoError(t, lc.Run(t.Context(), resolver.Static("failing", "healthy"))) })
+		assert.Equal(t, 0, len(got.after(t, 10*time.Minute)))
+
+		running.Go(func() { lc.Lead(t.Context()) })
+		all := got.after(t, 5*time.Second)
+		assert.Equal(t, []int{1, 1}, []int{len(all), len(all["Failed"])})
 	})
 }

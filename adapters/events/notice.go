@@ -1,8 +1,8 @@
 package events
 
 import (
-	"errors"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -20,10 +20,11 @@ type notice struct {
 	reason    string
 	predicate string // of a sentence whose subject is the key
 	err       error  // nil unless it is a Warning
-	kind      problems.Kind
+	isCrash   bool   // the key has failed while it ran
+	object    *corev1.ObjectReference
 }
 
-// noticeOf says nothing of a state that will pass by itself. It calls user code.
+// noticeOf says nothing of a state that will pass by itself.
 func noticeOf(s lifecycle.State) notice {
 	n := notice{err: s.Err}
 	switch {
@@ -31,6 +32,8 @@ func noticeOf(s lifecycle.State) notice {
 		n.reason, n.predicate = "Stuck", "has a start, a stop or a departure that has outlasted its deadline"
 	case s.Held:
 		n.reason, n.predicate = "Held", "is neither served nor drained"
+	case s.Phase == lifecycle.Stopping && s.Err != nil && !s.NextRetry.IsZero():
+		n.reason, n.predicate = "StopFailed", "has a cleanup or a departure that has failed"
 	case s.Cause != 0:
 		return notice{}
 	case s.Phase == lifecycle.Failed || s.Phase == lifecycle.Pending && s.Err != nil:
@@ -46,15 +49,7 @@ func noticeOf(s lifecycle.State) notice {
 	default:
 		return notice{}
 	}
-	n.kind = problems.KindOf(problems.Join(errors.New(n.reason), s.Err))
 	return n
-}
-
-// isRetrying reports whether e is a step between two failures. The error then also holds whatever
-// the attempt is waiting for, which is no new problem.
-func isRetrying[K comparable](e lifecycle.Event[K]) bool {
-	staysFailed := e.Old.Phase == lifecycle.Failed && e.New.Phase == lifecycle.Failed
-	return staysFailed && e.New.Failures == e.Old.Failures && e.New.Stuck == e.Old.Stuck
 }
 
 func (n notice) isWarning() bool { return n.err != nil }
@@ -72,5 +67,5 @@ func (n notice) message(name string) string {
 	if n.isWarning() {
 		message += ": " + problems.Clip(n.err, longestMessage-len(message))
 	}
-	return message
+	return strings.ReplaceAll(message, "\n", " ") // kubectl shows it in a table
 }

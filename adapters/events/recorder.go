@@ -1,6 +1,9 @@
 package events
 
 import (
+	"fmt"
+	"hash/crc32"
+
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
@@ -22,6 +25,7 @@ func V1(r V1Recorder) Recorder { return v1{r} }
 type v1 struct{ V1Recorder }
 
 func (r v1) Event(object runtime.Object, eventType, reason, message string) {
-	const action = "Serve" // the API requires one
+	// The recorder merges Events that differ only in their notes, and keeps the oldest note.
+	action := fmt.Sprintf("Serve-%08x", crc32.ChecksumIEEE([]byte(message)))
 	r.Eventf(object, nil, eventType, reason, action, "%s", message)
 }

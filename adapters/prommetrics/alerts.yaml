@@ -15,6 +15,15 @@ groups:
           summary: A replica has not learnt or tried its tenants.
           runbook: docs/operations.md#tenurenotready
 
+      - alert: TenureNoLeader
+        expr: min without (instance, pod) (tenure_standby) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Every replica is a standby, so nothing is reconciled.
+          runbook: docs/operations.md#tenurenoleader
+
       - alert: TenureSourceUnhealthy
         expr: |
           max without (instance, pod) (tenure_unhealthy_sources) > 0
@@ -37,7 +46,7 @@ groups:
 
       # A list's holdup is cleared at each retry of its tenant, until the next list fails.
       - alert: TenureListsIncomplete
-        expr: max without (instance, pod) (max_over_time(tenure_list_holdups[5m])) > 0
+        expr: max without (instance, pod) (max_over_time(tenure_list_holdups[2m])) > 0
         for: 15m
         labels:
           severity: critical
@@ -46,7 +55,7 @@ groups:
           runbook: docs/operations.md#tenurelistsincomplete
 
       - alert: TenureDeparturesHeld
-        expr: max without (instance, pod) (tenure_held_departures) > 0
+        expr: sum without (instance, pod) (tenure_held_departures unless tenure_standby == 1) > 0
         for: 5m
         labels:
           severity: critical
@@ -54,12 +63,15 @@ groups:
           summary: "Tenants that seem to have left by accident, and are not served: {{ $value }}."
           runbook: docs/operations.md#tenuredeparturesheld
 
-      # One tenant can break itself, and so must not be able to wake anyone by that alone.
+      # One tenant can break itself, and so must not be able to wake anyone by that alone. A standby
+      # does not count, because it may have cached nothing, and then takes every tenant for Active.
       - alert: TenureTenantsFailing
         expr: |
-          sum without (instance, pod, phase) (tenure_keys{phase=~"Failed|Degraded"})
-            / sum without (instance, pod, phase) (tenure_keys) > 0.25
-          and max without (instance, pod) (sum without (phase) (tenure_keys{phase=~"Failed|Degraded"})) >= 3
+          (
+            sum without (instance, pod, phase) (tenure_keys{phase=~"Failed|Degraded"} unless ignoring (phase) tenure_standby == 1) >= 3
+          )
+          / sum without (instance, pod, phase) (tenure_keys unless ignoring (phase) tenure_standby == 1)
+          > 0.25
         for: 15m
         labels:
           severity: critical
@@ -75,6 +87,15 @@ groups:
         annotations:
           summary: A tenant is Failed or Degraded.
           runbook: docs/operations.md#tenuretenantsfailing
+
+      - alert: TenureBadInput
+        expr: max without (instance, pod) (tenure_sources_with_bad_input) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: A source cannot use some object or key.
+          runbook: docs/operations.md#tenuresourceunhealthy
 
       # A drain gives up after DrainTimeout, which is an hour by default, and may leave finalizers.
       - alert: TenureDepartureStuck

@@ -14,22 +14,25 @@ type healthGauges[K comparable] struct {
 	lifecycle *lifecycle.Lifecycle[K]
 	opts      Options
 
-	ready, synced, healthy, rootHealthy           *prometheus.Desc
-	held, incomplete, holdups                     *prometheus.Desc
-	unhealthySources, clusters, unhealthyClusters *prometheus.Desc
-	clusterHealthy, shard                         *prometheus.Desc
+	ready, standby, synced, healthy, rootHealthy *prometheus.Desc
+	held, incomplete, holdups                    *prometheus.Desc
+	unhealthySources, badInput                   *prometheus.Desc
+	clusters, unhealthyClusters                  *prometheus.Desc
+	clusterHealthy, shard                        *prometheus.Desc
 }
 
 func newHealthGauges[K comparable](l *lifecycle.Lifecycle[K], opts Options) *healthGauges[K] {
 	g := &healthGauges[K]{lifecycle: l, opts: opts}
 	g.ready = g.add("ready", "Whether the source has synced and each initial key has been tried.")
+	g.standby = g.add("standby", "Whether this replica takes part in an election, and does not lead.")
 	g.synced = g.add("source_synced", "Whether the source has named its initial keys.")
 	g.healthy = g.add("source_healthy", "Whether there is no trouble but that of single keys.")
 	g.rootHealthy = g.add("shared_work_healthy", "Whether the root scope reports no trouble.")
 	g.held = g.add("held_departures", "Departures that look like an accident, and wait to be confirmed.")
 	g.incomplete = g.add("incomplete_lists", "Whether a list over all keys lacks some, and so fails. Other replicas' keys do not count.")
 	g.holdups = g.add("list_holdups", "Keys that hold up lists over all keys.")
-	g.unhealthySources = g.add("unhealthy_sources", "Sources that are in trouble or have not synced. Clusters do not count.")
+	g.unhealthySources = g.add("unhealthy_sources", "Sources that are in trouble or have not synced. Clusters and bad input do not count.")
+	g.badInput = g.add("sources_with_bad_input", "Sources that work, but cannot use some object or key.")
 	g.clusters = g.add("clusters", "The outer keys of a Nest.")
 	g.unhealthyClusters = g.add("unhealthy_clusters", "The outer keys of a Nest that are in trouble or have not synced.")
 	g.clusterHealthy = g.add("cluster_healthy", "Whether an outer key of a Nest has synced and reports no trouble.", "cluster")
@@ -40,6 +43,7 @@ func newHealthGauges[K comparable](l *lifecycle.Lifecycle[K], opts Options) *hea
 func (g *healthGauges[K]) Collect(out chan<- prometheus.Metric) {
 	health := g.lifecycle.Health()
 	out <- gauge(g.ready, oneIf(health.Ready && health.Running))
+	out <- gauge(g.standby, oneIf(health.Standby))
 	out <- gauge(g.synced, oneIf(health.Synced))
 	out <- gauge(g.healthy, oneIf(health.SourceErr == nil))
 	out <- gauge(g.rootHealthy, oneIf(health.RootErr == nil))
@@ -55,11 +59,12 @@ func (g *healthGauges[K]) Collect(out chan<- prometheus.Metric) {
 }
 
 func (g *healthGauges[K]) collectSources(out chan<- prometheus.Metric) {
-	var unhealthySources, clusters, unhealthyClusters int
+	var unhealthySources, badInput, clusters, unhealthyClusters int
 	// Clusters that print alike share a series, which is 0 if either is unhealthy.
 	isUnhealthyByName := map[string]bool{}
 	for _, source := range g.lifecycle.Sources() {
-		isUnhealthy := !source.Synced || source.Err != nil
+		isUnhealthy := !source.Synced || source.Err != nil && !source.OnlyInput
+		badInput += oneIf(source.OnlyInput)
 		if !source.Outer {
 			unhealthySources += oneIf(isUnhealthy)
 			continue
@@ -72,6 +77,7 @@ func (g *healthGauges[K]) collectSources(out chan<- prometheus.Metric) {
 		}
 	}
 	out <- gauge(g.unhealthySources, unhealthySources)
+	out <- gauge(g.badInput, badInput)
 	out <- gauge(g.clusters, clusters)
 	out <- gauge(g.unhealthyClusters, unhealthyClusters)
 	for name, isUnhealthy := range isUnhealthyByName {

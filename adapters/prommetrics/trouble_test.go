@@ -70,6 +70,15 @@ func TestAHoldupAndTheRootsTroubleAreNotTheSources(t *testing.T) {
 			return nil
 		})
 		expect(t, registry, "tenure_unhealthy", map[string]float64{"tenure_unhealthy_sources": 1})
+
+		lc, registry = follow(t, prommetrics.Options{}, func(_ context.Context, sink lifecycle.Sink[string]) error {
+			sink.Add("", "")
+			return nil
+		})
+		expect(t, registry, "tenure_unhealthy", map[string]float64{})
+		expect(t, registry, "tenure_sources", map[string]float64{"tenure_sources_with_bad_input": 1})
+		lc.StandBy()
+		expect(t, registry, "tenure_standby", map[string]float64{"tenure_standby": 1})
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 type report struct {
 	Ready       bool              `json:"ready"`
 	NotReady    string            `json:"notReady,omitempty"`
+	Standby     bool              `json:"standby,omitempty"`
 	Synced      bool              `json:"synced"`
 	SourceError string            `json:"sourceError,omitempty"`
 	RootError   string            `json:"rootError,omitempty"`
@@ -77,6 +78,7 @@ func newSummary(health lifecycle.Health) report {
 	return report{
 		Ready:       notReady == "",
 		NotReady:    notReady,
+		Standby:     health.Standby,
 		Synced:      health.Synced,
 		SourceError: text(health.SourceErr),
 		RootError:   text(health.RootErr),

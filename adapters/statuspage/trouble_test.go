@@ -95,3 +95,12 @@ func TestCountsOnlyNamesNobody(t *testing.T) {
 		}
 	})
 }
+
+func TestAStandbySaysSo(t *testing.T) {
+	status := statuspage.Status(lifecycle.New[string](lifecycle.Options{Standby: true}), statuspage.Options{})
+	for accept, want := range map[string]string{"application/json": `"standby":true`, "text/html": "does not lead"} {
+		if body := get(status, "/", accept).Body.String(); !strings.Contains(body, want) {
+			t.Errorf("want %s in %s", want, body)
+		}
+	}
+}

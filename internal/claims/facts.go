@@ -93,7 +93,7 @@ func (n *Node[K]) Elsewhere(key K) <-chan struct{} {
 // Remove stops desiring key. The channel closes when this replica has finished with it.
 func (n *Node[K]) Remove(key K, reason Reason) <-chan struct{} {
 	if n.check(key) != nil {
-		n.Report(invalidTopic(key), nil)
+		n.ReportInput(invalidTopic(key), nil)
 		return signals.Closed()
 	}
 	n.space.Lock()
@@ -134,7 +134,7 @@ func (n *Node[K]) announce(r removal[K]) {
 func (n *Node[K]) isValid(key K) bool {
 	err := n.check(key)
 	if err != nil {
-		n.Report(invalidTopic(key), fmt.Errorf("ignored a key: %w", err))
+		n.ReportInput(invalidTopic(key), fmt.Errorf("ignored a key: %w", err))
 	}
 	return err == nil
 }

@@ -1,6 +1,7 @@
 package claims
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/tenure/tenure/internal/problems"
@@ -8,19 +9,46 @@ import (
 
 // A Status has the fields of lifecycle.SourceStatus.
 type Status struct {
-	Name   string
-	Outer  bool
-	Synced bool
-	Err    error
+	Name      string
+	Outer     bool
+	Synced    bool
+	Err       error
+	OnlyInput bool
 }
 
-// News is a change in the trouble of what one Status stands for.
+// News is a change in what one Status stands for.
 type News struct {
-	Source string
+	Source, Position string
 	// Err is the problem that has appeared or changed. It is nil once none is left.
 	Err error
-	// IsOfInput says that it is about one object or key, and not about the source's watch.
+	// IsOfInput says that it is about one object or key, and not about the source as a whole.
 	IsOfInput bool
+	// HasLeft says that an outer key has gone, and its trouble with it.
+	HasLeft bool
+	// IsIdle says that the source's selector matched nothing at its first sync. Within names the
+	// outer key that the source is of, if any.
+	IsIdle bool
+	Within string
+}
+
+// Tell passes news on to the function that was given to OnNews. The lock is held.
+func (n *Node[K]) Tell(news News) {
+	news.Position = cmp.Or(news.Position, n.position)
+	n.space.tell(news)
+}
+
+// TellIfIdle comes before the Synced of a source that has a selector.
+func (n *Node[K]) TellIfIdle() {
+	n.space.Lock()
+	defer n.space.Unlock()
+	if !n.synced && n.unsure == nil && !n.isExclusion() && n.desiresNone() {
+		n.Tell(News{Source: n.name, IsIdle: true})
+	}
+}
+
+// isExclusion is true within a source that names the keys to leave out, which may well be none.
+func (n *Node[K]) isExclusion() bool {
+	return n.parent != nil && (n.parent.hooks.Exclusion == n || n.parent.isExclusion())
 }
 
 // Synced says that the node has named its initial keys.
@@ -87,7 +115,7 @@ func (n *Node[K]) ReportLocked(topic string, err error) {
 	wasStale := n.isStale()
 	changed := n.problems.Put(topic, err)
 	if changed && n.hooks.Parts == nil {
-		n.tellOf(topic, err)
+		n.tellOf(&n.problems, topic, err)
 	}
 	switch {
 	case n.registry != nil && n.space.recordsListed != nil && wasStale != n.isStale() && !n.isAnotherWatchDown():
@@ -97,13 +125,28 @@ func (n *Node[K]) ReportLocked(topic string, err error) {
 	}
 }
 
-// tellOf keeps the news of the watch apart, so that no tenant's input can drown it.
-func (n *Node[K]) tellOf(topic string, err error) {
-	isOfInput := topic != ""
-	hasOtherInput := n.problems.Len() > 1 || n.problems.Len() == 1 && !n.isStale()
-	if err != nil || !isOfInput || !hasOtherInput {
-		n.space.Tell(News{Source: n.name, Err: problems.Shown(topic, err), IsOfInput: isOfInput})
+// ReportInput is Report for one object or key that the source cannot use. That is kept apart, so
+// that no tenant's mistake drowns the source's own trouble, or is taken for it.
+func (n *Node[K]) ReportInput(topic string, err error) {
+	err = problems.Bound(err)
+	n.space.Lock()
+	defer n.space.Unlock()
+	if n.input.Put(topic, err) {
+		n.tellOf(&n.input, topic, err)
+		n.space.HealthChanged()
 	}
+}
+
+func (n *Node[K]) tellOf(set *problems.Set, topic string, err error) {
+	if err != nil || set.Len() == 0 {
+		n.Tell(News{Source: n.name, Err: problems.Shown(topic, err), IsOfInput: set == &n.input})
+	}
+}
+
+func (n *Node[K]) ownErr() error { return problems.Join(n.problems.Err(), n.input.Err()) }
+
+func (n *Node[K]) status() Status {
+	return Status{Name: n.name, Synced: n.isOwnSynced(), Err: n.ownErr(), OnlyInput: n.problems.Len() == 0 && n.input.Len() > 0}
 }
 
 func (n *Node[K]) isStale() bool { return n.problems.Get("") != nil }
@@ -150,22 +193,11 @@ func (n *Node[K]) IsComplete() bool {
 func (n *Node[K]) Err() error {
 	var errs []error
 	for node := range n.all {
-		if err := node.problems.Err(); err != nil {
+		if err := node.ownErr(); err != nil {
 			errs = append(errs, err)
 		}
 	}
 	return problems.Join(errs...)
-}
-
-// Idle yields the name of each source of this module within the node that has synced, is sure of
-// all keys and desires none. The lock is held.
-func (n *Node[K]) Idle(yield func(string) bool) {
-	for node := range n.all {
-		isIdle := len(node.children) == 0 && !node.isSlot && node.synced && node.unsure == nil && node.desiresNone()
-		if isIdle && !yield(node.name) {
-			return
-		}
-	}
 }
 
 func (n *Node[K]) desiresNone() bool {
@@ -179,7 +211,7 @@ func (n *Node[K]) desiresNone() bool {
 // lock is held.
 func (n *Node[K]) Statuses(yield func(Status) bool) {
 	for node := range n.all {
-		onlyPassesOn := len(node.children) > 0 && !node.hooks.OwnSync && node.problems.Len() == 0
+		onlyPassesOn := len(node.children) > 0 && !node.hooks.OwnSync && node.ownErr() == nil
 		switch {
 		case node.hooks.Parts != nil:
 			for status := range node.hooks.Parts.Statuses {
@@ -188,7 +220,7 @@ func (n *Node[K]) Statuses(yield func(Status) bool) {
 				}
 			}
 		case onlyPassesOn:
-		case !yield(Status{Name: node.name, Synced: node.isOwnSynced(), Err: node.problems.Err()}):
+		case !yield(node.status()):
 			return
 		}
 	}

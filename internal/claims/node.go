@@ -36,6 +36,7 @@ type Node[K comparable] struct {
 	synced   bool
 	unsure   func(K) bool
 	problems problems.Set
+	input    problems.Set // the problems of single objects or keys
 }
 
 // Hooks make a Node a rule. Any may be nil.
@@ -49,6 +50,8 @@ type Hooks[K comparable] struct {
 	// OwnSync says that the node has synced only once Synced has been called on it,
 	// whatever its children have.
 	OwnSync bool
+	// Exclusion is the slot, if any, whose source names the keys to leave out.
+	Exclusion *Node[K]
 	// Parts is set by a Nest, whose sources are not its children.
 	Parts Parts[K]
 }

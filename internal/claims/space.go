@@ -42,8 +42,7 @@ type Space[K comparable] struct {
 	graves graves[K]
 	// offboard is nil in a Nest.
 	offboard func(Steps[K]) Ledger[K]
-	// tell is nil for a Nest's inner keys, because the Nest speaks for each outer key as a whole.
-	tell func(News)
+	tell     func(News)
 }
 
 // A tree is what all Spaces of one Lifecycle share.
@@ -83,15 +82,9 @@ func NewInnerSpace[K, N comparable](nest *Node[N], host Host[K], check func(K) e
 	return s
 }
 
-// OnNews has tell called, under the lock, with the news of each source. Call it before any runs.
+// OnNews has tell called, under the lock, with the news of each source. Call it before any runs,
+// as every Space needs one.
 func (s *Space[K]) OnNews(tell func(News)) { s.tell = tell }
-
-// Tell passes news on to the function that was given to OnNews. The lock is held.
-func (s *Space[K]) Tell(news News) {
-	if s.tell != nil {
-		s.tell(news)
-	}
-}
 
 // Root returns the node that the Space's source is given.
 func (s *Space[K]) Root() *Node[K] { return s.root }

@@ -23,7 +23,7 @@ type Mark interface{ Mark(err error) error }
 // calls no user code.
 type kept struct {
 	text   string
-	kind   Kind
+	kind   kind
 	causes []error
 	// dropped are the errors whose text was too long to hold on to.
 	dropped []fingerprint

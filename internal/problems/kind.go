@@ -3,82 +3,60 @@ package problems
 import (
 	"errors"
 	"fmt"
-	"hash"
 	"hash/fnv"
 	"io"
 	"reflect"
+	"slices"
 	"strings"
 	"unicode"
 )
 
-// A Kind says what a problem is. Two errors have the same Kind if they differ only in the
-// particulars of one attempt, such as an address, a URL's query, a count, a time or an ID. So a
-// problem has changed if its Kind has, for the log, Events and observers alike.
-type Kind uint64
+// A kind says what a problem is. Two errors are of one kind if they differ only in the particulars
+// of an attempt, such as a URL, a count, a time or a name. A problem has changed if its kind has,
+// for the log, Events and observers alike.
+type kind uint64
 
-// KindOf returns err's Kind. It calls user code, unless all of err came from Keep.
-func KindOf(err error) Kind {
-	sum := fnv.New64a()
+// kindsOf returns the kind of each problem that err shows. Topics do not count, so an outage is one
+// problem however many resources it hits. It calls user code, unless all of err came from Keep.
+func kindsOf(err error) (all []kind) {
 	switch err := err.(type) { //nolint:errorlint // a wrapped one has a text of its own
 	case nil:
-		return 0
+		return nil
 	case *kept:
-		return err.kind
+		return []kind{err.kind}
 	case *topicError:
-		fmt.Fprint(sum, err.topic, " ", KindOf(err.err))
+		return kindsOf(err.err)
 	case *summary:
-		fmt.Fprint(sum, err.count)
 		for _, shown := range err.shown {
-			fmt.Fprint(sum, " ", KindOf(shown))
+			all = append(all, kindsOf(shown)...)
 		}
-	default:
-		return kindOf(err, clip(textOf(err), MaxText))
+		return all
 	}
-	return Kind(sum.Sum64())
+	return []kind{kindOf(err, clip(textOf(err), MaxText))}
 }
 
-// AreAlike reports whether two stored errors are known to be of one Kind. It calls no user code.
-func AreAlike(a, b error) bool { return isKept(a) && isKept(b) && KindOf(a) == KindOf(b) }
+// AreAlike reports whether two stored errors are known to be the same problem. It calls no user code.
+func AreAlike(a, b error) bool { return isKept(a) && isKept(b) && slices.Equal(kindsOf(a), kindsOf(b)) }
 
 func isKept(err error) bool {
-	switch err := err.(type) { //nolint:errorlint // as in KindOf
+	switch err := err.(type) { //nolint:errorlint // as in kindsOf
 	case *kept:
 		return true
 	case *topicError:
 		return isKept(err.err)
 	case *summary:
-		for _, shown := range err.shown {
-			if !isKept(shown) {
-				return false
-			}
-		}
-		return true
+		return !slices.ContainsFunc(err.shown, func(shown error) bool { return !isKept(shown) })
 	}
 	return false
 }
 
 // kindOf works on the text, because much code formats a cause in place of wrapping it.
-func kindOf(err error, text string) Kind {
+func kindOf(err error, text string) kind {
+	text, stack, _ := strings.Cut(text, "\ngoroutine ")
 	sum := fnv.New64a()
-	fmt.Fprint(sum, codeOf(err))
-	text, stack, isPanic := strings.Cut(text, "\ngoroutine ")
+	fmt.Fprint(sum, codeOf(err), panicSite(stack))
 	writeEssence(sum, text)
-	if isPanic {
-		fmt.Fprint(sum, panicSite(stack))
-	} else {
-		fmt.Fprint(sum, closingNumber(text))
-	}
-	return Kind(sum.Sum64())
-}
-
-// closingNumber returns the last word of text if it is a number. That is most often the deepest
-// cause's code, as in "exit status 137".
-func closingNumber(text string) string {
-	last := text[strings.LastIndexByte(text, ' ')+1:]
-	if strings.TrimFunc(last, unicode.IsDigit) != "" {
-		return ""
-	}
-	return last
+	return kind(sum.Sum64())
 }
 
 // codeOf returns the value of err's deepest cause if that is a number, as a syscall.Errno is.
@@ -101,53 +79,56 @@ func codeOf(err error) (code int64) {
 }
 
 // panicSite returns the file and line of the function in stack that has panicked. Each frame has
-// two lines: the call, and where it is.
+// two lines, the call and its place, and that function's frame follows the frame of panic itself.
 func panicSite(stack string) string {
+	const place = 3
 	_, frames, _ := strings.Cut(stack, "\npanic(")
-	const ofPanic, ofCaller = 2, 2
-	lines := strings.SplitN(frames, "\n", ofPanic+ofCaller+1)
-	if len(lines) < ofPanic+ofCaller {
+	lines := strings.SplitN(frames, "\n", place+2)
+	if len(lines) <= place {
 		return ""
 	}
-	return lines[ofPanic+ofCaller-1]
+	return lines[place]
 }
 
 // writeEssence writes the words of text that are not particulars.
-func writeEssence(sum hash.Hash64, text string) {
+func writeEssence(to io.Writer, text string) {
+	previous := ""
 	for field := range strings.FieldsSeq(text) {
-		if strings.Contains(field, "/") {
-			field, _, _ = strings.Cut(field, "?")
+		isQuotedName := strings.Count(field, `"`) == 2
+		if isQuotedName || strings.Contains(field, "://") {
+			continue
 		}
 		for word := range strings.FieldsFuncSeq(field, isBetweenWords) {
-			word = strings.Trim(word, joiners)
-			if word != "" && !isParticular(word) {
-				_, _ = io.WriteString(sum, word+" ") // a hash never fails
+			if isCode(previous, word) || !isParticular(word) {
+				fmt.Fprint(to, word, " ")
 			}
+			previous = word
 		}
 	}
 }
 
-// joiners keep an address, a time or an ID in one word.
-const joiners = "-.:_"
-
+// isBetweenWords keeps an address, a time or an ID in one word.
 func isBetweenWords(r rune) bool {
-	return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune(joiners, r)
+	return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-.:_", r)
 }
 
-// isParticular is true of a number, and of a word that has more digits than a name such as "web-2"
-// does. It is false of an HTTP status, which says what went wrong.
+// isCode reports whether word says what went wrong, as in "exit status 137" or "HTTP 403".
+func isCode(previous, word string) bool {
+	const longest = len("1045:")
+	introduces := []string{"answered", "code", "errno", "error", "got", "http", "returned", "signal", "status"}
+	return len(word) <= longest && slices.Contains(introduces, strings.ToLower(strings.TrimSuffix(previous, ":")))
+}
+
 func isParticular(word string) bool {
-	const mostDigitsInAName = 3
-	digits := 0
-	var isMixed, followsDigit bool
-	for _, r := range word {
-		isMixed = isMixed || followsDigit && unicode.IsLetter(r)
-		followsDigit = unicode.IsDigit(r)
-		if followsDigit {
-			digits++
-		}
-	}
-	isStatus := len(word) == 3 && digits == 3 && (word[0] == '4' || word[0] == '5')
-	isNumber := word[0] >= '0' && word[0] <= '9'
-	return !isStatus && (isNumber || isMixed || digits > mostDigitsInAName)
+	isIPv6 := strings.Contains(word, "::")
+	isPunctuation := !strings.ContainsFunc(word, unicode.IsLetter)
+	return strings.ContainsFunc(word, unicode.IsDigit) || isIPv6 || isPunctuation || isGeneratedName(word)
+}
+
+// isGeneratedName knows the five characters that the API server appends, which are never vowels.
+func isGeneratedName(word string) bool {
+	const length = 5
+	word = strings.TrimRight(word, ".:")
+	suffix := word[strings.LastIndexByte(word, '-')+1:]
+	return len(suffix) == length && len(word) > length && !strings.ContainsAny(suffix, "aeiouy")
 }

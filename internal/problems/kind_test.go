@@ -31,30 +31,33 @@ func TestParticularsDoNotChangeAProblem(t *testing.T) {
 	for name, attempt := range map[string]func(n int) error{
 		"a request":           func(n int) error { return request(n, syscall.ECONNRESET) },
 		"a formatted request": func(n int) error { return errors.New(request(n, syscall.ECONNRESET).Error()) },
-		"a count":             func(n int) error { return fmt.Errorf("attempt %d: %d objects are left", n, 90-n) },
+		"a count":             func(n int) error { return fmt.Errorf("attempt %d: %d objects are left", n, 700-n) },
 		"a duration":          func(n int) error { return fmt.Errorf("no answer in %v", time.Duration(n)*777*time.Millisecond) },
 		"a time": func(n int) error {
 			return fmt.Errorf("it is %s, so it has expired", time.Unix(int64(n)<<20, 0).Format(time.RFC3339))
 		},
-		"an ID":   func(n int) error { return fmt.Errorf("refused, request id ab%02x-face-4b1d", n) },
-		"a panic": indexPast,
-		"a topic": func(n int) error { return problems.About("pods", request(n, syscall.ECONNRESET)) },
-		"a join":  func(n int) error { return problems.Join(request(n, syscall.ECONNRESET), indexPast(n)) },
+		"an ID":            func(n int) error { return fmt.Errorf("refused, request id ab%02x-face-4b1d", n) },
+		"a closing number": func(n int) error { return fmt.Errorf("Too large resource version: 900000, current: %d", n) },
+		"an IPv6 address":  func(n int) error { return fmt.Errorf("dial tcp [fd00::%c]:443: timeout", 'a'+n%6) },
+		"a generated name": func(n int) error { return fmt.Errorf("pod web-bcdf%c is pending", "ghjklmnp"[n%8]) },
+		"a quoted name":    func(n int) error { return fmt.Errorf("pods %q is forbidden", []string{"web", "db"}[n%2]) },
+		"a panic":          indexPast,
+		"a topic":          func(n int) error { return problems.About(fmt.Sprint("item ", n), request(n, syscall.ECONNRESET)) },
+		"a join":           func(n int) error { return problems.Join(request(n, syscall.ECONNRESET), indexPast(n)) },
 	} {
-		kinds := map[problems.Kind]bool{}
-		for n := range 50 {
-			kinds[problems.KindOf(attempt(n+1))] = true
-			kinds[problems.KindOf(problems.Keep(attempt(n+1)))] = true
+		var d problems.Damper
+		assert.Equal(t, true, d.Failed("", attempt(1)), name)
+		for n := range 600 {
+			assert.Equal(t, false, d.Failed("", attempt(n+2)), name)
+			assert.Equal(t, false, d.Failed("", problems.Keep(attempt(n+2))), name)
 		}
-		assert.Equal(t, 1, len(kinds), name)
 	}
 }
 
 func TestDifferentProblemsAreToldApart(t *testing.T) {
 	var nilPointer *url.Error
-	seen := map[problems.Kind]error{}
+	var seen []error
 	for _, err := range []error{
-		nil,
 		nilPointer,
 		request(1, syscall.ECONNRESET),
 		request(1, syscall.ECONNREFUSED),
@@ -62,20 +65,19 @@ func TestDifferentProblemsAreToldApart(t *testing.T) {
 		errors.New("the server answered 500 to the list"),
 		errors.New("exit status 1"),
 		errors.New("exit status 137"),
-		errors.New("web-1 is malformed"),
-		errors.New("web-2 is malformed"),
+		errors.New("pods is forbidden"),
+		errors.New("secrets is forbidden"),
 		errors.New("доступ запрещён"),
 		errors.New("сервер недоступен"),
-		problems.About("shard 1", errors.ErrUnsupported),
-		problems.About("shard 2", errors.ErrUnsupported),
 		panics.Catch(func() error { panic("the same words") }),
 		panics.Catch(func() error { panic("the same words") }),
 	} {
-		kind := problems.KindOf(err)
-		if other, found := seen[kind]; found {
-			t.Errorf("%v is taken for %v", err, other)
+		for _, other := range seen {
+			if problems.AreAlike(problems.Keep(err), problems.Keep(other)) {
+				t.Errorf("%v is taken for %v", err, other)
+			}
 		}
-		seen[kind] = err
+		seen = append(seen, err)
 	}
 }
 
@@ -84,13 +86,13 @@ func TestFlappingHidesNoNewProblem(t *testing.T) {
 		var d problems.Damper
 		news := 0
 		for range 10_000 {
-			if d.Failed(1) {
+			if d.Failed("", syscall.ECONNRESET) {
 				news++
 			}
 			d.Healed()
 			time.Sleep(time.Second)
 		}
 		assert.Equal(t, true, news > 10 && news < 30, fmt.Sprint(news))
-		assert.Equal(t, true, d.Failed(2))
+		assert.Equal(t, true, d.Failed("", syscall.ECONNREFUSED))
 	})
 }

@@ -12,7 +12,7 @@ type Set struct{ *contents }
 
 type contents struct {
 	byTopic map[string]*list.Element
-	order   list.List // of *problem, by first appearance
+	order   list.List // of *problem, by when each appeared or changed
 	// history is only appended to or replaced, so a prefix of it is a snapshot.
 	history []*problem
 	version uint64
@@ -58,7 +58,11 @@ func (s *Set) Put(topic string, err error) bool {
 		place = s.order.PushBack(nil)
 		s.byTopic[topic] = place
 	} else {
-		place.Value.(*problem).endedAt.Store(s.version)
+		old := place.Value.(*problem)
+		old.endedAt.Store(s.version)
+		if !AreAlike(old.err, err) { // it is news, and Err shows the newest
+			s.order.MoveToBack(place)
+		}
 	}
 	if err == nil {
 		s.order.Remove(place)

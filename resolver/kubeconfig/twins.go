@@ -63,5 +63,5 @@ func (t twins) report(content digest) {
 		first := holders.Front()
 		err = fmt.Errorf("%d clusters have the same kubeconfig, such as %v and %v", holders.Len(), first.Value, first.Next().Value)
 	}
-	t.node.Report(problems.Hidden(fmt.Sprintf("%x", content)), err)
+	t.node.ReportInput(problems.Hidden(fmt.Sprintf("%x", content)), err)
 }

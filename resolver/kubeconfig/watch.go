@@ -138,7 +138,7 @@ func (w *secretWatch) apply(r reading) {
 // noteOversized makes unknown those clusters of a refused Secret that are not running,
 // so that a restart offboards none of them.
 func (w *secretWatch) noteOversized(r reading) {
-	w.Node.Report("Secret "+r.name.String(), r.err)
+	w.Node.ReportInput("Secret "+r.name.String(), r.err)
 	if w.isOversized(r.name) == (r.err != nil) {
 		return
 	}

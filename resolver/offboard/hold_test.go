@@ -143,6 +143,8 @@ func TestAMistakeInTheSelectorOffboardsNobody(t *testing.T) {
 		}
 		command := "kubectl annotate configmaps -n system -l tenure.github.io/tenure-record=app tenure.github.io/tenure-confirmed=true --overwrite"
 		assert.Equal(t, 2*25, strings.Count(w.logged(), command), "once, and then hourly")
+		assert.Equal(t, 2*25, strings.Count(w.logged(), "held for 20 of the keys"))
+		assert.Equal(t, 2*20, strings.Count(w.logged(), `"departure is held"`))
 
 		w.selector = "tenant=yes"
 		w.start()

@@ -259,7 +259,7 @@ func (s *store[K]) publish(name string, object *corev1.ConfigMap, origin claims.
 	}
 	sl.damaged = damage != nil
 	if sl.damaged || wasDamaged {
-		s.node.Report("record "+name, damage)
+		s.node.ReportInput("record "+name, damage)
 	}
 	// What the Lifecycle has in place of a damaged record stands.
 	keepsInMemory := sl.damaged && (wasDamaged || origin == claims.Written)

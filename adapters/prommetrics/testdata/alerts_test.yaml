@@ -123,6 +123,12 @@ tests:
         values: 1x40
       - series: tenure_keys{job="operator", pod="c", phase="Active"}
         values: 1x40
+      - series: tenure_standby{job="operator", pod="a"}
+        values: 0x40
+      - series: tenure_standby{job="operator", pod="b"}
+        values: 1x40
+      - series: tenure_standby{job="operator", pod="c"}
+        values: 1x40
     alert_rule_test:
       - eval_time: 29m
         alertname: TenureTenantFailing
@@ -199,3 +205,82 @@ tests:
             exp_annotations:
               summary: "A tenant's drain, stop or departure is not getting done."
               runbook: docs/operations.md#tenuredeparturestuck
+
+  - name: a standby that takes all tenants for Active hides no failure
+    interval: 1m
+    input_series:
+      - series: tenure_keys{job="operator", pod="a", phase="Failed"}
+        values: 4x20
+      - series: tenure_keys{job="operator", pod="a", phase="Active"}
+        values: 6x20
+      - series: tenure_keys{job="operator", pod="b", phase="Active"}
+        values: 10x20
+      - series: tenure_standby{job="operator", pod="b"}
+        values: 1x20
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: TenureTenantsFailing
+        exp_alerts:
+          - exp_labels: {job: operator, severity: critical}
+            exp_annotations:
+              summary: "Of all tenants, 40% are Failed or Degraded."
+              runbook: docs/operations.md#tenuretenantsfailing
+
+  - name: the tenants of all shards count together
+    interval: 1m
+    input_series:
+      - series: tenure_keys{job="operator", pod="a", phase="Failed"}
+        values: 2x20
+      - series: tenure_held_departures{job="operator", pod="a"}
+        values: 5x20
+      - series: tenure_keys{job="operator", pod="b", phase="Failed"}
+        values: 2x20
+      - series: tenure_held_departures{job="operator", pod="b"}
+        values: 5x20
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: TenureTenantsFailing
+        exp_alerts:
+          - exp_labels: {job: operator, severity: critical}
+            exp_annotations:
+              summary: "Of all tenants, 100% are Failed or Degraded."
+              runbook: docs/operations.md#tenuretenantsfailing
+      - eval_time: 16m
+        alertname: TenureDeparturesHeld
+        exp_alerts:
+          - exp_labels: {job: operator, severity: critical}
+            exp_annotations:
+              summary: "Tenants that seem to have left by accident, and are not served: 10."
+              runbook: docs/operations.md#tenuredeparturesheld
+
+  - name: a leader that goes and has no successor
+    interval: 1m
+    input_series:
+      - series: tenure_standby{job="operator", pod="a"}
+        values: 0x9 1x10
+      - series: tenure_standby{job="operator", pod="b"}
+        values: 1x20
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: TenureNoLeader
+      - eval_time: 16m
+        alertname: TenureNoLeader
+        exp_alerts:
+          - exp_labels: {job: operator, severity: critical}
+            exp_annotations:
+              summary: "Every replica is a standby, so nothing is reconciled."
+              runbook: docs/operations.md#tenurenoleader
+
+  - name: a bad object
+    interval: 1m
+    input_series:
+      - series: tenure_sources_with_bad_input{job="operator", pod="a"}
+        values: 1x40
+    alert_rule_test:
+      - eval_time: 31m
+        alertname: TenureBadInput
+        exp_alerts:
+          - exp_labels: {job: operator, severity: warning}
+            exp_annotations:
+              summary: "A source cannot use some object or key."
+              runbook: docs/operations.md#tenuresourceunhealthy

@@ -16,6 +16,7 @@ type Health[K comparable] struct {
 // Watching implements listwatch.Sink.
 func (h Health[K]) Watching() {
 	h.Node.Report("", nil)
+	h.Node.TellIfIdle()
 	h.Node.Synced()
 }
 
