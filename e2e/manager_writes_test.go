@@ -292,6 +292,9 @@ func TestAStuckWatchFailsOnlyTheReadsThatNeedItsWrite(t *testing.T) {
 		trouble := w.lc.Health().SourceErr
 		return differ("status names the tenant", true, trouble != nil && strings.Contains(trouble.Error(), a))
 	})
+	status, _ := w.lc.Status(a)
+	must(t, differ("the tenant is marked as a holdup", true, status.Holdup != nil))
+	must(t, w.lc.Health().RootErr)
 
 	w.stuck.Store(nil)
 	eventually(t, func() error { return w.lists(&corev1.ConfigMapList{}, []string{"first", "first", "later", "x", "y"}) })

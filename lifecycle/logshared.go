@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"iter"
 	"log/slog"
 	"slices"
 	"sync/atomic"
@@ -123,12 +124,17 @@ func (l *Lifecycle[K]) logNoKey() {
 	}
 }
 
-// desiresNoKey counts the keys of other replicas too.
+// desiresNoKey counts the keys of other replicas too. It first asks about the keys that the
+// Lifecycle has, one of which usually settles it, because AllKeys copies them all.
 func (l *Lifecycle[K]) desiresNoKey() bool {
-	for key := range l.source.AllKeys() {
+	return l.areUndesired(l.source.Keys) && l.areUndesired(l.source.AllKeys()) && l.source.Root().IsComplete()
+}
+
+func (l *Lifecycle[K]) areUndesired(keys iter.Seq[K]) bool {
+	for key := range keys {
 		if l.source.Claim(key, claims.Identity{}).Desire != claims.Undesired {
 			return false
 		}
 	}
-	return l.source.Root().IsComplete()
+	return true
 }

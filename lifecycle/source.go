@@ -75,7 +75,6 @@ func (l *Lifecycle[K]) dispatchSource(src Source[K]) {
 	l.sourceRunning = true
 	h := host[K]{l}
 	l.source = claims.NewSpace(h, h, checkKey[K], l.beginOffboarding)
-	l.source.OnNews(l.logSource)
 	sink := Sink[K](l.source.Root().Sink())
 	l.dispatch(func() error { return src.Run(ctx, sink) }, func(out outcome) {
 		err := out.err
@@ -126,6 +125,8 @@ func (h host[K]) HealthChanged() {
 	}
 	l.showSourceErr()
 }
+
+func (h host[K]) Told(news claims.News) { h.l.logSource(news) }
 
 func (h host[K]) Keys(yield func(K) bool) {
 	for key := range h.l.entries {

@@ -81,7 +81,6 @@ func (n *nest[O, I]) run(ctx context.Context, outer lifecycle.Source[O]) error {
 		n.opener = claims.Sink[O](sink).Node()
 		n.opener.Trust()
 		n.outer = claims.NewInnerSpace(n.node, outerHost[O, I]{n}, keys.Check[O])
-		n.outer.OnNews(n.node.Tell)
 		n.node.Wrap(0, func([]*claims.Node[Nested[O, I]]) claims.Hooks[Nested[O, I]] {
 			return claims.Hooks[Nested[O, I]]{Claim: n.claim, Notice: n.notice, OwnSync: true, Parts: n}
 		})
@@ -182,7 +181,6 @@ func (n *nest[O, I]) openPart(key O, within shape, onSync func()) (*claims.Node[
 	p := n.part(key)
 	h := &innerHost[O, I]{part: p, onSync: onSync}
 	h.space = claims.NewInnerSpace(n.node, h, keys.Check[I])
-	h.space.OnNews(h.passOn)
 	p.inner = h.space
 	p.touchAll(p.allKeys())
 	return p.inner.Root(), nil

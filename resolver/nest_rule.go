@@ -114,6 +114,8 @@ func (h outerHost[O, I]) HealthChanged() {
 	}
 }
 
+func (h outerHost[O, I]) Told(news claims.News) { h.node.Tell(news) }
+
 func (h outerHost[O, I]) Keys(yield func(O) bool) {
 	for key := range h.parts {
 		if !yield(key) {
@@ -150,8 +152,8 @@ type innerHost[O, I comparable] struct {
 
 func (h *innerHost[O, I]) Changed(key I) { h.part.node.Space().Touch(h.part.nested(key)) }
 
-// passOn leaves out trouble, which HealthChanged reports for the outer key as a whole.
-func (h *innerHost[O, I]) passOn(news claims.News) {
+// Told leaves out trouble, which HealthChanged reports for the outer key as a whole.
+func (h *innerHost[O, I]) Told(news claims.News) {
 	if news.IsIdle {
 		news.Within = path.Join(h.part.name, news.Within)
 		h.part.node.Tell(news)

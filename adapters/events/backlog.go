@@ -32,8 +32,7 @@ const (
 // An event is an Event that is to be recorded.
 type event[K comparable] struct {
 	notice
-	key      K
-	isRepeat bool
+	key K
 
 	priority priority
 	addedAt  time.Time
@@ -41,6 +40,8 @@ type event[K comparable] struct {
 }
 
 func (e *event[K]) isWaiting() bool { return e != nil && e.place != nil }
+
+func (e *event[K]) isRepeat() bool { return e.isWarning() && e.priority != urgent }
 
 // A backlog holds the Events that a recorder could not yet take.
 type backlog[K comparable] struct {

@@ -113,7 +113,7 @@ func (b *book[K]) warn(p *page[K], priority priority) {
 		return
 	}
 	b.backlog.remove(p.warning)
-	p.warning = b.backlog.add(&event[K]{key: p.key, notice: p.now, isRepeat: priority != urgent}, priority)
+	p.warning = b.backlog.add(&event[K]{key: p.key, notice: p.now}, priority)
 }
 
 // warnAgain adds a Warning for each key that is in trouble.

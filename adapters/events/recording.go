@@ -118,7 +118,7 @@ func (r *recording[K]) record(e *event[K]) {
 	if e.object == nil {
 		return
 	}
-	if e.isRepeat { // observers are not told when only a problem's text changes
+	if e.isRepeat() { // observers are not told when only a problem's text changes
 		status, _ := r.lifecycle.Status(e.key)
 		if status.Err == nil {
 			return

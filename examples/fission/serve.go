@@ -6,20 +6,17 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/examples/internal/kubeconfig"
+	"github.com/tenure/tenure/examples/internal/web"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/shard"
 )
-
-const drainTimeout = 3 * time.Second
 
 // serve follows a real cluster until ctx ends.
 func serve(ctx context.Context, s settings, log *slog.Logger) error {
@@ -53,13 +50,13 @@ func serve(ctx context.Context, s settings, log *slog.Logger) error {
 	adminCtx, stopAdmin := context.WithCancel(context.WithoutCancel(ctx))
 	group.Go(func() error {
 		defer stopPlatform()
-		return serveHTTP(ctx, routes, p.routes)
+		return web.Serve(ctx, routes, p.routes)
 	})
 	group.Go(func() error {
 		defer stopAdmin()
 		return p.run(platformCtx)
 	})
-	group.Go(func() error { return serveHTTP(adminCtx, admin, adminHandler) })
+	group.Go(func() error { return web.Serve(adminCtx, admin, adminHandler) })
 	return group.Wait()
 }
 
@@ -75,24 +72,4 @@ func (s settings) splitter(config *rest.Config) splitter {
 		}
 		return own, nil
 	}
-}
-
-// serveHTTP serves until ctx ends, then gives open requests drainTimeout.
-func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler) error {
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
-	served := make(chan error, 1)
-	go func() { served <- server.Serve(listener) }()
-	select {
-	case err := <-served:
-		return errors.Join(err, server.Close())
-	case <-ctx.Done():
-	}
-	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
-	defer cancel()
-	err := server.Shutdown(drain)
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = server.Close()
-	}
-	<-served
-	return err
 }

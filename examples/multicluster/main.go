@@ -21,6 +21,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	hubconfig "github.com/tenure/tenure/examples/internal/kubeconfig"
+	"github.com/tenure/tenure/examples/internal/web"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
@@ -129,7 +130,7 @@ func run(ctx context.Context, opts options, log *slog.Logger) error {
 			return fmt.Errorf("-status: %w", err)
 		}
 		handler := newStatusHandler(tenants)
-		group.Go(func() error { return serveStatus(serving, listener, handler) })
+		group.Go(func() error { return web.Serve(serving, listener, handler) })
 		log.Info("status", "address", listener.Addr())
 	}
 	group.Go(func() error {

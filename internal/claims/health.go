@@ -31,10 +31,10 @@ type News struct {
 	Within string
 }
 
-// Tell passes news on to the function that was given to OnNews. The lock is held.
+// Tell passes news on to the Host. The lock is held.
 func (n *Node[K]) Tell(news News) {
 	news.Position = cmp.Or(news.Position, n.position)
-	n.space.tell(news)
+	n.space.Told(news)
 }
 
 // TellIfIdle comes before the Synced of a source that has a selector.

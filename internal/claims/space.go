@@ -25,6 +25,8 @@ type Host[K comparable] interface {
 	Changed(key K)
 	// HealthChanged says that the root's sync state or error may have changed.
 	HealthChanged()
+	// Told takes the news of one source.
+	Told(news News)
 	// Keys yields the keys whose claims matter to the Host.
 	Keys(yield func(K) bool)
 	Use(key K) Use
@@ -42,7 +44,6 @@ type Space[K comparable] struct {
 	graves graves[K]
 	// offboard is nil in a Nest.
 	offboard func(Steps[K]) Ledger[K]
-	tell     func(News)
 }
 
 // A tree is what all Spaces of one Lifecycle share.
@@ -81,10 +82,6 @@ func NewInnerSpace[K, N comparable](nest *Node[N], host Host[K], check func(K) e
 	s.root.sharded = nest.sharded
 	return s
 }
-
-// OnNews has tell called, under the lock, with the news of each source. Call it before any runs,
-// as every Space needs one.
-func (s *Space[K]) OnNews(tell func(News)) { s.tell = tell }
 
 // Root returns the node that the Space's source is given.
 func (s *Space[K]) Root() *Node[K] { return s.root }
