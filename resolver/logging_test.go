@@ -120,9 +120,13 @@ func TestAClusterThatStaysDeadIsLoggedOnceAndNeverRecovers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		clusters := &puppet{}
 		log := logOf(t, resolver.Nest(clusters, func(*lifecycle.Scope[string]) (lifecycle.Source[string], error) {
-			return script(func() error {
-				time.Sleep(30 * time.Second)
-				return errBoom
+			return lifecycle.SourceFunc[string](func(ctx context.Context, _ lifecycle.Sink[string]) error {
+				select {
+				case <-ctx.Done():
+					return ctx.Err()
+				case <-time.After(30 * time.Second):
+					return errBoom
+				}
 			}), nil
 		}))
 		clusters.Add("east", "first")
