@@ -471,3 +471,28 @@ func TestABlockedLogKeepsTheLastWordOfRestlessTrouble(t *testing.T) {
 		assert.Equal(t, []any{c.trouble, true}, []any{last.Level + " " + last.Msg, strings.HasSuffix(last.Err, "forbidden")})
 	})
 }
+
+func TestFlappingAfterACrashLeavesNoRecoveriesWaiting(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+		scopes := r.scopes("s")
+		r.run(nil)
+		r.add("a")
+		(<-scopes).Go(func(context.Context) error { return errBoom })
+		s := <-scopes
+		synctest.Wait()
+		before := liveMemory()
+		for range 10_000 {
+			s.Report("topic", errBoom)
+			s.Report("topic", nil)
+			time.Sleep(time.Millisecond)
+		}
+		log.take()
+		if grown := (liveMemory() - before) / (1 << 20); grown > 1 {
+			t.Errorf("memory grew by %.1f MiB", grown)
+		}
+		time.Sleep(59 * time.Second)
+		log.gained(t)
+		time.Sleep(2 * time.Second)
+		log.gained(t, "INFO subscriber recovered")
+	})
+}

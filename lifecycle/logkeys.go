@@ -3,8 +3,10 @@ package lifecycle
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/tenure/tenure/internal/backoff"
+	"github.com/tenure/tenure/internal/due"
 	"github.com/tenure/tenure/internal/problems"
 )
 
@@ -18,7 +20,10 @@ type subscriberLog struct {
 	damper problems.Damper
 	// hasCrashed says that it failed while it ran. Its next start then shows nothing until it has lasted.
 	hasCrashed bool
-	changes    int // lets a recovery that has been put off see that it is outdated
+	// recovery writes the line of that start at recoversAt. It is nil unless the subscriber is well.
+	recovery   func()
+	recoversAt time.Time
+	lookAt     time.Time // when awaitRecovery is next called, if that has yet to come
 }
 
 func (s State) isUp() bool { return s.Phase == Active || s.Phase == Degraded }
@@ -100,18 +105,16 @@ func (l *Lifecycle[K]) isNews(level slog.Level, message string, e Event[K]) bool
 		s = &subscriberLog{}
 		k.bySubscriber[e.Subscriber] = s
 	}
-	s.changes++
 
-	switch changes := s.changes; {
+	switch {
 	case isTrouble:
+		s.recovery = nil
 		s.hasCrashed = s.hasCrashed || e.Old.isUp() && e.New.Failures > e.Old.Failures
 		return s.damper.Failed(message, e.New.Err)
 	case s.hasCrashed:
-		l.logLater(backoff.Stable, func() {
-			if s.changes == changes && s.heal() {
-				l.log.write(level, message, e)
-			}
-		})
+		s.recovery = func() { l.log.write(level, message, e) }
+		s.recoversAt = time.Now().Add(backoff.Stable)
+		l.awaitRecovery(s)
 		return false
 	}
 	isNews := s.heal()
@@ -119,10 +122,26 @@ func (l *Lifecycle[K]) isNews(level slog.Level, message string, e Event[K]) bool
 	return isNews
 }
 
+// awaitRecovery writes s's recovery once it is due. It does not block, and keeps one look pending
+// however often s flaps.
+func (l *Lifecycle[K]) awaitRecovery(s *subscriberLog) {
+	write := s.recovery
+	switch now := time.Now(); {
+	case write == nil:
+	case due.HasCome(s.recoversAt, now):
+		if s.heal() {
+			write()
+		}
+	case !s.lookAt.After(now):
+		s.lookAt = s.recoversAt
+		l.logLater(s.lookAt.Sub(now), func() { l.awaitRecovery(s) })
+	}
+}
+
 // heal reports whether the recovery is news.
 func (s *subscriberLog) heal() bool {
 	s.hasCrashed = false
-	s.changes++
+	s.recovery = nil
 	return s.damper.Healed()
 }
 
