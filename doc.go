@@ -4,7 +4,7 @@
 //
 // The code is in the packages below this one:
 //
-//   - resolver says which keys are wanted.
+//   - resolver says which keys are desired.
 //   - lifecycle starts, retries and stops subscribers for them, and lists the
 //     guarantees.
 //   - informerset is the subscriber that caches Kubernetes objects.

@@ -429,7 +429,7 @@ func TestManagerCachesAClusterScopedKindOnce(t *testing.T) {
 	m.awaitReconciles("", name)
 
 	for _, keys := range []int{0, 1, 3} {
-		for len(m.lc.Wanted()) < keys {
+		for len(m.lc.Desired()) < keys {
 			m.await(m.served(), lifecycle.Active)
 		}
 		must(t, errors.Join(m.get("", name, &rbacv1.ClusterRole{}), m.lists(&rbacv1.ClusterRoleList{}, []string{name}, ours)))

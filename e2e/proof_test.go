@@ -231,7 +231,7 @@ func TestANamespaceThatReturnsDuringItsDepartureIsReplaced(t *testing.T) {
 	hasFailed := func(wanted bool) func() error {
 		return func() error {
 			status, _ := s.lc.Status(name)
-			return differ("wanted, and has an error", []bool{wanted, true}, []bool{status.Wanted, status.Err != nil})
+			return differ("wanted, and has an error", []bool{wanted, true}, []bool{status.Desired, status.Err != nil})
 		}
 	}
 	eventually(t, hasFailed(false))

@@ -63,7 +63,7 @@ func TestKeysComeFromObjectsThroughEverySortOfClient(t *testing.T) {
 				if health := lc.Health(); !health.Ready || !strings.Contains(fmt.Sprint(health.SourceErr), trouble) {
 					return fmt.Errorf("want %q in %+v", trouble, health)
 				}
-				return differ("keys", wanted, slices.Sorted(slices.Values(lc.Wanted())))
+				return differ("keys", wanted, slices.Sorted(slices.Values(lc.Desired())))
 			})
 		}
 	}
@@ -104,7 +104,7 @@ func TestCombinedSourcesShareTheirKeysBetweenReplicas(t *testing.T) {
 		eventually(t, func() error {
 			var got []string
 			for i, lc := range replicas {
-				keys := lc.Wanted()
+				keys := lc.Desired()
 				if len(keys) == 0 || lc.Health().Elsewhere != len(want)-len(keys) {
 					return fmt.Errorf("replica %d has %v: %+v", i, keys, lc.Health())
 				}

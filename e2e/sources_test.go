@@ -65,7 +65,7 @@ func TestConfigMapSourceNeedsRightsToOneObjectAlone(t *testing.T) {
 			if !strings.Contains(fmt.Sprint(health.SourceErr), trouble) || health.Ready != (len(wanted) > 0) {
 				return fmt.Errorf("want %q in %+v", trouble, health)
 			}
-			return differ("keys", wanted, slices.Sorted(slices.Values(lc.Wanted())))
+			return differ("keys", wanted, slices.Sorted(slices.Values(lc.Desired())))
 		})
 	}
 	write := func(list string) {

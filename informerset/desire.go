@@ -38,9 +38,9 @@ func (s *Set[K]) watched(key K) K {
 	return s.alias(key)
 }
 
-// wanted returns the keys that should be watched.
-func (s *Set[K]) wanted() []K {
-	keys, pinned := s.gather((*lifecycle.Lifecycle[K]).Wanted), s.pinnedKeys()
+// desired returns the keys that should be watched.
+func (s *Set[K]) desired() []K {
+	keys, pinned := s.gather((*lifecycle.Lifecycle[K]).Desired), s.pinnedKeys()
 	if len(pinned) == 0 {
 		return keys
 	}
@@ -74,7 +74,7 @@ func distinct[K comparable](keys []K) []K {
 	})
 }
 
-// wants reports whether key is among those of wanted.
+// wants reports whether key is among those of desired.
 func (s *Set[K]) wants(key K) bool {
 	for _, find := range *s.finders.Load() {
 		if _, desire := find(key); desire == lifecycle.Desired {
@@ -120,8 +120,8 @@ func (s *Set[K]) ownFailure(l *lifecycle.Lifecycle[K], key K) error {
 	return own.reason
 }
 
-// knowsItsKeys fails while the wanted set is unknown or partial. That includes
-// shutdown, when no key is wanted although none was removed.
+// knowsItsKeys fails while the desired set is unknown or partial. That includes
+// shutdown, when no key is desired although none was removed.
 func (s *Set[K]) knowsItsKeys() error {
 	owners := s.driver.Lifecycles()
 	if len(owners) == 0 && len(s.pinnedKeys()) == 0 {

@@ -6,22 +6,21 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/listwatch"
 )
 
-// A Client lists and watches one kind. Typed, generated, dynamic and metadata
-// clients all fit; L is their list type.
+// A Client lists and watches one kind. Typed, generated, dynamic and metadata clients all fit,
+// and L is their list type. The sources in package resolver take the same type. Its methods are:
+//
+//	List(ctx context.Context, opts metav1.ListOptions) (L, error)
+//	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
 //
 // A watch that also has the methods Await() and Next() (watch.Event, bool) is read through them,
 // and so needs no goroutine of its own. Await blocks until an event begins to arrive, and Next
 // reports false once the watch has ended. Stop and the end of ctx must end both.
-type Client[L runtime.Object] interface {
-	List(ctx context.Context, opts metav1.ListOptions) (L, error)
-	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
-}
+type Client[L runtime.Object] = listwatch.Client[L]
 
 // Reflector feeds a View from one list and watch per key. It stops at once, also
 // during an outage, and reports every failed request in status. Every list is

@@ -11,7 +11,7 @@ import (
 // what it last held. Freeze never blocks, and copies no object.
 func (v *View[K, T]) Freeze() {
 	frozen := map[K]keptStream[K, T]{}
-	for _, key := range v.set.wanted() {
+	for _, key := range v.set.desired() {
 		if v.isFor(key) {
 			frozen[key] = v.keep(key)
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/tenure/tenure/informerset/internal/queue"
 	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/internal/scoped"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -148,7 +149,7 @@ func (v *View[K, T]) HandleScope(scope *lifecycle.Scope[K], h Handler[K, T]) (*R
 	if sub == nil {
 		return nil, v.unread(added.key)
 	}
-	scope.DeferFirst(func(ctx context.Context) error {
+	scoped.Of(scope).DeferFirst(func(ctx context.Context) error {
 		s.detach(ctx, sub, lifecycle.CauseOf(ctx), func(what error) { scope.Report("waiting", what) })
 		return nil
 	})

@@ -128,7 +128,7 @@ func (l *listener) follow(e event) {
 	}
 	must(!l.shutDown, "at shutdown")
 	must(!l.busy[e.Key], "during another call")
-	must(k.wanted || k.leaving, "the key is not wanted")
+	must(k.desired || k.leaving, "the key is not desired")
 	must(e.Key == e.Object.Namespace && (l.scope == nil || l.scope.Key() == e.Key), "in the wrong key")
 	must(slices.Contains(timeline, value), "it never had that value")
 	must((last == 0) == (e.Type == informerset.Added), "a story has one Added, at its start")
@@ -159,7 +159,7 @@ func (m *model) checkListeners(key string, k *modelKey) {
 	truth := k.truth()
 	for _, l := range m.listeners {
 		var want map[string]int
-		if k.wanted && (l.scope == nil || l.scope == k.scope) {
+		if k.desired && (l.scope == nil || l.scope == k.scope) {
 			want = truth
 		}
 		if !maps.Equal(l.known[key], want) {

@@ -23,7 +23,7 @@ func (m *model) check(t *rapid.T) {
 	for _, key := range modelKeys() {
 		k := m.keys[key]
 		if k.caughtUp() {
-			k.up, k.leaving = k.wanted, false
+			k.up, k.leaving = k.desired, false
 			m.checkListeners(key, k)
 		}
 		objs, err := m.view.List(key)
@@ -34,9 +34,9 @@ func (m *model) check(t *rapid.T) {
 			m.checkOtherReads(key, objs)
 		}
 		switch {
-		case k.wanted && err != nil:
+		case k.desired && err != nil:
 			missing = append(missing, key)
-		case k.wanted:
+		case k.desired:
 			all = append(all, objs...)
 		}
 	}
@@ -51,14 +51,14 @@ func (m *model) checkUnknown(key string, k *modelKey, listErr error) {
 	_, indexErr := m.view.ByIndex(key, "mod1", "0")
 	_, indexerErr := m.view.Indexer(key)
 	for _, err := range []error{listErr, getErr, indexErr, indexerErr} {
-		typed := errors.Is(err, informerset.ErrNotSynced) == k.wanted && errors.Is(err, informerset.ErrNotWatched) != k.wanted
-		m.expect(typed && !apierrors.IsNotFound(err), "%s, wanted %v, gave %v", key, k.wanted, err)
+		typed := errors.Is(err, informerset.ErrNotSynced) == k.desired && errors.Is(err, informerset.ErrNotWatched) != k.desired
+		m.expect(typed && !apierrors.IsNotFound(err), "%s, desired %v, gave %v", key, k.desired, err)
 	}
 }
 
 // checkList lets a key that lags show the past, but never go back in it.
 func (m *model) checkList(key string, k *modelKey, objs []*object) {
-	m.expect(k.wanted || k.leaving, "%s is readable, but not wanted", key)
+	m.expect(k.desired || k.leaving, "%s is readable, but not desired", key)
 	got := map[string]int{}
 	for _, obj := range objs {
 		m.expect(obj.Namespace == key && got[obj.Name] == 0, "%s lists %v", key, describeAll(objs))

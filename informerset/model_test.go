@@ -68,11 +68,11 @@ type modelKey struct {
 	timelines map[string][]int
 	readUpTo  map[string]int // a place in the timeline, which reads never go back from
 
-	wanted, outage bool
-	up             bool // it has caught up since it was added
-	leaving        bool // it has not caught up since it was removed
-	lagsUntil      time.Time
-	scope          *scope
+	desired, outage bool
+	up              bool // it has caught up since it was added
+	leaving         bool // it has not caught up since it was removed
+	lagsUntil       time.Time
+	scope           *scope
 }
 
 func (k *modelKey) lag(d time.Duration) {
@@ -268,8 +268,8 @@ func (m *model) settle(t *rapid.T) {
 // add and remove only make the wish. What comes of it shows in the reads.
 func (m *model) add(t *rapid.T) {
 	key, k := m.drawKey(t)
-	if !k.wanted {
-		k.wanted = true
+	if !k.desired {
+		k.desired = true
 		k.lag(lagOfAStart)
 	}
 	m.callers.Go(func() { _ = m.lc.Add(context.Background(), key) })
@@ -277,7 +277,7 @@ func (m *model) add(t *rapid.T) {
 
 func (m *model) remove(t *rapid.T) {
 	key, k := m.drawKey(t)
-	k.wanted, k.up, k.leaving = false, false, true
+	k.desired, k.up, k.leaving = false, false, true
 	m.callers.Go(func() { _ = m.lc.Remove(context.Background(), key) })
 }
 

@@ -51,7 +51,7 @@ func (v *View[K, T]) List(key K) ([]T, error) {
 	return objects.AppendTo([]T{}), nil
 }
 
-// ListAll returns the objects of all wanted keys. It fails with ErrNotSynced
+// ListAll returns the objects of all desired keys. It fails with ErrNotSynced
 // until the source and every one of them have synced, while there is an object
 // that Transform has never accepted, and at shutdown. While other replicas hold
 // keys, the error also matches ErrHeldElsewhere. Use it where a missing
@@ -73,8 +73,8 @@ func (v *View[K, T]) ListAll() ([]T, error) {
 	return objs, nil
 }
 
-// ListSynced returns the objects of the wanted keys that have synced, and the
-// wanted keys that have not. Use it to serve what can be served.
+// ListSynced returns the objects of the desired keys that have synced, and the
+// desired keys that have not. Use it to serve what can be served.
 func (v *View[K, T]) ListSynced() (objs []T, missing []K) {
 	objs, missing, _ = v.collect() // status has the malformed ones
 	return objs, missing
@@ -82,7 +82,7 @@ func (v *View[K, T]) ListSynced() (objs []T, missing []K) {
 
 // collect also returns the error of one object that exists but is not in objs.
 func (v *View[K, T]) collect() (objs []T, missing []K, malformed error) {
-	for _, key := range v.set.wanted() {
+	for _, key := range v.set.desired() {
 		_, objects := v.lockIfOpen(key)
 		if objects == nil && !v.isFor(key) {
 			continue

@@ -17,6 +17,7 @@ import (
 	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/internal/problems"
+	"github.com/tenure/tenure/internal/scoped"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -133,7 +134,7 @@ func (v *View[K, T]) Close(ctx context.Context) (err error) {
 		}
 	}
 	for _, s := range streams {
-		s.detachAll(func(h *handler[K, T]) context.Context { return s.scopeOf(h).Attach(ctx) }, keepPanics)
+		s.detachAll(func(h *handler[K, T]) context.Context { return scoped.Of(s.scopeOf(h)).Attach(ctx) }, keepPanics)
 		s.releaseFeed()
 		s.run.dropStream(s)
 	}

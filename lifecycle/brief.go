@@ -51,5 +51,5 @@ func (l *Lifecycle[K]) Briefs() iter.Seq[Brief[K]] {
 	}
 }
 
-// isLeaving is also true of a key that is wanted again, and waits for its last departure.
-func (e *entry[K]) isLeaving() bool { return !e.wanted || e.state.Draining || e.steps.areEnding() }
+// isLeaving is also true of a key that is desired again, and waits for its last departure.
+func (e *entry[K]) isLeaving() bool { return !e.desired || e.state.Draining || e.steps.areEnding() }

@@ -1,11 +1,25 @@
 package lifecycle
 
-import "context"
+import (
+	"context"
+
+	"github.com/tenure/tenure/internal/scoped"
+)
 
 // scopeContext marks a context as handed out by a scope.
 type scopeContext[K comparable] struct {
 	context.Context
 	scope *Scope[K]
+}
+
+var _ scoped.Context = (*scopeContext[string])(nil)
+
+// Attach implements [scoped.Context].
+func (c *scopeContext[K]) Attach(ctx context.Context) context.Context { return c.scope.attach(ctx) }
+
+// DeferFirst implements [scoped.Context].
+func (c *scopeContext[K]) DeferFirst(f func(ctx context.Context) error) {
+	c.scope.addCleanup(cleanup{run: f, first: true})
 }
 
 // The keys that our contexts answer to. Those that name a Lifecycle do so because
@@ -65,17 +79,15 @@ func (l *Lifecycle[K]) isOwnKey(ctx context.Context, key K) bool {
 	return c != nil && (c.scope.Key() == key && !c.scope.isRoot() || l.isOwnKey(c.Context, key))
 }
 
-// Awaits reports whether ctx belongs to a Start, a cleanup, a Scope.Do or a departure
+// isWaitingFor reports whether ctx belongs to a Start, a cleanup, a Scope.Do or a departure
 // step, whose return l may be waiting for. Such code must not wait for l to be ready.
-func (l *Lifecycle[K]) Awaits(ctx context.Context) bool {
+func (l *Lifecycle[K]) isWaitingFor(ctx context.Context) bool {
 	c := l.scopeBehind(ctx)
 	return c != nil && c != &c.scope.ctx || ctx.Value(stepKey[K]{l}) != nil
 }
 
-// Attach marks ctx as the scope's, for a callback that the stop waits for but
-// that runs under another context. [CauseOf] then answers for the scope, and a
-// Remove of the scope's own key returns ErrSelfWait instead of hanging.
-func (s *Scope[K]) Attach(ctx context.Context) context.Context {
+// attach returns ctx marked as the scope's.
+func (s *Scope[K]) attach(ctx context.Context) context.Context {
 	return &scopeContext[K]{ctx, s}
 }
 

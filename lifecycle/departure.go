@@ -53,7 +53,7 @@ func (l *Lifecycle[K]) planOffboarding(s situation[K]) plan {
 	} else {
 		t.dropAdoptedIdentity()
 	}
-	if e := s.entry; e == nil || !e.wanted || e.identity != t.record.Identity {
+	if e := s.entry; e == nil || !e.desired || e.identity != t.record.Identity {
 		p.claim = l.source.Claim(s.key, t.record.Identity)
 	}
 	t.observe(p.claim, s.now)

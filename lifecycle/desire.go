@@ -56,7 +56,7 @@ func (l *Lifecycle[K]) desire(key K) Desire {
 // placement says where key runs, without asking whether the source is sure.
 func (l *Lifecycle[K]) placement(key K) Desire {
 	switch e := l.entries[key]; {
-	case e != nil && e.wanted:
+	case e != nil && e.desired:
 		return Desired
 	case l.elsewhere[key]:
 		return HeldElsewhere
@@ -136,7 +136,7 @@ func (l *Lifecycle[K]) OnElsewhere(f func(key K)) {
 	l.onElsewhere = append(l.onElsewhere, f)
 }
 
-// noteDesire follows every change to whether key is wanted.
+// noteDesire follows every change to whether key is desired.
 func (l *Lifecycle[K]) noteDesire(key K, elsewhere bool) {
 	if elsewhere != l.elsewhere[key] {
 		for _, f := range l.onElsewhere {

@@ -79,7 +79,7 @@ func (l *Lifecycle[K]) dispatchStart(s *Scope[K]) {
 		if ctx.Err() != nil || signals.IsClosed(l.runDone) {
 			return context.Canceled
 		}
-		return l.subscribers[s.index].Start(s.label(s.Attach(ctx)), s)
+		return l.subscribers[s.index].Start(s.label(s.attach(ctx)), s)
 	}, func(out outcome) {
 		s.finish(func(u *unit[K]) {
 			s.start = nil

@@ -31,7 +31,7 @@ func TestElsewhereHandsAKeyOverAndCountsItUntilAddOrRemove(t *testing.T) {
 			<-sink.Elsewhere("b")
 			r.in("b", lifecycle.Stopped)
 			assert.Equal(t, 2, r.Health().Elsewhere)
-			assert.Equal(t, nil, r.Wanted())
+			assert.Equal(t, nil, r.Desired())
 
 			sink.Add("a", "")
 			r.noted("start s a")

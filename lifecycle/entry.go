@@ -10,7 +10,7 @@ import (
 )
 
 // An entry is a key's desired state and its current run. It leaves the Lifecycle's map
-// when the key is unwanted, its run has ended and it has no departure step left.
+// when the key is undesired, its run has ended and it has no departure step left.
 type entry[K comparable] struct {
 	key      K
 	identity claims.Identity
@@ -26,7 +26,7 @@ type entry[K comparable] struct {
 	logQueued atomic.Int32           // its records of problems in the log's backlog
 	draining  atomic.Bool            // IsDraining reads it without the lock
 
-	wanted      bool
+	desired     bool
 	retained    bool
 	terminating bool       // the source says that its tenant is being deleted
 	inherited   bool       // an earlier process or another replica may have served its tenant
@@ -118,10 +118,10 @@ func (r *run[K]) hasBeenTried() bool {
 
 // want records that e is desired. The caller reconciles.
 func (l *Lifecycle[K]) want(e *entry[K]) {
-	if e.wanted {
+	if e.desired {
 		return
 	}
-	e.wanted = true
+	e.desired = true
 	e.inherited = e.inherited || l.mayBeInherited(e.key)
 	l.noteDesire(e.key, false)
 	if !l.synced && !e.initial {
@@ -132,7 +132,7 @@ func (l *Lifecycle[K]) want(e *entry[K]) {
 
 // unwant records that e must stop. The caller reconciles.
 func (l *Lifecycle[K]) unwant(e *entry[K], why stop) {
-	e.wanted = false
+	e.desired = false
 	e.retain(false)
 	e.run.end(why)
 	l.noteDesire(e.key, l.elsewhere[e.key])

@@ -19,7 +19,7 @@ var (
 	ErrSelfWait = errors.New("a callback cannot wait for its own key")
 	// ErrSourceOwned means that Add or Remove contradicted a Source. To have
 	// both, put a manual source in the resolver's union.
-	ErrSourceOwned = errors.New("a source decides which keys are wanted")
+	ErrSourceOwned = errors.New("a source decides which keys are desired")
 	// ErrNameReused means that Scope.Confirm has found the key's name with another tenant.
 	ErrNameReused = errors.New("the tenant has been deleted and another has its name, which the source has yet to report")
 	// ErrStopped means that Scope.Do was called after the scope's stop began.

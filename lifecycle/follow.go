@@ -13,11 +13,11 @@ type plan struct {
 	want     bool
 	identity claims.Identity
 	retained bool
-	// why ends the run if it has begun. A key that is still wanted then gets a new one.
+	// why ends the run if it has begun. A key that is still desired then gets a new one.
 	why stop
 
 	// The rest is set only with offboarding.
-	blocked   bool // the key is wanted, but must not start yet
+	blocked   bool // the key is desired, but must not start yet
 	draining  bool
 	departing bool
 	task      task
@@ -30,8 +30,8 @@ type plan struct {
 type situation[K comparable] struct {
 	key   K
 	entry *entry[K]    // may be nil
-	claim claims.Claim // about the holder that is wanted, if there is one
-	// stays says that the key is wanted, and that nothing in the claim ends its run.
+	claim claims.Claim // about the holder that is desired, if there is one
+	// stays says that the key is desired, and that nothing in the claim ends its run.
 	stays bool
 	now   time.Time
 }
@@ -44,7 +44,7 @@ func (l *Lifecycle[K]) follow(key K) {
 	e := l.entries[key]
 	s := situation[K]{key: key, entry: e, now: time.Now()}
 	var interrupted stop
-	if e != nil && e.wanted {
+	if e != nil && e.desired {
 		s.claim = l.source.Claim(key, e.identity)
 		interrupted = e.interruption(s.claim)
 		s.stays = interrupted.cause == 0
@@ -86,7 +86,7 @@ func (l *Lifecycle[K]) follow(key K) {
 	}
 }
 
-// interruption returns why a wanted key must stop whatever else is true of it.
+// interruption returns why a desired key must stop whatever else is true of it.
 func (e *entry[K]) interruption(c claims.Claim) stop {
 	switch {
 	case c.Evidence == claims.Gone:
@@ -156,9 +156,9 @@ func (s situation[K]) keep() plan {
 // adopt makes p the entry's desired state.
 func (l *Lifecycle[K]) adopt(e *entry[K], p plan) {
 	switch {
-	case e.wanted && !p.want && p.why.cause == 0:
+	case e.desired && !p.want && p.why.cause == 0:
 		l.unwant(e, Deselected.stop())
-	case e.wanted && !p.want:
+	case e.desired && !p.want:
 		l.unwant(e, p.why)
 	case !e.isRunning():
 	case p.why.cause != 0:

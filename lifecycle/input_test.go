@@ -79,7 +79,7 @@ func TestEmptyKeyIsRefused(t *testing.T) {
 		fails(t, lifecycle.New[cluster](lifecycle.Options{}).Add(t.Context(), ""), nil, "empty")
 		r.runSourced().Add("", "")
 		fails(t, r.Health().SourceErr, nil, "empty")
-		assert.Equal(t, nil, r.Wanted())
+		assert.Equal(t, nil, r.Desired())
 	})
 }
 

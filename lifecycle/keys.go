@@ -11,7 +11,7 @@ import (
 
 // Add wants key and waits until all its subscribers are up. Otherwise it
 // returns the error of the next attempt to fail, ErrRemoved, ErrShutdown or
-// ctx's error. ctx bounds the wait, never the run: the key stays wanted, and is
+// ctx's error. ctx bounds the wait, never the run: the key stays desired, and is
 // retried, until Remove. Called before Run, Add waits for it.
 func (l *Lifecycle[K]) Add(ctx context.Context, key K) error {
 	if isEmptyName(key) {
@@ -108,7 +108,7 @@ func (l *Lifecycle[K]) requestRemove(key K) (*run[K], error) {
 	if e == nil {
 		return nil, nil
 	}
-	if l.source != nil && e.wanted && !e.retained {
+	if l.source != nil && e.desired && !e.retained {
 		return nil, ErrSourceOwned
 	}
 	r := e.run

@@ -146,9 +146,9 @@ func isNil[K comparable](s Subscriber[K]) bool {
 	return s == nil || (v.Kind() == reflect.Func || v.Kind() == reflect.Pointer) && v.IsNil()
 }
 
-// Run drives every key to its wanted state until ctx ends or src fails, then
+// Run drives every key to its desired state until ctx ends or src fails, then
 // stops them all with CauseShutdown. With a nil src, Add and Remove say what is
-// wanted. A Lifecycle runs once.
+// desired. A Lifecycle runs once.
 //
 // Run returns nil after a clean shutdown, when all of its goroutines have
 // returned. Otherwise the error holds the source's failure, the cleanups that

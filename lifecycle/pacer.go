@@ -114,7 +114,7 @@ func (l *Lifecycle[K]) pace(e *entry[K], now time.Time) {
 		}
 	}
 	switch {
-	case r.cause != 0 || !e.wanted:
+	case r.cause != 0 || !e.desired:
 		p.unqueue(&e.turn)
 	case retries:
 		p.queueRetry(e, &e.turn, rank)

@@ -118,7 +118,7 @@ func (l *Lifecycle[K]) WaitSettled(ctx context.Context) error {
 
 func (l *Lifecycle[K]) waitFor(ctx context.Context, what string, reached <-chan struct{}) error {
 	err := ErrSelfWait
-	if !l.Awaits(ctx) {
+	if !l.isWaitingFor(ctx) {
 		select {
 		case <-reached:
 		case <-l.closing:
@@ -163,7 +163,7 @@ func (l *Lifecycle[K]) track(e *entry[K]) {
 	}
 	undecided := func(u *unit[K]) bool { return u.starting() && u.failures == 0 && !u.stuck }
 	tried := r.cause == 0 && r.admitted && !r.has(undecided) || e.steps.blocksRun() && e.steps.isInTrouble()
-	if tried || !e.wanted || e.state.Stuck && r.cause != 0 {
+	if tried || !e.desired || e.state.Stuck && r.cause != 0 {
 		e.initial = false
 		l.initialLeft--
 	}

@@ -67,7 +67,7 @@ func (l *Lifecycle[K]) advance(e *entry[K]) {
 		if e.run.done != nil {
 			close(e.run.done)
 		}
-		if !e.wanted {
+		if !e.desired {
 			l.alarms.set(e, time.Time{})
 			delete(l.entries, e.key)
 			return
@@ -89,10 +89,10 @@ func (l *Lifecycle[K]) advance(e *entry[K]) {
 	}
 }
 
-// runIsOver is false for an unwanted key until its departure steps are over too, because
+// runIsOver is false for an undesired key until its departure steps are over too, because
 // a handover waits for the run.
 func (e *entry[K]) runIsOver() bool {
-	return e.run.cause != 0 && !e.run.has((*unit[K]).live) && (e.wanted || e.steps.areOver())
+	return e.run.cause != 0 && !e.run.has((*unit[K]).live) && (e.desired || e.steps.areOver())
 }
 
 func (l *Lifecycle[K]) enforceDeadlines(e *entry[K], now time.Time) {

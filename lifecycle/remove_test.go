@@ -77,8 +77,8 @@ func TestRemoveThatGivesUpNamesWhoBlocksAndTheTeardownGoesOn(t *testing.T) {
 		assert.Equal(t, false, strings.Contains(err.Error(), "quick"))
 		status := r.in("a", lifecycle.Stopping)
 		assert.Equal(t, lifecycle.CauseRemoved, status.Cause)
-		assert.Equal(t, false, status.Wanted)
-		assert.Equal(t, nil, r.Wanted())
+		assert.Equal(t, false, status.Desired)
+		assert.Equal(t, nil, r.Desired())
 		open()
 		r.in("a", lifecycle.Stopped)
 	})
@@ -177,7 +177,7 @@ func TestNewVersionInheritsNothing(t *testing.T) {
 		sink.Add("a", "2")
 		fresh := lifecycle.State{Phase: lifecycle.Active, Since: time.Now()}
 		assert.Equal(t, lifecycle.Status[string]{
-			State: fresh, Key: "a", Version: "2", Wanted: true,
+			State: fresh, Key: "a", Version: "2", Desired: true,
 			Subscribers: []lifecycle.SubscriberStatus{{State: fresh, Name: "s"}},
 		}, r.in("a", lifecycle.Active))
 

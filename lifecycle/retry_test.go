@@ -122,7 +122,7 @@ func TestPermanentErrorWaitsForResync(t *testing.T) {
 		r.Resync("a")
 		r.Resync("unknown")
 		r.noted()
-		assert.Equal(t, []string{"a"}, r.Wanted())
+		assert.Equal(t, []string{"a"}, r.Desired())
 		assert.Equal(t, nil, lifecycle.Permanent(nil))
 	})
 }

@@ -127,7 +127,7 @@ func (s *Scope[K]) Do(ctx context.Context, f func(ctx context.Context) error) (e
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(s.ctx.Context, func() { cancel(s.stopped().cause) })()
-	pprof.Do(s.Attach(ctx), s.labels(), func(ctx context.Context) { err = f(ctx) })
+	pprof.Do(s.attach(ctx), s.labels(), func(ctx context.Context) { err = f(ctx) })
 	return err
 }
 
@@ -141,12 +141,6 @@ func (s *Scope[K]) Do(ctx context.Context, f func(ctx context.Context) error) (e
 // [Permanent] or the Lifecycle is shutting down. If the stop is already over,
 // Defer calls f at once.
 func (s *Scope[K]) Defer(f func(ctx context.Context) error) { s.addCleanup(cleanup{run: f}) }
-
-// DeferFirst is Defer for cleanups that must run before all of Defer's, such
-// as detaching a handler from state that those release.
-func (s *Scope[K]) DeferFirst(f func(ctx context.Context) error) {
-	s.addCleanup(cleanup{run: f, first: true})
-}
 
 // Report marks the subscriber Degraded: running, but with a problem. Each topic
 // holds one error, which nil clears. The stop clears them all, so that later
@@ -270,5 +264,5 @@ func (s *Scope[K]) popCleanup() cleanup {
 func (s *Scope[K]) runCleanup(ctx context.Context, f func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, s.lifecycle.opts.StopTimeout)
 	defer cancel()
-	return f(s.Attach(ctx))
+	return f(s.attach(ctx))
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/internal/scoped"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -48,10 +49,10 @@ func TestCleanupsRunInReverseWithDeferFirstAhead(t *testing.T) {
 		}
 		r.register("s", func(_ context.Context, s *scope) error {
 			s.Defer(cleanup("defer 1"))
-			s.DeferFirst(cleanup("first 1"))
+			scoped.Of(s).DeferFirst(cleanup("first 1"))
 			s.Defer(cleanup("defer 2"))
 			s.Defer(nil)
-			s.DeferFirst(cleanup("first 2"))
+			scoped.Of(s).DeferFirst(cleanup("first 2"))
 			s.Defer(func(context.Context) error {
 				s.Defer(cleanup("nested"))
 				return nil

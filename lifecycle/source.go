@@ -154,7 +154,7 @@ func (h host[K]) Use(key K) claims.Use {
 		return claims.Unused
 	case e == nil:
 		return claims.Recorded
-	case e.wanted || e.run.has((*unit[K]).live) || e.steps.callsDrain():
+	case e.desired || e.run.has((*unit[K]).live) || e.steps.callsDrain():
 		return claims.Running
 	}
 	return claims.Working

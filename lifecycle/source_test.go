@@ -82,7 +82,7 @@ func TestAddAndRemoveCannotContradictASource(t *testing.T) {
 		sink.Add("a", "")
 		fails(t, r.Add(t.Context(), "b"), lifecycle.ErrSourceOwned, "key b")
 		fails(t, r.Remove(t.Context(), "a"), lifecycle.ErrSourceOwned, "key a")
-		assert.Equal(t, []string{"a"}, r.Wanted())
+		assert.Equal(t, []string{"a"}, r.Desired())
 	})
 }
 

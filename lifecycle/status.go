@@ -75,8 +75,8 @@ type Status[K comparable] struct {
 	State
 	Key     K
 	Version string
-	// Wanted is false for a key that is leaving, and is not due to start again.
-	Wanted bool
+	// Desired is false for a key that is leaving, and is not due to start again.
+	Desired bool
 	// Retained says that the key runs only because of TrackOnly.
 	Retained bool
 	// History says whether the tenant has been served before.
@@ -103,7 +103,7 @@ type SubscriberStatus struct {
 	Name string
 }
 
-// Status reports on key. It returns false if key is neither wanted nor
+// Status reports on key. It returns false if key is neither desired nor
 // leaving.
 func (l *Lifecycle[K]) Status(key K) (Status[K], bool) {
 	status, meters, ok := l.snapshot(key)
@@ -119,7 +119,7 @@ func (l *Lifecycle[K]) snapshot(key K) (Status[K], []*meters, bool) {
 	if e == nil {
 		return Status[K]{Key: key}, nil, false
 	}
-	status := Status[K]{State: e.state, Key: key, Version: e.identity.ID, Wanted: e.wanted, Retained: e.retained, Queued: e.queued != nil}
+	status := Status[K]{State: e.state, Key: key, Version: e.identity.ID, Desired: e.desired, Retained: e.retained, Queued: e.queued != nil}
 	status.History = l.history(e)
 	status.DrainingSince = l.drainingSince(e)
 	status.Holdup = l.holdups.of(key)
@@ -145,20 +145,20 @@ func (s *State) notBefore(now time.Time) {
 	}
 }
 
-// Wanted returns the keys that run or are due to, in no order.
-func (l *Lifecycle[K]) Wanted() []K {
+// Desired returns the keys that run or are due to, in no order.
+func (l *Lifecycle[K]) Desired() []K {
 	l.lock()
 	defer l.mu.Unlock()
 	keys := make([]K, 0, len(l.entries))
 	for key, e := range l.entries {
-		if e.wanted {
+		if e.desired {
 			keys = append(keys, key)
 		}
 	}
 	return keys
 }
 
-// Unready returns the keys of Wanted that are neither Active nor Degraded, in no order. Its cost
+// Unready returns the keys of Desired that are neither Active nor Degraded, in no order. Its cost
 // does not depend on the number of the others.
 func (l *Lifecycle[K]) Unready() []K {
 	l.lock()
@@ -168,7 +168,7 @@ func (l *Lifecycle[K]) Unready() []K {
 
 // noteReadiness follows each change of e's phase.
 func (l *Lifecycle[K]) noteReadiness(e *entry[K]) {
-	if e.wanted && e.state.Phase != Active && e.state.Phase != Degraded {
+	if e.desired && e.state.Phase != Active && e.state.Phase != Degraded {
 		if l.unready == nil {
 			l.unready = map[K]bool{}
 		}
@@ -301,7 +301,7 @@ func (u *unit[K]) current(e *entry[K]) State {
 		s.Phase = Degraded
 	case u.live():
 		s.Phase = Active
-	case r.cause != 0, !e.wanted:
+	case r.cause != 0, !e.desired:
 		s.Phase, s.Cause, s.NextRetry = Stopped, r.cause, time.Time{}
 	case u.step != idle:
 		s.Phase = Failed

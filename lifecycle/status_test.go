@@ -23,7 +23,7 @@ func TestStatusTellsEachSubscribersStory(t *testing.T) {
 		time.Sleep(time.Minute)
 		failed := lifecycle.State{Phase: lifecycle.Failed, Since: began.Add(2 * time.Second), Failures: 1, Err: errBoom}
 		assert.Equal(t, lifecycle.Status[string]{
-			State: failed, Key: "a", Version: "1", Wanted: true, History: lifecycle.Served,
+			State: failed, Key: "a", Version: "1", Desired: true, History: lifecycle.Served,
 			Subscribers: []lifecycle.SubscriberStatus{
 				{Name: "good", State: lifecycle.State{Phase: lifecycle.Active, Since: began.Add(time.Second)}},
 				{Name: "bad", State: failed},

@@ -71,7 +71,7 @@ type call struct {
 	cancelled bool
 }
 
-// hasSteps reports whether the key needs an entry even if it is not wanted.
+// hasSteps reports whether the key needs an entry even if it is not desired.
 func (p *plan) hasSteps() bool {
 	return p.task.kind != noTask || p.departing || p.held != notHeld || !p.wakeAt.IsZero()
 }
@@ -136,7 +136,7 @@ func (l *Lifecycle[K]) adoptSteps(e *entry[K], p plan) {
 	if e.run.cause == 0 || !e.run.has((*unit[K]).live) {
 		e.draining.Store(p.draining)
 	}
-	if !e.wanted && (p.departing || !p.hasSteps()) {
+	if !e.desired && (p.departing || !p.hasSteps()) {
 		e.run.end(p.why)
 		e.run.end(Deselected.stop())
 	}
@@ -195,7 +195,7 @@ func (o *offboarding[K]) pacerFor(e *entry[K]) *pacer[K] {
 	switch s := e.steps; {
 	case s.task.kind == drain || s.task.kind == depart:
 		return &o.callbacks
-	case e.wanted && s.blocked && !e.isRunning():
+	case e.desired && s.blocked && !e.isRunning():
 		return &o.startRequests
 	}
 	return &o.otherRequests
@@ -338,7 +338,7 @@ func (s *steps[K]) current(e *entry[K]) State {
 		next.Err = problems.Join(s.failure, stuck, s.heldErr, s.doubt)
 	}
 	switch {
-	case e.runIsOver() && !e.wanted:
+	case e.runIsOver() && !e.desired:
 		next.Phase = Stopped
 	case s.areEnding():
 		next.Phase = Stopping
@@ -346,7 +346,7 @@ func (s *steps[K]) current(e *entry[K]) State {
 		next.Phase = Failed
 	case s.doubt != nil:
 		next.Phase = Degraded
-	case !e.wanted || s.blocked && !e.isRunning():
+	case !e.desired || s.blocked && !e.isRunning():
 		next.Phase = Pending
 	default:
 		next.Phase = Active

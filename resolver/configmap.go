@@ -35,7 +35,7 @@ import (
 // The source cannot see namespaces themselves, so one that is deleted and created
 // again is not a new version, and lifecycle.TrackOnly retains an unlisted one
 // until Lifecycle.Remove.
-func ConfigMap(client Client[*corev1.ConfigMapList], name, key string) lifecycle.Source[string] {
+func ConfigMap(client listwatch.Client[*corev1.ConfigMapList], name, key string) lifecycle.Source[string] {
 	return newSource("ConfigMap "+name, shape{}, func(ctx context.Context, node *claims.Node[string]) error {
 		if client == nil || name == "" || key == "" {
 			return errors.New("a ConfigMap source needs a client, the ConfigMap's name and a key in it")
@@ -57,7 +57,7 @@ type listWatch struct {
 	node      *claims.Node[string]
 	name, key string
 
-	wanted               []string // sorted
+	desired              []string // sorted
 	hasList, watching    bool
 	listErr, watchingErr error
 }
@@ -85,17 +85,17 @@ func (w *listWatch) adopt(configMap *corev1.ConfigMap) error {
 	if len(names) == 0 && !namelist.SaysNone(text) { // also at boot, or a restart would accept the broken edit
 		return errors.New("the list is blank; write [] to mean no namespaces")
 	}
-	for _, name := range w.wanted {
+	for _, name := range w.desired {
 		if _, kept := slices.BinarySearch(names, name); !kept {
 			w.node.Remove(name, claims.Deselected)
 		}
 	}
 	for _, name := range names {
-		if _, had := slices.BinarySearch(w.wanted, name); !had {
+		if _, had := slices.BinarySearch(w.desired, name); !had {
 			w.node.Add(name, "")
 		}
 	}
-	w.wanted, w.hasList = names, true
+	w.desired, w.hasList = names, true
 	return nil
 }
 

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
@@ -73,7 +74,7 @@ func TestARunAsksOnlyTheClusterThatItsNamespaceIsOf(t *testing.T) {
 
 // A notingClient notes each look-up as the namespace's name and the version that was asked for.
 type notingClient struct {
-	resolver.Client[*corev1.NamespaceList]
+	listwatch.Client[*corev1.NamespaceList]
 	*rig
 }
 
@@ -114,7 +115,7 @@ func TestConfirmationsShareAnswersUnlessTheNamespaceIsTerminating(t *testing.T) 
 
 // A balancedClient sends lists that allow a cache to another server, which has stopped hearing of changes.
 type balancedClient struct {
-	resolver.Client[*corev1.NamespaceList]
+	listwatch.Client[*corev1.NamespaceList]
 	behind cluster
 }
 

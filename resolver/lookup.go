@@ -28,7 +28,7 @@ const consistent, cached = "", "0"
 
 // A lookUps asks the server about one namespace at a time. It lists, which spares a right.
 type lookUps[L runtime.Object] struct {
-	client Client[L]
+	client listwatch.Client[L]
 
 	mu    sync.Mutex
 	round *round // nil until the first question

@@ -15,15 +15,15 @@ import (
 
 // Static returns a source that always wants the given keys. An invalid one
 // makes its Run fail before any is added.
-func Static[K comparable](wanted ...K) lifecycle.Source[K] {
-	wanted = slices.Clone(wanted)
+func Static[K comparable](desired ...K) lifecycle.Source[K] {
+	desired = slices.Clone(desired)
 	return newSource("static keys", shape{}, func(_ context.Context, node *claims.Node[K]) error {
-		for _, key := range wanted {
+		for _, key := range desired {
 			if err := keys.Check(key); err != nil {
 				return err
 			}
 		}
-		for _, key := range wanted {
+		for _, key := range desired {
 			node.Add(key, "")
 		}
 		node.Synced()
@@ -35,9 +35,9 @@ func Static[K comparable](wanted ...K) lifecycle.Source[K] {
 // by hand beside those of other sources. The zero value is ready to use, also
 // before Run, and is safe for concurrent use.
 type Manual[K comparable] struct {
-	mu     sync.Mutex
-	wanted map[K]struct{}
-	node   *claims.Node[K]
+	mu      sync.Mutex
+	desired map[K]struct{}
+	node    *claims.Node[K]
 }
 
 // Add wants key. It does not wait; Lifecycle.WaitSettled does.
@@ -47,10 +47,10 @@ func (m *Manual[K]) Add(key K) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.wanted == nil {
-		m.wanted = map[K]struct{}{}
+	if m.desired == nil {
+		m.desired = map[K]struct{}{}
 	}
-	m.wanted[key] = struct{}{}
+	m.desired[key] = struct{}{}
 	if m.node != nil {
 		m.node.Add(key, "")
 	}
@@ -62,7 +62,7 @@ func (m *Manual[K]) Add(key K) error {
 func (m *Manual[K]) Remove(key K) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.wanted, key)
+	delete(m.desired, key)
 	if m.node != nil {
 		m.node.Remove(key, claims.Dropped)
 	}
@@ -89,7 +89,7 @@ func (m *Manual[K]) connect(node *claims.Node[K]) bool {
 		return false
 	}
 	m.node = node
-	for key := range m.wanted {
+	for key := range m.desired {
 		node.Add(key, "")
 	}
 	node.Synced()

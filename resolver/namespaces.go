@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/tenure/tenure/internal/claims"
 	"github.com/tenure/tenure/internal/listwatch"
@@ -21,13 +20,6 @@ import (
 // anchorNamespace cannot be deleted, so its UID tells one cluster from another.
 const anchorNamespace = metav1.NamespaceSystem
 
-// A Client lists and watches one kind. Typed, dynamic and metadata clients all
-// fit; L is their list type.
-type Client[L runtime.Object] interface {
-	List(ctx context.Context, opts metav1.ListOptions) (L, error)
-	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
-}
-
 // Namespaces returns a source that desires the namespaces that match selector,
 // which is in kubectl's syntax; an empty one matches all. A namespace's version
 // is its UID. A terminating one stays desired until it is gone, even if it loses
@@ -35,7 +27,7 @@ type Client[L runtime.Object] interface {
 //
 // client is usually clientset.CoreV1().Namespaces(), and needs the rights to
 // list and watch them. A selector that [ParseSelector] refuses makes Run fail.
-func Namespaces[L runtime.Object](client Client[L], selector string) lifecycle.Source[string] {
+func Namespaces[L runtime.Object](client listwatch.Client[L], selector string) lifecycle.Source[string] {
 	return newSource(strings.TrimSpace("namespaces "+selector), shape{}, func(ctx context.Context, node *claims.Node[string]) error {
 		if client == nil {
 			return errors.New("the namespace client is nil")

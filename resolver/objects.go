@@ -31,7 +31,7 @@ import (
 // Health.SourceErr names it. If it fails when the source starts, its keys are unknown,
 // and Health.Incomplete is true until it is mended.
 func FromObjects[K comparable, T metav1.Object, L runtime.Object](
-	client Client[L], selector string, keysOf func(T) ([]K, error),
+	client listwatch.Client[L], selector string, keysOf func(T) ([]K, error),
 ) lifecycle.Source[K] {
 	return newSource(strings.TrimSpace("objects "+selector), shape{}, func(ctx context.Context, node *claims.Node[K]) error {
 		if client == nil || keysOf == nil {

@@ -176,7 +176,7 @@ func TestConcurrentChangesLeaveResolverAndLifecycleAgreed(t *testing.T) {
 			})
 		}
 		callers.Wait()
-		r.live(r.lc.Wanted()...)
+		r.live(r.lc.Desired()...)
 	})
 }
 
@@ -218,7 +218,7 @@ func TestAWideUnionDoesNotAskAboutEachKeyOnceForEachSource(t *testing.T) {
 				return true
 			}))
 			assert.NoError(t, lc.WaitSettled(t.Context()))
-			assert.Equal(t, width*each, len(lc.Wanted()))
+			assert.Equal(t, width*each, len(lc.Desired()))
 			if perKey := asked.Load() / (width * each); perKey > 15 {
 				t.Errorf("each key was asked about %d times", perKey)
 			}

@@ -157,11 +157,11 @@ func (l *listing) addAll(ctx context.Context) error {
 // tenantsToAsk leaves out those that an index shows to have no match.
 func (l *listing) tenantsToAsk() []string {
 	if l.isStrict { // it also looks for malformed objects, which no index has
-		return l.tenants.lifecycle.Wanted()
+		return l.tenants.lifecycle.Desired()
 	}
 	tenants, hasLeftOut, ok := l.Narrow()
 	if !ok {
-		return l.tenants.lifecycle.Wanted()
+		return l.tenants.lifecycle.Desired()
 	}
 	l.anyRead = hasLeftOut
 	return tenants

@@ -63,7 +63,7 @@ func (l *serverListing) addAll(ctx context.Context) error {
 			return refusal
 		}
 	}
-	r := l.tenants.roster(l.tenants.lifecycle.Wanted)
+	r := l.tenants.roster(l.tenants.lifecycle.Desired)
 	if err := errors.Join(r.unknown, r.partial); err != nil {
 		return errors.Join(err, refusal)
 	}

@@ -100,7 +100,7 @@ func (a *attempt[R]) runInTenant(ctx context.Context) (isComplete bool) {
 	}
 
 	if p.lastCall != nil {
-		bound, cancel := signals.Either(p.scope.Attach(ctx), p.lastCall)
+		bound, cancel := signals.Either(withFallback{ctx, context.WithoutCancel(p.lastCall)}, p.lastCall)
 		defer cancel()
 		a.run(bound, ctx, p.lastCall)
 		return p.lastCall.Err() == nil
@@ -110,6 +110,20 @@ func (a *attempt[R]) runInTenant(ctx context.Context) (isComplete bool) {
 		return nil
 	})
 	return a.hasRun && p.scope.Context().Err() == nil
+}
+
+// withFallback gives a reconcile in a tenant's stop the values of that stop, so that
+// lifecycle.CauseOf and lifecycle.Gone answer for the tenant.
+type withFallback struct {
+	context.Context
+	fallback context.Context
+}
+
+func (c withFallback) Value(key any) any {
+	if value := c.Context.Value(key); value != nil {
+		return value
+	}
+	return c.fallback.Value(key)
 }
 
 // enter also returns the serial of the request's mark, or zero if it is no deletion.
@@ -249,7 +263,7 @@ func (a *attempt[R]) postpone() time.Duration {
 // starting waits as long again as it has been.
 func (a *attempt[R]) pollDelay() time.Duration {
 	status, _ := a.tenants.lifecycle.Status(a.namespace)
-	if !status.Wanted {
+	if !status.Desired {
 		return unknownRequeue
 	}
 	return min(max(time.Since(status.Since), shortestRequeue), startingRequeue)

@@ -53,7 +53,7 @@ func (t *Tenants) keepRoster() {
 	if t.lastRoster.Load() != nil {
 		return
 	}
-	last := *t.roster(t.lifecycle.Wanted)
+	last := *t.roster(t.lifecycle.Desired)
 	last.standings = make(map[string]standing, len(last.namespaces))
 	for _, namespace := range last.namespaces {
 		last.standings[namespace] = t.standingOf(namespace)

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tenure/tenure/adapters/statuspage"
+	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
@@ -42,7 +43,7 @@ type Process struct {
 
 // NewProcess returns a Process with no components. namespaces is usually
 // kube.CoreV1().Namespaces(), and needs the rights to list and watch them.
-func NewProcess[L runtime.Object](namespaces resolver.Client[L], opts ProcessOptions) (*Process, error) {
+func NewProcess[L runtime.Object](namespaces informerset.Client[L], opts ProcessOptions) (*Process, error) {
 	if namespaces == nil {
 		return nil, errors.New("fission: the client for namespaces is nil")
 	}

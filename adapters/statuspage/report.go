@@ -41,7 +41,7 @@ type sizeReport struct {
 type keyReport struct {
 	Key            string    `json:"key"`
 	Version        string    `json:"version,omitempty"`
-	Wanted         bool      `json:"wanted"`
+	Desired        bool      `json:"wanted"`
 	Retained       bool      `json:"retained,omitempty"`
 	Draining       bool      `json:"draining,omitempty"`
 	DrainingSince  time.Time `json:"drainingSince,omitzero"`
@@ -145,7 +145,7 @@ func describeKey[K comparable](row row[K], s lifecycle.Status[K]) keyReport {
 	key := keyReport{
 		Key:            row.name,
 		Version:        s.Version,
-		Wanted:         s.Wanted,
+		Desired:        s.Desired,
 		Retained:       s.Retained,
 		Draining:       s.Draining,
 		DrainingSince:  s.DrainingSince,

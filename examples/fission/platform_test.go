@@ -30,7 +30,7 @@ func TestNamespacesArePinnedOnlyByAVariable(t *testing.T) {
 				stopped := make(chan error, 1)
 				go func() { stopped <- p.run(ctx) }()
 				must(t, p.lifecycle.WaitReady(ctx))
-				if got := slices.Sorted(slices.Values(p.lifecycle.Wanted())); !slices.Equal(got, test.want) {
+				if got := slices.Sorted(slices.Values(p.lifecycle.Desired())); !slices.Equal(got, test.want) {
 					t.Errorf("live namespaces are %q, want %q", got, test.want)
 				}
 				stop()

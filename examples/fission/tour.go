@@ -47,7 +47,7 @@ func (t *tour) run(ctx context.Context) (err error) {
 	}
 
 	t.heading("Shut down")
-	tenants := t.platform.lifecycle.Wanted()
+	tenants := t.platform.lifecycle.Desired()
 	stop()
 	t.err = errors.Join(t.err, <-stopped)
 	t.expect(ctx, t.stoppedBy("alpha", lifecycle.CauseShutdown))

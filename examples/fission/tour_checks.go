@@ -110,7 +110,7 @@ func (t *tour) stoppedBy(tenant string, want lifecycle.Cause) check {
 
 func (t *tour) liveAre(want ...string) check {
 	return func() (string, bool) {
-		live := t.platform.lifecycle.Wanted()
+		live := t.platform.lifecycle.Desired()
 		slices.Sort(live)
 		return "live namespaces: " + strings.Join(live, ", "), slices.Equal(live, want)
 	}

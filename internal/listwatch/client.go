@@ -15,7 +15,8 @@ import (
 	"github.com/tenure/tenure/internal/gate"
 )
 
-// Client is the part of a typed, dynamic or metadata client that is needed.
+// A Client lists and watches one kind. Typed, generated, dynamic and metadata clients all fit,
+// and L is their list type. Users name it as informerset.Client.
 type Client[L runtime.Object] interface {
 	List(ctx context.Context, opts metav1.ListOptions) (L, error)
 	watcher

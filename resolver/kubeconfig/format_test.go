@@ -55,7 +55,7 @@ func (r *rig) desires(want ...string) {
 	r.t.Helper()
 	synctest.Wait()
 	var got []string
-	for _, cluster := range r.lc.Wanted() {
+	for _, cluster := range r.lc.Desired() {
 		got = append(got, cluster.String())
 	}
 	assert.SameItems(r.t, want, got)

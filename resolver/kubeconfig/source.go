@@ -86,7 +86,7 @@ type Options struct {
 // lifecycle.Gone. One whose Secret is deleted or unlabelled stops under either removal
 // strategy, as Deselected.
 type Source struct {
-	client   resolver.Client[*corev1.SecretList]
+	client   listwatch.Client[*corev1.SecretList]
 	opts     Options
 	selector labels.Selector
 	running  atomic.Bool
@@ -102,7 +102,7 @@ type secret struct {
 
 // New returns a Source. client is usually clientset.CoreV1().Secrets(namespace),
 // and needs the rights to list and watch them.
-func New(client resolver.Client[*corev1.SecretList], opts Options) (*Source, error) {
+func New(client listwatch.Client[*corev1.SecretList], opts Options) (*Source, error) {
 	ownSelector, err := opts.Format.selector()
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)

@@ -134,7 +134,7 @@ func TestAMistakeInTheSelectorOffboardsNobody(t *testing.T) {
 			p := w.start()
 			assert.Equal(t, nil, w.newsAfter(24*time.Hour))
 			status, health := p.status("t0"), p.lc.Health()
-			assert.Equal(t, []any{lifecycle.Pending, true, false, lifecycle.Unknown}, []any{status.Phase, status.Held, status.Wanted, p.lc.Desire("t0")})
+			assert.Equal(t, []any{lifecycle.Pending, true, false, lifecycle.Unknown}, []any{status.Phase, status.Held, status.Desired, p.lc.Desire("t0")})
 			assert.Equal(t, []any{20, true, true, true}, []any{health.Held, health.Incomplete, health.Ready, p.settles()})
 			assert.ErrorContains(t, status.Err, "selector")
 			assert.ErrorContains(t, health.SourceErr, "held for 20 of the keys")

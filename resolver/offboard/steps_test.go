@@ -63,7 +63,7 @@ func TestEachDepartureIsFinishedInOrder(t *testing.T) {
 				test.leave(w)
 				p := w.start()
 				w.noted(test.whileDown...)
-				assert.Equal(t, len(p.lc.Wanted()), len(w.records()))
+				assert.Equal(t, len(p.lc.Desired()), len(w.records()))
 			})
 		})
 	}
@@ -95,7 +95,7 @@ func TestADepartureSurvivesAKillAtEveryStep(t *testing.T) {
 					w.Errorf("%s, killed after %d steps: %q", name, steps, journal)
 				}
 				assert.Equal(t, lifecycle.Active, second.status("stays").Phase)
-				assert.Equal(t, len(second.lc.Wanted()), len(w.records()))
+				assert.Equal(t, len(second.lc.Desired()), len(w.records()))
 				assert.NoError(t, second.lc.Health().SourceErr)
 			})
 		}

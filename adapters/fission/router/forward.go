@@ -53,9 +53,9 @@ func (t *tenant) forward(w http.ResponseWriter, req *http.Request, b *backend) {
 
 // handle calls cutOff if the handler outlasts the grace, and never after it has returned.
 func (t *tenant) handle(w http.ResponseWriter, req *http.Request, b *backend, cutOff func(at time.Time)) {
-	// The stop cancels the context of Do at once, so the handler gets another.
-	err := t.scope.Do(req.Context(), func(context.Context) error {
-		ctx, cancel := context.WithCancelCause(t.scope.Attach(req.Context()))
+	err := t.scope.Do(req.Context(), func(inScope context.Context) error {
+		// The stop cancels inScope at once, so the handler gets only its values.
+		ctx, cancel := context.WithCancelCause(withValues{req.Context(), context.WithoutCancel(inScope)})
 		defer cancel(nil)
 		isCutOff := make(chan struct{})
 		spare := context.AfterFunc(t.graceOver, func() {
@@ -74,6 +74,20 @@ func (t *tenant) handle(w http.ResponseWriter, req *http.Request, b *backend, cu
 	if err != nil {
 		unavailable(w) // The stop has begun since the route was chosen.
 	}
+}
+
+// withValues ends with one context, and has the values of another.
+type withValues struct {
+	context.Context
+	values context.Context
+}
+
+// Value falls back on the context that ends it, where package context looks for the cause.
+func (c withValues) Value(key any) any {
+	if value := c.values.Value(key); value != nil {
+		return value
+	}
+	return c.Context.Value(key)
 }
 
 // connectionOf returns the ResponseWriter behind w that has deadlines, or nil. Fission's

@@ -95,7 +95,7 @@ func (s *owners) takeIfGone(namespace string) *owner {
 	}
 	status, isKnown := s.lifecycle.Status(namespace)
 	isSameTenant := held.version == "" || held.version == status.Version
-	if isKnown && status.Wanted && isSameTenant {
+	if isKnown && status.Desired && isSameTenant {
 		return nil
 	}
 	if s.lifecycle.Health().ShutDown {

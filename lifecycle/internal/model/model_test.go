@@ -103,7 +103,7 @@ func (p *player) check(t *rapid.T) {
 }
 
 func (k *wish) end(cause lifecycle.Cause) {
-	if k.wanted {
+	if k.desired {
 		k.ends = append(k.ends, cause)
 	}
 }
@@ -115,8 +115,8 @@ func (p *player) add(t *rapid.T) {
 		if p.shutDown {
 			return
 		}
-		healthyNewcomer = !k.wanted && k.attempts == [maxSubscribers]*attempt{} && k.start == [maxSubscribers]conduct{}
-		if change == "new" || !k.wanted {
+		healthyNewcomer = !k.desired && k.attempts == [maxSubscribers]*attempt{} && k.start == [maxSubscribers]conduct{}
+		if change == "new" || !k.desired {
 			p.versions++
 			k.end(lifecycle.CauseReplaced)
 			k.version = fmt.Sprint("v", p.versions)
@@ -124,7 +124,7 @@ func (p *player) add(t *rapid.T) {
 			k.retained = false
 			return
 		}
-		k.wanted, k.retained, version = true, false, k.version
+		k.desired, k.retained, version = true, false, k.version
 	})
 	p.sink.Add(key, version)
 	if healthyNewcomer && rapid.Bool().Draw(t, "watch it start") {
@@ -145,14 +145,14 @@ func (p *player) remove(t *rapid.T) {
 	p.locked(func() {
 		switch before = k.attempts; {
 		case why == lifecycle.Deselected && p.removal == lifecycle.TrackOnly:
-			k.retained = k.wanted
+			k.retained = k.desired
 			return
 		case why == lifecycle.HandedOver:
 			k.end(lifecycle.CauseHandedOver)
 		default:
 			k.end(lifecycle.CauseRemoved)
 		}
-		k.wanted, k.retained = false, false
+		k.desired, k.retained = false, false
 	})
 	ended := p.sink.Remove(key, why)
 	p.waiters.Go(func() {
@@ -190,7 +190,7 @@ func (p *player) beginShutdown() {
 		p.shutDown = true
 		for key := range p.keys {
 			p.keys[key].end(lifecycle.CauseShutdown)
-			p.keys[key].wanted, p.keys[key].retained = false, false
+			p.keys[key].desired, p.keys[key].retained = false, false
 		}
 	})
 	p.cancel()
@@ -214,7 +214,7 @@ func (p *player) healAndCompare(t *rapid.T) {
 	p.check(t)
 	for key := range p.keys {
 		status, known := p.lc.Status(key)
-		if wanted := p.keys[key].wanted; known != wanted || wanted && (status.Phase != lifecycle.Active || status.Version != p.keys[key].version) {
+		if desired := p.keys[key].desired; known != desired || desired && (status.Phase != lifecycle.Active || status.Version != p.keys[key].version) {
 			t.Fatalf("key %d ends as %+v, but its last wish was %+v", key, status, p.keys[key])
 		}
 	}

@@ -45,8 +45,8 @@ func (c conduct) perform(ctx context.Context) error {
 
 // A wish is the model of one key.
 type wish struct {
-	wanted, retained bool
-	version          string
+	desired, retained bool
+	version           string
 	// ends holds the cause of each run that has been told to end. Its length
 	// numbers the current run.
 	ends        []lifecycle.Cause
@@ -122,7 +122,7 @@ func (w *world) subscriber(i int) lifecycle.StartFunc[int] {
 
 func (w *world) checkStart(s *lifecycle.Scope[int], i int) {
 	key, k := s.Key(), &w.keys[s.Key()]
-	w.expect(k.wanted && !w.shutDown, 3, "key %d started though it is not wanted", key)
+	w.expect(k.desired && !w.shutDown, 3, "key %d started though it is not desired", key)
 	w.expect(s.Version() == k.version, 2, "key %d started at version %q, not %q", key, s.Version(), k.version)
 	for j, other := range k.attempts {
 		w.expect(other == nil || j != i && other.run == len(k.ends), 2, "key %d: subscriber %d started before %d had stopped", key, i, j)
@@ -186,8 +186,8 @@ func (w *world) checkAtRest() {
 			w.expect(!ending || a.startCtx == nil || a.startCtx.Err() != nil, 3, "key %d: the start of %d was not cancelled", key, i)
 			w.expect(!ending || status.Phase == lifecycle.Stopping, 1, "key %d is %v while an old run lives", key, status.Phase)
 		}
-		w.expect(known == (k.wanted || live), 1, "key %d: known is %v", key, known)
-		w.expect(status.Wanted == k.wanted && status.Retained == k.retained, 10, "key %d: %+v, but the wish is %+v", key, status, *k)
+		w.expect(known == (k.desired || live), 1, "key %d: known is %v", key, known)
+		w.expect(status.Desired == k.desired && status.Retained == k.retained, 10, "key %d: %+v, but the wish is %+v", key, status, *k)
 		w.expect((status.Phase == lifecycle.Active) == allUp, 10, "key %d is %v, and all are up is %v", key, status.Phase, allUp)
 		for _, sub := range status.Subscribers {
 			failed := sub.Phase == lifecycle.Failed

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/signals"
+	"github.com/tenure/tenure/lifecycle"
 )
 
 // A Cache has the methods of cache.Cache but List. This file has its life, kinds.go its
@@ -149,8 +150,9 @@ func (c *Cache) WaitForCacheSync(ctx context.Context) bool {
 // syncWaitsFor reports whether ctx is a subscriber's, which the first sync is
 // still waiting for.
 func (c *Cache) syncWaitsFor(ctx context.Context) bool {
-	lc := c.group.lifecycle
-	return lc.Awaits(ctx) && !lc.Health().Ready
+	ended, cancel := context.WithCancel(ctx)
+	cancel() // WaitReady then answers at once.
+	return errors.Is(c.group.lifecycle.WaitReady(ended), lifecycle.ErrSelfWait)
 }
 
 // NeedLeaderElection keeps the cache warm on standby replicas.

@@ -89,7 +89,7 @@ func (c *Cache) CheckRights(ctx context.Context, kind client.Object) error {
 		err = errors.Join(err, k.checkRights(part, part.key))
 	}
 	if p != nil && p.tenants != nil {
-		tenants := slices.DeleteFunc(c.group.lifecycle.Wanted(), func(namespace string) bool { return p.pinned[namespace] != nil })
+		tenants := slices.DeleteFunc(c.group.lifecycle.Desired(), func(namespace string) bool { return p.pinned[namespace] != nil })
 		err = errors.Join(err, k.checkRights(p.tenants, tenants...))
 	}
 	return err
