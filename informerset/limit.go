@@ -12,8 +12,6 @@ import (
 )
 
 const (
-	defaultMaxBytes = 1 << 30
-
 	// backlogGrace is how long handlers have to catch up with a burst, such as a relist in which every
 	// object has changed. Meanwhile the key may take twice its limit.
 	backlogGrace = 5 * time.Second

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
+
 	"github.com/tenure/tenure/internal/keys"
 	"github.com/tenure/tenure/internal/watchdog"
 	"github.com/tenure/tenure/lifecycle"
@@ -30,7 +32,8 @@ type Options[K comparable] struct {
 
 	// MaxBytesPerKey bounds the memory of one key's objects, of all the Set's kinds together. It
 	// counts the outdated versions that handlers have yet to receive, unless those catch up within
-	// five seconds. The default is 1 GiB, a negative value means no limit, and pinned keys have none.
+	// five seconds. The default is 1 GiB, or a third of the container's memory limit if that is less.
+	// A negative value means no limit, and pinned keys have none.
 	//
 	// A key that outgrows it fails with a [TooLargeError], and its memory is freed. It is tried
 	// again after a second for each 4 MiB of the limit, within 10 seconds and 10 minutes, or at
@@ -77,7 +80,7 @@ type kind[K comparable] interface {
 // New returns a Set with no kinds and no keys.
 func New[K comparable](opts Options[K]) *Set[K] {
 	s := &Set[K]{alias: opts.Alias, tolerant: opts.Tolerant, synced: opts.Synced, topics: map[string]bool{}}
-	s.maxBytes = cmp.Or(opts.MaxBytesPerKey, defaultMaxBytes)
+	s.maxBytes = cmp.Or(opts.MaxBytesPerKey, defaultMaxBytes(memlimit.FromCgroup))
 	if s.maxBytes < 0 {
 		s.maxBytes = math.MaxInt64
 	}

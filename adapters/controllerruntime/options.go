@@ -61,7 +61,8 @@ type Options struct {
 	Compact bool
 	// MaxBytesPerKey bounds the memory of one tenant's cached objects, as in informerset.Options.
 	// A tenant that outgrows it fails with an informerset.TooLargeError. Pinned namespaces and
-	// cluster-scoped kinds have no limit. The default is 1 GiB, and a negative value means none.
+	// cluster-scoped kinds have no limit. The default is 1 GiB, or a third of the container's
+	// memory limit if that is less. A negative value means no limit.
 	MaxBytesPerKey int64
 	// OptionalKinds may be absent, be installed later, or go. The manager starts
 	// without them, and reads give [ErrKindAbsent] meanwhile. Their handlers receive

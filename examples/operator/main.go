@@ -54,7 +54,7 @@ func main() {
 	flags.StringVar(&opts.probes, "probes", "", "`address` for /readyz; none by default")
 	flags.StringVar(&opts.metrics, "metrics", "", "`address` for /metrics and the status page /tenants; none by default")
 	flags.BoolVar(&opts.showTenants, "show-tenants", false, "let anyone who can reach /tenants read the tenants' names and errors")
-	flags.Var(&opts.maxBytes, "max-bytes-per-tenant", "the most memory for one tenant's cache, as a `quantity` such as 64Mi (default 1Gi)")
+	flags.Var(&opts.maxBytes, "max-bytes-per-tenant", "the most memory for one tenant's cache, as a `quantity` such as 64Mi (default 1Gi, or a third of a smaller container)")
 	flags.BoolVar(&opts.clusterWide, "cluster-wide", false, "serve all tenants from one watch, which needs a ClusterRole")
 	flags.BoolVar(&opts.leaderElect, "leader-elect", false, "let only one replica reconcile")
 	flags.IntVar(&opts.shards, "shards", 0, "split the tenants between replicas, in this `number` of shards")
