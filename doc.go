@@ -5,8 +5,11 @@
 // The code is in the packages below this one:
 //
 //   - resolver says which keys are desired.
-//   - lifecycle starts, retries and stops subscribers for them, and lists the
-//     guarantees.
+//   - lifecycle starts, retries and stops subscribers for them.
 //   - informerset is the subscriber that caches Kubernetes objects.
-//   - adapters fit these to other software.
+//   - adapters fit these to other software. An operator starts with
+//     adapters/controllerruntime, which is a module of its own.
+//
+// The manual is in the folder docs of the repository, and docs/guarantees.md says
+// what the library promises.
 package tenure

@@ -21,10 +21,11 @@ func read(t *testing.T, path string) string {
 	return string(text)
 }
 
-// The examples module type-checks the Go code of every page. These pages' code also runs.
+// The examples module type-checks the Go code of every page. The functions on these pages also run.
 func TestPagesShowTheCodeThatTheirTestsRun(t *testing.T) {
+	declarations := regexp.MustCompile("(?s)```go\n((?:func|type) .*?)```")
 	for page, test := range map[string]string{"README.md": "example_test.go", "docs/extending.md": "extending_test.go"} {
-		blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read(t, page), -1)
+		blocks := declarations.FindAllStringSubmatch(read(t, page), -1)
 		if len(blocks) == 0 {
 			t.Errorf("%s has no Go code", page)
 		}
