@@ -9,18 +9,19 @@ import (
 	"github.com/tenure/tenure/internal/signals"
 )
 
-// revisions is the Issuer's name for versions that identify nobody.
-const revisions = "revision"
+// revisionIssuer is the Issuer's name for the versions that Revise is given, which identify no
+// holder.
+const revisionIssuer = "revision"
 
 // A fact is what one node last said of a key. One that is Undesired is kept while the
 // Host uses the key, so that a later deletion is known to be of the same holder.
 type fact struct {
 	Identity
 	desire      Desire
-	elsewhere   bool
-	terminating bool
+	elsewhere   bool // another replica takes the key's departure steps
+	terminating bool // the holder is being deleted
 	dead        bool // some source has seen this ID deleted
-	tombstone   bool // it was removed as Deleted, which counts once the source has synced
+	tombstone   bool // the key was removed as Deleted, which counts only once the source has synced
 }
 
 func (f fact) isDesired() bool { return f.desire >= HeldElsewhere && !f.dead }
@@ -28,18 +29,20 @@ func (f fact) isDesired() bool { return f.desire >= HeldElsewhere && !f.dead }
 // A Reason says why a source removes a key.
 type Reason uint8
 
-// The Reasons.
 const (
-	// Deselected means that the source may still see the key deleted.
+	// Deselected means that the key is no longer desired, and that the source may still see it
+	// deleted.
 	Deselected Reason = iota
 	// Dropped means that the key may well exist, but the source no longer follows it.
 	Dropped
-	// Deleted is proof about the holder that the source last named.
+	// Deleted means that the holder which the source last named is proven to be gone.
 	Deleted
-	// HandedOver leaves the key to another replica.
+	// HandedOver means that the key is left to another replica.
 	HandedOver
 )
 
+// A removal is a Remove that is being announced. Some Reasons leave no fact behind, so ownClaim
+// finds them here while the Host asks.
 type removal[K comparable] struct {
 	key    K
 	id     string
@@ -49,16 +52,18 @@ type removal[K comparable] struct {
 // Add desires key. Its version is an identity, so a new one proves that the last is gone.
 // An empty version keeps the last.
 func (n *Node[K]) Add(key K, version string) {
-	n.desire(key, Identity{version, n.issuer}, true)
+	n.desire(key, Identity{ID: version, Issuer: n.issuer}, true)
 }
 
 // Revise desires key at a version whose change restarts it, and proves nothing.
 func (n *Node[K]) Revise(key K, revision string) {
-	n.desire(key, Identity{revision, IssuerNamed(revisions)}, false)
+	n.desire(key, Identity{ID: revision, Issuer: IssuerNamed(revisionIssuer)}, false)
 }
 
-func (n *Node[K]) desire(key K, id Identity, proves bool) {
-	if !n.isValid(key) {
+// desire is Add and Revise, and takes the lock. provesLastGone says whether a new ID proves that
+// the last holder is gone.
+func (n *Node[K]) desire(key K, id Identity, provesLastGone bool) {
+	if !n.validate(key) {
 		return
 	}
 	n.space.Lock()
@@ -71,7 +76,7 @@ func (n *Node[K]) desire(key K, id Identity, proves bool) {
 		return
 	}
 	n.put(key, fact{Identity: id, desire: Desired})
-	if proves && old.Differs(id) && !n.mayBeReplaying() {
+	if provesLastGone && old.Differs(id) && !n.mayBeReplaying() {
 		n.announceDeletion(key, old.ID)
 	} else {
 		n.space.Touch(key)
@@ -80,7 +85,7 @@ func (n *Node[K]) desire(key K, id Identity, proves bool) {
 
 // Elsewhere desires key on another replica. The channel is as Remove's.
 func (n *Node[K]) Elsewhere(key K) <-chan struct{} {
-	if !n.isValid(key) {
+	if !n.validate(key) {
 		return signals.Closed()
 	}
 	n.space.Lock()
@@ -102,7 +107,8 @@ func (n *Node[K]) Remove(key K, reason Reason) <-chan struct{} {
 	return cmp.Or(n.space.Ended(key), signals.Closed())
 }
 
-// remove leaves the departure of a key that was elsewhere to the replica that held it.
+// remove is Remove with the lock held. The departure of a key that was elsewhere is left to the
+// replica that held it.
 func (n *Node[K]) remove(key K, reason Reason) {
 	old := n.facts[key]
 	next := fact{Identity: old.Identity, desire: Undesired, elsewhere: old.elsewhere || reason == HandedOver}
@@ -110,16 +116,19 @@ func (n *Node[K]) remove(key K, reason Reason) {
 	case reason != Deleted:
 		n.put(key, next)
 	case n.mayBeReplaying():
-		next.tombstone, reason = true, Deselected
+		// The deletion may be old history. announceTombstone tells of it if it still stands at the sync.
+		next.tombstone = true
+		reason = Deselected
 		n.put(key, next)
 	case old.elsewhere:
 		n.put(key, fact{desire: Undesired, elsewhere: true})
 	default:
 		delete(n.facts, key)
 	}
-	n.announce(removal[K]{key, old.ID, reason})
+	n.announce(removal[K]{key: key, id: old.ID, reason: reason})
 }
 
+// announce tells the Host of a removal, which n's claims reflect for the length of the call.
 func (n *Node[K]) announce(r removal[K]) {
 	n.removal = &r
 	defer func() { n.removal = nil }()
@@ -130,8 +139,9 @@ func (n *Node[K]) announce(r removal[K]) {
 	}
 }
 
-// isValid reports an invalid key, until its source removes it.
-func (n *Node[K]) isValid(key K) bool {
+// validate reports whether key is valid. If it is not, it shows in status until its source removes
+// it. The lock must not be held.
+func (n *Node[K]) validate(key K) bool {
 	err := n.check(key)
 	if err != nil {
 		n.ReportInput(invalidTopic(key), fmt.Errorf("ignored a key: %w", err))
@@ -141,6 +151,7 @@ func (n *Node[K]) isValid(key K) bool {
 
 func invalidTopic[K comparable](key K) string { return problems.Hidden(fmt.Sprint("invalid ", key)) }
 
+// put stores f, and marks it dead if its holder has been seen deleted. It does not tell the Host.
 func (n *Node[K]) put(key K, f fact) {
 	if n.facts == nil {
 		n.facts = map[K]fact{}
@@ -149,16 +160,21 @@ func (n *Node[K]) put(key K, f fact) {
 		n.reviveIfWitness(key, f.ID)
 	}
 	old := n.facts[key]
-	f.dead = n.space.graves.has(key, f.ID) || old.dead && old.ID == f.ID
+	wasDead := old.dead && old.ID == f.ID
+	f.dead = wasDead || n.space.graves.has(key, f.ID)
 	n.facts[key] = f
 }
 
+// forgetIfUnused drops the fact about an undesired key once the Host has finished with it. A
+// Registry keeps its facts, because it must know every holder.
 func (n *Node[K]) forgetIfUnused(key K) {
 	if n.registry == nil && n.facts[key].desire == Undesired && n.space.Use(key) == Unused {
 		delete(n.facts, key)
 	}
 }
 
+// ownKeys yields the keys that n's facts desire, and those of its Parts. It leaves out its
+// children's.
 func (n *Node[K]) ownKeys(yield func(K) bool) {
 	if n.hooks.Parts != nil {
 		n.hooks.Parts.Keys(yield)
@@ -170,21 +186,25 @@ func (n *Node[K]) ownKeys(yield func(K) bool) {
 	}
 }
 
+// ownClaim returns what n's own facts say about key, without its children's.
 func (n *Node[K]) ownClaim(key K, about Identity) Claim {
 	f, found := n.facts[key]
 	c := Claim{Desire: Undesired, Elsewhere: f.elsewhere, Stale: n.isStale()}
 	switch {
 	case f.isDesired():
-		c.Desire, c.Identity = f.desire, f.Identity
-		if n.space.recordsListed != nil && n.mayBeReplaying() && about != f.Identity {
-			c.Identity.Issuer = Issuer{} // or the record of a past holder would prove it gone
+		c.Desire = f.desire
+		c.Identity = f.Identity
+		if n.space.hasOffboarding() && n.mayBeReplaying() && about != f.Identity {
+			// This may be a past holder. If it were recorded with its Issuer, the next holder in
+			// the replay would prove it gone.
+			c.Identity.Issuer = Issuer{}
 		}
 	case !n.isOwnSynced() || n.isUnsureOf(key):
 		c.Desire = Unknown
 	}
 	if n.registry != nil {
 		c.Finding = n.registry.find(key, about, f, found)
-		c.AskHolder = n.registry.asker(key, about, c.Evidence)
+		c.AskHolder = n.registry.holderLookUp(key, about, c.Evidence)
 		c.Behind = c.Stale
 	} else {
 		c.Evidence = n.evidence(about, f)
@@ -195,22 +215,26 @@ func (n *Node[K]) ownClaim(key K, about Identity) Claim {
 	}
 	if r := n.removal; r != nil && r.key == key {
 		c.Final = r.reason == Dropped
-		// A deletion that names no holder is of whichever one this source may speak for.
-		isOurs := about.ID == "" || n.isSlot && about.Issuer == n.issuer
-		if r.reason == Deleted && r.id == "" && isOurs && !f.elsewhere {
-			c.Desire, c.Evidence = Undesired, Gone
+		// A deletion that names no holder applies to any holder that this source may have issued.
+		namesNoHolder := r.reason == Deleted && r.id == ""
+		isIssuedHere := n.isSlot && about.Issuer == n.issuer
+		mayBeOurs := about.ID == "" || isIssuedHere
+		if namesNoHolder && mayBeOurs && !f.elsewhere {
+			c.Desire = Undesired
+			c.Evidence = Gone
 		}
 	}
 	return c
 }
 
-// evidence is that of a source that names only the keys that it desires.
+// evidence returns what the fact f shows about a holder, for a source that is no Registry and so
+// names only the keys that it desires.
 func (n *Node[K]) evidence(about Identity, f fact) Evidence {
 	hasSuccessor := f.isDesired() && f.Differs(about) && f.Issuer == about.Issuer
 	switch {
 	case f.isDesired() && f.ID != "" && f.ID == about.ID:
 		return Present
-	case hasSuccessor && f.Issuer.String() == revisions:
+	case hasSuccessor && f.Issuer.String() == revisionIssuer:
 		return Outdated
 	case hasSuccessor:
 		return Absent
@@ -220,12 +244,13 @@ func (n *Node[K]) evidence(about Identity, f fact) Evidence {
 	return NoEvidence
 }
 
+// isUnsureOf asks the function that was given to Unsure. If that panics, the key is unknown.
 func (n *Node[K]) isUnsureOf(key K) bool {
 	if n.unsure == nil {
 		return false
 	}
 	unsure := true
-	_ = panics.Catch(func() error { // a function that panics cannot vouch for the key
+	_ = panics.Catch(func() error {
 		unsure = n.unsure(key)
 		return nil
 	})

@@ -16,12 +16,13 @@ type Status struct {
 	OnlyInput bool
 }
 
-// News is a change in what one Status stands for.
+// News is a change in the state of one source, which the Lifecycle logs.
 type News struct {
+	// Source is the name in its Status, and Position is its place in the tree.
 	Source, Position string
 	// Err is the problem that has appeared or changed. It is nil once none is left.
 	Err error
-	// IsOfInput says that it is about one object or key, and not about the source as a whole.
+	// IsOfInput says that Err is about one object or key, and not about the source as a whole.
 	IsOfInput bool
 	// HasLeft says that an outer key has gone, and its trouble with it.
 	HasLeft bool
@@ -37,18 +38,26 @@ func (n *Node[K]) Tell(news News) {
 	n.space.Told(news)
 }
 
-// TellIfIdle comes before the Synced of a source that has a selector.
+// TellIfIdle tells the Host if the node desires no key at its first sync, which often means a
+// mistake in a selector. A source that has a selector calls it just before Synced.
 func (n *Node[K]) TellIfIdle() {
 	n.space.Lock()
 	defer n.space.Unlock()
-	if !n.synced && n.unsure == nil && !n.isExclusion() && n.desiresNone() {
+	if n.synced || n.unsure != nil || n.isExclusion() {
+		return
+	}
+	if n.desiresNone() {
 		n.Tell(News{Source: n.name, IsIdle: true})
 	}
 }
 
-// isExclusion is true within a source that names the keys to leave out, which may well be none.
+// isExclusion reports whether n is within a source that names the keys to leave out. Such a source
+// may well have none.
 func (n *Node[K]) isExclusion() bool {
-	return n.parent != nil && (n.parent.hooks.Exclusion == n || n.parent.isExclusion())
+	if n.parent == nil {
+		return false
+	}
+	return n.parent.hooks.Exclusion == n || n.parent.isExclusion()
 }
 
 // Synced says that the node has named its initial keys.
@@ -60,18 +69,21 @@ func (n *Node[K]) Synced() {
 	}
 	wasSynced := n.isOwnSynced()
 	n.synced = true
-	n.space.reviewBeliefs()
-	switch {
-	case wasSynced:
-	case n.othersKeysStayUnknown():
-		n.space.noteSync()
-	default:
+	n.space.updateTrust()
+	if wasSynced {
+		return
+	}
+	if n.othersKeysStayUnknown() {
+		n.space.notifySync()
+	} else {
 		n.space.refresh()
 	}
 }
 
-// othersKeysStayUnknown reports whether another source of the same union has yet to sync. So
-// only the last one to do so costs every key a look.
+// othersKeysStayUnknown reports whether another source of the same union has yet to sync, so that
+// n's sync makes no key undesired. Thus every key is looked at again only when the last of them
+// syncs. It reports false while a source has a successor, because only a refresh drops such a
+// source.
 func (n *Node[K]) othersKeysStayUnknown() bool {
 	for node := range n.space.root.all {
 		if node.successor != nil {
@@ -85,13 +97,17 @@ func (n *Node[K]) othersKeysStayUnknown() bool {
 	return union.isUnsureOfAll()
 }
 
+// isUnsureOfAll reports whether n is a union in which some source has not synced. Every key that it
+// does not desire is then Unknown.
 func (n *Node[K]) isUnsureOfAll() bool {
-	isUnion := n.hooks.Claim == nil
-	return isUnion && (!n.isOwnSynced() || slices.ContainsFunc(n.children, (*Node[K]).isUnsureOfAll))
+	if n.hooks.Claim != nil {
+		return false
+	}
+	return !n.isOwnSynced() || slices.ContainsFunc(n.children, (*Node[K]).isUnsureOfAll)
 }
 
-// Unsure says that the keys which which accepts are unknown, unless the node desires
-// them. Nil says that there are none.
+// Unsure says that the keys for which the function returns true are unknown, unless the node
+// desires them. Nil says that there are none.
 func (n *Node[K]) Unsure(which func(K) bool) {
 	n.space.Lock()
 	defer n.space.Unlock()
@@ -114,12 +130,16 @@ func (n *Node[K]) Report(topic string, err error) {
 func (n *Node[K]) ReportLocked(topic string, err error) {
 	wasStale := n.isStale()
 	changed := n.problems.Put(topic, err)
+	// A Nest tells the news of its sources by itself.
 	if changed && n.hooks.Parts == nil {
-		n.tellOf(&n.problems, topic, err)
+		n.tellProblem(&n.problems, topic, err)
 	}
+	// Every claim is Behind from when the first Registry's watch fails until the last one is back.
+	// Only offboarding acts on that.
+	watchChanged := n.registry != nil && wasStale != n.isStale()
 	switch {
-	case n.registry != nil && n.space.recordsListed != nil && wasStale != n.isStale() && !n.isAnotherWatchDown():
-		n.space.refresh() // every claim is Behind from when the first watch fails until the last is back
+	case watchChanged && n.space.hasOffboarding() && !n.isAnotherWatchDown():
+		n.space.refresh()
 	case changed:
 		n.space.HealthChanged()
 	}
@@ -132,12 +152,14 @@ func (n *Node[K]) ReportInput(topic string, err error) {
 	n.space.Lock()
 	defer n.space.Unlock()
 	if n.input.Put(topic, err) {
-		n.tellOf(&n.input, topic, err)
+		n.tellProblem(&n.input, topic, err)
 		n.space.HealthChanged()
 	}
 }
 
-func (n *Node[K]) tellOf(set *problems.Set, topic string, err error) {
+// tellProblem tells the Host of a change to set: a problem that is new or has changed, or that the
+// last one has been cleared.
+func (n *Node[K]) tellProblem(set *problems.Set, topic string, err error) {
 	if err != nil || set.Len() == 0 {
 		n.Tell(News{Source: n.name, Err: problems.Shown(topic, err), IsOfInput: set == &n.input})
 	}
@@ -146,11 +168,18 @@ func (n *Node[K]) tellOf(set *problems.Set, topic string, err error) {
 func (n *Node[K]) ownErr() error { return problems.Join(n.problems.Err(), n.input.Err()) }
 
 func (n *Node[K]) status() Status {
-	return Status{Name: n.name, Synced: n.isOwnSynced(), Err: n.ownErr(), OnlyInput: n.problems.Len() == 0 && n.input.Len() > 0}
+	return Status{
+		Name:      n.name,
+		Synced:    n.isOwnSynced(),
+		Err:       n.ownErr(),
+		OnlyInput: n.problems.Len() == 0 && n.input.Len() > 0,
+	}
 }
 
+// isStale reports whether the node has an error for the empty topic.
 func (n *Node[K]) isStale() bool { return n.problems.Get("") != nil }
 
+// isAnotherWatchDown reports whether a Registry other than n, in the same Space, is stale.
 func (n *Node[K]) isAnotherWatchDown() bool {
 	for other := range n.space.root.all {
 		if other != n && other.registry != nil && other.isStale() {
@@ -163,10 +192,12 @@ func (n *Node[K]) isAnotherWatchDown() bool {
 // Problem returns the node's error for a topic. The lock is held.
 func (n *Node[K]) Problem(topic string) error { return n.problems.Get(topic) }
 
-// isOwnSynced is true of a node that only passes on what its children say.
-func (n *Node[K]) isOwnSynced() bool {
-	return n.synced || len(n.children) > 0 && !n.hooks.OwnSync
-}
+// isOwnSynced reports whether n itself has synced, whatever its children have. A node that only
+// passes on what its children say has nothing of its own to wait for.
+func (n *Node[K]) isOwnSynced() bool { return n.synced || n.onlyPassesOn() }
+
+// onlyPassesOn reports whether n has children, and no sync state of its own.
+func (n *Node[K]) onlyPassesOn() bool { return len(n.children) > 0 && !n.hooks.OwnSync }
 
 // IsSynced reports whether the node and all within it have synced. The lock is held.
 func (n *Node[K]) IsSynced() bool {
@@ -182,7 +213,10 @@ func (n *Node[K]) IsSynced() bool {
 // is held.
 func (n *Node[K]) IsComplete() bool {
 	for node := range n.all {
-		if node.unsure != nil || node.hooks.Parts != nil && !node.hooks.Parts.IsComplete() {
+		if node.unsure != nil {
+			return false
+		}
+		if parts := node.hooks.Parts; parts != nil && !parts.IsComplete() {
 			return false
 		}
 	}
@@ -207,20 +241,22 @@ func (n *Node[K]) desiresNone() bool {
 	return true
 }
 
-// Statuses yields one for each source within the node that has a state of its own. The
+// Statuses yields a Status for each source within the node that has a state of its own. The
 // lock is held.
 func (n *Node[K]) Statuses(yield func(Status) bool) {
 	for node := range n.all {
-		onlyPassesOn := len(node.children) > 0 && !node.hooks.OwnSync && node.ownErr() == nil
-		switch {
-		case node.hooks.Parts != nil:
+		if node.hooks.Parts != nil {
 			for status := range node.hooks.Parts.Statuses {
 				if !yield(status) {
 					return
 				}
 			}
-		case onlyPassesOn:
-		case !yield(node.status()):
+			continue
+		}
+		if node.onlyPassesOn() && node.ownErr() == nil {
+			continue
+		}
+		if !yield(node.status()) {
 			return
 		}
 	}

@@ -15,35 +15,37 @@ import (
 // into it, and a source of this module attaches a child to it. So a user's source that
 // runs one of ours on its own Sink changes nothing about that one.
 type Node[K comparable] struct {
-	space    *Space[K]
-	name     string // in status
-	position string // in the tree; it counts only the places where a source has siblings
-	issuer   Issuer
-	check    func(K) error
+	space *Space[K]
+	name  string // the source's name in status
+	// position is the node's path in the tree, such as "0.1". It counts only the places where a
+	// source has siblings, so wrapping a source leaves it as it is.
+	position string
+	issuer   Issuer        // of the versions that the node is given
+	check    func(K) error // refuses invalid keys
 	hooks    Hooks[K]
 	parent   *Node[K] // nil for the root of a Space
 	children []*Node[K]
 
 	isSlot    bool
-	belief    belief   // in what a user's source says in the slot
-	sharded   bool     // it is within a shard source
+	trust     trust    // in what a user's source says in this slot
+	sharded   bool     // the node is a shard source, or within one
 	ended     bool     // its source has failed or was cancelled
-	successor *Node[K] // the source that was run in its place after that
+	successor *Node[K] // the source that was run in the same slot after that
 
 	facts    map[K]fact
 	registry *Registry[K] // nil for most sources
 	removal  *removal[K]  // set only while the removal is being announced
 	synced   bool
-	unsure   func(K) bool
-	problems problems.Set
+	unsure   func(K) bool // accepts the keys that the source cannot tell about; may be nil
+	problems problems.Set // the problems of the source as a whole
 	input    problems.Set // the problems of single objects or keys
 }
 
-// Hooks make a Node a rule. Any may be nil.
+// Hooks make a Node a rule. Any may be nil. The functions are called with the lock held.
 type Hooks[K comparable] struct {
-	// Claim takes the place of the union.
+	// Claim answers for the node, in place of the union of its facts and its children.
 	Claim func(key K, about Identity) Claim
-	// Notice is called when key's claim or Use may have changed, before the Host is.
+	// Notice is called when key's claim or Use may have changed, before the Host is told.
 	Notice func(key K)
 	// Refreshed is called when any source in the Space may have synced.
 	Refreshed func()
@@ -60,7 +62,9 @@ type Hooks[K comparable] struct {
 type Parts[K comparable] interface {
 	// Keys yields the keys that they desire.
 	Keys(yield func(K) bool)
+	// IsComplete reports whether they can name all of their keys.
 	IsComplete() bool
+	// Statuses yields the state of the outer source, and then of each outer key.
 	Statuses(yield func(Status) bool)
 }
 
@@ -76,12 +80,14 @@ func (n *Node[K]) Sink() Sink[K] { return Sink[K]{n} }
 // Space returns the Space that the node is in.
 func (n *Node[K]) Space() *Space[K] { return n.space }
 
+// newSlot returns a slot that has no parent yet.
 func (s *Space[K]) newSlot(position string, check func(K) error) *Node[K] {
-	return &Node[K]{space: s, name: "source " + position, position: position, issuer: IssuerNamed("source " + position), check: check, isSlot: true}
+	name := "source " + position
+	return &Node[K]{space: s, name: name, position: position, issuer: IssuerNamed(name), check: check, isSlot: true}
 }
 
-// Attach adds a node for a source of this module. check refuses invalid keys, from it
-// and from every source within it.
+// Attach adds a node for a source of this module to the Sink's slot. name is the source's in
+// status. check refuses invalid keys, from that source and from every source within it.
 func (s Sink[K]) Attach(name string, shape Shape, check func(K) error) (*Node[K], error) {
 	slot := s.node
 	if slot == nil {
@@ -90,18 +96,27 @@ func (s Sink[K]) Attach(name string, shape Shape, check func(K) error) (*Node[K]
 	slot.space.Lock()
 	defer slot.space.Unlock()
 	slot.space.expect(shape)
-	n := &Node[K]{space: slot.space, name: name, parent: slot, position: slot.position, check: check, sharded: slot.sharded}
+	n := &Node[K]{
+		space:    slot.space,
+		name:     name,
+		parent:   slot,
+		position: slot.position,
+		check:    check,
+		sharded:  slot.sharded,
+	}
 	for _, earlier := range slot.children {
 		if earlier.ended {
 			earlier.successor = n
 		}
 	}
 	slot.children = append(slot.children, n)
-	slot.space.reviewBeliefs() // the slot has turned out not to be that of a user's source
+	// The slot may have been taken for that of a user's source that has yet to sync.
+	slot.space.updateTrust()
 	return n, nil
 }
 
-// Wrap gives n a slot for each of count sources, and the hooks that rule returns.
+// Wrap makes n a rule over count sources, and returns a slot for each of them. It calls rule with
+// those slots and with the lock held, and n takes the Hooks that rule returns.
 func (n *Node[K]) Wrap(count int, rule func(slots []*Node[K]) Hooks[K]) []*Node[K] {
 	n.space.Lock()
 	defer n.space.Unlock()
@@ -111,12 +126,14 @@ func (n *Node[K]) Wrap(count int, rule func(slots []*Node[K]) Hooks[K]) []*Node[
 			position += "." + strconv.Itoa(i)
 		}
 		slot := n.space.newSlot(position, n.check)
-		slot.parent, slot.sharded = n, n.sharded
+		slot.parent = n
+		slot.sharded = n.sharded
 		n.children = append(n.children, slot)
 	}
 	n.hooks = rule(n.children)
 	if n.hooks.Notice != nil {
-		for key := range n.space.Keys { // such as those of records, which are listed first
+		// The Host may have keys already, such as those of records, which are listed first.
+		for key := range n.space.Keys {
 			n.hooks.Notice(key)
 		}
 	}
@@ -131,6 +148,7 @@ func (n *Node[K]) End() {
 	n.ended = true
 }
 
+// dropSuperseded removes each node within n that has ended, and whose successor has synced.
 func (n *Node[K]) dropSuperseded() {
 	n.children = slices.DeleteFunc(n.children, func(child *Node[K]) bool {
 		return child.successor != nil && child.successor.IsSynced()
@@ -140,18 +158,21 @@ func (n *Node[K]) dropSuperseded() {
 	}
 }
 
-// Claim returns the node's answer about key, with the evidence about one of its holders.
+// Claim returns the node's answer about key, with the evidence about one of its holders. The lock
+// is held.
 func (n *Node[K]) Claim(key K, about Identity) Claim {
 	if n.hooks.Claim != nil {
 		return n.hooks.Claim(key, about)
 	}
 	c := n.ownClaim(key, about)
 	for _, child := range n.children {
-		c = c.or(child.Claim(key, about), about)
+		c = c.union(child.Claim(key, about), about)
 	}
 	return c
 }
 
+// notice calls the Notice hooks of n and the nodes within it, children first. It also drops their
+// facts about key, where nothing needs those any more.
 func (n *Node[K]) notice(key K) {
 	for _, child := range n.children {
 		child.notice(key)
@@ -165,6 +186,7 @@ func (n *Node[K]) notice(key K) {
 // all yields n and every node within it.
 func (n *Node[K]) all(yield func(*Node[K]) bool) { n.walk(yield) }
 
+// walk is the recursion of all. It reports false once yield has.
 func (n *Node[K]) walk(yield func(*Node[K]) bool) bool {
 	if !yield(n) {
 		return false

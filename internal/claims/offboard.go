@@ -10,9 +10,10 @@ import (
 // A State is how far a key's departure has come.
 type State uint8
 
-// The States.
 const (
+	// Serving means that no departure has been recorded.
 	Serving State = iota
+	// Draining means that the key has been deselected, and runs on until its drain ends.
 	Draining
 	// Departed means that the key has been told to stop, and that its callback is due.
 	Departed
@@ -34,7 +35,8 @@ type Contents struct {
 	DrainTimedOut, DrainSkipped bool
 	// NeverServed says that the key is known never to have been up.
 	NeverServed bool
-	// Predates says that such a key was there before any record, and so may have been up then.
+	// Predates says that a NeverServed key was there before the first record, and so may have been
+	// up then.
 	Predates bool
 	// Unserved names, with spaces between, the parts of the tenant that have never been served.
 	Unserved string
@@ -50,9 +52,10 @@ type Record struct {
 	Revision uint64
 	// Volatile says that the record is kept in this process alone.
 	Volatile bool
-	// Outdated says that the record should be written, though its Contents are right.
+	// Outdated says that the stored object lacks something, such as its own UID or its label. It
+	// should be written again, even if its Contents are right.
 	Outdated bool
-	// Restored says that the record is a copy of the object that was written.
+	// Restored says that the stored object has come back from a backup or a snapshot of etcd.
 	Restored bool
 	// Confirmed says that someone has released its departure from a hold.
 	Confirmed bool
@@ -61,13 +64,14 @@ type Record struct {
 // An Origin says how the store learned of a Record.
 type Origin uint8
 
-// The Origins.
 const (
-	// Watched may lag behind another replica's writes.
+	// Watched means that the watch or its list brought the record, which may lag behind another
+	// replica's writes.
 	Watched Origin = iota
-	// Read came from the server just now, in answer to a request or in a list.
+	// Read means that the server has just answered a request for the record, or left it out of a
+	// list.
 	Read
-	// Written is the outcome of this replica's own Save or Erase.
+	// Written means that the record is the outcome of this replica's own Save or Erase.
 	Written
 )
 
@@ -85,7 +89,8 @@ type Store[K comparable] interface {
 	ConfirmAllCommand() string
 }
 
-// Steps are what an offboard source gives the Lifecycle. Drain or Departed may be nil.
+// Steps are what an offboard source gives the Lifecycle. Drain or Departed may be nil. The fields
+// without comments are those of offboard.Options, with the defaults filled in.
 type Steps[K comparable] struct {
 	Store Store[K]
 	// Volatile says that the Store keeps its records in this process alone.
@@ -94,22 +99,6 @@ type Steps[K comparable] struct {
 	DrainTimeout time.Duration
 	Drain        func(ctx context.Context, key K) error
 	Departed     func(ctx context.Context, key K, contents Contents) error
-}
-
-// A Preparer is embedded by a subscriber that does nothing that a drain would undo, so a
-// key for which it alone has been up was never served.
-type Preparer[S comparable] struct{ subscriber S }
-
-// NewPreparer returns the Preparer of one subscriber. A type that embeds that subscriber
-// in turn may well do more.
-func NewPreparer[S comparable](subscriber S) Preparer[S] { return Preparer[S]{subscriber} }
-
-func (p Preparer[S]) isOf(subscriber S) bool { return p.subscriber == subscriber }
-
-// OnlyPrepares reports whether subscriber embeds its own Preparer.
-func OnlyPrepares[S comparable](subscriber S) bool {
-	p, ok := any(subscriber).(interface{ isOf(S) bool })
-	return ok && p.isOf(subscriber)
 }
 
 // A Ledger is the Lifecycle as a Store sees it. Its methods take the lock.
@@ -126,12 +115,14 @@ func (n *Node[K]) Offboard(steps Steps[K]) (Ledger[K], error) {
 	s := n.space
 	s.Lock()
 	defer s.Unlock()
-	if err := s.become(Offboarded(s.running).refuse(s.offboard == nil, errOffboardInNest)); err != nil {
+	next := Offboarded(s.running).refuseIf(s.offboard == nil, errOffboardInNest)
+	if err := s.setShape(next); err != nil {
 		return nil, err
 	}
-	return ledger[K]{s.offboard(steps), s.recordsListed}, nil
+	return ledger[K]{Ledger: s.offboard(steps), listed: s.recordsListed}, nil
 }
 
+// A ledger wraps the Lifecycle's Ledger, to release the sources that wait in AwaitRecords.
 type ledger[K comparable] struct {
 	Ledger[K]
 	listed chan struct{}

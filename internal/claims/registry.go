@@ -18,8 +18,8 @@ type Registry[K comparable] struct {
 	anchorKey K
 	lookUp    LookUp[K]
 	recheck   Recheck[K]
-	listed    bool
-	anchor    string            // its UID, or empty if the list had none
+	listed    bool              // the first list is in
+	anchor    string            // the UID that anchorKey has, or empty if the list had none
 	seen      revision.Sighting // of the latest list or event
 
 	// missedDeletions is nil until a list has followed a restore. It then has the UIDs that were
@@ -51,8 +51,8 @@ type LookUp[K comparable] func(ctx context.Context, key K) (uid string, listed u
 // recent answer about that holder for the server's.
 type Recheck[K comparable] func(ctx context.Context, key K, uid string) (holder string, err error)
 
-// NewRegistry makes n one. anchorKey names an object that lasts as long as its cluster
-// does.
+// NewRegistry makes n a Registry. anchorKey names the anchor: an object that lasts as long as its
+// cluster does, so that its UID tells one cluster from another.
 func NewRegistry[K comparable](n *Node[K], anchorKey K, lookUp LookUp[K], recheck Recheck[K]) *Registry[K] {
 	n.space.Lock()
 	defer n.space.Unlock()
@@ -60,7 +60,7 @@ func NewRegistry[K comparable](n *Node[K], anchorKey K, lookUp LookUp[K], rechec
 	return n.registry
 }
 
-// Put takes an object from the watch.
+// Put takes an object that the watch has seen added or changed.
 func (r *Registry[K]) Put(key K, obj Object) {
 	r.node.space.Lock()
 	defer r.node.space.Unlock()
@@ -79,17 +79,18 @@ func (r *Registry[K]) Delete(key K, obj Object) {
 	r.advanceTo(obj)
 	uid := cmp.Or(obj.UID, n.facts[key].ID)
 	delete(n.facts, key)
-	n.announce(removal[K]{key, uid, Deleted})
+	n.announce(removal[K]{key: key, id: uid, reason: Deleted})
 }
 
-// advanceTo trusts an event's revision only if the list had one.
+// advanceTo notes that the watch has reached obj's revision. It trusts that only if the list had a
+// revision too, which a fake's has not.
 func (r *Registry[K]) advanceTo(obj Object) {
 	if r.seen.Revision > 0 {
 		r.seen = revision.Now(obj.Revision)
 	}
 }
 
-// Replace takes a whole list. No claim is asked for until all of it is in, or an old
+// Replace takes a whole list. It stores all of it before it tells the Host of any key, or an old
 // holder could pass for one of a new cluster.
 func (r *Registry[K]) Replace(objects map[K]Object, listing Listing) {
 	n := r.node
@@ -98,12 +99,14 @@ func (r *Registry[K]) Replace(objects map[K]Object, listing Listing) {
 	r.seen = revision.Now(listing.Revision)
 	r.anchor = objects[r.anchorKey].UID
 	issuer := IssuerNamed(registryPrefix + r.anchor)
-	isFirst, isAllInDoubt := !r.listed, r.listed && issuer != n.issuer || listing.FollowsRestore
-	n.issuer, r.listed = issuer, true
+	isFirst := !r.listed
+	isOtherCluster := r.listed && issuer != n.issuer
+	n.issuer = issuer
+	r.listed = true
 
-	r.noteAbsences(objects, listing)
+	r.recordMissedDeletions(objects, listing)
 
-	before := map[K]fact{}
+	before := map[K]fact{} // the old facts of the keys that the list changes
 	for key, f := range n.facts {
 		if _, listed := objects[key]; !listed {
 			before[key] = f
@@ -111,7 +114,8 @@ func (r *Registry[K]) Replace(objects map[K]Object, listing Listing) {
 		}
 	}
 	for key, obj := range objects {
-		if old, changed := r.store(key, obj); changed && !isFirst {
+		old, changed := r.store(key, obj)
+		if changed && !isFirst {
 			before[key] = old
 		}
 	}
@@ -121,12 +125,13 @@ func (r *Registry[K]) Replace(objects map[K]Object, listing Listing) {
 	switch {
 	case isFirst:
 		r.announceFirstList()
-	case isAllInDoubt:
+	case isOtherCluster || listing.FollowsRestore:
 		n.space.refresh()
 	}
 }
 
-func (r *Registry[K]) noteAbsences(objects map[K]Object, listing Listing) {
+// recordMissedDeletions brings missedDeletions up to date with a list that has yet to be stored.
+func (r *Registry[K]) recordMissedDeletions(objects map[K]Object, listing Listing) {
 	switch {
 	case listing.FollowsRestore:
 		r.missedDeletions = map[string]bool{}
@@ -139,29 +144,31 @@ func (r *Registry[K]) noteAbsences(objects map[K]Object, listing Listing) {
 	}
 }
 
-// announceFirstList leaves out what another watch of the same cluster has already shown,
-// or each selector of a union would cost every key a look.
+// announceFirstList tells the Host of the first list. It leaves out what another watch of the same
+// cluster has already shown, or every key would be looked at again for each selector of a union.
 func (r *Registry[K]) announceFirstList() {
 	n := r.node
-	twin := r.twin()
-	if twin == nil {
+	peer := r.peer()
+	if peer == nil {
 		n.space.refresh()
 		return
 	}
 	for key, f := range n.facts {
-		known, found := twin.facts[key]
-		if f.isDesired() || !found || f.Identity != known.Identity || f.terminating != known.terminating {
+		known, found := peer.facts[key]
+		peerAgrees := found && f.Identity == known.Identity && f.terminating == known.terminating
+		if f.isDesired() || !peerAgrees {
 			n.space.Touch(key)
 		}
 	}
-	for key := range twin.facts {
+	for key := range peer.facts {
 		if _, found := n.facts[key]; !found {
 			n.space.Touch(key)
 		}
 	}
 }
 
-func (r *Registry[K]) twin() *Node[K] {
+// peer returns the node of another Registry that watches the same cluster, or nil.
+func (r *Registry[K]) peer() *Node[K] {
 	for other := range r.node.space.root.all {
 		if other != r.node && other.registry != nil && other.issuer == r.node.issuer {
 			return other
@@ -170,33 +177,40 @@ func (r *Registry[K]) twin() *Node[K] {
 	return nil
 }
 
+// store makes obj the fact about key, and returns the one that it replaces. It does not tell the
+// Host.
 func (r *Registry[K]) store(key K, obj Object) (old fact, changed bool) {
 	n := r.node
 	old = n.facts[key]
-	next := fact{Identity: Identity{obj.UID, n.issuer}, desire: Undesired, terminating: obj.Terminating}
+	next := fact{Identity: Identity{ID: obj.UID, Issuer: n.issuer}, desire: Undesired, terminating: obj.Terminating}
 	// A tenant that is being deleted is served until it is gone, whatever its labels say.
-	if obj.Selected || obj.Terminating && old.desire == Desired && old.ID == obj.UID {
+	isTerminatingTenant := obj.Terminating && old.desire == Desired && old.ID == obj.UID
+	if obj.Selected || isTerminatingTenant {
 		next.desire = Desired
 	}
 	n.put(key, next)
 	return old, n.facts[key] != old
 }
 
-// announce tells of a change from old. A holder that was terminating, and is no longer
-// in its cluster, has been deleted. So has one whose deletion another source has seen.
+// announce tells the Host that the fact about key is no longer old. A holder that has left its
+// cluster counts as deleted if it was terminating, or if another source has seen its deletion.
 func (r *Registry[K]) announce(key K, old fact) {
 	n := r.node
 	now, found := n.facts[key]
 	hasLeft := !found || now.Differs(old.Identity)
-	if hasLeft && old.Issuer == n.issuer && (old.terminating || old.dead) {
-		n.announce(removal[K]{key, old.ID, Deleted})
+	wasBeingDeleted := old.terminating || old.dead
+	if hasLeft && wasBeingDeleted && old.Issuer == n.issuer {
+		n.announce(removal[K]{key: key, id: old.ID, reason: Deleted})
 	} else {
 		n.space.Touch(key)
 	}
 }
 
+// find returns what the Registry knows about one holder of key. f is its fact about key, if found
+// is true.
 func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
-	n, anchor := r.node, r.anchor
+	n := r.node
+	anchor := r.anchor // verify runs without the lock, so it needs a copy
 	verify := func(ctx context.Context) (Answer, error) { return r.ask(ctx, key, about.ID, anchor) }
 	isSame := found && about.ID != "" && f.ID == about.ID
 	switch {
@@ -223,8 +237,9 @@ func (r *Registry[K]) find(key K, about Identity, f fact, found bool) Finding {
 	return Finding{Evidence: Absent, Seen: r.seen, Missing: !found, Unseen: anchor != "", Verify: verify}
 }
 
-// asker returns a Finding's AskHolder.
-func (r *Registry[K]) asker(key K, about Identity, evidence Evidence) func(context.Context) (string, error) {
+// holderLookUp returns the AskHolder of a Finding about the holder, which is nil unless this
+// cluster issued it.
+func (r *Registry[K]) holderLookUp(key K, about Identity, evidence Evidence) func(context.Context) (string, error) {
 	if !r.listed || about.ID == "" || about.Issuer != r.node.issuer {
 		return nil
 	}
@@ -237,8 +252,9 @@ func (r *Registry[K]) asker(key K, about Identity, evidence Evidence) func(conte
 	}
 }
 
-// ask takes the holder for alive unless the cluster with that anchor says that it lacks it.
-// The address may lead to a restored cluster that the watch has yet to notice.
+// ask is the Verify of a Finding, and blocks until the server has answered. It takes the holder for
+// alive unless the server lacks it and still has the given anchor. The server's address may lead to
+// a restored cluster that the watch has yet to notice.
 func (r *Registry[K]) ask(ctx context.Context, key K, uid, anchor string) (Answer, error) {
 	found, listed, err := r.lookUp(ctx, key)
 	if err != nil || found == uid {

@@ -9,10 +9,11 @@ import (
 // refused before it runs. A source of this module embeds one. A user's source has the
 // zero Shape, so whatever it wraps is checked when that begins to run.
 type Shape struct {
-	offboards, shards int
-	err               error
+	offboards, shards int   // how many sources of each sort
+	err               error // the first reason why they cannot work together
 }
 
+// shapeOfSource is promoted to the sources that embed a Shape, which is how ShapeOf finds it.
 func (s Shape) shapeOfSource() Shape { return s }
 
 // ShapeOf returns the Shape of the sources side by side.
@@ -26,10 +27,13 @@ func ShapeOf[S comparable](sources ...S) (sum Shape) {
 }
 
 var (
-	errTwoOffboards   = errors.New("there are two offboard sources; one covers every key of its Lifecycle, wherever it stands")
+	errTwoOffboards = errors.New(
+		"there are two offboard sources; one covers every key of its Lifecycle, wherever it stands")
 	errOffboardInNest = errors.New("an offboard source is within a Nest; give the Nest to offboard.New instead")
 	errShardsInShards = errors.New("a shard source is within another, so most keys would run on no replica")
-	errTwoHolders     = errors.New("offboarding needs one holder for each key, but there are several shard sources; give their union to one shard.New")
+	errTwoHolders     = errors.New(
+		"offboarding needs one holder for each key, but there are several shard sources; " +
+			"give their union to one shard.New")
 )
 
 // Refusal says why s cannot work, if it cannot.
@@ -40,19 +44,21 @@ func Refusal(s Shape) error {
 	return nil
 }
 
-func (s Shape) refuse(broken bool, why error) Shape {
+// refuseIf returns s with the error why, if broken is true and s has no error yet.
+func (s Shape) refuseIf(broken bool, why error) Shape {
 	if broken && s.err == nil {
 		s.err = why
 	}
 	return s
 }
 
+// beside returns the Shape of a tree that holds the sources of both s and other.
 func (s Shape) beside(other Shape) Shape {
 	s.offboards += other.offboards
 	s.shards += other.shards
-	s = s.refuse(other.err != nil, other.err)
-	s = s.refuse(s.offboards > 1, errTwoOffboards)
-	return s.refuse(s.offboards > 0 && s.shards > 1, errTwoHolders)
+	s = s.refuseIf(other.err != nil, other.err)
+	s = s.refuseIf(s.offboards > 1, errTwoOffboards)
+	return s.refuseIf(s.offboards > 0 && s.shards > 1, errTwoHolders)
 }
 
 // Offboarded returns the Shape of an offboard source around s.
@@ -60,18 +66,19 @@ func Offboarded(s Shape) Shape { return s.beside(Shape{offboards: 1}) }
 
 // Sharded returns the Shape of a shard source around s.
 func Sharded(s Shape) Shape {
-	return s.refuse(s.shards > 0, errShardsInShards).beside(Shape{shards: 1})
+	return s.refuseIf(s.shards > 0, errShardsInShards).beside(Shape{shards: 1})
 }
 
 // Nested returns the Shape of a Nest with s as its outer or its inner source.
-func Nested(s Shape) Shape { return s.refuse(s.offboards > 0, errOffboardInNest) }
+func Nested(s Shape) Shape { return s.refuseIf(s.offboards > 0, errOffboardInNest) }
 
 // InnerRefusal says why a source of shape s cannot run for one outer key of the Nest n.
 // The lock is held.
 func (n *Node[K]) InnerRefusal(s Shape) error {
-	s = Nested(s).refuse(s.shards > 0 && n.sharded, errShardsInShards)
+	s = Nested(s).refuseIf(s.shards > 0 && n.sharded, errShardsInShards)
 	// Once the outer key has closed, nothing would say which replica holds its keys.
-	return Refusal(s.refuse(s.shards > 0 && n.space.recordsListed != nil, errTwoHolders))
+	s = s.refuseIf(s.shards > 0 && n.space.hasOffboarding(), errTwoHolders)
+	return Refusal(s)
 }
 
 // Shard says that n, which has been given its slot, is a shard source. It fails if the
@@ -79,7 +86,8 @@ func (n *Node[K]) InnerRefusal(s Shape) error {
 func (n *Node[K]) Shard() error {
 	n.space.Lock()
 	defer n.space.Unlock()
-	if err := n.space.become(n.space.running.refuse(n.sharded, errShardsInShards).beside(Shape{shards: 1})); err != nil {
+	next := n.space.running.refuseIf(n.sharded, errShardsInShards).beside(Shape{shards: 1})
+	if err := n.space.setShape(next); err != nil {
 		return err
 	}
 	for within := range n.all {
@@ -88,8 +96,8 @@ func (n *Node[K]) Shard() error {
 	return nil
 }
 
-// become changes the tree's Shape, unless the new one cannot work.
-func (t *tree) become(next Shape) error {
+// setShape changes the tree's Shape, unless the new one cannot work.
+func (t *tree) setShape(next Shape) error {
 	err := Refusal(next)
 	if err == nil {
 		t.running = next

@@ -2,14 +2,15 @@ package claims
 
 import (
 	"iter"
+	"maps"
 	"sync"
 )
 
 // A Use says what a Lifecycle holds for a key. Each includes the ones before it.
 type Use uint8
 
-// The Uses.
 const (
+	// Unused means that the Lifecycle holds nothing for the key.
 	Unused Use = iota
 	// Recorded means that the key has a record, so a change to its claim matters.
 	Recorded
@@ -25,10 +26,11 @@ type Host[K comparable] interface {
 	Changed(key K)
 	// HealthChanged says that the root's sync state or error may have changed.
 	HealthChanged()
-	// Told takes the news of one source.
+	// Told receives the news of one source, for the log.
 	Told(news News)
 	// Keys yields the keys whose claims matter to the Host.
 	Keys(yield func(K) bool)
+	// Use says what the Host holds for key.
 	Use(key K) Use
 	// Ended returns a channel that closes when this replica has finished with a key
 	// that it no longer desires, or nil if there is nothing to wait for.
@@ -42,7 +44,7 @@ type Space[K comparable] struct {
 	Host[K]
 	root   *Node[K]
 	graves graves[K]
-	// offboard is nil in a Nest.
+	// offboard turns on the Lifecycle's departure steps. It is nil in the Spaces of a Nest.
 	offboard func(Steps[K]) Ledger[K]
 }
 
@@ -50,9 +52,12 @@ type Space[K comparable] struct {
 type tree struct {
 	sync.Locker
 	// running is the Shape of the sources that have begun to run.
-	running        Shape
+	running Shape
+	// expectedShards is the number of shard sources that the tree is known to have, whether or not
+	// they have begun to run.
 	expectedShards int
-	// recordsListed is nil unless a source offboards.
+	// recordsListed is closed once the records have been listed. It is nil unless a source
+	// offboards.
 	recordsListed chan struct{}
 	// HoldsDepartures is set by the Lifecycle while it doubts that some keys have left.
 	HoldsDepartures bool
@@ -60,20 +65,25 @@ type tree struct {
 
 // NewSpace returns the Space of a Lifecycle. check refuses invalid keys, and offboard
 // is called if a source offboards.
-func NewSpace[K comparable](lock sync.Locker, host Host[K], check func(K) error, offboard func(Steps[K]) Ledger[K]) *Space[K] {
+func NewSpace[K comparable](
+	lock sync.Locker, host Host[K], check func(K) error, offboard func(Steps[K]) Ledger[K],
+) *Space[K] {
 	s := &Space[K]{tree: &tree{Locker: lock}, Host: host, offboard: offboard}
 	s.root = s.newSlot("0", check)
 	return s
 }
 
-// expect takes the Shape of a source that begins to run, so that no source beside the
-// offboard or shard source within it can get ahead of that.
+// expect notes the Shape of a source that begins to run. If an offboard or shard source is within
+// it, the sources beside that one must wait for it, even if they begin to run first.
 func (s *Space[K]) expect(shape Shape) {
 	s.expectedShards = max(s.expectedShards, shape.shards)
 	if shape.offboards > 0 && s.offboard != nil && s.recordsListed == nil {
 		s.recordsListed = make(chan struct{})
 	}
 }
+
+// hasOffboarding reports whether the tree has an offboard source.
+func (t *tree) hasOffboarding() bool { return t.recordsListed != nil }
 
 // NewInnerSpace returns a Space for the outer or the inner keys of nest.
 func NewInnerSpace[K, N comparable](nest *Node[N], host Host[K], check func(K) error) *Space[K] {
@@ -89,8 +99,9 @@ func (s *Space[K]) Root() *Node[K] { return s.root }
 // Claim returns the answer about key, with the evidence about one of its holders.
 func (s *Space[K]) Claim(key K, about Identity) Claim {
 	c := s.root.Claim(key, about)
-	if s.recordsListed != nil && s.running.shards < s.expectedShards {
-		c.Elsewhere = true // no key is this replica's before the shard source has said so
+	if s.hasOffboarding() && s.running.shards < s.expectedShards {
+		// No departure is this replica's before the shard source has said so.
+		c.Elsewhere = true
 	}
 	switch {
 	case s.graves.has(key, about.ID):
@@ -99,7 +110,8 @@ func (s *Space[K]) Claim(key K, about Identity) Claim {
 		// Without an identity, one source's deletion says nothing of what another desires.
 		c.Finding = Finding{}
 	case about.ID == "" && c.Desire == Unknown && c.Evidence == Gone:
-		c.Finding = Finding{Evidence: Awaited} // nor of what another may yet desire
+		// Nor does that deletion say anything of what another source may yet desire.
+		c.Finding = Finding{Evidence: Awaited}
 	}
 	return c
 }
@@ -124,26 +136,22 @@ func (s *Space[K]) AllKeys() iter.Seq[K] {
 	for n := range s.root.all {
 		n.ownKeys(collect)
 	}
-	return func(yield func(K) bool) {
-		for key := range keys {
-			if !yield(key) {
-				return
-			}
-		}
-	}
+	return maps.Keys(keys)
 }
 
-// refresh follows a change that concerns any number of keys.
+// refresh has every key looked at again, after a change that may concern any number of them.
 func (s *Space[K]) refresh() {
+	// The keys are collected first, to include those that only a superseded source desires.
 	keys := s.AllKeys()
 	s.root.dropSuperseded()
 	for key := range keys {
 		s.Touch(key)
 	}
-	s.noteSync()
+	s.notifySync()
 }
 
-func (s *Space[K]) noteSync() {
+// notifySync tells the rules, and then the Host, that a source may have synced.
+func (s *Space[K]) notifySync() {
 	for n := range s.root.all {
 		if n.hooks.Refreshed != nil {
 			n.hooks.Refreshed()

@@ -62,17 +62,21 @@ func SaysNone(text string) bool {
 	return slices.ContainsFunc(words(text), func(word string) bool { return strings.HasPrefix(word, "[") })
 }
 
+// isUnsetList reports whether words are what a template prints for a list that is not set.
 func isUnsetList(words []string) bool {
 	return len(words) == 1 && slices.Contains([]string{"null", "map[]", "{}"}, words[0])
 }
 
-// entriesOf takes the quotes off words. If they were quoted as a whole, null is a name.
+// entriesOf takes the quotes off words, and refuses those that a template has left unset. quoted
+// says that the words were in quotes as a whole, which makes null a name.
 func entriesOf(words []string, quoted bool) (entries []string, err error) {
 	for _, word := range words {
+		if word == "-" {
+			// YAML joins an item that is indented too far to the one before it, dash and all.
+			continue
+		}
 		entry := strings.Trim(word, `"'`)
 		switch {
-		case word == "-":
-			// YAML joins an item that is indented too far to the one before it, dash and all.
 		case unset.Within(word):
 			return entries, errors.New("the list holds an unset value or a placeholder, from a template or a variable")
 		case word == `"` || word == "'":
@@ -80,15 +84,15 @@ func entriesOf(words []string, quoted bool) (entries []string, err error) {
 		case entry == "":
 			return entries, ErrEmptyEntry
 		case unset.Is(word) && !quoted:
-			return entries, fmt.Errorf("%s is what a template prints for an unset value; put it in quotes if it is a name", word)
-		default:
-			entries = append(entries, entry)
+			return entries, fmt.Errorf(
+				"%s is what a template prints for an unset value; put it in quotes if it is a name", word)
 		}
+		entries = append(entries, entry)
 	}
 	return entries, nil
 }
 
-// words leaves out comments.
+// words splits text at its separators, and leaves out its comments.
 func words(text string) (all []string) {
 	for line := range strings.FieldsFuncSeq(text, isLineEnd) {
 		for _, word := range strings.FieldsFunc(line, isSeparator) {
@@ -103,4 +107,5 @@ func words(text string) (all []string) {
 
 func isLineEnd(r rune) bool { return r == '\n' || r == '\r' }
 
+// isSeparator counts the byte order mark, with which some editors begin a file.
 func isSeparator(r rune) bool { return r == ',' || r == ';' || r == '\uFEFF' || unicode.IsSpace(r) }

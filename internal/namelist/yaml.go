@@ -14,10 +14,11 @@ import (
 
 const quoteAdvice = "in a YAML list, an entry with *, ? or ! needs quotes"
 
-// splitYAML reads every document, because a name that is dropped in silence stops a tenant.
-// It decodes to nodes, which keep the spelling of names such as 007 and no.
+// splitYAML returns the entries of a YAML or JSON list. It reads every document, because a name
+// that is dropped in silence stops a tenant. It decodes to nodes, which keep the spelling of names
+// such as 007 and no.
 func splitYAML(text string) (entries []string, err error) {
-	// YAML drops this tag without a trace, which would turn an exclusion into its opposite.
+	// YAML drops a lone "!" without a trace, which would turn an exclusion into its opposite.
 	if slices.ContainsFunc(words(text), func(word string) bool { return strings.TrimLeft(word, "[") == "!" }) {
 		return nil, errors.New(`a "!" stands by itself; join it to its pattern, and put both in quotes`)
 	}
@@ -49,6 +50,8 @@ func syntaxError(text string, err error) error {
 	return errors.New("the list begins as YAML or JSON, but is not valid: " + cause)
 }
 
+// itemsOf returns the items of a document: those of its list, none if it is empty, and otherwise
+// the root itself.
 func itemsOf(root *yaml.Node) []*yaml.Node {
 	switch {
 	case root.Kind == yaml.SequenceNode && !hasMarkup(root):
@@ -59,7 +62,8 @@ func itemsOf(root *yaml.Node) []*yaml.Node {
 	return []*yaml.Node{root}
 }
 
-// entriesOfItem splits an item further, because Go's templates print a list as [a b c].
+// entriesOfItem returns the entries in one item of a list. There may be several, because Go's
+// templates print a list as [a b c].
 func entriesOfItem(item *yaml.Node) ([]string, error) {
 	switch {
 	case hasMarkup(item):
@@ -71,9 +75,12 @@ func entriesOfItem(item *yaml.Node) ([]string, error) {
 	if len(all) == 0 {
 		return nil, ErrEmptyEntry
 	}
-	return entriesOf(all, item.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0)
+	quoted := item.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0
+	return entriesOf(all, quoted)
 }
 
+// hasMarkup reports whether node has a tag or an anchor, or is an alias. That is how YAML reads an
+// unquoted word that begins with !, & or *.
 func hasMarkup(node *yaml.Node) bool {
 	return node.Style&yaml.TaggedStyle != 0 || node.Anchor != "" || node.Kind == yaml.AliasNode
 }
