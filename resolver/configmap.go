@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/fields"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -17,7 +17,7 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// ConfigMap returns a source that wants the namespaces listed under key in the
+// ConfigMap returns a source that desires the namespaces listed under key in the
 // named ConfigMap, for sites that grant no ClusterRole. client is usually
 // clientset.CoreV1().ConfigMaps(namespace), and needs the rights to list and
 // watch that one object.
@@ -46,43 +46,49 @@ func ConfigMap(client listwatch.Client[*corev1.ConfigMapList], name, key string)
 		if len(validation.IsConfigMapKey(key)) > 0 {
 			return fmt.Errorf("%q is not a valid key in a ConfigMap", key)
 		}
-		only := listwatch.Options{Small: true, FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
-		listwatch.Run(ctx, client, only, &listWatch{node: node, name: name, key: key})
+		opts := listwatch.Options{Small: true, FieldSelector: selectName(name)}
+		listwatch.Run(ctx, client, opts, &configMapWatch{node: node, name: name, key: key})
 		return nil
 	})
 }
 
-// A listWatch follows one ConfigMap.
-type listWatch struct {
+// A configMapWatch is the listwatch.Sink of ConfigMap.
+type configMapWatch struct {
 	node      *claims.Node[string]
 	name, key string
 
-	desired              []string // sorted
-	hasList, watching    bool
-	listErr, watchingErr error
+	desired  []string // the last good list, sorted
+	hasList  bool     // there has been a good list
+	watching bool     // a watch has been opened at least once
+	listErr  error    // why the ConfigMap, as it is now, gives no good list
+	watchErr error    // why the watch is down
 }
 
-func (w *listWatch) Keep(obj runtime.Object) runtime.Object { return obj }
+func (w *configMapWatch) Keep(obj runtime.Object) runtime.Object { return obj }
 
-func (w *listWatch) Put(obj runtime.Object) {
+func (w *configMapWatch) Put(obj runtime.Object) {
 	if configMap, ok := obj.(*corev1.ConfigMap); ok && configMap.Name == w.name {
 		w.listErr = w.adopt(configMap)
-		w.tell()
+		w.reportHealth()
 	}
 }
 
-func (w *listWatch) adopt(configMap *corev1.ConfigMap) error {
-	text, ok := configMap.Data[w.key]
+// adopt makes the ConfigMap's list the desired keys. If the list is not good, it changes nothing
+// and says why.
+func (w *configMapWatch) adopt(configMap *corev1.ConfigMap) error {
 	if _, binary := configMap.BinaryData[w.key]; binary {
 		return fmt.Errorf("the key %q is in binaryData; save the list as UTF-8", w.key)
-	} else if !ok {
+	}
+	text, ok := configMap.Data[w.key]
+	if !ok {
 		return fmt.Errorf("it has no key %q", w.key)
 	}
 	names, err := namelist.Parse(text)
 	if err != nil {
 		return err
 	}
-	if len(names) == 0 && !namelist.SaysNone(text) { // also at boot, or a restart would accept the broken edit
+	// A blank list is refused at boot too, or a restart would accept the broken edit.
+	if len(names) == 0 && !namelist.SaysNone(text) {
 		return errors.New("the list is blank; write [] to mean no namespaces")
 	}
 	for _, name := range w.desired {
@@ -95,37 +101,47 @@ func (w *listWatch) adopt(configMap *corev1.ConfigMap) error {
 			w.node.Add(name, "")
 		}
 	}
-	w.desired, w.hasList = names, true
+	w.desired = names
+	w.hasList = true
 	return nil
 }
 
-func (w *listWatch) Delete(obj runtime.Object) {
-	if nameOf(obj) == w.name {
+func (w *configMapWatch) Delete(obj runtime.Object) {
+	if w.isOurs(obj) {
 		w.Replace(nil)
 	}
 }
 
-func (w *listWatch) Replace(objs []runtime.Object) {
-	if i := slices.IndexFunc(objs, func(obj runtime.Object) bool { return nameOf(obj) == w.name }); i >= 0 {
+func (w *configMapWatch) Replace(objs []runtime.Object) {
+	if i := slices.IndexFunc(objs, w.isOurs); i >= 0 {
 		w.Put(objs[i])
 		return
 	}
 	w.listErr = errors.New("it does not exist")
-	w.tell()
+	w.reportHealth()
 }
 
-func (w *listWatch) Watching() {
-	w.watching, w.watchingErr = true, nil
-	w.tell()
+func (w *configMapWatch) Watching() {
+	w.watching = true
+	w.watchErr = nil
+	w.reportHealth()
 }
 
-func (w *listWatch) Trouble(err error) {
-	w.watchingErr = err
-	w.tell()
+func (w *configMapWatch) Trouble(err error) {
+	w.watchErr = err
+	w.reportHealth()
 }
 
-func (w *listWatch) tell() {
-	err := errors.Join(w.listErr, w.watchingErr)
+// isOurs reports whether obj has the ConfigMap's name.
+func (w *configMapWatch) isOurs(obj runtime.Object) bool {
+	named, ok := obj.(metav1.Object)
+	return ok && named.GetName() == w.name
+}
+
+// reportHealth passes the present errors on to the node. The source has synced once it has had both
+// a good list and a watch.
+func (w *configMapWatch) reportHealth() {
+	err := errors.Join(w.listErr, w.watchErr)
 	if err != nil {
 		err = fmt.Errorf("ConfigMap %s: %w", w.name, err)
 	}

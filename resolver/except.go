@@ -21,7 +21,8 @@ func Except[K comparable](source, excluded lifecycle.Source[K]) lifecycle.Source
 			return errors.New("a nil source was given to Except")
 		}
 		slots := node.Wrap(2, func(slots []*claims.Node[K]) claims.Hooks[K] {
-			return claims.Hooks[K]{Claim: except[K]{source: slots[0], excluded: slots[1]}.claim, Exclusion: slots[1]}
+			rule := except[K]{source: slots[0], excluded: slots[1]}
+			return claims.Hooks[K]{Claim: rule.claim, Exclusion: rule.excluded}
 		})
 		group, ctx := errgroup.WithContext(ctx)
 		inner.Go(ctx, group, []lifecycle.Source[K]{source, excluded}, slots)
@@ -29,19 +30,29 @@ func Except[K comparable](source, excluded lifecycle.Source[K]) lifecycle.Source
 	})
 }
 
+// An except is the rule of Except. It has the slots of the two sources.
 type except[K comparable] struct{ source, excluded *claims.Node[K] }
 
+// claim returns the source's claim, unless key is excluded or may be. The Lifecycle's lock is held.
 func (x except[K]) claim(key K, about claims.Identity) claims.Claim {
-	c, exclusion := x.source.Claim(key, about), x.excluded.Claim(key, about)
+	c := x.source.Claim(key, about)
+	exclusion := x.excluded.Claim(key, about)
 	c.Behind = c.Behind || exclusion.Behind
 	if about.ID != "" {
+		// What the exclusion knows about a holder is evidence too.
 		c.Finding = c.Beside(exclusion.Finding)
 	}
-	switch {
-	case c.Desire == claims.Undesired:
-	case exclusion.IsDesired():
-		c = c.Without(claims.Undesired)
-	case c.IsDesired() && (exclusion.Desire == claims.Unknown || x.lags(key, c.Identity)):
+	if c.Desire == claims.Undesired {
+		return c
+	}
+	if exclusion.IsDesired() {
+		return c.Without(claims.Undesired)
+	}
+	if !c.IsDesired() {
+		return c
+	}
+	if exclusion.Desire == claims.Unknown || x.lags(key, c.Identity) {
+		// The key may be excluded, so it must not start. If it runs here already, it need not stop.
 		stays := c.Desire == claims.Desired
 		c = c.Without(claims.Unknown)
 		c.Stays = stays

@@ -4,13 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
-	"slices"
-	"strings"
 
 	"github.com/tenure/tenure/internal/claims"
-	"github.com/tenure/tenure/internal/keys"
-	"github.com/tenure/tenure/internal/namelist"
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver/internal/inner"
@@ -32,18 +27,21 @@ func Filter[K comparable](source lifecycle.Source[K], keep func(K) bool) lifecyc
 	})
 }
 
+// A filter is the rule of Filter. The Lifecycle's lock guards it.
 type filter[K comparable] struct {
 	node, source *claims.Node[K]
 	accepts      func(K) bool
-	panicked     map[K]bool // the keys that are reported
+	panicked     map[K]bool // the keys for which a panic shows in status
 }
 
+// claim returns the source's claim, unless the function rejects key or panics.
 func (f *filter[K]) claim(key K, about claims.Identity) claims.Claim {
 	c := f.source.Claim(key, about)
 	if c.Desire == claims.Undesired {
 		return c
 	}
-	switch kept, err := f.keep(key); {
+	kept, err := f.keep(key)
+	switch {
 	case err != nil:
 		return c.Without(claims.Unknown)
 	case !kept:
@@ -52,16 +50,17 @@ func (f *filter[K]) claim(key K, about claims.Identity) claims.Claim {
 	return c
 }
 
-// notice reports a panic for as long as the source desires key.
+// notice shows a panic of the function in status, for as long as the source desires key.
 func (f *filter[K]) notice(key K) {
 	var err error
 	if f.source.Claim(key, claims.Identity{}).IsDesired() {
 		_, err = f.keep(key)
 	}
-	if f.panicked[key] == (err != nil) {
+	panicked := err != nil
+	if panicked == f.panicked[key] {
 		return
 	}
-	if err != nil {
+	if panicked {
 		f.panicked[key] = true
 	} else {
 		delete(f.panicked, key)
@@ -69,46 +68,11 @@ func (f *filter[K]) notice(key K) {
 	f.node.ReportLocked(fmt.Sprint("filtering ", key), err)
 }
 
+// keep calls the user's function, and returns its panic as an error.
 func (f *filter[K]) keep(key K) (kept bool, err error) {
 	err = panics.Catch(func() error {
 		kept = f.accepts(key)
 		return nil
 	})
 	return kept, err
-}
-
-// NamePatterns returns a function for [Filter] from a list such as "team-*, !team-old-*".
-// In a pattern, * stands for any characters and ? for one. A name is kept if it matches
-// no pattern that begins with !, and one of the others, if there are any. The list may be
-// written in any way that [ConfigMap] takes. In a YAML list, put the patterns in quotes.
-func NamePatterns(list string) (func(name string) bool, error) {
-	entries, err := namelist.Split(list)
-	if errors.Is(err, namelist.ErrEmptyEntry) {
-		return nil, fmt.Errorf(`resolver: patterns: %w; remove it, or write "*" to keep every name`, err)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("resolver: patterns: %w", err)
-	}
-	var kept, excluded []string
-	for _, entry := range entries {
-		pattern, excludes := strings.CutPrefix(entry, "!")
-		if keys.Check(strings.NewReplacer("*", "a", "?", "a").Replace(pattern)) != nil {
-			return nil, fmt.Errorf("resolver: invalid pattern %+.80q: it must be a namespace's name, with * or ? for some of it", entry)
-		}
-		if excludes {
-			excluded = append(excluded, pattern)
-		} else {
-			kept = append(kept, pattern)
-		}
-	}
-	if len(kept)+len(excluded) == 0 {
-		return nil, errors.New("resolver: the list of patterns is blank; write * to keep every name")
-	}
-	return func(name string) bool {
-		matches := func(pattern string) bool {
-			matched, _ := path.Match(pattern, name) // it was checked above
-			return matched
-		}
-		return (len(kept) == 0 || slices.ContainsFunc(kept, matches)) && !slices.ContainsFunc(excluded, matches)
-	}, nil
 }

@@ -18,58 +18,66 @@ import (
 
 const (
 	lookUpTimeout = 30 * time.Second
-	// The namespace controller waits 5 seconds before it empties a namespace. So one that was not
-	// terminating this long ago has no successor yet.
+	// roundLength is how long an answer may be reused. The namespace controller waits 5 seconds
+	// before it empties a namespace. So one that was not terminating this long ago has no successor
+	// yet.
 	roundLength = 2 * time.Second
 )
 
-// These are the resource versions of a list that cannot lag, and of one from the server's cache.
-const consistent, cached = "", "0"
+// These are the resource versions with which a list is requested.
+const (
+	consistent = ""  // the answer cannot lag
+	cached     = "0" // the answer may come from the server's cache
+)
 
-// A lookUps asks the server about one namespace at a time. It lists, which spares a right.
-type lookUps[L runtime.Object] struct {
+// A namespaceLookUp asks the server about one namespace at a time. It lists by name, so that it
+// needs no right to get.
+type namespaceLookUp[L runtime.Object] struct {
 	client listwatch.Client[L]
 
 	mu    sync.Mutex
 	round *round // nil until the first question
 }
 
-// A round shares answers for roundLength, since each write of a finalizer asks for one.
+// A round is a period of roundLength in which callers share answers. Without it, each write of a
+// finalizer would cost a request.
 type round struct {
 	began time.Time
-	byUID map[string]*question // the lookUps' lock guards it
-	// listed is the revision of a consistent list in this round, or zero. Such a list takes up to 100 ms
-	// after a write of any kind, so the others of the round read a cache that has reached its revision.
+	byUID map[string]*question // guarded by namespaceLookUp.mu
+	// listed is the revision of the first consistent list in this round, or zero. Such a list takes
+	// up to 100 ms after a write of any kind. So the round's later requests read the server's
+	// cache, provided that it has reached this revision.
 	listed atomic.Uint64
 }
 
+// A question is what the callers of one round share about one namespace UID.
 type question struct {
-	turn     chan struct{} // holds a value while a caller asks
-	isSteady bool          // an answer of this round has said so
+	asking   chan struct{} // a lock that guards isSteady, and holds a value while a caller asks
+	isSteady bool          // an answer in this round has shown the namespace there, and not terminating
 }
 
-// An answer has no UID if there is no such namespace.
+// An answer is what the server has said about one name.
 type answer struct {
-	uid           string
+	uid           string // empty if there is no such namespace
 	isTerminating bool
-	listed        uint64
+	listed        uint64 // the revision of the list
 }
 
 // isSteady reports whether the namespace with uid is there, and is not terminating.
 func (a answer) isSteady(uid string) bool { return a.uid == uid && !a.isTerminating }
 
 // uidOf is the claims.LookUp, whose answer cannot lag.
-func (l *lookUps[L]) uidOf(ctx context.Context, name string) (uid string, listed uint64, err error) {
+func (l *namespaceLookUp[L]) uidOf(ctx context.Context, name string) (uid string, listed uint64, err error) {
 	a, err := l.ask(ctx, name, consistent)
 	return a.uid, a.listed, err
 }
 
 // recheck is the claims.Recheck. It blocks while another caller asks about uid, or until ctx ends.
-func (l *lookUps[L]) recheck(ctx context.Context, name, uid string) (holder string, err error) {
+func (l *namespaceLookUp[L]) recheck(ctx context.Context, name, uid string) (holder string, err error) {
 	r, q := l.join(uid)
 	select {
-	case q.turn <- struct{}{}:
-		defer func() { <-q.turn }()
+	case q.asking <- struct{}{}:
+		defer func() { <-q.asking }()
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}
@@ -84,8 +92,10 @@ func (l *lookUps[L]) recheck(ctx context.Context, name, uid string) (holder stri
 	return a.uid, nil
 }
 
-// askInRound takes the word of the server's cache only that nothing has happened to the namespace.
-func (l *lookUps[L]) askInRound(ctx context.Context, r *round, name, uid string) (answer, error) {
+// askInRound tries the server's cache first, if the round has a revision to check that against. It
+// accepts a cached answer only if that shows the namespace steady, and otherwise asks for a
+// consistent one.
+func (l *namespaceLookUp[L]) askInRound(ctx context.Context, r *round, name, uid string) (answer, error) {
 	if listed := r.listed.Load(); listed > 0 {
 		a, err := l.ask(ctx, name, cached)
 		if err != nil {
@@ -104,22 +114,24 @@ func (l *lookUps[L]) askInRound(ctx context.Context, r *round, name, uid string)
 	return a, err
 }
 
-func (l *lookUps[L]) join(uid string) (*round, *question) {
+// join returns the current round, which it begins if the last is over, and its question about uid.
+func (l *namespaceLookUp[L]) join(uid string) (*round, *question) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.round == nil || time.Since(l.round.began) >= roundLength {
 		l.round = &round{began: time.Now(), byUID: map[string]*question{}}
 	}
 	if l.round.byUID[uid] == nil {
-		l.round.byUID[uid] = &question{turn: make(chan struct{}, 1)}
+		l.round.byUID[uid] = &question{asking: make(chan struct{}, 1)}
 	}
 	return l.round, l.round.byUID[uid]
 }
 
-func (l *lookUps[L]) ask(ctx context.Context, name, resourceVersion string) (a answer, err error) {
+// ask lists the namespace of one name. It blocks for lookUpTimeout at most.
+func (l *namespaceLookUp[L]) ask(ctx context.Context, name, resourceVersion string) (a answer, err error) {
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
-	opts := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String(), ResourceVersion: resourceVersion}
+	opts := metav1.ListOptions{FieldSelector: selectName(name), ResourceVersion: resourceVersion}
 	var list L
 	err = listwatch.Do(ctx, l.client, gate.Request{Class: gate.Urgent}, func(ctx context.Context) (err error) {
 		list, err = l.client.List(ctx, opts)
@@ -128,11 +140,11 @@ func (l *lookUps[L]) ask(ctx context.Context, name, resourceVersion string) (a a
 	if err != nil {
 		return a, err
 	}
-	about, err := meta.ListAccessor(list)
+	listMeta, err := meta.ListAccessor(list)
 	if err != nil {
 		return a, err
 	}
-	a.listed = revision.Of(about.GetResourceVersion())
+	a.listed = revision.Of(listMeta.GetResourceVersion())
 	err = meta.EachListItem(list, func(obj runtime.Object) error {
 		ns, err := meta.Accessor(obj)
 		if err == nil && ns.GetName() == name {
@@ -142,4 +154,9 @@ func (l *lookUps[L]) ask(ctx context.Context, name, resourceVersion string) (a a
 		return err
 	})
 	return a, err
+}
+
+// selectName returns the field selector for the object of one name.
+func selectName(name string) string {
+	return fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/tenure/tenure/internal/claims"
@@ -13,34 +12,17 @@ import (
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
-// Static returns a source that always wants the given keys. An invalid one
-// makes its Run fail before any is added.
-func Static[K comparable](desired ...K) lifecycle.Source[K] {
-	desired = slices.Clone(desired)
-	return newSource("static keys", shape{}, func(_ context.Context, node *claims.Node[K]) error {
-		for _, key := range desired {
-			if err := keys.Check(key); err != nil {
-				return err
-			}
-		}
-		for _, key := range desired {
-			node.Add(key, "")
-		}
-		node.Synced()
-		return nil
-	})
-}
-
 // Manual is a source whose keys the program sets. Put it in a union to add keys
 // by hand beside those of other sources. The zero value is ready to use, also
 // before Run, and is safe for concurrent use.
 type Manual[K comparable] struct {
 	mu      sync.Mutex
 	desired map[K]struct{}
-	node    *claims.Node[K]
+	node    *claims.Node[K] // nil unless Run is running
 }
 
-// Add wants key. It does not wait; Lifecycle.WaitSettled does.
+// Add desires key, or returns an error if key is invalid. It does not wait for the key to start;
+// Lifecycle.WaitSettled does.
 func (m *Manual[K]) Add(key K) error {
 	if err := keys.Check(key); err != nil {
 		return fmt.Errorf("resolver: %w", err)
@@ -57,8 +39,8 @@ func (m *Manual[K]) Add(key K) error {
 	return nil
 }
 
-// Remove takes Add back. Unless another source wants key, it stops under either
-// removal strategy. Remove does not wait; Lifecycle.WaitSettled does.
+// Remove undoes Add. Unless another source desires key, it stops under either removal strategy.
+// Remove does not wait for that; Lifecycle.WaitSettled does.
 func (m *Manual[K]) Remove(key K) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -82,6 +64,8 @@ func (m *Manual[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 	})
 }
 
+// connect gives node the keys that have been added so far, and has later changes passed to it. It
+// reports false if the source is already running.
 func (m *Manual[K]) connect(node *claims.Node[K]) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()

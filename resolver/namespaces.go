@@ -28,7 +28,8 @@ const anchorNamespace = metav1.NamespaceSystem
 // client is usually clientset.CoreV1().Namespaces(), and needs the rights to
 // list and watch them. A selector that [ParseSelector] refuses makes Run fail.
 func Namespaces[L runtime.Object](client listwatch.Client[L], selector string) lifecycle.Source[string] {
-	return newSource(strings.TrimSpace("namespaces "+selector), shape{}, func(ctx context.Context, node *claims.Node[string]) error {
+	name := strings.TrimSpace("namespaces " + selector)
+	return newSource(name, shape{}, func(ctx context.Context, node *claims.Node[string]) error {
 		if client == nil {
 			return errors.New("the namespace client is nil")
 		}
@@ -36,7 +37,7 @@ func Namespaces[L runtime.Object](client listwatch.Client[L], selector string) l
 		if err != nil {
 			return err
 		}
-		server := &lookUps[L]{client: client}
+		server := &namespaceLookUp[L]{client: client}
 		w := &namespaceWatch{
 			Health:   inner.Health[string]{Node: node, Resource: "namespaces"},
 			selector: matches,
@@ -57,15 +58,17 @@ type namespaceWatch struct {
 	listing  claims.Listing // of the list that comes next
 }
 
+// A namespace is what the watch keeps of each item of a list, until the list is complete.
 type namespace struct {
 	name string
 	claims.Object
 }
 
-// Keep panics on an object without metadata, which the loop reports as trouble.
+// Keep implements listwatch.Sink. It panics on an object without metadata, which the loop reports
+// as trouble.
 func (w *namespaceWatch) Keep(obj runtime.Object) namespace {
 	ns := obj.(metav1.Object)
-	return namespace{ns.GetName(), claims.Object{
+	return namespace{name: ns.GetName(), Object: claims.Object{
 		UID:         string(ns.GetUID()),
 		Selected:    w.selector.Matches(labels.Set(ns.GetLabels())),
 		Revision:    revision.Of(ns.GetResourceVersion()),
@@ -83,6 +86,7 @@ func (w *namespaceWatch) Delete(obj runtime.Object) {
 	w.registry.Delete(ns.name, ns.Object)
 }
 
+// noteListed keeps what the loop says about a list, for the Replace that follows.
 func (w *namespaceWatch) noteListed(listed uint64, followsRestore bool) {
 	w.listing = claims.Listing{Revision: listed, FollowsRestore: followsRestore}
 }
@@ -95,17 +99,11 @@ func (w *namespaceWatch) Replace(list []namespace) {
 	w.registry.Replace(byName, w.listing)
 }
 
-// Trouble adds what a missing watch means for departures, which a list is too old to begin.
+// Trouble implements listwatch.Sink. If the namespaces may be listed but not watched, it adds what
+// that means for offboarding: a list alone is too old to begin a departure.
 func (w *namespaceWatch) Trouble(err error) {
 	if errors.Is(err, listwatch.ErrUnwatched) {
 		err = fmt.Errorf("%w; with offboarding, a deselected tenant does not leave until that is granted", err)
 	}
 	w.Health.Trouble(err)
-}
-
-func nameOf(obj runtime.Object) string {
-	if m, ok := obj.(metav1.Object); ok {
-		return m.GetName()
-	}
-	return ""
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
-// FromObjects returns a source that wants a key while any object asks for it, such as
+// FromObjects returns a source that desires a key while any object asks for it, such as
 // the namespaces that Tenant resources list. It watches the objects of client that match
 // selector; an empty one matches all. Keys have no version, and leave as Deselected.
 // A selector that [ParseSelector] refuses makes Run fail.
@@ -33,7 +33,8 @@ import (
 func FromObjects[K comparable, T metav1.Object, L runtime.Object](
 	client listwatch.Client[L], selector string, keysOf func(T) ([]K, error),
 ) lifecycle.Source[K] {
-	return newSource(strings.TrimSpace("objects "+selector), shape{}, func(ctx context.Context, node *claims.Node[K]) error {
+	name := strings.TrimSpace("objects " + selector)
+	return newSource(name, shape{}, func(ctx context.Context, node *claims.Node[K]) error {
 		if client == nil || keysOf == nil {
 			return errors.New("FromObjects was given a nil client or function")
 		}
@@ -49,25 +50,27 @@ func FromObjects[K comparable, T metav1.Object, L runtime.Object](
 	})
 }
 
+// An objectWatch is the listwatch.Sink of FromObjects.
 type objectWatch[K comparable, T metav1.Object] struct {
 	inner.Health[K]
 	selector labels.Selector
 	keysOf   func(T) ([]K, error)
 
-	asked  map[string][]K // by every object, if only nil
-	askers map[K]int
-	listed bool
+	asked  map[string][]K  // the keys of each object, by its name; even one without keys has an entry
+	askers map[K]int       // how many times each key is in asked
+	listed bool            // the first list is in
 	unread map[string]bool // objects that have failed ever since the first list
 }
 
 // An ask is what one object asks for.
 type ask[K comparable] struct {
-	object string
+	object string // its namespace and name
 	keys   []K
-	err    error
-	gone   bool
+	err    error // why its keys could not be worked out
+	gone   bool  // the object has been deleted, or is no longer selected
 }
 
+// Keep implements listwatch.Sink. It calls keysOf, so that a list's objects need not be kept.
 func (w *objectWatch[K, T]) Keep(raw runtime.Object) (a ask[K]) {
 	a.object = objectName(raw)
 	obj, ok := raw.(T)
@@ -77,17 +80,27 @@ func (w *objectWatch[K, T]) Keep(raw runtime.Object) (a ask[K]) {
 	case !w.selector.Matches(labels.Set(obj.GetLabels())): // a fake watch ignores the selector
 		a.gone = true
 	default:
-		a.err = panics.Catch(func() error {
-			asked, err := w.keysOf(obj)
-			for i := 0; err == nil && i < len(asked); i++ {
-				err = keys.Check(asked[i])
-			}
-			a.keys = slices.Clone(asked)
+		a.err = panics.Catch(func() (err error) {
+			a.keys, err = w.validKeysOf(obj)
 			return err
 		})
 	}
 	a.err = problems.Bound(a.err)
 	return a
+}
+
+// validKeysOf returns a copy of the keys that obj asks for, or an error if any is invalid.
+func (w *objectWatch[K, T]) validKeysOf(obj T) ([]K, error) {
+	asked, err := w.keysOf(obj)
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range asked {
+		if err := keys.Check(key); err != nil {
+			return nil, err
+		}
+	}
+	return slices.Clone(asked), nil
 }
 
 func objectName(raw runtime.Object) string {
@@ -117,16 +130,18 @@ func (w *objectWatch[K, T]) Replace(list []ask[K]) {
 		}
 	}
 	if !w.listed && len(w.unread) > 0 {
+		// An object that has never been read has no last keys, and might ask for any.
 		w.Node.Unsure(func(K) bool { return true })
 	}
 	w.listed = true
 	w.apply(list...)
 }
 
-// apply adds before it removes, so that a key that moves between objects keeps running.
+// apply replaces what each object asks for. It adds all keys before it removes any, so that a key
+// that moves between objects keeps running.
 func (w *objectWatch[K, T]) apply(asks ...ask[K]) {
 	var withdrawn []K
-	unread := len(w.unread)
+	wasUnsure := len(w.unread) > 0
 	for _, a := range asks {
 		w.Node.ReportInput("object "+a.object, a.err)
 		if a.err != nil {
@@ -153,7 +168,7 @@ func (w *objectWatch[K, T]) apply(asks ...ask[K]) {
 			w.Node.Remove(key, claims.Deselected)
 		}
 	}
-	if unread > 0 && len(w.unread) == 0 {
+	if wasUnsure && len(w.unread) == 0 {
 		w.Node.Unsure(nil)
 	}
 }

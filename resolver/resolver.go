@@ -1,19 +1,22 @@
-// Package resolver says which keys are live, and has the sources that feed a
-// lifecycle.Lifecycle: namespaces by label, a fixed list, and more.
+// Package resolver has the sources that say which keys a lifecycle.Lifecycle should run: namespaces
+// by label, a fixed list, and more.
 //
 // A [Resolver] is the union of its sources, and is a source itself:
 //
 //	live := resolver.New(resolver.Namespaces(client, "team=blue"), resolver.Static("default"))
 //	err := lc.Run(ctx, live)
 //
-// A key of type string is a namespace, and must be a valid name for one. Give
-// other keys, such as clusters, a type of their own.
+// [Namespaces], [ConfigMap] and [FromObjects] follow objects on an API server. [Static] and
+// [Manual] take their keys from the program. [New], [Filter], [Except] and [Nest] combine sources,
+// in any order.
+//
+// A key of type string is a namespace, and must be a valid name for one. Give other keys, such as
+// clusters, a type of their own.
 package resolver
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -25,18 +28,18 @@ import (
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
-// A Resolver is the set of keys that at least one of its sources desires. It
-// drops a key before the key's teardown begins, under either removal strategy,
-// and is empty from the moment that shutdown does. It is safe for concurrent
-// use.
+// A Resolver is the set of live keys: those that at least one of its sources desires on this
+// replica. It drops a key before the key's teardown begins, under either removal strategy, and is
+// empty from the moment that shutdown begins. It is safe for concurrent use.
 type Resolver[K comparable] struct {
 	shape
 	sources []lifecycle.Source[K]
 
-	// mu is apart from the Lifecycle's lock, so that Has and Snapshot never wait for that.
+	// mu guards the fields below. It is apart from the Lifecycle's lock, so that Has and Snapshot
+	// never wait for that.
 	mu   sync.RWMutex
-	ctx  context.Context // Run's
-	node *claims.Node[K]
+	ctx  context.Context // ends at shutdown, or when a source fails
+	node *claims.Node[K] // nil until Run
 	live map[K]bool
 }
 
@@ -79,6 +82,7 @@ func (r *Resolver[K]) Synced() bool {
 	return node.IsSynced() && node.IsComplete() && !node.Space().HoldsDepartures
 }
 
+// running reports whether Run has begun and its context has not ended. mu is held.
 func (r *Resolver[K]) running() bool { return r.node != nil && r.ctx.Err() == nil }
 
 // Run implements lifecycle.Source. It blocks until ctx ends or a source fails,
@@ -92,7 +96,9 @@ func (r *Resolver[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 		if !r.begin(ctx, node) {
 			return errors.New("resolver: Run was called twice")
 		}
-		slots := node.Wrap(len(r.sources), func([]*claims.Node[K]) claims.Hooks[K] { return claims.Hooks[K]{Notice: r.notice} })
+		slots := node.Wrap(len(r.sources), func([]*claims.Node[K]) claims.Hooks[K] {
+			return claims.Hooks[K]{Notice: r.notice}
+		})
 		if len(slots) == 0 {
 			node.Synced()
 		}
@@ -102,16 +108,19 @@ func (r *Resolver[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 	})
 }
 
+// begin marks the Resolver as running. It reports false if it has run before.
 func (r *Resolver[K]) begin(ctx context.Context, node *claims.Node[K]) (first bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.node != nil {
 		return false
 	}
-	r.ctx, r.node = ctx, node
+	r.ctx = ctx
+	r.node = node
 	return true
 }
 
+// notice is the hook that keeps live up to date. The Lifecycle's lock is held.
 func (r *Resolver[K]) notice(key K) {
 	isLive := r.node.Claim(key, claims.Identity{}).Desire == claims.Desired
 	r.mu.Lock()
@@ -121,25 +130,4 @@ func (r *Resolver[K]) notice(key K) {
 	} else {
 		delete(r.live, key)
 	}
-}
-
-// shape is embedded under this name, so that it stays out of the API.
-type shape = claims.Shape
-
-// A source is any other of this package's sources.
-type source[K comparable] struct {
-	shape
-	name string
-	run  func(context.Context, *claims.Node[K]) error
-}
-
-func newSource[K comparable](name string, within shape, run func(context.Context, *claims.Node[K]) error) lifecycle.Source[K] {
-	return &source[K]{within, name, run}
-}
-
-func (s *source[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
-	if err := inner.Serve(ctx, sink, s.name, s.shape, func(node *claims.Node[K]) error { return s.run(ctx, node) }); err != nil {
-		return fmt.Errorf("resolver: %w", err)
-	}
-	return nil
 }

@@ -27,7 +27,7 @@ func ParseSelector(text string) (labels.Selector, error) {
 	switch {
 	case err == nil:
 		err = checkSelector(text, selector)
-	case unset.Within(text) || slices.ContainsFunc(strings.FieldsFunc(text, isSelectorPunctuation), isUnsetSymbol):
+	case hasUnsetValue(text):
 		err = errors.New("it holds an unset value or a placeholder, from a template or a variable")
 	}
 	if err != nil {
@@ -36,11 +36,20 @@ func ParseSelector(text string) (labels.Selector, error) {
 	return selector, nil
 }
 
+// hasUnsetValue reports whether a selector that does not parse holds something that a template or a
+// variable left unset.
+func hasUnsetValue(text string) bool {
+	words := strings.FieldsFunc(text, isSelectorPunctuation)
+	return unset.Within(text) || slices.ContainsFunc(words, isUnsetSymbol)
+}
+
 func isSelectorPunctuation(r rune) bool { return strings.ContainsRune(",=!()\"' \t\r\n", r) }
 
-// isUnsetSymbol leaves out words such as null, which are not why a selector fails to parse.
+// isUnsetSymbol reports whether word is an unset value such as ~ or map[]. It leaves out plain
+// words such as null, which are never why a selector fails to parse.
 func isUnsetSymbol(word string) bool { return unset.Is(word) && strings.ContainsAny(word, "~[{") }
 
+// checkSelector refuses a selector that parses, but would select nothing in silence.
 func checkSelector(text string, selector labels.Selector) error {
 	// The parser reads an empty set as one that holds the empty value.
 	if regexp.MustCompile(`\sin\s*\(\s*\)`).MatchString(text) {
@@ -56,7 +65,7 @@ func checkSelector(text string, selector labels.Selector) error {
 			return fmt.Errorf(`%[1]s is what a template prints for an unset value; `+
 				`for a label of that name, write "%[1]s=VALUE", or "%[1]s,%[1]s!=" for any value that is not empty`, key)
 		}
-		if err := demandOf(byKey[key]).check(key); err != nil {
+		if err := constraintOf(byKey[key]).check(key); err != nil {
 			return fmt.Errorf("it can never match, because %w", err)
 		}
 	}
@@ -65,67 +74,80 @@ func checkSelector(text string, selector labels.Selector) error {
 
 func saysMoreThanExists(r labels.Requirement) bool { return r.Operator() != selection.Exists }
 
-// A demand is all that a selector asks of one label.
-type demand struct {
+// A constraint is all that a selector requires of one label.
+type constraint struct {
 	present, absent bool
 	allowed         sets.Set[string] // nil allows every value
 	excluded        sets.Set[string]
-	numeric         bool
-	above, atMost   int64
+	numeric         bool  // the value must be a whole number
+	above, atMost   int64 // the bounds of that number
 }
 
-func demandOf(requirements []labels.Requirement) demand {
-	d := demand{excluded: sets.New[string](), above: -1, atMost: math.MaxInt64} // a label's value has no sign
+// constraintOf combines the requirements on one label.
+func constraintOf(requirements []labels.Requirement) constraint {
+	// A label's value has no sign, so any number is above -1.
+	c := constraint{excluded: sets.New[string](), above: -1, atMost: math.MaxInt64}
 	for _, r := range requirements {
 		values := r.ValuesUnsorted()
 		switch r.Operator() {
 		case selection.Exists:
-			d.present = true
+			c.present = true
 		case selection.DoesNotExist:
-			d.absent = true
+			c.absent = true
 		case selection.NotEquals, selection.NotIn:
-			d.excluded.Insert(values...)
+			c.excluded.Insert(values...)
 		case selection.Equals, selection.DoubleEquals, selection.In:
 			allowed := sets.New(values...)
-			if d.allowed != nil {
-				allowed = allowed.Intersection(d.allowed)
+			if c.allowed != nil {
+				allowed = allowed.Intersection(c.allowed)
 			}
-			d.present, d.allowed = true, allowed
+			c.present = true
+			c.allowed = allowed
 		case selection.GreaterThan:
-			bound, _ := strconv.ParseInt(values[0], 10, 64) // the parser has checked it
-			d.present, d.numeric, d.above = true, true, max(d.above, bound)
+			c.present = true
+			c.numeric = true
+			c.above = max(c.above, boundOf(values))
 		case selection.LessThan:
-			bound, _ := strconv.ParseInt(values[0], 10, 64)
-			d.present, d.numeric, d.atMost = true, true, min(d.atMost, bound-1)
+			c.present = true
+			c.numeric = true
+			c.atMost = min(c.atMost, boundOf(values)-1)
 		}
 	}
-	return d
+	return c
 }
 
-// check says why no label can meet d, if none can.
-func (d demand) check(key string) error {
+// boundOf returns the number in a requirement with < or >, which the parser has checked.
+func boundOf(values []string) int64 {
+	bound, _ := strconv.ParseInt(values[0], 10, 64)
+	return bound
+}
+
+// check says why no value of the label named key can meet c, if none can.
+func (c constraint) check(key string) error {
 	switch {
-	case d.present && d.absent:
+	case c.present && c.absent:
 		return fmt.Errorf("the label %q must be both present and absent", key)
-	case d.above >= d.atMost:
+	case c.above >= c.atMost:
 		return fmt.Errorf("no value of the label %q is a whole number within its bounds", key)
-	case d.allowed == nil:
+	case c.allowed == nil:
 		return nil
-	case d.allowed.Len() == 0:
-		return fmt.Errorf(`a comma means "and", and the label %[1]q has only one value; for "or", write "%[1]s in (a,b)"`, key)
-	case !slices.ContainsFunc(d.allowed.UnsortedList(), d.admits):
+	case c.allowed.Len() == 0:
+		return fmt.Errorf(
+			`a comma means "and", and the label %[1]q has only one value; for "or", write "%[1]s in (a,b)"`, key)
+	case !slices.ContainsFunc(c.allowed.UnsortedList(), c.admits):
 		return fmt.Errorf("each value that it allows for the label %q is ruled out by another of its terms", key)
 	}
 	return nil
 }
 
-func (d demand) admits(value string) bool {
-	if d.excluded.Has(value) {
+// admits reports whether value is neither excluded nor out of bounds.
+func (c constraint) admits(value string) bool {
+	if c.excluded.Has(value) {
 		return false
 	}
-	if !d.numeric {
+	if !c.numeric {
 		return true
 	}
 	number, err := strconv.ParseInt(value, 10, 64)
-	return err == nil && d.above < number && number <= d.atMost
+	return err == nil && c.above < number && number <= c.atMost
 }

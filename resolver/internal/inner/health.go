@@ -6,11 +6,11 @@ import (
 	"github.com/tenure/tenure/internal/claims"
 )
 
-// Health is the half of a listwatch.Sink that gives a watch's health to a node, for a
-// source that has synced when its watch has.
+// Health implements the Watching and Trouble methods of a listwatch.Sink, by passing the watch's
+// health on to a node. A source embeds it if it has synced when its watch has.
 type Health[K comparable] struct {
 	Node     *claims.Node[K]
-	Resource string
+	Resource string // begins the text of the watch's errors
 }
 
 // Watching implements listwatch.Sink.

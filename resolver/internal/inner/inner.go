@@ -13,10 +13,14 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// Serve is the Run method of a source of this module. It gives the source a node in the
-// Sink's slot, and blocks until run returns. name is the source's in status.
-func Serve[K comparable](ctx context.Context, sink lifecycle.Sink[K], name string, shape claims.Shape, run func(*claims.Node[K]) error) error {
-	if err := claims.Refusal(shape); err != nil { // a user's source has hidden it from the Lifecycle
+// Serve does the part of Run that all sources of this module share. It attaches a node to the
+// Sink's slot, calls run with it, and blocks until run returns. name is the source's name in
+// status.
+func Serve[K comparable](
+	ctx context.Context, sink lifecycle.Sink[K], name string, shape claims.Shape, run func(*claims.Node[K]) error,
+) error {
+	// The Lifecycle makes this check too, but cannot see what a user's source wraps.
+	if err := claims.Refusal(shape); err != nil {
 		return err
 	}
 	node, err := claims.Sink[K](sink).Attach(name, shape, keys.Check[K])
@@ -30,8 +34,8 @@ func Serve[K comparable](ctx context.Context, sink lifecycle.Sink[K], name strin
 	return err
 }
 
-// Run runs source in slot and blocks until it returns. It treats that as a Lifecycle
-// would: a panic is an error, obeying ctx is none, and a source that is done early has
+// Run runs source in slot and blocks until it returns. It treats the result as a Lifecycle would: a
+// panic is an error, the cancellation of ctx is not, and a source that returns nil early has
 // synced.
 func Run[K comparable](ctx context.Context, source lifecycle.Source[K], slot *claims.Node[K]) error {
 	if !slot.AwaitRecords(ctx, claims.ShapeOf(source)) {
@@ -44,13 +48,16 @@ func Run[K comparable](ctx context.Context, source lifecycle.Source[K], slot *cl
 	case err == nil && ctx.Err() == nil:
 		slot.Synced()
 	case err != nil:
-		slot.Report("", err) // the wrapper may be slow to return it, as while a key is stuck
+		// Show the error now, because the caller may be slow to return it, as while a key is stuck.
+		slot.Report("", err)
 	}
 	return err
 }
 
 // Go runs each source in its slot, on a goroutine of group.
-func Go[K comparable](ctx context.Context, group *errgroup.Group, sources []lifecycle.Source[K], slots []*claims.Node[K]) {
+func Go[K comparable](
+	ctx context.Context, group *errgroup.Group, sources []lifecycle.Source[K], slots []*claims.Node[K],
+) {
 	for i, source := range sources {
 		group.Go(func() error { return Run(ctx, source, slots[i]) })
 	}
