@@ -25,7 +25,7 @@ const (
 	annotationConfirmed = "tenure.github.io/tenure-confirmed"
 )
 
-// stateNames are in the order of claims.State.
+// stateNames returns the values of the entry "state", in the order of claims.State.
 func stateNames() []string { return []string{"serving", "draining", "departed"} }
 
 func reasonOf(contents claims.Contents) Reason {
@@ -38,19 +38,25 @@ func reasonOf(contents claims.Contents) Reason {
 	return Deselected
 }
 
+// recordName returns the name of key's ConfigMap.
 func recordName[K comparable](group string, key K) string {
 	text, err := json.Marshal(key)
-	if err != nil || checkEncodes(key) != nil { // it is never written, but must differ from others
+	if err != nil || checkEncodes(key) != nil {
+		// Such a key's record is never written, but its name must still differ from the others'.
 		text = fmt.Appendf(nil, "%#v", key)
 	}
 	sum := sha256.Sum256(text)
 	return fmt.Sprintf("%s-key-%x", group, sum[:16])
 }
 
+// checkEncodes returns an error unless key is the same after a round trip through JSON.
 func checkEncodes[K comparable](key K) error {
 	var decoded K
 	text, err := json.Marshal(key)
-	if err != nil || json.Unmarshal(text, &decoded) != nil || decoded != key {
+	if err == nil {
+		err = json.Unmarshal(text, &decoded)
+	}
+	if err != nil || decoded != key {
 		return fmt.Errorf("a key of type %T does not survive encoding/json, and so cannot be recorded", key)
 	}
 	return nil
@@ -61,12 +67,22 @@ func checkEncodes[K comparable](key K) error {
 //
 // The record's own UID shows later whether it has been restored, and the issuer is of use
 // only with that. The server has yet to choose a new record's UID, so that gets neither.
-func encode[K comparable](old *metav1.ObjectMeta, group string, key K, contents claims.Contents) (*corev1.ConfigMap, error) {
+func encode[K comparable](
+	old *metav1.ObjectMeta, group string, key K, contents claims.Contents,
+) (*corev1.ConfigMap, error) {
 	if err := checkEncodes(key); err != nil {
 		return nil, err
 	}
 	text, err := json.Marshal(key)
-	data := map[string]string{"format": format, "key": string(text), "version": contents.Identity.ID, "state": stateNames()[contents.State]}
+	if err != nil {
+		return nil, err
+	}
+	data := map[string]string{
+		"format":  format,
+		"key":     string(text),
+		"version": contents.Identity.ID,
+		"state":   stateNames()[contents.State],
+	}
 	switch contents.State {
 	case claims.Draining:
 		data["since"] = contents.Since.UTC().Format(time.RFC3339Nano)
@@ -80,10 +96,14 @@ func encode[K comparable](old *metav1.ObjectMeta, group string, key K, contents 
 		data["seenRevision"] = strconv.FormatUint(seen.Revision, 10)
 		data["seenAt"] = seen.At.UTC().Format(time.RFC3339)
 	}
-	for entry, isSet := range map[string]bool{
-		"drainTimedOut": contents.DrainTimedOut, "drainSkipped": contents.DrainSkipped,
-		"neverServed": contents.NeverServed, "predatesRecords": contents.Predates, "lost": contents.Lost,
-	} {
+	flags := map[string]bool{
+		"drainTimedOut":   contents.DrainTimedOut,
+		"drainSkipped":    contents.DrainSkipped,
+		"neverServed":     contents.NeverServed,
+		"predatesRecords": contents.Predates,
+		"lost":            contents.Lost,
+	}
+	for entry, isSet := range flags {
 		if isSet {
 			data[entry] = "true"
 		}
@@ -99,38 +119,26 @@ func encode[K comparable](old *metav1.ObjectMeta, group string, key K, contents 
 	}
 	object.Name = recordName(group, key)
 	metav1.SetMetaDataLabel(&object.ObjectMeta, labelGroup, group)
-	if contents.State == claims.Serving { // a confirmation is for one departure
+	if contents.State == claims.Serving {
+		// A confirmation is for one departure, and must not release a later one.
 		delete(object.Annotations, annotationConfirmed)
 	}
-	return object, err
+	return object, nil
 }
 
-// decode fails for a record that must be left alone.
+// decode is the inverse of encode. It fails for a record that is damaged or of another format,
+// which must be left alone.
 func decode[K comparable](from *corev1.ConfigMap, group string) (key K, r claims.Record, err error) {
-	data := from.Data
-	version, hasVersion := data["version"]
-	uid, hasUID := data["uid"]
-	state := slices.Index(stateNames(), data["state"])
-	switch {
-	case data["format"] != format:
-		err = fmt.Errorf("it has format %.20q, and this program knows only %q", data["format"], format)
-	case json.Unmarshal([]byte(data["key"]), &key) != nil || recordName(group, key) != from.Name:
-		err = errors.New("its key does not match its name")
-	case !hasVersion:
-		err = errors.New("it has no version")
-	case state < 0:
-		err = fmt.Errorf("it has the unknown state %.20q", data["state"])
-	default:
-		r.Contents, err = decodeProgress(from, claims.State(state)) //nolint:gosec // an index of three names
+	key, err = decodeKey[K](from, group)
+	if err == nil {
+		r.Contents, err = decodeContents(from)
 	}
 	if err != nil {
 		return key, r, fmt.Errorf("left alone, because %w", err)
 	}
-	r.Identity.ID = version
-	r.Seen = decodeSighting(data)
-	r.Unserved = data["unserved"]
+	uid, hasUID := from.Data["uid"]
 	if hasUID {
-		r.Identity.Issuer = claims.IssuerNamed(data["issuer"])
+		r.Identity.Issuer = claims.IssuerNamed(from.Data["issuer"])
 	}
 	r.Restored = hasUID && uid != string(from.UID)
 	r.Outdated = !hasUID || from.Labels[labelGroup] != group
@@ -138,7 +146,63 @@ func decode[K comparable](from *corev1.ConfigMap, group string) (key K, r claims
 	return key, r, nil
 }
 
-// decodeSighting takes entries that cannot be read for missing, so they are written again.
+// decodeKey checks the record's format, and returns its key if that matches its name.
+func decodeKey[K comparable](from *corev1.ConfigMap, group string) (key K, err error) {
+	if found := from.Data["format"]; found != format {
+		return key, fmt.Errorf("it has format %.20q, and this program knows only %q", found, format)
+	}
+	err = json.Unmarshal([]byte(from.Data["key"]), &key)
+	if err != nil || recordName(group, key) != from.Name {
+		return key, errors.New("its key does not match its name")
+	}
+	return key, nil
+}
+
+// decodeContents reads all of a record's Contents but the Issuer. It ignores the entries that
+// belong to other states.
+func decodeContents(from *corev1.ConfigMap) (c claims.Contents, err error) {
+	data := from.Data
+	version, hasVersion := data["version"]
+	if !hasVersion {
+		return c, errors.New("it has no version")
+	}
+	state := slices.Index(stateNames(), data["state"])
+	if state < 0 {
+		return c, fmt.Errorf("it has the unknown state %.20q", data["state"])
+	}
+	c.Identity.ID = version
+	c.State = claims.State(state) //nolint:gosec // an index of three names
+	c.Seen = decodeSighting(data)
+	c.Unserved = data["unserved"]
+
+	switch c.State {
+	case claims.Serving:
+		c.NeverServed = data["neverServed"] == "true"
+		c.Predates = data["predatesRecords"] == "true"
+		c.Lost = data["lost"] == "true"
+	case claims.Draining:
+		c.Since, err = time.Parse(time.RFC3339Nano, data["since"])
+		if err != nil {
+			return c, errors.New("it does not say since when it drains")
+		}
+	case claims.Departed:
+		reason := Reason(data["reason"])
+		if !slices.Contains([]Reason{Deselected, Deleted, Replaced}, reason) {
+			return c, fmt.Errorf("it has the unknown reason %.20q", reason)
+		}
+		if from.DeletionTimestamp != nil {
+			return c, errors.New("it has been deleted, but a finalizer keeps it")
+		}
+		c.Gone = reason != Deselected
+		c.Replaced = reason == Replaced
+		c.DrainTimedOut = data["drainTimedOut"] == "true"
+		c.DrainSkipped = data["drainSkipped"] == "true"
+	}
+	return c, nil
+}
+
+// decodeSighting reads the entries "seenRevision" and "seenAt". If they are invalid it takes them
+// for missing, so that they are written again.
 func decodeSighting(data map[string]string) revision.Sighting {
 	seen := revision.Of(data["seenRevision"])
 	at, err := time.Parse(time.RFC3339, data["seenAt"])
@@ -146,28 +210,4 @@ func decodeSighting(data map[string]string) revision.Sighting {
 		return revision.Sighting{}
 	}
 	return revision.Sighting{Revision: seen, At: at}
-}
-
-// decodeProgress reads the entries that belong to a state.
-func decodeProgress(from *corev1.ConfigMap, state claims.State) (c claims.Contents, err error) {
-	data := from.Data
-	c.State = state
-	switch reason := Reason(data["reason"]); {
-	case state == claims.Serving:
-		c.NeverServed, c.Lost = data["neverServed"] == "true", data["lost"] == "true"
-		c.Predates = data["predatesRecords"] == "true"
-	case state == claims.Draining:
-		c.Since, err = time.Parse(time.RFC3339Nano, data["since"])
-		if err != nil {
-			return c, errors.New("it does not say since when it drains")
-		}
-	case !slices.Contains([]Reason{Deselected, Deleted, Replaced}, reason):
-		return c, fmt.Errorf("it has the unknown reason %.20q", reason)
-	case from.DeletionTimestamp != nil:
-		return c, errors.New("it has been deleted, but a finalizer keeps it")
-	default:
-		c.Gone, c.Replaced = reason != Deselected, reason == Replaced
-		c.DrainTimedOut, c.DrainSkipped = data["drainTimedOut"] == "true", data["drainSkipped"] == "true"
-	}
-	return c, nil
 }

@@ -46,21 +46,22 @@ const (
 	Replaced Reason = "replaced"
 )
 
-// A Departure is one key's leaving.
+// A Departure describes a key that has left, to Options.Departed.
 type Departure[K comparable] struct {
 	Key K
-	// Version is the one that left.
+	// Version is that of the tenant that left, such as a namespace's UID.
 	Version string
 	Reason  Reason
 	// DrainTimedOut says that the key needed a drain, and was stopped before one had
 	// finished. Finalizers may be left.
 	DrainTimedOut bool
-	// DrainSkipped says that, besides, the drain could not be run: the key is nested,
-	// and its outer key had closed.
+	// DrainSkipped is set beside DrainTimedOut if the drain could not be run at all: the key is
+	// nested, and its outer key had closed.
 	DrainSkipped bool
 }
 
-// Records is the part of a ConfigMap client that is needed.
+// Records is the part of a ConfigMap client that this package needs. It is usually
+// clientset.CoreV1().ConfigMaps(namespace).
 type Records interface {
 	Get(ctx context.Context, name string, opts metav1.GetOptions) (*corev1.ConfigMap, error)
 	List(ctx context.Context, opts metav1.ListOptions) (*corev1.ConfigMapList, error)
@@ -104,6 +105,7 @@ type Options[K comparable] struct {
 // shape is embedded under this name, so that it stays out of the API.
 type shape = claims.Shape
 
+// An offboarder is the source that New returns.
 type offboarder[K comparable] struct {
 	shape
 	source lifecycle.Source[K]
@@ -116,11 +118,13 @@ type offboarder[K comparable] struct {
 // resolver.Nest. With it, all sharded sources must be within one shard.New.
 func New[K comparable](source lifecycle.Source[K], opts Options[K]) (lifecycle.Source[K], error) {
 	within := claims.Offboarded(claims.ShapeOf(source))
-	switch invalid := validation.IsDNS1123Label(opts.Name); {
+	refusal := claims.Refusal(within)
+	invalid := validation.IsDNS1123Label(opts.Name)
+	switch {
 	case source == nil:
 		return nil, errors.New("offboard: the source is nil")
-	case claims.Refusal(within) != nil:
-		return nil, fmt.Errorf("offboard: %w", claims.Refusal(within))
+	case refusal != nil:
+		return nil, fmt.Errorf("offboard: %w", refusal)
 	case opts.Drain == nil && opts.Departed == nil:
 		return nil, errors.New("offboard: set Options.Drain, Options.Departed or both")
 	case opts.GracePeriod < 0:
@@ -135,12 +139,14 @@ func New[K comparable](source lifecycle.Source[K], opts Options[K]) (lifecycle.S
 	return &offboarder[K]{shape: within, source: source, opts: opts}, nil
 }
 
-// Run blocks until ctx ends or the source fails.
+// Run implements lifecycle.Source. It follows the records and runs the wrapped source, and blocks
+// until ctx ends or that source fails.
 func (o *offboarder[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 	if o.ran.Swap(true) {
 		return errors.New("offboard: Run was called twice")
 	}
-	return inner.Serve(ctx, sink, strings.TrimSpace("records "+o.opts.Name), o.shape, func(node *claims.Node[K]) (err error) {
+	name := strings.TrimSpace("records " + o.opts.Name)
+	return inner.Serve(ctx, sink, name, o.shape, func(node *claims.Node[K]) error {
 		slots := node.Wrap(1, func([]*claims.Node[K]) claims.Hooks[K] { return claims.Hooks[K]{OwnSync: true} })
 		records := newStore(node, o.opts.Records, o.opts.Name)
 		if err := records.connect(o.steps(records)); err != nil {
@@ -156,6 +162,7 @@ func (o *offboarder[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 	})
 }
 
+// steps returns the Options in the form that the Lifecycle takes, with their defaults.
 func (o *offboarder[K]) steps(records *store[K]) claims.Steps[K] {
 	steps := claims.Steps[K]{
 		Store:        records,
@@ -167,7 +174,11 @@ func (o *offboarder[K]) steps(records *store[K]) claims.Steps[K] {
 	if o.opts.Departed != nil {
 		steps.Departed = func(ctx context.Context, key K, c claims.Contents) error {
 			return o.opts.Departed(ctx, Departure[K]{
-				Key: key, Version: c.Identity.ID, Reason: reasonOf(c), DrainTimedOut: c.DrainTimedOut, DrainSkipped: c.DrainSkipped,
+				Key:           key,
+				Version:       c.Identity.ID,
+				Reason:        reasonOf(c),
+				DrainTimedOut: c.DrainTimedOut,
+				DrainSkipped:  c.DrainSkipped,
 			})
 		}
 	}

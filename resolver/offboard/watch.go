@@ -24,14 +24,19 @@ func (s *store[K]) watch(ctx context.Context) {
 		listed()
 		return
 	}
-	opts := listwatch.Options{LabelSelector: labelGroup + "=" + s.group, Small: true, Listing: s.noteListing, Listed: s.noteListed}
+	opts := listwatch.Options{
+		LabelSelector: labelGroup + "=" + s.group,
+		Small:         true,
+		Listing:       s.noteListing,
+		Listed:        s.noteListed,
+	}
 	listwatch.Run(ctx, s.client, opts, &recordWatch[K]{store: s, listed: listed})
 }
 
-// A recordWatch is the Sink of the store's loop.
+// A recordWatch is the listwatch.Sink of the records.
 type recordWatch[K comparable] struct {
 	store  *store[K]
-	listed func()
+	listed func() // says that the first list is in; later calls do nothing
 }
 
 // An event is one change that the watch reports.
@@ -40,14 +45,16 @@ type event struct {
 	deleted bool
 }
 
-// noteListing notes when a list begins, because requests that end after that know better.
+// noteListing notes when a list begins, because a request that ends after that may have a newer
+// answer than the list.
 func (s *store[K]) noteListing() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.listBegan = s.clock
 }
 
-// noteListed is needed because a restore of etcd keeps a record's UID, unlike one from a backup.
+// noteListed notes whether the next Replace follows a restore of etcd. The records cannot show
+// that, because such a restore keeps their UIDs, unlike one from a backup.
 func (s *store[K]) noteListed(_ uint64, followsRestore bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -66,10 +73,12 @@ func (w *recordWatch[K]) Watching() {
 }
 
 func (w *recordWatch[K]) Put(obj runtime.Object) { w.pass(event{object: w.Keep(obj)}) }
+
 func (w *recordWatch[K]) Delete(obj runtime.Object) {
 	w.pass(event{object: w.Keep(obj), deleted: true})
 }
 
+// pass gives the store an event of the watch.
 func (w *recordWatch[K]) pass(e event) {
 	s := w.store
 	s.mu.Lock()
@@ -80,24 +89,37 @@ func (w *recordWatch[K]) pass(e event) {
 	}
 }
 
-// receive drops an event that a request has overtaken. mu is held.
+// receive applies an event, unless a request has already shown a later state of the record. While a
+// request is in flight, the event waits for it. mu is held.
 func (s *store[K]) receive(e event) {
 	name := e.object.Name
 	sl := s.slot(name)
-	switch known, order := sl.meta != nil, compareVersions(e.object.ResourceVersion, sl.resourceVersion); {
-	case sl.busy:
+	if sl.busy {
 		sl.deferred = &e
-	case e.deleted && known && (order == older || e.object.UID != sl.meta.UID):
-	case e.deleted && known:
-		s.publish(name, nil, claims.Watched)
-		delete(s.slots, name)
-	case e.deleted && order != older:
-		delete(s.slots, name)
-	case !e.deleted && order == newer:
-		s.publish(name, e.object, claims.Watched)
+		return
 	}
+	order := compareVersions(e.object.ResourceVersion, sl.resourceVersion)
+	if !e.deleted {
+		if order == newer {
+			s.publish(name, e.object, claims.Watched)
+		}
+		return
+	}
+	if order == older {
+		return
+	}
+	if sl.meta != nil {
+		if e.object.UID != sl.meta.UID {
+			// The event is about an earlier record of the same name.
+			return
+		}
+		s.publish(name, nil, claims.Watched)
+	}
+	delete(s.slots, name)
 }
 
+// Replace implements listwatch.Sink. The list overrules what the store knows of each record, unless
+// a request may have overtaken it.
 func (w *recordWatch[K]) Replace(list []*corev1.ConfigMap) {
 	s := w.store
 	s.mu.Lock()
@@ -105,14 +127,16 @@ func (w *recordWatch[K]) Replace(list []*corev1.ConfigMap) {
 	listed := make(map[string]bool, len(list))
 	for _, object := range list {
 		listed[object.Name] = true
-		switch sl := s.slot(object.Name); {
+		sl := s.slot(object.Name)
+		switch {
 		case s.isAheadOfList(sl):
 			s.receive(event{object: object})
 		case sl.meta == nil || compareVersions(object.ResourceVersion, sl.resourceVersion) != same:
 			if s.isRestored {
 				sl.restoredVersion = object.ResourceVersion
 			}
-			s.publish(object.Name, object, claims.Watched) // even an older one, as after a restore
+			// Even an older version is published, since a restore may have brought it back.
+			s.publish(object.Name, object, claims.Watched)
 		}
 	}
 	for name, sl := range s.slots {
@@ -126,8 +150,11 @@ func (w *recordWatch[K]) Replace(list []*corev1.ConfigMap) {
 	}
 }
 
+// isAheadOfList reports whether a request for the record is in flight, or has ended since the
+// latest list began. mu is held.
 func (s *store[K]) isAheadOfList(sl *slot[K]) bool { return sl.busy || sl.answeredAt > s.listBegan }
 
+// An order says how one resource version compares with another.
 type order int
 
 const (
@@ -136,8 +163,9 @@ const (
 	newer
 )
 
-// compareVersions takes a version that is no number for a newer one. That costs a request
-// at most, because the server checks every write against the version that it was based on.
+// compareVersions says whether version is older or newer than known. If either is not a number, it
+// takes version for newer. That costs a request at most, because the server checks every write
+// against the version that it was based on.
 func compareVersions(version, known string) order {
 	switch {
 	case version == known && version != "":
