@@ -27,10 +27,14 @@ const (
 	roleMember = "member"
 )
 
+// shardLease returns the name of a shard's Lease.
 func (o Options) shardLease(shard int) string { return fmt.Sprintf("%s-shard-%d", o.Name, shard) }
-func (o Options) memberLease() string         { return fmt.Sprintf("%s-member-%016x", o.Name, hash(o.Replica)) }
 
-// stamp leaves others' labels and annotations alone.
+// memberLease returns the name of this replica's member Lease.
+func (o Options) memberLease() string { return fmt.Sprintf("%s-member-%016x", o.Name, hash(o.Replica)) }
+
+// stamp sets the labels and annotations that every Lease of the group has. It leaves any others
+// alone.
 func (o Options) stamp(meta *metav1.ObjectMeta, role string) {
 	metav1.SetMetaDataLabel(meta, labelGroup, o.Name)
 	metav1.SetMetaDataLabel(meta, labelRole, role)
@@ -43,7 +47,10 @@ func hash(text string) uint64 {
 	return binary.BigEndian.Uint64(sum[:])
 }
 
-func shardOf(key string, shards int) int { return int(hash(key) % uint64(shards)) } //nolint:gosec // at most mostShards
+// shardOf returns the shard of a key that has been printed with %v.
+func shardOf(key string, shards int) int {
+	return int(hash(key) % uint64(shards)) //nolint:gosec // at most maxShards
+}
 
 // assign returns each shard's member, by rendezvous hashing with a cap: pairs of
 // a shard and a member are taken in order of their hash, and no member gets more
@@ -57,16 +64,23 @@ func assign(shards int, members []string) []string {
 	pairs := make([]pair, 0, shards*len(members))
 	for shard := range shards {
 		for _, member := range members {
-			pairs = append(pairs, pair{hash(strconv.Itoa(shard) + "/" + member), shard, member})
+			weight := hash(strconv.Itoa(shard) + "/" + member)
+			pairs = append(pairs, pair{weight: weight, shard: shard, member: member})
 		}
 	}
 	slices.SortFunc(pairs, func(a, b pair) int {
 		return cmp.Or(cmp.Compare(b.weight, a.weight), cmp.Compare(a.shard, b.shard), cmp.Compare(a.member, b.member))
 	})
-	owners, load := make([]string, shards), map[string]int{}
-	share, spare := shards/len(members), shards%len(members)
+	owners := make([]string, shards)
+	load := map[string]int{}
+	share := shards / len(members) // every member gets this many
+	spare := shards % len(members) // how many members may still get one more
 	for _, p := range pairs {
-		if owners[p.shard] != "" || load[p.member] > share || load[p.member] == share && spare == 0 {
+		limit := share
+		if spare > 0 {
+			limit++
+		}
+		if owners[p.shard] != "" || load[p.member] >= limit {
 			continue
 		}
 		if load[p.member] == share {

@@ -10,24 +10,31 @@ import (
 	"github.com/tenure/tenure/internal/signals"
 )
 
-// A gate is the rule of a Source. It leaves the keys of the shards that are not open to
-// other replicas, and with them their departures, whether they are desired or not.
+// A gate is the rule of a Source. It passes on the inner source's claims for the shards that are
+// open. It leaves the keys of the other shards to other replicas, and with them their departures,
+// whether they are desired or not.
 type gate[K comparable] struct {
-	node, inner *claims.Node[K]
-	innerSynced chan struct{}
-	held        []atomic.Bool
+	node        *claims.Node[K] // the Source's own
+	inner       *claims.Node[K] // the slot of the inner source
+	innerSynced chan struct{}   // closed when that source has synced
+	held        []atomic.Bool   // whether this replica holds each shard's Lease, even if the shard is shut
 
-	// The lock of the tree of claims guards shards.
+	// The Lifecycle's lock guards shards.
 	shards []shardKeys[K]
 
-	mu       sync.Mutex // keeps the reports in order
-	reported map[string]string
+	// mu guards reported, and keeps the reports in order. It is taken before the Lifecycle's lock.
+	mu       sync.Mutex
+	reported map[string]string // the text of each topic's error
 }
 
+// endings has a channel for each of some keys, which closes when this replica has finished with it.
+type endings[K comparable] map[K]<-chan struct{}
+
+// shardKeys is the state of one shard in a gate.
 type shardKeys[K comparable] struct {
 	open bool
 	// stuck are the keys that stay shut although the shard is open.
-	stuck map[K]<-chan struct{}
+	stuck endings[K]
 	// keys are those that the inner source desires or the Lifecycle uses, so that opening
 	// a shard costs the others nothing.
 	keys map[K]bool
@@ -46,15 +53,18 @@ func newGate[K comparable](shards int) *gate[K] {
 	return g
 }
 
-// attach makes the gate node's rule, and gives it a slot for the inner source.
+// attach makes the gate the rule of node, with a slot for the inner source. It fails if the tree
+// cannot have a shard source there.
 func (g *gate[K]) attach(node *claims.Node[K]) error {
 	node.Wrap(1, func(slots []*claims.Node[K]) claims.Hooks[K] {
-		g.node, g.inner = node, slots[0]
+		g.node = node
+		g.inner = slots[0]
 		return claims.Hooks[K]{Claim: g.claim, Notice: g.notice, Refreshed: g.noteSync, OwnSync: true}
 	})
 	return node.Shard()
 }
 
+// noteSync is the hook that closes innerSynced. The Lifecycle's lock is held.
 func (g *gate[K]) noteSync() {
 	if g.inner.IsSynced() && !signals.IsClosed(g.innerSynced) {
 		close(g.innerSynced)
@@ -63,15 +73,20 @@ func (g *gate[K]) noteSync() {
 
 func (g *gate[K]) shardOf(key K) int { return shardOf(fmt.Sprint(key), len(g.shards)) }
 
+// claim returns the inner source's claim, which it leaves to another replica if key's shard is shut
+// or key is stuck. The Lifecycle's lock is held.
 func (g *gate[K]) claim(key K, about claims.Identity) claims.Claim {
 	c := g.inner.Claim(key, about)
-	if s := &g.shards[g.shardOf(key)]; !s.open || s.stuck[key] != nil {
+	s := &g.shards[g.shardOf(key)]
+	if !s.open || s.stuck[key] != nil {
 		c.Desire = min(c.Desire, claims.HeldElsewhere)
-		c.Elsewhere, c.Stays = true, false
+		c.Elsewhere = true
+		c.Stays = false
 	}
 	return c
 }
 
+// notice is the hook that keeps each shard's keys up to date. The Lifecycle's lock is held.
 func (g *gate[K]) notice(key K) {
 	s := &g.shards[g.shardOf(key)]
 	if g.node.Space().Use(key) != claims.Unused || g.inner.Claim(key, claims.Identity{}).IsDesired() {
@@ -100,8 +115,8 @@ func (g *gate[K]) report(topic string, err error) {
 	g.node.Report(topic, err)
 }
 
-// open starts the shard's keys, but for those that are stuck.
-func (g *gate[K]) open(shard int, stuck map[K]<-chan struct{}) {
+// open marks the shard as held, and starts its keys, except those that are stuck. It does not wait.
+func (g *gate[K]) open(shard int, stuck endings[K]) {
 	g.held[shard].Store(true)
 	g.set(shard, true, maps.Clone(stuck))
 }
@@ -109,25 +124,29 @@ func (g *gate[K]) open(shard int, stuck map[K]<-chan struct{}) {
 // shut hands over all of the shard's keys. It does not wait.
 func (g *gate[K]) shut(shard int) { g.set(shard, false, nil) }
 
-func (g *gate[K]) set(shard int, open bool, stuck map[K]<-chan struct{}) {
-	space, s := g.node.Space(), &g.shards[shard]
+// set opens or shuts a shard, and has the Lifecycle look at each of its keys again.
+func (g *gate[K]) set(shard int, open bool, stuck endings[K]) {
+	space := g.node.Space()
 	space.Lock()
 	defer space.Unlock()
+	s := &g.shards[shard]
 	if !open && !s.open {
 		return
 	}
-	s.open, s.stuck = open, stuck
+	s.open = open
+	s.stuck = stuck
+	// Touch calls notice, which changes s.keys.
 	for key := range maps.Clone(s.keys) {
 		space.Touch(key)
 	}
 }
 
-// unfinished returns the keys of a shard that is shut which this replica still works on.
-func (g *gate[K]) unfinished(shard int) map[K]<-chan struct{} {
+// unfinished returns the keys that this replica still works on, in a shard that has been shut.
+func (g *gate[K]) unfinished(shard int) endings[K] {
 	space := g.node.Space()
 	space.Lock()
 	defer space.Unlock()
-	working := map[K]<-chan struct{}{}
+	working := endings[K]{}
 	for key := range g.shards[shard].keys {
 		if ended := space.Ended(key); ended != nil {
 			working[key] = ended
@@ -136,7 +155,8 @@ func (g *gate[K]) unfinished(shard int) map[K]<-chan struct{} {
 	return working
 }
 
-func (g *gate[K]) letGo(shard int) { g.held[shard].Store(false) }
+// markReleased takes the shard out of heldShards.
+func (g *gate[K]) markReleased(shard int) { g.held[shard].Store(false) }
 
 func (g *gate[K]) heldShards() (held []int) {
 	for shard := range g.held {

@@ -26,39 +26,42 @@ func WithLeader(ctx context.Context, leader Leader) context.Context {
 	return context.WithValue(ctx, leaderKey{}, leader)
 }
 
-// An office calls a Leader, one call at a time. The terms of shard 0 use it in turn.
-// A nil office does nothing.
-type office struct {
+// A leaderRunner calls a Leader's Lead, one call at a time. The terms of shard 0 use it one after
+// another, so it needs no lock. A nil leaderRunner does nothing.
+type leaderRunner struct {
 	leader Leader
 	group  string
-	cancel context.CancelCauseFunc // nil while it is vacant
-	done   <-chan struct{}         // the replica waits for this
+	cancel context.CancelCauseFunc // nil unless it has been started and not stopped
+	done   <-chan struct{}         // closed when the latest call of Lead has returned
 }
 
-func (o *office) assume(ctx context.Context) {
-	if o == nil || o.cancel != nil {
+// start calls Lead on a new goroutine, once the previous call has returned. Lead's context ends
+// with ctx, or at stop. If the runner is started already, start does nothing.
+func (r *leaderRunner) start(ctx context.Context) {
+	if r == nil || r.cancel != nil {
 		return
 	}
-	previous, done := o.done, make(chan struct{})
-	ctx, o.cancel = context.WithCancelCause(ctx)
-	o.done = done
+	ctx, r.cancel = context.WithCancelCause(ctx)
+	previous := r.done
+	done := make(chan struct{})
+	r.done = done
 	go func() {
 		defer close(done)
 		<-previous
 		if ctx.Err() == nil {
-			o.leader.Lead(ctx, o.group)
+			r.leader.Lead(ctx, r.group)
 		}
 	}()
 }
 
-// resign returns a channel that closes when Lead has returned.
-func (o *office) resign() <-chan struct{} {
-	if o == nil {
+// stop cancels Lead's context, and returns a channel that closes when Lead has returned.
+func (r *leaderRunner) stop() <-chan struct{} {
+	if r == nil {
 		return signals.Closed()
 	}
-	if o.cancel != nil {
-		o.cancel(lifecycle.CauseHandedOver)
-		o.cancel = nil
+	if r.cancel != nil {
+		r.cancel(lifecycle.CauseHandedOver)
+		r.cancel = nil
 	}
-	return o.done
+	return r.done
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/tenure/tenure/internal/keys"
 )
 
-const mostShards = 1024
+const maxShards = 1024
 
 // Options configure a Source. The first three are required, and must be the same
 // in all replicas.
@@ -51,6 +51,7 @@ type Options struct {
 	HandoverTimeout time.Duration
 }
 
+// complete returns o with its defaults and the random suffix of Replica, or says why o is invalid.
 func (o Options) complete() (Options, error) {
 	o.LeaseDuration = cmp.Or(o.LeaseDuration, 15*time.Second)
 	o.RenewDeadline = cmp.Or(o.RenewDeadline, 10*time.Second)
@@ -65,23 +66,27 @@ func (o Options) complete() (Options, error) {
 	if err := keys.Check(o.Namespace); err != nil {
 		return o, fmt.Errorf("Options.Namespace: %w", err)
 	}
-	switch problems := validation.IsDNS1123Label(o.Name); {
+	problems := validation.IsDNS1123Label(o.Name)
+	switch {
 	case len(problems) > 0:
 		return o, fmt.Errorf("Options.Name %q: %s", o.Name, strings.Join(problems, "; "))
-	case o.Shards < 1 || o.Shards > mostShards:
-		return o, fmt.Errorf("Options.Shards must be from 1 to %d, not %d", mostShards, o.Shards)
+	case o.Shards < 1 || o.Shards > maxShards:
+		return o, fmt.Errorf("Options.Shards must be from 1 to %d, not %d", maxShards, o.Shards)
 	case o.RetryPeriod < 0 || o.HandoverTimeout < 0:
 		return o, errors.New("Options.RetryPeriod and HandoverTimeout must not be negative")
 	case o.RenewDeadline.Seconds() <= leaderelection.JitterFactor*o.RetryPeriod.Seconds():
-		return o, fmt.Errorf("Options.RenewDeadline must be more than %v times RetryPeriod", leaderelection.JitterFactor)
+		return o, fmt.Errorf(
+			"Options.RenewDeadline must be more than %v times RetryPeriod", leaderelection.JitterFactor)
 	case o.LeaseDuration%time.Second != 0 || o.LeaseDuration <= o.trustFor():
-		return o, errors.New("Options.LeaseDuration must be whole seconds, and more than RenewDeadline plus RetryPeriod")
+		return o, errors.New(
+			"Options.LeaseDuration must be whole seconds, and more than RenewDeadline plus RetryPeriod")
 	}
 	return o, nil
 }
 
-// trustFor is how long a renewal counts, from when its request was sent.
+// trustFor returns how long a replica acts on a renewal, from when its request was sent.
 func (o Options) trustFor() time.Duration { return o.RenewDeadline + o.RetryPeriod }
 
-// requestTimeout leaves time to try again after a request that is never answered.
+// requestTimeout returns the limit for one request. It leaves time to try again after one that is
+// never answered.
 func (o Options) requestTimeout() time.Duration { return o.RenewDeadline / 2 }

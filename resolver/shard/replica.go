@@ -12,95 +12,121 @@ import (
 	"github.com/tenure/tenure/internal/signals"
 )
 
-// A replica decides, once each RetryPeriod, which shards to campaign for. The
-// shards' Leases alone decide who runs them, so replicas may disagree for a while.
+// A replica decides, in one round each RetryPeriod, which shards to campaign for. The shards'
+// Leases alone decide who runs them, so replicas may disagree for a while. Only the goroutine of
+// run uses its state.
 type replica[K comparable] struct {
 	*Source[K]
 	roster *roster
-	office *office // nil without a Leader
-	terms  map[int]*term[K]
-	poke   chan struct{} // a term has won
+	leader *leaderRunner    // nil without a Leader
+	terms  map[int]*term[K] // by shard
+	won    chan struct{}    // a term sends on it when it has won its Lease
 
-	// admittedUntil is when others may begin to take this replica for dead. It
-	// is set only once no member with another shard count is left.
+	// admittedUntil is when others may begin to take this replica for dead. It is first set once no
+	// member with another shard count is left.
 	admittedUntil time.Time
-	waitingSince  time.Time // for such a member to leave
-	seen          map[string]sighting
-	blind         bool // the last round got no list
-	partial       bool // the inner source had not synced at the last round
-	synced        bool
+	waitingSince  time.Time           // when the wait for such a member to leave began
+	seen          map[string]sighting // the group's Leases by name, as last listed
+	roundFailed   bool                // the last round got no list
+	partial       bool                // the inner source had not synced at the last round
+	synced        bool                // the Source has been marked as synced
 }
 
 func newReplica[K comparable](s *Source[K], leader Leader) *replica[K] {
-	r := &replica[K]{Source: s, roster: &roster{opts: s.opts, leases: s.leases}, terms: map[int]*term[K]{}, poke: make(chan struct{}, 1)}
+	r := &replica[K]{
+		Source: s,
+		roster: &roster{opts: s.opts, leases: s.leases},
+		terms:  map[int]*term[K]{},
+		won:    make(chan struct{}, 1),
+	}
 	if leader != nil {
-		r.office = &office{leader: leader, group: s.opts.Name, done: signals.Closed()}
+		r.leader = &leaderRunner{leader: leader, group: s.opts.Name, done: signals.Closed()}
 	}
 	return r
 }
 
-// run blocks until ctx has ended and every term has too.
+// run makes rounds until ctx ends or the replica must refuse to run. It then blocks until every
+// term has ended, and the Leader has returned.
 func (r *replica[K]) run(ctx context.Context) error {
-	// Renewals outlive ctx. What client-go would log reaches the sink instead.
-	lasting := logr.NewContext(context.WithoutCancel(ctx), logr.Discard())
+	// The Leases are renewed after ctx has ended, until the keys have stopped. client-go's log is
+	// discarded, because the same errors show in the source's status.
+	leaseCtx := logr.NewContext(context.WithoutCancel(ctx), logr.Discard())
 	ticker := time.NewTicker(r.opts.RetryPeriod)
 	defer ticker.Stop()
 	var refusal error
-	for refusal == nil && ctx.Err() == nil {
-		refusal = r.round(ctx, lasting)
-		for ticked := false; !ticked && refusal == nil && ctx.Err() == nil; {
-			r.noteSynced()
-			select {
-			case <-ticker.C:
-				ticked = true
-			case <-r.poke:
-			case <-ctx.Done():
-			}
+	for ctx.Err() == nil {
+		refusal = r.round(ctx, leaseCtx)
+		if refusal != nil {
+			break
 		}
+		r.awaitNextRound(ctx, ticker)
 	}
-	r.retire(lasting, ticker)
-	<-r.office.resign()
+	r.retire(leaseCtx, ticker)
+	<-r.leader.stop()
 	return refusal
 }
 
-func (r *replica[K]) round(ctx, lasting context.Context) (refusal error) {
+// awaitNextRound blocks until ticker ticks or ctx ends. It checks whether the Source has synced at
+// once, and again each time that a shard is won.
+func (r *replica[K]) awaitNextRound(ctx context.Context, ticker *time.Ticker) {
+	for ctx.Err() == nil {
+		r.noteSynced()
+		select {
+		case <-ticker.C:
+			return
+		case <-r.won:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// round renews the member Lease, lists the group's Leases, and campaigns for this replica's share.
+// New terms run under leaseCtx. It returns an error only if the replica must refuse to run.
+func (r *replica[K]) round(ctx, leaseCtx context.Context) (refusal error) {
 	began := time.Now()
 	request, cancel := context.WithTimeout(logr.NewContext(ctx, logr.Discard()), r.opts.requestTimeout())
 	defer cancel()
-	// Renew first. Of two newcomers, at least one then sees the other.
-	// One whose rounds fail runs nothing, so it must not be given a share. Its
-	// renewals may land all the same.
 	r.partial = !signals.IsClosed(r.gate.innerSynced)
-	err := r.roster.renew(request, r.partial || r.blind && !began.Before(r.admittedUntil))
+	// A replica whose rounds keep failing runs nothing. Its renewals may land all the same, so they
+	// must say that it takes no share.
+	isCutOff := r.roundFailed && !r.isAdmittedAt(began)
+	// The renewal comes before the list, so that of two newcomers at least one sees the other.
+	err := r.roster.renew(request, r.partial || isCutOff)
 	if err == nil {
-		r.seen, err = r.roster.look(request)
+		r.seen, err = r.roster.list(request)
 	}
-	r.blind = err != nil
+	r.roundFailed = err != nil
 	if ctx.Err() != nil {
 		return nil
 	}
-	admitted := time.Now().Before(r.admittedUntil)
+	admitted := r.isAdmittedAt(time.Now())
 	if err == nil && !admitted {
-		refusal, err = r.vet()
+		refusal, err = r.checkMembers()
 	}
 	r.gate.report("shard membership", err)
 	switch {
 	case err == nil:
-		r.admittedUntil, r.waitingSince = began.Add(r.opts.trustFor()), time.Time{}
-		r.campaign(lasting, r.share())
+		r.admittedUntil = began.Add(r.opts.trustFor())
+		r.waitingSince = time.Time{}
+		r.campaign(leaseCtx, r.share())
 	case !admitted:
-		r.campaign(lasting, nil)
+		r.campaign(leaseCtx, nil)
 	}
 	return refusal
 }
 
-// vet looks for members that split keys in another way. Until such a member is
-// seen to renew, it may be a dead one's Lease, and that is only an obstacle.
-func (r *replica[K]) vet() (refusal, obstacle error) {
+// isAdmittedAt reports whether the others must still count this replica as a member at t.
+func (r *replica[K]) isAdmittedAt(t time.Time) bool { return t.Before(r.admittedUntil) }
+
+// checkMembers looks for replicas that split the keys in another way. Any such replica is an
+// obstacle, which this one waits out. It is also cause for a refusal to run once it is seen to
+// renew its member Lease, and so is not dead, unless it is leaving.
+func (r *replica[K]) checkMembers() (refusal, obstacle error) {
 	for _, s := range r.seen {
 		disagreement := r.roster.disagreement(s)
 		// A shard can be held for longer than its holder's member Lease lasts.
-		inUse := s.isLiveMember() || s.isHeld() && s.renewed
+		isBeingRenewed := s.isHeld() && s.renewed
+		inUse := s.isLiveMember() || isBeingRenewed
 		if !inUse || disagreement == nil {
 			continue
 		}
@@ -108,9 +134,10 @@ func (r *replica[K]) vet() (refusal, obstacle error) {
 		if r.waitingSince.IsZero() {
 			r.waitingSince = time.Now()
 		}
-		// One that is younger is expected to refuse first.
-		older := s.CreationTimestamp.Before(&r.roster.own.CreationTimestamp)
-		if s.isLiveMember() && s.renewed && !s.isLeaving() && (older || time.Since(r.waitingSince) > r.opts.RenewDeadline/2) {
+		// A member that is no older than this one is given some time to refuse first.
+		isOlder := s.CreationTimestamp.Before(&r.roster.own.CreationTimestamp)
+		mustGiveWay := isOlder || time.Since(r.waitingSince) > r.opts.RenewDeadline/2
+		if s.takesShare() && s.renewed && mustGiveWay {
 			refusal = fmt.Errorf("shard: refusing to run: %w; stop all replicas to change that", disagreement)
 		}
 	}
@@ -119,16 +146,13 @@ func (r *replica[K]) vet() (refusal, obstacle error) {
 
 // share returns the shards that this replica should hold.
 func (r *replica[K]) share() map[int]bool {
-	members := []string{r.opts.Replica}
-	for _, s := range r.seen {
-		if s.isLiveMember() && !s.isLeaving() && r.roster.disagreement(s) == nil && !slices.Contains(members, holderOf(s.Lease)) {
-			members = append(members, holderOf(s.Lease))
-		}
-	}
-	switch {
-	case r.partial && len(members) > 1: // the others know all of the keys
+	members := r.members()
+	if r.partial && len(members) > 1 {
+		// This replica knows only some of the keys, and the others know them all.
 		return nil
-	case r.opts.Shards == 1: // all campaign, and a newcomer unseats nobody
+	}
+	if r.opts.Shards == 1 {
+		// This is plain leader election: all campaign, and a newcomer unseats nobody.
 		return map[int]bool{0: true}
 	}
 	mine := map[int]bool{}
@@ -140,22 +164,41 @@ func (r *replica[K]) share() map[int]bool {
 	return mine
 }
 
+// members returns the identities of the replicas that share the shards, this one included.
+func (r *replica[K]) members() []string {
+	members := []string{r.opts.Replica}
+	for _, s := range r.seen {
+		if !s.takesShare() || r.roster.disagreement(s) != nil {
+			continue
+		}
+		if holder := holderOf(s.Lease); !slices.Contains(members, holder) {
+			members = append(members, holder)
+		}
+	}
+	return members
+}
+
+// campaign begins a term for each shard of share that has none, and tells the terms of the other
+// shards to hand over. It does not wait.
 func (r *replica[K]) campaign(ctx context.Context, share map[int]bool) {
 	maps.DeleteFunc(r.terms, func(_ int, t *term[K]) bool { return signals.IsClosed(t.done) })
 	for shard := range r.opts.Shards {
-		switch t := r.terms[shard]; {
+		t := r.terms[shard]
+		switch {
 		case t != nil && share[shard]:
-			t.setAim(keep)
+			t.setGoal(keep)
 		case t != nil:
-			t.setAim(handOver)
+			t.setGoal(handOver)
 		case share[shard]:
 			r.terms[shard] = r.beginTerm(ctx, shard)
 		}
 	}
 }
 
+// noteSynced marks the Source as synced once each shard that it campaigns for is won, or has
+// another holder.
 func (r *replica[K]) noteSynced() {
-	if r.synced || r.partial || !time.Now().Before(r.admittedUntil) {
+	if r.synced || r.partial || !r.isAdmittedAt(time.Now()) {
 		return
 	}
 	held := r.gate.heldShards()
@@ -170,30 +213,34 @@ func (r *replica[K]) noteSynced() {
 	r.gate.node.Synced()
 }
 
-// retire stays a member until the last key has stopped, so that no replica with
-// another shard count starts meanwhile. It is marked as leaving, so that each
-// shard is taken over as soon as it is free.
+// retire hands over every shard, and blocks until the terms have ended. The replica stays a member
+// until then, so that none with another shard count starts meanwhile. It is marked as leaving, so
+// that each shard is taken over as soon as it is free.
 func (r *replica[K]) retire(ctx context.Context, ticker *time.Ticker) {
-	briefly := func(request func(context.Context)) {
-		ctx, cancel := context.WithTimeout(ctx, r.opts.RetryPeriod)
-		defer cancel()
-		request(ctx)
-	}
-	renew := func(ctx context.Context) { _ = r.roster.renew(ctx, true) } // nobody is left to tell
 	for _, t := range r.terms {
-		t.setAim(exit)
+		t.setGoal(exit)
 	}
 	if len(r.terms) > 0 {
-		briefly(renew)
+		r.renewAsLeaving(ctx)
 	}
 	for _, t := range r.terms {
 		for !signals.IsClosed(t.done) {
 			select {
 			case <-t.done:
 			case <-ticker.C:
-				briefly(renew)
+				r.renewAsLeaving(ctx)
 			}
 		}
 	}
-	briefly(r.roster.leave)
+	ctx, cancel := context.WithTimeout(ctx, r.opts.RetryPeriod)
+	defer cancel()
+	r.roster.leave(ctx)
+}
+
+// renewAsLeaving renews the member Lease of a replica that retires. It reports no failure, since
+// the Source is about to return.
+func (r *replica[K]) renewAsLeaving(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, r.opts.RetryPeriod)
+	defer cancel()
+	_ = r.roster.renew(ctx, true)
 }

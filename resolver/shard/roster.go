@@ -19,17 +19,19 @@ import (
 type roster struct {
 	opts   Options
 	leases leaseClient
-	own    *coordinationv1.Lease // nil unless the last write succeeded
+	own    *coordinationv1.Lease // the member Lease; nil unless the last write succeeded
 
+	// mu lets the terms read seen. Only the replica's goroutine writes it.
 	mu   sync.Mutex
-	seen map[string]sighting // replaced, never changed
+	seen map[string]sighting // by the Lease's name; the map is replaced, never changed
 }
 
+// A sighting is one Lease as it was last listed, and what its earlier versions have shown.
 type sighting struct {
 	*coordinationv1.Lease
 	since   time.Time // when this version was first seen
-	renewed bool      // it has been seen to change
-	expired bool      // as of the last list
+	renewed bool      // the Lease has been seen to change
+	expired bool      // this version had outlasted its duration when the last list began
 }
 
 func holderOf(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.HolderIdentity, "") }
@@ -38,13 +40,20 @@ func (s sighting) isHeld() bool       { return !s.expired && holderOf(s.Lease) !
 func (s sighting) isLiveMember() bool { return s.Labels[labelRole] == roleMember && s.isHeld() }
 func (s sighting) isLeaving() bool    { return s.Annotations[annotationLeaving] != "" }
 
+// takesShare reports whether s is the member Lease of a live replica that is not leaving.
+func (s sighting) takesShare() bool { return s.isLiveMember() && !s.isLeaving() }
+
+// renew creates or updates this replica's member Lease. leaving marks it as that of a member that
+// takes no share. After a failure, the next call reads the Lease first.
 func (r *roster) renew(ctx context.Context, leaving bool) (err error) {
-	lease, exists := r.own, true
+	lease := r.own
 	r.own = nil
+	exists := true
 	if lease == nil {
 		lease, err = r.leases.Get(ctx, r.opts.memberLease(), metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			lease, exists = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: r.opts.memberLease()}}, false
+			lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: r.opts.memberLease()}}
+			exists = false
 		} else if err != nil {
 			return err
 		}
@@ -70,8 +79,8 @@ func (r *roster) renew(ctx context.Context, leaving bool) (err error) {
 	return err
 }
 
-// look lists the group's Leases, and deletes those of members that have died.
-func (r *roster) look(ctx context.Context) (map[string]sighting, error) {
+// list returns the group's Leases by name, and deletes those of members that have died.
+func (r *roster) list(ctx context.Context) (map[string]sighting, error) {
 	asked := time.Now()
 	list, err := r.leases.List(ctx, metav1.ListOptions{LabelSelector: labelGroup + "=" + r.opts.Name})
 	if err != nil {
@@ -83,12 +92,14 @@ func (r *roster) look(ctx context.Context) (map[string]sighting, error) {
 		before, known := r.seen[lease.Name]
 		s := sighting{Lease: lease, since: time.Now(), renewed: known}
 		if known && before.ResourceVersion == lease.ResourceVersion {
-			s.since, s.renewed = before.since, before.renewed
+			s.since = before.since
+			s.renewed = before.renewed
 		}
-		s.expired = asked.Sub(s.since) > time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second
+		duration := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
+		s.expired = asked.Sub(s.since) > duration
 		seen[lease.Name] = s
 		if s.expired && lease.Labels[labelRole] == roleMember {
-			// Only tidiness, and every replica tries it.
+			// A failure does no harm: this only tidies up, and every replica tries it.
 			_ = r.leases.Delete(ctx, lease.Name, *metav1.NewRVDeletionPrecondition(lease.ResourceVersion))
 		}
 	}
@@ -106,11 +117,13 @@ func (r *roster) hasExpired(lease *coordinationv1.Lease) bool {
 	return s.expired && s.ResourceVersion == lease.ResourceVersion
 }
 
+// leave deletes this replica's member Lease. If that fails, the Lease expires.
 func (r *roster) leave(ctx context.Context) {
-	_ = r.leases.Delete(ctx, r.opts.memberLease(), metav1.DeleteOptions{}) // or else it expires
+	_ = r.leases.Delete(ctx, r.opts.memberLease(), metav1.DeleteOptions{})
 }
 
-// disagreement says why a member cannot share keys with this replica, if so.
+// disagreement says why the holder of a Lease cannot share keys with this replica, or returns nil
+// if it can.
 func (r *roster) disagreement(s sighting) error {
 	if theirs := s.Annotations[annotationFormat]; theirs != format {
 		return fmt.Errorf("replica %s has Lease format %q, and this one %q", holderOf(s.Lease), theirs, format)

@@ -5,14 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	coordinationv1 "k8s.io/api/coordination/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/internal/claims"
@@ -20,23 +16,14 @@ import (
 	"github.com/tenure/tenure/resolver/internal/inner"
 )
 
-type leaseClient interface {
-	Get(ctx context.Context, name string, opts metav1.GetOptions) (*coordinationv1.Lease, error)
-	List(ctx context.Context, opts metav1.ListOptions) (*coordinationv1.LeaseList, error)
-	Create(ctx context.Context, lease *coordinationv1.Lease, opts metav1.CreateOptions) (*coordinationv1.Lease, error)
-	Update(ctx context.Context, lease *coordinationv1.Lease, opts metav1.UpdateOptions) (*coordinationv1.Lease, error)
-	Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error
-}
-
-// A Source wants those of another source's keys whose shard this replica holds.
-// Wrap it in resolver.New for a Snapshot of them. Its methods are safe for
-// concurrent use.
+// A Source desires those of another source's keys whose shard this replica holds. Wrap it in
+// resolver.New for a Snapshot of them. Its methods are safe for concurrent use.
 type Source[K comparable] struct {
 	shape
 	inner      lifecycle.Source[K]
 	opts       Options
 	leases     leaseClient
-	disconnect func()
+	disconnect func() // closes the connections of leases
 	ran        atomic.Bool
 	gate       *gate[K]
 }
@@ -44,15 +31,15 @@ type Source[K comparable] struct {
 // shape is embedded under this name, so that it stays out of the API.
 type shape = claims.Shape
 
-// syncPatience is how long a replica waits for all of its sources before it serves the
+// syncTimeout is how long a replica waits for all of its sources before it serves the
 // keys of those that have answered.
-const syncPatience = 5 * time.Second
+const syncTimeout = 5 * time.Second
 
-// New returns a Source over inner, which must not itself be sharded. A key's shard
-// follows from how it prints with %v, which must therefore be the same in every replica and release.
+// New returns a Source over inner, which must not itself be sharded. A key's shard follows from how
+// it prints with %v, which must therefore be the same in every replica and release.
 //
-// The Leases get a client of their own from config, with its own connection and
-// rate limit, so that a busy program cannot starve their renewal.
+// The Leases get a client of their own from config, with its own connection and rate limit, so that
+// a busy program cannot starve their renewal. New makes no request.
 func New[K comparable](config *rest.Config, inner lifecycle.Source[K], opts Options) (*Source[K], error) {
 	if config == nil || inner == nil {
 		return nil, errors.New("shard: the rest.Config or the inner source is nil")
@@ -63,25 +50,17 @@ func New[K comparable](config *rest.Config, inner lifecycle.Source[K], opts Opti
 	if err != nil {
 		return nil, fmt.Errorf("shard: %w", err)
 	}
-	config = rest.CopyConfig(config)
-	perRound := 2 * (opts.Shards + 2) // a read and a write of each Lease
-	config.RateLimiter, config.Burst = nil, 2*perRound
-	config.QPS = float32(float64(perRound) / opts.RetryPeriod.Seconds())
-	if config.Proxy == nil {
-		config.Proxy = http.ProxyFromEnvironment // the default, but any Proxy turns the shared transport off
-	}
-	disconnect := dropDeadConnections(config)
-	httpClient, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return nil, fmt.Errorf("shard: %w", err)
-	}
-	client, err := coordination.NewForConfigAndClient(config, httpClient)
+	leases, disconnect, err := newLeaseClient(config, opts)
 	if err != nil {
 		return nil, fmt.Errorf("shard: %w", err)
 	}
 	return &Source[K]{
-		inner: inner, opts: opts, leases: client.Leases(opts.Namespace), gate: newGate[K](opts.Shards),
-		shape: within, disconnect: disconnect,
+		shape:      within,
+		inner:      inner,
+		opts:       opts,
+		leases:     leases,
+		disconnect: disconnect,
+		gate:       newGate[K](opts.Shards),
 	}, nil
 }
 
@@ -112,7 +91,8 @@ func (s *Source[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 		if err := leader.Join(s.opts.Name); err != nil {
 			return fmt.Errorf("shard: %w", err)
 		}
-		ctx = WithLeader(ctx, nil) // a Source within a Nest holds only a part of the keys
+		// A Source within this one, as in a Nest, holds only a part of the keys, so it must not lead.
+		ctx = WithLeader(ctx, nil)
 	}
 	return inner.Serve(ctx, sink, "shards "+s.opts.Name, s.shape, func(node *claims.Node[K]) error {
 		if err := s.gate.attach(node); err != nil {
@@ -130,10 +110,10 @@ func (s *Source[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 	})
 }
 
-// awaitKeys blocks until the inner source has synced, or is overdue and has some keys. It
-// reports false if ctx ends first.
+// awaitKeys blocks until the inner source has synced, or has taken syncTimeout and desires some
+// key. It reports false if ctx ends first.
 func (s *Source[K]) awaitKeys(ctx context.Context) bool {
-	overdue := time.NewTicker(syncPatience)
+	overdue := time.NewTicker(syncTimeout)
 	defer overdue.Stop()
 	for {
 		select {
