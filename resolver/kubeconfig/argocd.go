@@ -12,10 +12,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	v1 "k8s.io/client-go/tools/clientcmd/api/v1"
+	"k8s.io/utils/ptr"
 )
 
 // argoOwnServer is the address by which Argo CD names the cluster that it runs in.
 const argoOwnServer = "https://kubernetes.default.svc"
+
+// execExtension names the extension of a cluster that client-go passes to an exec plugin.
+const execExtension = "client.authentication.k8s.io/exec"
 
 // An argoConfig is the entry "config" of an Argo CD cluster Secret.
 type argoConfig struct {
@@ -53,8 +57,8 @@ type argoExec struct {
 	Config             runtime.RawExtension `json:"config"`
 }
 
-// argoEntries turns the Secret into a kubeconfig, so that every check, the version and
-// rotation are the same as for the other formats.
+// argoEntries is entriesOf for Argo CD. It turns the Secret into a kubeconfig, so that every check,
+// the version and rotation are the same as for the other formats.
 func (o Options) argoEntries(secret *corev1.Secret) map[string]entry {
 	if hasOtherValue(secret, argoLabel, "cluster") {
 		return nil
@@ -83,15 +87,11 @@ func (o Options) argoEntries(secret *corev1.Secret) map[string]entry {
 	return map[string]entry{"": found}
 }
 
-func (c argoConfig) token() string {
-	if c.BearerToken == nil {
-		return ""
-	}
-	return *c.BearerToken
-}
+func (c argoConfig) token() string { return ptr.Deref(c.BearerToken, "") }
 
 func (c argoConfig) hasTokenOrPassword() bool { return c.token()+c.Username+c.Password != "" }
 
+// kubeconfig returns, as JSON, the kubeconfig that connects to server as Argo CD would.
 func (c argoConfig) kubeconfig(server string) ([]byte, error) {
 	var faults []string
 	pem := func(field, text string) []byte {
@@ -102,22 +102,32 @@ func (c argoConfig) kubeconfig(server string) ([]byte, error) {
 		return data
 	}
 	cluster := v1.Cluster{
-		Server: server, ProxyURL: c.ProxyURL, DisableCompression: c.DisableCompression,
-		TLSServerName: c.TLS.ServerName, InsecureSkipTLSVerify: c.TLS.Insecure, CertificateAuthorityData: pem("caData", c.TLS.CAData),
+		Server:                   server,
+		ProxyURL:                 c.ProxyURL,
+		DisableCompression:       c.DisableCompression,
+		TLSServerName:            c.TLS.ServerName,
+		InsecureSkipTLSVerify:    c.TLS.Insecure,
+		CertificateAuthorityData: pem("caData", c.TLS.CAData),
 	}
-	user := v1.AuthInfo{ClientCertificateData: pem("certData", c.TLS.CertData), ClientKeyData: pem("keyData", c.TLS.KeyData)}
-	switch { // in Argo CD's order of precedence
+	user := v1.AuthInfo{
+		ClientCertificateData: pem("certData", c.TLS.CertData),
+		ClientKeyData:         pem("keyData", c.TLS.KeyData),
+	}
+	// The cases are in Argo CD's order of precedence.
+	switch {
 	case c.AWS != nil:
 		user.Exec = c.AWS.plugin()
 	case c.Exec != nil:
 		user.Exec = c.Exec.plugin()
-		if len(c.Exec.Config.Raw) > 0 { // client-go gives the plugin the extension of this name
-			cluster.Extensions = []v1.NamedExtension{{Name: "client.authentication.k8s.io/exec", Extension: c.Exec.Config}}
+		if len(c.Exec.Config.Raw) > 0 {
+			cluster.Extensions = []v1.NamedExtension{{Name: execExtension, Extension: c.Exec.Config}}
 		}
 	case c.BearerToken != nil && !c.hasTokenOrPassword() && c.TLS.CertData == "":
 		faults = append(faults, `"bearerToken" is empty, and it has no other credentials`)
 	default:
-		user.Token, user.Username, user.Password = c.token(), c.Username, c.Password
+		user.Token = c.token()
+		user.Username = c.Username
+		user.Password = c.Password
 	}
 	if err := joinFaults(faults); err != nil {
 		return nil, err
@@ -133,7 +143,11 @@ func (c argoConfig) kubeconfig(server string) ([]byte, error) {
 
 // plugin returns the command that Argo CD itself runs for an EKS cluster.
 func (a *argoAWS) plugin() *v1.ExecConfig {
-	exec := argoExec{APIVersion: execV1beta1, Command: "argocd-k8s-auth", Args: []string{"aws", "--cluster-name", a.ClusterName}}
+	exec := argoExec{
+		APIVersion: execV1beta1,
+		Command:    "argocd-k8s-auth",
+		Args:       []string{"aws", "--cluster-name", a.ClusterName},
+	}
 	if a.RoleARN != "" {
 		exec.Args = append(exec.Args, "--role-arn", a.RoleARN)
 	}
@@ -145,17 +159,23 @@ func (a *argoAWS) plugin() *v1.ExecConfig {
 
 func (e *argoExec) plugin() *v1.ExecConfig {
 	plugin := &v1.ExecConfig{
-		APIVersion: e.APIVersion, Command: e.Command, Args: e.Args, InstallHint: e.InstallHint,
-		ProvideClusterInfo: e.ProvideClusterInfo, InteractiveMode: v1.NeverExecInteractiveMode,
+		APIVersion:         e.APIVersion,
+		Command:            e.Command,
+		Args:               e.Args,
+		InstallHint:        e.InstallHint,
+		ProvideClusterInfo: e.ProvideClusterInfo,
+		InteractiveMode:    v1.NeverExecInteractiveMode,
 	}
-	for _, name := range slices.Sorted(maps.Keys(e.Env)) { // in order, or the version would change by itself
+	// The variables are sorted, or the cluster's version would change by itself.
+	for _, name := range slices.Sorted(maps.Keys(e.Env)) {
 		plugin.Env = append(plugin.Env, v1.ExecEnvVar{Name: name, Value: e.Env[name]})
 	}
 	return plugin
 }
 
-// inOwnWords gives the fields in a kubeconfig's error the names that they have in the Secret.
-func (f Format) inOwnWords(err error) error {
+// inFormatTerms rewrites an error about a kubeconfig, so that it gives the fields the names that
+// they have in a Secret of the format f.
+func (f Format) inFormatTerms(err error) error {
 	if f != ArgoCD || err == nil {
 		return err
 	}

@@ -28,9 +28,8 @@ import (
 // Leave the Config's Dial and Proxy as they are. They keep client-go from holding
 // a transport for each set of credentials for ever.
 func (s *Source) Config(scope *lifecycle.Scope[Cluster]) (*rest.Config, error) {
-	found, _ := s.secrets.Load(scope.Key())
-	current, ok := found.(*secret)
-	if !ok || current.version != scope.Version() {
+	current := s.stateOf(scope.Key())
+	if current == nil || current.version != scope.Version() {
 		return nil, fmt.Errorf("kubeconfig: Secret %v has changed or gone", scope.Key())
 	}
 	config, err := s.configOf(scope, current)
@@ -38,16 +37,19 @@ func (s *Source) Config(scope *lifecycle.Scope[Cluster]) (*rest.Config, error) {
 		return nil, lifecycle.Permanent(fmt.Errorf("kubeconfig: Secret %v: %w", scope.Key(), err))
 	}
 	if config.Proxy == nil {
-		config.Proxy = http.ProxyFromEnvironment // the default, but any Proxy turns the transport cache off
+		// This is the default, but any Proxy keeps client-go from caching the transport.
+		config.Proxy = http.ProxyFromEnvironment
 	}
-	closeWith(scope, config)
+	closeConnectionsWith(scope, config)
 	if current.config != nil {
 		return s.rotating(scope.Key(), current, config), nil
 	}
 	return config, nil
 }
 
-func (s *Source) configOf(scope *lifecycle.Scope[Cluster], current *secret) (*rest.Config, error) {
+// configOf decodes and checks a cluster's kubeconfig. It reports to scope the one fault that is no
+// reason to refuse it.
+func (s *Source) configOf(scope *lifecycle.Scope[Cluster], current *clusterState) (*rest.Config, error) {
 	if current.err != nil {
 		return nil, current.err
 	}
@@ -57,25 +59,30 @@ func (s *Source) configOf(scope *lifecycle.Scope[Cluster], current *secret) (*re
 	}
 	config, err := s.opts.restConfig(file, scope.Key().String()+"/"+current.version)
 	if err != nil {
-		return nil, s.opts.Format.inOwnWords(err)
+		return nil, s.opts.Format.inFormatTerms(err)
 	}
-	scope.Report("kubeconfig", s.opts.Format.inOwnWords(file.transportFault()))
+	scope.Report("kubeconfig", s.opts.Format.inFormatTerms(file.transportFault()))
 	return config, nil
 }
 
-func closeWith(scope *lifecycle.Scope[Cluster], config *rest.Config) {
-	dialer := connrotation.NewDialer((&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext)
-	// net/http finishes a dial even after its request has been cancelled.
+// closeConnectionsWith gives config a Dial whose connections close in a cleanup of scope. After
+// that cleanup, every dial fails with lifecycle.ErrStopped.
+func closeConnectionsWith(scope *lifecycle.Scope[Cluster], config *rest.Config) {
+	base := &net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}
+	dialer := connrotation.NewDialer(base.DialContext)
+	// net/http goes on with a dial after its request has been cancelled, so the cleanup cancels it.
 	open, cancelDials := context.WithCancel(context.Background())
 	config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		defer context.AfterFunc(open, cancel)()
+		stop := context.AfterFunc(open, cancel)
+		defer stop()
 		if open.Err() != nil {
 			return nil, lifecycle.ErrStopped
 		}
 		conn, err := dialer.DialContext(ctx, network, address)
 		if err == nil && open.Err() != nil {
+			// The cleanup has run during the dial, and may have missed this connection.
 			return nil, errors.Join(lifecycle.ErrStopped, conn.Close())
 		}
 		return conn, err

@@ -24,12 +24,13 @@ const (
 	execV1beta1 = "client.authentication.k8s.io/v1beta1"
 )
 
-// A rule has the text to show if it is broken.
+// A rule is one check of a kubeconfig: whether it is broken, and the text to show if it is.
 type rule struct {
 	broken bool
 	fault  string
 }
 
+// faultsOf returns the texts of the rules that are broken.
 func faultsOf(rules []rule) (faults []string) {
 	for _, r := range rules {
 		if r.broken {
@@ -46,14 +47,17 @@ func joinFaults(faults []string) error {
 	return errors.New(strings.Join(faults, "; "))
 }
 
-// fieldFaults looks at the current cluster and user. It opens no file.
+// fieldFaults returns the mistakes in the fields of the current cluster and user. It opens no file.
 func (f file) fieldFaults() []string {
 	cluster, user := f.current()
 	hasCertificate := user.ClientCertificate != "" || len(user.ClientCertificateData) > 0
 	hasKey := user.ClientKey != "" || len(user.ClientKeyData) > 0
 	isAnonymous := credentialOf(user) == ""
 	impersonates := user.ImpersonateUID != "" || len(user.ImpersonateGroups)+len(user.ImpersonateUserExtra) > 0
-	token, empty := strings.TrimSpace(user.Token), f.emptyCredential()
+	token := strings.TrimSpace(user.Token)
+	empty := f.emptyCredential()
+	hasControl := token != "" && strings.ContainsFunc(user.Token, unicode.IsControl)
+	// both is the rule that a field must not be given both as a path and as data.
 	both := func(field, path string, data []byte) rule {
 		return rule{path != "" && len(data) > 0, fmt.Sprintf("%q contradicts %q", field, field+"-data")}
 	}
@@ -63,7 +67,7 @@ func (f file) fieldFaults() []string {
 		both("client-key", user.ClientKey, user.ClientKeyData),
 		{isAnonymous && empty != "", fmt.Sprintf("%q is empty, and its user has no other credentials", empty)},
 		{user.Token != "" && token == "", `"token" is blank`},
-		{token != "" && strings.ContainsFunc(user.Token, unicode.IsControl), `"token" has a line break or a control character`},
+		{hasControl, `"token" has a line break or a control character`},
 		{isPlaceholder(token), `"token" is a placeholder, from a template or from "kubectl config view" without --raw`},
 		{strings.HasPrefix(token, "Bearer "), `"token" begins with the word Bearer, which client-go adds by itself`},
 		{user.Token != "" && user.Username+user.Password != "", `"token" contradicts "username" and "password"`},
@@ -75,7 +79,8 @@ func (f file) fieldFaults() []string {
 	}))
 }
 
-// isPlaceholder looks only at the start, because a static token may hold any character.
+// isPlaceholder reports whether token was left by a template or by kubectl. It looks for a
+// template's marks only at the start, because a static token may hold any character.
 func isPlaceholder(token string) bool {
 	starts := []string{"${", "$(", "{{", "<"}
 	return token == "REDACTED" || unset.Is(token) ||
@@ -86,12 +91,16 @@ func execFaults(exec *api.ExecConfig) []string {
 	if exec == nil {
 		return nil
 	}
-	modes := []api.ExecInteractiveMode{api.NeverExecInteractiveMode, api.IfAvailableExecInteractiveMode, api.AlwaysExecInteractiveMode}
+	modes := []api.ExecInteractiveMode{
+		api.NeverExecInteractiveMode, api.IfAvailableExecInteractiveMode, api.AlwaysExecInteractiveMode,
+	}
+	isKnownVersion := exec.APIVersion == execV1 || exec.APIVersion == execV1beta1
+	hasUnnamedVariable := slices.ContainsFunc(exec.Env, func(v api.ExecEnvVar) bool { return v.Name == "" })
 	return faultsOf([]rule{
-		{exec.APIVersion != execV1 && exec.APIVersion != execV1beta1, `"exec.apiVersion" must be ` + execV1 + " or " + execV1beta1},
+		{!isKnownVersion, `"exec.apiVersion" must be ` + execV1 + " or " + execV1beta1},
 		{!slices.Contains(modes, exec.InteractiveMode), `"exec.interactiveMode" must be Never, IfAvailable or Always`},
 		{exec.Command == "", `"exec.command" is empty`},
-		{slices.ContainsFunc(exec.Env, func(v api.ExecEnvVar) bool { return v.Name == "" }), `"exec.env" has a variable without a name`},
+		{hasUnnamedVariable, `"exec.env" has a variable without a name`},
 	})
 }
 
@@ -116,19 +125,23 @@ func (f file) pathFaults() []string {
 	})
 }
 
-// tlsFaults looks at a Config whose files have been read.
+// tlsFaults returns the mistakes in the certificates and the key of a Config whose files have been
+// read.
 func tlsFaults(config *rest.Config) []string {
 	const redacted = `; "kubectl config view" leaves it out without --raw`
 	hasCA := len(config.CAData) > 0
+	isValidCA := x509.NewCertPool().AppendCertsFromPEM(config.CAData)
 	_, pairErr := tls.X509KeyPair(config.CertData, config.KeyData)
+	hasBadPair := len(config.CertData) > 0 && pairErr != nil
 	return faultsOf([]rule{
 		{hasCA && config.Insecure, `"certificate-authority-data" contradicts "insecure-skip-tls-verify"`},
-		{hasCA && !x509.NewCertPool().AppendCertsFromPEM(config.CAData), `"certificate-authority-data" holds no PEM certificate` + redacted},
-		{len(config.CertData) > 0 && pairErr != nil, `"client-certificate-data" and "client-key-data" are not a PEM certificate and its key`},
+		{hasCA && !isValidCA, `"certificate-authority-data" holds no PEM certificate` + redacted},
+		{hasBadPair, `"client-certificate-data" and "client-key-data" are not a PEM certificate and its key`},
 	})
 }
 
-// transportFault is no reason to refuse a kubeconfig, as the server may be kubectl proxy.
+// transportFault returns an error if the user's credentials would go unused, because the server is
+// http://. That is no reason to refuse the kubeconfig, as the server may be kubectl proxy.
 func (f file) transportFault() error {
 	cluster, user := f.current()
 	if field := credentialOf(user); field != "" && isURL(cluster.Server, "http") {
@@ -137,6 +150,7 @@ func (f file) transportFault() error {
 	return nil
 }
 
+// credentialOf returns the name of a field by which user signs in, or "" if user is anonymous.
 func credentialOf(user *api.AuthInfo) string {
 	switch {
 	case user.Token != "" || user.TokenFile != "":

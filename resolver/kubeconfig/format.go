@@ -70,6 +70,8 @@ func (o Options) entriesOf(secret *corev1.Secret) map[string]entry {
 	return map[string]entry{"": o.read(secret, o.Key)}
 }
 
+// isClusterAPIKubeconfig reports whether secret is the one of its cluster's Secrets that holds the
+// administrator's kubeconfig.
 func isClusterAPIKubeconfig(secret *corev1.Secret) bool {
 	cluster, isKubeconfig := strings.CutSuffix(secret.Name, "-kubeconfig")
 	if !isKubeconfig || hasOtherValue(secret, clusterAPILabel, cluster) {
@@ -80,6 +82,8 @@ func isClusterAPIKubeconfig(secret *corev1.Secret) bool {
 	return !strings.HasSuffix(cluster, "-user") || !usesPlugin(secret.Data[clusterAPIEntry])
 }
 
+// usesPlugin reports whether a valid kubeconfig's current user has an exec plugin or an auth
+// provider.
 func usesPlugin(kubeconfig []byte) bool {
 	file, err := decode(kubeconfig)
 	if err != nil {
@@ -94,7 +98,8 @@ func istioEntries(secret *corev1.Secret) map[string]entry {
 		return nil
 	}
 	if len(secret.Data) == 0 {
-		return map[string]entry{"": {err: fmt.Errorf("it has no entries, and the format %q needs one for each cluster", Istio)}}
+		err := fmt.Errorf("it has no entries, and the format %q needs one for each cluster", Istio)
+		return map[string]entry{"": {err: err}}
 	}
 	entries := make(map[string]entry, len(secret.Data))
 	for name, kubeconfig := range secret.Data {
@@ -103,12 +108,14 @@ func istioEntries(secret *corev1.Secret) map[string]entry {
 	return entries
 }
 
-// hasOtherValue is false for a Secret without the label, which the user's own selector has chosen.
+// hasOtherValue reports whether secret has the label with some other value. A Secret without the
+// label is not skipped, because the user's own selector must have chosen it.
 func hasOtherValue(secret *corev1.Secret, label, value string) bool {
 	found, has := secret.Labels[label]
 	return has && found != value
 }
 
+// read returns the kubeconfig in the named entry of secret.
 func (o Options) read(secret *corev1.Secret, name string) entry {
 	if len(secret.Data[name]) == 0 {
 		return entry{err: o.missing(secret, name)}
@@ -116,7 +123,8 @@ func (o Options) read(secret *corev1.Secret, name string) entry {
 	return entry{kubeconfig: secret.Data[name]}
 }
 
-// missing returns the error for a Secret that lacks an entry.
+// missing returns the error for a Secret that lacks an entry. It names the entries that the Secret
+// has, and the option that would probably read it.
 func (o Options) missing(secret *corev1.Secret, name string) error {
 	const shown = 8
 	names := slices.Sorted(maps.Keys(secret.Data))
@@ -127,15 +135,19 @@ func (o Options) missing(secret *corev1.Secret, name string) error {
 	case len(names) > shown:
 		has += fmt.Sprintf(" and %d more", len(names)-shown)
 	}
+	likely := likelyFormat(secret)
+	hasOtherEntry := slices.ContainsFunc(names, func(other string) bool { return other != name })
 	hint := ""
-	if likely := likelyFormat(secret); likely != "" && likely != o.Format {
+	switch {
+	case likely != "" && likely != o.Format:
 		hint = fmt.Sprintf("; for a Secret like this, set Options.Format to %q", likely)
-	} else if o.Format == "" && slices.ContainsFunc(names, func(other string) bool { return other != name }) {
+	case o.Format == "" && hasOtherEntry:
 		hint = "; Options.Key names the one to read"
 	}
 	return fmt.Errorf("its entry %q is missing or empty, and it has %s%s", name, has, hint)
 }
 
+// likelyFormat guesses which tool has written secret. It returns "" if none seems to have.
 func likelyFormat(secret *corev1.Secret) Format {
 	hasLabel := func(label string) bool { return secret.Labels[label] != "" }
 	hasEntry := func(name string) bool { return len(secret.Data[name]) > 0 }

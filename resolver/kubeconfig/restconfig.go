@@ -1,7 +1,6 @@
 package kubeconfig
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 
@@ -9,18 +8,25 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-// restConfig drops client-go's errors, which quote values. identity must differ for each
-// cluster and each of its versions.
+// restConfig checks a decoded kubeconfig, and returns the Config of its current context. It
+// replaces client-go's errors with its own, because those quote values. identity must differ for
+// each cluster and each of its versions.
 func (o Options) restConfig(f file, identity string) (*rest.Config, error) {
-	if err := joinFaults(slices.Concat(o.vet(f.Config), f.fieldFaults())); err != nil { // before clientcmd opens any file
+	// These checks must come before clientcmd opens any file that the kubeconfig names.
+	faults := slices.Concat(o.vet(f.Config), f.fieldFaults())
+	if err := joinFaults(faults); err != nil {
 		return nil, err
 	}
-	config, err := clientcmd.NewNonInteractiveClientConfig(*f.Config, f.CurrentContext, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	loader := clientcmd.NewNonInteractiveClientConfig(*f.Config, f.CurrentContext, &clientcmd.ConfigOverrides{}, nil)
+	config, err := loader.ClientConfig()
 	if err == nil {
 		err = rest.LoadTLSFiles(config)
 	}
 	if err != nil {
-		return nil, cmp.Or(joinFaults(f.pathFaults()), errors.New("client-go refuses its user or its cluster, or cannot read a file that they name"))
+		if err := joinFaults(f.pathFaults()); err != nil {
+			return nil, err
+		}
+		return nil, errors.New("client-go refuses its user or its cluster, or cannot read a file that they name")
 	}
 	// Left as paths, these would start a goroutine that reloads them for ever.
 	config.CAFile, config.CertFile, config.KeyFile = "", "", ""
@@ -37,8 +43,9 @@ func (o Options) restConfig(f file, identity string) (*rest.Config, error) {
 	return config, nil
 }
 
-// isolateOIDC is needed because client-go keeps one OIDC provider, with its first token,
-// for each server, issuer and client ID. It uses the server's address for nothing else.
+// isolateOIDC gives config an OIDC provider of its own. client-go keeps one provider, with its
+// first token, for each server, issuer and client ID. It uses the server's address for nothing
+// else, so identity can be added to that.
 func isolateOIDC(config *rest.Config, identity string) error {
 	if config.AuthProvider == nil || config.AuthProvider.Name != "oidc" {
 		return nil
@@ -51,7 +58,7 @@ func isolateOIDC(config *rest.Config, identity string) error {
 	return err
 }
 
-// unsaved keeps a refreshed token in memory only.
+// unsaved is the rest.AuthProviderConfigPersister that keeps a refreshed token in memory only.
 type unsaved struct{}
 
 func (unsaved) Persist(map[string]string) error { return nil }

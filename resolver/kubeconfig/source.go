@@ -32,8 +32,8 @@ import (
 type Cluster struct {
 	// Namespace and Name are the Secret's.
 	Namespace, Name string
-	// Entry is empty unless the format is Istio. The JSON leaves it out then, because
-	// offboarding records are named by a hash of that.
+	// Entry is empty unless the format is Istio. The JSON leaves out an empty one, because
+	// offboarding records are named by a hash of the JSON.
 	Entry string `json:",omitempty"`
 }
 
@@ -77,7 +77,7 @@ type Options struct {
 	AllowFiles bool
 }
 
-// A Source wants a Cluster for each Secret that matches. Its version follows the
+// A Source desires a Cluster for each Secret that matches. Its version follows the
 // kubeconfig's bytes: new credentials stop the key with lifecycle.CauseRestarted
 // and start it again, unless Options.RotateInPlace is set. Other edits do nothing.
 // Clusters that have the same kubeconfig all run, and Health.SourceErr names them.
@@ -90,14 +90,21 @@ type Source struct {
 	opts     Options
 	selector labels.Selector
 	running  atomic.Bool
-	secrets  sync.Map // from Cluster to *secret
+	clusters sync.Map // from Cluster to *clusterState; the watch writes it, and Config and rotators read it
 }
 
-// A secret is one version of one cluster.
-type secret struct {
+// A clusterState is what one version of a Secret says about one cluster. It is never changed.
+type clusterState struct {
 	entry
-	version string
-	config  *rest.Config // set if its credentials can rotate in place
+	version string       // the key's version, whose change restarts the cluster
+	config  *rest.Config // nil unless the credentials can rotate in place
+}
+
+// stateOf returns the latest state of a cluster, or nil if no Secret has it.
+func (s *Source) stateOf(cluster Cluster) *clusterState {
+	found, _ := s.clusters.Load(cluster)
+	state, _ := found.(*clusterState)
+	return state
 }
 
 // New returns a Source. client is usually clientset.CoreV1().Secrets(namespace),
@@ -121,9 +128,7 @@ func New(client listwatch.Client[*corev1.SecretList], opts Options) (*Source, er
 	case selector.Empty():
 		return nil, errors.New("kubeconfig: Options.Selector is empty, which would take every Secret for a cluster")
 	}
-	if opts.Key == "" {
-		opts.Key = "kubeconfig"
-	}
+	opts.Key = cmp.Or(opts.Key, "kubeconfig")
 	return &Source{client: client, opts: opts, selector: selector}, nil
 }
 
@@ -132,8 +137,9 @@ func (s *Source) Run(ctx context.Context, sink lifecycle.Sink[Cluster]) error {
 	if s.running.Swap(true) {
 		return errors.New("kubeconfig: Run was called twice")
 	}
-	defer s.secrets.Clear()
-	return inner.Serve(ctx, sink, "Secrets "+s.opts.Selector, claims.Shape{}, func(node *claims.Node[Cluster]) error {
+	defer s.clusters.Clear()
+	name := "Secrets " + s.opts.Selector
+	return inner.Serve(ctx, sink, name, claims.Shape{}, func(node *claims.Node[Cluster]) error {
 		listwatch.Run(ctx, s.client, listwatch.Options{LabelSelector: s.opts.Selector}, newSecretWatch(s, node))
 		return nil
 	})

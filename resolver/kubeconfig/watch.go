@@ -1,9 +1,6 @@
 package kubeconfig
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"sync"
 
@@ -23,28 +20,36 @@ const maxEntries = 1000
 // A secretWatch is the listwatch.Sink of a Source.
 type secretWatch struct {
 	inner.Health[Cluster]
-	source *Source
-	held   map[types.NamespacedName]map[string]*secret // by Entry
-	twins  twins
+	source     *Source
+	held       map[types.NamespacedName]map[string]*clusterState // the clusters of each Secret, by their Entry
+	duplicates duplicates
 
-	oversized      sync.Map // of the Secrets' names; the Lifecycle reads it on other goroutines
+	// oversized has the names of the Secrets with more than maxEntries. The Lifecycle reads it on
+	// other goroutines.
+	oversized      sync.Map
 	oversizedCount int
 }
 
 func newSecretWatch(source *Source, node *claims.Node[Cluster]) *secretWatch {
 	return &secretWatch{
-		Health: inner.Health[Cluster]{Node: node, Resource: "secrets"},
-		source: source,
-		held:   map[types.NamespacedName]map[string]*secret{},
-		twins:  newTwins(node),
+		Health:     inner.Health[Cluster]{Node: node, Resource: "secrets"},
+		source:     source,
+		held:       map[types.NamespacedName]map[string]*clusterState{},
+		duplicates: newDuplicates(node),
 	}
 }
 
-// A reading is the clusters of one Secret. It holds nothing of a Secret that is skipped.
-type reading struct {
+// secretContents are the clusters of one Secret. There are none for a Secret that is skipped or
+// deleted.
+type secretContents struct {
 	name     types.NamespacedName
-	clusters map[string]*secret // by Entry
-	err      error              // says that the Secret has too many
+	clusters map[string]*clusterState // by Entry
+	err      error                    // set if the Secret has too many entries
+}
+
+// cluster returns the key for one entry of the Secret.
+func (r secretContents) cluster(entry string) Cluster {
+	return Cluster{Namespace: r.name.Namespace, Name: r.name.Name, Entry: entry}
 }
 
 func nameOf(obj runtime.Object) types.NamespacedName {
@@ -52,10 +57,11 @@ func nameOf(obj runtime.Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: found.Namespace, Name: found.Name}
 }
 
-// Keep has even the clusters that cannot be used, so that status names them.
-func (w *secretWatch) Keep(obj runtime.Object) reading {
+// Keep implements listwatch.Sink. Its result includes the clusters that cannot be used, so that
+// they start, fail and show in status.
+func (w *secretWatch) Keep(obj runtime.Object) secretContents {
 	found, opts := obj.(*corev1.Secret), w.source.opts
-	r := reading{name: nameOf(obj)}
+	r := secretContents{name: nameOf(obj)}
 	if !w.source.selector.Matches(labels.Set(found.Labels)) { // a fake watch ignores the selector
 		return r
 	}
@@ -64,37 +70,18 @@ func (w *secretWatch) Keep(obj runtime.Object) reading {
 		r.err = fmt.Errorf("it has %d entries, and the limit is %d", len(entries), maxEntries)
 		return r
 	}
-	r.clusters = make(map[string]*secret, len(entries))
+	r.clusters = make(map[string]*clusterState, len(entries))
 	for name, e := range entries {
-		r.clusters[name] = opts.newSecret(e, found.UID)
+		r.clusters[name] = opts.newClusterState(e, found.UID)
 	}
 	return r
 }
 
-func (o Options) newSecret(e entry, salt types.UID) *secret {
-	next := &secret{entry: e}
-	form, versioned := "whole", e.kubeconfig
-	if e.err != nil {
-		form, versioned = "fault", []byte(e.err.Error()) // so that status follows the edits
-	} else if o.RotateInPlace {
-		if config, rest := o.splitCredentials(e.kubeconfig); config != nil {
-			next.config, form, versioned = config, "split", rest
-		}
-	}
-	// The salt keeps a version from being used to guess at its kubeconfig. It is the
-	// same in every process, as a record of versions needs.
-	mac := hmac.New(sha256.New, []byte(salt))
-	mac.Write([]byte(form)) // so that one version is never of two forms
-	mac.Write(versioned)
-	next.version = hex.EncodeToString(mac.Sum(nil)[:12])
-	return next
-}
-
 func (w *secretWatch) Put(obj runtime.Object) { w.apply(w.Keep(obj)) }
 
-func (w *secretWatch) Delete(obj runtime.Object) { w.apply(reading{name: nameOf(obj)}) }
+func (w *secretWatch) Delete(obj runtime.Object) { w.apply(secretContents{name: nameOf(obj)}) }
 
-func (w *secretWatch) Replace(list []reading) {
+func (w *secretWatch) Replace(list []secretContents) {
 	listed := make(map[types.NamespacedName]bool, len(list))
 	for _, r := range list {
 		listed[r.name] = true
@@ -102,30 +89,33 @@ func (w *secretWatch) Replace(list []reading) {
 	}
 	for name := range w.held {
 		if !listed[name] {
-			w.apply(reading{name: name})
+			w.apply(secretContents{name: name})
 		}
 	}
 }
 
-func (w *secretWatch) apply(r reading) {
+// apply makes r the clusters of its Secret. A Secret with too many entries keeps the clusters that
+// it had.
+func (w *secretWatch) apply(r secretContents) {
 	old := w.held[r.name]
 	if r.err != nil {
-		w.held[r.name] = old // even if nil, so that Replace sees the Secret go
+		// The Secret is held even if it has no clusters, so that Replace notices when it goes.
+		w.held[r.name] = old
 		w.noteOversized(r)
 		return
 	}
 	for name, next := range r.clusters {
-		cluster := Cluster{r.name.Namespace, r.name.Name, name}
-		w.source.secrets.Store(cluster, next)
-		w.twins.put(cluster, next.kubeconfig)
+		cluster := r.cluster(name)
+		w.source.clusters.Store(cluster, next)
+		w.duplicates.put(cluster, next.kubeconfig)
 		w.Node.Revise(cluster, next.version)
 	}
 	for name := range old {
 		if r.clusters[name] == nil {
-			cluster := Cluster{r.name.Namespace, r.name.Name, name}
+			cluster := r.cluster(name)
 			w.Node.Remove(cluster, claims.Dropped)
-			w.source.secrets.Delete(cluster)
-			w.twins.remove(cluster)
+			w.source.clusters.Delete(cluster)
+			w.duplicates.remove(cluster)
 		}
 	}
 	w.held[r.name] = r.clusters
@@ -135,14 +125,15 @@ func (w *secretWatch) apply(r reading) {
 	w.noteOversized(r)
 }
 
-// noteOversized makes unknown those clusters of a refused Secret that are not running,
-// so that a restart offboards none of them.
-func (w *secretWatch) noteOversized(r reading) {
+// noteOversized shows in status whether a Secret has too many entries. The clusters of such a
+// Secret are unknown unless they are desired already, so that a restart offboards none of them.
+func (w *secretWatch) noteOversized(r secretContents) {
 	w.Node.ReportInput("Secret "+r.name.String(), r.err)
-	if w.isOversized(r.name) == (r.err != nil) {
+	isOversized := r.err != nil
+	if isOversized == w.isOversized(r.name) {
 		return
 	}
-	if r.err != nil {
+	if isOversized {
 		w.oversized.Store(r.name, true)
 		w.oversizedCount++
 	} else {
@@ -153,7 +144,9 @@ func (w *secretWatch) noteOversized(r reading) {
 		w.Node.Unsure(nil)
 		return
 	}
-	w.Node.Unsure(func(c Cluster) bool { return w.isOversized(types.NamespacedName{Namespace: c.Namespace, Name: c.Name}) })
+	w.Node.Unsure(func(c Cluster) bool {
+		return w.isOversized(types.NamespacedName{Namespace: c.Namespace, Name: c.Name})
+	})
 }
 
 func (w *secretWatch) isOversized(name types.NamespacedName) bool {
