@@ -1,42 +1,19 @@
 package resolver_test
 
 import (
-	"context"
 	"fmt"
-	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
-
-func ExampleConfigMap() {
-	clientset := fake.NewSimpleClientset(&corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "tenants"},
-		Data:       map[string]string{"namespaces": "- shop\n- mail # since March\n"},
-	})
-	live := resolver.New(resolver.ConfigMap(clientset.CoreV1().ConfigMaps("system"), "tenants", "namespaces"))
-
-	lc := lifecycle.New[string](lifecycle.Options{})
-	ctx, shutDown := context.WithCancel(context.Background())
-	ran := make(chan error)
-	go func() { ran <- lc.Run(ctx, live) }()
-
-	if err := lc.WaitReady(ctx); err != nil {
-		panic(err)
-	}
-	fmt.Println(slices.Sorted(slices.Values(live.Snapshot())))
-	shutDown()
-	<-ran
-	// Output: [mail shop]
-}
 
 // A tenantList edits the ConfigMap "tenants".
 type tenantList struct {
@@ -59,7 +36,8 @@ func (l tenantList) write(text string) {
 }
 
 func (l tenantList) put(name string, obj corev1.ConfigMap) {
-	obj.Namespace, obj.Name = "system", name
+	obj.Namespace = "system"
+	obj.Name = name
 	l.Put(&obj)
 }
 
@@ -71,18 +49,18 @@ func TestConfigMapEditsTouchOnlyTheNamesThatChanged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newTenantList(t, "a,b")
 		r := l.run()
-		r.noted("start a", "start b")
+		r.expect("start a", "start b")
 		l.write("b,c")
-		r.noted("stop a: removed", "start c")
-		r.live("b", "c")
+		r.expect("stop a: removed", "start c")
+		r.expectLive("b", "c")
 
 		l.put("other", corev1.ConfigMap{Data: map[string]string{"list": "x"}})
 		l.delete("other")
-		r.noted()
+		r.expect()
 		assert.NoError(t, r.lc.Health().SourceErr)
 
 		l.write("[]")
-		r.noted("stop b: removed", "stop c: removed")
+		r.expect("stop b: removed", "stop c: removed")
 		assert.NoError(t, r.lc.Health().SourceErr)
 	})
 }
@@ -91,10 +69,13 @@ func TestConfigMapSpellingsRestartNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newTenantList(t, "a,b")
 		r := l.run()
-		r.noted("start a", "start b")
-		for _, text := range []string{"b;a", " a  b ", "a\nb\n", "a\r\nb\r\n", "\uFEFFa,b", `["a", 'b']`, "- a\n- b", ",a,,b,", "a,b,a", "a # c\nb"} {
+		r.expect("start a", "start b")
+		for _, text := range []string{
+			"b;a", " a  b ", "a\nb\n", "a\r\nb\r\n", "\uFEFFa,b", `["a", 'b']`, "- a\n- b", ",a,,b,", "a,b,a",
+			"a # c\nb",
+		} {
 			l.write(text)
-			r.noted()
+			r.expect()
 			assert.NoError(t, r.lc.Health().SourceErr)
 		}
 	})
@@ -112,23 +93,26 @@ func TestBrokenConfigMapShowsInHealthAndEvictsNobody(t *testing.T) {
 		"blank":         {func(l tenantList) { l.write(" ,\r\n") }, "blank"},
 		"commented out": {func(l tenantList) { l.write("# a, b") }, "blank"},
 		"missing key":   {func(l tenantList) { l.put("tenants", corev1.ConfigMap{}) }, `no key "list"`},
-		"binary":        {func(l tenantList) { l.put("tenants", corev1.ConfigMap{BinaryData: map[string][]byte{"list": {0xff}}}) }, "binaryData"},
-		"deleted":       {func(l tenantList) { l.delete("tenants") }, "ConfigMap tenants: it does not exist"},
+		"binary": {
+			func(l tenantList) { l.put("tenants", corev1.ConfigMap{BinaryData: map[string][]byte{"list": {0xff}}}) },
+			"binaryData",
+		},
+		"deleted": {func(l tenantList) { l.delete("tenants") }, "ConfigMap tenants: it does not exist"},
 	} {
 		t.Run(name+" while running", func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				l := newTenantList(t, "a,b")
 				r := l.run()
-				r.noted("start a", "start b")
+				r.expect("start a", "start b")
 				test.edit(l)
 				time.Sleep(time.Hour)
-				r.noted()
-				r.live("a", "b")
+				r.expect()
+				r.expectLive("a", "b")
 				assert.ErrorContains(t, r.lc.Health().SourceErr, test.want)
 				assert.Equal(t, true, r.lc.Health().Ready)
 
 				l.write("a,c")
-				r.noted("stop b: removed", "start c")
+				r.expect("stop b: removed", "start c")
 				assert.NoError(t, r.lc.Health().SourceErr)
 			})
 		})
@@ -137,12 +121,12 @@ func TestBrokenConfigMapShowsInHealthAndEvictsNobody(t *testing.T) {
 				l := newTenantList(t, "a,b")
 				test.edit(l)
 				r := l.run()
-				r.noted()
+				r.expect()
 				assert.ErrorContains(t, r.lc.Health().SourceErr, test.want)
 				assert.Equal(t, false, r.Synced())
 
 				l.write("a")
-				r.noted("start a")
+				r.expect("start a")
 				assert.NoError(t, r.lc.Health().SourceErr)
 				assert.Equal(t, true, r.lc.Health().Ready)
 			})
@@ -160,16 +144,16 @@ func TestConfigMapSourceCatchesUpAfterAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newTenantList(t, "a")
 		r := l.run()
-		r.noted("start a")
+		r.expect("start a")
 		l.forbid()
 		time.Sleep(time.Minute)
 		l.write("b")
-		r.noted()
+		r.expect()
 		assert.ErrorContains(t, r.lc.Health().SourceErr, "forbidden")
 
 		l.Fail(nil)
 		time.Sleep(time.Minute)
-		r.noted("stop a: removed", "start b")
+		r.expect("stop a: removed", "start b")
 		assert.NoError(t, r.lc.Health().SourceErr)
 	})
 }
@@ -184,7 +168,36 @@ func TestConfigMapSourceRefusesBadArguments(t *testing.T) {
 		`"my list"`:        resolver.ConfigMap(client, "tenants", "my list"),
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			assert.ErrorContains(t, lifecycle.New[string](lifecycle.Options{}).Run(t.Context(), source), want)
+			assert.ErrorContains(t, runToError(t, source), want)
 		})
 	}
+}
+
+func TestATemplatesUnsetListEvictsNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		list := newTenantList(t, "a")
+		r := list.run()
+		r.expect("start a")
+		for _, text := range []string{
+			"null", "map[]", "\uFEFFnull\r\n", "---\nnull # none\n", "null,map[]", "[null]", "- null", "<no value>",
+			"<nil>", "~",
+		} {
+			list.write(text)
+			r.expect()
+			if r.lc.Health().SourceErr == nil {
+				t.Errorf("%q is no error", text)
+			}
+		}
+		list.write(`a, "null"`)
+		r.expect("start null")
+		list.write(`"null"`)
+		r.expect("stop a: removed")
+		var invalid strings.Builder
+		for i := range 10_000 {
+			fmt.Fprintf(&invalid, "Bad_%d,", i)
+		}
+		list.write(invalid.String())
+		r.expect()
+		assert.Equal(t, true, len(r.lc.Health().SourceErr.Error()) < 10_000)
+	})
 }

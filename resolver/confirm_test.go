@@ -17,9 +17,10 @@ import (
 	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/internal/sourcetest"
 )
 
-// silent is a source of the user's that never hears of a deletion.
+// silent is a user's source that desires nothing, and never sees a deletion.
 var silent = lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
 	sink.Synced()
 	return nil
@@ -29,7 +30,8 @@ func TestARunTellsItsNamespaceFromTheNextWhileTheWatchLags(t *testing.T) {
 	for _, isTerminating := range []bool{false, true} {
 		t.Run(fmt.Sprint("terminating=", isTerminating), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				c, byName := newCluster(), &resolver.Manual[string]{}
+				c := newCluster()
+				byName := &resolver.Manual[string]{}
 				c.put("a", "1", blue)
 				scope := startScopes(t, resolver.New(byName, c.source(), silent))["a"]
 				assert.NoError(t, byName.Add("a"))
@@ -72,15 +74,16 @@ func TestARunAsksOnlyTheClusterThatItsNamespaceIsOf(t *testing.T) {
 	})
 }
 
-// A notingClient notes each look-up as the namespace's name and the version that was asked for.
-type notingClient struct {
+// A recordingClient journals each look-up, as the namespace's name and the version that was asked
+// for.
+type recordingClient struct {
 	listwatch.Client[*corev1.NamespaceList]
-	*rig
+	*journal
 }
 
-func (c notingClient) List(ctx context.Context, opts metav1.ListOptions) (*corev1.NamespaceList, error) {
+func (c recordingClient) List(ctx context.Context, opts metav1.ListOptions) (*corev1.NamespaceList, error) {
 	if opts.FieldSelector != "" {
-		c.note("%s %q", opts.FieldSelector, opts.ResourceVersion)
+		c.Addf("%s %q", opts.FieldSelector, opts.ResourceVersion)
 		time.Sleep(100 * time.Millisecond)
 	}
 	return c.Client.List(ctx, opts)
@@ -88,10 +91,11 @@ func (c notingClient) List(ctx context.Context, opts metav1.ListOptions) (*corev
 
 func TestConfirmationsShareAnswersUnlessTheNamespaceIsTerminating(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, r := newCluster(), &rig{t: t}
+		c := newCluster()
+		r := &journal{t: t}
 		c.put("a", "1", blue)
 		c.put("b", "2", blue)
-		scopes := startScopes(t, resolver.Namespaces(notingClient{c.Namespaces(), r}, selector))
+		scopes := startScopes(t, resolver.Namespaces(recordingClient{c.Namespaces(), r}, selector))
 		confirm := func(namespace string, times int) {
 			var callers sync.WaitGroup
 			for range times {
@@ -102,18 +106,23 @@ func TestConfirmationsShareAnswersUnlessTheNamespaceIsTerminating(t *testing.T) 
 		confirm("a", 100)
 		confirm("b", 100)
 		confirm("a", 100)
-		r.noted(`metadata.name=a ""`, `metadata.name=b "0"`)
+		r.expect(`metadata.name=a ""`, `metadata.name=b "0"`)
 
 		c.Lag(true)
 		c.terminate("b", "2", blue)
 		time.Sleep(2 * time.Second)
 		confirm("a", 1)
 		confirm("b", 2)
-		r.noted(`metadata.name=a ""`, `metadata.name=b "0"`, `metadata.name=b ""`, `metadata.name=b "0"`, `metadata.name=b ""`)
+		r.expect(
+			`metadata.name=a ""`,
+			`metadata.name=b "0"`, `metadata.name=b ""`,
+			`metadata.name=b "0"`, `metadata.name=b ""`,
+		)
 	})
 }
 
-// A balancedClient sends lists that allow a cache to another server, which has stopped hearing of changes.
+// A balancedClient sends the lists that allow a cache to another server, which no longer receives
+// changes.
 type balancedClient struct {
 	listwatch.Client[*corev1.NamespaceList]
 	behind cluster
@@ -145,15 +154,10 @@ func TestAServerWhoseCacheLagsConfirmsNoNamespace(t *testing.T) {
 // startScopes runs source until the test ends, and returns the scopes of the keys that it has at first.
 func startScopes(t *testing.T, source lifecycle.Source[string]) map[string]*lifecycle.Scope[string] {
 	t.Helper()
-	scopes, ran := make(chan *lifecycle.Scope[string], 10), make(chan error, 1)
+	scopes := make(chan *lifecycle.Scope[string], 10)
 	lc := lifecycle.New[string](lifecycle.Options{})
-	assert.NoError(t, lc.Register("s", lifecycle.StartFunc[string](func(_ context.Context, s *lifecycle.Scope[string]) error {
-		scopes <- s
-		return nil
-	})))
-	go func() { ran <- lc.Run(t.Context(), source) }()
-	t.Cleanup(func() { assert.NoError(t, <-ran) })
-	synctest.Wait()
+	register(t, lc, func(s *lifecycle.Scope[string]) { scopes <- s })
+	sourcetest.Run(t, lc, source)
 	byKey := map[string]*lifecycle.Scope[string]{}
 	for range len(scopes) {
 		s := <-scopes

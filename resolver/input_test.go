@@ -9,6 +9,7 @@ import (
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/internal/sourcetest"
 )
 
 func TestBadSourceEndsRunAndIsNamed(t *testing.T) {
@@ -22,13 +23,13 @@ func TestBadSourceEndsRunAndIsNamed(t *testing.T) {
 		"never match":                         {resolver.Namespaces(newCluster().Namespaces(), "team=a,team=b")},
 		"source is nil":                       {nil},
 		"already running":                     {&twice, &twice},
-		"panic: oops":                         {script(func() error { panic("oops") })},
+		"panic: oops":                         {plainSource(func() error { panic("oops") })},
 	} {
 		t.Run(want, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				lc := lifecycle.New[string](lifecycle.Options{})
 				lc.Observe(func(e lifecycle.Event[string]) { t.Errorf("%s was added", e.Key) })
-				assert.ErrorContains(t, lc.Run(t.Context(), resolver.New(append(sources, &puppet{})...)), want)
+				assert.ErrorContains(t, lc.Run(t.Context(), resolver.New(append(sources, &sourcetest.Stub{})...)), want)
 			})
 		})
 	}
@@ -37,23 +38,23 @@ func TestBadSourceEndsRunAndIsNamed(t *testing.T) {
 func TestInvalidNamesNeverBecomeLive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var manual resolver.Manual[string]
-		var source puppet
+		var source sourcetest.Stub
 		r := run(t, lifecycle.DispatchRemove, &manual, &source)
 		for key, want := range map[string]string{"": "empty", "a.b": `invalid namespace name "a.b"`} {
 			assert.ErrorContains(t, manual.Add(key), want)
 			source.Add(key, "")
 			assert.ErrorContains(t, r.lc.Health().SourceErr, want)
 		}
-		r.live()
-		r.noted()
+		r.expectLive()
+		r.expect()
 	})
 }
 
 func TestSecondRunFailsAndLeavesTheFirstAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := run(t, lifecycle.DispatchRemove, resolver.Static("a"))
-		assert.ErrorContains(t, lifecycle.New[string](lifecycle.Options{}).Run(t.Context(), r.Resolver), "twice")
-		r.live("a")
+		assert.ErrorContains(t, runToError(t, r.Resolver), "twice")
+		r.expectLive("a")
 	})
 }
 
@@ -65,7 +66,7 @@ func TestResolverKnowsNothingBeforeRun(t *testing.T) {
 
 func TestAnInvalidNamesErrorGoesWithIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var source puppet
+		var source sourcetest.Stub
 		r := run(t, lifecycle.DispatchRemove, resolver.Filter(&source, func(string) bool { return true }))
 		source.Add("Not_Valid", "")
 		source.Add("", "")
@@ -75,4 +76,19 @@ func TestAnInvalidNamesErrorGoesWithIt(t *testing.T) {
 		source.Remove("Not_Valid", lifecycle.Deselected)
 		assert.NoError(t, r.lc.Health().SourceErr)
 	})
+}
+
+func TestNilArgumentsAreNamed(t *testing.T) {
+	client := newCluster().ConfigMaps("system")
+	for want, source := range map[string]lifecycle.Source[string]{
+		"Filter": resolver.Filter(resolver.Static("a"), nil), "Except": resolver.Except(resolver.Static("a"), nil),
+		"FromObjects": resolver.FromObjects[string, *corev1.ConfigMap](client, "", nil),
+		`"a in b"`:    resolver.FromObjects(client, "a in b", keysOfObject),
+	} {
+		assert.ErrorContains(t, runToError(t, source), want)
+	}
+	nest := resolver.Nest[string, string](resolver.Static("a"), nil)
+	assert.ErrorContains(t, runToError(t, nest), "Nest")
+	err := resolver.Static("a").Run(t.Context(), lifecycle.Sink[string]{})
+	assert.ErrorContains(t, err, "give the source to Lifecycle.Run")
 }

@@ -14,43 +14,34 @@ import (
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/internal/sourcetest"
 )
 
-// A logbook keeps the lines of a log, but for those on a key's phase.
-type logbook struct {
-	mu    sync.Mutex
-	lines []string
-}
+// A sourceLog is a Lifecycle's log.
+type sourceLog struct{ sourcetest.Journal }
 
-func (b *logbook) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if _, line, _ := strings.Cut(strings.TrimSpace(string(p)), " level="); !strings.Contains(line, "key changed") {
-		b.lines = append(b.lines, line)
+// take returns the new lines from their level on, except those about a key's phase.
+func (l *sourceLog) take() (lines []string) {
+	for _, line := range l.Take() {
+		_, line, _ = strings.Cut(line, " level=")
+		if !strings.Contains(line, "key changed") {
+			lines = append(lines, line)
+		}
 	}
-	return len(p), nil
-}
-
-func (b *logbook) take() (lines []string) {
-	synctest.Wait()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	lines, b.lines = b.lines, nil
 	return lines
 }
 
-func logOf[K comparable](t *testing.T, source lifecycle.Source[K]) *logbook {
-	log := &logbook{}
+// logOf runs source until the test ends. It returns the log once a minute has passed.
+func logOf[K comparable](t *testing.T, source lifecycle.Source[K]) *sourceLog {
+	log := &sourceLog{}
 	lc := lifecycle.New[K](lifecycle.Options{Logger: slog.New(slog.NewTextHandler(log, nil))})
-	ran := make(chan error)
-	go func() { ran <- lc.Run(t.Context(), source) }()
-	t.Cleanup(func() { assert.NoError(t, <-ran) })
+	sourcetest.Run(t, lc, source)
 	time.Sleep(time.Minute)
 	synctest.Wait()
 	return log
 }
 
-func TestEachClustersTroubleIsLoggedByItself(t *testing.T) {
+func TestEachClustersErrorIsLoggedByItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const clusters = 200
 		var names []string
@@ -58,13 +49,14 @@ func TestEachClustersTroubleIsLoggedByItself(t *testing.T) {
 		for i := range clusters {
 			names = append(names, fmt.Sprint("cluster-", i))
 		}
-		log := logOf(t, resolver.Nest(resolver.Static(names...), func(scope *lifecycle.Scope[string]) (lifecycle.Source[string], error) {
+		open := func(scope *lifecycle.Scope[string]) (lifecycle.Source[string], error) {
 			return lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
 				sinks.Store(scope.Key(), sink)
 				sink.Add("team", "")
 				return nil
 			}), nil
-		}))
+		}
+		log := logOf(t, resolver.Nest(resolver.Static(names...), open))
 		report := func(cluster string, err error) {
 			sink, _ := sinks.Load(cluster)
 			sink.(lifecycle.Sink[string]).Report(err)
@@ -96,18 +88,25 @@ func TestEachClustersTroubleIsLoggedByItself(t *testing.T) {
 
 func TestASelectorThatMatchesNothingIsLoggedOnce(t *testing.T) {
 	inFleet := func(source lifecycle.Source[string]) lifecycle.Source[nested] {
-		return resolver.Nest(resolver.Static("east"), func(*lifecycle.Scope[string]) (lifecycle.Source[string], error) { return source, nil })
+		open := func(*lifecycle.Scope[string]) (lifecycle.Source[string], error) { return source, nil }
+		return resolver.Nest(resolver.Static("east"), open)
 	}
 	synctest.Test(t, func(t *testing.T) {
 		empty := newCluster().source
 		for _, c := range []struct {
-			log  *logbook
+			log  *sourceLog
 			want string
 		}{
 			{logOf(t, empty()), `WARN msg="source selects no key" source="namespaces team=blue"`},
-			{logOf(t, resolver.New(empty(), resolver.Static("a"))), `WARN msg="source selects no key" source="namespaces team=blue"`},
+			{
+				logOf(t, resolver.New(empty(), resolver.Static("a"))),
+				`WARN msg="source selects no key" source="namespaces team=blue"`,
+			},
 			{logOf(t, inFleet(empty())), `INFO msg="source selects no key" source="namespaces team=blue" in=east`},
-			{logOf(t, resolver.Filter(resolver.Static("a"), func(string) bool { return false })), `WARN msg="no key is selected"`},
+			{
+				logOf(t, resolver.Filter(resolver.Static("a"), func(string) bool { return false })),
+				`WARN msg="no key is selected"`,
+			},
 			{logOf(t, resolver.Except(resolver.Static("a"), empty())), ``},
 		} {
 			time.Sleep(2 * time.Hour)
@@ -118,7 +117,7 @@ func TestASelectorThatMatchesNothingIsLoggedOnce(t *testing.T) {
 
 func TestAClusterThatStaysDeadIsLoggedOnceAndNeverRecovers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		clusters := &puppet{}
+		clusters := &sourcetest.Stub{}
 		log := logOf(t, resolver.Nest(clusters, func(*lifecycle.Scope[string]) (lifecycle.Source[string], error) {
 			return lifecycle.SourceFunc[string](func(ctx context.Context, _ lifecycle.Sink[string]) error {
 				select {

@@ -8,47 +8,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure/tenure/internal/assert"
-	"github.com/tenure/tenure/internal/memserver"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
-
-// A cluster is a server, and the connection of the source under test.
-type cluster struct {
-	*memserver.Server
-	*memserver.Conn
-}
-
-func newCluster() cluster {
-	server := memserver.New("uid")
-	return cluster{server, server.Connect()}
-}
-
-func (c cluster) source() lifecycle.Source[string] {
-	return resolver.Namespaces(c.Namespaces(), selector)
-}
-
-// forbid refuses the source's requests, after which it must list again.
-func (c cluster) forbid() { c.Fail(apierrors.NewForbidden(corev1.Resource("namespaces"), "", errBoom)) }
-
-func namespace(name string, uid types.UID, labels map[string]string) *corev1.Namespace {
-	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, UID: uid, Labels: labels}}
-}
-
-func (c cluster) put(name string, uid types.UID, labels map[string]string) {
-	c.Put(namespace(name, uid, labels))
-}
-
-func (c cluster) terminate(name string, uid types.UID, labels map[string]string) {
-	ns := namespace(name, uid, labels)
-	ns.DeletionTimestamp, ns.Status.Phase = &metav1.Time{Time: time.Now()}, corev1.NamespaceTerminating
-	c.Put(ns)
-}
-
-func (c cluster) delete(name string) { c.Remove(namespace(name, "", nil)) }
 
 func TestLabelledNamespaceBecomesActiveByWatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -57,8 +21,8 @@ func TestLabelledNamespaceBecomesActiveByWatch(t *testing.T) {
 		assert.Equal(t, true, r.Synced())
 		c.put("a", "1", blue)
 		c.put("other", "1", nil)
-		r.noted("start a1")
-		r.live("a")
+		r.expect("start a1")
+		r.expectLive("a")
 		status, _ := r.lc.Status("a")
 		assert.Equal(t, lifecycle.Active, status.Phase)
 
@@ -81,7 +45,7 @@ func TestSelectorsAreKubectls(t *testing.T) {
 				c.put("blue", "1", blue)
 				c.put("red", "1", map[string]string{"team": "red"})
 				c.put("none", "1", nil)
-				run(t, lifecycle.DispatchRemove, resolver.Namespaces(c.Namespaces(), expression)).live(want...)
+				run(t, lifecycle.DispatchRemove, resolver.Namespaces(c.Namespaces(), expression)).expectLive(want...)
 			})
 		})
 	}
@@ -92,17 +56,17 @@ func TestRelabelledNamespaceIsNeverSkipped(t *testing.T) {
 		c := newCluster()
 		c.put("a", "1", blue)
 		r := run(t, lifecycle.DispatchRemove, c.source())
-		r.noted("start a1")
+		r.expect("start a1")
 		c.put("a", "1", nil)
-		r.noted("stop a1: removed")
-		r.live()
+		r.expect("stop a1: removed")
+		r.expectLive()
 		c.put("a", "1", blue)
-		r.noted("start a1")
+		r.expect("start a1")
 
 		c.put("a", "1", nil)
 		c.put("a", "1", blue)
-		r.noted("stop a1: removed", "start a1")
-		r.live("a")
+		r.expect("stop a1: removed", "start a1")
+		r.expectLive("a")
 	})
 }
 
@@ -113,13 +77,13 @@ func TestRecreatedNamespaceGetsANewRun(t *testing.T) {
 				c := newCluster()
 				c.put("a", "1", blue)
 				r := run(t, removal, c.source())
-				r.noted("start a1")
+				r.expect("start a1")
 				c.delete("a")
 				c.put("a", "2", blue)
-				r.noted("stop a1: removed", "start a2")
+				r.expect("stop a1: removed", "start a2")
 				c.delete("a")
-				r.noted("stop a2: removed")
-				r.live()
+				r.expect("stop a2: removed")
+				r.expectLive()
 			})
 		})
 	}
@@ -131,14 +95,14 @@ func TestTrackOnlyDropsAnUnlabelledNamespaceButRunsItUntilDeleted(t *testing.T) 
 		c.put("a", "1", blue)
 		r := run(t, lifecycle.TrackOnly, c.source())
 		c.put("a", "1", nil)
-		r.live()
+		r.expectLive()
 		assert.Equal(t, false, r.Has("a"))
 		c.put("a", "1", blue)
-		r.live("a")
+		r.expectLive("a")
 		c.put("a", "1", nil)
-		r.noted("start a1")
+		r.expect("start a1")
 		c.delete("a")
-		r.noted("stop a1: removed")
+		r.expect("stop a1: removed")
 	})
 }
 
@@ -150,10 +114,11 @@ func TestTerminatingOrAnnotatedNamespaceKeepsItsRun(t *testing.T) {
 		ns := namespace("a", "1", blue)
 		ns.Annotations = map[string]string{"note": "new"}
 		c.Put(ns)
-		ns.DeletionTimestamp, ns.Status.Phase = &metav1.Time{Time: time.Now()}, corev1.NamespaceTerminating
+		ns.DeletionTimestamp = &metav1.Time{Time: time.Now()}
+		ns.Status.Phase = corev1.NamespaceTerminating
 		c.Put(ns)
-		r.noted("start a1")
-		r.live("a")
+		r.expect("start a1")
+		r.expectLive("a")
 	})
 }
 
@@ -162,12 +127,12 @@ func TestPinnedNamespaceNeverRestarts(t *testing.T) {
 		c := newCluster()
 		c.put("a", "1", nil)
 		r := run(t, lifecycle.DispatchRemove, c.source(), resolver.Static("a"))
-		r.noted("start a")
+		r.expect("start a")
 		c.put("a", "1", blue)
-		r.noted()
+		r.expect()
 		c.put("a", "1", nil)
-		r.noted()
-		r.live("a")
+		r.expect()
+		r.expectLive("a")
 	})
 }
 
@@ -178,14 +143,14 @@ func TestSourceSaysNothingUntilItCanList(t *testing.T) {
 		c.forbid()
 		r := run(t, lifecycle.DispatchRemove, c.source())
 		time.Sleep(time.Minute)
-		r.live()
+		r.expectLive()
 		health := r.lc.Health()
 		assert.Equal(t, false, r.Synced() || health.Synced)
 		assert.Equal(t, true, apierrors.IsForbidden(health.SourceErr))
 		c.Fail(nil)
 		assert.NoError(t, r.lc.WaitReady(t.Context()))
 		assert.NoError(t, r.lc.Health().SourceErr)
-		r.live("a")
+		r.expectLive("a")
 	})
 }
 
@@ -196,7 +161,7 @@ func TestSourceKeepsItsAnswerThroughAnOutageThenCatchesUp(t *testing.T) {
 			c.put(name, "1", blue)
 		}
 		r := run(t, lifecycle.TrackOnly, c.source())
-		r.noted("start kept1", "start deleted1", "start recreated1", "start unlabelled1")
+		r.expect("start kept1", "start deleted1", "start recreated1", "start unlabelled1")
 		c.forbid()
 		c.delete("deleted")
 		c.delete("recreated")
@@ -204,15 +169,15 @@ func TestSourceKeepsItsAnswerThroughAnOutageThenCatchesUp(t *testing.T) {
 		c.delete("unlabelled")
 		c.put("unlabelled", "2", nil)
 		time.Sleep(time.Minute)
-		r.noted()
-		r.live("kept", "deleted", "recreated", "unlabelled")
+		r.expect()
+		r.expectLive("kept", "deleted", "recreated", "unlabelled")
 		assert.Equal(t, true, r.Synced())
 		assert.Equal(t, true, apierrors.IsForbidden(r.lc.Health().SourceErr))
 
 		c.Fail(nil)
 		time.Sleep(30 * time.Second)
-		r.noted("stop deleted1: removed", "stop recreated1: restarted", "start recreated2", "stop unlabelled1: removed")
-		r.live("kept", "recreated")
+		r.expect("stop deleted1: removed", "stop recreated1: restarted", "start recreated2", "stop unlabelled1: removed")
+		r.expectLive("kept", "recreated")
 		assert.NoError(t, r.lc.Health().SourceErr)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,23 +15,25 @@ import (
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/internal/sourcetest"
 )
 
 func TestKeyIsDroppedBeforeItsTeardownBegins(t *testing.T) {
 	for name, removal := range strategies {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				var source puppet
+				var source sourcetest.Stub
 				live := resolver.New[string](&source)
 				var teardowns atomic.Int32
 				lc := lifecycle.New[string](lifecycle.Options{Removal: removal})
-				assert.NoError(t, lc.Register("s", lifecycle.Funcs[string]{Remove: func(_ context.Context, key string) error {
+				remove := func(_ context.Context, key string) error {
 					teardowns.Add(1)
 					if live.Has(key) || slices.Contains(live.Snapshot(), key) {
 						t.Errorf("%s is still live", key)
 					}
 					return nil
-				}}))
+				}
+				assert.NoError(t, lc.Register("s", lifecycle.Funcs[string]{Remove: remove}))
 
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()
@@ -57,24 +60,24 @@ func TestKeyIsDroppedBeforeItsTeardownBegins(t *testing.T) {
 
 func TestKeyStopsWhenItsLastSourceDropsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var one, two puppet
+		var one, two sourcetest.Stub
 		r := run(t, lifecycle.DispatchRemove, &one, &two)
 		one.Add("a", "")
 		one.Add("a", "")
 		two.Add("a", "")
 		<-two.Remove("a", lifecycle.Deleted)
 		<-two.Remove("a", lifecycle.Deleted)
-		r.noted("start a")
-		r.live("a")
+		r.expect("start a")
+		r.expectLive("a")
 		<-one.Remove("a", lifecycle.HandedOver)
-		r.noted("stop a: handed over")
-		r.live()
+		r.expect("stop a: handed over")
+		r.expectLive()
 	})
 }
 
 func TestStaleVersionLeavesWithTheSourceThatLagged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var prompt, lagging puppet
+		var prompt, lagging sourcetest.Stub
 		r := run(t, lifecycle.DispatchRemove, &prompt, &lagging, resolver.Static("a"))
 		prompt.Add("a", "2")
 		lagging.Add("a", "1")
@@ -88,16 +91,16 @@ func TestStaleVersionLeavesWithTheSourceThatLagged(t *testing.T) {
 
 func TestUnionIsSyncedOnceAllAreAndUntilShutdown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var one, two puppet
+		var one, two sourcetest.Stub
 		r := run(t, lifecycle.DispatchRemove, &one, &two, resolver.Static("a"))
 		one.Synced()
 		one.Synced()
 		assert.Equal(t, false, r.Synced() || r.lc.Health().Synced)
 		two.Synced()
 		assert.Equal(t, true, r.Synced() && r.lc.Health().Synced)
-		assert.NoError(t, r.shutdown())
+		r.shutdown()
 		assert.Equal(t, false, r.Synced())
-		r.live()
+		r.expectLive()
 	})
 }
 
@@ -108,9 +111,9 @@ func TestUnionOfNothingIsSynced(t *testing.T) {
 	})
 }
 
-func TestOneSourcesRecoveryDoesNotHideAnothersTrouble(t *testing.T) {
+func TestOneSourcesRecoveryDoesNotHideAnothersError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var one, two puppet
+		var one, two sourcetest.Stub
 		r := run(t, lifecycle.DispatchRemove, &one, &two)
 		one.Report(errBoom)
 		two.Report(errors.New("other"))
@@ -118,44 +121,6 @@ func TestOneSourcesRecoveryDoesNotHideAnothersTrouble(t *testing.T) {
 		assert.Equal(t, "boom", fmt.Sprint(r.lc.Health().SourceErr))
 		one.Report(nil)
 		assert.NoError(t, r.lc.Health().SourceErr)
-	})
-}
-
-func TestManualKeysComeAndGoAlsoBeforeRunAndUnderTrackOnly(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var manual resolver.Manual[string]
-		assert.NoError(t, errors.Join(manual.Add("a"), manual.Add("withdrawn")))
-		manual.Remove("withdrawn")
-		r := run(t, lifecycle.TrackOnly, &manual)
-		r.noted("start a")
-		assert.NoError(t, manual.Add("b"))
-		manual.Remove("a")
-		assert.Equal(t, []string{"b"}, r.Snapshot())
-		r.noted("start b", "stop a: removed")
-		r.Snapshot()[0] = "scribble"
-		r.live("b")
-	})
-}
-
-func TestSubscribersMayChangeAManualSourceOfStructKeys(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		type tenant struct{ Cluster, Namespace string }
-		var manual resolver.Manual[tenant]
-		live := resolver.New(&manual, resolver.Static(tenant{"east", "pinned"}))
-		lc := lifecycle.New[tenant](lifecycle.Options{})
-		assert.NoError(t, lc.Register("s", lifecycle.Funcs[tenant]{Add: func(_ context.Context, key tenant) error {
-			if key.Cluster != "old" {
-				return nil
-			}
-			manual.Remove(key)
-			return manual.Add(tenant{"new", key.Namespace})
-		}}))
-
-		go func() { assert.Equal(t, nil, lc.Run(t.Context(), live)) }()
-		assert.NoError(t, manual.Add(tenant{"old", "a"}))
-		assert.NoError(t, lc.WaitSettled(t.Context()))
-		assert.Equal(t, 2, len(live.Snapshot()))
-		assert.Equal(t, true, live.Has(tenant{"new", "a"}) && live.Has(tenant{"east", "pinned"}))
 	})
 }
 
@@ -176,17 +141,21 @@ func TestConcurrentChangesLeaveResolverAndLifecycleAgreed(t *testing.T) {
 			})
 		}
 		callers.Wait()
-		r.live(r.lc.Desired()...)
+		r.expectLive(r.lc.Desired()...)
 	})
 }
 
 func TestAFailedSourceIsReportedWhileAnotherIsSlowToReturn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
-		slow := script(func() error { <-release; return nil })
+		slow := plainSource(func() error {
+			<-release
+			return nil
+		})
 		lc := lifecycle.New[string](lifecycle.Options{})
 		ran := make(chan error)
-		go func() { ran <- lc.Run(t.Context(), resolver.New(slow, script(func() error { return errBoom }))) }()
+		failing := plainSource(func() error { return errBoom })
+		go func() { ran <- lc.Run(t.Context(), resolver.New(slow, failing)) }()
 		synctest.Wait()
 		assert.ErrorContains(t, lc.Health().SourceErr, "boom")
 		close(release)
@@ -213,7 +182,7 @@ func TestAWideUnionDoesNotAskAboutEachKeyOnceForEachSource(t *testing.T) {
 				sources = append(sources, source)
 			}
 			var asked atomic.Int32
-			_, lc := reasons(t, resolver.Filter(resolver.New(sources...), func(string) bool {
+			_, lc := runWithReasons(t, resolver.Filter(resolver.New(sources...), func(string) bool {
 				asked.Add(1)
 				return true
 			}))
@@ -224,4 +193,36 @@ func TestAWideUnionDoesNotAskAboutEachKeyOnceForEachSource(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestManyFailingSourcesMakeAShortError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stubs := make([]sourcetest.Stub, 500)
+		sources := []lifecycle.Source[string]{}
+		errs := []error{}
+		for i := range stubs {
+			sources = append(sources, &stubs[i])
+			errs = append(errs, fmt.Errorf("cluster %d cannot be reached", i))
+		}
+		r := run(t, lifecycle.DispatchRemove, sources...)
+		for i, p := range stubs {
+			p.Report(errs[i])
+		}
+		err := r.lc.Health().SourceErr
+		for _, p := range stubs {
+			p.Report(nil)
+		}
+		assert.NoError(t, r.lc.Health().SourceErr)
+
+		if size := len(err.Error()); size >= 9<<10 {
+			t.Fatalf("the error has %d bytes", size)
+		}
+		assert.ErrorContains(t, err, "500 problems, such as:")
+		assert.Equal(t, 5, strings.Count(err.Error(), "cannot be reached"))
+		for _, want := range errs {
+			if !errors.Is(err, want) {
+				t.Fatalf("%q is lost", want)
+			}
+		}
+	})
 }

@@ -20,16 +20,22 @@ func TestEachSourceRefusesASelectorThatWouldSelectNothing(t *testing.T) {
 	noKeys := func(*corev1.ConfigMap) ([]string, error) { return nil, nil }
 	for want, selectors := range map[string][]string{
 		"unset value": {
-			"null", " null\n", "NULL", "nil", "None", "undefined", "null,null", "team=a,null", "<nil>", "<no value>", "~", "map[]", "{}", "[]",
-			"${VAR}", "$(VAR)", "$VAR", "{{ .Values.x }}", "team=<no value>", "team=${TEAM}", "team in ($(TEAMS))", "team=~", "%!s(<nil>)",
+			"null", " null\n", "NULL", "nil", "None", "undefined", "null,null", "team=a,null", "<nil>",
+			"<no value>", "~", "map[]", "{}", "[]",
+			"${VAR}", "$(VAR)", "$VAR", "{{ .Values.x }}", "team=<no value>", "team=${TEAM}", "team in ($(TEAMS))",
+			"team=~", "%!s(<nil>)",
 		},
-		`write "null=VALUE"`:      {"null"},
-		"unset list":              {"team in ()", "a=b, team in( )"},
-		`write "a in (a,b)"`:      {"a=x,a=y", "a==x,b=z,a=y", "a in (x),a in (y)", "a in (x,y),a in (y,z),a in (x,z)", "a=,a=x"},
+		`write "null=VALUE"`: {"null"},
+		"unset list":         {"team in ()", "a=b, team in( )"},
+		`write "a in (a,b)"`: {
+			"a=x,a=y", "a==x,b=z,a=y", "a in (x),a in (y)", "a in (x,y),a in (y,z),a in (x,z)", "a=,a=x",
+		},
 		"both present and absent": {"a,!a", "a=x,!a", "!a,a in (x)", "a>1,!a"},
-		"ruled out":               {"a=x,a!=x", "a in (x),a notin (x)", "a in (x,y),a!=x,a!=y", "a=x,a>1", "a in (1,9),a>1,a<9"},
-		"within its bounds":       {"a>5,a<3", "a>1,a<2", "a<0", "a>9223372036854775807"},
-		"unable to parse":         {"null in", "team: a"},
+		"ruled out": {
+			"a=x,a!=x", "a in (x),a notin (x)", "a in (x,y),a!=x,a!=y", "a=x,a>1", "a in (1,9),a>1,a<9",
+		},
+		"within its bounds": {"a>5,a<3", "a>1,a<2", "a<0", "a>9223372036854775807"},
+		"unable to parse":   {"null in", "team: a"},
 	} {
 		for _, text := range selectors {
 			for _, source := range []lifecycle.Source[string]{
@@ -37,7 +43,7 @@ func TestEachSourceRefusesASelectorThatWouldSelectNothing(t *testing.T) {
 				resolver.FromObjects(newCluster().ConfigMaps("system"), text, noKeys),
 			} {
 				synctest.Test(t, func(t *testing.T) {
-					err := lifecycle.New[string](lifecycle.Options{}).Run(t.Context(), source)
+					err := runToError(t, source)
 					assert.ErrorContains(t, err, fmt.Sprintf("invalid label selector %q", text))
 					assert.ErrorContains(t, err, want)
 				})

@@ -10,10 +10,12 @@ import (
 )
 
 func FuzzParse(f *testing.F) {
-	for _, text := range append(spellings(), "", "[]", "a#b", "Upper,a", "a\xff", "- -a", `"#a" b`, strings.Repeat("x", 64)) {
+	oddities := []string{"", "[]", "a#b", "Upper,a", "a\xff", "- -a", `"#a" b`, strings.Repeat("x", 64)}
+	for _, text := range slices.Concat(spellings(), oddities) {
 		f.Add(text)
 	}
-	namespace, word := regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`), regexp.MustCompile(`[-\pL\pN]*[\pL\pN][-\pL\pN]*`)
+	namespace := regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+	word := regexp.MustCompile(`[-\pL\pN]*[\pL\pN][-\pL\pN]*`)
 	f.Fuzz(func(t *testing.T, text string) {
 		names, err := namelist.Parse(text)
 		if err != nil {
@@ -27,7 +29,8 @@ func FuzzParse(f *testing.F) {
 		}
 		words := word.FindAllString(text, -1)
 		for i, name := range names {
-			if !namespace.MatchString(name) || !slices.Contains(words, name) || i > 0 && names[i-1] >= name {
+			isOutOfOrder := i > 0 && names[i-1] >= name
+			if !namespace.MatchString(name) || !slices.Contains(words, name) || isOutOfOrder {
 				t.Fatalf("%q in %q is invalid, made up, repeated or out of order", name, names)
 			}
 		}
@@ -36,7 +39,8 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("got %q from the words %q", names, words)
 		}
 		for _, separator := range []string{`","`, `" "`, "\"\r\n\""} {
-			if again, err := namelist.Parse(`"` + strings.Join(names, separator) + `"`); err != nil || !slices.Equal(again, names) {
+			again, err := namelist.Parse(`"` + strings.Join(names, separator) + `"`)
+			if err != nil || !slices.Equal(again, names) {
 				t.Fatalf("%q joined by %q reads back as %q, %v", names, separator, again, err)
 			}
 		}

@@ -28,9 +28,11 @@ func (plainProvider) WrapTransport(rt http.RoundTripper) http.RoundTripper { ret
 func (plainProvider) Login() error                                         { return nil }
 
 // client-go's registry is global, and takes a name once.
-var errRegister = rest.RegisterAuthProviderPlugin("plain", func(string, map[string]string, rest.AuthProviderConfigPersister) (rest.AuthProvider, error) {
+var errRegister = rest.RegisterAuthProviderPlugin("plain", newPlainProvider)
+
+func newPlainProvider(string, map[string]string, rest.AuthProviderConfigPersister) (rest.AuthProvider, error) {
 	return plainProvider{}, nil
-})
+}
 
 func TestPluginsAndFilesAreRefusedUnlessAllowed(t *testing.T) {
 	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey("east.invalid", nil, nil)
@@ -41,21 +43,33 @@ func TestPluginsAndFilesAreRefusedUnlessAllowed(t *testing.T) {
 		return name
 	}
 	encode := base64.StdEncoding.EncodeToString
+	const exec = "exec: {command: absent, apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never}"
+	certAsFile := "client-certificate: " + path(certPEM) + ", client-key-data: " + encode(keyPEM)
+	keyAsFile := "client-key: " + path(keyPEM) + ", client-certificate-data: " + encode(certPEM)
+	const spareUser = "users: [{name: spare, user: {exec: {command: absent}}}, "
 	for name, test := range map[string]struct{ content, option string }{
-		"exec":          {file(server, "exec: {command: absent, apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never}"), "AllowExec"},
+		"exec":          {file(server, exec), "AllowExec"},
 		"auth provider": {file(server, "auth-provider: {name: plain}"), "AllowAuthProviders"},
 		"token file":    {file(server, "tokenFile: "+path([]byte("one"))), "AllowFiles"},
-		"certificate":   {file(server, "client-certificate: "+path(certPEM)+", client-key-data: "+encode(keyPEM)), "AllowFiles"},
-		"key":           {file(server, "client-key: "+path(keyPEM)+", client-certificate-data: "+encode(certPEM)), "AllowFiles"},
+		"certificate":   {file(server, certAsFile), "AllowFiles"},
+		"key":           {file(server, keyAsFile), "AllowFiles"},
 		"authority":     {file(server+", certificate-authority: "+path(certPEM), ""), "AllowFiles"},
-		"unused user":   {strings.Replace(file(server, ""), "users: [", "users: [{name: spare, user: {exec: {command: absent}}}, ", 1), "AllowExec"},
+		"unused user":   {strings.Replace(file(server, ""), "users: [", spareUser, 1), "AllowExec"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				only := kubeconfig.Options{AllowExec: test.option == "AllowExec", AllowAuthProviders: test.option == "AllowAuthProviders", AllowFiles: test.option == "AllowFiles"}
-				others := kubeconfig.Options{AllowExec: !only.AllowExec, AllowAuthProviders: !only.AllowAuthProviders, AllowFiles: !only.AllowFiles}
-				run(t, kubeconfig.Options{}, test.content).refused(test.option)
-				run(t, others, test.content).refused(test.option)
+				only := kubeconfig.Options{
+					AllowExec:          test.option == "AllowExec",
+					AllowAuthProviders: test.option == "AllowAuthProviders",
+					AllowFiles:         test.option == "AllowFiles",
+				}
+				others := kubeconfig.Options{
+					AllowExec:          !only.AllowExec,
+					AllowAuthProviders: !only.AllowAuthProviders,
+					AllowFiles:         !only.AllowFiles,
+				}
+				run(t, kubeconfig.Options{}, test.content).expectRefused(test.option)
+				run(t, others, test.content).expectRefused(test.option)
 				r := run(t, only, test.content)
 				assert.NoError(t, r.status().Err)
 				assert.Equal(t, "", r.config.CAFile+r.config.CertFile+r.config.KeyFile)
@@ -84,10 +98,10 @@ func TestBrokenKubeconfigFailsItsKeyUntilTheNextEdit(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := run(t, kubeconfig.Options{}, test.content)
-				r.refused(test.want)
+				r.expectRefused(test.want)
 				assert.Equal(t, true, r.lc.Health().Ready)
 				r.update(secret(good))
-				r.noted("start one")
+				r.expect("start one")
 			})
 		})
 	}
@@ -96,7 +110,8 @@ func TestBrokenKubeconfigFailsItsKeyUntilTheNextEdit(t *testing.T) {
 func TestStoppedScopeGetsNoConnectionAndNoConfig(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := run(t, kubeconfig.Options{}, file(server, "token: one"))
-		config, scope := r.config, r.scope
+		config := r.config
+		scope := r.scope
 		r.update(secret(file(server, "token: two")))
 		if _, err := config.Dial(t.Context(), "tcp", ""); !errors.Is(err, lifecycle.ErrStopped) {
 			t.Errorf("Dial returned %v", err)
@@ -115,14 +130,18 @@ func TestNoPartOfAKubeconfigReachesLogOrStatus(t *testing.T) {
 	for _, base := range []string{
 		file(server+`, proxy-url: "http://me:pw@proxy.invalid", tls-server-name: east`, "token: "+marker+", as: me"),
 		file(`server: "https://me:pw@east.invalid/path?token=x"`, "username: me, password: "+marker),
-		file(server+", certificate-authority-data: "+encoded, "client-certificate-data: "+encoded+", client-key-data: "+encoded),
-		file(server, "exec: {command: absent, args: [x], env: [{name: A, value: b}], apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never}"),
+		file(server+", certificate-authority-data: "+encoded,
+			"client-certificate-data: "+encoded+", client-key-data: "+encoded),
+		file(server, "exec: {command: absent, args: [x], env: [{name: A, value: b}], "+
+			"apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never}"),
 		file(server, "auth-provider: {name: plain, config: {id-token: "+marker+"}}"),
 		file(server, "tokenFile: "+filepath.Join(t.TempDir(), "absent")),
 	} {
 		contents = append(contents, base)
 		for _, word := range regexp.MustCompile(`/[\w/]*absent|[\w.-]+`).FindAllStringIndex(base, -1) {
-			contents = append(contents, base[:word[0]]+marker+base[word[1]:], base[:word[1]]+" "+marker+base[word[1]:])
+			replaced := base[:word[0]] + marker + base[word[1]:]
+			followed := base[:word[1]] + " " + marker + base[word[1]:]
+			contents = append(contents, replaced, followed)
 		}
 	}
 	for _, opts := range []kubeconfig.Options{{}, allowAll} {
@@ -132,12 +151,9 @@ func TestNoPartOfAKubeconfigReachesLogOrStatus(t *testing.T) {
 			for _, content := range contents {
 				r.update(secret(content))
 				phases[r.status().Phase] = true
-				var log string
-				r.locked(func() {
-					log = r.log.String()
-					r.log.Reset()
-				})
-				if shown := fmt.Sprintf("%+v\n%+v\n%s", r.status(), r.lc.Health(), log); log == "" || strings.Contains(shown, marker) || strings.Contains(shown, encoded) {
+				log := r.log.TakeText()
+				shown := fmt.Sprintf("%+v\n%+v\n%s", r.status(), r.lc.Health(), log)
+				if log == "" || strings.Contains(shown, marker) || strings.Contains(shown, encoded) {
 					t.Fatalf("want a log without the marker; for\n%s\ngot\n%s", content, shown)
 				}
 			}

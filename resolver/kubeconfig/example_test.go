@@ -12,8 +12,9 @@ import (
 	"github.com/tenure/tenure/resolver/kubeconfig"
 )
 
-func Example() {
-	hub := fake.NewSimpleClientset(&corev1.Secret{
+// Each labelled Secret is a key. A subscriber gets its cluster's rest.Config from the Source.
+func ExampleNew() {
+	hub := fake.NewClientset(&corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "fleet", Name: "east", Labels: map[string]string{"cluster": "true"}},
 		Data: map[string][]byte{"kubeconfig": []byte(`
 current-context: east
@@ -25,16 +26,16 @@ clusters: [{name: east, cluster: {server: "https://east.example.com"}}]`)},
 		panic(err)
 	}
 
-	lc := lifecycle.New[kubeconfig.Cluster](lifecycle.Options{})
-	err = lc.Register("client", lifecycle.StartFunc[kubeconfig.Cluster](func(_ context.Context, s *lifecycle.Scope[kubeconfig.Cluster]) error {
+	start := func(_ context.Context, s *lifecycle.Scope[kubeconfig.Cluster]) error {
 		config, err := clusters.Config(s)
 		if err != nil {
 			return err
 		}
 		fmt.Println(s.Key(), "is at", config.Host) // build clients from config here
 		return nil
-	}))
-	if err != nil {
+	}
+	lc := lifecycle.New[kubeconfig.Cluster](lifecycle.Options{})
+	if err := lc.Register("client", lifecycle.StartFunc[kubeconfig.Cluster](start)); err != nil {
 		panic(err)
 	}
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -17,6 +16,7 @@ import (
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/internal/memserver"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver/internal/sourcetest"
 	"github.com/tenure/tenure/resolver/kubeconfig"
 )
 
@@ -39,13 +39,17 @@ users: [{name: robot, user: {%s}}]
 
 func secret(content string) *corev1.Secret {
 	return &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: east.Namespace, Name: east.Name, Labels: map[string]string{"cluster": "true"}},
-		Data:       map[string][]byte{"kubeconfig": []byte(content)},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: east.Namespace,
+			Name:      east.Name,
+			Labels:    map[string]string{"cluster": "true"},
+		},
+		Data: map[string][]byte{"kubeconfig": []byte(content)},
 	}
 }
 
-// A rig runs a Source on a hub. Its subscriber keeps a journal, and hangs in
-// Start if the token is "hang".
+// A rig runs a Source on a hub, and is its Lifecycle's subscriber. It journals each start and stop,
+// and hangs in Start if the token is "hang".
 type rig struct {
 	t      *testing.T
 	hub    *memserver.Server
@@ -53,11 +57,12 @@ type rig struct {
 	source *kubeconfig.Source
 	lc     *lifecycle.Lifecycle[kubeconfig.Cluster]
 
-	mu      sync.Mutex
-	journal []string
-	log     strings.Builder
-	config  *rest.Config
-	scope   *lifecycle.Scope[kubeconfig.Cluster]
+	journal, log sourcetest.Journal
+
+	// These are from the latest Start. A test reads them once every goroutine is blocked.
+	mu     sync.Mutex
+	config *rest.Config
+	scope  *lifecycle.Scope[kubeconfig.Cluster]
 }
 
 func newRig(t *testing.T, opts kubeconfig.Options, initial *corev1.Secret) *rig {
@@ -71,16 +76,14 @@ func newRig(t *testing.T, opts kubeconfig.Options, initial *corev1.Secret) *rig 
 	var err error
 	r.source, err = kubeconfig.New(r.conn.Secrets(east.Namespace), opts)
 	assert.NoError(t, err)
-	r.lc = lifecycle.New[kubeconfig.Cluster](lifecycle.Options{Logger: slog.New(slog.NewTextHandler(r, &slog.HandlerOptions{Level: slog.LevelDebug}))})
+	logger := slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	r.lc = lifecycle.New[kubeconfig.Cluster](lifecycle.Options{Logger: logger})
 	assert.NoError(t, r.lc.Register("client", r))
 	return r
 }
 
 func (r *rig) run() *rig {
-	ran := make(chan error, 1)
-	go func() { ran <- r.lc.Run(r.t.Context(), r.source) }()
-	r.t.Cleanup(func() { assert.NoError(r.t, <-ran) })
-	synctest.Wait()
+	sourcetest.Run(r.t, r.lc, r.source)
 	return r
 }
 
@@ -96,11 +99,13 @@ func (r *rig) Start(ctx context.Context, s *lifecycle.Scope[kubeconfig.Cluster])
 	if _, err := rest.HTTPClientFor(config); err != nil {
 		return err
 	}
-	r.locked(func() { r.config, r.scope, r.journal = config, s, append(r.journal, "start "+config.BearerToken) })
+	r.mu.Lock()
+	r.config = config
+	r.scope = s
+	r.mu.Unlock()
+	r.journal.Addf("start %s", config.BearerToken)
 	s.Defer(func(ctx context.Context) error {
-		r.locked(func() {
-			r.journal = append(r.journal, fmt.Sprintf("stop %s: %v", config.BearerToken, lifecycle.CauseOf(ctx)))
-		})
+		r.journal.Addf("stop %s: %v", config.BearerToken, lifecycle.CauseOf(ctx))
 		return nil
 	})
 	if config.BearerToken == "hang" {
@@ -109,29 +114,15 @@ func (r *rig) Start(ctx context.Context, s *lifecycle.Scope[kubeconfig.Cluster])
 	return ctx.Err()
 }
 
-func (r *rig) Write(p []byte) (n int, err error) {
-	r.locked(func() { n, err = r.log.Write(p) })
-	return n, err
-}
-
-func (r *rig) locked(f func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	f()
-}
-
 func (r *rig) update(obj *corev1.Secret) {
 	r.hub.Put(obj)
 	synctest.Wait()
 }
 
-// noted checks what the journal has gained, in order. No time passes.
-func (r *rig) noted(want ...string) {
+// expect checks what the journal has gained, in order. No time passes.
+func (r *rig) expect(want ...string) {
 	r.t.Helper()
-	synctest.Wait()
-	var got []string
-	r.locked(func() { got, r.journal = r.journal, nil })
-	assert.Equal(r.t, want, got)
+	assert.Equal(r.t, want, r.journal.Take())
 }
 
 func (r *rig) status() lifecycle.Status[kubeconfig.Cluster] {
@@ -139,7 +130,9 @@ func (r *rig) status() lifecycle.Status[kubeconfig.Cluster] {
 	return status
 }
 
-func (r *rig) refused(words string) {
+// expectRefused checks that the cluster east has failed for good, with an error that has words in
+// it.
+func (r *rig) expectRefused(words string) {
 	r.t.Helper()
 	status := r.status()
 	assert.ErrorContains(r.t, status.Err, "Secret fleet/east")
@@ -148,3 +141,14 @@ func (r *rig) refused(words string) {
 		r.t.Errorf("got %+v, want Failed without a retry", status)
 	}
 }
+
+// blockStyle is a kubeconfig whose user is in YAML's block style, so that a test can spoil its
+// indentation.
+const blockStyle = `current-context: here
+contexts: [{name: here, context: {cluster: east, user: robot}}]
+clusters: [{name: east, cluster: {server: "https://east.invalid"}}]
+users:
+- name: robot
+  user:
+    token: s3cret
+`

@@ -15,21 +15,23 @@ func TestVersionFollowsTheKubeconfigsBytesAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		one := file(server, "token: one")
 		r := run(t, kubeconfig.Options{}, one)
-		r.noted("start one")
+		r.expect("start one")
 		first := r.status().Version
 
 		annotated := secret(one)
-		annotated.Annotations, annotated.Labels["tier"], annotated.Data["notes"] = map[string]string{"by": "ops"}, "gold", []byte("x")
+		annotated.Annotations = map[string]string{"by": "ops"}
+		annotated.Labels["tier"] = "gold"
+		annotated.Data["notes"] = []byte("x")
 		r.update(annotated)
-		r.noted()
+		r.expect()
 		assert.Equal(t, first, r.status().Version)
 
 		r.update(secret(file(server, "token: two")))
-		r.noted("stop one: restarted", "start two")
+		r.expect("stop one: restarted", "start two")
 		assert.Equal(t, false, r.status().Version == first)
 
 		r.update(secret(one))
-		r.noted("stop two: restarted", "start one")
+		r.expect("stop two: restarted", "start one")
 		assert.Equal(t, first, r.status().Version)
 		assert.Equal(t, first, run(t, kubeconfig.Options{}, one).status().Version) // as another process would see it
 		namesake := secret(one)
@@ -41,9 +43,9 @@ func TestVersionFollowsTheKubeconfigsBytesAlone(t *testing.T) {
 func TestNewKubeconfigCancelsAHungStartAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := run(t, kubeconfig.Options{}, file(server, "token: hang"))
-		r.noted("start hang")
+		r.expect("start hang")
 		r.update(secret(file(server, "token: two")))
-		r.noted("stop hang: restarted", "start two")
+		r.expect("stop hang: restarted", "start two")
 	})
 }
 
@@ -52,13 +54,13 @@ func TestUnlabelledOrDeletedSecretStopsItsCluster(t *testing.T) {
 		labelled, unlabelled := secret(file(server, "token: one")), secret(file(server, "token: one"))
 		unlabelled.Labels = nil
 		r := newRig(t, kubeconfig.Options{}, unlabelled).run()
-		r.noted()
+		r.expect()
 		assert.Equal(t, true, r.lc.Health().Ready)
 		r.update(labelled)
 		r.update(unlabelled)
 		r.update(labelled)
 		r.hub.Remove(labelled)
-		r.noted("start one", "stop one: removed", "start one", "stop one: removed")
+		r.expect("start one", "stop one: removed", "start one", "stop one: removed")
 	})
 }
 
@@ -68,28 +70,34 @@ func TestRelistFindsADeletionThatTheWatchMissed(t *testing.T) {
 		r.conn.Lag(true)
 		r.hub.Remove(secret(""))
 		r.hub.Compact()
-		r.noted("start one")
+		r.expect("start one")
 		r.conn.Lag(false)
 		time.Sleep(time.Minute)
-		r.noted("stop one: removed")
+		r.expect("stop one: removed")
 	})
 }
 
 func TestOptionsKeyNamesTheEntry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := run(t, kubeconfig.Options{Key: "value"}, file(server, "token: one"))
-		r.refused(`entry "value" is missing`)
+		r.expectRefused(`entry "value" is missing`)
 		moved := secret("")
 		moved.Data["value"] = []byte(file(server, "token: two"))
 		r.update(moved)
-		r.noted("start two")
+		r.expect("start two")
 	})
 }
 
 func TestNewRefusesBadArguments(t *testing.T) {
 	_, err := kubeconfig.New(nil, kubeconfig.Options{Selector: "a"})
 	assert.ErrorContains(t, err, "client is nil")
-	for selector, want := range map[string]string{"": "is empty", " ": "is empty", "a in (": `invalid label selector "a in ("`, "null": "unset", "a=x,a=y": "never match"} {
+	for selector, want := range map[string]string{
+		"":        "is empty",
+		" ":       "is empty",
+		"a in (":  `invalid label selector "a in ("`,
+		"null":    "unset",
+		"a=x,a=y": "never match",
+	} {
 		_, err := kubeconfig.New(memserver.New("").Connect().Secrets(""), kubeconfig.Options{Selector: selector})
 		assert.ErrorContains(t, err, want)
 	}
@@ -109,5 +117,18 @@ func TestSecondRunFailsAndLeavesTheFirstAlone(t *testing.T) {
 		assert.ErrorContains(t, r.source.Run(t.Context(), lifecycle.Sink[kubeconfig.Cluster]{}), "twice")
 		_, err := r.source.Config(r.scope)
 		assert.NoError(t, err)
+	})
+}
+
+func TestStatusNamesSecretsThatHoldTheSameKubeconfig(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := run(t, kubeconfig.Options{}, blockStyle)
+		duplicate := secret(blockStyle)
+		duplicate.Name = "copy"
+		r.hub.Put(duplicate)
+		r.expect("start s3cret", "start s3cret")
+		assert.ErrorContains(t, r.lc.Health().SourceErr, "same kubeconfig, such as fleet/east and fleet/copy")
+		r.update(secret(file(server, "token: other")))
+		assert.NoError(t, r.lc.Health().SourceErr)
 	})
 }

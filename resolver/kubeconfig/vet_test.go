@@ -8,7 +8,8 @@ import (
 func TestAFieldOfALaterClientGoIsRefused(t *testing.T) {
 	faults := map[string]bool{}
 	everything := Options{AllowExec: true, AllowAuthProviders: true, AllowFiles: true}
-	vetFields(everything, &struct{ Token, TokenFile, TokenSocket, Unset string }{"a", "b", "c", ""}, harmlessInUser, faults)
+	type laterUser struct{ Token, TokenFile, TokenSocket, Unset string }
+	vetFields(everything, &laterUser{Token: "a", TokenFile: "b", TokenSocket: "c"}, harmlessInUser, faults)
 	if got := fmt.Sprint(faults); got != "map[the field TokenSocket is not known to be safe, and is refused:true]" {
 		t.Error(got)
 	}

@@ -10,28 +10,31 @@ import (
 )
 
 func TestRecordsRememberWhichTenantsHaveBeenServed(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.fault("start", func(_ context.Context, key string) error {
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.fault("start", func(_ context.Context, key string) error {
 			if key == "good" {
 				return nil
 			}
 			return errBoom
 		})
-		w.label("good", "1")
-		w.label("old", "4")
-		p := w.start()
-		w.news()
-		w.label("bad", "2")
-		w.news()
+		c.label("good", "1")
+		c.label("old", "4")
+		p := c.start()
+		c.settle()
+		c.label("bad", "2")
+		c.settle()
 		assert.Equal(t, lifecycle.Served, p.status("old").History, "a release without records may have served it")
 		p.stop()
 
-		w.label("new", "3")
-		w.fail("start", errBoom)
-		p = w.start()
-		w.news()
+		c.label("new", "3")
+		c.fail("start", errBoom)
+		p = c.start()
+		c.settle()
 		for key, want := range map[string]lifecycle.History{
-			"good": lifecycle.Served, "old": lifecycle.Served, "bad": lifecycle.NeverServed, "new": lifecycle.NeverServed,
+			"good": lifecycle.Served,
+			"old":  lifecycle.Served,
+			"bad":  lifecycle.NeverServed,
+			"new":  lifecycle.NeverServed,
 		} {
 			assert.Equal(t, want, p.status(key).History, key)
 		}
@@ -39,19 +42,19 @@ func TestRecordsRememberWhichTenantsHaveBeenServed(t *testing.T) {
 }
 
 func TestWithoutRecordsATenantFromBootIsDrainedThoughItWasNeverUp(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.noRecords = true
-		w.fail("start", errBoom)
-		w.label("old", "1")
-		w.start()
-		w.news()
-		w.label("new", "2")
-		w.news()
-		w.unlabel("old", "1")
-		w.unlabel("new", "2")
-		news := w.news()
-		if !slices.Contains(news, "drain old") || slices.Contains(news, "drain new") {
-			t.Errorf("got %q", news)
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.noRecords = true
+		c.fail("start", errBoom)
+		c.label("old", "1")
+		c.start()
+		c.settle()
+		c.label("new", "2")
+		c.settle()
+		c.unlabel("old", "1")
+		c.unlabel("new", "2")
+		lines := c.settle()
+		if !slices.Contains(lines, "drain old") || slices.Contains(lines, "drain new") {
+			t.Errorf("got %q", lines)
 		}
 	})
 }

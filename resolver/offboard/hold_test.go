@@ -15,61 +15,56 @@ import (
 
 // lose takes a backup, and then loses the tenants and the records: with the cluster, or
 // within it. No watch sees them go.
-func (w *world) lose(wholeCluster bool) (restoreTenants, restoreRecords func()) {
-	namespaces, records := memserver.All[*corev1.Namespace](w.Server), w.records()
+func (c *cluster) lose(wholeCluster bool) (restoreTenants, restoreRecords func()) {
+	namespaces := memserver.All[*corev1.Namespace](c.Server)
+	records := c.records()
 	if wholeCluster {
-		w.Rebuild()
+		c.Rebuild()
 	}
 	for _, ns := range namespaces {
 		if ns.Name != "kube-system" {
-			w.Remove(ns)
+			c.Remove(ns)
 		}
 	}
 	for _, record := range records {
-		w.Remove(record)
+		c.Remove(record)
 	}
-	w.Compact()
-	return func() { memserver.Restore(w.Server, namespaces) }, func() { memserver.Restore(w.Server, records) }
-}
-
-func (w *world) recordsAreCurrent() {
-	w.Helper()
-	var want, got []string
-	for _, ns := range memserver.All[*corev1.Namespace](w.Server) {
-		if ns.Labels["tenant"] == "yes" {
-			want = append(want, fmt.Sprintf("%q %s serving true", ns.Name, ns.UID))
-		}
-	}
-	for _, r := range w.records() {
-		got = append(got, fmt.Sprintf("%s %s %s %t", r.Data["key"], r.Data["version"], r.Data["state"], r.Data["uid"] == string(r.UID)))
-	}
-	assert.SameItems(w.T, want, got)
+	c.Compact()
+	return func() { memserver.Restore(c.Server, namespaces) }, func() { memserver.Restore(c.Server, records) }
 }
 
 func TestARestoreIsNoDeparture(t *testing.T) {
-	for _, order := range []string{"tenants records start", "records start tenants", "start records tenants", "start tenants records", "tenants start records"} {
+	for _, order := range []string{
+		"tenants records start", "records start tenants", "start records tenants", "start tenants records",
+		"tenants start records",
+	} {
 		for _, wholeCluster := range []bool{true, false} {
 			for _, count := range []int{1, 200} {
 				t.Run(fmt.Sprint(order, " ", wholeCluster, " ", count), func(t *testing.T) {
-					inWorld(t, func(t *testing.T, w *world) {
-						w.labelMany(count)
-						w.served()
-						tenants, records := w.lose(wholeCluster)
+					inCluster(t, func(t *testing.T, c *cluster) {
+						c.labelMany(count)
+						c.served()
+						tenants, records := c.lose(wholeCluster)
 						var p *process[string]
 						var journal []string
-						for step := range strings.FieldsSeq(order) {
-							map[string]func(){"tenants": tenants, "records": records, "start": func() { p = w.start() }}[step]()
-							journal = append(journal, w.newsAfter(2*time.Hour)...)
+						steps := map[string]func(){
+							"tenants": tenants,
+							"records": records,
+							"start":   func() { p = c.start() },
 						}
-						assert.Equal(t, map[string]int{"start": count}, tally(journal))
+						for step := range strings.FieldsSeq(order) {
+							steps[step]()
+							journal = append(journal, c.settleFor(2*time.Hour)...)
+						}
+						assert.Equal(t, map[string]int{"start": count}, countLines(journal))
 						assert.NoError(t, p.lc.Health().SourceErr)
-						w.recordsAreCurrent()
+						c.expectCurrentRecords()
 
 						p.stop()
-						w.news()
-						w.delete("t0")
-						w.start()
-						assert.Equal(t, 1, tally(w.news())["depart deleted"], "once the records are up to date")
+						c.settle()
+						c.delete("t0")
+						c.start()
+						assert.Equal(t, 1, countLines(c.settle())["depart deleted"], "once the records are up to date")
 					})
 				})
 			}
@@ -82,26 +77,28 @@ func TestARestoreUnderARunningProcessIsNoDeparture(t *testing.T) {
 		for _, first := range []string{"namespaces", "records"} {
 			for _, tenantsAreLate := range []bool{false, true} {
 				t.Run(fmt.Sprint(wholeCluster, " ", first, " ", tenantsAreLate), func(t *testing.T) {
-					inWorld(t, func(t *testing.T, w *world) {
-						w.labelMany(3)
-						p := w.start()
-						w.news()
+					inCluster(t, func(t *testing.T, c *cluster) {
+						c.labelMany(3)
+						p := c.start()
+						c.settle()
 						p.namespaces.Lag(true)
 						p.store.Lag(true)
-						tenants, records := w.lose(wholeCluster)
+						tenants, records := c.lose(wholeCluster)
 						records()
 						if !tenantsAreLate {
 							tenants()
 						}
 						map[string]*memserver.Conn{"namespaces": p.namespaces, "records": p.store}[first].Lag(false)
-						journal := w.newsAfter(time.Hour)
+						journal := c.settleFor(time.Hour)
 						p.namespaces.Lag(false)
 						p.store.Lag(false)
-						journal = append(journal, w.newsAfter(time.Hour)...)
+						journal = append(journal, c.settleFor(time.Hour)...)
 						tenants()
-						counts := tally(append(journal, w.news()...))
-						assert.Equal(t, []int{3, 3, 2}, []int{counts["start"], counts["stop restarted"] + counts["stop removed"], len(counts)}, fmt.Sprint(counts))
-						w.recordsAreCurrent()
+						counts := countLines(append(journal, c.settle()...))
+						assert.Equal(t, 3, counts["start"])
+						assert.Equal(t, 3, counts["stop restarted"]+counts["stop removed"])
+						assert.Equal(t, 2, len(counts), fmt.Sprint(counts))
+						c.expectCurrentRecords()
 					})
 				})
 			}
@@ -110,120 +107,142 @@ func TestARestoreUnderARunningProcessIsNoDeparture(t *testing.T) {
 }
 
 func TestARestoredTenantThatNeverReturnsDepartsOnceConfirmed(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.label("a", "1")
-		w.label("b", "2")
-		w.served()
-		_, records := w.lose(true)
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.label("a", "1")
+		c.label("b", "2")
+		c.served()
+		_, records := c.lose(true)
 		records()
-		p := w.start()
-		assert.Equal(t, nil, w.newsAfter(24*time.Hour))
+		p := c.start()
+		assert.Equal(t, nil, c.settleFor(24*time.Hour))
 		assert.ErrorContains(t, p.lc.Health().SourceErr, "restored from a backup")
-		w.confirm(p.status("a").Err)
-		w.noted("depart a 1 deselected")
-		assert.Equal(t, []any{true, 1}, []any{p.status("b").Held, p.lc.Health().Held})
+		c.confirm(p.status("a").Err)
+		c.expect("depart a 1 deselected")
+		assert.Equal(t, true, p.status("b").Held)
+		assert.Equal(t, 1, p.lc.Health().Held)
 	})
 }
 
 func TestAMistakeInTheSelectorOffboardsNobody(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.labelMany(20)
-		w.served()
-		w.selector = "tenant=yse"
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.labelMany(20)
+		c.served()
+		c.selector = "tenant=yse"
 		for range 2 {
-			p := w.start()
-			assert.Equal(t, nil, w.newsAfter(24*time.Hour))
-			status, health := p.status("t0"), p.lc.Health()
-			assert.Equal(t, []any{lifecycle.Pending, true, false, lifecycle.Unknown}, []any{status.Phase, status.Held, status.Desired, p.lc.Desire("t0")})
-			assert.Equal(t, []any{20, true, true, true}, []any{health.Held, health.Incomplete, health.Ready, p.settles()})
+			p := c.start()
+			assert.Equal(t, nil, c.settleFor(24*time.Hour))
+			status := p.status("t0")
+			health := p.lc.Health()
+			assert.Equal(t, lifecycle.Pending, status.Phase)
+			assert.Equal(t, true, status.Held)
+			assert.Equal(t, false, status.Desired)
+			assert.Equal(t, lifecycle.Unknown, p.lc.Desire("t0"))
+			assert.Equal(t, 20, health.Held)
+			assert.Equal(t, true, health.Incomplete)
+			assert.Equal(t, true, health.Ready)
+			assert.Equal(t, true, p.isSettled())
 			assert.ErrorContains(t, status.Err, "selector")
 			assert.ErrorContains(t, health.SourceErr, "held for 20 of the keys")
 			assert.Equal(t, 0, p.store.Requests()["update"])
 			p.stop()
 		}
-		command := "kubectl annotate configmaps -n system -l tenure.github.io/tenure-record=app tenure.github.io/tenure-confirmed=true --overwrite"
-		assert.Equal(t, 2*25, strings.Count(w.logged(), command), "once, and then hourly")
-		assert.Equal(t, 2*25, strings.Count(w.logged(), "held for 20 of the keys"))
-		assert.Equal(t, 2*20, strings.Count(w.logged(), `"departure is held"`))
+		command := "kubectl annotate configmaps -n system -l tenure.github.io/tenure-record=app " +
+			"tenure.github.io/tenure-confirmed=true --overwrite"
+		log := c.log.TakeText()
+		assert.Equal(t, 2*25, strings.Count(log, command), "once, and then hourly")
+		assert.Equal(t, 2*25, strings.Count(log, "held for 20 of the keys"))
+		assert.Equal(t, 2*20, strings.Count(log, `"departure is held"`))
 
-		w.selector = "tenant=yes"
-		w.start()
-		assert.Equal(t, map[string]int{"start": 20}, tally(w.news()))
+		c.selector = "tenant=yes"
+		c.start()
+		assert.Equal(t, map[string]int{"start": 20}, countLines(c.settle()))
 	})
 }
 
 func TestAConfirmationIsForOneAccident(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		tenants := w.labelMany(20)
-		w.served()
+	inCluster(t, func(t *testing.T, c *cluster) {
+		tenants := c.labelMany(20)
+		c.served()
 		for _, name := range tenants[:14] {
-			w.unlabel(name, "")
+			c.unlabel(name, "")
 		}
-		p := w.start()
-		assert.Equal(t, map[string]int{"start": 6}, tally(w.news()))
+		p := c.start()
+		assert.Equal(t, map[string]int{"start": 6}, countLines(c.settle()))
 		for _, name := range tenants[:10] { // the others stay held, though they are now few
-			w.label(name, "")
+			c.label(name, "")
 		}
-		assert.Equal(t, map[string]int{"start": 10}, tally(w.newsAfter(time.Hour)))
-		w.confirm(p.lc.Health().SourceErr)
-		assert.Equal(t, map[string]int{"start": 4, "drain": 4, "stop removed": 4, "depart deselected": 4}, tally(w.news()))
+		assert.Equal(t, map[string]int{"start": 10}, countLines(c.settleFor(time.Hour)))
+		c.confirm(p.lc.Health().SourceErr)
+		assert.Equal(t, map[string]int{
+			"start":             4,
+			"drain":             4,
+			"stop removed":      4,
+			"depart deselected": 4,
+		}, countLines(c.settle()))
 		assert.Equal(t, lifecycle.Health{Running: true, Synced: true, Ready: true}, p.lc.Health())
 
 		p.stop()
-		w.news()
-		w.selector = "tenant=yse"
-		p = w.start()
-		w.noted()
+		c.settle()
+		c.selector = "tenant=yse"
+		p = c.start()
+		c.expect()
 		assert.Equal(t, 16, p.lc.Health().Held)
 	})
 }
 
 func TestOnlyAMajorityOfAtLeastFiveIsHeld(t *testing.T) {
 	for _, test := range []struct{ all, unlabelled, deleted, held int }{
-		{4, 4, 0, 0}, {5, 5, 0, 5}, {10, 5, 0, 0}, {9, 5, 0, 5}, {20, 0, 20, 0}, {20, 11, 9, 11}, {20, 10, 10, 0},
+		{all: 4, unlabelled: 4},
+		{all: 5, unlabelled: 5, held: 5},
+		{all: 10, unlabelled: 5},
+		{all: 9, unlabelled: 5, held: 5},
+		{all: 20, deleted: 20},
+		{all: 20, unlabelled: 11, deleted: 9, held: 11},
+		{all: 20, unlabelled: 10, deleted: 10},
 	} {
 		t.Run(fmt.Sprintf("%+v", test), func(t *testing.T) {
-			inWorld(t, func(t *testing.T, w *world) {
-				tenants := w.labelMany(test.all)
-				w.served()
+			inCluster(t, func(t *testing.T, c *cluster) {
+				tenants := c.labelMany(test.all)
+				c.served()
 				for _, name := range tenants[:test.unlabelled] {
-					w.unlabel(name, "")
+					c.unlabel(name, "")
 				}
 				for _, name := range tenants[test.all-test.deleted:] {
-					w.delete(name)
+					c.delete(name)
 				}
-				p := w.start()
-				counts := tally(w.news())
-				assert.Equal(t, []int{test.held, test.unlabelled - test.held, test.deleted},
-					[]int{p.lc.Health().Held, counts["depart deselected"], counts["depart deleted"]})
+				p := c.start()
+				counts := countLines(c.settle())
+				assert.Equal(t, test.held, p.lc.Health().Held)
+				assert.Equal(t, test.unlabelled-test.held, counts["depart deselected"])
+				assert.Equal(t, test.deleted, counts["depart deleted"])
 			})
 		})
 	}
 }
 
 func TestUninstallingIsNotHeld(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		tenants := w.labelMany(20)
-		w.served()
-		w.start()
-		w.news()
+	inCluster(t, func(t *testing.T, c *cluster) {
+		tenants := c.labelMany(20)
+		c.served()
+		c.start()
+		c.settle()
 		for _, name := range tenants {
-			w.unlabel(name, "")
+			c.unlabel(name, "")
 		}
-		assert.Equal(t, 20, tally(w.news())["depart deselected"])
-		assert.Equal(t, 0, len(w.records()))
+		assert.Equal(t, 20, countLines(c.settle())["depart deselected"])
+		assert.Equal(t, 0, len(c.records()))
 	})
 }
 
 func TestAHeldTenantThatIsDeletedDeparts(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.label("a", "1")
-		w.labelMany(5)
-		w.served()
-		w.selector = "tenant=yse"
-		w.start()
-		w.noted()
-		w.delete("a")
-		w.noted("depart a 1 deleted")
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.label("a", "1")
+		c.labelMany(5)
+		c.served()
+		c.selector = "tenant=yse"
+		c.start()
+		c.expect()
+		c.delete("a")
+		c.expect("depart a 1 deleted")
 	})
 }

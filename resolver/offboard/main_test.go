@@ -24,6 +24,7 @@ import (
 	"github.com/tenure/tenure/internal/memserver"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/internal/sourcetest"
 	"github.com/tenure/tenure/resolver/offboard"
 )
 
@@ -35,8 +36,8 @@ func TestMain(m *testing.M) {
 
 var errBoom = errors.New("boom")
 
-// A world is a cluster, and a journal of what processes did to it.
-type world struct {
+// A cluster is an API server, and a journal of what the processes that run on it have done.
+type cluster struct {
 	*testing.T
 	*memserver.Server
 	// These configure the next process.
@@ -49,117 +50,113 @@ type world struct {
 	// an error, the step fails.
 	faults sync.Map
 
+	journal, log sourcetest.Journal
+
 	mu      sync.Mutex
-	journal []string
-	running map[string]bool
-	log     strings.Builder
+	running map[string]bool // the keys that have started, and not stopped
 }
 
-func inWorld(t *testing.T, test func(*testing.T, *world)) {
+// inCluster runs test in a synctest bubble, with a new cluster.
+func inCluster(t *testing.T, test func(*testing.T, *cluster)) {
 	synctest.Test(t, func(t *testing.T) {
-		test(t, &world{T: t, Server: memserver.New("uid"), selector: "tenant=yes", running: map[string]bool{}})
+		test(t, &cluster{T: t, Server: memserver.New("uid"), selector: "tenant=yes", running: map[string]bool{}})
 	})
 }
 
 func namespace(name, uid, tenant string) *corev1.Namespace {
-	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(uid), Labels: map[string]string{"tenant": tenant}}}
+	return &corev1.Namespace{
+		ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(uid), Labels: map[string]string{"tenant": tenant}},
+	}
 }
 
-func (w *world) label(name, uid string)   { w.Put(namespace(name, uid, "yes")) }
-func (w *world) unlabel(name, uid string) { w.Put(namespace(name, uid, "no")) }
-func (w *world) delete(name string)       { w.Remove(namespace(name, "", "")) }
+func (c *cluster) label(name, uid string)   { c.Put(namespace(name, uid, "yes")) }
+func (c *cluster) unlabel(name, uid string) { c.Put(namespace(name, uid, "no")) }
+func (c *cluster) delete(name string)       { c.Remove(namespace(name, "", "")) }
 
 // labelMany makes the tenants t0, t1 and so on.
-func (w *world) labelMany(count int) (names []string) {
+func (c *cluster) labelMany(count int) (names []string) {
 	for i := range count {
 		names = append(names, fmt.Sprint("t", i))
-		w.label(names[i], "")
+		c.label(names[i], "")
 	}
 	return names
 }
 
-func (w *world) records() []*corev1.ConfigMap { return memserver.All[*corev1.ConfigMap](w.Server) }
+func (c *cluster) records() []*corev1.ConfigMap { return memserver.All[*corev1.ConfigMap](c.Server) }
 
-func (w *world) fault(step string, f func(ctx context.Context, key string) error) {
-	w.faults.Store(step, f)
+// fault has every process call f before each step of that name, which fails if f does.
+func (c *cluster) fault(step string, f func(ctx context.Context, key string) error) {
+	c.faults.Store(step, f)
 }
 
-func (w *world) fail(step string, err error) {
-	w.fault(step, func(context.Context, string) error { return err })
+func (c *cluster) fail(step string, err error) {
+	c.fault(step, func(context.Context, string) error { return err })
 }
 
-func (w *world) heal() { w.faults.Clear() }
+func (c *cluster) heal() { c.faults.Clear() }
 
 // confirm does what the kubectl command in err would.
-func (w *world) confirm(err error) {
-	w.Helper()
-	command := regexp.MustCompile(`kubectl annotate configmaps -n (\S+) (?:-l (\S+)=(\S+)|(\S+)) (\S+)=(\S+) --overwrite$`).FindStringSubmatch(fmt.Sprint(err))
+func (c *cluster) confirm(err error) {
+	c.Helper()
+	const pattern = `kubectl annotate configmaps -n (\S+) (?:-l (\S+)=(\S+)|(\S+)) (\S+)=(\S+) --overwrite$`
+	command := regexp.MustCompile(pattern).FindStringSubmatch(fmt.Sprint(err))
 	if command == nil {
-		w.Fatalf("%v gives no command", err)
+		c.Fatalf("%v gives no command", err)
 	}
-	for _, record := range w.records() {
-		if record.Namespace == command[1] && (record.Name == command[4] || command[2] != "" && record.Labels[command[2]] == command[3]) {
-			metav1.SetMetaDataAnnotation(&record.ObjectMeta, command[5], command[6])
-			w.Put(record)
+	namespace, label, labelValue, name := command[1], command[2], command[3], command[4]
+	annotation, annotationValue := command[5], command[6]
+	for _, record := range c.records() {
+		hasLabel := label != "" && record.Labels[label] == labelValue
+		isSelected := hasLabel || record.Name == name
+		if record.Namespace == namespace && isSelected {
+			metav1.SetMetaDataAnnotation(&record.ObjectMeta, annotation, annotationValue)
+			c.Put(record)
 		}
 	}
 }
 
-// noted lets a minute pass, and checks what the journal has gained.
-func (w *world) noted(want ...string) {
-	w.Helper()
-	assert.Equal(w.T, want, w.news())
+// expect lets a minute pass, and checks what the journal has gained.
+func (c *cluster) expect(want ...string) {
+	c.Helper()
+	assert.Equal(c.T, want, c.settle())
 }
 
-func (w *world) news() []string { return w.newsAfter(time.Minute) }
+// settle lets a minute pass, and returns the lines that the journal has gained.
+func (c *cluster) settle() []string { return c.settleFor(time.Minute) }
 
-func (w *world) newsAfter(d time.Duration) (news []string) {
+// settleFor is settle for any length of time.
+func (c *cluster) settleFor(d time.Duration) []string {
 	time.Sleep(d)
-	synctest.Wait()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	news, w.journal = w.journal, nil
-	return news
+	return c.journal.Take()
 }
 
-// tally counts the journal's lines without their keys and versions.
-func tally(news []string) map[string]int {
+// countLines counts the journal's lines without their keys and versions.
+func countLines(lines []string) map[string]int {
 	counts := map[string]int{}
-	for _, line := range news {
-		words := slices.DeleteFunc(strings.Fields(line), func(word string) bool { return strings.ContainsAny(word, "0123456789") })
+	for _, line := range lines {
+		words := slices.DeleteFunc(strings.Fields(line), func(word string) bool {
+			return strings.ContainsAny(word, "0123456789")
+		})
 		counts[strings.Join(words, " ")]++
 	}
 	return counts
 }
 
-func (w *world) Write(p []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.log.Write(p)
-}
-
-func (w *world) logged() string {
-	synctest.Wait()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.log.String()
-}
-
-// A process runs keys of type K. It has no effect from its steps-th step on, as if it had
-// been killed.
+// A process is one run of a program whose keys have the type K. It is its Lifecycle's subscriber.
 type process[K comparable] struct {
-	*world
+	*cluster
 	lc *lifecycle.Lifecycle[K]
 	// namespaces and store are its connections for the source and for the records.
 	namespaces, store *memserver.Conn
 	stop              func()
-	steps             atomic.Int64
+	// steps is how many more steps it may take. After those it has no effect, as if it had been killed.
+	steps atomic.Int64
 }
 
-func newProcess[K comparable](w *world) *process[K] {
-	opts := w.lifecycle
-	opts.Logger = slog.New(slog.NewTextHandler(w, nil))
-	p := &process[K]{world: w, lc: lifecycle.New[K](opts), namespaces: w.Connect(), store: w.Connect()}
+func newProcess[K comparable](c *cluster) *process[K] {
+	opts := c.lifecycle
+	opts.Logger = slog.New(slog.NewTextHandler(&c.log, nil))
+	p := &process[K]{cluster: c, lc: lifecycle.New[K](opts), namespaces: c.Connect(), store: c.Connect()}
 	p.steps.Store(1 << 30)
 	p.store.Intercept(func(ctx context.Context, r memserver.Request) error {
 		if r.IsWrite() {
@@ -167,19 +164,19 @@ func newProcess[K comparable](w *world) *process[K] {
 		}
 		return nil
 	})
-	assert.NoError(w.T, p.lc.Register("app", p))
+	assert.NoError(c.T, p.lc.Register("app", p))
 	return p
 }
 
 // start runs a process on the labelled namespaces, and on others beside them.
-func (w *world) start(others ...lifecycle.Source[string]) *process[string] {
-	p := newProcess[string](w)
-	return p.run(p.offboard(resolver.New(append(others, p.labelled(w.selector))...)))
+func (c *cluster) start(others ...lifecycle.Source[string]) *process[string] {
+	p := newProcess[string](c)
+	return p.run(p.offboard(resolver.New(append(others, p.labelled(c.selector))...)))
 }
 
 // startOn runs a process on one source.
-func (w *world) startOn(source lifecycle.Source[string]) *process[string] {
-	p := newProcess[string](w)
+func (c *cluster) startOn(source lifecycle.Source[string]) *process[string] {
+	p := newProcess[string](c)
 	return p.run(p.offboard(source))
 }
 
@@ -187,10 +184,13 @@ func (p *process[K]) labelled(selector string) lifecycle.Source[string] {
 	return resolver.Namespaces(p.namespaces.Namespaces(), selector)
 }
 
+// offboard wraps source, with a Drain and a Departed that check their contexts and write to the
+// journal.
 func (p *process[K]) offboard(source lifecycle.Source[K]) lifecycle.Source[K] {
 	opts := offboard.Options[K]{GracePeriod: p.opts.GracePeriod, DrainTimeout: p.opts.DrainTimeout}
 	if !p.noRecords {
-		opts.Records, opts.Name = p.store.ConfigMaps("system"), "app"
+		opts.Records = p.store.ConfigMaps("system")
+		opts.Name = "app"
 	}
 	opts.Drain = func(ctx context.Context, key K) error {
 		assert.Equal(p.T, true, lifecycle.IsDraining(ctx), "IsDraining in Drain")
@@ -217,18 +217,11 @@ func (p *process[K]) offboard(source lifecycle.Source[K]) lifecycle.Source[K] {
 }
 
 func (p *process[K]) run(source lifecycle.Source[K]) *process[K] {
-	ctx, cancel := context.WithCancel(p.Context())
-	done := make(chan error)
-	go func() { done <- p.lc.Run(ctx, source) }()
-	p.stop = sync.OnceFunc(func() {
-		cancel()
-		assert.NoError(p.T, <-done)
-	})
-	p.Cleanup(p.stop)
-	synctest.Wait()
+	p.stop = sourcetest.Run(p.T, p.lc, source)
 	return p
 }
 
+// step returns an error if the named step has a fault, or the process has been killed.
 func (p *process[K]) step(ctx context.Context, name, key string) error {
 	if fault, ok := p.faults.Load(name); ok {
 		if err := fault.(func(context.Context, string) error)(ctx, key); err != nil {
@@ -246,9 +239,8 @@ func (p *process[K]) act(ctx context.Context, name string, key K, remarks ...any
 	if err := p.step(ctx, name, fmt.Sprint(key)); err != nil {
 		return err
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.journal = append(p.journal, strings.Join(strings.Fields(fmt.Sprintln(append([]any{name, key}, remarks...)...)), " "))
+	line := fmt.Sprintln(append([]any{name, key}, remarks...)...)
+	p.journal.Addf("%s", strings.Join(strings.Fields(line), " ")) // an empty version leaves no gap
 	return nil
 }
 
@@ -281,37 +273,28 @@ func (p *process[K]) status(key K) lifecycle.Status[K] {
 	return status
 }
 
-// settles reports whether WaitSettled succeeds at once.
-func (p *process[K]) settles() bool {
+// isSettled reports whether WaitSettled succeeds at once.
+func (p *process[K]) isSettled() bool {
 	ctx, cancel := context.WithTimeout(p.Context(), time.Millisecond)
 	defer cancel()
 	return p.lc.WaitSettled(ctx) == nil
 }
 
 // served has a process serve the tenants, and shuts it down.
-func (w *world) served(others ...lifecycle.Source[string]) { w.start(others...).serveAndStop() }
+func (c *cluster) served(others ...lifecycle.Source[string]) { c.start(others...).serveAndStop() }
 
 // serveAndStop lets p settle after its start and after each thing that is done meanwhile.
 func (p *process[K]) serveAndStop(meanwhile ...func()) {
-	p.news()
+	p.settle()
 	for _, do := range meanwhile {
 		do()
-		p.news()
+		p.settle()
 	}
 	p.stop()
-	p.news()
+	p.settle()
 }
 
-// A puppet is a source that the test plays, through its Sink.
-type puppet struct{ lifecycle.Sink[string] }
-
-func (p *puppet) Run(ctx context.Context, sink lifecycle.Sink[string]) error {
-	p.Sink = sink
-	<-ctx.Done()
-	return nil
-}
-
-// directory is a user's source that lists one key at a version.
+// directory returns a user's source that lists some keys at their versions.
 func directory(versions map[string]string) lifecycle.Source[string] {
 	return lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
 		for key, version := range versions {
@@ -321,7 +304,27 @@ func directory(versions map[string]string) lifecycle.Source[string] {
 	})
 }
 
+// untilDone is the fault of a step that hangs until it is cancelled.
 func untilDone(ctx context.Context, _ string) error {
 	<-ctx.Done()
 	return ctx.Err()
+}
+
+type source = lifecycle.Source[string]
+
+// expectCurrentRecords checks that each labelled namespace, and no other, has a complete record
+// that says "serving".
+func (c *cluster) expectCurrentRecords() {
+	c.Helper()
+	var want, got []string
+	for _, ns := range memserver.All[*corev1.Namespace](c.Server) {
+		if ns.Labels["tenant"] == "yes" {
+			want = append(want, fmt.Sprintf("%q %s serving true", ns.Name, ns.UID))
+		}
+	}
+	for _, r := range c.records() {
+		hasOwnUID := r.Data["uid"] == string(r.UID)
+		got = append(got, fmt.Sprintf("%s %s %s %t", r.Data["key"], r.Data["version"], r.Data["state"], hasOwnUID))
+	}
+	assert.SameItems(c.T, want, got)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/tenure/tenure/internal/memserver"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/internal/sourcetest"
 )
 
 func TestOnlyTheIssuerOfAVersionCanSayThatItIsGone(t *testing.T) {
@@ -20,8 +21,12 @@ func TestOnlyTheIssuerOfAVersionCanSayThatItIsGone(t *testing.T) {
 		after lifecycle.Source[string]
 		want  []string
 	}{
-		"it is unlisted":   {directory(nil), []string{"start a row-17", "drain a", "stop a removed", "depart a row-17 deselected"}},
-		"it has a new row": {directory(map[string]string{"a": "row-18"}), []string{"depart a row-17 replaced", "start a row-18"}},
+		"it is unlisted": {
+			directory(nil), []string{"start a row-17", "drain a", "stop a removed", "depart a row-17 deselected"},
+		},
+		"it has a new row": {
+			directory(map[string]string{"a": "row-18"}), []string{"depart a row-17 replaced", "start a row-18"},
+		},
 		"it is deleted": {lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
 			sink.Remove("a", lifecycle.Deleted)
 			return nil
@@ -31,11 +36,11 @@ func TestOnlyTheIssuerOfAVersionCanSayThatItIsGone(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(t *testing.T, w *world) {
-				w.unlabel("a", "1")
-				w.served(directory(map[string]string{"a": "row-17"}))
-				w.start(test.after)
-				w.noted(test.want...)
+			inCluster(t, func(t *testing.T, c *cluster) {
+				c.unlabel("a", "1")
+				c.served(directory(map[string]string{"a": "row-17"}))
+				c.start(test.after)
+				c.expect(test.want...)
 			})
 		})
 	}
@@ -46,22 +51,26 @@ func TestARecordProvesWhatAWatchHasMissed(t *testing.T) {
 		noRecords bool
 		want      []string
 	}{
-		"with records": {false, []string{"stop a removed gone", "depart a 1 deleted", "stop b replaced gone", "depart b 2 replaced", "start b 3"}},
-		"without":      {true, []string{"stop a removed", "depart a 1 deselected", "stop b restarted", "start b 3"}},
+		"with records": {want: []string{
+			"stop a removed gone", "depart a 1 deleted", "stop b replaced gone", "depart b 2 replaced", "start b 3",
+		}},
+		"without": {noRecords: true, want: []string{
+			"stop a removed", "depart a 1 deselected", "stop b restarted", "start b 3",
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(t *testing.T, w *world) {
-				w.noRecords = test.noRecords
-				w.label("a", "1")
-				w.label("b", "2")
-				p := w.start()
-				w.news()
+			inCluster(t, func(t *testing.T, c *cluster) {
+				c.noRecords = test.noRecords
+				c.label("a", "1")
+				c.label("b", "2")
+				p := c.start()
+				c.settle()
 				p.namespaces.Lag(true)
-				w.delete("a")
-				w.label("b", "3")
-				w.Compact()
+				c.delete("a")
+				c.label("b", "3")
+				c.Compact()
 				p.namespaces.Lag(false)
-				assert.SameItems(t, test.want, w.news())
+				assert.SameItems(t, test.want, c.settle())
 			})
 		})
 	}
@@ -69,37 +78,39 @@ func TestARecordProvesWhatAWatchHasMissed(t *testing.T) {
 
 func TestTheReasonIsWorkedOutBeforeEachAttempt(t *testing.T) {
 	for name, test := range map[string]struct {
-		leave, change func(*world)
+		leave, change func(*cluster)
 		want          []string
 	}{
 		"deleted, then created again": {
-			func(w *world) { w.delete("a") }, func(w *world) { w.label("a", "2") }, []string{"depart a 1 replaced", "start a 2"},
+			func(c *cluster) { c.delete("a") }, func(c *cluster) { c.label("a", "2") },
+			[]string{"depart a 1 replaced", "start a 2"},
 		},
 		"deleted, then back as it was": {
-			func(w *world) { w.delete("a") }, func(w *world) { w.label("a", "1") }, []string{"depart a 1 deselected", "start a 1"},
+			func(c *cluster) { c.delete("a") }, func(c *cluster) { c.label("a", "1") },
+			[]string{"depart a 1 deselected", "start a 1"},
 		},
 		"deselected, then deleted": {
-			func(w *world) { w.unlabel("a", "1") }, func(w *world) { w.delete("a") }, []string{"depart a 1 deleted"},
+			func(c *cluster) { c.unlabel("a", "1") }, func(c *cluster) { c.delete("a") }, []string{"depart a 1 deleted"},
 		},
 	} {
 		for _, restarts := range []bool{false, true} {
 			t.Run(name, func(t *testing.T) {
-				inWorld(t, func(t *testing.T, w *world) {
-					w.label("a", "1")
-					w.fail("depart", errBoom)
-					p := w.start()
-					test.leave(w)
-					w.news()
+				inCluster(t, func(t *testing.T, c *cluster) {
+					c.label("a", "1")
+					c.fail("depart", errBoom)
+					p := c.start()
+					test.leave(c)
+					c.settle()
 					if restarts {
 						p.stop()
 					}
-					test.change(w)
+					test.change(c)
 					if restarts {
-						w.start()
+						c.start()
 					}
-					w.noted()
-					w.heal()
-					w.noted(test.want...)
+					c.expect()
+					c.heal()
+					c.expect(test.want...)
 				})
 			})
 		}
@@ -107,44 +118,45 @@ func TestTheReasonIsWorkedOutBeforeEachAttempt(t *testing.T) {
 }
 
 func TestADeletionDuringDepartedIsReportedToo(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.label("a", "1")
-		w.fault("depart", func(context.Context, string) error {
-			w.delete("a")
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.label("a", "1")
+		c.fault("depart", func(context.Context, string) error {
+			c.delete("a")
 			time.Sleep(time.Second)
 			return nil
 		})
-		w.start()
-		w.unlabel("a", "1")
-		w.noted("start a 1", "drain a", "stop a removed", "depart a 1 deselected", "depart a 1 deleted")
+		c.start()
+		c.unlabel("a", "1")
+		c.expect("start a 1", "drain a", "stop a removed", "depart a 1 deselected", "depart a 1 deleted")
 	})
 }
 
 func TestATerminatingNamespaceIsServedUntilItIsGone(t *testing.T) {
 	for _, when := range []string{"serving", "draining", "down"} {
 		t.Run(when, func(t *testing.T) {
-			inWorld(t, func(t *testing.T, w *world) {
-				w.label("a", "1")
-				w.fault("drain", untilDone)
-				p := w.start()
+			inCluster(t, func(t *testing.T, c *cluster) {
+				c.label("a", "1")
+				c.fault("drain", untilDone)
+				p := c.start()
 				switch when {
 				case "draining":
-					w.unlabel("a", "1")
+					c.unlabel("a", "1")
 				case "down":
 					p.stop()
 				}
-				w.news()
+				c.settle()
 				terminating := namespace("a", "1", "no")
 				terminating.DeletionTimestamp = &metav1.Time{Time: time.Now()}
-				w.Put(terminating)
+				c.Put(terminating)
 				if when == "down" {
-					p = w.start()
-					w.noted("start a 1")
+					p = c.start()
+					c.expect("start a 1")
 				}
-				assert.Equal(t, nil, w.newsAfter(2*time.Hour))
-				assert.Equal(t, []any{lifecycle.Active, false}, []any{p.status("a").Phase, p.status("a").Draining})
-				w.delete("a")
-				w.noted("stop a removed gone", "depart a 1 deleted")
+				assert.Equal(t, nil, c.settleFor(2*time.Hour))
+				assert.Equal(t, lifecycle.Active, p.status("a").Phase)
+				assert.Equal(t, false, p.status("a").Draining)
+				c.delete("a")
+				c.expect("stop a removed gone", "depart a 1 deleted")
 			})
 		})
 	}
@@ -152,201 +164,202 @@ func TestATerminatingNamespaceIsServedUntilItIsGone(t *testing.T) {
 
 func TestAPinnedKeyThatHasANewHolderInheritsNothing(t *testing.T) {
 	for isStandby, want := range map[bool][]string{false: {"depart a 1 replaced", "start a 2"}, true: nil} {
-		inWorld(t, func(t *testing.T, w *world) {
-			w.label("a", "1")
-			w.served(resolver.Static("a"))
-			w.label("a", "2")
-			w.lifecycle.Standby = isStandby
-			p := newProcess[string](w)
+		inCluster(t, func(t *testing.T, c *cluster) {
+			c.label("a", "1")
+			c.served(resolver.Static("a"))
+			c.label("a", "2")
+			c.lifecycle.Standby = isStandby
+			p := newProcess[string](c)
 			p.namespaces.Fail(errBoom)
-			p.run(p.offboard(resolver.New(resolver.Static("a", "b"), p.labelled(w.selector))))
-			assert.Equal(t, []string{"start b"}, w.newsAfter(5*time.Second))
+			p.run(p.offboard(resolver.New(resolver.Static("a", "b"), p.labelled(c.selector))))
+			assert.Equal(t, []string{"start b"}, c.settleFor(5*time.Second))
 
 			p.namespaces.Fail(nil)
-			w.noted(want...)
+			c.expect(want...)
 		})
 	}
 }
 
 func TestAPinnedKeyWaitsOnlyAMinuteForTheSourceOfItsHolder(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.label("a", "1")
-		w.served(resolver.Static("a"))
-		p := newProcess[string](w)
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.label("a", "1")
+		c.served(resolver.Static("a"))
+		p := newProcess[string](c)
 		p.namespaces.Fail(errBoom)
-		p.run(p.offboard(resolver.New(resolver.Static("a"), p.labelled(w.selector))))
-		assert.Equal(t, nil, w.newsAfter(59*time.Second))
-		assert.Equal(t, []string{"start a 1"}, w.newsAfter(2*time.Second))
+		p.run(p.offboard(resolver.New(resolver.Static("a"), p.labelled(c.selector))))
+		assert.Equal(t, nil, c.settleFor(59*time.Second))
+		assert.Equal(t, []string{"start a 1"}, c.settleFor(2*time.Second))
 	})
 }
 
 // written returns the record that a replica in the same cluster writes for a.
-func (w *world) written(uid string) *corev1.ConfigMap {
-	w.label("a", uid)
-	w.served()
-	return w.records()[0]
+func (c *cluster) written(uid string) *corev1.ConfigMap {
+	c.label("a", uid)
+	c.served()
+	return c.records()[0]
 }
 
 func TestAPinnedKeyThatLosesItsLabelWhileItIsRecordedCanBeProvenGone(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.label("a", "1")
-		p := newProcess[string](w)
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.label("a", "1")
+		p := newProcess[string](c)
 		p.store.Intercept(func(_ context.Context, r memserver.Request) error {
 			if r.IsWrite() {
-				w.unlabel("a", "1")
+				c.unlabel("a", "1")
 				time.Sleep(time.Second)
 			}
 			return nil
 		})
-		// The label is heard of first, so that the record names its holder from the outset.
+		// The label arrives first, so that the record names its holder from the outset.
 		pinned := lifecycle.SourceFunc[string](func(ctx context.Context, sink lifecycle.Sink[string]) error {
 			time.Sleep(time.Millisecond)
 			return resolver.Static("a").Run(ctx, sink)
 		})
-		p.run(p.offboard(resolver.New(pinned, p.labelled(w.selector))))
-		w.noted("start a 1")
+		p.run(p.offboard(resolver.New(pinned, p.labelled(c.selector))))
+		c.expect("start a 1")
 		p.stop()
-		w.news()
+		c.settle()
 
-		w.delete("a")
-		w.start(resolver.Static("a"))
-		w.noted("depart a 1 deleted", "start a")
+		c.delete("a")
+		c.start(resolver.Static("a"))
+		c.expect("depart a 1 deleted", "start a")
 	})
 }
 
 func TestAReplicaWhoseWatchLagsBelievesTheRecord(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.label("a", "1")
-		w.lifecycle.Standby = true
-		lagging := w.start()
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.label("a", "1")
+		c.lifecycle.Standby = true
+		lagging := c.start()
 		lagging.namespaces.Lag(true)
-		w.noted("start a 1")
-		w.lifecycle.Standby = false
-		w.written("2")
+		c.expect("start a 1")
+		c.lifecycle.Standby = false
+		c.written("2")
 
 		go lagging.lc.Lead(t.Context())
-		assert.Equal(t, nil, w.newsAfter(time.Hour))
-		assert.Equal(t, "2", w.records()[0].Data["version"])
+		assert.Equal(t, nil, c.settleFor(time.Hour))
+		assert.Equal(t, "2", c.records()[0].Data["version"])
 		lagging.namespaces.Lag(false)
-		w.noted("stop a removed gone", "start a 2")
+		c.expect("stop a removed gone", "start a 2")
 	})
 }
 
 func TestARecordThatTheSourceHasNotCaughtUpWithIsNoDeparture(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		source := &puppet{}
-		w.start(source)
+	inCluster(t, func(t *testing.T, c *cluster) {
+		source := &sourcetest.Stub{}
+		c.start(source)
 		source.Synced()
-		w.Put(recordOfA(released()["serving"])) // by a replica whose source is ahead
+		c.Put(recordOfA(released()["serving"])) // by a replica whose source is ahead
 		source.Report(errBoom)
-		assert.Equal(t, nil, w.newsAfter(time.Hour))
+		assert.Equal(t, nil, c.settleFor(time.Hour))
 		source.Add("a", "1")
-		w.noted("start a 1")
+		c.expect("start a 1")
 	})
 }
 
 func TestDoubtHoldsUpOnlyTheKeysThatItConcerns(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		source := &puppet{}
-		p := w.start(source)
+	inCluster(t, func(t *testing.T, c *cluster) {
+		source := &sourcetest.Stub{}
+		p := c.start(source)
 		for _, key := range []string{"doubted", "deleted", "other"} {
 			source.Add(key, "")
 		}
 		source.Synced()
-		w.news()
+		c.settle()
 		source.Report(errors.New("a notice"))
 		source.Unsure(func(key string) bool { return key != "other" })
 		source.Remove("doubted", lifecycle.Deselected)
 		source.Remove("other", lifecycle.Deselected)
 		source.Remove("deleted", lifecycle.Deleted)
 		assert.SameItems(t, []string{
-			"stop deleted removed gone", "depart deleted deleted", "drain other", "stop other removed", "depart other deselected",
-		}, w.newsAfter(2*time.Hour))
+			"stop deleted removed gone", "depart deleted deleted", "drain other", "stop other removed",
+			"depart other deselected",
+		}, c.settleFor(2*time.Hour))
 		assert.ErrorContains(t, p.status("doubted").Err, "cannot tell")
 		source.Unsure(nil)
-		w.noted("drain doubted", "stop doubted removed", "depart doubted deselected")
+		c.expect("drain doubted", "stop doubted removed", "depart doubted deselected")
 	})
 }
 
 func TestASourceThatNeverSyncsHoldsUpNoStartAndNoDeletion(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.label("deleted", "1")
-		w.label("unlabelled", "2")
-		w.served()
-		w.delete("deleted")
-		w.unlabel("unlabelled", "2")
-		w.label("new", "3")
-		dead := w.Connect()
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.label("deleted", "1")
+		c.label("unlabelled", "2")
+		c.served()
+		c.delete("deleted")
+		c.unlabel("unlabelled", "2")
+		c.label("new", "3")
+		dead := c.Connect()
 		dead.Fail(errBoom)
-		p := w.start(resolver.Namespaces(dead.Namespaces(), "other"))
-		assert.SameItems(t, []string{"depart deleted 1 deleted", "start new 3"}, w.newsAfter(time.Hour))
+		p := c.start(resolver.Namespaces(dead.Namespaces(), "other"))
+		assert.SameItems(t, []string{"depart deleted 1 deleted", "start new 3"}, c.settleFor(time.Hour))
 		assert.Equal(t, lifecycle.Unknown, p.lc.Desire("unlabelled"))
 		dead.Fail(nil)
-		w.noted("start unlabelled 2", "drain unlabelled", "stop unlabelled removed", "depart unlabelled 2 deselected")
+		c.expect("start unlabelled 2", "drain unlabelled", "stop unlabelled removed", "depart unlabelled 2 deselected")
 	})
 }
 
 func TestAKeyThatASourceHandsOverDoesNotDepart(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		source := &puppet{}
-		w.start(source)
+	inCluster(t, func(t *testing.T, c *cluster) {
+		source := &sourcetest.Stub{}
+		c.start(source)
 		source.Add("a", "1")
 		source.Synced()
-		w.noted("start a 1")
+		c.expect("start a 1")
 		<-source.Remove("a", lifecycle.HandedOver)
-		assert.Equal(t, []string{"stop a handed over"}, w.newsAfter(time.Hour))
-		assert.Equal(t, 1, len(memserver.All[*corev1.ConfigMap](w.Server)))
+		assert.Equal(t, []string{"stop a handed over"}, c.settleFor(time.Hour))
+		assert.Equal(t, 1, len(memserver.All[*corev1.ConfigMap](c.Server)))
 	})
 }
 
 func TestAWatchThatLagsHidesNoProof(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.label("a", "1")
-		w.label("b", "2")
-		other := w.Connect()
-		p := w.start(resolver.Namespaces(other.Namespaces(), "other"))
-		w.news()
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.label("a", "1")
+		c.label("b", "2")
+		other := c.Connect()
+		p := c.start(resolver.Namespaces(other.Namespaces(), "other"))
+		c.settle()
 		other.Lag(true)
 		p.namespaces.Lag(true)
-		w.delete("a")
-		w.label("c", "3")
-		w.Compact()
+		c.delete("a")
+		c.label("c", "3")
+		c.Compact()
 		p.namespaces.Lag(false)
-		assert.SameItems(t, []string{"stop a removed gone", "depart a 1 deleted", "start c 3"}, w.news())
-		w.unlabel("c", "3")
-		w.noted("drain c", "stop c removed", "depart c 3 deselected")
+		assert.SameItems(t, []string{"stop a removed gone", "depart a 1 deleted", "start c 3"}, c.settle())
+		c.unlabel("c", "3")
+		c.expect("drain c", "stop c removed", "depart c 3 deselected")
 	})
 }
 
 func TestARestoredClusterCannotConfirmAnAbsence(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.lifecycle.Standby = true
-		lagging := w.start()
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.lifecycle.Standby = true
+		lagging := c.start()
 		lagging.namespaces.Lag(true)
 		lagging.store.Lag(true)
-		w.lifecycle.Standby = false
-		record := w.written("1")
-		w.Rebuild()
-		w.Put(record) // as if the records were in another cluster
+		c.lifecycle.Standby = false
+		record := c.written("1")
+		c.Rebuild()
+		c.Put(record) // as if the records were in another cluster
 		lagging.store.Lag(false)
 		go lagging.lc.Lead(t.Context())
-		assert.Equal(t, nil, w.newsAfter(time.Hour))
+		assert.Equal(t, nil, c.settleFor(time.Hour))
 	})
 }
 
 func TestAWatchOfALostClusterOverwritesNoRecord(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.label("a", "1")
-		w.lifecycle.Standby = true
-		lagging := w.start()
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.label("a", "1")
+		c.lifecycle.Standby = true
+		lagging := c.start()
 		lagging.namespaces.Lag(true)
-		w.Rebuild()
-		w.lifecycle.Standby = false
-		w.written("2")
+		c.Rebuild()
+		c.lifecycle.Standby = false
+		c.written("2")
 		go lagging.lc.Lead(t.Context())
-		assert.Equal(t, nil, w.newsAfter(time.Hour))
-		w.delete("a")
+		assert.Equal(t, nil, c.settleFor(time.Hour))
+		c.delete("a")
 		lagging.namespaces.Lag(false)
-		w.noted("stop a removed", "depart a 2 deleted")
+		c.expect("stop a removed", "depart a 2 deleted")
 	})
 }

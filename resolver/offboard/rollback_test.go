@@ -2,6 +2,7 @@ package offboard_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/internal/memserver"
 	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/kubeconfig"
 )
 
 func TestATenantThatARestoreLosesWhileTheProcessIsDownIsHeld(t *testing.T) {
@@ -28,23 +30,27 @@ func TestATenantThatARestoreLosesWhileTheProcessIsDownIsHeld(t *testing.T) {
 				restore()
 				east.Bump(bump)
 				p := f.start()
-				assert.SameItems(t, []string{"start fleet/east/a 1", "start fleet/east/older 2", "start fleet/west/a 1"}, f.newsAfter(time.Hour))
+				assert.SameItems(t, []string{
+					"start fleet/east/a 1", "start fleet/east/older 2", "start fleet/west/a 1",
+				}, f.settleFor(time.Hour))
 				assert.ErrorContains(t, p.lc.Health().SourceErr, "restore of etcd")
 
 				p.stop()
-				f.news()
+				f.settle()
 				east.Bump(1000) // the cluster catches up
 				p = f.start()
-				assert.Equal(t, 3, len(f.newsAfter(time.Hour)))
+				assert.Equal(t, 3, len(f.settleFor(time.Hour)))
 				f.confirm(p.lc.Health().SourceErr)
-				f.noted("depart fleet/east/lost 3 deselected")
+				f.expect("depart fleet/east/lost 3 deselected")
 
 				p.stop()
-				f.news()
+				f.settle()
 				east.Remove(namespace("a", "1", "yes"))
 				east.Remove(namespace("older", "2", "yes"))
 				f.start()
-				assert.SameItems(t, []string{"depart fleet/east/a 1 deleted", "depart fleet/east/older 2 deleted", "start fleet/west/a 1"}, f.news())
+				assert.SameItems(t, []string{
+					"depart fleet/east/a 1 deleted", "depart fleet/east/older 2 deleted", "start fleet/west/a 1",
+				}, f.settle())
 			})
 		})
 	}
@@ -58,7 +64,7 @@ func TestTheWritesOfABusyClusterAreNotTakenForARestore(t *testing.T) {
 		f.members["east"].Bump(2000 * seconds)
 		f.members["east"].Remove(namespace("a", "1", "yes"))
 		f.start()
-		assert.SameItems(t, []string{"depart fleet/east/a 1 deleted", "start fleet/west/a 1"}, f.news())
+		assert.SameItems(t, []string{"depart fleet/east/a 1 deleted", "start fleet/west/a 1"}, f.settle())
 	})
 }
 
@@ -91,39 +97,39 @@ func (m member) catchUp() {
 }
 
 // servedOn runs a process on source, does what is given meanwhile, and stops the process.
-func (w *world) servedOn(source source, meanwhile ...func()) {
-	w.startOn(source).serveAndStop(meanwhile...)
+func (c *cluster) servedOn(source source, meanwhile ...func()) {
+	c.startOn(source).serveAndStop(meanwhile...)
 }
 
 func TestARestoreIsRememberedUntilItsHoldCanBeWritten(t *testing.T) {
-	obstacles := map[string]func(*world, member) (p *process[string], remove func()){
-		"standby": func(w *world, east member) (*process[string], func()) {
-			w.lifecycle.Standby = true
-			p := w.startOn(east.tenants())
-			return p, func() { w.Cleanup(p.lead()) }
+	obstacles := map[string]func(*cluster, member) (p *process[string], remove func()){
+		"standby": func(c *cluster, east member) (*process[string], func()) {
+			c.lifecycle.Standby = true
+			p := c.startOn(east.tenants())
+			return p, func() { c.Cleanup(p.lead()) }
 		},
-		"another source is down": func(w *world, east member) (*process[string], func()) {
+		"another source is down": func(c *cluster, east member) (*process[string], func()) {
 			other := memserver.New("other").Connect()
 			other.Fail(errBoom)
-			return w.startOn(resolver.New(east.tenants(), tenantsOf(other))), func() { other.Fail(nil) }
+			return c.startOn(resolver.New(east.tenants(), tenantsOf(other))), func() { other.Fail(nil) }
 		},
-		"writes fail": func(w *world, east member) (*process[string], func()) {
-			w.fail("write", errBoom)
-			return w.startOn(east.tenants()), w.heal
+		"writes fail": func(c *cluster, east member) (*process[string], func()) {
+			c.fail("write", errBoom)
+			return c.startOn(east.tenants()), c.heal
 		},
 	}
 	for name, startBehind := range obstacles {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(t *testing.T, w *world) {
+			inCluster(t, func(t *testing.T, c *cluster) {
 				east := newMember()
-				w.servedOn(east.tenants())
+				c.servedOn(east.tenants())
 				east.restore()
-				p, removeObstacle := startBehind(w, east)
-				w.noted()
+				p, removeObstacle := startBehind(c, east)
+				c.expect()
 				east.catchUp()
-				w.noted()
+				c.expect()
 				removeObstacle()
-				assert.Equal(t, nil, w.newsAfter(time.Hour))
+				assert.Equal(t, nil, c.settleFor(time.Hour))
 				assert.Equal(t, 1, p.lc.Health().Held)
 			})
 		})
@@ -131,53 +137,53 @@ func TestARestoreIsRememberedUntilItsHoldCanBeWritten(t *testing.T) {
 }
 
 func TestALostTenantThatAListStillNamesIsNeverGone(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
+	inCluster(t, func(t *testing.T, c *cluster) {
 		east := newMember()
 		listed := func() source { return resolver.New(east.tenants(), resolver.Static("x")) }
-		w.servedOn(listed())
+		c.servedOn(listed())
 		east.restore()
-		w.servedOn(listed(), east.catchUp)
-		w.startOn(listed())
-		assert.Equal(t, []string{"start x 3"}, w.newsAfter(time.Hour))
+		c.servedOn(listed(), east.catchUp)
+		c.startOn(listed())
+		assert.Equal(t, []string{"start x 3"}, c.settleFor(time.Hour))
 	})
 }
 
 func TestADrainingTenantThatARestoreLosesDepartsAsDeselected(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
+	inCluster(t, func(t *testing.T, c *cluster) {
 		east := newMember()
-		w.fault("drain", untilDone)
-		w.servedOn(east.tenants(), func() { east.Put(namespace("x", "3", "no")) })
+		c.fault("drain", untilDone)
+		c.servedOn(east.tenants(), func() { east.Put(namespace("x", "3", "no")) })
 		east.restore()
-		w.heal()
-		w.fail("depart", errBoom)
-		p := w.startOn(east.tenants())
-		w.noted() // the stranger is neither served nor drained
+		c.heal()
+		c.fail("depart", errBoom)
+		p := c.startOn(east.tenants())
+		c.expect() // the stranger is neither served nor drained
 		p.stop()
 		east.catchUp()
-		w.heal()
-		w.startOn(east.tenants())
-		w.noted("depart x 3 deselected")
+		c.heal()
+		c.startOn(east.tenants())
+		c.expect("depart x 3 deselected")
 	})
 }
 
 func TestAReplicaThatNeverSawALostTenantHoldsIt(t *testing.T) {
 	for _, bump := range []int{0, 1_000_000_000} {
 		t.Run(fmt.Sprint("bumped by ", bump), func(t *testing.T) {
-			inWorld(t, func(t *testing.T, w *world) {
+			inCluster(t, func(t *testing.T, c *cluster) {
 				east := newMember()
 				cutOff := east.Connect()
 				cutOff.Fail(errBoom)
-				w.lifecycle.Standby = true
-				standby := w.startOn(tenantsOf(cutOff))
-				w.news()
-				w.lifecycle.Standby = false
-				w.servedOn(east.tenants())
+				c.lifecycle.Standby = true
+				standby := c.startOn(tenantsOf(cutOff))
+				c.settle()
+				c.lifecycle.Standby = false
+				c.servedOn(east.tenants())
 
 				east.restore()
 				east.Bump(bump)
 				cutOff.Fail(nil)
 				defer standby.lead()()
-				assert.Equal(t, nil, w.newsAfter(time.Hour))
+				assert.Equal(t, nil, c.settleFor(time.Hour))
 				assert.Equal(t, 1, standby.lc.Health().Held)
 			})
 		})
@@ -185,68 +191,161 @@ func TestAReplicaThatNeverSawALostTenantHoldsIt(t *testing.T) {
 }
 
 func TestAWatchThatHasLongBeenQuietShowsNoLeap(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.label("a", "1")
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.label("a", "1")
 		var excluded resolver.Manual[string]
 		assert.NoError(t, excluded.Add("a"))
-		w.servedOn(resolver.Except(tenantsOf(w.Connect()), &excluded), func() {
+		c.servedOn(resolver.Except(tenantsOf(c.Connect()), &excluded), func() {
 			time.Sleep(30 * 24 * time.Hour)
-			w.Advance(200_000_000)
+			c.Advance(200_000_000)
 			excluded.Remove("a")
 		})
-		w.delete("a")
-		w.start()
-		w.noted("depart a 1 deleted")
+		c.delete("a")
+		c.start()
+		c.expect("depart a 1 deleted")
 	})
 }
 
 func TestAReplicaThatListedEarlierRewritesNoRecord(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.label("a", "1")
-		w.lifecycle.Standby = true
-		standby := w.start()
-		w.news()
-		w.Advance(1)
-		w.lifecycle.Standby = false
-		w.served()
-		before := w.records()
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.label("a", "1")
+		c.lifecycle.Standby = true
+		standby := c.start()
+		c.settle()
+		c.Advance(1)
+		c.lifecycle.Standby = false
+		c.served()
+		before := c.records()
 		defer standby.lead()()
-		w.news()
-		assert.Equal(t, before, w.records())
+		c.settle()
+		assert.Equal(t, before, c.records())
 	})
 }
 
 func TestVersionsThatAreTimestampsShowNoLeap(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.Advance(1_750_000_000_000_000_000)
-		w.label("a", "1")
-		w.label("b", "2")
-		w.served()
-		w.Advance(int(time.Minute))
-		w.delete("a")
-		p := w.start()
-		assert.SameItems(t, []string{"depart a 1 deleted", "start b 2"}, w.news())
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.Advance(1_750_000_000_000_000_000)
+		c.label("a", "1")
+		c.label("b", "2")
+		c.served()
+		c.Advance(int(time.Minute))
+		c.delete("a")
+		p := c.start()
+		assert.SameItems(t, []string{"depart a 1 deleted", "start b 2"}, c.settle())
 
 		p.namespaces.Lag(true)
-		w.Advance(int(time.Minute))
-		w.delete("b")
-		w.Compact()
+		c.Advance(int(time.Minute))
+		c.delete("b")
+		c.Compact()
 		p.namespaces.Lag(false)
-		w.noted("stop b removed gone", "depart b 2 deleted")
+		c.expect("stop b removed gone", "depart b 2 deleted")
 	})
 }
 
 func TestTheVersionOfAFakesObjectShowsNoRestore(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
+	inCluster(t, func(t *testing.T, c *cluster) {
 		namespaces := fake.NewClientset(namespace("kube-system", "anchor", "no")).CoreV1().Namespaces()
-		w.servedOn(resolver.Namespaces(namespaces, "tenant=yes"), func() {
+		c.servedOn(resolver.Namespaces(namespaces, "tenant=yes"), func() {
 			a := namespace("a", "1", "yes")
 			a.ResourceVersion = "999"
 			_, err := namespaces.Create(t.Context(), a, metav1.CreateOptions{})
 			assert.NoError(t, err)
 		})
 		assert.NoError(t, namespaces.Delete(t.Context(), "a", metav1.DeleteOptions{}))
-		w.startOn(resolver.Namespaces(namespaces, "tenant=yes"))
-		w.noted("depart a 1 deleted")
+		c.startOn(resolver.Namespaces(namespaces, "tenant=yes"))
+		c.expect("depart a 1 deleted")
+	})
+}
+
+// restoreEtcd has the connections fail while restore is called.
+func restoreEtcd(restore func(), conns ...*memserver.Conn) {
+	for _, conn := range conns {
+		conn.Fail(errBoom)
+	}
+	time.Sleep(10 * time.Second)
+	restore()
+	for _, conn := range conns {
+		conn.Fail(nil)
+	}
+}
+
+func TestARestoreOfEtcdIsNoticedAndProvesNoDeletion(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.label("kept", "1")
+		c.label("returns", "2")
+		p := c.start()
+		c.settle()
+		restore := c.Snapshot()
+		c.delete("returns")
+		c.label("lost", "3")
+		c.settle()
+
+		restoreEtcd(restore, p.namespaces, p.store)
+		assert.SameItems(t, []string{"start returns 2", "stop lost removed"}, c.settleFor(time.Hour))
+
+		c.delete("kept")
+		c.expect("stop kept removed gone", "depart kept 1 deleted")
+		p.namespaces.Lag(true)
+		c.delete("returns")
+		c.Compact()
+		p.namespaces.Lag(false)
+		c.expect("stop returns removed gone", "depart returns 2 deleted")
+	})
+}
+
+// The records are in the hub, so they outlast the restore, and so do the UIDs that they hold.
+func TestATenantThatARestoreOfEtcdLosesIsHeld(t *testing.T) {
+	for _, bump := range []int{0, 1_000_000_000} {
+		t.Run(fmt.Sprint("bumped by ", bump), func(t *testing.T) { testATenantThatARestoreLoses(t, bump) })
+	}
+}
+
+func testATenantThatARestoreLoses(t *testing.T, bump int) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		east := f.members["east"]
+		east.Put(namespace("older", "2", "yes"))
+		p := f.start()
+		f.settle()
+		restore := east.Snapshot()
+		east.Put(namespace("lost", "3", "yes"))
+		east.Put(namespace("older", "4", "yes"))
+		f.settle()
+
+		restoreEtcd(func() {
+			restore()
+			east.Bump(bump)
+		}, f.conns["east"])
+		assert.SameItems(t, []string{
+			"stop fleet/east/lost removed", "stop fleet/east/older restarted", "start fleet/east/older 2",
+		}, f.settleFor(time.Hour))
+		assert.ErrorContains(t, p.lc.Health().SourceErr, "restore of etcd")
+
+		p.stop()
+		f.settle()
+		p = f.start()
+		assert.Equal(t, map[string]int{
+			"start fleet/east/a":     1,
+			"start fleet/east/older": 1,
+			"start fleet/west/a":     1,
+		}, countLines(f.settleFor(time.Hour)))
+		f.confirm(p.lc.Health().SourceErr)
+		f.expect("depart fleet/east/lost 3 deselected")
+	})
+}
+
+func TestARecordThatARestoreOfEtcdBringsBackRepeatsNoDeparture(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		p := f.start()
+		f.settle()
+		restore := f.Snapshot()
+		f.members["east"].Put(namespace("a", "4", "yes"))
+		f.expect("stop fleet/east/a removed gone", "depart fleet/east/a 1 replaced", "start fleet/east/a 4")
+
+		restoreEtcd(restore, f.hub, p.store)
+		for _, line := range f.settleFor(time.Hour) {
+			assert.Equal(t, false, strings.HasPrefix(line, "depart") || strings.HasSuffix(line, "gone"), line)
+		}
+		a := tenant{Outer: kubeconfig.Cluster{Namespace: "fleet", Name: "east"}, Inner: "a"}
+		assert.Equal(t, "4", p.status(a).Version)
 	})
 }

@@ -10,8 +10,10 @@ import (
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/internal/sourcetest"
 )
 
+// lead makes the process the leader until resign is called, which blocks until it no longer leads.
 func (p *process[K]) lead() (resign func()) {
 	ctx, cancel := context.WithCancel(p.Context())
 	done := make(chan struct{})
@@ -26,38 +28,38 @@ func (p *process[K]) lead() (resign func()) {
 }
 
 func TestOnlyTheLeaderTakesSteps(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.lifecycle.Standby = true
-		w.label("a", "1")
-		w.label("b", "2")
-		p := w.start()
-		assert.SameItems(t, []string{"start a 1", "start b 2"}, w.news())
-		assert.Equal(t, 0, len(w.records()))
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.lifecycle.Standby = true
+		c.label("a", "1")
+		c.label("b", "2")
+		p := c.start()
+		assert.SameItems(t, []string{"start a 1", "start b 2"}, c.settle())
+		assert.Equal(t, 0, len(c.records()))
 
 		resign := p.lead()
-		w.noted()
-		assert.Equal(t, 2, len(w.records()))
+		c.expect()
+		assert.Equal(t, 2, len(c.records()))
 
 		var draining atomic.Bool
-		w.fault("drain", func(ctx context.Context, key string) error {
+		c.fault("drain", func(ctx context.Context, key string) error {
 			draining.Store(true)
 			defer draining.Store(false)
 			defer time.Sleep(time.Second)
 			return untilDone(ctx, key)
 		})
-		w.unlabel("a", "1")
-		w.noted()
+		c.unlabel("a", "1")
+		c.expect()
 		assert.Equal(t, true, draining.Load())
 		resign()
 		assert.Equal(t, false, draining.Load())
-		w.heal()
-		w.noted("stop a handed over")
+		c.heal()
+		c.expect("stop a handed over")
 
 		p.store.Requests()
-		w.delete("b")
-		w.noted("stop b removed gone")
-		w.label("b", "3")
-		w.noted()
+		c.delete("b")
+		c.expect("stop b removed gone")
+		c.label("b", "3")
+		c.expect()
 		assert.ErrorContains(t, p.status("b").Err, "the departure of its last holder")
 		assert.Equal(t, nil, p.store.Requests())
 
@@ -65,103 +67,110 @@ func TestOnlyTheLeaderTakesSteps(t *testing.T) {
 		synctest.Wait()
 		assert.SameItems(t, []string{
 			"start a 1", "drain a", "stop a removed", "depart a 1 deselected", "depart b 2 replaced", "start b 3",
-		}, w.news())
+		}, c.settle())
 	})
 }
 
 func TestAStandbyLetsNoHolderInherit(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.label("a", "1")
-		w.served()
-		w.delete("a")
-		w.label("a", "2")
-		w.lifecycle.Standby = true
-		standby, leader := w.start(), w.start()
-		w.noted()
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.label("a", "1")
+		c.served()
+		c.delete("a")
+		c.label("a", "2")
+		c.lifecycle.Standby = true
+		standby, leader := c.start(), c.start()
+		c.expect()
 		assert.Equal(t, true, standby.lc.Health().Ready, "an election may wait for that")
 		defer leader.lead()()
-		w.noted("depart a 1 replaced", "start a 2", "start a 2")
+		c.expect("depart a 1 replaced", "start a 2", "start a 2")
 	})
 }
 
 func TestAStandbyKeepsNoProofThatNamesNoHolder(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.lifecycle.Standby = true
-		var prompt, late puppet
-		leader, standby := w.startOn(&prompt), w.startOn(&late)
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.lifecycle.Standby = true
+		var prompt, late sourcetest.Stub
+		leader, standby := c.startOn(&prompt), c.startOn(&late)
 		resign := leader.lead()
-		for _, source := range []*puppet{&prompt, &late} {
+		for _, source := range []*sourcetest.Stub{&prompt, &late} {
 			source.Add("a", "")
 			source.Synced()
 		}
-		w.news()
-		for _, source := range []*puppet{&prompt, &late} {
+		c.settle()
+		for _, source := range []*sourcetest.Stub{&prompt, &late} {
 			source.Remove("a", lifecycle.Deleted)
 			source.Add("a", "")
-			assert.Equal(t, 1, tally(w.news())["start a"])
+			assert.Equal(t, 1, countLines(c.settle())["start a"])
 		}
 		resign()
 		defer standby.lead()()
-		w.noted()
+		c.expect()
 	})
 }
 
 func TestAKeyThatOnlyEverFailedOnAStandbyNeedsNoDrain(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.lifecycle.Standby = true
-		w.fail("start", errBoom)
-		w.fail("drain", errBoom)
-		w.label("a", "1")
-		p := w.start()
-		w.noted()
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.lifecycle.Standby = true
+		c.fail("start", errBoom)
+		c.fail("drain", errBoom)
+		c.label("a", "1")
+		p := c.start()
+		c.expect()
 		defer p.lead()()
-		w.noted()
-		w.unlabel("a", "1")
-		w.noted("depart a 1 deselected")
+		c.expect()
+		c.unlabel("a", "1")
+		c.expect("depart a 1 deselected")
 	})
 }
 
 func TestNoReplicaTakesAHeldKeyForAbsent(t *testing.T) {
 	for _, standby := range []bool{false, true} {
-		inWorld(t, func(t *testing.T, w *world) {
-			w.labelMany(20)
-			w.served()
-			w.lifecycle.Standby = standby
-			p := newProcess[string](w)
+		inCluster(t, func(t *testing.T, c *cluster) {
+			c.labelMany(20)
+			c.served()
+			c.lifecycle.Standby = standby
+			p := newProcess[string](c)
 			live := resolver.New(p.offboard(p.labelled("tenant=yse")))
 			p.run(live)
-			w.noted()
-			assert.Equal(t, []any{false, 20, lifecycle.Unknown}, []any{live.Synced(), p.lc.Health().Held, p.lc.Desire("t0")})
-			w.confirm(p.lc.Health().SourceErr)
-			w.news()
-			assert.Equal(t, []any{true, 0, lifecycle.Undesired}, []any{live.Synced(), p.lc.Health().Held, p.lc.Desire("t0")})
+			c.expect()
+			assert.Equal(t, false, live.Synced())
+			assert.Equal(t, 20, p.lc.Health().Held)
+			assert.Equal(t, lifecycle.Unknown, p.lc.Desire("t0"))
+			c.confirm(p.lc.Health().SourceErr)
+			c.settle()
+			assert.Equal(t, true, live.Synced())
+			assert.Equal(t, 0, p.lc.Health().Held)
+			assert.Equal(t, lifecycle.Undesired, p.lc.Desire("t0"))
 		})
 	}
 }
 
 func TestWhatASourceSaysBeforeTheElectionCountsAfterIt(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.served(directory(map[string]string{"replaced": "1", "deleted": ""}))
-		w.lifecycle.Standby = true
-		var source puppet
-		p := w.start(&source)
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.served(directory(map[string]string{"replaced": "1", "deleted": ""}))
+		c.lifecycle.Standby = true
+		var source sourcetest.Stub
+		p := c.start(&source)
 		source.Add("replaced", "2")
 		source.Remove("deleted", lifecycle.Deleted)
-		w.noted()
+		c.expect()
 		source.Synced()
-		w.noted()
+		c.expect()
 		defer p.lead()()
-		assert.SameItems(t, []string{"depart deleted deleted", "depart replaced 1 replaced", "start replaced 2"}, w.news())
+		assert.SameItems(t, []string{
+			"depart deleted deleted", "depart replaced 1 replaced", "start replaced 2",
+		}, c.settle())
 	})
 }
 
 func TestAKeyThatAStandbyHasServedIsDrainedThoughItFails(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.lifecycle.Standby = true
-		w.label("a", "1")
-		p, crash := newProcess[string](w), make(chan struct{})
-		p.lc = lifecycle.New[string](w.lifecycle)
-		assert.NoError(t, p.lc.Register("app", lifecycle.StartFunc[string](func(ctx context.Context, s *lifecycle.Scope[string]) error {
+	inCluster(t, func(t *testing.T, c *cluster) {
+		c.lifecycle.Standby = true
+		c.label("a", "1")
+		p := newProcess[string](c)
+		crash := make(chan struct{})
+		p.lc = lifecycle.New[string](c.lifecycle)
+		start := func(ctx context.Context, s *lifecycle.Scope[string]) error {
 			if err := p.step(ctx, "start", s.Key()); err != nil {
 				return err
 			}
@@ -170,38 +179,39 @@ func TestAKeyThatAStandbyHasServedIsDrainedThoughItFails(t *testing.T) {
 				return errBoom
 			})
 			return nil
-		})))
-		p.run(p.offboard(p.labelled(w.selector)))
-		w.fail("start", errBoom)
+		}
+		assert.NoError(t, p.lc.Register("app", lifecycle.StartFunc[string](start)))
+		p.run(p.offboard(p.labelled(c.selector)))
+		c.fail("start", errBoom)
 		close(crash)
-		w.noted()
+		c.expect()
 		defer p.lead()()
-		w.noted()
-		w.unlabel("a", "1")
-		w.noted("drain a", "depart a 1 deselected")
+		c.expect()
+		c.unlabel("a", "1")
+		c.expect("drain a", "depart a 1 deselected")
 	})
 }
 
 // The leader's watch may skip a holder altogether, and then it has no departure to finish.
 func TestAStandbyAwaitsNoDepartureOfAHolderThatWasNeverRecorded(t *testing.T) {
 	for _, hasLed := range []bool{false, true} {
-		inWorld(t, func(t *testing.T, w *world) {
-			w.served(resolver.Static("a"))
-			w.lifecycle.Standby = true
-			p := w.start(resolver.Static("a"))
-			w.noted("start a")
+		inCluster(t, func(t *testing.T, c *cluster) {
+			c.served(resolver.Static("a"))
+			c.lifecycle.Standby = true
+			p := c.start(resolver.Static("a"))
+			c.expect("start a")
 
 			resign := func() {}
 			if hasLed {
 				resign = p.lead()
-				w.noted()
+				c.expect()
 				p.store.Fail(errBoom)
 			}
-			w.label("a", "1")
-			w.noted()
+			c.label("a", "1")
+			c.expect()
 			resign()
-			w.delete("a")
-			w.noted("stop a removed gone", "start a")
+			c.delete("a")
+			c.expect("stop a removed gone", "start a")
 		})
 	}
 }

@@ -9,15 +9,21 @@ import (
 	"github.com/tenure/tenure/resolver/shard"
 )
 
-func Example() {
-	config := &rest.Config{Host: "https://127.0.0.1:6443"} // unused until the source runs
+// Each replica makes the same Source. Lifecycle.Run(ctx, mine) then starts the tenants whose shards
+// this replica wins. That takes an API server, so this example stops short of it.
+func ExampleNew() {
+	config := &rest.Config{Host: "https://api.invalid"} // usually from rest.InClusterConfig
 	tenants := resolver.Static("blue", "green")
 	mine, err := shard.New(config, tenants, shard.Options{Namespace: "my-system", Name: "my-app", Shards: 16})
 	if err != nil {
-		fmt.Println(err)
-		return
+		panic(err)
 	}
-	// Lifecycle.Run(ctx, mine) would start the tenants whose shards this replica wins.
-	fmt.Println(mine.Of("blue"), mine.Of("green"), mine.Held())
-	// Output: 9 2 []
+
+	fmt.Println("blue is in shard", mine.Of("blue"))
+	fmt.Println("green is in shard", mine.Of("green"))
+	fmt.Println("held before Run:", mine.Held())
+	// Output:
+	// blue is in shard 9
+	// green is in shard 2
+	// held before Run: []
 }

@@ -8,10 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"k8s.io/client-go/rest"
-
-	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/internal/assert"
 )
 
 // The values in the next two tests are format 1. Replicas of different releases
@@ -41,20 +38,15 @@ func TestFormat1LeasesArePinned(t *testing.T) {
 	inGroup(t, func(g *group) {
 		const prefix = "tenure.github.io/tenure-"
 		a := g.join(2)
-		member, stored := a.source.opts.memberLease(), g.stored()
-		if diff := cmp.Diff([]string{member, "app-shard-0", "app-shard-1"}, slices.Sorted(maps.Keys(stored))); diff != "" {
-			g.Fatal(diff)
-		}
+		member := a.source.opts.memberLease()
+		stored := g.stored()
+		assert.Equal(g, []string{member, "app-shard-0", "app-shard-1"}, slices.Sorted(maps.Keys(stored)))
 		for name, role := range map[string]string{member: "member", "app-shard-1": "shard"} {
 			lease := stored[name]
-			want := []any{
-				map[string]string{prefix + "group": "app", prefix + "role": role},
-				map[string]string{prefix + "format": "1", prefix + "shards": "2"},
-				a.source.Identity(), int32(15),
-			}
-			if diff := cmp.Diff(want, []any{lease.Labels, lease.Annotations, holderOf(lease), *lease.Spec.LeaseDurationSeconds}); diff != "" {
-				g.Errorf("%s:\n%s", name, diff)
-			}
+			assert.Equal(g, map[string]string{prefix + "group": "app", prefix + "role": role}, lease.Labels, name)
+			assert.Equal(g, map[string]string{prefix + "format": "1", prefix + "shards": "2"}, lease.Annotations, name)
+			assert.Equal(g, a.source.Identity(), holderOf(lease), name)
+			assert.Equal(g, 15, *lease.Spec.LeaseDurationSeconds, name)
 		}
 		a.stopTime.Store(int64(2 * time.Second))
 		go a.stop() //nolint:errcheck // the test's cleanup waits for it
@@ -70,9 +62,12 @@ func TestSharesAreEqualAndAJoinMovesFew(t *testing.T) {
 	var members, before []string
 	for n := 1; n <= 20; n++ {
 		members = append(members, fmt.Sprint("replica-", n))
-		after, load, moved := assign(shards, members), map[string]int{}, 0
+		after := assign(shards, members)
+		load := map[string]int{}
+		moved := 0
 		for shard, owner := range after {
-			if load[owner]++; before != nil && before[shard] != owner {
+			load[owner]++
+			if before != nil && before[shard] != owner {
 				moved++
 			}
 		}
@@ -84,22 +79,5 @@ func TestSharesAreEqualAndAJoinMovesFew(t *testing.T) {
 			t.Errorf("member %d moved %d shards", n, moved)
 		}
 		before = after
-	}
-}
-
-func TestBadOptionsAreNamed(t *testing.T) {
-	for text, spoil := range map[string]func(*Options){
-		"Options.Namespace":     func(o *Options) { o.Namespace = "" },
-		"Options.Name":          func(o *Options) { o.Name = "My App" },
-		"Options.Shards":        func(o *Options) { o.Shards = 0 },
-		"Options.RetryPeriod":   func(o *Options) { o.RetryPeriod = -1 },
-		"Options.RenewDeadline": func(o *Options) { o.RenewDeadline = time.Second },
-		"Options.LeaseDuration": func(o *Options) { o.LeaseDuration = 12 * time.Second },
-	} {
-		opts := Options{Namespace: "system", Name: "app", Shards: 4}
-		spoil(&opts)
-		if _, err := New(&rest.Config{}, resolver.Static("a"), opts); err == nil || !strings.Contains(err.Error(), text) {
-			t.Errorf("got %v, want an error that names %s", err, text)
-		}
 	}
 }

@@ -5,26 +5,28 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A referee is the Leader of all replicas, and fails the test if two lead at once.
-type referee struct {
+// A soleLeader is the Leader of all replicas, and fails the test if two lead at once.
+type soleLeader struct {
 	*testing.T
 	refusal        error
 	leading, terms atomic.Int32
 	hang           chan struct{}
 }
 
-func (r *referee) Join(string) error { return r.refusal }
+func (r *soleLeader) Join(string) error { return r.refusal }
 
-func (r *referee) Lead(ctx context.Context, group string) {
-	if r.terms.Add(1); r.leading.Add(1) != 1 || group != "app" {
+func (r *soleLeader) Lead(ctx context.Context, group string) {
+	r.terms.Add(1)
+	leading := r.leading.Add(1)
+	if leading != 1 || group != "app" {
 		r.Errorf("a second leader, of %q", group)
 	}
 	<-ctx.Done()
@@ -34,34 +36,37 @@ func (r *referee) Lead(ctx context.Context, group string) {
 
 // joinToLead adds a member that is assigned shard 0 in place of first.
 func (g *group) joinToLead(first *member) *member {
-	for i := 0; g.identity == "" || assign(4, []string{first.source.Identity(), g.identity})[0] != g.identity; i++ {
+	for i := 0; ; i++ {
 		g.identity = fmt.Sprint("second-", i)
+		owners := assign(4, []string{first.source.Identity(), g.identity})
+		if owners[0] == g.identity {
+			break
+		}
 	}
-	defer time.Sleep(time.Minute)
-	return g.join(4)
+	second := g.join(4)
+	time.Sleep(time.Minute)
+	return second
 }
 
 func TestOneReplicaLeadsAndAHungLeaderStopsNoKey(t *testing.T) {
 	inGroup(t, func(g *group) {
-		r := &referee{T: g.T, hang: make(chan struct{})}
+		r := &soleLeader{T: g.T, hang: make(chan struct{})}
 		g.leader = r
 		members := []*member{g.join(4)}
-		g.within(time.Minute, []int{4}, members...)
+		g.awaitShares(time.Minute, []int{4}, members...)
 		members = append(members, g.joinToLead(members[0]))
 		running := 0
 		for _, m := range members {
 			running += len(m.runningKeys())
 		}
-		if err := members[0].lc.Health().SourceErr; !strings.Contains(fmt.Sprint(err), "leader") || running != keyCount || r.terms.Load() != 1 {
-			g.Errorf("%d keys run after %d terms, and status says %v", running, r.terms.Load(), err)
-		}
+		assert.ErrorContains(g, members[0].lc.Health().SourceErr, "leader")
+		assert.Equal(g, keyCount, running)
+		assert.Equal(g, 1, r.terms.Load())
 		close(r.hang)
 		for _, m := range members[:len(members)-1] {
-			if err := m.stop(); err != nil {
-				g.Error(err)
-			}
+			assert.NoError(g, m.stop())
 		}
-		g.within(time.Minute, []int{4}, members[len(members)-1])
+		g.awaitShares(time.Minute, []int{4}, members[len(members)-1])
 		if r.leading.Load() != 1 || r.terms.Load() < 2 {
 			g.Errorf("%d lead after %d terms", r.leading.Load(), r.terms.Load())
 		}
@@ -70,7 +75,7 @@ func TestOneReplicaLeadsAndAHungLeaderStopsNoKey(t *testing.T) {
 
 func TestALeaderThatRefusesFailsTheSourceBeforeAnyLease(t *testing.T) {
 	inGroup(t, func(g *group) {
-		r := &referee{T: g.T, refusal: lifecycle.Permanent(errors.New("no"))}
+		r := &soleLeader{T: g.T, refusal: lifecycle.Permanent(errors.New("no"))}
 		g.leader = r
 		if err := g.join(4).stop(); !errors.Is(err, r.refusal) || len(g.stored()) > 0 {
 			g.Errorf("got %v and %d Leases", err, len(g.stored()))
@@ -80,13 +85,15 @@ func TestALeaderThatRefusesFailsTheSourceBeforeAnyLease(t *testing.T) {
 
 func TestAStuckKeyLeavesTheGroupItsLeader(t *testing.T) {
 	inGroup(t, func(g *group) {
-		r, release := &referee{T: g.T, hang: make(chan struct{})}, make(chan struct{})
+		r := &soleLeader{T: g.T, hang: make(chan struct{})}
+		release := make(chan struct{})
 		close(r.hang)
 		defer close(release)
 		g.leader = r
 		first := g.join(4)
-		g.within(time.Minute, []int{4}, first)
-		first.hung.Store(g.keys[slices.IndexFunc(g.keys, func(key string) bool { return first.source.Of(key) == 0 })], release)
+		g.awaitShares(time.Minute, []int{4}, first)
+		inFirstShard := slices.IndexFunc(g.keys, func(key string) bool { return first.source.Of(key) == 0 })
+		first.hung.Store(g.keys[inFirstShard], release)
 		g.joinToLead(first)
 		if r.leading.Load() != 1 || first.lc.Health().SourceErr == nil {
 			g.Errorf("%d lead, and status says %v", r.leading.Load(), first.lc.Health().SourceErr)

@@ -8,15 +8,15 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/tenure/tenure/internal/assert"
 )
 
 const firstShard = "app-shard-0"
 
-func (g *group) wantHolder(want string) {
+func (g *group) expectHolder(want string) {
 	g.Helper()
-	if got := holderOf(g.stored()[firstShard]); got != want {
-		g.Errorf("the holder is %q, want %q", got, want)
-	}
+	assert.Equal(g, want, holderOf(g.stored()[firstShard]), "the holder")
 }
 
 func TestKeysStopAtTheFirstSightOfAnotherHolder(t *testing.T) {
@@ -24,19 +24,15 @@ func TestKeysStopAtTheFirstSightOfAnotherHolder(t *testing.T) {
 		a := g.join(1)
 		g.rewrite(firstShard, func(lease *coordinationv1.Lease) { lease.Spec.HolderIdentity = ptr.To("other") })
 		time.Sleep(a.source.opts.RetryPeriod)
-		if running := a.runningKeys(); len(running) > 0 {
-			g.Errorf("%d keys still run", len(running))
-		}
+		assert.Equal(g, nil, a.runningKeys(), "running keys")
 	})
 }
 
 func TestAStandbyThatExitsLeavesTheLeaseAlone(t *testing.T) {
 	inGroup(t, func(g *group) {
 		leader, standby := g.join(1), g.join(1)
-		if err := standby.stop(); err != nil {
-			g.Fatal(err)
-		}
-		g.wantHolder(leader.source.Identity())
+		assert.NoError(g, standby.stop())
+		g.expectHolder(leader.source.Identity())
 	})
 }
 
@@ -49,7 +45,7 @@ func TestALeaseIsNotReleasedWhileAKeyOfAnEarlierTermRuns(t *testing.T) {
 		time.Sleep(15 * time.Second) // the term is lost, and the next one campaigns
 		g.shardsUnreachable.Store(false)
 		_ = a.stop() // it names the stuck key
-		g.wantHolder(a.source.Identity())
+		g.expectHolder(a.source.Identity())
 	})
 }
 
@@ -71,11 +67,15 @@ func (l *lateRenewal) Get(ctx context.Context, name string, opts metav1.GetOptio
 
 func TestAReleaseOutlastsARenewalThatLandsLate(t *testing.T) {
 	inGroup(t, func(g *group) {
-		g.store(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: firstShard}, Spec: coordinationv1.LeaseSpec{HolderIdentity: ptr.To("a")}})
+		g.store(&coordinationv1.Lease{
+			ObjectMeta: metav1.ObjectMeta{Name: firstShard},
+			Spec:       coordinationv1.LeaseSpec{HolderIdentity: ptr.To("a")},
+		})
 		opts := Options{Replica: "a", RenewDeadline: time.Minute}
-		lock := &leaseLock{name: firstShard, roster: &roster{opts: opts, leases: &lateRenewal{leaseClient: g.server.Connect().Leases("system"), group: g}}}
+		leases := &lateRenewal{leaseClient: g.server.Connect().Leases("system"), group: g}
+		lock := &leaseLock{name: firstShard, roster: &roster{opts: opts, leases: leases}}
 		lock.release(g.Context())
-		g.wantHolder("")
+		g.expectHolder("")
 	})
 }
 
@@ -89,7 +89,7 @@ func TestOnlyOneOfTheStandbysThatSawALeaseExpireTakesIt(t *testing.T) {
 		c.cannotList.Store(true)
 		g.shardsUnreachable.Store(false)
 		time.Sleep(9500 * time.Millisecond)
-		if starts, _ := g.tally(); starts != 2*keyCount {
+		if starts, _ := g.counts(); starts != 2*keyCount {
 			g.Errorf("%d starts, want the leader's and one successor's", starts)
 		}
 	})
@@ -104,10 +104,8 @@ func TestARenewalCountsFromWhenItWasSent(t *testing.T) {
 		g.shardsUnreachable.Store(true)
 		a.cutOff.Store(false)
 		time.Sleep(11*time.Second - time.Millisecond)
-		g.within(0, []int{1}, a)
+		g.awaitShares(0, []int{1}, a)
 		time.Sleep(time.Millisecond)
-		if running := a.runningKeys(); len(running) > 0 {
-			g.Errorf("%d keys still run", len(running))
-		}
+		assert.Equal(g, nil, a.runningKeys(), "running keys")
 	})
 }

@@ -20,6 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/internal/memserver"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
@@ -34,17 +35,23 @@ func TestMain(m *testing.M) {
 
 const keyCount = 40
 
-// A group is replicas, their Leases, and a referee who fails the test when a key
-// runs twice at once.
+// unusedConfig returns a Config for New. No request uses it, since the tests replace the client.
+func unusedConfig() *rest.Config { return &rest.Config{Host: "api.invalid"} }
+
+// A group is some replicas and their Leases. It fails the test if a key runs on two replicas at
+// once.
 type group struct {
 	*testing.T
 	keys              []string
 	shardsUnreachable atomic.Bool
 	leader            Leader
-	identity          string                                                  // of the next member, in place of a random one
-	wrap              func(lifecycle.Source[string]) lifecycle.Source[string] // around the inner source
-	wrapsOutside      bool                                                    // or around the Source
-	unsynced          bool                                                    // inner sources leave Synced to the test
+
+	// These configure the next member.
+	identity string // in place of a random one
+	unsynced bool   // its inner source leaves Synced to the test
+	// wrap goes around its inner source, or around its Source if wrapsOutside is set.
+	wrap         func(lifecycle.Source[string]) lifecycle.Source[string]
+	wrapsOutside bool
 
 	server *memserver.Server
 
@@ -64,24 +71,25 @@ func inGroup(t *testing.T, test func(*group)) {
 	})
 }
 
-// A member is one replica, and its connection to the Leases.
+// A member is one replica, with faults that a test can switch. It is its own inner source and
+// subscriber.
 type member struct {
 	*group
-	conn       *memserver.Conn
-	source     *Source[string]
-	lc         *lifecycle.Lifecycle[string]
-	live       *resolver.Resolver[string]
-	inner      lifecycle.Sink[string]
-	stop       func() error
-	exited     chan struct{}
-	cutOff     atomic.Bool
-	lag        atomic.Int64 // how long the answer to a shard's renewal takes
-	cannotList atomic.Bool
-	lapsed     atomic.Bool // only its member Lease is out of reach
-	fail       chan error  // ends the inner source
-	stopTime   atomic.Int64
-	slow       sync.Map // from key to how much longer its cleanup takes
-	hung       sync.Map // from key to a channel that its cleanup waits for
+	conn                   *memserver.Conn
+	source                 *Source[string]
+	lc                     *lifecycle.Lifecycle[string]
+	live                   *resolver.Resolver[string]
+	inner                  lifecycle.Sink[string]
+	stop                   func() error
+	exited                 chan struct{}
+	cutOff                 atomic.Bool
+	lag                    atomic.Int64 // how long the answer to a shard's renewal takes
+	cannotList             atomic.Bool
+	memberLeaseUnreachable atomic.Bool // only its member Lease is out of reach
+	fail                   chan error  // ends the inner source
+	stopTime               atomic.Int64
+	slow                   sync.Map // from key to how much longer its cleanup takes
+	hung                   sync.Map // from key to a channel that its cleanup waits for
 }
 
 func (g *group) join(shards int) *member { return g.joinWith(shards, lifecycle.Options{}) }
@@ -93,12 +101,13 @@ func (g *group) joinWith(shards int, opts lifecycle.Options) *member {
 	if g.wrap != nil && !g.wrapsOutside {
 		source = g.wrap(m)
 	}
-	m.source, err = New(&rest.Config{Host: "127.0.0.1:1"}, source, Options{Namespace: "system", Name: "app", Shards: shards})
-	if err = errors.Join(err, m.lc.Register("app", m)); err != nil {
-		g.Fatal(err)
-	}
-	m.source.opts.Replica, g.identity = cmp.Or(g.identity, m.source.opts.Replica), ""
-	m.source.leases, m.live = m.connect(), resolver.New[string](m.source)
+	m.source, err = New(unusedConfig(), source, Options{Namespace: "system", Name: "app", Shards: shards})
+	assert.NoError(g, err)
+	assert.NoError(g, m.lc.Register("app", m))
+	m.source.opts.Replica = cmp.Or(g.identity, m.source.opts.Replica)
+	g.identity = ""
+	m.source.leases = m.connect()
+	m.live = resolver.New[string](m.source)
 	source = m.live
 	if g.wrapsOutside {
 		source = g.wrap(m.live)
@@ -172,33 +181,38 @@ func (m *member) runningKeys() (keys []string) {
 	return keys
 }
 
-// within lets time pass until the members, and only they, run all keys and hold
+// awaitShares lets time pass until the members, and only they, run all keys and hold
 // so many shards each, in any order.
-func (g *group) within(limit time.Duration, shares []int, members ...*member) {
+func (g *group) awaitShares(limit time.Duration, shares []int, members ...*member) {
 	g.Helper()
-	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+	began := time.Now()
+	for {
 		var held []int
 		running := 0
 		for _, m := range members {
 			running += len(m.runningKeys())
 			held = append(held, len(m.source.Held()))
 		}
-		if slices.Sort(held); running == keyCount && slices.Equal(held, shares) {
+		slices.Sort(held)
+		if running == keyCount && slices.Equal(held, shares) {
 			return
 		}
 		if time.Since(began) >= limit {
 			g.Fatalf("after %v, %d keys run and the shares are %v; want %d and %v", limit, running, held, keyCount, shares)
 		}
+		time.Sleep(100 * time.Millisecond)
 	}
 }
 
-func (g *group) tally() (starts int, causes map[lifecycle.Cause]int) {
+// counts returns how many keys have started in all, and how many have stopped for each cause.
+func (g *group) counts() (starts int, causes map[lifecycle.Cause]int) {
 	synctest.Wait()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.starts, maps.Clone(g.causes)
 }
 
+// stored returns the Leases by name.
 func (g *group) stored() map[string]*coordinationv1.Lease {
 	synctest.Wait()
 	byName := map[string]*coordinationv1.Lease{}
@@ -229,7 +243,7 @@ func (m *member) connect() leaseClient {
 			return errors.New("forbidden")
 		case m.cutOff.Load(),
 			m.shardsUnreachable.Load() && strings.Contains(r.Name, "-shard-"),
-			m.lapsed.Load() && strings.Contains(r.Name, "-member-"):
+			m.memberLeaseUnreachable.Load() && strings.Contains(r.Name, "-member-"):
 			<-ctx.Done()
 		}
 		return ctx.Err()
@@ -243,11 +257,26 @@ type lateAnswers struct {
 	member *member
 }
 
-func (l lateAnswers) Update(ctx context.Context, lease *coordinationv1.Lease, opts metav1.UpdateOptions) (*coordinationv1.Lease, error) {
+func (l lateAnswers) Update(
+	ctx context.Context, lease *coordinationv1.Lease, opts metav1.UpdateOptions,
+) (*coordinationv1.Lease, error) {
 	updated, err := l.leaseClient.Update(ctx, lease, opts)
 	if lag := l.member.lag.Load(); err == nil && lag > 0 && lease.Labels[labelRole] == roleShard {
 		l.member.cutOff.Store(true)
 		time.Sleep(time.Duration(lag))
 	}
 	return updated, err
+}
+
+// hang keeps the first key of each shard from stopping until release is called.
+func (m *member) hang() (release func()) {
+	released := make(chan struct{})
+	done := map[int]bool{}
+	for _, key := range m.keys {
+		if shard := m.source.Of(key); !done[shard] {
+			done[shard] = true
+			m.hung.Store(key, released)
+		}
+	}
+	return func() { close(released) }
 }

@@ -9,13 +9,16 @@ import (
 	"github.com/tenure/tenure/internal/memserver"
 )
 
+// disturb makes one random change or fault happen.
 func (m *model) disturb() {
 	r := m.random
 	key := m.keys[r.IntN(len(m.keys))]
-	switch event := r.IntN(100); {
+	event := r.IntN(100)
+	mayAddReplica := m.shards > 0 || m.elects
+	switch {
 	case len(m.restoring) > 0 && event < 40:
 		m.restoreNextPart()
-	case len(m.programs) == 0 && event < 70, (m.shards > 0 || m.elects) && len(m.programs) < 3 && event < 8:
+	case len(m.programs) == 0 && event < 70, mayAddReplica && len(m.programs) < 3 && event < 8:
 		m.say("start a replica")
 		m.startProgram()
 	case event < 25:
@@ -28,14 +31,15 @@ func (m *model) disturb() {
 		m.delete(key)
 		m.put(key, m.randomLabels())
 	case event < 54 && m.nested:
-		m.put(clusterOf(key), []map[string]string{nil, {"x": "true"}, {"x": "true"}}[r.IntN(3)])
+		selected := map[string]string{"x": "true"}
+		m.put(clusterOf(key), oneOf(r, nil, selected, selected))
 	case event < 78:
 		m.disturbConnection()
 	case event < 83:
 		m.say("compact")
 		m.serverOf(key).Compact()
 	case event < 87:
-		failing := []string{"", "", "start", "drain", "depart"}[r.IntN(5)]
+		failing := oneOf(r, "", "", "start", "drain", "depart")
 		m.say("failing: %s", failing)
 		m.locked(func() { m.failing = failing })
 	case event < 97:
@@ -59,20 +63,22 @@ func (m *model) disturbConnection() {
 	if len(m.programs) == 0 {
 		return
 	}
-	p, choice, fault := m.programs[m.random.IntN(len(m.programs))], m.random.Int(), m.random.IntN(6)
+	p := oneOf(m.random, m.programs...)
+	choice := m.random.Int()
+	fault := oneOf(m.random, "lagging", "lagging", "down", "slow", "healed", "healed")
 	m.locked(func() {
 		if len(p.conns) == 0 {
 			return
 		}
 		i := choice % len(p.conns)
-		m.note("%s: connection %d is %s", p.name, i, []string{"lagging", "lagging", "down", "slow", "healed", "healed"}[fault])
+		m.note("%s: connection %d is %s", p.name, i, fault)
 		p.disturbed = true
 		switch fault {
-		case 0, 1:
+		case "lagging":
 			p.conns[i].Lag(true)
-		case 2:
+		case "down":
 			p.conns[i].Fail(errScripted)
-		case 3:
+		case "slow":
 			p.conns[i].Delay(700 * time.Millisecond)
 		default:
 			healAll(p.conns)
@@ -119,7 +125,8 @@ func (m *model) beginRestore(key string) {
 	if len(m.restoring) > 0 {
 		return
 	}
-	server, inPlace := m.serverOf(key), !m.nested && m.random.IntN(2) == 0
+	server := m.serverOf(key)
+	inPlace := !m.nested && m.random.IntN(2) == 0
 	if m.random.IntN(2) == 0 {
 		server = m.hub
 	}
@@ -150,7 +157,7 @@ func (m *model) beginRestore(key string) {
 	}
 	m.locked(func() {
 		for _, h := range m.holders { // the proofs go with the records or the anchor
-			h.owed, h.owedAsGone, h.steady = false, false, false
+			h.mustDepart, h.mustDepartAsGone, h.steady = false, false, false
 		}
 	})
 	for _, record := range records {

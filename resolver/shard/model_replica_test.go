@@ -8,12 +8,12 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/client-go/rest"
-
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/internal/memserver"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/internal/sourcetest"
 	"github.com/tenure/tenure/resolver/offboard"
 )
 
@@ -32,12 +32,17 @@ type program struct {
 	done   chan struct{}
 	win    func() // makes it the leader, until it ends
 	desire func(key string) lifecycle.Desire
-	// trouble says what keeps the replica from being at rest, if anything.
-	trouble func() error
+	// unsettled says what keeps the replica from being at rest, if anything.
+	unsettled func() error
 }
 
 func (m *model) startProgram() {
-	p := &program{model: m, name: fmt.Sprint("replica-", len(m.everStarted)), startedAt: m.clock, done: make(chan struct{})}
+	p := &program{
+		model:     m,
+		name:      fmt.Sprint("replica-", len(m.everStarted)),
+		startedAt: m.clock,
+		done:      make(chan struct{}),
+	}
 	m.programs, m.everStarted = append(m.programs, p), append(m.everStarted, p)
 	r := rand.New(rand.NewPCG(m.seed, 1)) //nolint:gosec // every replica must build the same tree
 	if m.nested {
@@ -67,7 +72,8 @@ func (p *program) flatSource(r *rand.Rand) lifecycle.Source[string] {
 		place = r.IntN(p.tree.size())
 	}
 	visited := 0
-	source := p.tree.build(func() *memserver.Conn { return p.connect(p.hub) }, func(source lifecycle.Source[string]) lifecycle.Source[string] {
+	connect := func() *memserver.Conn { return p.connect(p.hub) }
+	source := p.tree.build(connect, func(source lifecycle.Source[string]) lifecycle.Source[string] {
 		visited++
 		if visited-1 == place {
 			return offboarded(p, source)
@@ -93,14 +99,18 @@ func (p *program) nestedSource(r *rand.Rand) lifecycle.Source[resolver.Nested[st
 	case p.shards > 0 && r.IntN(2) == 0:
 		return wrapInAnyOrder(p, r, resolver.Nest(sharded(p, clusters()), open), p.offboards, false)
 	case r.IntN(3) == 0:
-		return wrapInAnyOrder(p, r, resolver.New(resolver.Nest(only("east"), open), resolver.Nest(only("west"), open)), p.offboards, p.shards > 0)
+		nests := resolver.New(resolver.Nest(only("east"), open), resolver.Nest(only("west"), open))
+		return wrapInAnyOrder(p, r, nests, p.offboards, p.shards > 0)
 	}
 	return wrapInAnyOrder(p, r, resolver.Nest(clusters(), open), p.offboards, p.shards > 0)
 }
 
-func wrapInAnyOrder[K comparable](p *program, r *rand.Rand, source lifecycle.Source[K], offboards, shards bool) lifecycle.Source[K] {
+func wrapInAnyOrder[K comparable](
+	p *program, r *rand.Rand, source lifecycle.Source[K], offboards, shards bool,
+) lifecycle.Source[K] {
 	for _, wrapper := range r.Perm(5) {
-		switch maybe := r.IntN(3) == 0; {
+		maybe := r.IntN(3) == 0
+		switch {
 		case wrapper == 0 && offboards:
 			source = offboarded(p, source)
 		case wrapper == 1 && shards:
@@ -110,21 +120,20 @@ func wrapInAnyOrder[K comparable](p *program, r *rand.Rand, source lifecycle.Sou
 		case wrapper == 3 && maybe:
 			source = resolver.Except(source, resolver.Static[K]())
 		case wrapper == 4 && maybe:
-			source = byUser(source)
+			source = sourcetest.Wrap(source)
 		}
 	}
 	return source
 }
 
 func sharded[K comparable](p *program, inner lifecycle.Source[K]) lifecycle.Source[K] {
-	source, err := New(&rest.Config{Host: "127.0.0.1:1"}, inner, Options{
+	source, err := New(unusedConfig(), inner, Options{
 		Namespace: "system", Name: "app", Shards: p.shards,
 		LeaseDuration: 45 * time.Second, RenewDeadline: 25 * time.Second, RetryPeriod: 10 * time.Second,
 	})
-	if err != nil {
-		p.t.Fatal(err)
-	}
-	source.opts.Replica, source.leases = p.name, p.connect(p.leases).Leases("system")
+	assert.NoError(p.t, err)
+	source.opts.Replica = p.name
+	source.leases = p.connect(p.leases).Leases("system")
 	return source
 }
 
@@ -146,12 +155,11 @@ func offboarded[K comparable](p *program, inner lifecycle.Source[K]) lifecycle.S
 		},
 	}
 	if p.keepsRecords {
-		opts.Records, opts.Name = p.connect(p.hub).ConfigMaps("system"), "app"
+		opts.Records = p.connect(p.hub).ConfigMaps("system")
+		opts.Name = "app"
 	}
 	source, err := offboard.New(inner, opts)
-	if err != nil {
-		p.t.Fatal(err)
-	}
+	assert.NoError(p.t, err)
 	return source
 }
 
@@ -171,7 +179,8 @@ func (p *program) perform(ctx context.Context, step string) error {
 func runProgram[K comparable](p *program, source lifecycle.Source[K], parse func(string) K) {
 	lc := lifecycle.New[K](lifecycle.Options{ShutdownTimeout: time.Hour, Standby: p.elects})
 	err := lc.Register("app", lifecycle.StartFunc[K](func(ctx context.Context, scope *lifecycle.Scope[K]) error {
-		key, version := fmt.Sprint(scope.Key()), scope.Version()
+		key := fmt.Sprint(scope.Key())
+		version := scope.Version()
 		end := p.beginRun(key, version)
 		scope.Defer(func(ctx context.Context) error {
 			time.Sleep(time.Second)
@@ -180,16 +189,14 @@ func runProgram[K comparable](p *program, source lifecycle.Source[K], parse func
 		})
 		return p.perform(ctx, "start")
 	}))
-	if err != nil {
-		p.t.Fatal(err)
-	}
+	assert.NoError(p.t, err)
 	p.desire = func(key string) lifecycle.Desire { return lc.Desire(parse(key)) }
-	p.trouble = func() error {
+	p.unsettled = func() error {
 		for status := range lc.All() {
 			if status.Phase != lifecycle.Active || status.Draining {
 				return fmt.Errorf("%+v", status)
 			}
-			if want := p.wantedVersion(fmt.Sprint(status.Key)); want != "" && status.Version != want {
+			if want := p.desiredVersion(fmt.Sprint(status.Key)); want != "" && status.Version != want {
 				return fmt.Errorf("%v has the version %q, not %q", status.Key, status.Version, want)
 			}
 		}

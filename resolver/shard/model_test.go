@@ -28,7 +28,10 @@ var (
 // replicas Leases in memory. A seed fixes the tree and the events, but neither jitter nor
 // the order of goroutines, so a failure prints its whole trace.
 func TestRandomTreesOfSourcesKeepTheGuarantees(t *testing.T) {
-	for i := uint64(0); i < *sequences && !t.Failed(); i++ {
+	for i := range *sequences {
+		if t.Failed() {
+			return
+		}
 		synctest.Test(t, func(t *testing.T) {
 			m := newModel(t, *firstSeed+i)
 			m.play()
@@ -39,12 +42,14 @@ func TestRandomTreesOfSourcesKeepTheGuarantees(t *testing.T) {
 	}
 }
 
+// features are what the replicas of one sequence use, beside their tree of sources.
 type features struct {
 	nested, offboards, keepsRecords bool
 	shards                          int
 	elects                          bool // every replica runs every key, and one leads
 }
 
+// A model is one sequence: the clusters, the replicas that run on them, and what is really true.
 type model struct {
 	t      *testing.T
 	seed   uint64
@@ -60,7 +65,7 @@ type model struct {
 	programs, everStarted []*program
 	restoring             []func() // the parts of a restore that are still to come
 
-	judge
+	checker
 	failing   string // the step that fails on every replica
 	clock     int
 	truth     map[string]*corev1.Namespace // by key, or by the name of a cluster
@@ -70,15 +75,29 @@ type model struct {
 func newModel(t *testing.T, seed uint64) *model {
 	r := rand.New(rand.NewPCG(seed, 0)) //nolint:gosec // must repeat
 	m := &model{
-		t: t, seed: seed, random: r, hub: memserver.New("hub"), leases: memserver.New("lease"), members: map[string]*memserver.Server{},
-		judge: judge{began: time.Now(), holders: map[string]*holder{}, work: map[job]*program{}, open: map[job]*program{}},
-		truth: map[string]*corev1.Namespace{}, changedAt: map[string]int{},
+		t:       t,
+		seed:    seed,
+		random:  r,
+		hub:     memserver.New("hub"),
+		leases:  memserver.New("lease"),
+		members: map[string]*memserver.Server{},
+		checker: checker{
+			began:   time.Now(),
+			holders: map[string]*holder{},
+			work:    map[job]*program{},
+			open:    map[job]*program{},
+		},
+		truth:     map[string]*corev1.Namespace{},
+		changedAt: map[string]int{},
 	}
-	m.nested, m.offboards, m.shards = r.IntN(3) == 0, r.IntN(8) > 0, r.IntN(4)
+	m.nested = r.IntN(3) == 0
+	m.offboards = r.IntN(8) > 0
+	m.shards = r.IntN(4)
 	m.keepsRecords = m.offboards && r.IntN(8) > 0
 	m.elects = m.offboards && m.shards == 0 && r.IntN(2) == 0
-	names := []string{"a", "b", "c", "d", "e", "f"}[:[]int{1, 2, 3, 6}[r.IntN(4)]]
-	m.tree, m.keys = randomTree(r, names, 2), names
+	names := []string{"a", "b", "c", "d", "e", "f"}[:oneOf(r, 1, 2, 3, 6)]
+	m.tree = randomTree(r, names, 2)
+	m.keys = names
 	if m.nested {
 		m.keys = nil
 		for _, cluster := range []string{"east", "west"} {
@@ -95,10 +114,12 @@ func newModel(t *testing.T, seed uint64) *model {
 	return m
 }
 
+func oneOf[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
+
 func (m *model) play() {
 	m.startProgram()
 	for range 30 {
-		m.wait([]time.Duration{0, 0, time.Second, 4 * time.Second, 12 * time.Second, 70 * time.Second}[m.random.IntN(6)])
+		m.wait(oneOf(m.random, 0, 0, time.Second, 4*time.Second, 12*time.Second, 70*time.Second))
 		m.disturb()
 		m.elect()
 	}
@@ -110,7 +131,8 @@ func (m *model) play() {
 	}
 }
 
-// wait also checks that unknown never reads as absent.
+// wait lets d pass. It then checks that no replica takes a key for undesired that it must know to
+// be desired.
 func (m *model) wait(d time.Duration) {
 	time.Sleep(d)
 	if d == 0 && m.random.IntN(2) == 0 {
@@ -129,6 +151,7 @@ func (m *model) wait(d time.Duration) {
 	}
 }
 
+// say adds a line to the trace. Unlike note, it takes the lock.
 func (m *model) say(format string, args ...any) { m.locked(func() { m.note(format, args...) }) }
 
 func (m *model) serverOf(key string) *memserver.Server {
@@ -147,7 +170,7 @@ func (m *model) change(key string, edit func(old *corev1.Namespace)) {
 	for _, h := range m.holders {
 		// A holder whose cluster comes and goes can depart for that alone.
 		if clusterOf(h.key) == key {
-			h.steady, h.owedAsGone = false, false
+			h.steady, h.mustDepartAsGone = false, false
 		}
 	}
 	edit(m.truth[key])
@@ -192,11 +215,12 @@ func (m *model) delete(key string) {
 		if ns == nil {
 			return
 		}
-		h, record := m.holders[string(ns.UID)], m.records()[key]
+		h := m.holders[string(ns.UID)]
+		record := m.records()[key]
 		h.deleted = true
 		isIntact := record != nil && record.Data["uid"] == string(record.UID) && record.Data["issuer"] != ""
-		h.owed = isIntact && record.Data["version"] == string(ns.UID) && record.Data["state"] != "departed"
-		h.owedAsGone = h.owed && h.steady
+		h.mustDepart = isIntact && record.Data["version"] == string(ns.UID) && record.Data["state"] != "departed"
+		h.mustDepartAsGone = h.mustDepart && h.steady
 		m.note("delete %s %s: %+v", key, ns.UID, *h)
 		m.serverOf(key).Remove(ns)
 		delete(m.truth, key)
@@ -216,9 +240,12 @@ func (m *model) records() map[string]*corev1.ConfigMap {
 	return byKey
 }
 
-// desires and the two after it are called with the lock held.
+// desires reports whether key should be desired, and whether a source that desires it knows its
+// UID. The lock is held, as it is for uidOf and mustKnowAsDesired.
 func (m *model) desires(key string) (desired, named bool) {
-	if cluster := m.truth[clusterOf(key)]; m.nested && (cluster == nil || cluster.Labels["x"] == "") {
+	cluster := m.truth[clusterOf(key)]
+	isClusterSelected := cluster != nil && cluster.Labels["x"] != ""
+	if m.nested && !isClusterSelected {
 		return false, false
 	}
 	return m.tree.desires(nameOf(key), m.truth[key])
@@ -237,8 +264,8 @@ func (p *program) mustKnowAsDesired(key string) bool {
 	return desired && p.changedAt[key] <= p.startedAt && p.changedAt[clusterOf(key)] <= p.startedAt
 }
 
-// wantedVersion returns "" if any will do.
-func (m *model) wantedVersion(key string) (uid string) {
+// desiredVersion returns the version at which key should run, or "" if any will do.
+func (m *model) desiredVersion(key string) (uid string) {
 	m.locked(func() {
 		if _, named := m.desires(key); named {
 			uid = m.uidOf(key)
@@ -282,7 +309,7 @@ func (m *model) heal() {
 
 func (m *model) checkSettled() {
 	for _, p := range m.programs {
-		if err := p.trouble(); err != nil {
+		if err := p.unsettled(); err != nil {
 			m.locked(func() { m.fail("%s has not settled: %v", p.name, err) })
 		}
 	}
@@ -300,15 +327,18 @@ func (m *model) checkSettled() {
 			continue
 		}
 		recorded = append(recorded, key)
-		if record.Data["state"] != "serving" || named && record.Data["version"] != m.uidOf(key) || len(record.Annotations) > 0 {
+		hasWrongVersion := named && record.Data["version"] != m.uidOf(key)
+		if record.Data["state"] != "serving" || hasWrongVersion || len(record.Annotations) > 0 {
 			m.fail("the record of %s is %v %v", key, record.Data, record.Annotations)
 		}
 	}
-	if running := m.running(); !slices.Equal(desired, running) || m.keepsRecords && !slices.Equal(desired, recorded) {
+	running := m.running()
+	hasWrongRecords := m.keepsRecords && !slices.Equal(desired, recorded)
+	if !slices.Equal(desired, running) || hasWrongRecords {
 		m.fail("%v are desired, %v run and %v are recorded", desired, running, recorded)
 	}
 	for uid, h := range m.holders {
-		if h.owed || h.owedAsGone {
+		if h.mustDepart || h.mustDepartAsGone {
 			m.fail("the deletion of %s was not reported: %+v", uid, *h)
 		}
 	}

@@ -1,7 +1,6 @@
 package shard
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -11,6 +10,7 @@ import (
 	"github.com/tenure/tenure/internal/memserver"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
+	"github.com/tenure/tenure/resolver/internal/sourcetest"
 )
 
 // A tree is a random combination of sources over one cluster's namespaces.
@@ -47,8 +47,8 @@ func randomTree(r *rand.Rand, names []string, depth int) *tree {
 
 func (t *tree) String() string { return fmt.Sprint(t.kind, t.label, t.names, t.children) }
 
-// desires is the truth about a name whose namespace may be nil. named says that a source
-// which desires it knows its UID.
+// desires reports whether the tree should desire name, whose namespace is ns or nil. named says
+// that a source which desires it knows its UID.
 func (t *tree) desires(name string, ns *corev1.Namespace) (desired, named bool) {
 	switch t.kind {
 	case "label":
@@ -80,7 +80,9 @@ func (t *tree) size() (nodes int) {
 }
 
 // build gives each watch a connection of its own. visit may wrap each source.
-func (t *tree) build(connect func() *memserver.Conn, visit func(lifecycle.Source[string]) lifecycle.Source[string]) lifecycle.Source[string] {
+func (t *tree) build(
+	connect func() *memserver.Conn, visit func(lifecycle.Source[string]) lifecycle.Source[string],
+) lifecycle.Source[string] {
 	var children []lifecycle.Source[string]
 	for _, child := range t.children {
 		children = append(children, child.build(connect, visit))
@@ -97,14 +99,9 @@ func (t *tree) build(connect func() *memserver.Conn, visit func(lifecycle.Source
 	case "except":
 		return visit(resolver.Except(children[0], children[1]))
 	}
-	return visit(byUser(children[0]))
+	return visit(sourcetest.Wrap(children[0]))
 }
 
 func (t *tree) hasUserSource() bool {
 	return t.kind == "user" || slices.ContainsFunc(t.children, (*tree).hasUserSource)
-}
-
-// byUser wraps a source as a user's would, which hides its shape.
-func byUser[K comparable](source lifecycle.Source[K]) lifecycle.Source[K] {
-	return lifecycle.SourceFunc[K](func(ctx context.Context, sink lifecycle.Sink[K]) error { return source.Run(ctx, sink) })
 }

@@ -8,11 +8,9 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
-	"github.com/tenure/tenure/resolver"
 	"github.com/tenure/tenure/resolver/offboard"
 )
 
@@ -54,13 +52,11 @@ func departWithShards(t *testing.T, outside bool) {
 					return nil
 				},
 			})
-			if err != nil {
-				g.Fatal(err)
-			}
+			assert.NoError(g, err)
 			return source
 		}
 		a := g.join(8)
-		g.within(time.Minute, []int{8}, a)
+		g.awaitShares(time.Minute, []int{8}, a)
 		leaving := g.keys[:20]
 		for _, key := range leaving {
 			a.inner.Remove(key, lifecycle.Deselected)
@@ -68,12 +64,12 @@ func departWithShards(t *testing.T, outside bool) {
 		time.Sleep(time.Minute)
 		g.keys = g.keys[20:]
 		b := g.join(8)
-		g.within(time.Minute, []int{4, 4}, a, b) // all 40 still run
+		g.awaitShares(time.Minute, []int{4, 4}, a, b) // all 40 still run
 		for _, key := range leaving {
 			onA, _ := a.lc.Status(key)
-			if onB, _ := b.lc.Status(key); onA.Draining == onB.Draining || max(a.lc.Desire(key), b.lc.Desire(key)) != lifecycle.Desired {
-				g.Errorf("%s: %+v and %+v", key, onA, onB)
-			}
+			onB, _ := b.lc.Status(key)
+			assert.Equal(g, true, onA.Draining != onB.Draining, key, "drains on one replica")
+			assert.Equal(g, lifecycle.Desired, max(a.lc.Desire(key), b.lc.Desire(key)), key)
 		}
 
 		a.cutOff.Store(true)
@@ -88,23 +84,10 @@ func departWithShards(t *testing.T, outside bool) {
 			count++
 		}
 		left, err := records.List(g.Context(), metav1.ListOptions{})
-		if err != nil || count != 30 || len(left.Items) != 10 || len(b.runningKeys()) != 10 || b.lc.Health().Elsewhere != 0 {
-			g.Errorf("%d departed, %d records and %d keys are left; %v", count, len(left.Items), len(b.runningKeys()), err)
-		}
+		assert.NoError(g, err)
+		assert.Equal(g, 30, count, "departures")
+		assert.Equal(g, 10, len(left.Items), "records")
+		assert.Equal(g, 10, len(b.runningKeys()), "running keys")
+		assert.Equal(g, 0, b.lc.Health().Elsewhere)
 	})
-}
-
-func TestShardsThatCannotWorkAreRefusedWhenTheyAreBuilt(t *testing.T) {
-	sharded := func(inner lifecycle.Source[string]) (lifecycle.Source[string], error) {
-		return New(&rest.Config{Host: "127.0.0.1:1"}, inner, Options{Namespace: "system", Name: "app", Shards: 2})
-	}
-	one, err := sharded(resolver.Static("a"))
-	assert.NoError(t, err)
-	two, err := sharded(resolver.Static("b"))
-	assert.NoError(t, err)
-
-	_, err = sharded(resolver.Except(resolver.New(one), resolver.Static("c")))
-	assert.ErrorContains(t, err, "within another")
-	_, err = offboard.New(resolver.New(one, two), offboard.Options[string]{Drain: func(context.Context, string) error { return nil }})
-	assert.ErrorContains(t, err, "give their union to one shard.New")
 }

@@ -1,13 +1,14 @@
 package shard
 
 import (
-	"strings"
 	"testing"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/tenure/tenure/internal/assert"
 )
 
 // stranger stores the member Lease of a replica that the test does not run.
@@ -25,7 +26,7 @@ func (g *group) stranger(groupName string, shards int) (name string) {
 func TestAnotherGroupInTheNamespaceIsIgnored(t *testing.T) {
 	inGroup(t, func(g *group) {
 		g.stranger("other-app", 4)
-		g.within(0, []int{4}, g.join(4))
+		g.awaitShares(0, []int{4}, g.join(4))
 	})
 }
 
@@ -34,7 +35,7 @@ func TestAMemberWithAnotherShardCountGetsNoShareAndIsDeletedOnceDead(t *testing.
 		a := g.join(4)
 		name := g.stranger("app", 6)
 		time.Sleep(10 * time.Second)
-		g.within(0, []int{4}, a)
+		g.awaitShares(0, []int{4}, a)
 		time.Sleep(10 * time.Second)
 		if g.stored()[name] != nil {
 			g.Error("the dead member's Lease was left behind")
@@ -51,9 +52,7 @@ func TestANewcomerWithAnotherFormatRefusesToRun(t *testing.T) {
 		a := g.join(4)
 		g.rewrite(name, renew)
 		time.Sleep(3 * time.Second)
-		if err := a.stop(); err == nil || !strings.Contains(err.Error(), `has Lease format "2"`) {
-			g.Errorf("Run returned %v", err)
-		}
+		assert.ErrorContains(g, a.stop(), `has Lease format "2"`)
 	})
 }
 
@@ -68,7 +67,7 @@ func TestAnotherShardCountWaitsForAReplicaThatIsExiting(t *testing.T) {
 		if g.stored()[old.source.opts.memberLease()] == nil {
 			g.Error("the old replica stopped being a member before its keys had stopped")
 		}
-		g.within(10*time.Second, []int{6}, next)
+		g.awaitShares(10*time.Second, []int{6}, next)
 	})
 }
 
@@ -78,12 +77,12 @@ func TestAReplicaTakesNoShareUntilItsSourceHasSynced(t *testing.T) {
 		g.unsynced = true
 		b := g.join(2)
 		time.Sleep(time.Minute)
-		g.within(0, []int{2}, a)
+		g.awaitShares(0, []int{2}, a)
 		if b.lc.Health().Ready {
 			g.Error("it is ready")
 		}
 		b.inner.Synced()
-		g.within(10*time.Second, []int{1, 1}, a, b)
+		g.awaitShares(10*time.Second, []int{1, 1}, a, b)
 	})
 }
 
@@ -91,13 +90,52 @@ func TestASourceThatNeverSyncsHoldsUpNoOthersKeys(t *testing.T) {
 	inGroup(t, func(g *group) {
 		g.unsynced = true
 		a := g.join(2)
-		g.within(10*time.Second, []int{2}, a)
+		g.awaitShares(10*time.Second, []int{2}, a)
 		g.unsynced = false
 		b := g.join(2)
 		time.Sleep(10 * time.Second)
-		g.within(0, []int{0, 2}, a, b)
+		g.awaitShares(0, []int{0, 2}, a, b)
 		if len(a.source.Held()) > 0 || a.lc.Health().Ready {
 			g.Errorf("the replica that lacks keys holds %v, and its health is %+v", a.source.Held(), a.lc.Health())
 		}
+	})
+}
+
+func TestAnotherShardCountWaitsForShardsThatOutliveTheirMemberLease(t *testing.T) {
+	inGroup(t, func(g *group) {
+		old := g.join(2)
+		old.stopTime.Store(int64(15 * time.Second))
+		old.memberLeaseUnreachable.Store(true)
+		next := g.join(6)
+		g.awaitShares(45*time.Second, []int{6}, next)
+	})
+}
+
+func TestANewcomerWithAnotherShardCountRefusesToRun(t *testing.T) {
+	for _, gap := range []time.Duration{0, time.Minute} {
+		inGroup(t, func(g *group) {
+			a := g.join(4)
+			time.Sleep(gap)
+			b := g.join(6)
+			time.Sleep(10 * time.Second)
+			assert.ErrorContains(g, b.stop(), "has 4 shards, and this one 6")
+			g.awaitShares(0, []int{4}, a)
+			if starts, _ := g.counts(); starts != keyCount || b.lc.Health().Ready {
+				g.Errorf("%d starts, and the newcomer's health is %+v", starts, b.lc.Health())
+			}
+		})
+	}
+}
+
+func TestTheShardCountCanChangeOnceTheOldReplicasAreDead(t *testing.T) {
+	inGroup(t, func(g *group) {
+		old := g.join(4)
+		old.cutOff.Store(true)
+		next := g.join(6)
+		g.awaitShares(25*time.Second, []int{6}, next)
+		old.cutOff.Store(false)
+		time.Sleep(20 * time.Second)
+		assert.ErrorContains(g, old.stop(), "has 6 shards")
+		g.awaitShares(0, []int{6}, next)
 	})
 }

@@ -20,7 +20,8 @@ func TestRandomHistoriesNeverRunAKeyTwiceAndEndWithAllRunning(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			inGroup(t, func(g *group) {
-				s := &simulation{group: g, random: rand.New(rand.NewPCG(seed, 0)), flaky: map[*member]bool{}} //nolint:gosec // must repeat
+				random := rand.New(rand.NewPCG(seed, 0)) //nolint:gosec // must repeat
+				s := &simulation{group: g, random: random, flaky: map[*member]bool{}}
 				s.shards = 1 + s.random.IntN(5)
 				s.run()
 			})
@@ -28,6 +29,7 @@ func TestRandomHistoriesNeverRunAKeyTwiceAndEndWithAllRunning(t *testing.T) {
 	}
 }
 
+// A simulation plays random joins, exits and faults against a group.
 type simulation struct {
 	*group
 	random  *rand.Rand
@@ -59,7 +61,7 @@ func (s *simulation) run() {
 		shares[shard%len(shares)]++
 	}
 	slices.Sort(shares)
-	s.within(5*time.Minute, shares, s.members...)
+	s.awaitShares(5*time.Minute, shares, s.members...)
 	for _, m := range s.members {
 		s.shutDown(m)
 	}
@@ -86,16 +88,18 @@ func (s *simulation) shutDown(m *member) {
 	})
 }
 
+// disturb makes one random thing happen.
 func (s *simulation) disturb(step int) {
 	i := s.random.IntN(len(s.members))
-	m, key := s.members[i], s.keys[s.random.IntN(keyCount)]
+	m := s.members[i]
+	key := s.keys[s.random.IntN(keyCount)]
 	switch event := s.random.IntN(10); {
 	case event < 2 && len(s.members) < 4:
 		s.add()
 	case event < 3 && len(s.members) > 1:
 		s.members = slices.Delete(s.members, i, i+1)
 		s.shutDown(m)
-	case event < 6: // only one member hears of it, as when watches lag
+	case event < 6: // only one member learns of it, as when watches lag
 		for range 20 {
 			key := s.keys[s.random.IntN(keyCount)]
 			if s.random.IntN(2) == 0 {

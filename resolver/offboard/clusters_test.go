@@ -19,8 +19,8 @@ import (
 	"github.com/tenure/tenure/resolver/kubeconfig"
 )
 
-func (w *world) putSecret(name, token string) {
-	w.Put(&corev1.Secret{
+func (c *cluster) putSecret(name, token string) {
+	c.Put(&corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "fleet", Name: name, Labels: map[string]string{"cluster": "yes"}},
 		Data: map[string][]byte{"kubeconfig": fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: c,
 contexts: [{name: c, context: {cluster: c, user: u}}], clusters: [{name: c, cluster: {server: "https://%s.invalid"}}],
@@ -28,24 +28,27 @@ users: [{name: u, user: {token: %s}}]}`, name, token)},
 	})
 }
 
-func (w *world) removeSecret(name string) {
-	w.Remove(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "fleet", Name: name}})
+func (c *cluster) removeSecret(name string) {
+	c.Remove(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "fleet", Name: name}})
 }
 
-func (w *world) clusters(hub *memserver.Conn, rotateInPlace bool) *kubeconfig.Source {
-	clusters, err := kubeconfig.New(hub.Secrets("fleet"), kubeconfig.Options{Selector: "cluster", RotateInPlace: rotateInPlace})
-	assert.NoError(w.T, err)
+func (c *cluster) clusters(hub *memserver.Conn, rotateInPlace bool) *kubeconfig.Source {
+	clusters, err := kubeconfig.New(hub.Secrets("fleet"), kubeconfig.Options{
+		Selector:      "cluster",
+		RotateInPlace: rotateInPlace,
+	})
+	assert.NoError(c.T, err)
 	return clusters
 }
 
 func TestANewKubeconfigOnlyRestartsItsCluster(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
+	inCluster(t, func(t *testing.T, c *cluster) {
 		start := func(rotateInPlace bool) *process[kubeconfig.Cluster] {
-			p := newProcess[kubeconfig.Cluster](w)
-			return p.run(p.offboard(w.clusters(w.Connect(), rotateInPlace)))
+			p := newProcess[kubeconfig.Cluster](c)
+			return p.run(p.offboard(c.clusters(c.Connect(), rotateInPlace)))
 		}
 		verbs := func() (verbs []string) {
-			for _, line := range w.news() {
+			for _, line := range c.settle() {
 				if words := strings.Fields(line); words[0] == "start" {
 					verbs = append(verbs, "start")
 				} else {
@@ -54,15 +57,16 @@ func TestANewKubeconfigOnlyRestartsItsCluster(t *testing.T) {
 			}
 			return verbs
 		}
-		w.putSecret("east", "one")
+		c.putSecret("east", "one")
 		p := start(false)
-		w.putSecret("east", "two")
+		c.putSecret("east", "two")
 		assert.Equal(t, []string{"start", "stop restarted", "start"}, verbs())
 		p.stop()
 		p = start(true)
 		assert.Equal(t, []string{"stop shutdown", "start"}, verbs())
-		assert.Equal(t, p.status(kubeconfig.Cluster{Namespace: "fleet", Name: "east"}).Version, w.records()[0].Data["version"])
-		w.removeSecret("east")
+		east := kubeconfig.Cluster{Namespace: "fleet", Name: "east"}
+		assert.Equal(t, p.status(east).Version, c.records()[0].Data["version"])
+		c.removeSecret("east")
 		assert.Equal(t, []string{"drain fleet/east", "stop removed", "depart deselected"}, verbs())
 	})
 }
@@ -72,20 +76,25 @@ type tenant = resolver.Nested[kubeconfig.Cluster, string]
 // A fleet is a hub, which holds the records, and the clusters east and west. Each has the
 // tenant a.
 type fleet struct {
-	*world
+	*cluster
 	hub     *memserver.Conn // for the Secrets
 	members map[string]*memserver.Server
 	conns   map[string]*memserver.Conn
 }
 
 func inFleet(t *testing.T, test func(*testing.T, *fleet)) {
-	inWorld(t, func(t *testing.T, w *world) {
-		f := &fleet{w, w.Connect(), map[string]*memserver.Server{}, map[string]*memserver.Conn{}}
+	inCluster(t, func(t *testing.T, c *cluster) {
+		f := &fleet{
+			cluster: c,
+			hub:     c.Connect(),
+			members: map[string]*memserver.Server{},
+			conns:   map[string]*memserver.Conn{},
+		}
 		for _, name := range []string{"east", "west"} {
 			f.members[name] = memserver.New(name)
 			f.members[name].Put(namespace("a", "1", "yes"))
 			f.conns[name] = f.members[name].Connect()
-			w.putSecret(name, "one")
+			c.putSecret(name, "one")
 		}
 		test(t, f)
 	})
@@ -94,7 +103,7 @@ func inFleet(t *testing.T, test func(*testing.T, *fleet)) {
 // start fails the test if a tenant runs or drains while its cluster is not open.
 func (f *fleet) start() *process[tenant] {
 	var open kit.Values[kubeconfig.Cluster, bool]
-	p := newProcess[tenant](f.world)
+	p := newProcess[tenant](f.cluster)
 	isOpen := func(_ context.Context, key tenant) error {
 		_, found := open.Get(key.Outer)
 		assert.Equal(f.T, true, found, key.String()+" has its cluster")
@@ -115,8 +124,8 @@ func TestANestedKeyWhoseClusterWentDepartsWithoutADrain(t *testing.T) {
 		f.served()
 		f.removeSecret("east")
 		f.start()
-		f.noted("start fleet/west/a 1", "depart fleet/east/a 1 deselected unfinished skipped")
-		assert.Equal(t, 1, strings.Count(f.logged(), "departs without a drain"))
+		f.expect("start fleet/west/a 1", "depart fleet/east/a 1 deselected unfinished skipped")
+		assert.Equal(t, 1, strings.Count(f.log.TakeText(), "departs without a drain"))
 	})
 }
 
@@ -125,15 +134,17 @@ func TestAClusterStaysOpenWhileItsTenantsDrain(t *testing.T) {
 		inFleet(t, func(t *testing.T, f *fleet) {
 			f.fault("drain", untilDone)
 			p := f.start()
-			f.news()
+			f.settle()
 			f.removeSecret("east")
 			time.Sleep(away)
 			f.putSecret("east", "one")
-			news := f.newsAfter(2 * time.Hour)
-			assert.Equal(t, []string{"stop fleet/east/a restarted", "start fleet/east/a 1"}, news, "its Secret has a new UID")
+			lines := f.settleFor(2 * time.Hour)
+			assert.Equal(t, []string{
+				"stop fleet/east/a restarted", "start fleet/east/a 1",
+			}, lines, "its Secret has a new UID")
 			f.heal()
 			f.removeSecret("east")
-			f.noted("drain fleet/east/a", "stop fleet/east/a removed", "depart fleet/east/a 1 deselected")
+			f.expect("drain fleet/east/a", "stop fleet/east/a removed", "depart fleet/east/a 1 deselected")
 			assert.Equal(t, 4, len(p.lc.Sources()), "the records, the Secrets, west and the static keys")
 		})
 	}
@@ -147,10 +158,11 @@ func TestADeadClusterHoldsUpNoOther(t *testing.T) {
 		f.members["west"].Put(namespace("a", "1", "no"))
 		f.start()
 		assert.Equal(t, []string{
-			"start fleet/west/a 1", "drain fleet/west/a", "stop fleet/west/a removed", "depart fleet/west/a 1 deselected",
-		}, f.newsAfter(24*time.Hour))
+			"start fleet/west/a 1", "drain fleet/west/a", "stop fleet/west/a removed",
+			"depart fleet/west/a 1 deselected",
+		}, f.settleFor(24*time.Hour))
 		f.conns["east"].Fail(nil)
-		f.noted("depart fleet/east/a 1 deleted")
+		f.expect("depart fleet/east/a 1 deleted")
 	})
 }
 
@@ -159,22 +171,22 @@ func TestAMemberThatIsRestoredLosesNoTenant(t *testing.T) {
 		inFleet(t, func(t *testing.T, f *fleet) {
 			f.removeSecret("west")
 			p := f.start()
-			f.news()
+			f.settle()
 			if whileDown {
 				p.stop()
-				f.news()
+				f.settle()
 			}
 			backup := memserver.All[*corev1.Namespace](f.members["east"])
 			f.members["east"].Rebuild()
 			if whileDown {
 				p = f.start()
-				f.noted()
+				f.expect()
 			} else {
-				f.noted("stop fleet/east/a removed")
+				f.expect("stop fleet/east/a removed")
 			}
 			assert.ErrorContains(t, p.lc.Health().SourceErr, "of another cluster")
 			memserver.Restore(f.members["east"], backup)
-			f.noted("start fleet/east/a east-4")
+			f.expect("start fleet/east/a east-4")
 			assert.NoError(t, p.lc.Health().SourceErr)
 		})
 	}
@@ -191,25 +203,28 @@ func TestAHubThatIsLostUnderARunningProcessLosesNoTenant(t *testing.T) {
 	for _, secretsAreLate := range []bool{false, true} {
 		inFleet(t, func(t *testing.T, f *fleet) {
 			p := f.start()
-			f.news()
-			secrets, records := memserver.All[*corev1.Secret](f.Server), f.records()
+			f.settle()
+			secrets := memserver.All[*corev1.Secret](f.Server)
+			records := f.records()
 			f.hub.Lag(secretsAreLate)
 			p.store.Lag(!secretsAreLate)
 			f.Rebuild()
 			time.Sleep(30 * time.Second)
 			f.hub.Lag(false)
 			p.store.Lag(false)
-			assert.SameItems(t, []string{"stop fleet/east/a removed", "stop fleet/west/a removed"}, f.newsAfter(time.Hour))
+			assert.SameItems(t, []string{
+				"stop fleet/east/a removed", "stop fleet/west/a removed",
+			}, f.settleFor(time.Hour))
 			assert.ErrorContains(t, p.lc.Health().SourceErr, "the records vanished")
 			p.stop()
 			p = f.start()
-			f.noted()
+			f.expect()
 			assert.Equal(t, 2, p.lc.Health().Held, "after a restart")
 			memserver.Restore(f.Server, secrets)
 			memserver.Restore(f.Server, records)
-			assert.SameItems(t, []string{"start fleet/east/a 1", "start fleet/west/a 1"}, f.newsAfter(time.Hour))
+			assert.SameItems(t, []string{"start fleet/east/a 1", "start fleet/west/a 1"}, f.settleFor(time.Hour))
 			f.removeSecret("east")
-			f.noted("drain fleet/east/a", "stop fleet/east/a removed", "depart fleet/east/a 1 deselected")
+			f.expect("drain fleet/east/a", "stop fleet/east/a removed", "depart fleet/east/a 1 deselected")
 		})
 	}
 }
@@ -218,7 +233,10 @@ func TestAnAccidentIsJudgedByTheSlowClustersToo(t *testing.T) {
 	for _, test := range []struct {
 		westLabel     string
 		east, departs int
-	}{{"no", 3, 0}, {"yes", 6, 6}} {
+	}{
+		{westLabel: "no", east: 3, departs: 0},
+		{westLabel: "yes", east: 6, departs: 6},
+	} {
 		inFleet(t, func(t *testing.T, f *fleet) {
 			f.putTenants("east", test.east, "yes")
 			f.putTenants("west", 10, "yes")
@@ -227,7 +245,7 @@ func TestAnAccidentIsJudgedByTheSlowClustersToo(t *testing.T) {
 			f.putTenants("west", 10, test.westLabel)
 			f.conns["west"].Delay(8 * time.Second)
 			f.start()
-			assert.Equal(t, test.departs, tally(f.newsAfter(time.Hour))["depart deselected"])
+			assert.Equal(t, test.departs, countLines(f.settleFor(time.Hour))["depart deselected"])
 		})
 	}
 }
@@ -251,13 +269,13 @@ func TestAConfirmationDoesNotReachAClusterThatIsDown(t *testing.T) {
 			}
 			p := f.start()
 			if !beforeBoot {
-				f.noted("start fleet/east/a 1")
+				f.expect("start fleet/east/a 1")
 				confirmAll()
 			}
-			assert.Equal(t, 6, tally(f.newsAfter(2 * time.Minute))["depart deselected"])
+			assert.Equal(t, 6, countLines(f.settleFor(2 * time.Minute))["depart deselected"])
 			f.members["west"].Rebuild()
 			f.conns["west"].Fail(nil)
-			assert.Equal(t, nil, f.newsAfter(time.Hour))
+			assert.Equal(t, nil, f.settleFor(time.Hour))
 			assert.Equal(t, 7, p.lc.Health().Held)
 		})
 	}
@@ -272,35 +290,36 @@ func TestATerminatingTenantIsServedBesideAnotherNest(t *testing.T) {
 			})
 		}
 		start := func() *process[nested] {
-			p := newProcess[nested](f.world)
+			p := newProcess[nested](f.cluster)
 			return p.run(p.offboard(resolver.New(nest("east"), nest("west"))))
 		}
 		p := start()
-		f.news()
+		f.settle()
 		p.stop()
-		f.news()
+		f.settle()
 		terminating := namespace("a", "1", "no")
 		terminating.DeletionTimestamp = &metav1.Time{Time: time.Now()}
 		f.members["east"].Put(terminating)
 		start()
-		assert.SameItems(t, []string{"start east/a 1", "start west/a 1"}, f.news())
+		assert.SameItems(t, []string{"start east/a 1", "start west/a 1"}, f.settle())
 		f.members["east"].Remove(terminating)
-		f.noted("stop east/a removed gone", "depart east/a 1 deleted")
+		f.expect("stop east/a removed gone", "depart east/a 1 deleted")
 	})
 }
 
 func TestTheTenantsOfADeselectedClusterLeaveOnceItsWatchIsBack(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		f.label("east", "1")
-		p := newProcess[resolver.Nested[string, string]](f.world)
+		p := newProcess[resolver.Nested[string, string]](f.cluster)
 		clusters := resolver.New(p.labelled(f.selector), resolver.Namespaces(f.hub.Namespaces(), "other"))
-		p.run(p.offboard(resolver.Nest(clusters, func(*lifecycle.Scope[string]) (source, error) { return resolver.Static("a"), nil })))
-		f.noted("start east/a")
+		open := func(*lifecycle.Scope[string]) (source, error) { return resolver.Static("a"), nil }
+		p.run(p.offboard(resolver.Nest(clusters, open)))
+		f.expect("start east/a")
 		f.hub.Fail(errBoom)
-		f.noted()
+		f.expect()
 		f.unlabel("east", "1")
-		f.noted()
+		f.expect()
 		f.hub.Fail(nil)
-		f.noted("drain east/a", "stop east/a removed", "depart east/a deselected")
+		f.expect("drain east/a", "stop east/a removed", "depart east/a deselected")
 	})
 }

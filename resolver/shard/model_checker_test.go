@@ -12,9 +12,9 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A judge holds the truth about every holder that a key has had, and what the replicas
+// A checker holds the truth about every holder that a key has had, and what the replicas
 // are doing. Its lock also guards whatever else of the model the replicas read.
-type judge struct {
+type checker struct {
 	mu     sync.Mutex
 	began  time.Time
 	trace  []string
@@ -31,31 +31,33 @@ type holder struct {
 	deleted bool // or terminating; one that a restore has lost is not
 	// steady says that it has been desired, with the same labels, all its life.
 	steady bool
-	// owed says that it was recorded when it was deleted, and owedAsGone that nothing but
+	// mustDepart says that it was recorded when it was deleted, and mustDepartAsGone that nothing but
 	// the deletion can then explain its departure.
-	owed, owedAsGone bool
+	mustDepart, mustDepartAsGone bool
 }
 
+// A job is one thing that a replica does for a key: a run, a drain or a departure.
 type job struct{ key, what string }
 
-func (r *judge) locked(f func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+func (c *checker) locked(f func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	f()
 }
 
 // note and fail are called with the lock held.
-func (r *judge) note(format string, args ...any) {
-	r.trace = append(r.trace, fmt.Sprintf("%8v ", time.Since(r.began).Round(time.Millisecond))+fmt.Sprintf(format, args...))
+func (c *checker) note(format string, args ...any) {
+	elapsed := time.Since(c.began).Round(time.Millisecond)
+	c.trace = append(c.trace, fmt.Sprintf("%8v ", elapsed)+fmt.Sprintf(format, args...))
 }
 
-func (r *judge) fail(format string, args ...any) {
-	r.broken = true
-	r.note("BROKEN: "+format, args...)
+func (c *checker) fail(format string, args ...any) {
+	c.broken = true
+	c.note("BROKEN: "+format, args...)
 }
 
-func (r *judge) forgetWorkOf(p *program) {
-	maps.DeleteFunc(r.work, func(_ job, by *program) bool { return by == p })
+func (c *checker) forgetWorkOf(p *program) {
+	maps.DeleteFunc(c.work, func(_ job, by *program) bool { return by == p })
 }
 
 // begin checks that no other replica works on key, and that a departure overlaps nothing.
@@ -74,7 +76,9 @@ func (p *program) begin(key, what, version string, check func()) (end func()) {
 		if p.elects && by != p && what == p.runName() {
 			continue // a standby runs a key whatever the leader does with it
 		}
-		if by != nil && (by != p || other == what || other == "depart" || what == "depart") {
+		// Only a run and a drain may overlap, and only on one replica.
+		mayOverlap := by == p && other != what && other != "depart" && what != "depart"
+		if by != nil && !mayOverlap {
 			p.fail("%s begins to %s %s during a %s on %s", p.name, what, key, other, by.name)
 		}
 	}
@@ -106,8 +110,9 @@ func (p *program) beginRun(key, version string) (end func(gone bool)) {
 			return // a standby knows only the records that its watch has delivered
 		}
 		// A replica that lags may still start an earlier holder, which inherits nothing new.
+		isLatest := version != "" && version == p.uidOf(key)
 		for uid, earlier := range p.holders {
-			if earlier.key == key && earlier.owedAsGone && version != uid && version == p.uidOf(key) && version != "" {
+			if isLatest && earlier.key == key && earlier.mustDepartAsGone && version != uid {
 				p.fail("%s starts at %s, and inherits from %s", key, version, uid)
 			}
 		}
@@ -146,20 +151,22 @@ func (p *program) noteDeparted(key, version string, gone bool) {
 	p.locked(func() {
 		if h := p.holders[version]; h != nil && !p.dead {
 			p.note("%s: departed %s %s", p.name, key, version)
-			h.owed = false
-			h.owedAsGone = h.owedAsGone && !gone
+			h.mustDepart = false
+			h.mustDepartAsGone = h.mustDepartAsGone && !gone
 		}
 	})
 }
 
-// checkIsGone takes an empty version for any holder, as a run may learn its own late.
-func (r *judge) checkIsGone(key, version string) {
-	for uid, h := range r.holders {
-		if h.key == key && h.deleted && (version == uid || version == "") {
+// checkIsGone fails the sequence unless that holder of key was deleted. It takes an empty version
+// for any holder, as a run may learn its own late.
+func (c *checker) checkIsGone(key, version string) {
+	for uid, h := range c.holders {
+		isMeant := version == uid || version == ""
+		if h.key == key && h.deleted && isMeant {
 			return
 		}
 	}
-	r.fail("%s %q is called gone, but was never deleted", key, version)
+	c.fail("%s %q is called gone, but was never deleted", key, version)
 }
 
 func (p *program) noteOpen(scope *lifecycle.Scope[string]) {
@@ -172,8 +179,8 @@ func (p *program) noteOpen(scope *lifecycle.Scope[string]) {
 }
 
 // running returns the keys that have a run, in order.
-func (r *judge) running() (keys []string) {
-	for j := range r.work {
+func (c *checker) running() (keys []string) {
+	for j := range c.work {
 		if strings.HasPrefix(j.what, "run") {
 			keys = append(keys, j.key)
 		}
