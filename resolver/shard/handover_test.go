@@ -115,6 +115,7 @@ func TestAStuckKeyKeepsTheLeaseAndTheOthersResume(t *testing.T) {
 		time.Sleep(5 * time.Minute)
 		g.awaitShares(0, []int{2}, a)
 		report := fmt.Sprint(a.lc.Health().SourceErr)
+		assert.ErrorContains(g, a.lc.Health().SourceErr, "1 key has not stopped")
 		if !strings.Contains(report, "["+stuck[0]+"]") && !strings.Contains(report, "["+stuck[1]+"]") {
 			g.Errorf("the report is %s, want one of %v", report, stuck)
 		}

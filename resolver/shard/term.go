@@ -249,6 +249,9 @@ func stuckError[K comparable](stuck endings[K]) error {
 		names = append(names, fmt.Sprint(key))
 	}
 	slices.Sort(names)
+	if len(names) == 1 {
+		return fmt.Errorf("keeping the Lease, because 1 key has not stopped: %v", names)
+	}
 	shown := names[:min(len(names), 10)]
 	return fmt.Errorf("keeping the Lease, because %d keys have not stopped: %v", len(names), shown)
 }
