@@ -63,7 +63,8 @@ func checkSelector(text string, selector labels.Selector) error {
 	for _, key := range slices.Sorted(maps.Keys(byKey)) {
 		if unset.Is(key) && !slices.ContainsFunc(byKey[key], saysMoreThanExists) {
 			return fmt.Errorf(`%[1]s is what a template prints for an unset value; `+
-				`for a label of that name, write "%[1]s=VALUE", or "%[1]s,%[1]s!=" for any value that is not empty`, key)
+				`for a label of that name, write "%[1]s=VALUE", or "%[1]s,%[1]s!=" for any value that is not empty`,
+				key)
 		}
 		if err := constraintOf(byKey[key]).check(key); err != nil {
 			return fmt.Errorf("it can never match, because %w", err)

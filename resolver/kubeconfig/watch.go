@@ -48,8 +48,8 @@ type secretContents struct {
 }
 
 // cluster returns the key for one entry of the Secret.
-func (r secretContents) cluster(entry string) Cluster {
-	return Cluster{Namespace: r.name.Namespace, Name: r.name.Name, Entry: entry}
+func (c secretContents) cluster(entry string) Cluster {
+	return Cluster{Namespace: c.name.Namespace, Name: c.name.Name, Entry: entry}
 }
 
 func nameOf(obj runtime.Object) types.NamespacedName {
@@ -83,9 +83,9 @@ func (w *secretWatch) Delete(obj runtime.Object) { w.apply(secretContents{name: 
 
 func (w *secretWatch) Replace(list []secretContents) {
 	listed := make(map[types.NamespacedName]bool, len(list))
-	for _, r := range list {
-		listed[r.name] = true
-		w.apply(r)
+	for _, contents := range list {
+		listed[contents.name] = true
+		w.apply(contents)
 	}
 	for name := range w.held {
 		if !listed[name] {
@@ -94,50 +94,50 @@ func (w *secretWatch) Replace(list []secretContents) {
 	}
 }
 
-// apply makes r the clusters of its Secret. A Secret with too many entries keeps the clusters that
-// it had.
-func (w *secretWatch) apply(r secretContents) {
-	old := w.held[r.name]
-	if r.err != nil {
+// apply replaces the clusters of one Secret. A Secret with too many entries keeps those that it
+// had.
+func (w *secretWatch) apply(contents secretContents) {
+	old := w.held[contents.name]
+	if contents.err != nil {
 		// The Secret is held even if it has no clusters, so that Replace notices when it goes.
-		w.held[r.name] = old
-		w.noteOversized(r)
+		w.held[contents.name] = old
+		w.noteOversized(contents)
 		return
 	}
-	for name, next := range r.clusters {
-		cluster := r.cluster(name)
+	for name, next := range contents.clusters {
+		cluster := contents.cluster(name)
 		w.source.clusters.Store(cluster, next)
 		w.duplicates.put(cluster, next.kubeconfig)
 		w.Node.Revise(cluster, next.version)
 	}
 	for name := range old {
-		if r.clusters[name] == nil {
-			cluster := r.cluster(name)
+		if contents.clusters[name] == nil {
+			cluster := contents.cluster(name)
 			w.Node.Remove(cluster, claims.Dropped)
 			w.source.clusters.Delete(cluster)
 			w.duplicates.remove(cluster)
 		}
 	}
-	w.held[r.name] = r.clusters
-	if len(r.clusters) == 0 {
-		delete(w.held, r.name)
+	w.held[contents.name] = contents.clusters
+	if len(contents.clusters) == 0 {
+		delete(w.held, contents.name)
 	}
-	w.noteOversized(r)
+	w.noteOversized(contents)
 }
 
 // noteOversized shows in status whether a Secret has too many entries. The clusters of such a
 // Secret are unknown unless they are desired already, so that a restart offboards none of them.
-func (w *secretWatch) noteOversized(r secretContents) {
-	w.Node.ReportInput("Secret "+r.name.String(), r.err)
-	isOversized := r.err != nil
-	if isOversized == w.isOversized(r.name) {
+func (w *secretWatch) noteOversized(contents secretContents) {
+	w.Node.ReportInput("Secret "+contents.name.String(), contents.err)
+	isOversized := contents.err != nil
+	if isOversized == w.isOversized(contents.name) {
 		return
 	}
 	if isOversized {
-		w.oversized.Store(r.name, true)
+		w.oversized.Store(contents.name, true)
 		w.oversizedCount++
 	} else {
-		w.oversized.Delete(r.name)
+		w.oversized.Delete(contents.name)
 		w.oversizedCount--
 	}
 	if w.oversizedCount == 0 {
