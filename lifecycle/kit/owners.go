@@ -8,15 +8,17 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// owners are the Lifecycles that drive a subscriber.
+// owners are the Lifecycles that drive a subscriber. Reading them takes no lock, because each change
+// replaces the list.
 type owners[K comparable] struct {
 	mu    sync.Mutex // for writers
 	bound atomic.Pointer[[]*lifecycle.Lifecycle[K]]
 }
 
-// bind also forgets those that have shut down, as l takes their place.
+// bind adds l to the owners. It forgets those that have shut down, as l takes their place.
 func (o *owners[K]) bind(l *lifecycle.Lifecycle[K]) {
-	if slices.Contains(o.all(), l) { // as at every start of a key but the first
+	// Values.Put binds at every start, so the usual case takes no lock.
+	if slices.Contains(o.all(), l) {
 		return
 	}
 	o.mu.Lock()
@@ -24,10 +26,13 @@ func (o *owners[K]) bind(l *lifecycle.Lifecycle[K]) {
 	if slices.Contains(o.all(), l) {
 		return
 	}
-	bound := append(slices.DeleteFunc(slices.Clone(o.all()), func(l *lifecycle.Lifecycle[K]) bool { return l.Health().ShutDown }), l)
+	hasShutDown := func(owner *lifecycle.Lifecycle[K]) bool { return owner.Health().ShutDown }
+	bound := slices.DeleteFunc(slices.Clone(o.all()), hasShutDown)
+	bound = append(bound, l)
 	o.bound.Store(&bound)
 }
 
+// all returns the owners. The caller must not change the slice.
 func (o *owners[K]) all() []*lifecycle.Lifecycle[K] {
 	if bound := o.bound.Load(); bound != nil {
 		return slices.Clip(*bound)

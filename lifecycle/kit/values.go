@@ -17,11 +17,12 @@ import (
 type Values[K comparable, V any] struct {
 	owners owners[K]
 	mu     sync.RWMutex
-	values map[K]*V
+	values map[K]*V // pointers, so that a cleanup can tell its own value from a later one
 }
 
-// Put makes value visible under scope's key. It goes during the stop, in order
-// among the scope's Defers.
+// Put makes value visible under scope's key, in place of any earlier one. It adds a
+// cleanup to the scope that removes the value, so cleanups that were deferred after
+// Put still find it.
 func (v *Values[K, V]) Put(scope *lifecycle.Scope[K], value V) {
 	v.owners.bind(scope.Lifecycle())
 	v.mu.Lock()
@@ -65,8 +66,9 @@ func (v *Values[K, V]) All() iter.Seq2[K, V] {
 	}
 }
 
-// Bind implements lifecycle.Binder. Put learns the Lifecycle from its scope, so Bind
-// only lets Find tell an undesired key before the first Put.
+// Bind tells v its Lifecycle. Call it from your subscriber's own Bind (see
+// [lifecycle.Binder]). Put learns the Lifecycle from its scope, so Bind only lets Find
+// tell an undesired key before the first Put.
 func (v *Values[K, V]) Bind(l *lifecycle.Lifecycle[K]) { v.owners.bind(l) }
 
 // Find is Get with the errors of an informerset.View's reads: ErrNotSynced if key
@@ -77,17 +79,28 @@ func (v *Values[K, V]) Find(key K) (V, error) {
 	if ok {
 		return value, nil
 	}
-	owners, why := v.owners.all(), unread.ErrNotWatched
+	return value, fmt.Errorf("key %v: %w", key, v.whyMissing(key))
+}
+
+// whyMissing returns the error that says why key has no value.
+func (v *Values[K, V]) whyMissing(key K) error {
+	owners := v.owners.all()
 	if len(owners) == 0 {
-		why = unread.ErrNotSynced
+		return unread.ErrNotSynced
 	}
+	why := unread.ErrNotWatched
 	for _, l := range owners {
-		switch desire := l.Desire(key); {
-		case desire == lifecycle.Desired || desire == lifecycle.Unknown && !l.Health().ShutDown:
-			return value, fmt.Errorf("key %v: %w", key, unread.ErrNotSynced)
-		case desire == lifecycle.HeldElsewhere:
+		switch l.Desire(key) {
+		case lifecycle.Desired:
+			return unread.ErrNotSynced
+		case lifecycle.Unknown:
+			// Every key is Unknown during a shutdown, but none will get a value.
+			if !l.Health().ShutDown {
+				return unread.ErrNotSynced
+			}
+		case lifecycle.HeldElsewhere:
 			why = unread.Elsewhere()
 		}
 	}
-	return value, fmt.Errorf("key %v: %w", key, why)
+	return why
 }

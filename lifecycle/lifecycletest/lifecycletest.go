@@ -14,18 +14,18 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/internal/stacks"
 	"github.com/tenure/tenure/lifecycle"
 )
 
 const (
-	patience = time.Minute
-	// dwell lets the work that a start has set off get under way.
-	dwell = 100 * time.Millisecond
-	// client-go leaves a few goroutines unjoined for a moment.
-	grace = 2 * time.Second
+	// waitLimit is how long a start, a removal or WaitForPhase may take.
+	waitLimit = time.Minute
+	// runTime is how long a subscriber runs after each start, so that its work gets under way.
+	runTime = 100 * time.Millisecond
+	// exitGrace is how long a goroutine may outlive a stop. client-go leaves a few unjoined for a moment.
+	exitGrace = 2 * time.Second
 	// labelCheck tells one Check's goroutines from those of all other tests.
 	labelCheck = "tenure_check"
 )
@@ -55,14 +55,16 @@ func Check[K comparable](t testing.TB, key K, s lifecycle.Subscriber[K], depende
 		t.Errorf("lifecycletest: %v", err)
 		return
 	}
-	ctx, cancel := context.WithCancel(pprof.WithLabels(context.Background(), pprof.Labels(labelCheck, c.id)))
+	labelled := pprof.WithLabels(context.Background(), pprof.Labels(labelCheck, c.id))
+	ctx, cancel := context.WithCancel(labelled)
 	ran := make(chan error, 1)
 	go func() { ran <- c.lifecycle.Run(ctx, nil) }()
 
-	err := c.steps()
+	err := c.runSteps()
 	cancel()
-	if stopErr := <-ran; err == nil {
-		err = named("shutdown", errors.Join(stopErr, c.survivors()))
+	runErr := <-ran
+	if err == nil {
+		err = inStep("shutdown", errors.Join(runErr, c.survivors()))
 	}
 	if failure := c.failure.Load(); failure != nil {
 		err = errors.Join(err, *failure)
@@ -72,16 +74,18 @@ func Check[K comparable](t testing.TB, key K, s lifecycle.Subscriber[K], depende
 	}
 }
 
-// A check is also the subscriber that stands in front of its subject.
+// A check is the state of one call of Check. It is also the subscriber that is registered in place of
+// the subject, so that it can cancel the subject's start.
 type check[K comparable] struct {
-	id          string
+	id          string // the value of labelCheck
 	key         K
 	subject     lifecycle.Subscriber[K]
 	lifecycle   *lifecycle.Lifecycle[K]
-	cancelStart atomic.Bool
-	failure     atomic.Pointer[error] // the first one; a retry hides it from the steps
+	cancelStart atomic.Bool           // set during the step that cancels a start
+	failure     atomic.Pointer[error] // the first one, which a retry may hide from the steps
 }
 
+// noteFailure is the observer that keeps the first failure of any subscriber.
 func (c *check[K]) noteFailure(e lifecycle.Event[K]) {
 	if e.Subscriber != "" && e.New.Failures > e.Old.Failures {
 		err := fmt.Errorf("subscriber %q failed: %w", e.Subscriber, e.New.Err)
@@ -89,6 +93,7 @@ func (c *check[K]) noteFailure(e lifecycle.Event[K]) {
 	}
 }
 
+// register registers the dependencies, each after the last, and then c.
 func (c *check[K]) register(dependencies []lifecycle.Subscriber[K]) error {
 	if c.subject == nil {
 		return errors.New("the subscriber is nil")
@@ -107,32 +112,41 @@ func (c *check[K]) register(dependencies []lifecycle.Subscriber[K]) error {
 	return c.lifecycle.Register("under test", c, before...)
 }
 
+// Start calls the subject's Start. In the step that cancels a start, it removes the key first.
 func (c *check[K]) Start(ctx context.Context, s *lifecycle.Scope[K]) error {
 	if !c.cancelStart.Load() {
 		return c.subject.Start(ctx, s)
 	}
-	_ = c.lifecycle.Remove(ctx, c.key) // cancels ctx, and returns ErrSelfWait
+	// From within Start, Remove cancels ctx and returns ErrSelfWait.
+	_ = c.lifecycle.Remove(ctx, c.key)
 	// The Lifecycle expects no more of a cancelled start than that it returns.
-	if err := panics.Catch(func() error { return c.subject.Start(ctx, s) }); errors.Is(err, panics.Err) {
-		err = named("cancelled start", err)
+	err := panics.Catch(func() error { return c.subject.Start(ctx, s) })
+	if errors.Is(err, panics.Err) {
+		err = inStep("cancelled start", err)
 		c.failure.CompareAndSwap(nil, &err)
 	}
 	return nil
 }
 
-func (c *check[K]) steps() error {
-	for _, step := range []struct {
+// runSteps takes every step before the shutdown, and returns the error of the first that fails.
+func (c *check[K]) runSteps() error {
+	steps := []struct {
 		name string
 		run  func(context.Context) error
 	}{
-		{"add", c.add}, {"remove", c.remove}, {"re-add", c.add}, {"remove again", c.remove},
-		{"cancelled start", c.addAndCancel}, {"add after a cancelled start", c.add},
-	} {
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		{"add", c.add},
+		{"remove", c.remove},
+		{"re-add", c.add},
+		{"remove again", c.remove},
+		{"cancelled start", c.addAndCancel},
+		{"add after a cancelled start", c.add},
+	}
+	for _, step := range steps {
+		ctx, cancel := context.WithTimeout(context.Background(), waitLimit)
 		err := step.run(ctx)
 		cancel()
 		if err != nil {
-			return named(step.name, err)
+			return inStep(step.name, err)
 		}
 	}
 	return nil
@@ -141,7 +155,7 @@ func (c *check[K]) steps() error {
 func (c *check[K]) add(ctx context.Context) error {
 	err := c.lifecycle.Add(ctx, c.key)
 	if err == nil {
-		time.Sleep(dwell)
+		time.Sleep(runTime)
 	}
 	return err
 }
@@ -150,6 +164,7 @@ func (c *check[K]) remove(ctx context.Context) error {
 	return errors.Join(c.lifecycle.Remove(ctx, c.key), c.survivors())
 }
 
+// addAndCancel adds the key, whose Start removes it again, and waits for the stop.
 func (c *check[K]) addAndCancel(ctx context.Context) error {
 	c.cancelStart.Store(true)
 	defer c.cancelStart.Store(false)
@@ -159,15 +174,18 @@ func (c *check[K]) addAndCancel(ctx context.Context) error {
 	return c.remove(ctx)
 }
 
+// survivors waits for the goroutines of this check to end. If some outlast exitGrace, it returns an
+// error with their stacks.
 func (c *check[K]) survivors() error {
 	var left []stacks.Group
-	if poll(grace, func() bool {
+	allEnded := poll(exitGrace, func() bool {
 		left = slices.DeleteFunc(stacks.Labelled(), func(g stacks.Group) bool {
 			id, _ := g.Label(labelCheck)
 			return id != c.id || isPooledConnection(g.Frames)
 		})
 		return len(left) == 0
-	}) {
+	})
+	if allEnded {
 		return nil
 	}
 	var report strings.Builder
@@ -178,39 +196,16 @@ func (c *check[K]) survivors() error {
 	return fmt.Errorf("goroutines survived:%s", report.String())
 }
 
+// isPooledConnection reports whether a stack is that of an HTTP client's connection, which may outlive
+// the subscriber that dialled it.
 func isPooledConnection(frames string) bool {
 	return strings.Contains(frames, "net/http.(*persistConn).") || strings.Contains(frames, "ClientConn).readLoop")
 }
 
-func named(step string, err error) error {
+// inStep puts the name of a step before err, which may be nil.
+func inStep(step string, err error) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", step, err)
 	}
 	return nil
-}
-
-// WaitForPhase blocks until key is in phase, and returns its status. Stopped means
-// that l has forgotten key. After a minute it ends the test with the status as it
-// is. It polls, and so may miss a phase that passes by itself; Lifecycle.Observe
-// misses none.
-func WaitForPhase[K comparable](t testing.TB, l *lifecycle.Lifecycle[K], key K, phase lifecycle.Phase) (status lifecycle.Status[K]) {
-	t.Helper()
-	if !poll(patience, func() bool {
-		status, _ = l.Status(key)
-		return status.Phase == phase
-	}) {
-		t.Fatalf("lifecycletest: key %v is %v, not %v, after %v; its error is %v", key, status.Phase, phase, patience, status.Err)
-	}
-	return status
-}
-
-func poll(limit time.Duration, done func() bool) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
-	defer cancel()
-	for pause := time.Millisecond; !done(); pause = min(2*pause, 25*time.Millisecond) {
-		if !backoff.Sleep(ctx, pause) {
-			return done()
-		}
-	}
-	return true
 }
