@@ -6,14 +6,14 @@ import (
 	"github.com/tenure/tenure/internal/due"
 )
 
-// alarms has the keys that wait for a point in time. Idle keys are not in it, and Run's
-// one timer serves all that are.
+// alarms holds the keys that wait for a point in time. Idle keys are not in it, and the one timer
+// of Run's loop serves all that are.
 type alarms[K comparable] struct {
 	queue due.Queue[*entry[K], time.Time]
 }
 
-// set moves e's alarm, or clears it for the zero time. It reports whether
-// Run's timer may now be too late.
+// set moves e's alarm, or clears it for the zero time. It reports whether the alarm has moved
+// to the front, in which case the loop's timer may be too late.
 func (a *alarms[K]) set(e *entry[K], at time.Time) bool {
 	if e.alarm != nil && e.alarm.At.Equal(at) {
 		return false
@@ -29,6 +29,7 @@ func (a *alarms[K]) set(e *entry[K], at time.Time) bool {
 	return e.alarm == a.queue.First()
 }
 
+// next returns the time of the earliest alarm, or the zero time.
 func (a *alarms[K]) next() time.Time {
 	if a.queue.Len() == 0 {
 		return time.Time{}
@@ -36,8 +37,8 @@ func (a *alarms[K]) next() time.Time {
 	return a.queue.First().At
 }
 
-// due returns a key whose time has come, or nil.
-func (a *alarms[K]) due(now time.Time) *entry[K] {
+// firstDue returns the key with the earliest alarm if that is due, or nil. The alarm stays set.
+func (a *alarms[K]) firstDue(now time.Time) *entry[K] {
 	if !due.HasCome(a.next(), now) {
 		return nil
 	}

@@ -7,12 +7,14 @@ import (
 
 // A Brief is as much of a key's Status as it takes to count, search and sort the keys.
 type Brief[K comparable] struct {
+	// State sums up the key's subscribers.
 	State
 	Key K
 	// Name is the key, formatted with %v.
-	Name  string
+	Name string
+	// Usage is what is cached for the key, as in Status.
 	Usage Usage
-	// DrainingSince is as in Status.
+	// DrainingSince is when the key's drain began. It is zero unless the key is Draining.
 	DrainingSince time.Time
 	// DepartureFails says that the key is leaving, and that its drain or another departure step
 	// has failed or is stuck.
@@ -21,17 +23,17 @@ type Brief[K comparable] struct {
 	HoldsUp bool
 }
 
-// Briefs yields one for each key, in no order. Unlike All, it allocates nothing for a key. The
+// Briefs yields a Brief for each key, in no order. Unlike All, it allocates nothing for a key. The
 // loop's body may call the Lifecycle. A key that comes or goes meanwhile may be left out, and one
 // that does both may be yielded twice.
 func (l *Lifecycle[K]) Briefs() iter.Seq[Brief[K]] {
 	return func(yield func(Brief[K]) bool) {
-		var meters []*meters
+		var meters []*meterList
 		// A map may change between the steps of a range, so the lock is held only for each step.
 		l.lock()
 		for key, e := range l.entries {
 			b := Brief[K]{
-				State:          e.state,
+				State:          e.published,
 				Key:            key,
 				DrainingSince:  l.drainingSince(e),
 				DepartureFails: e.isLeaving() && e.steps.isFailing(),
@@ -51,5 +53,6 @@ func (l *Lifecycle[K]) Briefs() iter.Seq[Brief[K]] {
 	}
 }
 
-// isLeaving is also true of a key that is desired again, and waits for its last departure.
-func (e *entry[K]) isLeaving() bool { return !e.desired || e.state.Draining || e.steps.areEnding() }
+// isLeaving reports whether the key is undesired, draining or departing. That includes a key that is
+// desired again, and waits for its last departure.
+func (e *entry[K]) isLeaving() bool { return !e.desired || e.published.Draining || e.steps.areEnding() }

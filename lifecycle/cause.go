@@ -90,15 +90,26 @@ type stop struct {
 	departure Departure
 }
 
+// pack returns s as one word, which a Scope stores atomically.
+func (s stop) pack() int32 {
+	return int32(s.cause)<<8 | int32(s.departure) //nolint:gosec // a handful of values
+}
+
+// unpackStop is the inverse of pack.
+func unpackStop(packed int32) stop {
+	return stop{cause: Cause(packed >> 8), departure: Departure(packed & 0xff)}
+}
+
 // stop returns why the run of a key that departs as d ends.
 func (d Departure) stop() stop {
 	switch d {
 	case HandedOver:
-		return stop{CauseHandedOver, d}
+		return stop{cause: CauseHandedOver, departure: d}
 	case Replaced:
-		return stop{CauseReplaced, d}
+		return stop{cause: CauseReplaced, departure: d}
 	}
-	return stop{CauseRemoved, d}
+	return stop{cause: CauseRemoved, departure: d}
 }
 
+// isGone reports whether d is a proven deletion.
 func (d Departure) isGone() bool { return d == Deleted || d == Replaced }

@@ -13,19 +13,22 @@ import (
 	"github.com/tenure/tenure/internal/watchdog"
 )
 
-// A Start that honours the end of its context gets this long to return the real error.
+// startGrace is how long a Start whose context has timed out gets to return its real error, before
+// it is marked stuck.
 const startGrace = time.Second
 
 // An outcome is how a call into user code ended.
 type outcome struct {
-	err       error
-	permanent bool
-	panicked  bool
-	pause     time.Duration // the least time until a retry
+	err           error
+	permanent     bool
+	panicked      bool
+	minRetryDelay time.Duration // what err asks for, whatever the backoff says
 }
 
-// guard passes call's outcome to done, however call ends.
+// guard runs call, and passes its outcome to done, also if call panics or ends its goroutine. Both
+// run without the lock.
 func guard(call func() error, done func(outcome)) {
+	// This outcome stands unless call returns.
 	out := outcome{panicked: true}
 	panics.Guard(func() error {
 		err := call()
@@ -33,20 +36,24 @@ func guard(call func() error, done func(outcome)) {
 			out = outcome{}
 			return nil
 		}
-		// Unwrapping is user code too, and panics on a nil pointer.
-		out = outcome{permanent: IsPermanent(err), panicked: errors.Is(err, panics.Err), pause: backoff.PauseAfter(err)}
+		// Unwrapping is user code too, and panics on a nil pointer, so it is done inside the guard.
+		out = outcome{
+			permanent:     IsPermanent(err),
+			panicked:      errors.Is(err, panics.Err),
+			minRetryDelay: backoff.PauseAfter(err),
+		}
 		return problems.Bound(err)
 	}, func(err error) {
-		// done may let Remove return, and no goroutine is the key's after that.
+		// done may let Remove return, and no goroutine may carry the key's labels after that.
 		pprof.SetGoroutineLabels(context.Background())
 		out.err = err
 		done(out)
 	})
 }
 
-// dispatch runs user code on a goroutine of its own, side by side with all
-// other such calls, and passes the outcome to done. The errgroup has no context
-// and sees no errors: one key's failure must not touch another.
+// dispatch runs user code on a goroutine of its own, side by side with all other such calls, and
+// passes the outcome to done. Both run without the lock. The errgroup has no context and sees no
+// errors, because one key's failure must not cancel another.
 func (l *Lifecycle[K]) dispatch(call func() error, done func(outcome)) {
 	l.workers.Go(func() error {
 		guard(call, done)
@@ -54,9 +61,9 @@ func (l *Lifecycle[K]) dispatch(call func() error, done func(outcome)) {
 	})
 }
 
-// finish applies the outcome of a call to the scope's unit, and reconciles. The root
-// has no unit.
-func (s *Scope[K]) finish(apply func(*unit[K])) {
+// updateUnit takes the lock, applies a change to the scope's unit, and reconciles its key. It does
+// nothing for a scope that has been released, or for the root, which has no unit.
+func (s *Scope[K]) updateUnit(change func(*unit[K])) {
 	if s.isRoot() {
 		return
 	}
@@ -64,61 +71,71 @@ func (s *Scope[K]) finish(apply func(*unit[K])) {
 	l.lock()
 	defer l.advanceAndUnlock()
 	if u := &s.entry.run.units[s.index]; u.scope == s {
-		apply(u)
+		change(u)
 		l.reconcile(s.entry)
 	}
 }
 
+// dispatchStart calls the Start of the scope's subscriber. The context of that call ends when it
+// returns, when the scope stops, or after StartTimeout without progress.
 func (l *Lifecycle[K]) dispatchStart(s *Scope[K]) {
-	// Not a child of the scope's context, which would keep a map of children
+	// The Start's context is not a child of the scope's, which would then keep a map of children
 	// for as long as the key lives.
-	start, ctx := watchdog.New(l.base, l.opts.StartTimeout, starter[K]{s, s.entry.run.serial})
-	s.start = start
+	owner := watchdogOwner[K]{scope: s, serial: s.entry.run.serial}
+	dog, ctx := watchdog.New(l.base, l.opts.StartTimeout, owner)
+	s.watchdog = dog
 	l.dispatch(func() error {
-		defer start.Stop(nil)
+		defer dog.Stop(nil)
 		if ctx.Err() != nil || signals.IsClosed(l.runDone) {
 			return context.Canceled
 		}
-		return l.subscribers[s.index].Start(s.label(s.attach(ctx)), s)
+		return l.subscribers[s.index].Start(s.labelGoroutine(s.attach(ctx)), s)
 	}, func(out outcome) {
-		s.finish(func(u *unit[K]) {
-			s.start = nil
-			if out.err != nil {
-				u.fail(out)
-			}
-			u.on(returned)
-			if u.step == up {
-				s.startedAt, u.failure = time.Now(), nil
-				u.watchUntil(time.Time{})
-			}
-		})
+		s.updateUnit(func(u *unit[K]) { u.startReturned(out) })
 	})
 }
 
-// A starter is a scope as the watchdog of its Start sees it.
-type starter[K comparable] struct {
-	scope  *Scope[K]
-	serial uint64
+// startReturned applies the outcome of u's Start.
+func (u *unit[K]) startReturned(out outcome) {
+	u.scope.watchdog = nil
+	if out.err != nil {
+		u.fail(out)
+	}
+	u.on(returned)
+	if u.state == up {
+		u.scope.startedAt = time.Now()
+		u.failure = nil
+		u.setDeadline(time.Time{})
+	}
 }
 
-func (s starter[K]) Serial() uint64 { return s.serial }
+// A watchdogOwner implements [watchdog.Owner] for the Start of one scope. Its methods are called
+// without the lock.
+type watchdogOwner[K comparable] struct {
+	scope  *Scope[K]
+	serial uint64 // of the scope's run
+}
 
-func (s starter[K]) Expired() {
-	s.scope.finish(func(u *unit[K]) {
-		if u.starting() {
+func (o watchdogOwner[K]) Serial() uint64 { return o.serial }
+
+func (o watchdogOwner[K]) Expired() {
+	o.scope.updateUnit(func(u *unit[K]) {
+		if u.isStarting() {
 			u.stuckAt = time.Now().Add(startGrace)
 		}
 	})
 }
 
-func (s starter[K]) Yielded() { s.scope.finish(func(*unit[K]) { s.scope.yielded = true }) }
+func (o watchdogOwner[K]) Yielded() {
+	o.scope.updateUnit(func(*unit[K]) { o.scope.yielded = true })
+}
 
-// dispatchCleanup waits for the scope's goroutines, then runs its next cleanup
-// or, if none is left, releases its unit.
+// dispatchCleanup waits for the scope's goroutines, and then runs its next cleanup. If none is left,
+// it releases the scope. The reconciler calls it again for each further cleanup.
 func (l *Lifecycle[K]) dispatchCleanup(s *Scope[K]) {
 	var next cleanup
 	l.dispatch(func() error {
-		ctx := s.label(l.base)
+		ctx := s.labelGoroutine(l.base)
 		s.waitForGoroutines()
 		next = s.popCleanup()
 		if next.run == nil {
@@ -126,35 +143,43 @@ func (l *Lifecycle[K]) dispatchCleanup(s *Scope[K]) {
 		}
 		return s.runCleanup(ctx, next.run)
 	}, func(out outcome) {
-		err := out.err
-		s.finish(func(u *unit[K]) {
-			u.on(returned)
-			u.errChanged = u.errChanged || u.cleanupErr != nil || err != nil
-			u.cleanupErr = err
-			switch {
-			case next.run == nil:
-				l.release(s, u)
-			case err == nil:
-				s.cleanupBackoff = 0
-			case out.permanent || l.stage == shuttingDown:
-				u.failures++
-				l.abandon(s, u, err)
-			default:
-				u.failures++
-				s.pushCleanup(next)
-				u.retryAt = time.Now().Add(s.cleanupBackoff.Next())
-				l.answerFailure(s.entry, s.index)
-			}
-		})
+		s.updateUnit(func(u *unit[K]) { l.cleanupReturned(u, next, out) })
 	})
 }
 
-// abandon gives a failed cleanup up, and keeps its error for whoever waits.
-func (l *Lifecycle[K]) abandon(s *Scope[K], u *unit[K], err error) {
-	err = problems.About("cleanup given up", err)
+// cleanupReturned applies the outcome of one of u's cleanups. ran is zero if none was left to run.
+func (l *Lifecycle[K]) cleanupReturned(u *unit[K], ran cleanup, out outcome) {
+	s := u.scope
+	u.on(returned)
+	if u.cleanupErr != nil || out.err != nil {
+		u.errChanged = true
+	}
+	u.cleanupErr = out.err
+	switch {
+	case ran.run == nil:
+		l.releaseScope(u)
+	case out.err == nil:
+		s.cleanupBackoff = 0
+	case out.permanent || l.stage == shuttingDown:
+		u.failures++
+		l.abandonCleanup(u, out.err)
+	default:
+		u.failures++
+		s.pushCleanup(ran)
+		u.retryAt = time.Now().Add(s.cleanupBackoff.Next())
+		l.failAdds(s.entry, s.index)
+	}
+}
+
+// abandonCleanup gives a failed cleanup up. Its error goes to the unit's status if the run goes on.
+// Otherwise it goes to Remove, and during shutdown to Run as well.
+func (l *Lifecycle[K]) abandonCleanup(u *unit[K], err error) {
+	s := u.scope
 	r := s.entry.run
-	if r.cause == 0 {
-		u.failure, u.cleanupErr = problems.Join(u.failure, err), nil
+	err = problems.About("cleanup given up", err)
+	if !r.isEnding() {
+		u.failure = problems.Join(u.failure, err)
+		u.cleanupErr = nil
 		return
 	}
 	err = subscriberError(l.subscribers[s.index].name, err)
@@ -164,18 +189,21 @@ func (l *Lifecycle[K]) abandon(s *Scope[K], u *unit[K], err error) {
 	}
 }
 
-// release forgets a scope that has nothing left to stop.
-func (l *Lifecycle[K]) release(s *Scope[K], u *unit[K]) {
-	then := u.then
+// releaseScope forgets u's scope, which has nothing left to stop. If that scope had failed and the
+// run goes on, u then backs off, or is parked.
+func (l *Lifecycle[K]) releaseScope(u *unit[K]) {
+	s := u.scope
+	afterStop := u.afterStop
 	u.on(released)
-	u.scope, u.then = nil, nothing
-	u.watchUntil(time.Time{})
-	if then == nothing || s.entry.run.cause != 0 {
+	u.scope = nil
+	u.afterStop = noTrigger
+	u.setDeadline(time.Time{})
+	if afterStop == noTrigger || s.entry.run.isEnding() {
 		return
 	}
-	u.on(then)
-	if u.step == backingOff {
-		u.retryAt = time.Now().Add(max(u.backoff.Next(), s.pause))
+	u.on(afterStop)
+	if u.state == backingOff {
+		u.retryAt = time.Now().Add(max(u.backoff.Next(), s.minRetryDelay))
 	}
-	l.answerFailure(s.entry, s.index)
+	l.failAdds(s.entry, s.index)
 }

@@ -11,33 +11,37 @@ import (
 
 // An entry is a key's desired state and its current run. It leaves the Lifecycle's map
 // when the key is undesired, its run has ended and it has no departure step left.
+//
+// Every key has one, and an entry[string] exactly fills the allocator's 256-byte size class.
 type entry[K comparable] struct {
-	key      K
-	identity claims.Identity
-	run      *run[K]
-	steps    *steps[K]                        // nil without offboarding
-	adders   []chan error                     // calls to Add that wait for an outcome
-	unserved *string                          // as a subscriber has last said; nil until one has
-	state    State                            // as last published
-	turn                                      // for a start slot
-	alarm    *due.Entry[*entry[K], time.Time] // nil without one
+	key        K
+	identity   claims.Identity                  // of the tenant; its ID is the key's version
+	run        *run[K]                          // never nil, except in the root scope's entry
+	steps      *steps[K]                        // nil without offboarding
+	addWaiters []chan error                     // calls of Add that wait for an outcome
+	unserved   *string                          // as last given to SetUnserved; nil until then
+	published  State                            // what Status shows
+	ticket                                      // for a start slot
+	alarm      *due.Entry[*entry[K], time.Time] // nil without one
 
-	printed   atomic.Pointer[string] // its key's name; nil for a string, and until someone asks
-	logQueued atomic.Int32           // its records of problems in the log's backlog
-	draining  atomic.Bool            // IsDraining reads it without the lock
+	// These are used without the lock too.
+	cachedName atomic.Pointer[string] // nil for a string key, and until name is called
+	logQueued  atomic.Int32           // its records of flapping problems in the log's backlog
+	draining   atomic.Bool            // what IsDraining returns
 
-	desired     bool
-	retained    bool
-	terminating bool       // the source says that its tenant is being deleted
-	inherited   bool       // an earlier process or another replica may have served its tenant
-	saidServed  bool       // a subscriber has said that it serves its tenant
-	follower    bool       // the last claim left the departure steps to another replica
-	use         claims.Use // as the source was last told
-	changed     bool       // something that state cannot show has changed
-	initial     bool       // counted in progress.initialLeft
-	busy        bool       // counted in progress.busyKeys
+	desired        bool
+	retained       bool       // it runs only because of TrackOnly
+	terminating    bool       // the source says that its tenant is being deleted
+	inherited      bool       // an earlier process or another replica may have served its tenant
+	servedHere     bool       // a subscriber has called SetServing(true)
+	stepsElsewhere bool       // the last claim left the departure steps to another replica
+	use            claims.Use // as the source was last told
+	needsEvent     bool       // something has changed that published cannot show
+	initial        bool       // counted in progress.initialKeys
+	busy           bool       // counted in progress.busyKeys
 }
 
+// ensureEntry returns key's entry, and makes an undesired one if it has none.
 func (l *Lifecycle[K]) ensureEntry(key K) *entry[K] {
 	e := l.entries[key]
 	if e == nil {
@@ -47,119 +51,85 @@ func (l *Lifecycle[K]) ensureEntry(key K) *entry[K] {
 	return e
 }
 
-// name returns the key as %v prints it. That may call user code, so the lock is not held. It
+// name returns the key as %v prints it. That may call user code, so the lock must not be held. It
 // allocates only once, which lets a search go through every key.
 func (e *entry[K]) name() string {
 	if name, ok := any(e.key).(string); ok {
 		return name
 	}
-	if name := e.printed.Load(); name != nil {
+	if name := e.cachedName.Load(); name != nil {
 		return *name
 	}
 	name := fmt.Sprint(e.key)
-	e.printed.Store(&name)
+	e.cachedName.Store(&name)
 	return name
 }
 
-// isRunning reports whether e's run has begun, and has not been told to end.
-func (e *entry[K]) isRunning() bool { return e != nil && e.run.admitted && e.run.cause == 0 }
+// isRunning reports whether e's run has begun, and has not been told to end. e may be nil.
+func (e *entry[K]) isRunning() bool { return e != nil && e.run.admitted && !e.run.isEnding() }
 
-// A run is one life of a key.
-type run[K comparable] struct {
-	units     []unit[K] // one for each subscriber
-	serial    uint64
-	admitted  bool // the pacer has let it begin
-	served    bool // a subscriber has been up; it is kept only with offboarding
-	stop           // set once it is ending
-	done      chan struct{}
-	abandoned error // cleanups that were given up; fixed once done closes
-}
+// isDesired reports whether the key has an entry that is desired. e may be nil.
+func (e *entry[K]) isDesired() bool { return e != nil && e.desired }
 
-func (l *Lifecycle[K]) newRun() *run[K] {
-	l.runs++
-	return &run[K]{serial: l.runs, units: make([]unit[K], len(l.subscribers))}
-}
-
-// end keeps the first cause, so that all of a run's subscribers get the same.
-func (r *run[K]) end(why stop) {
-	if r.cause == 0 {
-		r.stop = why
+// runIsOver reports whether e's run has been told to end, and has nothing left to stop. The run of an
+// undesired key also lasts until its departure steps are over, because a handover waits for the run.
+func (e *entry[K]) runIsOver() bool {
+	if !e.run.isEnding() || e.run.hasScopes() {
+		return false
 	}
+	return e.desired || e.steps.areOver()
 }
 
-func (r *run[K]) ended() <-chan struct{} {
-	if r.done == nil {
-		r.done = make(chan struct{})
-	}
-	return r.done
-}
-
-// goOn releases the sources that wait for the end of a run that is desired after all.
-func (r *run[K]) goOn() {
-	if r.done != nil && r.cause == 0 {
-		close(r.done)
-		r.done = nil
-	}
-}
-
-func (r *run[K]) has(match func(*unit[K]) bool) bool {
-	for i := range r.units {
-		if match(&r.units[i]) {
-			return true
-		}
-	}
-	return false
-}
-
-// hasBeenTried reports whether every subscriber is up, or one has failed.
-func (r *run[K]) hasBeenTried() bool {
-	return !r.has(func(u *unit[K]) bool { return u.step != up }) || r.has(func(u *unit[K]) bool { return u.failures > 0 || u.stuck })
-}
-
-// want records that e is desired. The caller reconciles.
-func (l *Lifecycle[K]) want(e *entry[K]) {
+// markDesired records that e should run. The caller must reconcile e.
+func (l *Lifecycle[K]) markDesired(e *entry[K]) {
 	if e.desired {
 		return
 	}
 	e.desired = true
 	e.inherited = e.inherited || l.mayBeInherited(e.key)
-	l.noteDesire(e.key, false)
+	l.updatePlacement(e.key, false)
 	if !l.synced && !e.initial {
 		e.initial = true
-		l.initialLeft++
+		l.initialKeys++
 	}
 }
 
-// unwant records that e must stop. The caller reconciles.
-func (l *Lifecycle[K]) unwant(e *entry[K], why stop) {
+// markUndesired records that e must stop, and fails the calls of Add that wait for it. The caller
+// must reconcile e.
+func (l *Lifecycle[K]) markUndesired(e *entry[K], why stop) {
 	e.desired = false
-	e.retain(false)
+	e.setRetained(false)
 	e.run.end(why)
-	l.noteDesire(e.key, l.elsewhere[e.key])
+	l.updatePlacement(e.key, l.elsewhere[e.key])
 	if why.cause == CauseShutdown {
-		e.answer(ErrShutdown)
+		e.answerAdds(ErrShutdown)
 	} else {
-		e.answer(ErrRemoved)
+		e.answerAdds(ErrRemoved)
 	}
 }
 
-func (e *entry[K]) retain(retained bool) {
-	e.changed = e.changed || e.retained != retained
-	e.retained = retained
+func (e *entry[K]) setRetained(retained bool) {
+	if e.retained != retained {
+		e.retained = retained
+		e.needsEvent = true
+	}
 }
 
-func (e *entry[K]) answer(err error) {
-	for _, reply := range e.adders {
+// answerAdds makes every call of Add that waits for e return err. It does not block, because each
+// channel has room for its one answer.
+func (e *entry[K]) answerAdds(err error) {
+	for _, reply := range e.addWaiters {
 		reply <- err
 	}
-	e.adders = nil
+	e.addWaiters = nil
 }
 
-// hurry makes every pending retry due.
-func (e *entry[K]) hurry() {
+// retryNow makes all of e's pending retries due, also those after a permanent error. The caller must
+// reconcile e.
+func (e *entry[K]) retryNow() {
 	now := time.Now()
 	for i := range e.run.units {
-		e.run.units[i].hurry(now)
+		e.run.units[i].retryNow(now)
 	}
-	e.steps.hurry(now)
+	e.steps.retryNow(now)
 }

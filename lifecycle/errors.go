@@ -20,8 +20,10 @@ var (
 	// ErrSourceOwned means that Add or Remove contradicted a Source. To have
 	// both, put a manual source in the resolver's union.
 	ErrSourceOwned = errors.New("a source decides which keys are desired")
-	// ErrNameReused means that Scope.Confirm has found the key's name with another tenant.
-	ErrNameReused = errors.New("the tenant has been deleted and another has its name, which the source has yet to report")
+	// ErrNameReused means that Scope.Confirm has found that the key's name now belongs
+	// to another tenant. The scope stops once the source has reported that.
+	ErrNameReused = errors.New(
+		"the tenant has been deleted and another has its name, which the source has yet to report")
 	// ErrStopped means that Scope.Do was called after the scope's stop began.
 	ErrStopped = errors.New("scope has stopped")
 )
@@ -45,15 +47,16 @@ func Permanent(err error) error {
 // Permanent.
 func IsPermanent(err error) bool { return errors.As(err, new(permanentError)) }
 
+// A permanentError is the mark that Permanent puts on an error.
 type permanentError struct{ error }
 
 func (e permanentError) Unwrap() error { return e.error }
 
-// Mark implements problems.Mark.
+// Mark implements [problems.Mark], so that an error stays permanent when its text is cut.
 func (permanentError) Mark(err error) error { return permanentError{err} }
 
-// A keyError formats lazily: it is built under the Lifecycle's lock, and a key's
-// String and a cause's Error are user code.
+// A keyError names the key that an error is about. It formats lazily, because it may be built under
+// the Lifecycle's lock, and a key's String and a cause's Error are user code.
 type keyError[K comparable] struct {
 	key K
 	err error
@@ -62,10 +65,12 @@ type keyError[K comparable] struct {
 func (e *keyError[K]) Error() string { return fmt.Sprintf("key %v: %v", e.key, e.err) }
 func (e *keyError[K]) Unwrap() error { return e.err }
 
+// subscriberError names the subscriber that err is about. It too formats lazily.
 func subscriberError(name string, err error) error { return problems.About("subscriber "+name, err) }
 
-// unfinished names the subscribers that hold a key up, for a wait that gave up.
-func (s Status[K]) unfinished() string {
+// describeUnfinished names the subscribers that are starting, stopping or failed, for the error of a
+// wait that gave up. It calls user code, so the lock must not be held.
+func (s Status[K]) describeUnfinished() string {
 	var parts []string
 	for _, sub := range s.Subscribers {
 		if sub.Phase != Starting && sub.Phase != Stopping && sub.Phase != Failed {

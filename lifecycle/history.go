@@ -3,12 +3,11 @@ package lifecycle
 import (
 	"slices"
 	"strings"
-
-	"github.com/tenure/tenure/internal/claims"
 )
 
-// A History says whether a key's tenant has been served before. Whatever was built from
-// all tenants may rest on one that has, and cannot rest on one that has not.
+// A History says whether a key's tenant has been served before. A result that is built from all
+// tenants may already include one that has, so it is wrong to build it again without that tenant.
+// It can do without one that has never been served.
 type History int
 
 const (
@@ -22,47 +21,58 @@ const (
 	Served
 )
 
-// SetServing is for a subscriber that is up before it does anything for its tenant. With false,
-// its being up does not make the key one that needs a drain. With true it does.
+// SetServing is for a subscriber that is up before it does anything for its tenant. Call it with
+// false during Start, so that the subscriber's being up does not make the key one that needs a
+// drain. Call it with true before the subscriber first acts for the tenant.
 //
-// It reports false while the key's record has yet to be told, because the next process would not
-// drain the key. The subscriber should then do nothing for the tenant, and call again later.
+// It reports false while the key's record has yet to say that the tenant is served, because the
+// next process would not drain the key. The subscriber should then do nothing for the tenant, and
+// call again later.
 func (s *Scope[K]) SetServing(serving bool) (isRecorded bool) {
 	isRecorded = true
-	s.finish(func(*unit[K]) {
+	s.updateUnit(func(*unit[K]) {
 		s.serving = serving
-		s.entry.saidServed = s.entry.saidServed || serving
-		isRecorded = !serving || s.lifecycle.isRecordedAsServed(s.entry)
+		if serving {
+			s.entry.servedHere = true
+			isRecorded = s.lifecycle.isRecordedAsServed(s.entry)
+		}
 	})
 	return isRecorded
 }
 
-// isRecordedAsServed is also true if there is no record to wait for. A key that began to run on a
-// standby has none until a leader has written it.
+// isRecordedAsServed reports whether e's record says that its tenant is served, or this replica has no
+// record to wait for. A key that began to run on a standby has none until a leader has written it, and
+// must wait for that.
 func (l *Lifecycle[K]) isRecordedAsServed(e *entry[K]) bool {
 	o := l.offboarding
-	t := o.tenant(e.key)
-	switch {
-	case o == nil || o.Volatile || e.follower || t != nil && t.record.Volatile:
+	if o == nil || o.Volatile || e.stepsElsewhere {
 		return true
-	case t == nil || !t.isStored():
+	}
+	t := o.tenantOf(e.key)
+	switch {
+	case t == nil:
+		return false
+	case t.record.Volatile:
+		return true
+	case !t.isStored():
 		return false
 	}
-	isAboutToDeny := e.steps.isCalling() && e.steps.call.contents.NeverServed
-	return !t.record.NeverServed && !isAboutToDeny
+	isWritingNeverServed := e.steps.isCalling() && e.steps.call.contents.NeverServed
+	return !t.record.NeverServed && !isWritingNeverServed
 }
 
 // SetUnserved names the parts of a tenant that have never been served, although others have, such
 // as a kind that it has never granted. It replaces Status.Unserved, which a record keeps. A name
 // must have no space.
 func (s *Scope[K]) SetUnserved(parts []string) {
-	joined := strings.Join(slices.Compact(slices.Sorted(slices.Values(parts))), " ")
-	s.finish(func(*unit[K]) { s.entry.unserved = &joined })
+	distinct := slices.Compact(slices.Sorted(slices.Values(parts)))
+	joined := strings.Join(distinct, " ")
+	s.updateUnit(func(*unit[K]) { s.entry.unserved = &joined })
 }
 
-// unserved returns the parts of e's tenant that have never been served, as a record has them. e
-// may be nil, and so may t.
-func unserved[K comparable](e *entry[K], t *tenant) string {
+// unservedParts returns the parts of a tenant that have never been served, with spaces between, as a
+// record stores them. What a subscriber has said wins over the record. e and t may each be nil.
+func unservedParts[K comparable](e *entry[K], t *tenant) string {
 	switch {
 	case e != nil && e.unserved != nil:
 		return *e.unserved
@@ -72,39 +82,64 @@ func unserved[K comparable](e *entry[K], t *tenant) string {
 	return ""
 }
 
-// isServing reports whether a subscriber is up that does something for the tenant.
+// isServing reports whether a subscriber is up that does something for the tenant. A Lifecycle with
+// no subscriber serves every key that runs.
 func (r *run[K]) isServing() bool {
-	return len(r.units) == 0 || r.has(func(u *unit[K]) bool { return u.step == up && u.scope.serving })
+	if len(r.units) == 0 {
+		return true
+	}
+	return r.has(func(u *unit[K]) bool { return u.state == up && u.scope.serving })
 }
 
 // mayBeInherited is asked as a key becomes desired. It reports whether an earlier process or
 // another replica may have had the key.
 func (l *Lifecycle[K]) mayBeInherited(key K) bool {
-	return !l.synced || l.elsewhere[key] || l.source != nil && !l.source.Root().IsComplete()
+	return !l.synced || l.elsewhere[key] || l.isSourceIncomplete()
+}
+
+// isSourceIncomplete reports whether there is a source that cannot name all of its keys.
+func (l *Lifecycle[K]) isSourceIncomplete() bool {
+	return l.source != nil && !l.source.Root().IsComplete()
 }
 
 // predatesRecords reports whether no record can say what became of the tenant before this process.
 // o and t may be nil.
 func (o *offboarding[K]) predatesRecords(t *tenant) bool {
-	if o == nil || o.Volatile || !o.listed {
+	switch {
+	case o == nil || o.Volatile || !o.listed:
+		return true
+	case t == nil:
+		return o.noneAtBoot
+	case t.record.Volatile:
 		return true
 	}
-	if t == nil {
-		return o.foundNone
-	}
-	return t.record.Volatile || t.recordedHere && o.foundNone
+	return t.recordedHere && o.noneAtBoot
 }
 
-func (l *Lifecycle[K]) history(e *entry[K]) History {
-	t := l.offboarding.tenant(e.key)
+// isServedByRecord reports whether the record shows that an earlier process or another replica has, or
+// may have, served the tenant.
+func (t *tenant) isServedByRecord() bool {
 	switch {
-	case t != nil && (t.gone || t.ended || t.record.State == claims.Departed):
-		return NeverServed // a key that is desired all the same begins anew
+	case t.record.Volatile:
+		return false
+	case t.record.Predates:
+		return true
+	}
+	return !t.recordedHere && !t.record.NeverServed
+}
+
+// history returns the History of e's tenant.
+func (l *Lifecycle[K]) history(e *entry[K]) History {
+	t := l.offboarding.tenantOf(e.key)
+	switch {
+	case t != nil && t.mustDepart():
+		// If the key is desired all the same, it begins anew after the departure.
+		return NeverServed
 	case e.inherited && l.offboarding.predatesRecords(t):
 		return Served
-	case t != nil && !t.record.Volatile && (t.record.Predates || !t.recordedHere && !t.record.NeverServed):
+	case t != nil && t.isServedByRecord():
 		return Served
-	case e.saidServed:
+	case e.servedHere:
 		return ServedHere
 	}
 	return NeverServed

@@ -9,28 +9,31 @@ import (
 	"github.com/tenure/tenure/internal/signals"
 )
 
-// Add wants key and waits until all its subscribers are up. Otherwise it
+// Add makes key desired, and waits until all its subscribers are up. Otherwise it
 // returns the error of the next attempt to fail, ErrRemoved, ErrShutdown or
 // ctx's error. ctx bounds the wait, never the run: the key stays desired, and is
 // retried, until Remove. Called before Run, Add waits for it.
+//
+// If Run was given a Source, Add returns ErrSourceOwned.
 func (l *Lifecycle[K]) Add(ctx context.Context, key K) error {
-	if isEmptyName(key) {
-		return fmt.Errorf("lifecycle: %w", errEmptyKey)
+	if err := checkKey(key); err != nil {
+		return fmt.Errorf("lifecycle: %w", err)
 	}
 	reply := make(chan error, 1)
 	e, err := l.requestAdd(key, reply)
 	if err != nil {
 		return &keyError[K]{key, err}
 	}
-	defer l.stopListening(e, reply)
+	defer l.removeAddWaiter(e, reply)
 	if l.isOwnKey(ctx, key) {
 		return &keyError[K]{key, ErrSelfWait}
 	}
 	select {
 	case err = <-reply:
 	case <-ctx.Done():
+		// An answer that has already arrived wins over the end of ctx.
 		if len(reply) == 0 {
-			return l.gaveUp(ctx, key)
+			return l.waitError(ctx, key)
 		}
 		err = <-reply
 	}
@@ -40,6 +43,7 @@ func (l *Lifecycle[K]) Add(ctx context.Context, key K) error {
 	return nil
 }
 
+// requestAdd makes key desired, and has the outcome of its start sent to reply.
 func (l *Lifecycle[K]) requestAdd(key K, reply chan error) (*entry[K], error) {
 	l.lock()
 	defer l.advanceAndUnlock()
@@ -50,22 +54,24 @@ func (l *Lifecycle[K]) requestAdd(key K, reply chan error) (*entry[K], error) {
 		return nil, ErrSourceOwned
 	}
 	e := l.ensureEntry(key)
-	l.want(e)
-	e.adders = append(e.adders, reply)
+	l.markDesired(e)
+	e.addWaiters = append(e.addWaiters, reply)
 	for i := range e.run.units {
-		// No further attempt is coming that could answer.
-		if u := &e.run.units[i]; e.run.cause == 0 && (u.stuck || u.step == parked) {
-			e.answer(subscriberError(l.subscribers[i].name, u.err()))
+		u := &e.run.units[i]
+		// Such a unit has no further attempt coming that could answer, so its present error does.
+		if u.stuck || u.state == parked {
+			l.failAdds(e, i)
 		}
 	}
 	l.reconcile(e)
 	return e, nil
 }
 
-func (l *Lifecycle[K]) stopListening(e *entry[K], reply chan error) {
+// removeAddWaiter forgets the channel of a call of Add that returns, if it has had no answer.
+func (l *Lifecycle[K]) removeAddWaiter(e *entry[K], reply chan error) {
 	l.lock()
 	defer l.advanceAndUnlock()
-	e.adders = slices.DeleteFunc(e.adders, func(c chan error) bool { return c == reply })
+	e.addWaiters = slices.DeleteFunc(e.addWaiters, func(c chan error) bool { return c == reply })
 }
 
 // Remove stops key with CauseRemoved and waits until nothing of it is left. An
@@ -73,11 +79,11 @@ func (l *Lifecycle[K]) stopListening(e *entry[K], reply chan error) {
 // stopping, and the teardown goes on. If a cleanup was given up, the key is
 // gone and Remove returns that cleanup's error.
 //
-// With a Source, Remove accepts only keys that it no longer wants, such as
-// those that TrackOnly retains.
+// With a Source, Remove accepts only keys that the source no longer desires, such
+// as those that TrackOnly retains. For others it returns ErrSourceOwned.
 func (l *Lifecycle[K]) Remove(ctx context.Context, key K) error {
-	if isEmptyName(key) {
-		return fmt.Errorf("lifecycle: %w", errEmptyKey)
+	if err := checkKey(key); err != nil {
+		return fmt.Errorf("lifecycle: %w", err)
 	}
 	r, err := l.requestRemove(key)
 	switch {
@@ -91,8 +97,9 @@ func (l *Lifecycle[K]) Remove(ctx context.Context, key K) error {
 	select {
 	case <-r.done:
 	case <-ctx.Done():
+		// A run that has already ended wins over the end of ctx.
 		if !signals.IsClosed(r.done) {
-			return l.gaveUp(ctx, key)
+			return l.waitError(ctx, key)
 		}
 	}
 	if r.abandoned != nil {
@@ -101,6 +108,8 @@ func (l *Lifecycle[K]) Remove(ctx context.Context, key K) error {
 	return nil
 }
 
+// requestRemove tells key's run to end, and returns it with its done channel made. It returns nil for
+// an unknown key.
 func (l *Lifecycle[K]) requestRemove(key K) (*run[K], error) {
 	l.lock()
 	defer l.advanceAndUnlock()
@@ -112,8 +121,8 @@ func (l *Lifecycle[K]) requestRemove(key K) (*run[K], error) {
 		return nil, ErrSourceOwned
 	}
 	r := e.run
-	r.ended()
-	l.unwant(e, Deselected.stop())
+	r.whenDone()
+	l.markUndesired(e, Deselected.stop())
 	l.reconcile(e)
 	return r, nil
 }
@@ -124,17 +133,23 @@ func (l *Lifecycle[K]) Resync(key K) {
 	l.lock()
 	defer l.advanceAndUnlock()
 	if e := l.entries[key]; e != nil {
-		e.hurry()
+		e.retryNow()
 		l.reconcile(e)
 	}
 }
 
-func (l *Lifecycle[K]) gaveUp(ctx context.Context, key K) error {
+// waitError returns the error of an Add or a Remove whose ctx has ended first. It is called without
+// the lock.
+func (l *Lifecycle[K]) waitError(ctx context.Context, key K) error {
 	status, _ := l.Status(key)
-	return fmt.Errorf("%s: %w", status.unfinished(), ctx.Err())
+	return fmt.Errorf("%s: %w", status.describeUnfinished(), ctx.Err())
 }
 
-func isEmptyName[K comparable](key K) bool {
+// checkKey refuses the empty value of any string type. The zero value of another type is a valid key.
+func checkKey[K comparable](key K) error {
 	var zero K
-	return key == zero && reflect.TypeFor[K]().Kind() == reflect.String
+	if key == zero && reflect.TypeFor[K]().Kind() == reflect.String {
+		return errEmptyKey
+	}
+	return nil
 }

@@ -10,71 +10,107 @@ import (
 	"github.com/tenure/tenure/internal/problems"
 )
 
-// A keyLog exists once a key has been in trouble.
+// A keyLog remembers what has been logged about a key's problems. A key has one from its first problem
+// until it stops. Only the mailbox's goroutine uses it.
 type keyLog struct {
 	bySubscriber map[string]*subscriberLog
-	recovered    bool // a recovery was logged, so its turning Active is news
+	recovered    bool // a subscriber's recovery was logged, so the key's turning Active is logged too
 }
 
+// A subscriberLog is the part of a keyLog for one subscriber.
 type subscriberLog struct {
 	damper problems.Damper
-	// hasCrashed says that it failed while it ran. Its next start then shows nothing until it has lasted.
+	// hasCrashed says that the subscriber failed after it was up. A new start then proves nothing, so
+	// its recovery is logged only once it has lasted.
 	hasCrashed bool
-	// recovery writes the line of that start at recoversAt. It is nil unless the subscriber is well.
-	recovery   func()
-	recoversAt time.Time
-	lookAt     time.Time // when awaitRecovery is next called, if that has yet to come
+
+	writeRecovery func()    // logs that recovery; nil unless one is pending
+	recoversAt    time.Time // when it will have lasted
+	checkAt       time.Time // when checkRecovery is next called, if that has yet to come
 }
 
-func (s State) isUp() bool { return s.Phase == Active || s.Phase == Degraded }
-
-// logEvent picks the level under the lock, so that retries take no room.
+// logEvent enqueues the record of an Event, if it gets one. The level is chosen here, under the lock,
+// so that the steps of a retry take no room in the backlog.
 func (l *Lifecycle[K]) logEvent(e Event[K]) {
-	level, message, limit := slog.LevelDebug, "subscriber changed", logBacklog
-	switch now, old := e.New, e.Old; {
-	case now.Held && !old.Held:
-		l.remindLater()
-		l.enqueueLog(limit, func() { l.log.out.Warn("departure is held", "key", e.Key, "err", now.Err) })
-		return
-	case now.Draining != old.Draining && now.Cause == 0:
-		l.enqueueLog(limit, func() { l.log.out.Info("key changed", "key", e.Key, "draining", now.Draining) })
-		return
-	case e.Subscriber == "" && now.Phase == old.Phase:
-		return
-	case e.Subscriber == "" && (now.Phase == Stopped || now.Phase == Active):
-		level, message = slog.LevelInfo, "key changed"
-	case e.Subscriber == "":
-		message = "key changed"
-	case now.Stuck && !old.Stuck:
-		level, message = slog.LevelError, "subscriber is stuck"
-	case now.Failures > old.Failures:
-		level, message = slog.LevelWarn, "subscriber failed"
-	case now.Phase == Degraded:
-		level, message = slog.LevelWarn, "subscriber is degraded"
-	case now.Phase == Active && (old.Phase == Degraded || now.Failures > 0):
-		level, message = slog.LevelInfo, "subscriber recovered"
-	}
 	switch {
-	case level >= slog.LevelWarn:
+	case e.New.Held && !e.Old.Held:
 		l.remindLater()
-	case level == slog.LevelDebug && (e.New.Cause == 0 || e.New.Cause == CauseFailed) && (e.New.Failures > 0 || e.New.Err != nil):
-		return // the steps of a retry, or of flapping
-	case level == slog.LevelDebug:
-		limit /= 2
+		l.enqueueLog(func() { l.log.out.Warn("departure is held", "key", e.Key, "err", e.New.Err) })
+		return
+	case e.New.Draining != e.Old.Draining && e.New.Cause == 0:
+		l.enqueueLog(func() { l.log.out.Info("key changed", "key", e.Key, "draining", e.New.Draining) })
+		return
+	case e.Subscriber == "" && e.New.Phase == e.Old.Phase:
+		return
 	}
-	write := func() {
-		if level == slog.LevelDebug || l.isNews(level, message, e) {
-			l.log.write(level, message, e)
-		}
+
+	level, message := e.describe()
+	if level == slog.LevelDebug && e.isPartOfAProblem() {
+		return
 	}
-	if entry := l.entries[e.Key]; entry != nil && e.Old.isUp() && e.New.isUp() && e.New.Failures == e.Old.Failures {
-		l.enqueueRestless(restless{&entry.logQueued, e.Subscriber}, limit, write)
+	if level >= slog.LevelWarn {
+		l.remindLater()
+	}
+	write := func() { l.writeEventIfNews(level, message, e) }
+	isChangeOfProblem := e.Old.isUp() && e.New.isUp() && e.New.Failures == e.Old.Failures
+	if entry := l.entries[e.Key]; entry != nil && isChangeOfProblem {
+		l.enqueueFlapping(flapper{queued: &entry.logQueued, subscriber: e.Subscriber}, level, write)
 	} else {
-		l.enqueueLog(limit, write)
+		l.enqueueLogAt(level, write)
 	}
 }
 
-func (g *logger[K]) write(level slog.Level, message string, e Event[K]) {
+// describe returns the level and the message of e's record.
+func (e Event[K]) describe() (slog.Level, string) {
+	if e.Subscriber == "" {
+		if e.New.Phase == Stopped || e.New.Phase == Active {
+			return slog.LevelInfo, "key changed"
+		}
+		return slog.LevelDebug, "key changed"
+	}
+	hadProblem := e.Old.Phase == Degraded || e.New.Failures > 0
+	switch {
+	case e.New.Stuck && !e.Old.Stuck:
+		return slog.LevelError, "subscriber is stuck"
+	case e.New.Failures > e.Old.Failures:
+		return slog.LevelWarn, "subscriber failed"
+	case e.New.Phase == Degraded:
+		return slog.LevelWarn, "subscriber is degraded"
+	case e.New.Phase == Active && hadProblem:
+		return slog.LevelInfo, "subscriber recovered"
+	}
+	return slog.LevelDebug, "subscriber changed"
+}
+
+// isPartOfAProblem reports whether e may be one of the steps of a retry or of flapping, which repeat for
+// as long as the problem lasts.
+func (e Event[K]) isPartOfAProblem() bool {
+	runGoesOn := e.New.Cause == 0 || e.New.Cause == CauseFailed
+	hasProblem := e.New.Failures > 0 || e.New.Err != nil
+	return runGoesOn && hasProblem
+}
+
+// writeEventIfNews writes e's record, unless that would repeat what the log has said lately. It runs
+// on the mailbox's goroutine.
+func (l *Lifecycle[K]) writeEventIfNews(level slog.Level, message string, e Event[K]) {
+	var isNews bool
+	switch {
+	case level == slog.LevelDebug:
+		isNews = true
+	case e.Subscriber == "":
+		isNews = l.log.noteKeyChange(e)
+	case level >= slog.LevelWarn:
+		isNews = l.log.noteProblem(message, e)
+	default:
+		isNews = l.noteRecovery(e, func() { l.log.writeEvent(level, message, e) })
+	}
+	if isNews {
+		l.log.writeEvent(level, message, e)
+	}
+}
+
+// writeEvent calls the handler. It runs on the mailbox's goroutine.
+func (g *logger[K]) writeEvent(level slog.Level, message string, e Event[K]) {
 	attrs := []slog.Attr{slog.Any("key", e.Key), slog.String("phase", e.New.Phase.String())}
 	if e.Subscriber != "" {
 		attrs = append(attrs, slog.String("subscriber", e.Subscriber))
@@ -88,91 +124,112 @@ func (g *logger[K]) write(level slog.Level, message string, e Event[K]) {
 	g.out.LogAttrs(context.Background(), level, message, attrs...)
 }
 
-// isNews runs on the mailbox's goroutine.
-func (l *Lifecycle[K]) isNews(level slog.Level, message string, e Event[K]) bool {
-	isTrouble := level >= slog.LevelWarn
-	k := l.log.keys[e.Key]
-	switch {
-	case e.Subscriber == "":
-		return l.log.isKeysNews(k, e)
-	case k == nil && !isTrouble:
-		return false
-	case k == nil:
-		k = l.log.beginKeyLog(e.Key)
-	}
-	s := k.bySubscriber[e.Subscriber]
-	if s == nil {
-		s = &subscriberLog{}
-		k.bySubscriber[e.Subscriber] = s
-	}
-
-	switch {
-	case isTrouble:
-		s.recovery = nil
-		s.hasCrashed = s.hasCrashed || e.Old.isUp() && e.New.Failures > e.Old.Failures
-		return s.damper.Failed(message, e.New.Err)
-	case s.hasCrashed:
-		s.recovery = func() { l.log.write(level, message, e) }
-		s.recoversAt = time.Now().Add(backoff.Stable)
-		l.awaitRecovery(s)
-		return false
-	}
-	isNews := s.heal()
-	k.recovered = k.recovered || isNews
-	return isNews
-}
-
-// awaitRecovery writes s's recovery once it is due. It does not block, and keeps one look pending
-// however often s flaps.
-func (l *Lifecycle[K]) awaitRecovery(s *subscriberLog) {
-	write := s.recovery
-	switch now := time.Now(); {
-	case write == nil:
-	case due.HasCome(s.recoversAt, now):
-		if s.heal() {
-			write()
-		}
-	case !s.lookAt.After(now):
-		s.lookAt = s.recoversAt
-		l.logLater(s.lookAt.Sub(now), func() { l.awaitRecovery(s) })
-	}
-}
-
-// heal reports whether the recovery is news.
-func (s *subscriberLog) heal() bool {
-	s.hasCrashed = false
-	s.recovery = nil
-	return s.damper.Healed()
-}
-
-func (g *logger[K]) beginKeyLog(key K) *keyLog {
-	k := g.departed.Take(key)
-	if k == nil {
-		k = &keyLog{bySubscriber: map[string]*subscriberLog{}}
-	}
-	g.keys[key] = k
-	return k
-}
-
-// isKeysNews takes a key that has turned Active or has stopped. k may be nil.
-func (g *logger[K]) isKeysNews(k *keyLog, e Event[K]) bool {
-	if k == nil {
+// noteKeyChange notes that a key has turned Active or has stopped, and reports whether that is news.
+// It runs on the mailbox's goroutine.
+func (g *logger[K]) noteKeyChange(e Event[K]) (isNews bool) {
+	log := g.keys[e.Key]
+	if log == nil {
 		return true
 	}
-	hasRecovered := k.recovered
-	k.recovered = false
+	hasRecovered := log.recovered
+	log.recovered = false
 	if e.New.Phase != Stopped {
 		return hasRecovered
 	}
-	for _, s := range k.bySubscriber {
+	for _, s := range log.bySubscriber {
 		s.heal()
 	}
 	delete(g.keys, e.Key)
-	g.departed.Put(e.Key, k)
+	g.stoppedKeys.Put(e.Key, log)
 	return true
 }
 
-// logUndrained says that a key may leave finalizers behind.
+// noteProblem notes that a subscriber has failed, is degraded or is stuck, and reports whether that is
+// news. It runs on the mailbox's goroutine.
+func (g *logger[K]) noteProblem(message string, e Event[K]) (isNews bool) {
+	s := g.ensureKeyLog(e.Key).ensureSubscriberLog(e.Subscriber)
+	s.writeRecovery = nil
+	if e.Old.isUp() && e.New.Failures > e.Old.Failures {
+		s.hasCrashed = true
+	}
+	return s.damper.Failed(message, e.New.Err)
+}
+
+// noteRecovery notes that a subscriber is Active again, and reports whether that is news now. After a
+// crash it is not, and writeLater is called if the recovery lasts. It runs on the mailbox's goroutine.
+func (l *Lifecycle[K]) noteRecovery(e Event[K], writeLater func()) (isNews bool) {
+	log := l.log.keys[e.Key]
+	if log == nil {
+		return false
+	}
+	s := log.ensureSubscriberLog(e.Subscriber)
+	if s.hasCrashed {
+		s.writeRecovery = writeLater
+		s.recoversAt = time.Now().Add(backoff.Stable)
+		l.checkRecovery(s)
+		return false
+	}
+	isNews = s.heal()
+	if isNews {
+		log.recovered = true
+	}
+	return isNews
+}
+
+// checkRecovery writes s's pending recovery if that has lasted, and otherwise has itself called again
+// when it will have. However often s flaps, at most one such call is pending. It runs on the mailbox's
+// goroutine.
+func (l *Lifecycle[K]) checkRecovery(s *subscriberLog) {
+	write := s.writeRecovery
+	if write == nil {
+		return
+	}
+	now := time.Now()
+	if due.HasCome(s.recoversAt, now) {
+		isNews := s.heal()
+		if isNews {
+			write()
+		}
+		return
+	}
+	if s.checkAt.After(now) {
+		return
+	}
+	s.checkAt = s.recoversAt
+	l.lock()
+	defer l.mu.Unlock()
+	l.logLater(s.checkAt.Sub(now), func() { l.checkRecovery(s) })
+}
+
+// heal notes that the subscriber has no problem any more, and reports whether that is news.
+func (s *subscriberLog) heal() (isNews bool) {
+	s.hasCrashed = false
+	s.writeRecovery = nil
+	return s.damper.Healed()
+}
+
+// ensureKeyLog returns key's log. A key that has stopped and come back gets its old one, if that is
+// still kept, so that its problems stay damped.
+func (g *logger[K]) ensureKeyLog(key K) *keyLog {
+	if log := g.keys[key]; log != nil {
+		return log
+	}
+	log := g.stoppedKeys.Take(key)
+	if log == nil {
+		log = &keyLog{bySubscriber: map[string]*subscriberLog{}}
+	}
+	g.keys[key] = log
+	return log
+}
+
+func (k *keyLog) ensureSubscriberLog(name string) *subscriberLog {
+	if k.bySubscriber[name] == nil {
+		k.bySubscriber[name] = &subscriberLog{}
+	}
+	return k.bySubscriber[name]
+}
+
+// logUndrained warns that a key departs without a finished drain, and so may leave finalizers behind.
 func (l *Lifecycle[K]) logUndrained(key K, skipped bool) {
 	if l.log == nil {
 		return
@@ -181,5 +238,5 @@ func (l *Lifecycle[K]) logUndrained(key K, skipped bool) {
 	if skipped {
 		message = "key departs without a drain, because its outer key is closed"
 	}
-	l.enqueueLog(logBacklog, func() { l.log.out.Warn(message, "key", key) })
+	l.enqueueLog(func() { l.log.out.Warn(message, "key", key) })
 }

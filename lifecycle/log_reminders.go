@@ -6,15 +6,17 @@ import (
 	"maps"
 	"time"
 
-	"github.com/tenure/tenure/internal/due"
 	"github.com/tenure/tenure/internal/problems"
 )
 
 const (
-	remindEvery  = time.Hour
-	reminderText = 512 // bytes
+	// remindEvery is how often a problem that lasts is logged again.
+	remindEvery = time.Hour
+	// reminderBytes is how much of its error's text a reminder shows.
+	reminderBytes = 512
 )
 
+// remindLater makes sure that Run's loop calls remind within remindEvery.
 func (l *Lifecycle[K]) remindLater() {
 	if l.log.remindAt.IsZero() {
 		l.log.remindAt = time.Now().Add(remindEvery)
@@ -22,12 +24,9 @@ func (l *Lifecycle[K]) remindLater() {
 	}
 }
 
-// remind logs whatever is still in trouble, if that is due, and returns when it
-// next will be.
-func (l *Lifecycle[K]) remind(now time.Time) time.Time {
-	if !due.HasCome(l.log.remindAt, now) {
-		return l.log.remindAt
-	}
+// remind logs every problem that is still there, and forgets the subjects that have long healed. It
+// schedules the next reminder only if something is left for that to do.
+func (l *Lifecycle[K]) remind(now time.Time) {
 	l.log.remindAt = time.Time{}
 	maps.DeleteFunc(l.log.subjects, func(_ subject, log *subjectLog) bool {
 		return !log.healedAt.IsZero() && now.Sub(log.healedAt) >= remindEvery
@@ -47,21 +46,23 @@ func (l *Lifecycle[K]) remind(now time.Time) time.Time {
 		l.remindOf("key still holds up shared work", l.holdups.of(key), slog.Any("key", key))
 	}
 	for key, e := range l.entries {
-		if e.state.Err != nil && !e.state.Held { // one line stands for all that are held
-			l.remindOf("key is still in trouble", e.state.Err, slog.Any("key", key), slog.String("phase", e.state.Phase.String()))
+		state := &e.published
+		// The one line above stands for all the keys that are held.
+		if state.Err != nil && !state.Held {
+			phase := slog.String("phase", state.Phase.String())
+			l.remindOf("key is still in trouble", state.Err, slog.Any("key", key), phase)
 		}
 	}
-	return l.log.remindAt
 }
 
-// remindOf does nothing if err is nil.
+// remindOf logs one reminder, and schedules the next. It does nothing if err is nil.
 func (l *Lifecycle[K]) remindOf(message string, err error, attrs ...slog.Attr) {
 	if err == nil {
 		return
 	}
 	l.remindLater()
-	l.enqueueLog(logBacklog, func() {
-		attrs = append(attrs, slog.String("err", problems.Clip(err, reminderText)))
+	l.enqueueLog(func() {
+		attrs = append(attrs, slog.String("err", problems.Clip(err, reminderBytes)))
 		l.log.out.LogAttrs(context.Background(), slog.LevelWarn, message, attrs...)
 	})
 }

@@ -10,27 +10,30 @@ import (
 // guards it. It has a goroutine only while it has a backlog.
 type mailbox[T any] struct {
 	receive   func(T)
-	panicked  func(error) // is called under the lock, and may be nil
-	backlog   []T
-	active    bool
-	cancelled atomic.Bool
+	onPanic   func(error) // called under the lock if receive panics; may be nil
+	backlog   []T         // the values that no goroutine has taken yet
+	active    bool        // it has a goroutine
+	cancelled atomic.Bool // nothing more is delivered; used without the lock
 }
 
+// post adds value to m's backlog, and starts m's goroutine if it has none. The lock is held.
 func post[K comparable, T any](l *Lifecycle[K], m *mailbox[T], value T) {
 	m.backlog = append(m.backlog, value)
 	if !m.active {
 		m.active = true
-		l.delivering++
+		l.activeMailboxes++
 		deliver(l, m)
 	}
 }
 
-// deliver works off m's backlog. After a panic, it goes on with the next value.
+// deliver passes m's backlog to receive on a new goroutine, and repeats until none is left. After a
+// panic, it goes on with the next value. The lock is held.
 func deliver[K comparable, T any](l *Lifecycle[K], m *mailbox[T]) {
 	batch := m.backlog
 	m.backlog = nil
 	l.dispatch(func() error {
-		pprof.SetGoroutineLabels(context.Background()) // not those of the key that woke it
+		// The goroutine would otherwise inherit the labels of the key whose change started it.
+		pprof.SetGoroutineLabels(context.Background())
 		for len(batch) > 0 && !m.cancelled.Load() {
 			value := batch[0]
 			batch = batch[1:]
@@ -40,9 +43,10 @@ func deliver[K comparable, T any](l *Lifecycle[K], m *mailbox[T]) {
 	}, func(out outcome) {
 		l.lock()
 		defer l.advanceAndUnlock()
-		if out.err != nil && m.panicked != nil {
-			m.panicked(out.err)
+		if out.err != nil && m.onPanic != nil {
+			m.onPanic(out.err)
 		}
+		// What a panic has left of the batch goes before the values that were posted meanwhile.
 		m.backlog = append(batch, m.backlog...)
 		if len(m.backlog) > 0 && !m.cancelled.Load() {
 			deliver(l, m)
@@ -50,6 +54,6 @@ func deliver[K comparable, T any](l *Lifecycle[K], m *mailbox[T]) {
 		}
 		m.backlog = nil
 		m.active = false
-		l.delivering--
+		l.activeMailboxes--
 	})
 }

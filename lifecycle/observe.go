@@ -6,13 +6,17 @@ import (
 	"github.com/tenure/tenure/internal/problems"
 )
 
-// An observer's backlog is coalesced once it is longer than longBacklog, plus eventsPerRun
-// for each key and for each of its subscribers. All keys may start and stop at once, and a
-// quick observer must get the whole of that.
-const longBacklog, eventsPerRun = 10_000, 5
+const (
+	// An observer's backlog is coalesced once it is longer than longBacklog, plus eventsPerRun for
+	// each key and for each of its subscribers. All keys may start and stop at once, and a quick
+	// observer must receive the whole of that.
+	longBacklog  = 10_000
+	eventsPerRun = 5
 
-// It is also coalesced once its errors have heavyBacklog bytes more than usualError each.
-const heavyBacklog, usualError = 16 << 20, 512
+	// It is also coalesced once its errors have heavyBacklog bytes more than usualErrorBytes each.
+	heavyBacklog    = 16 << 20
+	usualErrorBytes = 512
+)
 
 // An Event is one change in the state of a key or of one of its subscribers.
 // A problem that lasts is no change, even if particulars in its text differ.
@@ -21,14 +25,16 @@ type Event[K comparable] struct {
 	Key K
 	// Subscriber is empty for a change to the key as a whole.
 	Subscriber string
-	Old, New   State
+	// Old and New are the State before and after the change.
+	Old, New State
 }
 
+// An observer is a function that was given to Observe, and the events that wait for it.
 type observer[K comparable] struct {
 	mailbox[Event[K]]
-	mostKeys int // since the backlog was last empty
-	weight   int // of its errors beyond usualError, since it was last delivered or coalesced
-	floor    int // the length that coalescing last left
+	mostKeys     int // that the Lifecycle has had since the mailbox was last idle
+	excessBytes  int // of the backlog's errors beyond usualErrorBytes, since it was last empty or coalesced
+	coalescedLen int // the length of the backlog after it was last coalesced
 }
 
 // Observe calls f with every later change, one at a time and in order, on a
@@ -44,7 +50,7 @@ func (l *Lifecycle[K]) Observe(f func(Event[K])) (stop func()) {
 	defer l.advanceAndUnlock()
 	o := &observer[K]{}
 	o.receive = f
-	o.panicked = l.logObserverFailure
+	o.onPanic = l.logObserverFailure
 	l.observers = append(l.observers, o)
 	return func() {
 		o.cancelled.Store(true)
@@ -54,31 +60,37 @@ func (l *Lifecycle[K]) Observe(f func(Event[K])) (stop func()) {
 	}
 }
 
+// notify queues event for every observer, and for the log.
 func (l *Lifecycle[K]) notify(event Event[K]) {
 	for _, o := range l.observers {
-		if !o.active {
-			o.mostKeys = 0
-			o.floor = 0
-		}
-		if len(o.backlog) == 0 {
-			o.weight = 0
-		}
-		o.weight += max(problems.Weight(event.New.Err)-usualError, 0)
-		o.mostKeys = max(o.mostKeys, len(l.entries))
-		post(l, &o.mailbox, event)
-
-		// Coalescing waits for the backlog to double, so that each event costs the same.
-		limit := longBacklog + eventsPerRun*o.mostKeys*(1+len(l.subscribers))
-		isLong := len(o.backlog) > max(limit, 2*o.floor)
-		isHeavy := o.weight > max(heavyBacklog, len(o.backlog)*usualError)
-		if isLong || isHeavy {
-			o.backlog = coalesce(o.backlog)
-			o.floor = len(o.backlog)
-			o.weight = 0
-		}
+		l.notifyObserver(o, event)
 	}
 	if l.log != nil {
 		l.logEvent(event)
+	}
+}
+
+// notifyObserver queues event for o, and coalesces o's backlog if that has become too large.
+func (l *Lifecycle[K]) notifyObserver(o *observer[K], event Event[K]) {
+	if !o.active {
+		o.mostKeys = 0
+		o.coalescedLen = 0
+	}
+	if len(o.backlog) == 0 {
+		o.excessBytes = 0
+	}
+	o.excessBytes += max(problems.Weight(event.New.Err)-usualErrorBytes, 0)
+	o.mostKeys = max(o.mostKeys, len(l.entries))
+	post(l, &o.mailbox, event)
+
+	// Coalescing waits for the backlog to double, so that each event costs the same.
+	limit := longBacklog + eventsPerRun*o.mostKeys*(1+len(l.subscribers))
+	isLong := len(o.backlog) > max(limit, 2*o.coalescedLen)
+	isHeavy := o.excessBytes > max(heavyBacklog, len(o.backlog)*usualErrorBytes)
+	if isLong || isHeavy {
+		o.backlog = coalesce(o.backlog)
+		o.coalescedLen = len(o.backlog)
+		o.excessBytes = 0
 	}
 }
 
@@ -90,28 +102,32 @@ func coalesce[K comparable](events []Event[K]) []Event[K] {
 		key        K
 		subscriber string
 	}
-	latest := map[subject]int{} // the event that the subject's next one merges with
-	isMerged := make([]bool, len(events))
+	latest := map[subject]int{} // the index of the event that the subject's next one absorbs
+	isDropped := make([]bool, len(events))
 	for i := range events {
 		e := &events[i]
-		about := subject{e.Key, e.Subscriber}
+		about := subject{key: e.Key, subscriber: e.Subscriber}
 		if earlier, found := latest[about]; found {
-			hasDrained := e.Old.Draining && !e.New.Draining
+			endsDrain := e.Old.Draining && !e.New.Draining
 			e.Old = events[earlier].Old
-			e.Old.Draining = e.Old.Draining || hasDrained // an observer may have a drain to undo
-			isMerged[earlier] = true
+			// The end of a drain must still show, because the observer may have something to undo.
+			if endsDrain {
+				e.Old.Draining = true
+			}
+			isDropped[earlier] = true
 		}
 		latest[about] = i
 		if e.New.Phase == Stopped {
 			delete(latest, about)
-			isMerged[i] = e.Old.Phase == Stopped
+			// A run that began and ended within the backlog leaves no event.
+			isDropped[i] = e.Old.Phase == Stopped
 		}
 	}
-	var merged []Event[K]
+	var kept []Event[K]
 	for i, e := range events {
-		if !isMerged[i] {
-			merged = append(merged, e)
+		if !isDropped[i] {
+			kept = append(kept, e)
 		}
 	}
-	return merged
+	return kept
 }

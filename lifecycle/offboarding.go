@@ -1,7 +1,6 @@
 package lifecycle
 
 import (
-	"context"
 	"time"
 
 	"github.com/tenure/tenure/internal/claims"
@@ -9,54 +8,59 @@ import (
 )
 
 // Requests for records are paced apart from user code, so that a mass departure neither
-// floods the server nor queues ahead of a newcomer in the client's rate limiter.
+// floods the server nor queues ahead of a new key in the client's rate limiter.
 const (
-	startRequests   = 8 // at once, for keys that wait to start
-	otherRequests   = 4
-	requestSlotTime = 5 * time.Second
+	startRequestSlots = 8 // for keys that wait to start
+	otherRequestSlots = 4
+	requestSlotTime   = 5 * time.Second
 )
 
 // offboarding is what a Lifecycle holds once a source has given it departure steps:
 //
-//	record -> start ... -> grace -> drain -> stop -> depart -> erase the record
+//	record -> start ... -> grace period -> drain -> stop -> Departed -> erase the record
 //
-// tenant.go keeps what is known of each record, departure.go, drain.go and hold.go plan
-// the next step, and steps.go takes it.
+// The files with this one's prefix divide the work:
+//
+//   - tenant and rollback keep what is known about each record.
+//   - plan, proof, drain and hold decide a key's next step.
+//   - steps queues that step, retries it and shows it in status, and task performs it.
 type offboarding[K comparable] struct {
 	claims.Steps[K]
-	listed    bool
-	foundNone bool // there was no record at boot
-	tenants   map[K]*tenant
+	listed     bool          // every record that existed at boot has been found
+	noneAtBoot bool          // that list was empty
+	tenants    map[K]*tenant // one for each record
 	holds
 
-	startRequests, otherRequests, callbacks pacer[K]
+	startRequests pacer[K] // for the requests that a key's start waits for
+	otherRequests pacer[K]
+	callbacks     pacer[K] // for Drain and Departed
 
-	calls    int // steps in flight
-	returned signals.Change
+	callsInFlight int
+	callReturned  signals.Change
 }
 
-// beginOffboarding is called, under the lock, by the offboard source.
+// beginOffboarding is called, under the lock, when the offboard source begins to run.
 func (l *Lifecycle[K]) beginOffboarding(steps claims.Steps[K]) claims.Ledger[K] {
 	l.offboarding = &offboarding[K]{
 		Steps:         steps,
 		tenants:       map[K]*tenant{},
-		startRequests: pacer[K]{slots: startRequests, slotTime: requestSlotTime},
-		otherRequests: pacer[K]{slots: otherRequests, slotTime: requestSlotTime},
-		callbacks:     pacer[K]{slots: l.opts.MaxConcurrentStarts, slotTime: slotTime},
+		startRequests: pacer[K]{slots: startRequestSlots, slotTime: requestSlotTime},
+		otherRequests: pacer[K]{slots: otherRequestSlots, slotTime: requestSlotTime},
+		callbacks:     pacer[K]{slots: l.opts.MaxConcurrentStarts, slotTime: startSlotTime},
 	}
-	l.followAll()
+	l.replanAll()
 	return ledger[K]{l}
 }
 
-// tenant returns nil if key has no record, or there is no offboarding.
-func (o *offboarding[K]) tenant(key K) *tenant {
+// tenantOf returns the tenant of key's record, or nil if it has none. o may be nil.
+func (o *offboarding[K]) tenantOf(key K) *tenant {
 	if o == nil {
 		return nil
 	}
 	return o.tenants[key]
 }
 
-// setTenant takes nil for a key that has no record.
+// setTenant replaces the tenant of key's record. t is nil if the key has no record.
 func (l *Lifecycle[K]) setTenant(key K, t *tenant) {
 	o := l.offboarding
 	if o.tenants[key].isUndecided() {
@@ -73,59 +77,24 @@ func (l *Lifecycle[K]) setTenant(key K, t *tenant) {
 	l.source.UseChanged(key)
 }
 
-// takesSteps is the one gate: it says whether this replica may record, drain and depart
-// the key of a claim.
+// takesSteps reports whether this replica may record, drain and depart the key of a claim. Nothing
+// else decides that.
 func (l *Lifecycle[K]) takesSteps(c claims.Claim) bool { return !c.Elsewhere && !l.isStandby() }
 
-func (l *Lifecycle[K]) isStandby() bool { return l.opts.Standby && l.leaders == 0 }
-
-// StandBy sets Options.Standby, for code that learns of an election after New. Call it
-// before Run.
-func (l *Lifecycle[K]) StandBy() {
-	l.lock()
-	defer l.advanceAndUnlock()
-	l.opts.Standby = true
-}
-
-// Lead lets a Lifecycle whose options say Standby take departure steps until ctx ends or
-// shutdown begins. Call it when this replica wins an election. It then cancels the steps
-// in flight, and returns when they have, so that the next leader may begin. Keys that
-// were draining stop with CauseHandedOver.
-func (l *Lifecycle[K]) Lead(ctx context.Context) {
-	l.lock()
-	l.leaders++
-	for _, e := range l.entries {
-		e.inherited, e.unserved = true, nil // the last leader knew better
+// replanAll makes a new plan for every key, after a change to offboarding that concerns them all.
+func (l *Lifecycle[K]) replanAll() {
+	if l.offboarding == nil || l.stage != running {
+		return
 	}
-	l.followAll()
-	l.advanceAndUnlock()
-
-	select {
-	case <-ctx.Done():
-	case <-l.closing:
-	}
-
-	l.lock()
-	defer l.advanceAndUnlock()
-	l.leaders--
-	l.followAll()
-	if o := l.offboarding; o != nil && l.opts.Standby {
-		isQuiet := func() bool { return o.calls == 0 || l.leaders > 0 }
-		_ = o.returned.Await(context.WithoutCancel(ctx), &l.mu, isQuiet) // its context cannot end
+	for key := range l.source.AllKeys() {
+		l.replan(key)
 	}
 }
 
-func (l *Lifecycle[K]) followAll() {
-	if l.offboarding != nil && l.stage == running {
-		for key := range l.source.AllKeys() {
-			l.follow(key)
-		}
-	}
-}
-
-// A ledger is the Lifecycle as the store of records sees it.
+// A ledger is the Lifecycle as the store of records sees it. It implements [claims.Ledger].
 type ledger[K comparable] struct{ l *Lifecycle[K] }
 
+// Found replaces key's record, which is nil if it has none, and makes a new plan for the key.
 func (g ledger[K]) Found(key K, record *claims.Record, origin claims.Origin) {
 	l := g.l
 	l.lock()
@@ -134,20 +103,24 @@ func (g ledger[K]) Found(key K, record *claims.Record, origin claims.Origin) {
 		return
 	}
 	o := l.offboarding
-	t := o.tenants[key].updated(record, origin, !o.listed)
-	// What a cancelled step has read may be overtaken by the key's next holder.
-	if e := l.entries[key]; t != nil && origin != claims.Watched {
-		t.fresh = t.record.Volatile || e != nil && e.steps.isCalling()
+	t := o.tenants[key].withRecord(record, origin, !o.listed)
+	if t != nil && origin != claims.Watched {
+		// What a cancelled step has read does not count, because the replica that takes the key
+		// over may have changed the record since.
+		e := l.entries[key]
+		isOfLiveStep := e != nil && e.steps.isCalling()
+		t.fresh = t.record.Volatile || isOfLiveStep
 	}
 	l.setTenant(key, t)
-	l.follow(key)
+	l.replan(key)
 }
 
+// Listed lets the departure steps begin, now that every record of the boot has been found.
 func (g ledger[K]) Listed() {
 	l := g.l
 	l.lock()
 	defer l.advanceAndUnlock()
 	l.offboarding.listed = true
-	l.offboarding.foundNone = len(l.offboarding.tenants) == 0
-	l.followAll()
+	l.offboarding.noneAtBoot = len(l.offboarding.tenants) == 0
+	l.replanAll()
 }

@@ -10,93 +10,121 @@ import (
 // recoveryTime is how long a watch that is back gets to deliver what it has missed.
 const recoveryTime = 10 * time.Second
 
-// leave takes a key that is merely deselected through its grace period and its drain.
+// leave plans the way of a key that is merely deselected: its grace period, its drain, and then its
+// departure.
 func (p planner[K]) leave() plan {
-	t, r := p.t, p.t.record
-	if r.State == claims.Serving {
-		if next, waits := p.linger(); waits {
+	t := p.tenant
+	if t.record.State == claims.Serving {
+		next, mustWait := p.waitBeforeDrain()
+		if mustWait {
 			return next
 		}
 	}
 
-	since := t.drainingSince
-	if r.State == claims.Draining {
-		since = r.Since
+	if p.Drain != nil && !p.hasNothingToDrain() {
+		deadline := t.drainDeadline(p.DrainTimeout)
+		switch {
+		case !p.claim.CanRun():
+			// A drain that is skipped also counts as one that did not finish.
+			t.drainSkipped = true
+			t.drainTimedOut = true
+		case due.HasCome(deadline, p.now):
+			t.drainTimedOut = true
+		default:
+			return p.drain(deadline)
+		}
 	}
-	deadline := t.drainDeadline(p.DrainTimeout)
-	switch {
-	case p.Drain == nil || p.hasNothingToDrain():
-	case !p.claim.CanRun():
-		t.timedOut, t.skipped = true, true
-	case due.HasCome(deadline, p.now):
-		t.timedOut = true
-	default:
-		return p.drain(since, deadline)
-	}
-	t.ended = true
+	t.drainEnded = true
 	return p.depart()
 }
 
-// linger plans the time before a drain, in which the key may turn out not to have left.
-func (p planner[K]) linger() (next plan, waits bool) {
-	t := p.t
-	switch reason := p.holdReason(t, p.claim); {
-	case reason == heldLost && (!t.isStored() || !t.record.Lost):
-		// The record carries the hold to other replicas and processes, and takes the
-		// confirmation. It must not vouch for a holder that may be lost too.
-		withoutIssuer := claims.Identity{ID: t.record.Identity.ID}
-		return plan{held: reason, task: p.save(claims.Contents{Identity: withoutIssuer, Lost: true})}, true
-	case reason != notHeld:
-		return plan{held: reason}, true
-	case p.claim.Behind:
-		return p.doubt(), true
+// waitBeforeDrain plans the time in which the key may turn out not to have left: a hold, a watch that
+// is down, or the grace period. It reports false once that time is over.
+func (p planner[K]) waitBeforeDrain() (next plan, mustWait bool) {
+	if reason := p.holdReason(p.tenant, p.claim); reason != notHeld {
+		return p.hold(reason), true
 	}
-	next = p.keep()
-	next.wakeAt = due.Latest(t.leftAt.Add(p.GracePeriod), t.recoveredAt.Add(min(p.GracePeriod, recoveryTime)))
-	switch {
-	case t.record.Confirmed:
-	case t.isNews():
-		next.wakeAt = due.Latest(next.wakeAt, p.caughtUpAt())
-	case !t.desired && p.outlook == mayBeAccident:
-		next.wakeAt = due.Latest(next.wakeAt, t.leftAt.Add(catchUpTime)) // for the slower sources
+	if p.claim.Behind {
+		return p.waitForSource(), true
 	}
+	next = p.noChange()
+	next.wakeAt = p.endOfGracePeriod()
 	return next, !due.HasCome(next.wakeAt, p.now)
 }
 
-// drainingSince also counts the time that earlier processes have spent on the drain.
+// hold plans to neither serve nor drain a key whose departure is held.
+func (p planner[K]) hold(reason holdReason) plan {
+	t := p.tenant
+	next := plan{held: reason}
+	recordSaysLost := t.isStored() && t.record.Lost
+	if reason == heldLost && !recordSaysLost {
+		// The record carries the hold to other replicas and processes, and takes the confirmation.
+		// It gets no issuer, so that it cannot prove the deletion of a tenant that may be lost too.
+		withoutIssuer := claims.Identity{ID: t.record.Identity.ID}
+		next.task = p.saveTask(claims.Contents{Identity: withoutIssuer, Lost: true})
+	}
+	return next
+}
+
+// endOfGracePeriod returns when the drain may begin. That is later than GracePeriod says if some source
+// may have yet to catch up.
+func (p planner[K]) endOfGracePeriod() time.Time {
+	t := p.tenant
+	watchCaughtUpAt := t.recoveredAt.Add(min(p.GracePeriod, recoveryTime))
+	end := due.Latest(t.leftAt.Add(p.GracePeriod), watchCaughtUpAt)
+	switch {
+	case t.record.Confirmed:
+		return end
+	case t.mayBeAheadOfSource():
+		return due.Latest(end, p.catchUpDeadline())
+	case !t.everDesired && p.boot == mayBeAccident:
+		// The answers of slower sources may yet cause this departure to be held.
+		return due.Latest(end, t.leftAt.Add(catchUpTime))
+	}
+	return end
+}
+
+// hasNothingToDrain reports whether the tenant was never served, or is no longer there. That includes
+// a name that has passed to another tenant, which must not be served.
+func (p planner[K]) hasNothingToDrain() bool {
+	t := p.tenant
+	hasNewTenant := p.claim.Evidence == claims.Absent && !t.record.Restored
+	return t.wasNeverServed() || p.claim.Missing || t.rolledBack || hasNewTenant
+}
+
+// drain plans to record the drain, to start the key if it does not run, and then to call Drain.
+func (p planner[K]) drain(deadline time.Time) plan {
+	t := p.tenant
+	isRecorded := t.record.State == claims.Draining
+	next := p.noChange()
+	switch {
+	case !isRecorded || t.isMissingFromStore():
+		contents := t.contents(claims.Draining)
+		// Since is zero until the first attempt to write it, at which dispatchStep sets it.
+		contents.Since = t.drainingSince
+		if isRecorded {
+			contents.Since = t.record.Since
+		}
+		next.task = p.saveTask(contents)
+	case !t.fresh:
+		next.task = task{kind: readRecord}
+	default:
+		next = plan{desired: true, identity: t.record.Identity}
+		if p.keepsRunning() && p.entry.run.hasBeenTried() {
+			next.task = task{kind: callDrain}
+		}
+	}
+	next.draining = isRecorded
+	next.wakeAt = deadline
+	return next
+}
+
+// drainingSince returns when e's drain began, which may have been in an earlier process. It is zero
+// unless the key is draining.
 func (l *Lifecycle[K]) drainingSince(e *entry[K]) time.Time {
-	t := l.offboarding.tenant(e.key)
-	if t == nil || !e.state.Draining || t.record.State != claims.Draining {
+	t := l.offboarding.tenantOf(e.key)
+	if t == nil || !e.published.Draining || t.record.State != claims.Draining {
 		return time.Time{}
 	}
 	return t.record.Since
-}
-
-// hasNothingToDrain is also true if the name has passed to a stranger, which must not be
-// served.
-func (p planner[K]) hasNothingToDrain() bool {
-	hasPassedOn := p.claim.Evidence == claims.Absent && !p.t.record.Restored
-	return p.t.wasNeverServed() || p.claim.Missing || p.t.rolledBack || hasPassedOn
-}
-
-// drain starts the key if need be. since is zero until the first attempt to record the drain.
-func (p planner[K]) drain(since, deadline time.Time) plan {
-	t, r := p.t, p.t.record
-	next := p.keep()
-	switch {
-	case r.State != claims.Draining || !t.isStored() && !r.Volatile:
-		contents := t.contents(claims.Draining)
-		contents.Since = since
-		next.task = p.save(contents)
-	case !t.fresh:
-		next.task = task{kind: read}
-	default:
-		next = plan{want: true, identity: r.Identity}
-		if p.runsOn() && p.entry.run.hasBeenTried() {
-			next.task = task{kind: drain}
-		}
-	}
-	next.draining = r.State == claims.Draining
-	next.wakeAt = deadline
-	return next
 }

@@ -11,7 +11,7 @@ import (
 // whatever their share.
 const fewestForAnAccident = 5
 
-// A holdReason says why a departure looks like an accident.
+// A holdReason says why a departure looks like an accident, and so waits to be confirmed.
 type holdReason uint8
 
 const (
@@ -20,9 +20,10 @@ const (
 	heldOtherCluster
 	heldLost
 	heldUnexplained
-	holdReasons
+	holdReasonCount
 )
 
+// String returns the reason as errors give it, after "because".
 func (r holdReason) String() string {
 	switch r {
 	case heldRestored:
@@ -30,16 +31,18 @@ func (r holdReason) String() string {
 	case heldOtherCluster:
 		return "the records are of another cluster, as after a restore"
 	case heldLost:
-		return "the records vanished as their keys were deselected, as when the cluster is lost, or the tenants vanished in a restore of etcd"
+		return "the records vanished as their keys were deselected, as when the cluster is lost, " +
+			"or the tenants vanished in a restore of etcd"
 	}
 	return "most of the recorded tenants were not selected at boot, as after a mistake in the selector"
 }
 
-// An outlook is what the records that were found at boot suggest.
-type outlook uint8
+// A bootResult says whether so many of the tenants that were recorded at boot are no longer selected
+// that it looks like an accident.
+type bootResult uint8
 
 const (
-	mayBeAccident outlook = iota // that depends on sources that have yet to answer
+	mayBeAccident bootResult = iota // that depends on sources that have yet to answer
 	accident
 	noAccident
 )
@@ -49,31 +52,36 @@ type holds struct {
 	// These count the records that were found at boot, by the source's first answer. A
 	// tenant that returns later stays among the unexplained, so that a restore that is half
 	// done releases nobody.
-	undecided, decided, unexplained int
-	outlook                         outlook
+	undecided   int // the source has not answered yet
+	decided     int // it has
+	unexplained int // those of the decided that are neither desired, leaving nor proven gone
+	boot        bootResult
 
-	held    [holdReasons]int
-	changed bool
+	heldKeys    [holdReasonCount]int // by reason; the count for notHeld means nothing
+	heldChanged bool                 // since the last reviewHolds
 }
 
+// isUndecided reports whether t was found at boot, and the source has yet to answer. t may be nil.
 func (t *tenant) isUndecided() bool { return t != nil && t.atBoot && !t.counted }
 
-// count takes the source's first answer about a record that was found at boot.
-func (h *holds) count(t *tenant, c claims.Claim) {
-	proven := t.isProvenGone(c)
-	if !t.isUndecided() || c.Desire == claims.Unknown && !proven {
+// countBootRecord counts the source's first answer about a record that was found at boot.
+func (h *holds) countBootRecord(t *tenant, c claims.Claim) {
+	isGone := t.isProvenGone(c)
+	hasAnswer := c.Desire != claims.Unknown || isGone
+	if !t.isUndecided() || !hasAnswer {
 		return
 	}
 	t.counted = true
 	h.undecided--
 	h.decided++
-	if t.record.State == claims.Serving && !t.desired && !proven {
+	if t.record.State == claims.Serving && !t.everDesired && !isGone {
 		h.unexplained++
 	}
 }
 
-// nextOutlook only ever moves on, so the keys are looked at again twice at most.
-func (h *holds) nextOutlook() outlook {
+// nextBootResult judges the counts as they are now. The result never goes back to mayBeAccident, so
+// it changes twice at most, and each change makes a new plan for every key.
+func (h *holds) nextBootResult() bootResult {
 	isMajority := func(part, whole int) bool { return part >= fewestForAnAccident && 2*part > whole }
 	switch {
 	case !isMajority(h.unexplained+h.undecided, h.decided+h.undecided):
@@ -81,10 +89,11 @@ func (h *holds) nextOutlook() outlook {
 	case isMajority(h.unexplained, h.decided):
 		return accident
 	}
-	return h.outlook
+	return h.boot
 }
 
-// holdReason is asked about a tenant that no source desires, and that no proof explains.
+// holdReason returns why to hold the departure of a tenant that no source desires, and that no proof
+// explains. It returns notHeld if the tenant may depart.
 func (h *holds) holdReason(t *tenant, c claims.Claim) holdReason {
 	switch {
 	case t.record.Confirmed || t.record.Volatile:
@@ -99,51 +108,51 @@ func (h *holds) holdReason(t *tenant, c claims.Claim) holdReason {
 		return heldRestored
 	case c.Evidence == claims.OtherCluster:
 		return heldOtherCluster
-	case h.outlook == accident && !t.desired:
+	case h.boot == accident && !t.everDesired:
 		return heldUnexplained
 	}
 	return notHeld
 }
 
-// move follows a change to one key's holdReason.
-func (h *holds) move(from, to holdReason) {
-	if from != to {
-		h.held[from]--
-		h.held[to]++
-		h.changed = true
-	}
+// recount moves one key from the count of one holdReason to that of another.
+func (h *holds) recount(from, to holdReason) {
+	h.heldKeys[from]--
+	h.heldKeys[to]++
+	h.heldChanged = true
 }
 
-// reviewHolds ends each change, so that it judges a source's whole answer, and does so
-// before any step is admitted.
+// reviewHolds judges the boot again, and brings Health and the log up to date with the departures
+// that are held. It runs at the end of each change, so that it judges a source's whole answer, and
+// does so before any step is admitted.
 func (l *Lifecycle[K]) reviewHolds() {
 	o := l.offboarding
 	if o == nil || !o.listed {
 		return
 	}
-	if next := o.nextOutlook(); next != o.outlook {
-		o.outlook = next
+	if next := o.nextBootResult(); next != o.boot {
+		o.boot = next
 		if o.unexplained > 0 {
-			l.followAll()
+			l.replanAll()
 		}
 	}
-	if o.changed {
-		o.changed = false
+	if o.heldChanged {
+		o.heldChanged = false
 		l.source.HoldsDepartures = o.heldCount() > 0
 		wereHeld := l.heldErr != nil
 		l.heldErr = o.heldError()
 		if !wereHeld && l.heldErr != nil {
 			l.logHeld()
 		}
-		l.showSourceErr()
+		l.updateSourceErr()
 	}
 }
 
+// heldCount returns how many departures are held. o may be nil.
 func (o *offboarding[K]) heldCount() (count int) {
 	if o == nil {
 		return 0
 	}
-	for _, n := range o.held[heldRestored:] {
+	for _, n := range o.heldKeys[notHeld+1:] {
 		count += n
 	}
 	return count
@@ -156,15 +165,21 @@ func (o *offboarding[K]) heldError() error {
 		return nil
 	}
 	var reasons []string
-	for reason := heldRestored; reason < holdReasons; reason++ {
-		if o.held[reason] > 0 {
+	for reason := notHeld + 1; reason < holdReasonCount; reason++ {
+		if o.heldKeys[reason] > 0 {
 			reasons = append(reasons, reason.String())
 		}
 	}
-	return fmt.Errorf("departures are held for %d of the keys, because %s; if they have really left, confirm that with: %s",
+	return fmt.Errorf(
+		"departures are held for %d of the keys, because %s; if they have really left, confirm that with: %s",
 		count, strings.Join(reasons, ", and "), o.Store.ConfirmAllCommand())
 }
 
+// heldKeyError says why one key's departure is held. It returns nil for notHeld.
 func (o *offboarding[K]) heldKeyError(key K, reason holdReason) error {
-	return fmt.Errorf("its departure is held, because %v; if it has really left, confirm that with: %s", reason, o.Store.ConfirmCommand(key))
+	if reason == notHeld {
+		return nil
+	}
+	return fmt.Errorf("its departure is held, because %v; if it has really left, confirm that with: %s",
+		reason, o.Store.ConfirmCommand(key))
 }

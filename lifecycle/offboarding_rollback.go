@@ -6,11 +6,11 @@ import (
 )
 
 // A restore of etcd keeps every UID, and records in another cluster outlast it. So a record
-// keeps a revision at which its cluster had the holder, and a process that has watched nothing
-// before the restore can still tell that the holder was lost, not deleted.
+// keeps a revision at which its cluster had the tenant, and a process that has watched nothing
+// before the restore can still tell that the tenant was lost, not deleted.
 
-// observeRollback remembers a loss until the holder returns, because its signs fade as the
-// cluster is written to.
+// observeRollback notes whether the tenant was lost in a restore. That is remembered until the tenant
+// returns, because the signs of a restore fade as the cluster is written to.
 func (t *tenant) observeRollback(c claims.Claim) {
 	switch {
 	case c.Evidence >= claims.Present && !c.Disputed:
@@ -18,21 +18,25 @@ func (t *tenant) observeRollback(c claims.Claim) {
 	case c.Evidence == claims.RolledBack:
 		t.rolledBack = true
 	case c.Evidence == claims.Absent && c.Seen.ShowsRestoreSince(t.record.Seen):
-		// A watch that has yet to deliver a new tenant is behind its record too. Only the
-		// server's answer can tell about that one.
-		t.rolledBack = t.rolledBack || !t.isUnheardOf()
+		// A watch that has yet to deliver a new tenant is also behind that tenant's record. Only
+		// the server's answer can tell that from a restore.
+		if !t.isUnknownToSource() {
+			t.rolledBack = true
+		}
 	}
 }
 
-// sightingOf returns what the record should say of when holder was seen. That is written once
-// for each holder, and again if it has outlasted a leap.
-func (t *tenant) sightingOf(holder claims.Identity, c claims.Claim) revision.Sighting {
-	if holder.ID != t.record.Identity.ID { // the claim is about the last one
+// sightingOf returns what the record should say of when the given tenant was seen. That is written
+// once for each tenant, and again if the tenant has outlasted a leap of its cluster's revision.
+func (t *tenant) sightingOf(id claims.Identity, c claims.Claim) revision.Sighting {
+	if id.ID != t.record.Identity.ID {
+		// The claim is about the recorded tenant, and so says nothing of this one.
 		return revision.Sighting{}
 	}
 	recorded := t.record.Seen
-	isSeen := c.Evidence == claims.Present && c.Issuer == holder.Issuer
-	if isSeen && (recorded.Revision == 0 || c.Seen.HasLeaptSince(recorded)) {
+	isSeen := c.Evidence == claims.Present && c.Issuer == id.Issuer
+	needsUpdate := recorded.Revision == 0 || c.Seen.HasLeaptSince(recorded)
+	if isSeen && needsUpdate {
 		return c.Seen
 	}
 	return recorded

@@ -1,7 +1,6 @@
 package lifecycle
 
 import (
-	"context"
 	"time"
 
 	"github.com/tenure/tenure/internal/backoff"
@@ -13,62 +12,27 @@ import (
 // stepsName stands for a key's departure steps wherever a subscriber's name would.
 const stepsName = "offboarding"
 
-// A task is one departure step.
-type task struct {
-	kind     taskKind
-	revision uint64          // for save and erase
-	contents claims.Contents // for save and depart
-	deadline time.Time       // for drain, once it is dispatched
-	verify   func(context.Context) (claims.Answer, error)
-}
-
-type taskKind uint8
-
-const (
-	noTask taskKind = iota
-	read
-	save
-	verify
-	drain
-	depart
-	erase
-)
-
-func (k taskKind) String() string {
-	return [...]string{"", "read its record", "write its record", "look for its tenant", "drain", "departure", "erase its record"}[k]
-}
-
-// isRetryOf reports whether t does the same as other, so that its backoff goes on.
-func (t task) isRetryOf(other task) bool {
-	return t.kind == other.kind && t.contents.State == other.contents.State && departureOf(t.contents) == departureOf(other.contents)
-}
-
-// steps is a key's outermost unit. It takes the task of the key's plan, one at a time,
-// and has the retries, stuck marks and status of a subscriber. The methods that only ask
-// also work on nil, which is what a key has without offboarding.
+// steps is the state of a key's departure steps. It takes the task of the key's plan, one at a time,
+// and has the retries, the stuck mark and the status that a unit has for a subscriber.
+//
+// Without offboarding, a key's steps are nil. The methods that only ask then say that nothing is going on.
 type steps[K comparable] struct {
 	plan
-	heldErr error
-	call    *call // in flight
-	pacer   *pacer[K]
-	turn
-	savedAt time.Time
+	heldErr error     // says why the departure is held, and how to confirm it
+	call    *call     // nil unless a step is in flight
+	pacer   *pacer[K] // the one that the ticket is for; nil until a step has been queued
+	ticket
+	savedAt time.Time // when the last write of the record began
 
 	failures   int
 	failure    error // of the task's last attempt
 	backoff    backoff.Backoff
 	retryAt    time.Time
-	parked     bool // it failed permanently, and waits for a Resync or another task
-	stuck      bool
+	parked     bool // the task has failed permanently, and waits for a Resync or another task
+	stuck      bool // the call has outlasted stuckAt
 	stuckAt    time.Time
-	errChanged bool
-	state      State // as last published
-}
-
-type call struct {
-	task
-	cancel    context.CancelFunc
-	cancelled bool
+	errChanged bool  // as in unit
+	published  State // what Status shows
 }
 
 // hasSteps reports whether the key needs an entry even if it is not desired.
@@ -76,33 +40,71 @@ func (p *plan) hasSteps() bool {
 	return p.task.kind != noTask || p.departing || p.held != notHeld || !p.wakeAt.IsZero()
 }
 
-func (s *steps[K]) areOver() bool { return s == nil || s.call == nil && !s.hasSteps() }
-func (s *steps[K]) areEnding() bool {
-	return s != nil && (s.departing || s.call != nil && (s.call.cancelled || s.call.kind == erase))
-}
 func (s *steps[K]) isHeld() bool     { return s != nil && s.held != notHeld }
 func (s *steps[K]) isDraining() bool { return s != nil && s.draining }
-func (s *steps[K]) isCalling() bool  { return s != nil && s.call != nil && !s.call.cancelled }
-func (s *steps[K]) callsDrain() bool { return s != nil && s.call != nil && s.call.kind == drain }
 
-func (s *steps[K]) isInTrouble() bool { return s.isFailing() || s != nil && s.doubt != nil }
+// hasCall reports whether a step is in flight, even one that has been cancelled.
+func (s *steps[K]) hasCall() bool { return s != nil && s.call != nil }
 
-// isFailing is also true of a step that has outlasted its deadline.
-func (s *steps[K]) isFailing() bool { return s != nil && (s.failure != nil || s.stuck) }
+// isCalling reports whether a step is in flight, and has not been cancelled.
+func (s *steps[K]) isCalling() bool { return s.hasCall() && !s.call.cancelled }
 
-// blocksRun is also true while any step is in flight, since that may be of a departure
-// that another plan began.
-func (s *steps[K]) blocksRun() bool {
-	return s != nil && (s.blocked || s.call != nil && s.call.kind != save)
+// isCallingDrain reports whether Drain is running, even if it has been cancelled.
+func (s *steps[K]) isCallingDrain() bool { return s.hasCall() && s.call.kind == callDrain }
+
+// areOver reports whether no step is in flight, planned or waited for.
+func (s *steps[K]) areOver() bool {
+	if s == nil {
+		return true
+	}
+	return s.call == nil && !s.hasSteps()
 }
 
-// isBusy takes a failed record for a failed start, and a failed departure for a failed
-// cleanup.
+// areEnding reports whether the key departs, or waits for the call after which its steps are over.
+func (s *steps[K]) areEnding() bool {
+	switch {
+	case s == nil:
+		return false
+	case s.departing:
+		return true
+	case s.call == nil:
+		return false
+	}
+	return s.call.cancelled || s.call.kind == eraseRecord
+}
+
+// isFailing reports whether the last attempt at a step has failed, or a step is stuck.
+func (s *steps[K]) isFailing() bool {
+	if s == nil {
+		return false
+	}
+	return s.failure != nil || s.stuck
+}
+
+// isInTrouble reports whether a step is failing, or the key waits for something that its status names.
+func (s *steps[K]) isInTrouble() bool {
+	if s == nil {
+		return false
+	}
+	return s.isFailing() || s.waitErr != nil
+}
+
+// blocksRun reports whether the key must not start. Any step in flight but a write also keeps it from
+// starting, because that step may be of a departure that an earlier plan began.
+func (s *steps[K]) blocksRun() bool {
+	if s.hasCall() && s.call.kind != saveRecord {
+		return true
+	}
+	return s != nil && s.blocked
+}
+
+// isBusy reports whether WaitSettled must wait for the steps. It does not wait for the retry of a
+// failed record, as it does not for that of a start. It does for a departure, as for a cleanup.
 func (s *steps[K]) isBusy() bool {
 	switch {
 	case s == nil:
 		return false
-	case s.call != nil || s.queued != nil:
+	case s.call != nil || s.isQueued():
 		return true
 	case s.parked:
 		return false
@@ -110,90 +112,124 @@ func (s *steps[K]) isBusy() bool {
 	return s.departing || !s.wakeAt.IsZero()
 }
 
-// adoptSteps makes p the plan of e's steps.
-func (l *Lifecycle[K]) adoptSteps(e *entry[K], p plan) {
+// setStepsPlan makes p the plan of e's steps.
+func (l *Lifecycle[K]) setStepsPlan(e *entry[K], p plan) {
 	if e.steps == nil {
 		e.steps = &steps[K]{}
 	}
-	s, o := e.steps, l.offboarding
-	if !p.task.isRetryOf(s.task) {
+	s := e.steps
+	isNewTask := !p.task.isRetryOf(s.task)
+	if isNewTask {
 		s.forgetFailure()
 	}
 	if p.held != s.held {
-		o.move(s.held, p.held)
-		s.heldErr, s.errChanged = nil, true
-		if p.held != notHeld {
-			s.heldErr = o.heldKeyError(e.key, p.held)
-		}
+		l.offboarding.recount(s.held, p.held)
+		s.heldErr = l.offboarding.heldKeyError(e.key, p.held)
+		s.errChanged = true
 	}
-	s.errChanged = s.errChanged || (p.doubt == nil) != (s.doubt == nil)
-	if p.departing && p.task.contents.DrainTimedOut && p.task.kind == save && !p.task.isRetryOf(s.task) {
+	if (p.waitErr == nil) != (s.waitErr == nil) {
+		s.errChanged = true
+	}
+	recordsUnfinishedDrain := p.departing && p.task.kind == saveRecord && p.task.contents.DrainTimedOut
+	if isNewTask && recordsUnfinishedDrain {
 		l.logUndrained(e.key, p.task.contents.DrainSkipped)
 	}
 	s.plan = p
 
-	// A run that is ending stays draining, because its code must not resume its work.
-	if e.run.cause == 0 || !e.run.has((*unit[K]).live) {
+	// A run that is stopping stays draining, because its code must not resume its work.
+	isStopping := e.run.isEnding() && e.run.hasScopes()
+	if !isStopping {
 		e.draining.Store(p.draining)
 	}
-	if !e.desired && (p.departing || !p.hasSteps()) {
-		e.run.end(p.why)
-		e.run.end(Deselected.stop())
+	// An entry that was made only for its steps has a run that nothing else would end.
+	isOver := p.departing || !p.hasSteps()
+	if !e.desired && isOver {
+		why := p.why
+		if why.cause == 0 {
+			why = Deselected.stop()
+		}
+		e.run.end(why)
 	}
 }
 
+// forgetFailure clears the task's error, and starts its backoff over.
 func (s *steps[K]) forgetFailure() {
-	s.errChanged = s.errChanged || s.failure != nil
-	s.failure, s.backoff, s.retryAt, s.parked = nil, 0, time.Time{}, false
+	if s.failure != nil {
+		s.errChanged = true
+	}
+	s.failure = nil
+	s.backoff = 0
+	s.retryAt = time.Time{}
+	s.parked = false
 }
 
-// advanceSteps cancels a step that must end, and keeps the next one queued while it is due.
+// advanceSteps cancels a step that must end, marks one that is stuck, and queues the next.
 func (l *Lifecycle[K]) advanceSteps(e *entry[K], now time.Time) {
 	s := e.steps
 	if s == nil {
 		return
 	}
 	if l.stage != running {
-		l.adoptSteps(e, plan{})
+		l.setStepsPlan(e, plan{})
 	}
-	if s.isCalling() && l.mustCancel(e) {
+	if s.isCalling() && l.mustCancelStep(e) {
 		s.call.cancel()
 		s.call.cancelled = true
 		s.stuckAt = due.Earliest(s.stuckAt, now.Add(l.opts.StopTimeout))
 	}
 	if due.HasCome(s.stuckAt, now) {
-		s.stuck, s.stuckAt, s.errChanged = true, time.Time{}, true
+		s.stuck = true
+		s.stuckAt = time.Time{}
+		s.errChanged = true
 	}
+	l.paceSteps(e, now)
+}
 
-	if s.pacer != nil && (s.call == nil || due.HasCome(s.slotUntil, now)) {
-		s.pacer.free(&s.turn)
+// mustCancelStep reports whether the step in flight must be cancelled. Any step must once the key is
+// no longer this replica's. Otherwise only a drain ends early when the plan changes.
+func (l *Lifecycle[K]) mustCancelStep(e *entry[K]) bool {
+	if l.stage != running || !l.takesSteps(claims.Claim{Elsewhere: e.stepsElsewhere}) {
+		return true
 	}
+	return e.steps.isCallingDrain() && e.steps.task.kind != callDrain
+}
+
+// paceSteps frees the slot of e's steps if they are done with it, and keeps the next task queued
+// exactly while it is due.
+func (l *Lifecycle[K]) paceSteps(e *entry[K], now time.Time) {
+	s := e.steps
 	next := l.offboarding.pacerFor(e)
-	isDue := s.task.kind != noTask && s.call == nil && !s.parked && !s.retryAt.After(now)
-	if s.pacer != nil && (!isDue || next != s.pacer) {
-		s.pacer.unqueue(&s.turn)
+	isDue := s.isTaskDue(now)
+	if s.pacer != nil {
+		if s.call == nil || due.HasCome(s.slotUntil, now) {
+			s.pacer.freeSlot(&s.ticket)
+		}
+		if !isDue || next != s.pacer {
+			s.pacer.unqueue(&s.ticket)
+		}
 	}
-	switch {
-	case !isDue:
-	case s.failure != nil:
-		s.pacer = next
-		next.queueRetry(e, &s.turn, s.backoff)
-	default:
-		s.pacer = next
-		next.queueFirst(e, &s.turn)
+	if !isDue {
+		return
+	}
+	s.pacer = next
+	if s.failure != nil {
+		next.queueRetry(e, &s.ticket, s.backoff)
+	} else {
+		next.queueFirstAttempt(e, &s.ticket)
 	}
 }
 
-// mustCancel lets every step but a drain finish when the plan changes, unless the key is
-// no longer this replica's.
-func (l *Lifecycle[K]) mustCancel(e *entry[K]) bool {
-	isOurs := l.stage == running && l.takesSteps(claims.Claim{Elsewhere: e.follower})
-	return !isOurs || e.steps.callsDrain() && e.steps.task.kind != drain
+// isTaskDue reports whether the plan has a task that waits only for a slot.
+func (s *steps[K]) isTaskDue(now time.Time) bool {
+	awaitsRetry := s.parked || s.retryAt.After(now)
+	return s.task.kind != noTask && s.call == nil && !awaitsRetry
 }
 
+// pacerFor returns the pacer that admits the task of e's plan.
 func (o *offboarding[K]) pacerFor(e *entry[K]) *pacer[K] {
-	switch s := e.steps; {
-	case s.task.kind == drain || s.task.kind == depart:
+	s := e.steps
+	switch {
+	case s.task.kind == callDrain || s.task.kind == callDeparted:
 		return &o.callbacks
 	case e.desired && s.blocked && !e.isRunning():
 		return &o.startRequests
@@ -201,142 +237,83 @@ func (o *offboarding[K]) pacerFor(e *entry[K]) *pacer[K] {
 	return &o.otherRequests
 }
 
-// admitSteps hands free slots to queued steps.
+// admitSteps hands free slots to queued steps, and dispatches them.
 func (l *Lifecycle[K]) admitSteps() {
 	o := l.offboarding
 	if o == nil {
 		return
 	}
 	for _, p := range []*pacer[K]{&o.startRequests, &o.otherRequests, &o.callbacks} {
-		for e := p.next(); e != nil; e = p.next() {
+		for {
+			e := p.grantSlot()
+			if e == nil {
+				break
+			}
 			l.dispatchStep(e)
 			l.reconcile(e)
 		}
 	}
 }
 
-func (l *Lifecycle[K]) dispatchStep(e *entry[K]) {
-	s, o, now := e.steps, l.offboarding, time.Now()
-	t, c := o.tenants[e.key], &call{task: s.task}
-	stepCtx := &stepContext[K]{Context: l.base, lifecycle: l, entry: e}
-	s.stuckAt = now.Add(l.opts.StartTimeout)
-	switch {
-	case c.kind == drain: // it may take until its deadline
-		s.stuckAt = time.Time{}
-		stepCtx.draining = true
-		t.drainCalledAt = due.Earliest(t.drainCalledAt, now)
-		c.deadline = t.drainDeadline(o.DrainTimeout)
-	case c.kind == depart:
-		s.stuckAt = now.Add(l.opts.StopTimeout)
-		stepCtx.why = departureOf(c.contents).stop()
-	case c.contents.State == claims.Draining && c.contents.Since.IsZero():
-		c.contents.Since = now
-		t.drainingSince = now
-	}
-	if c.kind == save {
-		s.savedAt = now
-	}
-	ctx, cancel := context.WithCancel(stepCtx)
-	c.cancel, s.call, s.retryAt = cancel, c, time.Time{}
-	o.calls++
-
-	var answer claims.Answer
-	l.dispatch(func() (err error) {
-		defer cancel()
-		answer, err = o.perform(labelGoroutine(ctx, e.profileLabels(stepsName)), e.key, c.task)
-		return err
-	}, func(out outcome) {
-		l.lock()
-		defer l.advanceAndUnlock()
-		o.calls--
-		o.returned.Notify()
-		s.finish(out)
-		if out.err == nil && !c.cancelled && t != nil {
-			t.complete(c.task, answer)
-		}
-		l.reconcile(e)
-	})
-}
-
-// perform blocks until the task is done or ctx ends. It runs without the lock. Only verify
-// has an answer.
-func (o *offboarding[K]) perform(ctx context.Context, key K, t task) (answer claims.Answer, err error) {
-	switch t.kind {
-	case read:
-		err = o.Store.Read(ctx, key)
-	case save:
-		err = o.Store.Save(ctx, key, t.revision, t.contents)
-	case erase:
-		err = o.Store.Erase(ctx, key, t.revision)
-	case depart:
-		err = o.Departed(ctx, key, t.contents)
-	case drain:
-		ctx, cancel := context.WithDeadline(ctx, t.deadline)
-		defer cancel()
-		err = o.Drain(ctx, key)
-	case verify:
-		answer, err = t.verify(ctx)
-	}
-	return answer, err
-}
-
-// complete takes note of a task that has succeeded. The store reports on its own.
-func (t *tenant) complete(done task, answer claims.Answer) {
-	switch done.kind {
-	case verify:
-		t.takeAnswer(answer)
-	case drain:
-		t.ended = true
-	case depart:
-		t.told = departureOf(done.contents)
-	}
-}
-
-// finish takes the outcome of the call in flight.
-func (s *steps[K]) finish(out outcome) {
+// finishCall applies the outcome of the call in flight.
+func (s *steps[K]) finishCall(out outcome) {
 	c := s.call
-	s.errChanged = s.errChanged || s.stuck
-	s.call, s.stuck, s.stuckAt = nil, false, time.Time{}
-	switch {
-	case out.err == nil:
+	s.call = nil
+	s.stuckAt = time.Time{}
+	if s.stuck {
+		s.stuck = false
+		s.errChanged = true
+	}
+	if out.err == nil {
 		s.forgetFailure()
-	case c.cancelled || !s.task.isRetryOf(c.task):
-	default:
-		s.failures++
-		s.failure, s.errChanged = problems.About(c.kind.String(), out.err), true
-		s.parked = out.permanent
-		if !s.parked {
-			s.retryAt = time.Now().Add(s.backoff.Next())
-		}
+		return
+	}
+	// A failure does not count if the plan no longer asks for that task.
+	if c.cancelled || !s.task.isRetryOf(c.task) {
+		return
+	}
+	s.failures++
+	s.failure = problems.About(c.kind.String(), out.err)
+	s.errChanged = true
+	s.parked = out.permanent
+	if !s.parked {
+		s.retryAt = time.Now().Add(s.backoff.Next())
 	}
 }
 
-// hurry makes a pending retry due.
-func (s *steps[K]) hurry(now time.Time) {
+// retryNow makes a pending retry due, also after a permanent failure. s may be nil.
+func (s *steps[K]) retryNow(now time.Time) {
 	if s != nil && s.failure != nil && s.call == nil {
-		s.parked, s.retryAt = false, now
+		s.parked = false
+		s.retryAt = now
 	}
 }
 
-func (s *steps[K]) nextAlarm(now time.Time) (next time.Time) {
+// nextAlarm returns when the steps must be looked at even if nothing else changes, or the zero time.
+func (s *steps[K]) nextAlarm(now time.Time) time.Time {
 	if s == nil {
-		return next
+		return time.Time{}
 	}
-	if s.retryAt.After(now) { // one that is already due waits in the pacer's queue
-		next = s.retryAt
+	next := due.Earliest(s.wakeAt, s.slotUntil)
+	next = due.Earliest(next, s.stuckAt)
+	// A retry that is already due needs no alarm, because it waits in the pacer's queue.
+	if s.retryAt.After(now) {
+		next = due.Earliest(next, s.retryAt)
 	}
-	return due.Earliest(due.Earliest(next, s.wakeAt), due.Earliest(s.slotUntil, s.stuckAt))
+	return next
 }
 
-func (s *steps[K]) current(e *entry[K]) State {
-	next := State{Failures: s.failures, NextRetry: s.retryAt, Err: s.state.Err, Stuck: s.stuck}
+// currentState returns the State to publish for e's steps, apart from its Since.
+func (s *steps[K]) currentState(e *entry[K]) State {
+	next := State{Failures: s.failures, NextRetry: s.retryAt, Err: s.published.Err, Stuck: s.stuck}
 	if s.errChanged {
 		var stuck error
 		if s.stuck {
 			stuck = problems.About(s.call.kind.String(), errStuck)
 		}
-		next.Err = problems.Join(s.failure, stuck, s.heldErr, s.doubt)
+		next.Err = problems.Join(s.failure, stuck, s.heldErr, s.waitErr)
 	}
+	delaysStart := s.blocked && !e.isRunning()
 	switch {
 	case e.runIsOver() && !e.desired:
 		next.Phase = Stopped
@@ -344,9 +321,9 @@ func (s *steps[K]) current(e *entry[K]) State {
 		next.Phase = Stopping
 	case s.failure != nil:
 		next.Phase = Failed
-	case s.doubt != nil:
+	case s.waitErr != nil:
 		next.Phase = Degraded
-	case !e.desired || s.blocked && !e.isRunning():
+	case !e.desired || delaysStart:
 		next.Phase = Pending
 	default:
 		next.Phase = Active

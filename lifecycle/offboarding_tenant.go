@@ -6,55 +6,58 @@ import (
 	"github.com/tenure/tenure/internal/claims"
 )
 
-// A tenant is one holder of a key: its record, and what this replica has learned about it
-// since. Every replica has one for each record, so that none misses a proof that comes
-// while the key is another's.
+// A tenant is a key's record, and what this replica has learned since about the tenant that it names.
+// Every replica has one for each record, so that none misses a proof that comes while the key is
+// another's.
 type tenant struct {
 	record claims.Record
 
-	foundAt    time.Time
-	atBoot     bool // the record is older than anything that the source has said
-	counted    bool // it has been counted among the records that were found at boot
-	desired    bool // the source has desired the key since the record was found
-	named      bool // the source has had this very holder
-	suspected  bool // the record has just been lost or restored
-	leftAt     time.Time
-	lostAt     time.Time // when its record vanished without a delete event
-	gone       bool
-	rolledBack bool // it has vanished in a restore of etcd
-	adopted    bool // the record's Identity is that of the run, and has yet to be written
+	// These are about the record.
+	foundAt     time.Time // when it was found, or the source last reported a problem during a wait for it
+	lostAt      time.Time // when it vanished without a delete event
+	atBoot      bool      // it is older than anything that the source has said
+	counted     bool      // holds has counted it among those that were found at boot
+	suspect     bool      // it has just been lost or restored
+	adopted     bool      // its Identity is that of the run, and has yet to be written
+	overwritten bool      // its last change was not this replica's
 
-	recoveredAt time.Time // when its claim ceased to be Behind
-	awaitedAt   time.Time // since when the key is desired, with no word of its holder
-	// These are of the last claim.
-	wasUndesired, wasBehind bool
-	overwritten             bool // the last change to the record was not this replica's
+	// These follow from the source's claims.
+	everDesired  bool      // the key has been desired since the record was found
+	seenBySource bool      // the source has had this very tenant
+	gone         bool      // the tenant is proven to be gone
+	rolledBack   bool      // the tenant has vanished in a restore of etcd
+	wasUndesired bool      // at the last claim
+	wasBehind    bool      // at the last claim
+	leftAt       time.Time // since when the key is known to be undesired
+	recoveredAt  time.Time // when its claim ceased to be Behind
+	awaitedAt    time.Time // since when the key is desired, while the source that knows its tenant has not synced
 
-	work
+	stepsState
 }
 
-// work is what only the replica that takes a key's steps knows. The next one goes by the
-// record.
-type work struct {
-	fresh bool // this replica has read or written the record, so the watch cannot lag
-	ran   bool // the key has run here
-	// served says that it has been up here, and recordedHere that it has run nowhere else.
-	served, recordedHere bool
+// stepsState is what only the replica that takes a key's steps knows about its tenant. The next
+// replica starts without it, and goes by the record.
+type stepsState struct {
+	fresh        bool // this replica has read or written the record, so it does not rely on a watch that may lag
+	ran          bool // the key has run here
+	served       bool // the tenant has been served here
+	recordedHere bool // this replica made the record, so the key has run nowhere else
 
-	evidence  claims.Evidence // that verdict is about
+	// The verdict holds for as long as the claim's evidence and dispute stay as they are here.
+	evidence  claims.Evidence
 	disputed  bool
 	verdict   verdict
 	verdictAt time.Time
 
-	// These are zero unless this replica began the drain.
-	drainingSince, drainCalledAt time.Time
-	// ended says that the key departs, whatever the source says from now on.
-	ended             bool
-	timedOut, skipped bool
-	told              Departure // what Departed has been called with, and has dealt with
+	drainingSince time.Time // zero unless this replica began the drain
+	drainCalledAt time.Time // when it first called Drain
+	drainEnded    bool      // the drain is over or not needed, so the key departs even if it is desired again
+	drainTimedOut bool
+	drainSkipped  bool
+	departedAs    Departure // the reason for which Departed has succeeded, or zero
 }
 
-// A verdict is the server's answer about a tenant's identity.
+// A verdict is the server's answer to whether a tenant still exists.
 type verdict uint8
 
 const (
@@ -63,66 +66,81 @@ const (
 	dead
 )
 
-// updated returns the tenant that a key has once its record is as given. Either may be nil.
-func (t *tenant) updated(record *claims.Record, origin claims.Origin, atBoot bool) *tenant {
+// withRecord returns the tenant that a key has once its record is as given. That is t, changed in
+// place, unless the record is of a new tenant. t, record and the result may each be nil.
+func (t *tenant) withRecord(record *claims.Record, origin claims.Origin, atBoot bool) *tenant {
 	if record == nil {
 		return t.withoutRecord(origin)
 	}
 	next := *record
 	if next.Restored {
-		// A copy says which tenant there once was, but not what has become of it.
-		next.Contents = claims.Contents{Identity: next.Identity, NeverServed: next.NeverServed, Predates: next.Predates, Unserved: next.Unserved}
+		// A copy from a backup says which tenant there once was, but not what has become of it.
+		next.Contents = claims.Contents{
+			Identity:    next.Identity,
+			NeverServed: next.NeverServed,
+			Predates:    next.Predates,
+			Unserved:    next.Unserved,
+		}
 	}
-	written := origin == claims.Written
+	writtenHere := origin == claims.Written
 	switch {
 	case t == nil:
-		t = &tenant{foundAt: time.Now(), atBoot: atBoot, desired: written}
-		t.recordedHere = written
+		t = &tenant{foundAt: time.Now(), atBoot: atBoot, everDesired: writtenHere}
+		t.recordedHere = writtenHere
 	case t.record.Identity.Differs(next.Identity):
-		t = &tenant{foundAt: time.Now(), desired: written, work: work{ran: written && t.ran, served: written && t.served}}
-	case !written && t.record.State != claims.Serving && next.State == claims.Serving:
-		// Another replica has seen the tenant return, which this one's source has yet to.
+		previous := t
+		t = &tenant{foundAt: time.Now(), everDesired: writtenHere}
+		if writtenHere {
+			t.ran = previous.ran
+			t.served = previous.served
+		}
+	case !writtenHere && t.record.State != claims.Serving && next.State == claims.Serving:
+		// Another replica has seen the tenant return, and this one's source may have yet to.
 		t = &tenant{foundAt: time.Now(), gone: t.gone}
 	case t.record.State != next.State:
 		t.fresh = false
 	}
-	t.record, t.overwritten, t.adopted = next, !written, false
-	t.suspect(next.Restored && !atBoot)
+	t.record = next
+	t.overwritten = !writtenHere
+	t.adopted = false
+	t.setSuspect(next.Restored && !atBoot)
 	t.gone = t.gone || next.Gone
 	return t
 }
 
-// withoutRecord keeps a tenant whose record someone has deleted while this replica was
-// serving it, so that its departure is not lost. Deleting the record of a key that has
-// stopped gives its departure up.
+// withoutRecord returns the tenant that a key has once its record is gone, which is usually nil. If
+// someone else has deleted the record while this replica was serving the tenant, that is kept, so
+// that its departure is not lost. Deleting the record of a key that has stopped gives its departure up.
 func (t *tenant) withoutRecord(origin claims.Origin) *tenant {
 	if t == nil || origin == claims.Written {
 		return nil
 	}
-	isOurs := t.record.Volatile || t.ran && t.record.State != claims.Departed
-	if !isOurs {
+	isServedHere := t.ran && t.record.State != claims.Departed
+	if !isServedHere && !t.record.Volatile {
 		return nil
 	}
+	// A deletion that a read finds, and no watch has reported, had no delete event.
 	if origin == claims.Read && t.isStored() {
 		t.lostAt = time.Now()
 	}
 	t.record = claims.Record{Contents: t.record.Contents, Outdated: true}
 	t.overwritten = true
-	t.suspect(true)
+	t.setSuspect(true)
 	return t
 }
 
-// standBy forgets what is of use only while this replica takes the steps. A proof that names
-// no holder ends when the key returns, because the other replica then records the next one.
-func (t *tenant) standBy(c claims.Claim) {
-	t.work = work{}
+// leaveStepsToAnother forgets what is of use only while this replica takes the key's steps.
+func (t *tenant) leaveStepsToAnother(c claims.Claim) {
+	t.stepsState = stepsState{}
+	// A proof that names no tenant ends when the key returns, because the other replica then
+	// records the next one.
 	if t.record.Identity.ID == "" && c.IsDesired() {
 		t.gone = t.record.Gone
 	}
 }
 
-// dropAdoptedIdentity goes back to the record as the other replica finds it. That one may
-// never hear of the holder, and so never depart it.
+// dropAdoptedIdentity undoes planner.adoptIdentity, so that the record is as the replica that takes
+// the steps finds it. That replica may never learn of the adopted tenant, and so never depart it.
 func (t *tenant) dropAdoptedIdentity() {
 	if t.adopted {
 		t.record.Identity = claims.Identity{}
@@ -130,112 +148,146 @@ func (t *tenant) dropAdoptedIdentity() {
 	}
 }
 
-// suspect says whether the record has just been lost or restored. The same may then have
-// happened to the tenant, which the source's watch has yet to show.
-func (t *tenant) suspect(suspected bool) {
-	t.suspected = suspected
-	if suspected {
+// setSuspect notes whether the record has just been lost or restored. The same may then have
+// happened to the tenant before the source's watch shows it, so the server must be asked again.
+func (t *tenant) setSuspect(suspect bool) {
+	t.suspect = suspect
+	if suspect {
 		t.verdict = unverified
 	}
 }
 
-// observe takes note of the source's claim about the tenant. Every replica does.
+// observe updates t from the source's claim about it. Every replica does so before each plan.
 func (t *tenant) observe(c claims.Claim, now time.Time) {
-	if c.Evidence == claims.Gone {
-		t.gone = true
-	}
-	if c.Evidence >= claims.Present {
-		t.named = true
-	}
-	t.observeRollback(c)
-	if c.Evidence != t.evidence || c.Disputed != t.disputed {
-		t.evidence, t.disputed = c.Evidence, c.Disputed
-		t.verdict = unverified
-	}
+	t.observeEvidence(c)
+
 	stays := c.IsDesired() || isServedUntilGone(c)
 	if stays {
-		t.desired = true
-		t.drainingSince, t.drainCalledAt = time.Time{}, time.Time{}
+		t.everDesired = true
+		t.drainingSince = time.Time{}
+		t.drainCalledAt = time.Time{}
 	}
-	switch {
-	case stays || c.Desire == claims.Unknown:
-		t.leftAt = time.Time{}
-	case t.leftAt.IsZero():
-		t.leftAt = now
-	}
-	switch {
-	case !c.IsDesired() || c.Evidence != claims.Awaited || t.record.Identity.ID == "":
-		t.awaitedAt = time.Time{}
-	case t.awaitedAt.IsZero():
-		t.awaitedAt = now
-	}
+	hasLeft := !stays && c.Desire != claims.Unknown
+	t.leftAt = trueSince(hasLeft, t.leftAt, now)
+	isAwaited := c.IsDesired() && c.Evidence == claims.Awaited && t.record.Identity.ID != ""
+	t.awaitedAt = trueSince(isAwaited, t.awaitedAt, now)
+
+	// If the key stays desired for long enough after its record was lost, the loss does not explain
+	// a later departure.
 	if !t.wasUndesired && now.After(t.lostAt.Add(catchUpTime)) {
-		t.lostAt = time.Time{} // the key has outlasted its record
+		t.lostAt = time.Time{}
 	}
 	if t.wasBehind && !c.Behind {
 		t.recoveredAt = now
 	}
-	t.wasUndesired, t.wasBehind = !stays, c.Behind
+	t.wasUndesired = !stays
+	t.wasBehind = c.Behind
 }
 
-// takeAnswer takes note of what the server has said about the tenant.
-func (t *tenant) takeAnswer(answer claims.Answer) {
+// observeEvidence is the part of observe that is about whether the tenant exists.
+func (t *tenant) observeEvidence(c claims.Claim) {
+	if c.Evidence == claims.Gone {
+		t.gone = true
+	}
+	if c.Evidence >= claims.Present {
+		t.seenBySource = true
+	}
+	t.observeRollback(c)
+	if c.Evidence != t.evidence || c.Disputed != t.disputed {
+		t.evidence = c.Evidence
+		t.disputed = c.Disputed
+		t.verdict = unverified
+	}
+}
+
+// trueSince returns since when a condition has held, given the last answer, or zero if it does not.
+func trueSince(condition bool, since, now time.Time) time.Time {
+	switch {
+	case !condition:
+		return time.Time{}
+	case since.IsZero():
+		return now
+	}
+	return since
+}
+
+// setVerdict notes what the server has said about the tenant.
+func (t *tenant) setVerdict(answer claims.Answer) {
 	t.verdictAt = time.Now()
 	if answer.MayBeAlive {
 		t.verdict = alive
 		return
 	}
 	t.verdict = dead
+	// The revisions of different clusters cannot be compared.
 	if t.evidence != claims.OtherCluster && answer.Seen.ShowsRestoreSince(t.record.Seen) {
 		t.rolledBack = true
 	}
 }
 
-// drainDeadline is zero before the drain has begun, and while one that this replica began
-// waits for its turn.
+// drainDeadline returns when the drain times out. It is zero before the drain has begun. The time in
+// which a drain that this replica began waits for a slot does not count, so it is zero then too.
 func (t *tenant) drainDeadline(timeout time.Duration) time.Time {
 	began := t.drainingSince
-	switch {
-	case t.record.State != claims.Draining:
-	case began.IsZero():
-		began = t.record.Since
-	default:
-		began = t.drainCalledAt
+	if t.record.State == claims.Draining {
+		if t.drainingSince.IsZero() {
+			// An earlier process or another replica began it.
+			began = t.record.Since
+		} else {
+			began = t.drainCalledAt
+		}
 	}
 	if began.IsZero() {
-		return began
+		return time.Time{}
 	}
 	return began.Add(timeout)
 }
 
+// isProvenGone reports whether the tenant was seen deleted, or is absent with no other explanation.
 func (t *tenant) isProvenGone(c claims.Claim) bool {
-	return t.gone || c.Evidence == claims.Absent && t.absenceIsProof()
+	if t.gone {
+		return true
+	}
+	return c.Evidence == claims.Absent && t.absenceIsProof()
 }
-
-// isStored reports whether the tenant has a record that outlives this process.
-func (t *tenant) isStored() bool { return t.record.Revision != 0 }
 
 // absenceIsProof reports whether the record shows that no restore can explain the
 // tenant's absence from its cluster.
 func (t *tenant) absenceIsProof() bool { return t.isStored() && !t.record.Restored && !t.rolledBack }
 
-// isNews reports whether the record may be of a change that another replica's source has
-// seen, and this one's has yet to.
-func (t *tenant) isNews() bool { return !t.atBoot && !t.desired }
-
-// isUnheardOf reports whether another replica has recorded a holder that this one's source
-// has never had.
-func (t *tenant) isUnheardOf() bool { return !t.atBoot && !t.named }
-
-func (t *tenant) wasNeverServed() bool {
-	return !t.served && (t.recordedHere || t.record.NeverServed)
+// mustDepart reports whether the tenant departs, even if its key is desired.
+func (t *tenant) mustDepart() bool {
+	return t.gone || t.drainEnded || t.record.State == claims.Departed
 }
 
-// contents returns the record's Contents in a given state.
+// isStored reports whether the tenant has a record that outlives this process.
+func (t *tenant) isStored() bool { return t.record.Revision != 0 }
+
+// isMissingFromStore reports whether the record should be stored, and is not.
+func (t *tenant) isMissingFromStore() bool { return !t.isStored() && !t.record.Volatile }
+
+// mayBeAheadOfSource reports whether the record may be of a change that another replica's source has
+// seen, and this one's has yet to.
+func (t *tenant) mayBeAheadOfSource() bool { return !t.atBoot && !t.everDesired }
+
+// isUnknownToSource reports whether the record has appeared since the boot, and names a tenant that
+// this replica's source has never had.
+func (t *tenant) isUnknownToSource() bool { return !t.atBoot && !t.seenBySource }
+
+// wasNeverServed reports whether it is known that no process has served the tenant.
+func (t *tenant) wasNeverServed() bool {
+	if t.served {
+		return false
+	}
+	return t.recordedHere || t.record.NeverServed
+}
+
+// contents returns what to write to the record to put it in the given state.
 func (t *tenant) contents(state claims.State) claims.Contents {
 	id := t.record.Identity
 	if t.record.Restored || t.rolledBack {
-		// What is written shows no restore, so it must not vouch for the old holder.
+		// The written record will show no restore. Without its issuer, it cannot make the tenant's
+		// absence look like proof of a deletion.
 		id.Issuer = claims.Issuer{}
 	}
 	return claims.Contents{Identity: id, Seen: t.record.Seen, State: state, Unserved: t.record.Unserved}

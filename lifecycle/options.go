@@ -15,14 +15,14 @@ type Options struct {
 	Removal RemovalStrategy
 
 	// StartTimeout ends the context of a Start that has gone this long without
-	// progress. A Set makes progress while it waits for its turn to make a request,
-	// receives a long list, or replays objects to its handlers. So the context has
-	// no Deadline. The default is 2 minutes.
+	// progress. An informerset.Set makes progress while it waits for its turn to make
+	// a request, receives a long list, or replays objects to its handlers. So the
+	// context has no Deadline. The default is 2 minutes.
 	StartTimeout time.Duration
 
 	// StopTimeout bounds the context of each cleanup, and a stop that takes
-	// longer is marked stuck. So is a call of offboard's Departed, whose context has
-	// no deadline. The default is 20 seconds.
+	// longer is marked stuck. A call of offboard's Departed is marked stuck after the
+	// same time, but its context has no deadline. The default is 20 seconds.
 	StopTimeout time.Duration
 
 	// ShutdownTimeout is how long Run waits for keys to stop before it returns
@@ -40,9 +40,9 @@ type Options struct {
 	// are recorded, drained and departed only during a call of [Lifecycle.Lead].
 	Standby bool
 
-	// Logger gets changes, and a failure when it appears, changes or heals, and
-	// hourly while it lasts. If its handler falls behind by 8,192 records and two for
-	// each key, later ones are dropped and counted. The default logs nothing.
+	// Logger receives the changes of keys. A problem is logged when it appears, changes
+	// or heals, and hourly while it lasts. If the handler falls behind by 8,192 records
+	// and two for each key, later ones are dropped and counted. The default logs nothing.
 	Logger *slog.Logger
 }
 

@@ -7,47 +7,56 @@ import (
 	"github.com/tenure/tenure/internal/due"
 )
 
-// A plan is what should happen to one key now. It follows from the source's claim, the
-// key's record and the time, and is made afresh after each change to any of them.
+// A plan is what should happen to one key now. It follows from the source's claim, the key's record
+// and the time, and is made afresh after each change to any of them. The zero plan stops the key.
 type plan struct {
-	want     bool
-	identity claims.Identity
-	retained bool
+	desired  bool
+	identity claims.Identity // of the tenant that should run, or that departs
+	retained bool            // the key is desired only because of TrackOnly
 	// why ends the run if it has begun. A key that is still desired then gets a new one.
 	why stop
 
 	// The rest is set only with offboarding.
-	blocked   bool // the key is desired, but must not start yet
-	draining  bool
-	departing bool
-	task      task
-	held      holdReason
-	doubt     error
-	wakeAt    time.Time
+	blocked   bool       // the key must not start yet, even if it is desired
+	draining  bool       // the key is deselected, and its drain has begun
+	departing bool       // the key stops, Departed is called and the record is erased
+	task      task       // the next departure step
+	held      holdReason // why the departure is held, if it is
+	waitErr   error      // what the key waits for, to show in its status
+	wakeAt    time.Time  // when to make the next plan, if nothing changes sooner
 }
 
 // A situation is what a plan is made from, apart from the key's record.
 type situation[K comparable] struct {
 	key   K
 	entry *entry[K]    // may be nil
-	claim claims.Claim // about the holder that is desired, if there is one
-	// stays says that the key is desired, and that nothing in the claim ends its run.
-	stays bool
-	now   time.Time
+	claim claims.Claim // about the entry's tenant, if the entry is desired
+	// mayStay says that the entry is desired, and that nothing in the claim forces its run to end.
+	mayStay bool
+	now     time.Time
 }
 
-// runsOn reports whether the key has a run that its claim lets go on.
-func (s situation[K]) runsOn() bool { return s.stays && s.entry.isRunning() }
+// keepsRunning reports whether the key has a run that its claim lets go on.
+func (s situation[K]) keepsRunning() bool { return s.mayStay && s.entry.isRunning() }
 
-// follow brings key's entry in line with the source's claim, and advances it.
-func (l *Lifecycle[K]) follow(key K) {
+// noChange returns the plan that neither starts nor stops the key, unless its claim forces a stop.
+func (s situation[K]) noChange() plan {
+	if !s.mayStay {
+		return plan{}
+	}
+	return plan{desired: true, identity: s.entry.identity, blocked: s.entry.steps.blocksRun()}
+}
+
+// replan brings key's entry in line with the source's claim, and advances it. It makes an entry if
+// the key needs one. It is called only while a Lifecycle with a source is running.
+func (l *Lifecycle[K]) replan(key K) {
 	e := l.entries[key]
 	s := situation[K]{key: key, entry: e, now: time.Now()}
-	var interrupted stop
-	if e != nil && e.desired {
+	var forced stop
+	if e.isDesired() {
 		s.claim = l.source.Claim(key, e.identity)
-		interrupted = e.interruption(s.claim)
-		s.stays = interrupted.cause == 0
+		forced = e.forcedStop(s.claim)
+		s.mayStay = forced.cause == 0
 	} else {
 		s.claim = l.source.Claim(key, claims.Identity{})
 	}
@@ -58,122 +67,132 @@ func (l *Lifecycle[K]) follow(key K) {
 	} else {
 		p = l.planRun(s)
 	}
-	if interrupted.cause != 0 {
-		p.why = interrupted
+	if forced.cause != 0 {
+		p.why = forced
 	}
 	if due.HasCome(p.wakeAt, s.now) {
 		p.wakeAt = time.Time{}
 	}
 
-	if e == nil && (p.want || p.hasSteps()) {
+	needsEntry := p.desired || p.hasSteps()
+	if e == nil && needsEntry {
 		e = l.ensureEntry(key)
 	}
 	if e != nil {
-		l.adopt(e, p)
-		e.follower = s.claim.Elsewhere
+		l.applyPlan(e, p)
+		e.stepsElsewhere = s.claim.Elsewhere
 		e.terminating = s.claim.Evidence == claims.Terminating
 	}
-	// A key that another replica drains still runs there.
-	drainsElsewhere := s.claim.Elsewhere && l.offboarding.tenant(key) != nil
-	if elsewhere := !p.want && (s.claim.Desire == claims.HeldElsewhere || drainsElsewhere); elsewhere != l.elsewhere[key] {
-		l.noteDesire(key, elsewhere)
+	isElsewhere := !p.desired && l.runsElsewhere(key, s.claim)
+	if isElsewhere != l.elsewhere[key] {
+		l.updatePlacement(key, isElsewhere)
 	}
-	if e != nil {
-		if l.offboarding != nil && s.claim.Desire == claims.Desired {
-			e.run.goOn()
-		}
-		l.advance(e)
+	if e == nil {
+		return
 	}
+	if l.offboarding != nil && s.claim.Desire == claims.Desired {
+		e.run.releaseWaiters()
+	}
+	l.advance(e)
 }
 
-// interruption returns why a desired key must stop whatever else is true of it.
-func (e *entry[K]) interruption(c claims.Claim) stop {
+// runsElsewhere reports whether another replica runs key. A key that has a record may be draining
+// there, and so counts even if no source desires it.
+func (l *Lifecycle[K]) runsElsewhere(key K, c claims.Claim) bool {
+	if c.Desire == claims.HeldElsewhere {
+		return true
+	}
+	return c.Elsewhere && l.offboarding.tenantOf(key) != nil
+}
+
+// forcedStop returns why the run of a desired key must end, whatever the options and its record say.
+// It returns zero if the claim leaves that open.
+func (e *entry[K]) forcedStop(c claims.Claim) stop {
+	hasMovedAway := c.Elsewhere && !e.stepsElsewhere
 	switch {
 	case c.Evidence == claims.Gone:
-		return goneAs(c, e.identity).stop()
+		return departureOfGone(c, e.identity).stop()
 	case c.Desire == claims.Desired:
 		return stop{}
-	case c.Desire == claims.HeldElsewhere, c.Elsewhere && !e.follower:
+	case c.Desire == claims.HeldElsewhere || hasMovedAway:
 		return HandedOver.stop()
 	case c.CanRun():
 		return stop{}
-	case c.Desire == claims.Unknown:
+	}
+	// The key is nested, and its outer key has closed.
+	if c.Desire == claims.Unknown {
 		return stop{cause: CauseRestarted}
 	}
 	return Deselected.stop()
 }
 
-// goneAs returns the Departure of a holder that is proven to be gone.
-func goneAs(c claims.Claim, holder claims.Identity) Departure {
-	if c.IsDesired() && c.Identity.Differs(holder) {
+// departureOfGone returns the Departure of a tenant that is proven to be gone.
+func departureOfGone(c claims.Claim, gone claims.Identity) Departure {
+	if c.IsDesired() && c.Identity.Differs(gone) {
 		return Replaced
 	}
 	return Deleted
 }
 
-// planRun makes the plan of a replica that takes no departure steps for the key.
+// planRun plans from the claim alone whether the key runs. It plans no departure step.
 func (l *Lifecycle[K]) planRun(s situation[K]) plan {
 	c := s.claim
 	switch {
-	case c.Desire == claims.Desired && s.stays:
-		return plan{want: true, identity: c.Holder(s.entry.identity)}
+	case c.Desire == claims.Desired && s.mayStay:
+		return plan{desired: true, identity: c.Holder(s.entry.identity)}
 	case c.Desire == claims.Desired:
-		return plan{want: true, identity: c.Identity}
-	case !s.stays:
+		return plan{desired: true, identity: c.Identity}
+	case !s.mayStay:
 		return plan{}
-	case c.Stays, isServedUntilGone(c):
-		return s.keep()
+	case c.Stays || isServedUntilGone(c):
+		return s.noChange()
 	case l.offboarding != nil && !l.takesSteps(c):
+		// The replica that takes the key's departure steps will drain it.
 		return plan{why: HandedOver.stop()}
 	case l.opts.Removal == TrackOnly && l.offboarding == nil && mayReturn(c):
-		p := s.keep()
+		p := s.noChange()
 		p.retained = true
 		return p
 	}
 	return plan{}
 }
 
-// isServedUntilGone is true of a tenant that is being deleted. Its cleanups must run as
-// those of a deletion, even if it loses its label meanwhile.
+// isServedUntilGone reports whether the tenant is being deleted, and runs on until it is gone. Its
+// cleanups must run as those of a deletion, even if it loses its label meanwhile.
 func isServedUntilGone(c claims.Claim) bool {
 	return c.Evidence == claims.Terminating && !c.Final && c.CanRun()
 }
 
-// mayReturn reports whether the source still follows an undesired key's holder.
+// mayReturn reports whether the source still follows the tenant of an undesired key. If it does not,
+// nothing would ever end a run that TrackOnly retained.
 func mayReturn(c claims.Claim) bool {
 	return !c.Final && !c.HasVanished() && !c.Missing
 }
 
-// keep plans no change to the run: it neither starts nor stops the key.
-func (s situation[K]) keep() plan {
-	if !s.stays {
-		return plan{}
-	}
-	e := s.entry
-	return plan{want: true, identity: e.identity, blocked: e.steps.blocksRun()}
-}
-
-// adopt makes p the entry's desired state.
-func (l *Lifecycle[K]) adopt(e *entry[K], p plan) {
+// applyPlan makes p the entry's desired state. The caller must advance e.
+func (l *Lifecycle[K]) applyPlan(e *entry[K], p plan) {
+	hasReason := p.why.cause != 0
+	becomesUndesired := e.desired && !p.desired
 	switch {
-	case e.desired && !p.want && p.why.cause == 0:
-		l.unwant(e, Deselected.stop())
-	case e.desired && !p.want:
-		l.unwant(e, p.why)
-	case !e.isRunning():
-	case p.why.cause != 0:
+	case becomesUndesired && hasReason:
+		l.markUndesired(e, p.why)
+	case becomesUndesired:
+		l.markUndesired(e, Deselected.stop())
+	case e.isRunning() && hasReason:
 		e.run.end(p.why)
-	case p.identity.Differs(e.identity):
+	case e.isRunning() && p.identity.Differs(e.identity):
 		e.run.end(stop{cause: CauseRestarted})
 	}
-	if p.want {
-		l.want(e)
-	}
-	if p.want || p.hasSteps() && !e.run.has((*unit[K]).live) {
+
+	if p.desired {
+		l.markDesired(e)
+		e.identity = p.identity
+	} else if p.hasSteps() && !e.run.hasScopes() {
+		// Only departure steps are left, so the entry now stands for the tenant that they are about.
 		e.identity = p.identity
 	}
-	e.retain(p.retained)
+	e.setRetained(p.retained)
 	if l.offboarding != nil {
-		l.adoptSteps(e, p)
+		l.setStepsPlan(e, p)
 	}
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/tenure/tenure/internal/signals"
 )
 
-// loop is the reconciler's clock: it reconciles each key whose retry, deadline
-// or start slot falls due. All other changes reconcile their key on the spot.
-// It reports whether shutdown finished in time.
+// loop is the reconciler's clock: it reconciles each key whose retry, deadline or start slot falls
+// due. All other changes reconcile their key on the spot. It runs on Run's goroutine until the
+// shutdown has finished or has timed out, and reports whether it finished.
 func (l *Lifecycle[K]) loop() bool {
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
@@ -19,10 +19,10 @@ func (l *Lifecycle[K]) loop() bool {
 	for {
 		l.lock()
 		now := time.Now()
-		for e := l.alarms.due(now); e != nil; e = l.alarms.due(now) {
-			l.reconcile(e)
-		}
-		next, giveUpAt, finished := due.Earliest(l.alarms.next(), l.logDue(now)), l.giveUpAt, l.finished()
+		l.reconcileDue(now)
+		next := due.Earliest(l.alarms.next(), l.enqueueDueLogs(now))
+		giveUpAt := l.giveUpAt
+		finished := l.hasShutDown()
 		l.advanceAndUnlock()
 
 		if finished || due.HasCome(giveUpAt, now) {
@@ -35,6 +35,7 @@ func (l *Lifecycle[K]) loop() bool {
 		}
 		select {
 		case <-runDone:
+			// The next lock begins the shutdown. A closed channel must not wake the loop again.
 			runDone = nil
 		case <-l.wake:
 		case <-timer.C:
@@ -42,13 +43,26 @@ func (l *Lifecycle[K]) loop() bool {
 	}
 }
 
+// wakeLoop makes loop look at the alarms and the shutdown again. It never blocks.
 func (l *Lifecycle[K]) wakeLoop() { signals.Poke(l.wake) }
+
+// reconcileDue reconciles every key whose alarm is due. That moves or clears the key's alarm.
+func (l *Lifecycle[K]) reconcileDue(now time.Time) {
+	for {
+		e := l.alarms.firstDue(now)
+		if e == nil {
+			return
+		}
+		l.reconcile(e)
+	}
+}
 
 // reconcile takes every step towards e's desired state that is possible now. It only
 // decides: the dispatcher calls user code, and reconciles again afterwards.
 func (l *Lifecycle[K]) reconcile(e *entry[K]) {
 	if l.offboarding != nil && l.stage == running {
-		l.follow(e.key) // the departure steps depend on the run and on the time
+		// The departure steps depend on the run and on the time, so the plan may be out of date.
+		l.replan(e.key)
 	} else {
 		l.advance(e)
 	}
@@ -57,73 +71,89 @@ func (l *Lifecycle[K]) reconcile(e *entry[K]) {
 // advance is reconcile for an entry whose desired state is up to date.
 func (l *Lifecycle[K]) advance(e *entry[K]) {
 	now := time.Now()
-	defer l.noteUse(e)
-	l.enforceDeadlines(e, now)
-	l.stopDoomed(e, now)
+	defer l.updateUse(e)
+	l.markStuckUnits(e, now)
+	l.stopUnits(e, now)
 	l.advanceSteps(e, now)
 	if e.runIsOver() {
-		l.pace(e, now)
-		l.publish(e, now)
-		if e.run.done != nil {
-			close(e.run.done)
-		}
+		l.finishRun(e, now)
 		if !e.desired {
 			l.alarms.set(e, time.Time{})
 			delete(l.entries, e.key)
 			return
 		}
-		if e.run.cause == CauseRemoved || e.run.cause == CauseReplaced {
-			e.inherited, e.saidServed, e.unserved = false, false, nil
-		}
-		e.run = l.newRun()
-		e.draining.Store(e.steps.isDraining())
+		l.replaceRun(e)
 	}
-	l.startReady(e)
+	l.startUnits(e)
 	l.pace(e, now)
 	l.publish(e, now)
-	if e.state.Phase == Active || e.state.Phase == Degraded {
-		e.answer(nil)
+	if e.published.isUp() {
+		e.answerAdds(nil)
 	}
-	if l.alarms.set(e, e.nextAlarm(now)) {
+	isFirstAlarm := l.alarms.set(e, e.nextAlarm(now))
+	if isFirstAlarm {
 		l.wakeLoop()
 	}
 }
 
-// runIsOver is false for an undesired key until its departure steps are over too, because
-// a handover waits for the run.
-func (e *entry[K]) runIsOver() bool {
-	return e.run.cause != 0 && !e.run.has((*unit[K]).live) && (e.desired || e.steps.areOver())
+// finishRun frees the start slot of a run that is over, publishes it as Stopped, and wakes the
+// callers that wait for it.
+func (l *Lifecycle[K]) finishRun(e *entry[K], now time.Time) {
+	l.pace(e, now)
+	l.publish(e, now)
+	if e.run.done != nil {
+		close(e.run.done)
+	}
 }
 
-func (l *Lifecycle[K]) enforceDeadlines(e *entry[K], now time.Time) {
+// replaceRun gives a key that is still or again desired its next run.
+func (l *Lifecycle[K]) replaceRun(e *entry[K]) {
+	// After a departure, what is known of the tenant's history no longer applies.
+	if e.run.cause == CauseRemoved || e.run.cause == CauseReplaced {
+		e.inherited = false
+		e.servedHere = false
+		e.unserved = nil
+	}
+	e.run = l.newRun()
+	e.draining.Store(e.steps.isDraining())
+}
+
+// markStuckUnits marks the units whose start or stop has outlasted its deadline.
+func (l *Lifecycle[K]) markStuckUnits(e *entry[K], now time.Time) {
 	for i := range e.run.units {
 		u := &e.run.units[i]
 		if due.HasCome(u.stuckAt, now) {
-			u.stuck, u.stuckAt, u.errChanged = true, time.Time{}, true
-			l.answerFailure(e, i)
+			u.stuck = true
+			u.stuckAt = time.Time{}
+			u.errChanged = true
+			l.failAdds(e, i)
 		}
 	}
 }
 
-// stopDoomed spreads doom to dependants, then stops from the leaves inwards.
-func (l *Lifecycle[K]) stopDoomed(e *entry[K], now time.Time) {
+// stopUnits asks a unit to stop if its run is ending or one of its dependencies must stop. It cancels
+// and cleans up each such unit once its dependants have stopped. One pass is enough, because
+// dependencies come first.
+func (l *Lifecycle[K]) stopUnits(e *entry[K], now time.Time) {
 	r := e.run
-	doomed := func(i int) bool { return r.units[i].doomed() }
-	live := func(i int) bool { return r.units[i].live() }
+	mustStop := func(i int) bool { return r.units[i].mustStop() }
+	hasScope := func(i int) bool { return r.units[i].hasScope() }
 	for i := range r.units {
-		u, sub := &r.units[i], &l.subscribers[i]
-		if r.cause != 0 || slices.ContainsFunc(sub.after, doomed) {
-			u.on(doom)
+		u := &r.units[i]
+		subscriber := &l.subscribers[i]
+		if r.isEnding() || slices.ContainsFunc(subscriber.dependencies, mustStop) {
+			u.on(stopRequested)
 		}
-		if !u.doomed() || slices.ContainsFunc(sub.dependants, live) {
+		if !u.mustStop() || slices.ContainsFunc(subscriber.dependants, hasScope) {
 			continue
 		}
-		if !u.stopping() {
+		if !u.isStopping() {
 			u.on(cancelled)
-			u.scope.stop(cmp.Or(r.stop, stop{cause: CauseFailed}))
-			u.watchUntil(now.Add(l.opts.StopTimeout))
+			// Within a run that goes on, only a failure stops a unit.
+			u.scope.beginStop(cmp.Or(r.stop, stop{cause: CauseFailed}))
+			u.setDeadline(now.Add(l.opts.StopTimeout))
 		}
-		if u.step == cleanupDue && !u.retryAt.After(now) {
+		if u.state == cleanupDue && !u.retryAt.After(now) {
 			u.on(dispatched)
 			u.retryAt = time.Time{}
 			l.dispatchCleanup(u.scope)
@@ -131,15 +161,16 @@ func (l *Lifecycle[K]) stopDoomed(e *entry[K], now time.Time) {
 	}
 }
 
-func (l *Lifecycle[K]) startReady(e *entry[K]) {
-	r := e.run
-	if r.cause != 0 || !r.admitted {
+// startUnits starts each idle unit whose dependencies are up, if the pacer has admitted the run.
+func (l *Lifecycle[K]) startUnits(e *entry[K]) {
+	if !e.isRunning() {
 		return
 	}
-	down := func(i int) bool { return r.units[i].step != up }
+	r := e.run
+	isDown := func(i int) bool { return r.units[i].state != up }
 	for i := range r.units {
 		u := &r.units[i]
-		if u.step != idle || slices.ContainsFunc(l.subscribers[i].after, down) {
+		if u.state != idle || slices.ContainsFunc(l.subscribers[i].dependencies, isDown) {
 			continue
 		}
 		u.on(dispatched)
@@ -148,19 +179,23 @@ func (l *Lifecycle[K]) startReady(e *entry[K]) {
 	}
 }
 
-// answerFailure tells waiting calls to Add that subscriber i will not be up soon.
-func (l *Lifecycle[K]) answerFailure(e *entry[K], i int) {
-	if err := e.run.units[i].err(); err != nil && e.run.cause == 0 {
-		e.answer(subscriberError(l.subscribers[i].name, err))
+// failAdds gives the error of subscriber i to the calls of Add that wait for e, because it will not
+// be up soon. While the run is ending they wait for the next run, and so get nothing.
+func (l *Lifecycle[K]) failAdds(e *entry[K], i int) {
+	err := e.run.units[i].err()
+	if err != nil && !e.run.isEnding() {
+		e.answerAdds(subscriberError(l.subscribers[i].name, err))
 	}
 }
 
+// nextAlarm returns when e must be reconciled even if nothing else changes, or the zero time.
 func (e *entry[K]) nextAlarm(now time.Time) time.Time {
 	next := due.Earliest(e.slotUntil, e.steps.nextAlarm(now))
 	for i := range e.run.units {
 		u := &e.run.units[i]
 		next = due.Earliest(next, u.stuckAt)
-		if u.retryAt.After(now) { // one that is already due waits in the pacer's queue
+		// A retry that is already due needs no alarm, because it waits in the pacer's queue.
+		if u.retryAt.After(now) {
 			next = due.Earliest(next, u.retryAt)
 		}
 	}

@@ -19,14 +19,16 @@ type root[K comparable] struct {
 	values runValues
 
 	// The scope's lock guards these.
-	begun   bool
-	waiting []func(context.Context) error // were given to Go before Run
+	begun   bool                          // Run has been called
+	waiting []func(context.Context) error // the functions that were given to Go before that
 
 	// The Lifecycle's lock guards these.
-	stopping, ended bool
+	stopping bool // the scope has been cancelled
+	ended    bool // its goroutines and cleanups have all returned
 }
 
-// runValues has the values of Run's context, from when there is one. It never ends.
+// runValues is the parent of the root scope's context, which exists before Run is called. It has no
+// values until then, and those of Run's context afterwards. It never ends.
 type runValues struct {
 	context.Context
 	base atomic.Pointer[context.Context]
@@ -44,29 +46,30 @@ func (c *runValues) Value(key any) any {
 // value. A function that is given to its Go before Run waits for Run.
 //
 // The root is never restarted, so an error or a panic from Go shuts the Lifecycle down.
-// Give trouble that may heal to Report, which shows it in Health.RootErr.
+// Give a problem that may heal to Report, which shows it in Health.RootErr.
 func (l *Lifecycle[K]) Root() *Scope[K] { return l.root.scope }
 
 func (l *Lifecycle[K]) initRoot() {
 	s := &Scope[K]{lifecycle: l, entry: &entry[K]{}, index: rootIndex}
 	l.root.values.Context = context.Background()
-	s.ctx.scope = s
-	s.ctx.Context, s.cancel = context.WithCancelCause(&l.root.values)
+	s.initContext(&l.root.values)
 	l.root.scope = s
 }
 
 func (s *Scope[K]) isRoot() bool { return s.index == rootIndex }
 
-// holdBack keeps f for Run, and reports false if that has begun.
-func (r *root[K]) holdBack(f func(context.Context) error) bool {
+// spawn is Scope.spawn for the root. Before Run, it only keeps f for begin to start.
+func (r *root[K]) spawn(f func(context.Context) error) {
 	r.scope.mu.Lock()
 	defer r.scope.mu.Unlock()
-	if !r.begun {
+	if r.begun {
+		r.scope.spawn(f)
+	} else {
 		r.waiting = append(r.waiting, f)
 	}
-	return !r.begun
 }
 
+// begin gives the root the values of base, and starts the functions that wait for Run.
 func (r *root[K]) begin(base context.Context) {
 	r.values.base.Store(&base)
 	r.scope.mu.Lock()
@@ -78,7 +81,8 @@ func (r *root[K]) begin(base context.Context) {
 	r.waiting = nil
 }
 
-// failRoot takes the error of one of the root's goroutines.
+// failRoot shuts the Lifecycle down after one of the root's goroutines has failed. Once the root has
+// been cancelled, errors are to be expected, and only a panic counts.
 func (l *Lifecycle[K]) failRoot(out outcome) {
 	l.lock()
 	defer l.advanceAndUnlock()
@@ -88,14 +92,20 @@ func (l *Lifecycle[K]) failRoot(out outcome) {
 	}
 }
 
+// reportRoot is Scope.Report for the root.
 func (l *Lifecycle[K]) reportRoot(topic string, err error) {
 	l.lock()
 	defer l.advanceAndUnlock()
-	troubles := &l.root.scope.problems
-	if l.root.stopping || !troubles.Put(topic, err) {
+	if l.root.stopping {
 		return
 	}
-	if err != nil || troubles.Len() == 0 {
+	reported := &l.root.scope.problems
+	changed := reported.Put(topic, err)
+	if !changed {
+		return
+	}
+	// A recovery is logged only once the last problem has gone.
+	if err != nil || reported.Len() == 0 {
 		l.logRoot(problems.Shown(topic, err))
 	}
 }
@@ -106,11 +116,12 @@ func (l *Lifecycle[K]) stopRoot() {
 		return
 	}
 	l.root.stopping = true
-	l.root.scope.stop(stop{cause: CauseShutdown})
+	l.root.scope.beginStop(stop{cause: CauseShutdown})
 	l.dispatchRootCleanup()
 }
 
-// dispatchRootCleanup gives each cleanup one try, as a key's get at shutdown.
+// dispatchRootCleanup waits for the root's goroutines, runs its next cleanup, and repeats until none
+// is left. Each cleanup gets one try, as those of keys do at shutdown.
 func (l *Lifecycle[K]) dispatchRootCleanup() {
 	s := l.root.scope
 	var next cleanup
@@ -120,7 +131,7 @@ func (l *Lifecycle[K]) dispatchRootCleanup() {
 		if next.run == nil {
 			return nil
 		}
-		return s.runCleanup(s.label(l.base), next.run)
+		return s.runCleanup(s.labelGoroutine(l.base), next.run)
 	}, func(out outcome) {
 		l.lock()
 		defer l.advanceAndUnlock()

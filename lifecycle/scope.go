@@ -14,60 +14,64 @@ import (
 	"github.com/tenure/tenure/internal/watchdog"
 )
 
-// The pprof labels on a scope's goroutines, and on those that they start.
-const (
-	// ProfileLabelKey holds the key, formatted with %v.
-	ProfileLabelKey = "tenure_key"
-	// ProfileLabelSubscriber holds the subscriber's name.
-	ProfileLabelSubscriber = "tenure_subscriber"
-)
-
 // A Scope owns what one subscriber does for one key, from one call of Start
 // until the stop. A stop cancels Context, waits for everything in Go and Do,
 // then runs the cleanups. Its methods are safe for concurrent use.
 type Scope[K comparable] struct {
-	lifecycle *Lifecycle[K]
-	entry     *entry[K]
-	index     int
-	identity  claims.Identity
-	ctx       scopeContext[K]
-	cancel    context.CancelCauseFunc
-	why       atomic.Int32 // a stop, packed; zero until then
+	lifecycle  *Lifecycle[K]
+	entry      *entry[K]
+	index      int             // of its subscriber, or rootIndex
+	identity   claims.Identity // of the tenant, when the scope began
+	ctx        scopeContext[K]
+	cancel     context.CancelCauseFunc
+	packedStop atomic.Int32 // what whyStopped returns; zero until the stop
 
-	// Guarded by the Lifecycle's lock.
+	// The Lifecycle's lock guards these.
 	cleanupBackoff backoff.Backoff
 	serving        bool               // its being up makes the key served
 	yielded        bool               // its Start has given up the start slot
-	start          *watchdog.Watchdog // while Start runs
-	startedAt      time.Time
-	problems       problems.Set
-	meters         *meters
-	pause          time.Duration // the least that its failure asks for before a retry
+	watchdog       *watchdog.Watchdog // nil unless Start is running
+	startedAt      time.Time          // when Start succeeded
+	problems       problems.Set       // as given to Report
+	meters         *meterList         // as given to Measure
+	minRetryDelay  time.Duration      // what its failure asks for, whatever the backoff says
 
-	mu         sync.Mutex
-	sealed     bool // its goroutines have all returned, and no more may begin
-	spent      bool // its cleanups have all run
-	goroutines int32
-	idle       chan struct{} // closed when goroutines reaches zero during the stop
-	cleanups   []cleanup
+	// mu guards the rest. The methods that use these fields take it themselves.
+	mu              sync.Mutex
+	goroutinesEnded bool          // the stop has seen them all return, so no more may begin
+	cleanupsEnded   bool          // the stop has run them all, so Defer calls its function at once
+	goroutines      int32         // calls of Go and Do that have not returned
+	noGoroutines    chan struct{} // closed when the last one returns; nil until the stop waits for that
+	cleanups        []cleanup     // the last runs first
 }
 
+// A cleanup is a function that runs at a scope's stop.
 type cleanup struct {
 	run   func(context.Context) error
-	first bool
+	first bool // it runs before all those that are not first
 }
 
 func (l *Lifecycle[K]) newScope(e *entry[K], index int) *Scope[K] {
-	s := &Scope[K]{lifecycle: l, entry: e, index: index, identity: e.identity, serving: !l.subscribers[index].prepares}
-	s.ctx.scope = s
-	s.ctx.Context, s.cancel = context.WithCancelCause(l.base)
+	s := &Scope[K]{
+		lifecycle: l,
+		entry:     e,
+		index:     index,
+		identity:  e.identity,
+		serving:   !l.subscribers[index].onlyPrepares,
+	}
+	s.initContext(l.base)
 	return s
+}
+
+func (s *Scope[K]) initContext(parent context.Context) {
+	s.ctx.scope = s
+	s.ctx.Context, s.cancel = context.WithCancelCause(parent)
 }
 
 // Key returns the key that the scope runs for.
 func (s *Scope[K]) Key() K { return s.entry.key }
 
-// Lifecycle returns the one that the scope belongs to.
+// Lifecycle returns the Lifecycle that the scope belongs to.
 func (s *Scope[K]) Lifecycle() *Lifecycle[K] { return s.lifecycle }
 
 // Name returns the name that the subscriber was registered under.
@@ -78,11 +82,12 @@ func (s *Scope[K]) Name() string {
 	return s.lifecycle.subscribers[s.index].name
 }
 
-// Version returns the key's version when the scope began. It may be empty.
+// Version returns the key's version when the scope began, such as a namespace's
+// UID. It is empty if the source gave none.
 func (s *Scope[K]) Version() string { return s.identity.ID }
 
-// Context lives until the stop, and context.Cause then returns a [Cause]. It
-// carries the values of the context given to Run.
+// Context returns a context that lives until the stop. context.Cause then
+// returns a [Cause]. It carries the values of the context given to Run.
 func (s *Scope[K]) Context() context.Context { return &s.ctx }
 
 // Go runs f on a goroutine that the stop cancels and waits for. If f panics or
@@ -92,25 +97,28 @@ func (s *Scope[K]) Context() context.Context { return &s.ctx }
 // caller must then release whatever f would have. That cannot happen during Start, or
 // on a goroutine of Go or Do.
 func (s *Scope[K]) Go(f func(ctx context.Context) error) (started bool) {
-	if !s.enter() {
+	if !s.addGoroutine() {
 		return false
 	}
-	if !s.isRoot() || !s.lifecycle.root.holdBack(f) {
+	if s.isRoot() {
+		s.lifecycle.root.spawn(f)
+	} else {
 		s.spawn(f)
 	}
 	return true
 }
 
-// spawn follows enter.
+// spawn runs f on a new goroutine, which the caller has already counted with addGoroutine.
 func (s *Scope[K]) spawn(f func(context.Context) error) {
-	go guard(func() error { return f(s.label(&s.ctx)) }, func(out outcome) {
-		defer s.leave()
-		switch {
-		case out.err == nil:
-		case s.isRoot():
+	go guard(func() error { return f(s.labelGoroutine(&s.ctx)) }, func(out outcome) {
+		defer s.goroutineDone()
+		if out.err == nil {
+			return
+		}
+		if s.isRoot() {
 			s.lifecycle.failRoot(out)
-		default:
-			s.finish(func(u *unit[K]) { u.fail(out) })
+		} else {
+			s.updateUnit(func(u *unit[K]) { u.fail(out) })
 		}
 	})
 }
@@ -120,14 +128,19 @@ func (s *Scope[K]) spawn(f func(context.Context) error) {
 // or panic goes to the caller alone. Once the stop has begun, Do returns
 // ErrStopped without calling f.
 func (s *Scope[K]) Do(ctx context.Context, f func(ctx context.Context) error) (err error) {
-	if s.why.Load() != 0 || !s.enter() {
+	if s.whyStopped().cause != 0 {
 		return &keyError[K]{s.Key(), ErrStopped}
 	}
-	defer s.leave()
+	if !s.addGoroutine() {
+		return &keyError[K]{s.Key(), ErrStopped}
+	}
+	defer s.goroutineDone()
+
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(s.ctx.Context, func() { cancel(s.stopped().cause) })()
-	pprof.Do(s.attach(ctx), s.labels(), func(ctx context.Context) { err = f(ctx) })
+	detach := context.AfterFunc(s.ctx.Context, func() { cancel(s.whyStopped().cause) })
+	defer detach()
+	pprof.Do(s.attach(ctx), s.profileLabels(), func(ctx context.Context) { err = f(ctx) })
 	return err
 }
 
@@ -137,7 +150,7 @@ func (s *Scope[K]) Do(ctx context.Context, f func(ctx context.Context) error) (e
 // stops once: if the key is removed while the subscriber is Failed, the last
 // cause that its cleanups were given is CauseFailed.
 //
-// One that fails is retried before the stop goes on, unless its error is
+// A cleanup that fails is retried before the stop goes on, unless its error is
 // [Permanent] or the Lifecycle is shutting down. If the stop is already over,
 // Defer calls f at once.
 func (s *Scope[K]) Defer(f func(ctx context.Context) error) { s.addCleanup(cleanup{run: f}) }
@@ -149,111 +162,116 @@ func (s *Scope[K]) Defer(f func(ctx context.Context) error) { s.addCleanup(clean
 // observers and the log get no Event for it. A call costs the same at any number
 // of topics.
 func (s *Scope[K]) Report(topic string, err error) {
+	// Keep calls the error's methods, which are user code, so it comes before the lock.
 	err = problems.Keep(err)
 	if s.isRoot() {
 		s.lifecycle.reportRoot(topic, err)
 		return
 	}
-	s.finish(func(u *unit[K]) {
-		isAlike := problems.AreAlike(s.problems.Get(topic), err)
-		switch {
-		case !s.problems.Put(topic, err):
-		case isAlike:
+	s.updateUnit(func(u *unit[K]) {
+		isSameProblem := problems.AreAlike(s.problems.Get(topic), err)
+		changed := s.problems.Put(topic, err)
+		if !changed {
+			return
+		}
+		if isSameProblem {
 			u.errReworded = true
-		default:
+		} else {
 			u.errChanged = true
 		}
 	})
 }
 
-func (s *Scope[K]) stopped() stop {
-	why := s.why.Load()
-	return stop{Cause(why >> 8), Departure(why & 0xff)}
-}
-
-func (s *Scope[K]) stop(why stop) {
-	s.why.Store(int32(why.cause)<<8 | int32(why.departure)) //nolint:gosec // a handful of values
+// beginStop cancels the contexts of the scope and of its Start, and clears its reports. It is called
+// with the Lifecycle's lock held, and does not wait.
+func (s *Scope[K]) beginStop(why stop) {
+	s.packedStop.Store(why.pack())
 	s.problems = problems.Set{}
 	s.cancel(why.cause)
-	if s.start != nil {
-		s.start.Stop(why.cause)
+	if s.watchdog != nil {
+		s.watchdog.Stop(why.cause)
 	}
 }
 
-func (s *Scope[K]) labels() pprof.LabelSet { return s.entry.profileLabels(s.Name()) }
+// whyStopped returns what beginStop was given, or zero before that. It needs no lock.
+func (s *Scope[K]) whyStopped() stop { return unpackStop(s.packedStop.Load()) }
 
-func (s *Scope[K]) label(ctx context.Context) context.Context { return labelGoroutine(ctx, s.labels()) }
-
-func (e *entry[K]) profileLabels(subscriber string) pprof.LabelSet {
-	return pprof.Labels(ProfileLabelKey, e.name(), ProfileLabelSubscriber, subscriber)
-}
-
-// labelGoroutine marks the calling goroutine. The context that it returns holds the
-// labels too, because pprof.Do restores a goroutine's from its context.
-func labelGoroutine(ctx context.Context, labels pprof.LabelSet) context.Context {
-	ctx = pprof.WithLabels(ctx, labels)
-	pprof.SetGoroutineLabels(ctx)
-	return ctx
-}
-
-func (s *Scope[K]) enter() bool {
+// addGoroutine counts one more goroutine for the stop to wait for. It reports false if it is too late
+// for that. Otherwise the caller must call goroutineDone.
+//
+// A sync.WaitGroup would not do, because it cannot refuse an Add that races with the end of Wait.
+func (s *Scope[K]) addGoroutine() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.sealed {
-		s.goroutines++
+	if s.goroutinesEnded {
+		return false
 	}
-	return !s.sealed
+	s.goroutines++
+	return true
 }
 
-func (s *Scope[K]) leave() {
+func (s *Scope[K]) goroutineDone() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.goroutines--
-	if s.goroutines == 0 && s.idle != nil {
-		s.sealed = true
-		close(s.idle)
+	if s.goroutines == 0 && s.noGoroutines != nil {
+		s.goroutinesEnded = true
+		close(s.noGoroutines)
 	}
 }
 
+// waitForGoroutines blocks until every call of Go and Do has returned, however long that takes. None
+// can begin afterwards. The Lifecycle's lock must not be held.
 func (s *Scope[K]) waitForGoroutines() {
 	s.mu.Lock()
 	if s.goroutines == 0 {
-		s.sealed = true
+		s.goroutinesEnded = true
 		s.mu.Unlock()
 		return
 	}
-	s.idle = make(chan struct{})
+	s.noGoroutines = make(chan struct{})
 	s.mu.Unlock()
-	<-s.idle
+	<-s.noGoroutines
 }
 
+// addCleanup keeps c for the stop, or runs it at once if the stop is over.
 func (s *Scope[K]) addCleanup(c cleanup) {
-	if c.run != nil && !s.pushCleanup(c) {
-		_ = s.runCleanup(s.lifecycle.base, c.run) // the scope is gone, and with it anywhere to retry or report
+	if c.run == nil {
+		return
+	}
+	kept := s.pushCleanup(c)
+	if !kept {
+		// The scope has no unit any more that could retry the cleanup or show its error.
+		_ = s.runCleanup(s.lifecycle.base, c.run)
 	}
 }
 
-// pushCleanup keeps the cleanups in the reverse of the order that they run in.
+// pushCleanup makes c the next cleanup to run, though after those that are first if c is not. It
+// reports false if the stop is over.
 func (s *Scope[K]) pushCleanup(c cleanup) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.spent {
+	if s.cleanupsEnded {
 		return false
 	}
 	at := len(s.cleanups)
-	for !c.first && at > 0 && s.cleanups[at-1].first {
-		at--
+	if !c.first {
+		for at > 0 && s.cleanups[at-1].first {
+			at--
+		}
 	}
 	s.cleanups = slices.Insert(s.cleanups, at, c)
 	return true
 }
 
+// popCleanup removes and returns the next cleanup to run. If none is left, it returns the zero value,
+// and the stop is over.
 func (s *Scope[K]) popCleanup() cleanup {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	last := len(s.cleanups) - 1
 	if last < 0 {
-		s.spent = true
+		s.cleanupsEnded = true
 		return cleanup{}
 	}
 	c := s.cleanups[last]
@@ -261,6 +279,7 @@ func (s *Scope[K]) popCleanup() cleanup {
 	return c
 }
 
+// runCleanup calls f with a context that ends after StopTimeout. No lock may be held.
 func (s *Scope[K]) runCleanup(ctx context.Context, f func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, s.lifecycle.opts.StopTimeout)
 	defer cancel()

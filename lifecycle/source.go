@@ -12,7 +12,7 @@ import (
 type Source[K comparable] interface {
 	// Run tells sink of each change until ctx ends, which is when shutdown
 	// begins. Returning nil earlier leaves the keys as they are; an error shuts
-	// the Lifecycle down, so pass trouble that may heal to sink.Report instead.
+	// the Lifecycle down, so pass a problem that may heal to sink.Report instead.
 	Run(ctx context.Context, sink Sink[K]) error
 }
 
@@ -29,22 +29,23 @@ type Sink[K comparable] claims.Sink[K]
 
 func (s Sink[K]) node() *claims.Node[K] { return claims.Sink[K](s).Node() }
 
-// Add desires key. The version tells one holder of the key from the next, as a UID
-// does, so a change between two non-empty versions says that the earlier holder is
+// Add makes key desired. The version tells one tenant of the key from the next, as a UID
+// does, so a change between two non-empty versions says that the earlier tenant is
 // [Gone]. An empty version matches any.
 func (s Sink[K]) Add(key K, version string) { s.node().Add(key, version) }
 
-// Remove stops desiring key. Say Deleted only if you know that the holder that you
-// last added is gone, also if you have already removed it as Deselected. HandedOver
-// stops the key, and is no departure.
+// Remove says that this source no longer desires key. Say Deleted only if you know that
+// the tenant that you last added is gone. You may do so after you have removed it as
+// Deselected. HandedOver stops the key, and is no departure.
 //
 // The channel closes when this replica has finished with the key, or at once if another
 // source desires it.
 func (s Sink[K]) Remove(key K, why Departure) <-chan struct{} {
 	reason := claims.Deselected
-	if why.isGone() {
+	switch why {
+	case Deleted, Replaced:
 		reason = claims.Deleted
-	} else if why == HandedOver {
+	case HandedOver:
 		reason = claims.HandedOver
 	}
 	return s.node().Remove(key, reason)
@@ -55,20 +56,21 @@ func (s Sink[K]) Remove(key K, why Departure) <-chan struct{} {
 // so only its last word about each key counts.
 func (s Sink[K]) Synced() { s.node().Synced() }
 
-// Report shows the source's trouble in Health. Its answer stands meanwhile. Nil clears it.
+// Report shows err in Health.SourceErr and in the log, until a nil error clears it. The
+// source's keys stay as they are meanwhile.
 func (s Sink[K]) Report(err error) { s.node().Report("", err) }
 
 // Elsewhere says that another replica holds key, and sees to its departure, until the next
 // Add of it. If key runs here, it is handed over. The channel is as Remove's.
 func (s Sink[K]) Elsewhere(key K) <-chan struct{} { return s.node().Elsewhere(key) }
 
-// Unsure says that the keys that which accepts may be desired, although they have not
-// been added, as when one directory of many is down. Nil says that there are none. which
-// runs under the Lifecycle's lock, so it must be quick and must not call the library.
-// Call Unsure again when its answers change.
-func (s Sink[K]) Unsure(which func(K) bool) { s.node().Unsure(which) }
+// Unsure says that the keys for which mayBeDesired returns true are Unknown unless they
+// have been added, as when one directory of many is down. Nil says that there are none.
+// mayBeDesired runs under the Lifecycle's lock, so it must be quick and must not call the
+// library. Call Unsure again when its answers change.
+func (s Sink[K]) Unsure(mayBeDesired func(K) bool) { s.node().Unsure(mayBeDesired) }
 
-// dispatchSource runs src until shutdown cancels it.
+// dispatchSource runs src until shutdown cancels it. If src fails, that begins the shutdown.
 func (l *Lifecycle[K]) dispatchSource(src Source[K]) {
 	ctx, cancel := context.WithCancel(l.base) //nolint:gosec // beginShutdown cancels it
 	l.stopSource = cancel
@@ -81,6 +83,7 @@ func (l *Lifecycle[K]) dispatchSource(src Source[K]) {
 		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 			err = nil
 		}
+		// A source that returns nil by itself has named all the keys that it ever will.
 		if err == nil && ctx.Err() == nil {
 			sink.Synced()
 		}
@@ -93,92 +96,4 @@ func (l *Lifecycle[K]) dispatchSource(src Source[K]) {
 			l.beginShutdown()
 		}
 	})
-}
-
-func checkKey[K comparable](key K) error {
-	if isEmptyName(key) {
-		return errEmptyKey
-	}
-	return nil
-}
-
-// A host is the Lifecycle as its sources see it, which keeps these methods out of its API.
-type host[K comparable] struct{ l *Lifecycle[K] }
-
-func (h host[K]) Lock()   { h.l.lock() }
-func (h host[K]) Unlock() { h.l.advanceAndUnlock() }
-
-func (h host[K]) Changed(key K) {
-	if h.l.stage == running {
-		h.l.follow(key)
-	}
-}
-
-func (h host[K]) HealthChanged() {
-	l := h.l
-	if l.stage != running {
-		return
-	}
-	if !l.synced && l.source.Root().IsSynced() {
-		l.synced = true
-		l.logNoKey()
-	}
-	l.showSourceErr()
-}
-
-func (h host[K]) Told(news claims.News) { h.l.logSource(news) }
-
-func (h host[K]) Keys(yield func(K) bool) {
-	for key := range h.l.entries {
-		if !yield(key) {
-			return
-		}
-	}
-	for key := range h.l.elsewhere {
-		if !yield(key) {
-			return
-		}
-	}
-	if o := h.l.offboarding; o != nil {
-		for key := range o.tenants {
-			if !yield(key) {
-				return
-			}
-		}
-	}
-}
-
-func (h host[K]) Use(key K) claims.Use {
-	switch e := h.l.entries[key]; {
-	case e == nil && h.l.offboarding.tenant(key) == nil:
-		return claims.Unused
-	case e == nil:
-		return claims.Recorded
-	case e.desired || e.run.has((*unit[K]).live) || e.steps.callsDrain():
-		return claims.Running
-	}
-	return claims.Working
-}
-
-func (h host[K]) Ended(key K) <-chan struct{} {
-	e := h.l.entries[key]
-	if e == nil || e.run.cause == 0 && h.l.source.Claim(key, e.identity).Desire == claims.Desired {
-		return nil
-	}
-	return e.run.ended()
-}
-
-// noteUse tells the sources when a key begins or ceases to need them.
-func (l *Lifecycle[K]) noteUse(e *entry[K]) {
-	if l.source == nil {
-		return
-	}
-	if use := l.source.Use(e.key); use != e.use {
-		e.use = use
-		l.source.UseChanged(e.key)
-	}
-}
-
-func (l *Lifecycle[K]) showSourceErr() {
-	l.sourceErr = problems.Join(l.heldErr, l.source.Root().Err())
 }

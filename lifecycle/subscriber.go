@@ -10,11 +10,11 @@ type Subscriber[K comparable] interface {
 	Start(ctx context.Context, s *Scope[K]) error
 }
 
-// A Binder is a Subscriber that wants to know its Lifecycle before any key starts,
+// A Binder is a Subscriber that needs to know its Lifecycle before any key starts,
 // as a cache does to tell a key that is desired from one that is not. Until it is
 // bound, or has learned its Lifecycle from a Scope, it must answer "not synced".
 type Binder[K comparable] interface {
-	// Bind is called by Register.
+	// Bind is called by Register, under no lock, once the subscriber is registered.
 	Bind(l *Lifecycle[K])
 }
 
@@ -27,9 +27,9 @@ func (f StartFunc[K]) Start(ctx context.Context, s *Scope[K]) error { return f(c
 // Funcs makes a Subscriber of code that already has an add and remove pair.
 // Either may be nil.
 type Funcs[K comparable] struct {
-	// Add's context ends when Add returns.
+	// Add is called at every start of the key. Its context ends when it returns.
 	Add func(ctx context.Context, key K) error
-	// Remove runs at every stop, also after Add failed and at shutdown. Ask
+	// Remove is called at every stop, also after Add failed and at shutdown. Ask
 	// Gone(ctx) before destroying a tenant's data.
 	Remove func(ctx context.Context, key K) error
 }

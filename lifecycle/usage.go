@@ -15,14 +15,15 @@ type Usage struct {
 
 // A Meter says what a subscriber caches for a key. It must be comparable, as a pointer is.
 type Meter interface {
-	// Usage is called for each Status and each Brief, under no lock, and so must be quick.
+	// Usage is called for each Status and each Brief, and so must be quick. It runs under no lock.
 	Usage() Usage
 }
 
-// meters is a list that never changes, so it can be read without the lock.
-type meters struct {
+// A meterList is a linked list of one scope's Meters. Its nodes never change, so it can be read
+// without the lock.
+type meterList struct {
 	Meter
-	next *meters
+	next *meterList
 }
 
 // Measure adds m's usage to the key's status until the scope has stopped. A Meter that several
@@ -30,11 +31,11 @@ type meters struct {
 func (s *Scope[K]) Measure(m Meter) {
 	s.lifecycle.lock()
 	defer s.lifecycle.mu.Unlock()
-	s.meters = &meters{m, s.meters}
+	s.meters = &meterList{Meter: m, next: s.meters}
 }
 
-// appendMeters is called under the Lifecycle's lock.
-func (r *run[K]) appendMeters(all []*meters) []*meters {
+// appendMeters appends the list of each of r's scopes that has one.
+func (r *run[K]) appendMeters(all []*meterList) []*meterList {
 	for i := range r.units {
 		if scope := r.units[i].scope; scope != nil && scope.meters != nil {
 			all = append(all, scope.meters)
@@ -43,15 +44,16 @@ func (r *run[K]) appendMeters(all []*meters) []*meters {
 	return all
 }
 
-func usageOf(lists []*meters) (sum Usage) {
+// usageOf adds up the distinct Meters in lists. They may be user code, so the lock must not be held.
+func usageOf(lists []*meterList) (sum Usage) {
 	counted := make([]Meter, 0, usualMeters)
 	for _, list := range lists {
-		for ; list != nil; list = list.next {
-			if slices.Contains(counted, list.Meter) {
+		for node := list; node != nil; node = node.next {
+			if slices.Contains(counted, node.Meter) {
 				continue
 			}
-			counted = append(counted, list.Meter)
-			usage := list.Usage()
+			counted = append(counted, node.Meter)
+			usage := node.Usage()
 			sum.Objects += usage.Objects
 			sum.Bytes += usage.Bytes
 		}
