@@ -11,6 +11,7 @@ import (
 // Stable is how long something must work before its Backoff starts over.
 const Stable = time.Minute
 
+// The upper bound of a delay doubles from shortest to longest.
 const (
 	shortest = 200 * time.Millisecond
 	longest  = 30 * time.Second
@@ -19,11 +20,11 @@ const (
 // A Backoff counts failures in a row. The zero value is ready to use.
 type Backoff uint8
 
-// Longest is the count at which a Backoff stays.
+// Longest is the count at which the delays have reached their limit. A Backoff counts no further.
 const Longest Backoff = 8
 
-// Next returns the next delay. Delays double, and are jittered so that things
-// that failed together do not retry together.
+// Next counts a failure, and returns the delay before the retry. Delays double, and are jittered
+// so that things that failed together do not retry together.
 func (b *Backoff) Next() time.Duration {
 	d := min(shortest<<*b, longest)
 	if *b < Longest {
@@ -43,10 +44,11 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// AtLeast marks err as that of an attempt which costs so much that the next must wait for pause,
+// AtLeast marks err as that of a costly attempt, so that the next must wait for at least pause,
 // whatever a Backoff says.
 func AtLeast(pause time.Duration, err error) error { return costlyError{err, pause} }
 
+// A costlyError is the result of AtLeast.
 type costlyError struct {
 	error
 	pause time.Duration
@@ -54,9 +56,11 @@ type costlyError struct {
 
 func (e costlyError) Unwrap() error { return e.error }
 
-// PauseAfter returns what AtLeast has marked err with, or zero.
+// PauseAfter returns the pause that AtLeast has marked err with, or zero.
 func PauseAfter(err error) time.Duration {
 	var costly costlyError
-	errors.As(err, &costly)
-	return costly.pause
+	if errors.As(err, &costly) {
+		return costly.pause
+	}
+	return 0
 }

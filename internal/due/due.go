@@ -3,18 +3,22 @@ package due
 
 import "time"
 
-// HasCome takes the zero time for never.
+// HasCome reports whether t is now or in the past. The zero time means never, and so has not come.
 func HasCome(t, now time.Time) bool { return !t.IsZero() && !t.After(now) }
 
-// Earliest takes the zero time for never.
+// Earliest returns the earlier of two times. The zero time means never, so it is returned only if
+// both are zero.
 func Earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
+	if a.IsZero() {
+		return b
+	}
+	if !b.IsZero() && b.Before(a) {
 		return b
 	}
 	return a
 }
 
-// Latest takes the zero time for long ago.
+// Latest returns the later of two times. Here the zero time means long ago.
 func Latest(a, b time.Time) time.Time {
 	if b.After(a) {
 		return b

@@ -1,8 +1,6 @@
 package due
 
-import (
-	"container/heap"
-)
+import "container/heap"
 
 // A Moment says when a value falls due. It is a time, or a place in some other order.
 type Moment[M any] interface{ Before(other M) bool }
@@ -11,7 +9,7 @@ type Moment[M any] interface{ Before(other M) bool }
 // which they were added. The zero value is empty, and its owner locks it.
 type Queue[T comparable, M Moment[M]] struct {
 	entries entries[T, M]
-	added   uint64
+	added   uint64 // values that have ever been added
 }
 
 // An Entry is one value in a Queue.
@@ -19,14 +17,14 @@ type Entry[T comparable, M Moment[M]] struct {
 	Value T
 	At    M
 
-	serial uint64
-	index  int
+	serial uint64 // orders entries with equal moments
+	index  int    // in the heap
 }
 
 // Len returns the number of values.
 func (q *Queue[T, M]) Len() int { return len(q.entries) }
 
-// Add takes logarithmic time.
+// Add puts value in q, in logarithmic time. Keep the Entry to remove it.
 func (q *Queue[T, M]) Add(value T, at M) *Entry[T, M] {
 	q.added++
 	e := &Entry[T, M]{Value: value, At: at, serial: q.added}
@@ -34,7 +32,7 @@ func (q *Queue[T, M]) Add(value T, at M) *Entry[T, M] {
 	return e
 }
 
-// First returns nil if q is empty.
+// First returns the earliest entry, which stays in q. It returns nil if q is empty.
 func (q *Queue[T, M]) First() *Entry[T, M] {
 	if len(q.entries) == 0 {
 		return nil
@@ -45,6 +43,7 @@ func (q *Queue[T, M]) First() *Entry[T, M] {
 // Remove takes out an entry that is in q.
 func (q *Queue[T, M]) Remove(e *Entry[T, M]) {
 	heap.Remove(&q.entries, e.index)
+	// A queue that was once long must not keep its array.
 	if len(q.entries) == 0 {
 		q.entries = nil
 	}
@@ -57,7 +56,13 @@ func (h entries[T, M]) Len() int { return len(h) }
 
 func (h entries[T, M]) Less(i, j int) bool {
 	a, b := h[i], h[j]
-	return a.At.Before(b.At) || !b.At.Before(a.At) && a.serial < b.serial
+	switch {
+	case a.At.Before(b.At):
+		return true
+	case b.At.Before(a.At):
+		return false
+	}
+	return a.serial < b.serial
 }
 
 func (h entries[T, M]) Swap(i, j int) {

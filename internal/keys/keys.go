@@ -1,4 +1,4 @@
-// Package keys validates keys, and looks into them.
+// Package keys validates the keys of sources and Sets, and finds the cluster of a nested one.
 package keys
 
 import (
@@ -27,26 +27,34 @@ func Check[K comparable](key K) error {
 	return nil
 }
 
+// checkNamespace refuses an invalid namespace name. For the usual mistakes it gives advice in place of
+// the rule that the name breaks.
 func checkNamespace(name string) error {
 	problems := validation.IsDNS1123Label(name)
-	foreign := strings.TrimLeftFunc(name, func(r rune) bool { return r < utf8.RuneSelf })
+	fromNonASCII := strings.TrimLeftFunc(name, func(r rune) bool { return r < utf8.RuneSelf })
 	switch {
 	case len(problems) == 0:
 		return nil
 	case name == "":
 		return errors.New("the name is empty, which Kubernetes clients read as all namespaces; " + ForAll)
 	case strings.ContainsAny(name, "*?"):
-		problems = []string{"a pattern is not a name; " + ForAll + ", and resolver.Filter with resolver.NamePatterns to keep some"}
-	case foreign != "":
-		first, _ := utf8.DecodeRuneInString(foreign) // it may be invisible, or look like ASCII
+		problems = []string{
+			"a pattern is not a name; " + ForAll + ", and resolver.Filter with resolver.NamePatterns to keep some",
+		}
+	case fromNonASCII != "":
+		// The error gives the character's number, because it may be invisible, or look like ASCII.
+		first, _ := utf8.DecodeRuneInString(fromNonASCII)
 		problems = []string{fmt.Sprintf("it has the character %#U", first)}
 	case strings.ContainsAny(name, "[]{}`"):
-		problems = []string{`it has a bracket or a backtick; write a list as a, b or as ["a", "b"], with nothing around it`}
+		problems = []string{
+			`it has a bracket or a backtick; write a list as a, b or as ["a", "b"], with nothing around it`,
+		}
 	}
 	return fmt.Errorf("invalid namespace name %q: %s", name, strings.Join(problems, "; "))
 }
 
-// Cluster returns a name for the cluster of a resolver.Nested key, and "" for any other key.
+// Cluster returns a name for the cluster of a resolver.Nested key, and "" for any other key. It
+// uses reflection, because neither this package nor its callers may import resolver.
 func Cluster[K comparable](key K) string {
 	v := reflect.ValueOf(key)
 	if v.Kind() != reflect.Struct || !strings.HasPrefix(v.Type().Name(), "Nested[") {

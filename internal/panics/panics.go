@@ -10,14 +10,14 @@ import (
 // Err is wrapped by every error that stands for a panic.
 var Err = errors.New("panic")
 
-// Catch returns call's error, or its panic as one.
+// Catch calls call, and returns its error, or its panic as an error that wraps Err.
 func Catch(call func() error) (err error) {
 	Guard(call, func(outcome error) { err = outcome })
 	return err
 }
 
-// Guard calls done exactly once with the outcome of call, also when call ends
-// its goroutine, as testing.T.Fatal does.
+// Guard calls call, and then calls done exactly once with its error or its panic. It does so
+// also when call ends its goroutine, as testing.T.Fatal does, in which case Guard does not return.
 func Guard(call func() error, done func(error)) {
 	var err error
 	returned := false

@@ -16,26 +16,31 @@ const (
 	mostCauses = 32
 )
 
-// A Mark is a wrapper that says something of its error, and is put back after a cut.
-type Mark interface{ Mark(err error) error }
+// A Mark is a wrapper that says something of its error, such as that it is permanent. If Keep drops
+// a Mark because its text is too long, it keeps the same mark around the cut text.
+type Mark interface {
+	// Mark returns err with the same mark.
+	Mark(err error) error
+}
 
 // A kept error stands for one that is stored. Its text is fixed, so printing or comparing it
 // calls no user code.
 type kept struct {
 	text   string
 	kind   kind
-	causes []error
+	causes []error // the original, or those errors of its chain that are short enough
 	// dropped are the errors whose text was too long to hold on to.
 	dropped []fingerprint
 }
 
+// A fingerprint lets errors.Is recognize an error that is no longer held.
 type fingerprint struct {
-	of   reflect.Type
-	text [sha256.Size]byte
+	errType  reflect.Type
+	textHash [sha256.Size]byte
 }
 
 func fingerprintOf(err error, text string) fingerprint {
-	return fingerprint{reflect.TypeOf(err), sha256.Sum256([]byte(text))}
+	return fingerprint{errType: reflect.TypeOf(err), textHash: sha256.Sum256([]byte(text))}
 }
 
 func (e *kept) Error() string   { return e.text }
@@ -63,7 +68,7 @@ func Keep(err error) error {
 	return e
 }
 
-// textOf survives a nil pointer. Unlike fmt.Sprint, it makes no copy of the text.
+// textOf returns err's text, also if err holds a nil pointer. Unlike fmt.Sprint, it makes no copy.
 func textOf(err error) (text string) {
 	defer func() {
 		if recover() != nil {
@@ -73,11 +78,14 @@ func textOf(err error) (text string) {
 	return err.Error()
 }
 
+// keepCauses holds on to err, whose text is given, if that is short enough. Otherwise it keeps err's
+// fingerprint and its Mark, and does the same for each error that err wraps.
 func (e *kept) keepCauses(err error, text string) {
-	switch {
-	case err == nil, len(e.causes)+len(e.dropped) >= mostCauses:
+	isFull := len(e.causes)+len(e.dropped) >= mostCauses
+	if err == nil || isFull {
 		return
-	case len(text) <= longestCause:
+	}
+	if len(text) <= longestCause {
 		e.causes = append(e.causes, err)
 		return
 	}
@@ -85,18 +93,24 @@ func (e *kept) keepCauses(err error, text string) {
 	if mark, ok := err.(Mark); ok {
 		e.causes = append(e.causes, mark.Mark(errors.New(e.text)))
 	}
-	var causes []error
-	switch err := err.(type) { //nolint:errorlint // this is the walk of the chain
-	case interface{ Unwrap() error }:
-		causes = []error{err.Unwrap()}
-	case interface{ Unwrap() []error }:
-		causes = err.Unwrap()
-	case interface{ Errors() []error }: // an Aggregate of apimachinery
-		causes = err.Errors()
-	}
-	for _, cause := range causes[:min(len(causes), mostCauses)] {
+	wrapped := unwrap(err)
+	for _, cause := range wrapped[:min(len(wrapped), mostCauses)] {
 		e.keepCauses(cause, textOf(cause))
 	}
+}
+
+// unwrap returns the errors that err wraps directly.
+func unwrap(err error) []error {
+	switch err := err.(type) { //nolint:errorlint // this is the walk of the chain
+	case interface{ Unwrap() error }:
+		return []error{err.Unwrap()}
+	case interface{ Unwrap() []error }:
+		return err.Unwrap()
+	case interface{ Errors() []error }:
+		// This is an Aggregate of apimachinery.
+		return err.Errors()
+	}
+	return nil
 }
 
 // Weight returns the length of a stored error's text, or zero if it is not from this package.
@@ -115,8 +129,9 @@ func Weight(err error) (bytes int) {
 	return bytes
 }
 
-// Bound is Keep for an error that callers may compare with ==. It returns err itself if its
-// text is short and can be had without a panic, as that of a nil pointer cannot.
+// Bound is Keep for an error that callers may compare with ==. It returns err itself, unless its
+// text is longer than MaxText, or its Error method panics, as that of a nil pointer may. It calls
+// user code.
 func Bound(err error) (bounded error) {
 	defer func() {
 		if recover() != nil {

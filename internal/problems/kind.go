@@ -36,8 +36,11 @@ func kindsOf(err error) (all []kind) {
 }
 
 // AreAlike reports whether two stored errors are known to be the same problem. It calls no user code.
-func AreAlike(a, b error) bool { return isKept(a) && isKept(b) && slices.Equal(kindsOf(a), kindsOf(b)) }
+func AreAlike(a, b error) bool {
+	return isKept(a) && isKept(b) && slices.Equal(kindsOf(a), kindsOf(b))
+}
 
+// isKept reports whether every problem that err shows came from Keep.
 func isKept(err error) bool {
 	switch err := err.(type) { //nolint:errorlint // as in kindsOf
 	case *kept:
@@ -50,18 +53,20 @@ func isKept(err error) bool {
 	return false
 }
 
-// kindOf works on the text, because much code formats a cause in place of wrapping it.
+// kindOf returns the kind of one error, whose text is given. It works mostly on that text, because much
+// code formats a cause in place of wrapping it. Of a panic's stack, only the place of the panic counts.
 func kindOf(err error, text string) kind {
 	text, stack, _ := strings.Cut(text, "\ngoroutine ")
 	sum := fnv.New64a()
 	fmt.Fprint(sum, codeOf(err), panicSite(stack))
-	writeEssence(sum, text)
+	writeWithoutParticulars(sum, text)
 	return kind(sum.Sum64())
 }
 
 // codeOf returns the value of err's deepest cause if that is a number, as a syscall.Errno is.
 func codeOf(err error) (code int64) {
-	defer func() { _ = recover() }() // Unwrap panics on a nil pointer
+	// Unwrap panics on a nil pointer, which then has no code.
+	defer func() { _ = recover() }()
 	for range mostCauses {
 		cause := errors.Unwrap(err)
 		if cause == nil {
@@ -69,7 +74,8 @@ func codeOf(err error) (code int64) {
 		}
 		err = cause
 	}
-	switch value := reflect.ValueOf(err); {
+	value := reflect.ValueOf(err)
+	switch {
 	case value.CanInt():
 		return value.Int()
 	case value.CanUint():
@@ -78,9 +84,10 @@ func codeOf(err error) (code int64) {
 	return 0
 }
 
-// panicSite returns the file and line of the function in stack that has panicked. Each frame has
-// two lines, the call and its place, and that function's frame follows the frame of panic itself.
+// panicSite returns the file and line of the function in stack that has panicked, or "".
 func panicSite(stack string) string {
+	// Each frame has two lines: the call, and then its place. Lines 0 and 1 are the frame of panic
+	// itself, and lines 2 and 3 that of the function which called it.
 	const place = 3
 	_, frames, _ := strings.Cut(stack, "\npanic(")
 	lines := strings.SplitN(frames, "\n", place+2)
@@ -90,8 +97,8 @@ func panicSite(stack string) string {
 	return lines[place]
 }
 
-// writeEssence writes the words of text that are not particulars.
-func writeEssence(to io.Writer, text string) {
+// writeWithoutParticulars writes the words of text that say what the problem is.
+func writeWithoutParticulars(to io.Writer, text string) {
 	previous := ""
 	for field := range strings.FieldsSeq(text) {
 		isQuotedName := strings.Count(field, `"`) == 2
@@ -107,25 +114,33 @@ func writeEssence(to io.Writer, text string) {
 	}
 }
 
-// isBetweenWords keeps an address, a time or an ID in one word.
+// isBetweenWords reports whether r parts two words. The punctuation within an address, a time or an ID
+// does not.
 func isBetweenWords(r rune) bool {
 	return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-.:_", r)
 }
 
-// isCode reports whether word says what went wrong, as in "exit status 137" or "HTTP 403".
+// isCode reports whether word says what went wrong, as in "exit status 137" or "HTTP 403". That is
+// taken to be so for a short word that follows one of a few others.
 func isCode(previous, word string) bool {
 	const longest = len("1045:")
-	introduces := []string{"answered", "code", "errno", "error", "got", "http", "returned", "signal", "status"}
-	return len(word) <= longest && slices.Contains(introduces, strings.ToLower(strings.TrimSuffix(previous, ":")))
+	introducers := []string{"answered", "code", "errno", "error", "got", "http", "returned", "signal", "status"}
+	if len(word) > longest {
+		return false
+	}
+	return slices.Contains(introducers, strings.ToLower(strings.TrimSuffix(previous, ":")))
 }
 
+// isParticular reports whether word may differ between two attempts that meet the same problem.
 func isParticular(word string) bool {
+	hasDigit := strings.ContainsFunc(word, unicode.IsDigit)
 	isIPv6 := strings.Contains(word, "::")
 	isPunctuation := !strings.ContainsFunc(word, unicode.IsLetter)
-	return strings.ContainsFunc(word, unicode.IsDigit) || isIPv6 || isPunctuation || isGeneratedName(word)
+	return hasDigit || isIPv6 || isPunctuation || isGeneratedName(word)
 }
 
-// isGeneratedName knows the five characters that the API server appends, which are never vowels.
+// isGeneratedName reports whether word ends in a dash and the five characters that the API server
+// appends to a generateName, which are never vowels.
 func isGeneratedName(word string) bool {
 	const length = 5
 	word = strings.TrimRight(word, ".:")

@@ -16,14 +16,14 @@ func IsClosed(c <-chan struct{}) bool {
 	}
 }
 
-// Closed returns a channel that nobody has to wait for.
+// Closed returns a channel that is already closed.
 func Closed() <-chan struct{} {
 	c := make(chan struct{})
 	close(c)
 	return c
 }
 
-// Poke wakes c's reader, unless a wake-up is already waiting in its buffer.
+// Poke wakes c's reader, unless a wake-up is already waiting in its buffer. It never blocks.
 func Poke(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
@@ -31,11 +31,11 @@ func Poke(c chan<- struct{}) {
 	}
 }
 
-// A Change wakes all who wait for some state to change. The lock of that state
-// guards it. The zero value is ready to use, and one word long.
+// A Change is a sync.Cond whose wait can be cancelled. The lock of the state that it is
+// about guards it. The zero value is ready to use, and one word long.
 type Change struct{ next chan struct{} }
 
-// Notify wakes those who wait.
+// Notify wakes every call of Await. Call it with the lock held, after changing the state.
 func (c *Change) Notify() {
 	if c.next != nil {
 		close(c.next)
@@ -43,7 +43,8 @@ func (c *Change) Notify() {
 	}
 }
 
-// Await blocks until done returns true or ctx ends. mu is held, but not meanwhile.
+// Await blocks until done returns true, or returns ctx's error if that ends first. The caller holds
+// mu. Await releases it while it waits, and holds it whenever it calls done and when it returns.
 func (c *Change) Await(ctx context.Context, mu sync.Locker, done func() bool) error {
 	for !done() {
 		if err := ctx.Err(); err != nil {

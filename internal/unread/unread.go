@@ -7,12 +7,13 @@ import (
 	"fmt"
 )
 
-// See informerset for their meanings.
+// Package informerset documents these errors, under the same names.
 var (
 	ErrNotWatched    = errors.New("not watched")
 	ErrNotSynced     = errors.New("not synced")
 	ErrHeldElsewhere = errors.New("held by another replica")
 )
 
-// Elsewhere is the error for a key that another replica holds.
+// Elsewhere returns the error for a key that another replica holds. It matches both ErrNotWatched
+// and ErrHeldElsewhere.
 func Elsewhere() error { return fmt.Errorf("%w: %w", ErrNotWatched, ErrHeldElsewhere) }

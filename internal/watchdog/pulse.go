@@ -9,20 +9,21 @@ import (
 // use, and a nil one records nothing. It takes no other lock under its own.
 type Pulse struct {
 	mu    sync.Mutex
-	at    time.Time
-	waits int
+	at    time.Time // of the latest progress
+	waits int       // calls of BeginWait that have had no EndWait
 }
 
 // Beat records progress.
-func (p *Pulse) Beat() { p.add(0) }
+func (p *Pulse) Beat() { p.record(0) }
 
 // BeginWait records a wait that is sure to end, and so counts as progress until EndWait.
-func (p *Pulse) BeginWait() { p.add(1) }
+func (p *Pulse) BeginWait() { p.record(1) }
 
-// EndWait follows each BeginWait.
-func (p *Pulse) EndWait() { p.add(-1) }
+// EndWait records the end of a wait. Call it once for each BeginWait.
+func (p *Pulse) EndWait() { p.record(-1) }
 
-func (p *Pulse) add(waits int) {
+// record notes progress now, and adds to the number of waits.
+func (p *Pulse) record(waits int) {
 	if p == nil {
 		return
 	}
@@ -32,7 +33,7 @@ func (p *Pulse) add(waits int) {
 	p.at = time.Now()
 }
 
-// Last returns the time of the latest progress, or the zero time.
+// Last returns the time of the latest progress, or the zero time. During a wait, that is now.
 func (p *Pulse) Last() time.Time {
 	if p == nil {
 		return time.Time{}
