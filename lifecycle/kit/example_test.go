@@ -2,6 +2,7 @@ package kit_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/tenure/tenure/lifecycle"
@@ -36,8 +37,10 @@ func (m *mailer) send(ctx context.Context, tenant string, letter int) error {
 	return outbox.WaitTried(ctx)
 }
 
+// An adapter that embeds a Driver can be registered on a Lifecycle, or be used alone, as here.
 func Example() {
-	ctx, m := context.Background(), &mailer{}
+	ctx := context.Background()
+	m := &mailer{}
 	m.Driver = kit.NewDriver[string]("mailer", m, lifecycle.Options{})
 	defer m.Close()
 
@@ -50,5 +53,78 @@ func Example() {
 	// sent letter 1 for blue
 	// <nil>
 	// <nil>
+	// key blue: not watched
+}
+
+// A Queue lives in a scope, and retries an item that fails.
+func ExampleQueue() {
+	attempts := 0
+	sent := make(chan struct{})
+	send := func(_ context.Context, letter string) error {
+		attempts++
+		fmt.Println("attempt", attempts, "at the", letter)
+		if attempts == 1 {
+			// The key is Degraded until a retry succeeds.
+			return errors.New("the mailbox is full")
+		}
+		close(sent)
+		return nil
+	}
+	start := func(_ context.Context, scope *lifecycle.Scope[string]) error {
+		queue := kit.NewQueue(scope, "letter", 1, send)
+		queue.Add("invoice")
+		return nil
+	}
+	lc := lifecycle.New[string](lifecycle.Options{})
+	if err := lc.Register("mailer", lifecycle.StartFunc[string](start)); err != nil {
+		panic(err)
+	}
+
+	ctx, shutDown := context.WithCancel(context.Background())
+	ran := make(chan error)
+	go func() { ran <- lc.Run(ctx, nil) }()
+
+	if err := lc.Add(ctx, "blue"); err != nil {
+		panic(err)
+	}
+	<-sent
+	shutDown()
+	<-ran
+	// Output:
+	// attempt 1 at the invoice
+	// attempt 2 at the invoice
+}
+
+// Values lets code outside the subscriber, such as an HTTP handler, find a key's state for as long as
+// the key runs.
+func ExampleValues() {
+	var databases kit.Values[string, string]
+	start := func(_ context.Context, scope *lifecycle.Scope[string]) error {
+		databases.Put(scope, "db-"+scope.Key())
+		return nil
+	}
+	lc := lifecycle.New[string](lifecycle.Options{})
+	if err := lc.Register("databases", lifecycle.StartFunc[string](start)); err != nil {
+		panic(err)
+	}
+
+	ctx, shutDown := context.WithCancel(context.Background())
+	ran := make(chan error)
+	go func() { ran <- lc.Run(ctx, nil) }()
+
+	if err := lc.Add(ctx, "blue"); err != nil {
+		panic(err)
+	}
+	fmt.Println(databases.Get("blue"))
+
+	if err := lc.Remove(ctx, "blue"); err != nil {
+		panic(err)
+	}
+	_, err := databases.Find("blue")
+	fmt.Println(err)
+	shutDown()
+	<-ran
+	// Output:
+	// db-blue true
 	// key blue: not watched
 }

@@ -11,9 +11,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/lifecycletest"
 )
@@ -25,24 +25,27 @@ type (
 	startFunc = lifecycle.StartFunc[string]
 )
 
-// verdict is a testing.TB that keeps what it is told.
-type verdict struct {
+// A recordingT is a testing.TB that keeps the text of its failures.
+type recordingT struct {
 	testing.TB
 	text string
 }
 
-func (*verdict) Helper()                             {}
-func (v *verdict) Errorf(format string, args ...any) { v.text += fmt.Sprintf(format, args...) }
-func (v *verdict) Fatalf(format string, args ...any) { v.Errorf(format, args...) }
+func (*recordingT) Helper()                             {}
+func (v *recordingT) Errorf(format string, args ...any) { v.text += fmt.Sprintf(format, args...) }
+func (v *recordingT) Fatalf(format string, args ...any) { v.Errorf(format, args...) }
 
 func TestCheckGoesThroughEveryStep(t *testing.T) {
-	var story []string
-	dependency := lifecycle.Funcs[string]{Add: func(context.Context, string) error { story = append(story, "dependency"); return nil }}
+	var calls []string
+	dependency := lifecycle.Funcs[string]{Add: func(context.Context, string) error {
+		calls = append(calls, "dependency")
+		return nil
+	}}
 	lifecycletest.Check(t, "a", startFunc(func(ctx context.Context, s *scope) error {
-		story = append(story, fmt.Sprint("start: ", ctx.Err()))
+		calls = append(calls, fmt.Sprint("start: ", ctx.Err()))
 		s.Go(func(ctx context.Context) error { <-ctx.Done(); return nil })
 		s.Defer(func(ctx context.Context) error {
-			story = append(story, lifecycle.CauseOf(ctx).String())
+			calls = append(calls, lifecycle.CauseOf(ctx).String())
 			return nil
 		})
 		return ctx.Err()
@@ -51,9 +54,7 @@ func TestCheckGoesThroughEveryStep(t *testing.T) {
 		"dependency", "start: <nil>", "removed", "dependency", "start: <nil>", "removed",
 		"dependency", "start: context canceled", "removed", "dependency", "start: <nil>", "shutdown",
 	}
-	if diff := cmp.Diff(want, story); diff != "" {
-		t.Error(diff)
-	}
+	assert.Equal(t, want, calls)
 }
 
 func forgotten(release chan struct{}) { <-release }
@@ -113,7 +114,8 @@ func TestCheckCatchesFaultySubscribers(t *testing.T) {
 		"a cleanup that fails once": {func(_ context.Context, s *scope, _ int, _ chan struct{}) error {
 			tries := 0
 			s.Defer(func(ctx context.Context) error {
-				if tries++; tries == 1 && lifecycle.CauseOf(ctx) == lifecycle.CauseRemoved {
+				tries++
+				if tries == 1 && lifecycle.CauseOf(ctx) == lifecycle.CauseRemoved {
 					return errors.New("still in use")
 				}
 				return nil
@@ -129,7 +131,9 @@ func TestCheckCatchesFaultySubscribers(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				release, starts, got := make(chan struct{}), 0, &verdict{TB: t}
+				release := make(chan struct{})
+				starts := 0
+				got := &recordingT{TB: t}
 				defer close(release)
 				lifecycletest.Check(got, "a", startFunc(func(ctx context.Context, s *scope) error {
 					starts++
@@ -137,7 +141,7 @@ func TestCheckCatchesFaultySubscribers(t *testing.T) {
 				}))
 				for _, text := range fault.says {
 					if !strings.Contains(got.text, text) {
-						t.Errorf("the verdict lacks %q:\n%s", text, got.text)
+						t.Errorf("the failure lacks %q:\n%s", text, got.text)
 					}
 				}
 			})
@@ -176,24 +180,11 @@ func TestWaitForPhase(t *testing.T) {
 		if status := lifecycletest.WaitForPhase(t, l, "a", lifecycle.Failed); status.Failures != 1 {
 			t.Errorf("got %+v", status)
 		}
-		got := &verdict{TB: t}
+		got := &recordingT{TB: t}
 		lifecycletest.WaitForPhase(got, l, "a", lifecycle.Active)
 		if !strings.Contains(got.text, "is Failed, not Active") || !strings.Contains(got.text, "no rights") {
-			t.Errorf("the verdict is %q", got.text)
+			t.Errorf("the failure is %q", got.text)
 		}
 		_ = l.Remove(t.Context(), "a")
 	})
-}
-
-func ExampleCheck() {
-	t := &verdict{} // in a test, its *testing.T
-	lifecycletest.Check(t, "blue", lifecycle.StartFunc[string](func(_ context.Context, s *lifecycle.Scope[string]) error {
-		s.Go(func(ctx context.Context) error {
-			<-ctx.Done()
-			return nil
-		})
-		return nil
-	}))
-	fmt.Printf("failures: %q\n", t.text)
-	// Output: failures: ""
 }
