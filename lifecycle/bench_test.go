@@ -45,7 +45,8 @@ func BenchmarkAddRemove(b *testing.B) {
 // BenchmarkAddRemoveBySource is the same with a source, whose state counts too.
 func BenchmarkAddRemoveBySource(b *testing.B) {
 	const idle = 100_000
-	l, sinks := lifecycle.New[string](lifecycle.Options{}), make(chan lifecycle.Sink[string], 1)
+	l := lifecycle.New[string](lifecycle.Options{})
+	sinks := make(chan lifecycle.Sink[string], 1)
 	for _, name := range []string{"a", "b", "c"} {
 		assert.NoError(b, l.Register(name, lifecycle.Funcs[string]{}))
 	}
@@ -55,7 +56,8 @@ func BenchmarkAddRemoveBySource(b *testing.B) {
 	}))
 	ran := async(func() error { return l.Run(b.Context(), source) })
 	b.Cleanup(func() { assert.NoError(b, <-ran) })
-	sink, memory := <-sinks, liveMemory()
+	sink := <-sinks
+	memory := liveMemory()
 	for i := range idle {
 		sink.Add(fmt.Sprint("tenant-", i), "uid")
 		assert.NoError(b, l.WaitSettled(b.Context()))
@@ -67,11 +69,4 @@ func BenchmarkAddRemoveBySource(b *testing.B) {
 		<-sink.Remove("newcomer", lifecycle.Deselected)
 	}
 	b.ReportMetric(memory/idle, "B/key")
-}
-
-func liveMemory() float64 {
-	var m runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&m)
-	return float64(m.HeapAlloc + m.StackInuse)
 }

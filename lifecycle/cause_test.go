@@ -33,12 +33,12 @@ func TestACleanupLearnsWhyItsKeyLeft(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, lifecycle.Options{Removal: c.removal}, func(t *testing.T, r *rig) {
-				heard := r.departures(nil)
+				received := r.departures(nil)
 				s := r.runSynced()
 				s.Add("a", "1")
-				r.in("a", lifecycle.Active)
+				r.assertPhase("a", lifecycle.Active)
 				c.leave(r, s)
-				assert.Equal(t, c.want, <-heard)
+				assert.Equal(t, c.want, <-received)
 			})
 		})
 	}
@@ -46,36 +46,36 @@ func TestACleanupLearnsWhyItsKeyLeft(t *testing.T) {
 
 func TestRemoveIsNoDeletion(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		heard := r.departures(nil)
+		received := r.departures(nil)
 		r.run(nil)
 		r.add("a")
 		r.remove("a")
-		assert.Equal(t, lifecycle.Deselected, <-heard)
+		assert.Equal(t, lifecycle.Deselected, <-received)
 	})
 }
 
 func TestAFailureIsNoDeparture(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		heard := r.departures(lifecycle.Permanent(errBoom))
+		received := r.departures(lifecycle.Permanent(errBoom))
 		r.runSourced().Add("a", "")
-		assert.Equal(t, 0, <-heard)
+		assert.Equal(t, 0, <-received)
 		assert.Equal(t, 0, lifecycle.DepartureOf(t.Context()))
 	})
 }
 
-// departures registers a subscriber whose cleanups tell the test what they hear.
+// departures registers a subscriber whose cleanups send the test the Departure that they are given.
 func (r *rig) departures(startErr error) <-chan lifecycle.Departure {
-	heard := make(chan lifecycle.Departure, 10)
+	received := make(chan lifecycle.Departure, 10)
 	r.register("s", func(_ context.Context, s *scope) error {
 		s.Defer(func(ctx context.Context) error {
 			why := lifecycle.DepartureOf(ctx)
 			assert.Equal(r.t, why == lifecycle.Deleted || why == lifecycle.Replaced, lifecycle.Gone(ctx))
-			heard <- why
+			received <- why
 			return nil
 		})
 		return startErr
 	})
-	return heard
+	return received
 }
 
 func TestDeparturesAndDesiresPrintTheirNames(t *testing.T) {
@@ -83,4 +83,45 @@ func TestDeparturesAndDesiresPrintTheirNames(t *testing.T) {
 		lifecycle.Departure(0), lifecycle.Deselected, lifecycle.Deleted, lifecycle.Replaced, lifecycle.HandedOver))
 	assert.Equal(t, "Unknown Undesired HeldElsewhere Desired",
 		fmt.Sprint(lifecycle.Unknown, lifecycle.Undesired, lifecycle.HeldElsewhere, lifecycle.Desired))
+}
+
+func TestEveryStopHasItsCause(t *testing.T) {
+	type sink = lifecycle.Sink[string]
+	stops := map[lifecycle.Cause]func(*rig, sink, *scope){
+		lifecycle.CauseRemoved:    func(_ *rig, src sink, _ *scope) { src.Remove("a", lifecycle.Deleted) },
+		lifecycle.CauseReplaced:   func(_ *rig, src sink, _ *scope) { src.Add("a", "2") },
+		lifecycle.CauseHandedOver: func(_ *rig, src sink, _ *scope) { src.Remove("a", lifecycle.HandedOver) },
+		lifecycle.CauseShutdown:   func(r *rig, _ sink, _ *scope) { r.cancel() },
+		lifecycle.CauseFailed:     func(_ *rig, _ sink, s *scope) { s.Go(func(context.Context) error { return errBoom }) },
+	}
+	strategies := map[string]lifecycle.RemovalStrategy{
+		"DispatchRemove": lifecycle.DispatchRemove,
+		"TrackOnly":      lifecycle.TrackOnly,
+	}
+	for strategy, removal := range strategies {
+		for cause, stop := range stops {
+			t.Run(strategy+"/"+cause.String(), func(t *testing.T) {
+				withRig(t, lifecycle.Options{Removal: removal}, func(t *testing.T, r *rig) {
+					scopes := r.scopes("s")
+					src := r.runSynced()
+					src.Add("a", "1")
+					r.assertPhase("a", lifecycle.Active)
+					if removal == lifecycle.TrackOnly {
+						src.Remove("a", lifecycle.Deselected)
+					}
+					s := <-scopes
+					received := make(chan lifecycle.Cause, 1)
+					assert.Equal(t, 0, lifecycle.CauseOf(s.Context()))
+					s.Defer(func(ctx context.Context) error {
+						assert.Equal(t, nil, ctx.Err())
+						received <- lifecycle.CauseOf(ctx)
+						return nil
+					})
+					stop(r, src, s)
+					assert.Equal(t, cause, <-received)
+					assert.Equal(t, error(cause), context.Cause(s.Context()))
+				})
+			})
+		}
+	}
 }

@@ -31,8 +31,8 @@ func TestEveryCancelledContextHasACauseThatIsCanceled(t *testing.T) {
 		<-sink.Remove("a", lifecycle.HandedOver)
 		for range cap(causes) {
 			cause := <-causes
-			fails(t, cause, context.Canceled)
-			fails(t, cause, lifecycle.CauseHandedOver)
+			assertError(t, cause, context.Canceled)
+			assertError(t, cause, lifecycle.CauseHandedOver)
 			assert.Equal(t, false, errors.Is(cause, lifecycle.CauseRemoved) || errors.Is(cause, context.DeadlineExceeded))
 		}
 	})
@@ -69,6 +69,66 @@ func TestAStopCancelsAnHTTPCallWithCanceledAndTheCause(t *testing.T) {
 	}
 	r.remove("a")
 	err := <-result
-	fails(t, err, lifecycle.CauseRemoved)
-	fails(t, err, context.Canceled)
+	assertError(t, err, lifecycle.CauseRemoved)
+	assertError(t, err, context.Canceled)
+}
+
+func TestStartContextEndsWithTheCallAndAllCarryRunsValues(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		type valueKey struct{}
+		contexts := make(chan context.Context, 3)
+		r.register("s", func(ctx context.Context, s *scope) error {
+			contexts <- ctx
+			contexts <- s.Context()
+			s.Defer(func(ctx context.Context) error {
+				contexts <- ctx
+				return nil
+			})
+			return nil
+		})
+		go func() { assert.Equal(t, nil, r.Run(context.WithValue(t.Context(), valueKey{}, "v"), nil)) }()
+		r.add("a")
+		start, own := <-contexts, <-contexts
+		assert.Equal(t, context.Canceled, start.Err())
+		assert.Equal(t, nil, own.Err())
+		r.remove("a")
+		for _, ctx := range []context.Context{start, own, <-contexts} {
+			assert.Equal(t, "v", ctx.Value(valueKey{}))
+		}
+		assert.Equal(t, 0, lifecycle.CauseOf(t.Context()))
+	})
+}
+
+func TestRemovingTheOuterKeyOfNestedDosDoesNotWaitOnItself(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		scopes := r.scopes("s")
+		r.run(nil)
+		r.add("a")
+		r.add("b")
+		a, b := <-scopes, <-scopes
+		assertError(t, a.Do(t.Context(), func(ctx context.Context) error {
+			return b.Do(ctx, func(ctx context.Context) error { return r.Remove(ctx, "a") })
+		}), lifecycle.ErrSelfWait)
+		r.assertPhase("a", lifecycle.Stopped)
+	})
+}
+
+func TestALifecycleInsideAScopeOfAnotherKeepsTheirKeysApart(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, outer *rig) {
+		outerScope := outer.oneScope()
+		inner := &rig{Lifecycle: lifecycle.New[string](lifecycle.Options{}), t: t}
+		scopes := inner.scopes("s")
+		outerScope.Go(func(ctx context.Context) error { return inner.Run(ctx, nil) })
+
+		// The outer scope's key is not the inner Lifecycle's own, although it has the same name.
+		assert.NoError(t, inner.Add(outerScope.Context(), "a"))
+		innerCtx := (<-scopes).Context()
+		assertError(t, inner.Add(innerCtx, "a"), lifecycle.ErrSelfWait)
+
+		// The outer scope is still found behind the inner one, but the inner one says why it stopped.
+		assertError(t, outer.Remove(innerCtx, "a"), lifecycle.ErrSelfWait)
+		outer.assertPhase("a", lifecycle.Stopped)
+		assert.Equal(t, lifecycle.CauseRemoved, lifecycle.CauseOf(outerScope.Context()))
+		assert.Equal(t, lifecycle.CauseShutdown, lifecycle.CauseOf(innerCtx))
+	})
 }

@@ -3,6 +3,7 @@ package lifecycle_test
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
@@ -19,22 +20,22 @@ func TestElsewhereHandsAKeyOverAndCountsItUntilAddOrRemove(t *testing.T) {
 			sink := r.runSourced()
 			sink.Add("a", "")
 			sink.Synced()
-			r.noted("start s a")
+			r.assertNoted("start s a")
 
 			ended := sink.Elsewhere("a")
 			assert.Equal(t, lifecycle.HeldElsewhere, r.Desire("a"))
-			blocked(t, ended)
+			assertBlocked(t, ended)
 			open()
 			<-ended
-			r.noted("stop s a: handed over")
+			r.assertNoted("stop s a: handed over")
 			<-sink.Elsewhere("b")
 			<-sink.Elsewhere("b")
-			r.in("b", lifecycle.Stopped)
+			r.assertPhase("b", lifecycle.Stopped)
 			assert.Equal(t, 2, r.Health().Elsewhere)
 			assert.Equal(t, nil, r.Desired())
 
 			sink.Add("a", "")
-			r.noted("start s a")
+			r.assertNoted("start s a")
 			assert.Equal(t, lifecycle.Desired, r.Desire("a"))
 			assert.Equal(t, 1, r.Health().Elsewhere)
 			<-sink.Remove("b", lifecycle.Deselected)
@@ -56,5 +57,18 @@ func TestDesireIsUnknownBeforeTheSourceSyncsAndAtShutdown(t *testing.T) {
 		assert.NoError(t, r.shutdown())
 		assert.Equal(t, lifecycle.Unknown, r.Desire("a"))
 		assert.Equal(t, lifecycle.Unknown, r.Desire("other"))
+	})
+}
+
+func TestOnElsewhereTellsOfAnotherReplicasKeys(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		r.OnElsewhere(func(key string) { r.note("%s", key) })
+		sink := r.runSynced()
+		sink.Add("own", "")
+		sink.Elsewhere("other")
+		r.assertNoted("other")
+		sink.Add("other", "")
+		synctest.Wait()
+		r.assertNoted("other")
 	})
 }

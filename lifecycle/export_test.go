@@ -7,13 +7,14 @@ func (l *Lifecycle[K]) Alarms() int {
 	return l.alarms.queue.Len()
 }
 
-// Poison makes any look at the runs of the present keys panic, until cure.
-func (l *Lifecycle[K]) Poison() (cure func()) {
+// HideRuns makes any look at the runs of the present keys panic, until restore is called.
+func (l *Lifecycle[K]) HideRuns() (restore func()) {
 	l.lock()
 	defer l.mu.Unlock()
 	runs := map[*entry[K]]*run[K]{}
 	for _, e := range l.entries {
-		runs[e], e.run = e.run, nil
+		runs[e] = e.run
+		e.run = nil
 	}
 	return func() {
 		l.lock()

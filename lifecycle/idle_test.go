@@ -34,9 +34,9 @@ func TestOneChangeTouchesNoOtherKey(t *testing.T) {
 		for i := range 100 {
 			r.add(strconv.Itoa(i))
 		}
-		defer r.Poison()()
+		defer r.HideRuns()()
 		events := map[string]int{}
-		r.Observe(func(e lifecycle.Event[string]) { events[e.Key]++ })
+		r.Observe(func(e event) { events[e.Key]++ })
 		r.add("a")
 		r.remove("a")
 		synctest.Wait()

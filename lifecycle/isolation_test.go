@@ -5,81 +5,12 @@ import (
 	"errors"
 	"runtime"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
-
-func TestHungStartsDelayANewcomerByOneSlotAndARemovalNotAtAll(t *testing.T) {
-	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		r.register("s", func(ctx context.Context, s *scope) error {
-			if strings.HasPrefix(s.Key(), "hung") {
-				return untilDone(ctx)
-			}
-			return nil
-		})
-		sink := r.runSourced()
-		sink.Add("healthy", "")
-		r.in("healthy", lifecycle.Active)
-		for i := range 100 {
-			sink.Add("hung"+strconv.Itoa(i), "")
-		}
-		sink.Add("newcomer", "")
-		sink.Remove("healthy", lifecycle.Deleted)
-		r.in("healthy", lifecycle.Stopped)
-		time.Sleep(250 * time.Millisecond)
-		r.in("newcomer", lifecycle.Active)
-	})
-}
-
-func TestStartsAreLimitedAndStopsAreNot(t *testing.T) {
-	withRig(t, lifecycle.Options{MaxConcurrentStarts: 2}, func(t *testing.T, r *rig) {
-		work := func(context.Context, string) error { time.Sleep(100 * time.Millisecond); return nil }
-		assert.NoError(t, r.Register("one", lifecycle.Funcs[string]{Add: work, Remove: work}))
-		assert.NoError(t, r.Register("two", lifecycle.Funcs[string]{Add: work}))
-		sink := r.runSourced()
-		began := time.Now()
-		for i := range 10 {
-			sink.Add(strconv.Itoa(i), "")
-		}
-		sink.Synced()
-		assert.NoError(t, r.WaitReady(t.Context()))
-		assert.Equal(t, 500*time.Millisecond, time.Since(began))
-		assert.NoError(t, r.shutdown())
-		assert.Equal(t, 600*time.Millisecond, time.Since(began))
-	})
-}
-
-func TestFirstAttemptsGoBeforeRetriesNewestFirst(t *testing.T) {
-	withRig(t, lifecycle.Options{MaxConcurrentStarts: 1}, func(t *testing.T, r *rig) {
-		r.register("s", func(ctx context.Context, s *scope) error {
-			r.note("%s", s.Key())
-			switch s.Key() {
-			case "retried":
-				return lifecycle.Permanent(errBoom)
-			case "hung":
-				return untilDone(ctx)
-			}
-			return nil
-		})
-		sink := r.runSourced()
-		sink.Add("retried", "")
-		r.noted("retried")
-		for _, key := range []string{"hung", "older", "withdrawn", "newer"} {
-			sink.Add(key, "")
-		}
-		r.Resync("retried")
-		sink.Remove("withdrawn", lifecycle.Deleted)
-		r.noted("hung")
-		time.Sleep(250 * time.Millisecond)
-		r.noted("newer", "older", "retried")
-	})
-}
 
 type wrapper struct{ cause error }
 
@@ -109,10 +40,10 @@ func TestPanicFailsOnlyItsKeyAndKeepsItsStack(t *testing.T) {
 				})
 				sink := r.runSourced()
 				sink.Add("bad", "")
-				r.noted("start s bad", "stop s bad: failed")
-				fails(t, r.in("bad", lifecycle.Failed).Err, nil, "panic", "isolation_test.go")
+				r.assertNoted("start s bad", "stop s bad: failed")
+				assertError(t, r.assertPhase("bad", lifecycle.Failed).Err, nil, "panic", "isolation_test.go")
 				sink.Add("good", "")
-				r.in("good", lifecycle.Active)
+				r.assertPhase("good", lifecycle.Active)
 			})
 		})
 	}
@@ -141,16 +72,16 @@ func TestPanicDuringAStopIsSeenAndTheStopEnds(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 				r.register("s", start)
-				r.Observe(func(e lifecycle.Event[string]) {
+				r.Observe(func(e event) {
 					if e.Subscriber != "" && e.New.Failures > e.Old.Failures {
 						r.note("saw the panic: %t", errors.Is(e.New.Err, errBoom))
 					}
 				})
 				sink := r.runSourced()
 				sink.Add("a", "")
-				r.noted()
+				r.assertNoted()
 				<-sink.Remove("a", lifecycle.Deleted)
-				r.noted("saw the panic: true")
+				r.assertNoted("saw the panic: true")
 			})
 		})
 	}
@@ -189,39 +120,9 @@ func TestCallbacksMayCallTheLifecycle(t *testing.T) {
 				})
 				r.run(nil)
 				async(func() error { return r.Add(t.Context(), "a") })
-				r.noted("returned")
-				r.in("a", lifecycle.Stopped)
+				r.assertNoted("returned")
+				r.assertPhase("a", lifecycle.Stopped)
 			})
 		})
 	}
-}
-
-func TestRemovingTheOuterKeyOfNestedDosDoesNotWaitOnItself(t *testing.T) {
-	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		scopes := r.scopes("s")
-		r.run(nil)
-		r.add("a")
-		r.add("b")
-		a, b := <-scopes, <-scopes
-		fails(t, a.Do(t.Context(), func(ctx context.Context) error {
-			return b.Do(ctx, func(ctx context.Context) error { return r.Remove(ctx, "a") })
-		}), lifecycle.ErrSelfWait)
-		r.in("a", lifecycle.Stopped)
-	})
-}
-
-func TestOnlyAScopesGoroutinesMayWaitUntilSettled(t *testing.T) {
-	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		r.register("s", func(ctx context.Context, s *scope) error {
-			assert.Equal(t, lifecycle.ErrSelfWait, r.WaitSettled(ctx))
-			s.Go(func(ctx context.Context) error {
-				r.note("settled: %v", r.WaitSettled(ctx))
-				return nil
-			})
-			return nil
-		})
-		r.run(nil)
-		r.add("a")
-		r.noted("settled: <nil>")
-	})
 }

@@ -1,6 +1,7 @@
 package lifecycle_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,8 +19,8 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A logbook keeps what a Logger writes at the default level.
-type logbook struct {
+// A logRecorder keeps what a Logger writes at the default level.
+type logRecorder struct {
 	blocked <-chan struct{} // if set, writes wait for it
 
 	mu    sync.Mutex
@@ -34,13 +35,14 @@ type logLine struct {
 	Count                int
 }
 
-func withLog(t *testing.T, test func(*testing.T, *rig, *logbook)) {
+func withLog(t *testing.T, test func(*testing.T, *rig, *logRecorder)) {
 	t.Helper()
-	log := &logbook{}
-	withRig(t, lifecycle.Options{Logger: slog.New(slog.NewJSONHandler(log, nil))}, func(t *testing.T, r *rig) { test(t, r, log) })
+	log := &logRecorder{}
+	opts := lifecycle.Options{Logger: slog.New(slog.NewJSONHandler(log, nil))}
+	withRig(t, opts, func(t *testing.T, r *rig) { test(t, r, log) })
 }
 
-func (b *logbook) Write(p []byte) (int, error) {
+func (b *logRecorder) Write(p []byte) (int, error) {
 	if b.blocked != nil {
 		<-b.blocked
 	}
@@ -48,21 +50,23 @@ func (b *logbook) Write(p []byte) (int, error) {
 	err := json.Unmarshal(p, &line)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.lines, b.size = append(b.lines, line), b.size+len(p)
+	b.lines = append(b.lines, line)
+	b.size += len(p)
 	return len(p), err
 }
 
 // take returns the new lines and their size, once all goroutines are at rest.
-func (b *logbook) take() (lines []logLine, size int) {
+func (b *logRecorder) take() (lines []logLine, size int) {
 	synctest.Wait()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	lines, size, b.lines, b.size = b.lines, b.size, nil, 0
+	lines, size = b.lines, b.size
+	b.lines, b.size = nil, 0
 	return lines, size
 }
 
-// gained checks the new lines, but for those on a key's phase.
-func (b *logbook) gained(t *testing.T, want ...string) {
+// assertGained checks the level and message of the new lines, except those on a key's phase.
+func (b *logRecorder) assertGained(t *testing.T, want ...string) {
 	t.Helper()
 	var got []string
 	lines, _ := b.take()
@@ -76,20 +80,13 @@ func (b *logbook) gained(t *testing.T, want ...string) {
 	}
 }
 
-func addMany(sink lifecycle.Sink[string], n int) {
-	for i := range n {
-		sink.Add(fmt.Sprint("tenant-", i), "")
-	}
-	synctest.Wait()
-}
-
-// A reporter is one of the two ways to tell of trouble while running on.
+// A reporter is one of the two ways to report a problem while running on, and the lines that it causes.
 type reporter struct {
-	begin                    func(*rig) (report func(error))
-	trouble, still, recovery string
+	begin                       func(*rig) (report func(error))
+	problem, reminder, recovery string
 }
 
-func forEachReporter(t *testing.T, test func(*testing.T, reporter, func(error), *logbook)) {
+func forEachReporter(t *testing.T, test func(*testing.T, reporter, func(error), *logRecorder)) {
 	for name, c := range map[string]reporter{
 		"scope": {func(r *rig) func(error) {
 			scopes := r.scopes("s")
@@ -102,13 +99,13 @@ func forEachReporter(t *testing.T, test func(*testing.T, reporter, func(error), 
 			"WARN source is in trouble", "WARN source is still in trouble", "INFO source recovered"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withLog(t, func(t *testing.T, r *rig, log *logbook) { test(t, c, c.begin(r), log) })
+			withLog(t, func(t *testing.T, r *rig, log *logRecorder) { test(t, c, c.begin(r), log) })
 		})
 	}
 }
 
 func TestManyProblemsLogLittle(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+	withLog(t, func(t *testing.T, r *rig, log *logRecorder) {
 		scopes := r.scopes("s")
 		r.run(nil)
 		r.add("a")
@@ -120,7 +117,7 @@ func TestManyProblemsLogLittle(t *testing.T) {
 }
 
 func TestAFailedStartIsLoggedWhenItAppearsChangesAndHeals(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+	withLog(t, func(t *testing.T, r *rig, log *logRecorder) {
 		var problem atomic.Int32
 		r.register("s", func(context.Context, *scope) error {
 			if n := problem.Load(); n > 0 {
@@ -131,50 +128,50 @@ func TestAFailedStartIsLoggedWhenItAppearsChangesAndHeals(t *testing.T) {
 		problem.Store(1)
 		r.runSourced().Add("a", "")
 		time.Sleep(10 * time.Minute)
-		log.gained(t, "WARN subscriber failed")
+		log.assertGained(t, "WARN subscriber failed")
 		problem.Store(2)
 		time.Sleep(10 * time.Minute)
-		log.gained(t, "WARN subscriber failed")
+		log.assertGained(t, "WARN subscriber failed")
 		problem.Store(0)
 		time.Sleep(2 * time.Hour)
-		log.gained(t, "INFO subscriber recovered")
+		log.assertGained(t, "INFO subscriber recovered")
 	})
 }
 
 func TestAReportIsLoggedWhenItAppearsChangesAndHeals(t *testing.T) {
-	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logbook) {
+	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logRecorder) {
 		for i := range 8 {
 			report(numberedError(i))
 			report(numberedError(i))
-			log.gained(t, c.trouble)
+			log.assertGained(t, c.problem)
 		}
 		for i := range 80 {
 			report(numberedError(i % 8))
 			time.Sleep(time.Second)
 		}
-		log.gained(t)
+		log.assertGained(t)
 		report(nil)
-		log.gained(t, c.recovery)
+		log.assertGained(t, c.recovery)
 	})
 }
 
-func TestLastingTroubleIsLoggedHourly(t *testing.T) {
-	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logbook) {
+func TestALastingProblemIsLoggedHourly(t *testing.T) {
+	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logRecorder) {
 		report(errBoom)
-		log.gained(t, c.trouble)
+		log.assertGained(t, c.problem)
 		time.Sleep(3*time.Hour + time.Minute)
-		log.gained(t, c.still, c.still, c.still)
+		log.assertGained(t, c.reminder, c.reminder, c.reminder)
 		report(nil)
 		time.Sleep(3 * time.Hour)
-		log.gained(t, c.recovery)
+		log.assertGained(t, c.recovery)
 	})
 }
 
 func TestAPermanentFailureIsLoggedHourly(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+	withLog(t, func(t *testing.T, r *rig, log *logRecorder) {
 		r.register("s", func(context.Context, *scope) error { return lifecycle.Permanent(errBoom) })
 		r.runSourced().Add("a", "")
-		log.gained(t, "WARN subscriber failed")
+		log.assertGained(t, "WARN subscriber failed")
 		time.Sleep(2*time.Hour + time.Minute)
 		lines, _ := log.take()
 		assert.Equal(t, 2, len(lines))
@@ -185,13 +182,13 @@ func TestAPermanentFailureIsLoggedHourly(t *testing.T) {
 	})
 }
 
-func TestRestlessTroubleIsLoggedEverMoreRarely(t *testing.T) {
+func TestFlappingIsLoggedEverMoreRarely(t *testing.T) {
 	for name, next := range map[string]func(int) error{
 		"flapping":      func(i int) error { return []error{errBoom, nil}[i%2] },
 		"changing text": func(i int) error { return numberedError(i) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			forEachReporter(t, func(t *testing.T, _ reporter, report func(error), log *logbook) {
+			forEachReporter(t, func(t *testing.T, _ reporter, report func(error), log *logRecorder) {
 				changes := 0
 				// The limits allow for each line of trouble to bring two of recovery.
 				for _, period := range []struct {
@@ -205,7 +202,8 @@ func TestRestlessTroubleIsLoggedEverMoreRarely(t *testing.T) {
 						time.Sleep(period.step)
 					}
 					if lines, _ := log.take(); len(lines) < 4 || len(lines) > period.most {
-						t.Fatalf("%d changes, %v apart, logged %d lines; want 4 to %d", period.steps, period.step, len(lines), period.most)
+						t.Fatalf("%d changes, %v apart, logged %d lines; want 4 to %d",
+							period.steps, period.step, len(lines), period.most)
 					}
 				}
 			})
@@ -214,7 +212,7 @@ func TestRestlessTroubleIsLoggedEverMoreRarely(t *testing.T) {
 }
 
 func TestForbiddenNamespacesLogUnder50MiBADay(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+	withLog(t, func(t *testing.T, r *rig, log *logRecorder) {
 		const keys, hours = 10, 4
 		r.register("informers", func(_ context.Context, s *scope) error {
 			return fmt.Errorf(`configmaps is forbidden: User "system:serviceaccount:platform:controller" `+
@@ -233,14 +231,14 @@ func TestForbiddenNamespacesLogUnder50MiBADay(t *testing.T) {
 }
 
 func TestABlockedLogDropsRecordsAndCountsThem(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+	withLog(t, func(t *testing.T, r *rig, log *logRecorder) {
 		const keys, backlog = 9000, 8192
 		opened, open := r.gate()
 		log.blocked = opened
 		r.register("s", func(context.Context, *scope) error { return lifecycle.Permanent(errBoom) })
 		r.run(nil)
 		for range keys {
-			fails(t, r.Add(t.Context(), "a"), errBoom)
+			assertError(t, r.Add(t.Context(), "a"), errBoom)
 			r.remove("a")
 		}
 		open()
@@ -261,7 +259,7 @@ func TestABlockedLogDropsRecordsAndCountsThem(t *testing.T) {
 }
 
 func TestABlockedLogStopsGrowing(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+	withLog(t, func(t *testing.T, r *rig, log *logRecorder) {
 		log.blocked, _ = r.gate()
 		r.register("s", func(context.Context, *scope) error { return errBoom })
 		addMany(r.runSourced(), 300)
@@ -277,7 +275,7 @@ func TestABlockedLogStopsGrowing(t *testing.T) {
 }
 
 func TestAShutdownOfManyKeysDropsNoRecord(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+	withLog(t, func(t *testing.T, r *rig, log *logRecorder) {
 		r.register("s", func(context.Context, *scope) error { return nil })
 		addMany(r.runSourced(), 6000)
 		log.take()
@@ -287,8 +285,8 @@ func TestAShutdownOfManyKeysDropsNoRecord(t *testing.T) {
 	})
 }
 
-func TestRestlessTroubleLeavesRoomInTheLogForOtherKeys(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+func TestFlappingLeavesRoomInTheLogForOtherKeys(t *testing.T) {
+	withLog(t, func(t *testing.T, r *rig, log *logRecorder) {
 		opened, open := r.gate()
 		log.blocked = opened
 		scopes := r.scopes("s")
@@ -307,55 +305,38 @@ func TestRestlessTroubleLeavesRoomInTheLogForOtherKeys(t *testing.T) {
 		quiet.Report("topic", errBoom)
 		open()
 		lines, _ := log.take()
-		assert.Equal(t, logLine{Time: lines[0].Time, Level: "WARN", Msg: "subscriber is degraded", Key: "quiet", Err: "topic: boom"}, lines[len(lines)-1])
+		want := logLine{Time: lines[0].Time, Level: "WARN", Msg: "subscriber is degraded", Key: "quiet", Err: "topic: boom"}
+		assert.Equal(t, want, lines[len(lines)-1])
 	})
 }
 
+// outage returns the same problem for each attempt, with other particulars.
 func outage(attempt int) error {
-	return fmt.Errorf(`Get "https://10.0.0.1/api/v1/pods?timeoutSeconds=%d": read tcp 10.0.0.2:%d: %w`, 300+attempt, 40000+attempt, errBoom)
+	return fmt.Errorf(`Get "https://10.0.0.1/api/v1/pods?timeoutSeconds=%d": read tcp 10.0.0.2:%d: %w`,
+		300+attempt, 40000+attempt, errBoom)
 }
 
 func TestAProblemWhoseTextVariesIsLoggedOnceAndThenHourly(t *testing.T) {
-	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logbook) {
+	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logRecorder) {
 		for attempt := range 400 {
 			report(outage(attempt))
 			time.Sleep(10 * time.Second)
 		}
-		log.gained(t, c.trouble, c.still)
+		log.assertGained(t, c.problem, c.reminder)
 	})
 }
 
 func TestAPanicThatRecursIsLoggedOnceAndThenHourly(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+	withLog(t, func(t *testing.T, r *rig, log *logRecorder) {
 		r.register("s", func(_ context.Context, s *scope) error { panic(fmt.Sprintf("no handler at %p", s)) })
 		r.runSourced().Add("a", "")
 		time.Sleep(61 * time.Minute)
-		log.gained(t, "WARN subscriber failed", "WARN key is still in trouble")
-	})
-}
-
-func TestAProblemWhoseTextVariesIsOneEventButStatusIsCurrent(t *testing.T) {
-	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		scopes := r.scopes("s")
-		r.run(nil)
-		r.add("a")
-		s := <-scopes
-		r.noted("start s a")
-		r.Observe(func(e event) { r.note("%s %v", e.Subscriber, e.New.Phase) })
-		for attempt := range 100 {
-			s.Report("pods", outage(attempt))
-		}
-		r.noted("s Degraded", " Degraded")
-		status, _ := r.Status("a")
-		assert.ErrorContains(t, status.Err, "timeoutSeconds=399")
-		assert.ErrorContains(t, status.Subscribers[0].Err, "timeoutSeconds=399")
-		s.Report("pods", errors.New("forbidden"))
-		r.noted("s Degraded", " Degraded")
+		log.assertGained(t, "WARN subscriber failed", "WARN key is still in trouble")
 	})
 }
 
 func TestTheRootLogsTheProblemThatIsNew(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+	withLog(t, func(t *testing.T, r *rig, log *logRecorder) {
 		r.run(nil)
 		for i := range 8 {
 			r.Root().Report(fmt.Sprint("kind-", i), errBoom)
@@ -363,34 +344,13 @@ func TestTheRootLogsTheProblemThatIsNew(t *testing.T) {
 		log.take()
 		r.Root().Report("kind-3", errors.New("forbidden"))
 		lines, _ := log.take()
-		assert.Equal(t, []logLine{{Time: lines[0].Time, Level: "ERROR", Msg: "shared work is in trouble", Err: "kind-3: forbidden"}}, lines)
-	})
-}
-
-func TestAHoldupShowsInStatusHealthAndTheLogUntilItIsCleared(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
-		r.run(nil)
-		r.add("a")
-		r.ReportHoldup("a", "lists", errBoom)
-		r.ReportHoldup("a", "reads", errBoom)
-		r.ReportHoldup("a", "reads", nil)
-		time.Sleep(61 * time.Minute)
-		log.gained(t, "ERROR key holds up shared work", "WARN key still holds up shared work")
-		status, _ := r.Status("a")
-		assert.Equal(t, "lists: boom", status.Holdup.Error())
-		health := r.Health()
-		assert.Equal(t, []any{1, "a holds up lists: boom", nil}, []any{health.Holdups, health.SourceErr.Error(), health.RootErr})
-
-		r.ReportHoldup("a", "lists", nil)
-		log.gained(t, "INFO key no longer holds up shared work")
-		status, _ = r.Status("a")
-		assert.NoError(t, errors.Join(status.Holdup, r.Health().SourceErr))
-		assert.Equal(t, 0, r.Health().Holdups)
+		want := logLine{Time: lines[0].Time, Level: "ERROR", Msg: "shared work is in trouble", Err: "kind-3: forbidden"}
+		assert.Equal(t, []logLine{want}, lines)
 	})
 }
 
 func TestManyItemsWithOneProblemAreOneLineAndHideNoOther(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+	withLog(t, func(t *testing.T, r *rig, log *logRecorder) {
 		scopes := r.scopes("s")
 		r.run(nil)
 		r.add("a")
@@ -399,7 +359,7 @@ func TestManyItemsWithOneProblemAreOneLineAndHideNoOther(t *testing.T) {
 			s.Report(fmt.Sprint("item ", i), errBoom)
 			time.Sleep(time.Minute)
 		}
-		log.gained(t, "WARN subscriber is degraded")
+		log.assertGained(t, "WARN subscriber is degraded")
 		s.Report("item 20", errors.New("forbidden"))
 		lines, _ := log.take()
 		assert.Equal(t, 1, len(lines))
@@ -408,18 +368,18 @@ func TestManyItemsWithOneProblemAreOneLineAndHideNoOther(t *testing.T) {
 }
 
 func TestAProblemThatReturnsLongAfterIsLoggedAgain(t *testing.T) {
-	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logbook) {
+	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logRecorder) {
 		report(errBoom)
 		report(errors.New("forbidden"))
 		time.Sleep(50 * time.Minute)
 		log.take()
 		report(errBoom)
-		log.gained(t, c.trouble)
+		log.assertGained(t, c.problem)
 	})
 }
 
 func TestAGoroutineThatKeepsFailingIsLoggedOnceAndRecoversWhenItLasts(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+	withLog(t, func(t *testing.T, r *rig, log *logRecorder) {
 		var isMended atomic.Bool
 		r.register("s", func(_ context.Context, s *scope) error {
 			s.Go(func(context.Context) error {
@@ -433,15 +393,15 @@ func TestAGoroutineThatKeepsFailingIsLoggedOnceAndRecoversWhenItLasts(t *testing
 		})
 		r.runSourced().Add("a", "")
 		time.Sleep(50 * time.Minute)
-		log.gained(t, "WARN subscriber failed")
+		log.assertGained(t, "WARN subscriber failed")
 		isMended.Store(true)
 		time.Sleep(2 * time.Minute)
-		log.gained(t, "INFO subscriber recovered")
+		log.assertGained(t, "INFO subscriber recovered")
 	})
 }
 
 func TestAFailingKeyThatComesAndGoesIsDamped(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+	withLog(t, func(t *testing.T, r *rig, log *logRecorder) {
 		r.register("s", func(context.Context, *scope) error { return lifecycle.Permanent(errBoom) })
 		sink := r.runSourced()
 		for range 600 {
@@ -455,8 +415,8 @@ func TestAFailingKeyThatComesAndGoesIsDamped(t *testing.T) {
 	})
 }
 
-func TestABlockedLogKeepsTheLastWordOfRestlessTrouble(t *testing.T) {
-	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logbook) {
+func TestABlockedLogKeepsTheLatestRecordOfAFlappingProblem(t *testing.T) {
+	forEachReporter(t, func(t *testing.T, c reporter, report func(error), log *logRecorder) {
 		log.take()
 		opened := make(chan struct{})
 		log.blocked = opened
@@ -468,12 +428,13 @@ func TestABlockedLogKeepsTheLastWordOfRestlessTrouble(t *testing.T) {
 		close(opened)
 		lines, _ := log.take()
 		last := lines[len(lines)-1]
-		assert.Equal(t, []any{c.trouble, true}, []any{last.Level + " " + last.Msg, strings.HasSuffix(last.Err, "forbidden")})
+		assert.Equal(t, c.problem, last.Level+" "+last.Msg)
+		assert.Equal(t, true, strings.HasSuffix(last.Err, "forbidden"), last.Err)
 	})
 }
 
 func TestFlappingAfterACrashLeavesNoRecoveriesWaiting(t *testing.T) {
-	withLog(t, func(t *testing.T, r *rig, log *logbook) {
+	withLog(t, func(t *testing.T, r *rig, log *logRecorder) {
 		scopes := r.scopes("s")
 		r.run(nil)
 		r.add("a")
@@ -491,8 +452,56 @@ func TestFlappingAfterACrashLeavesNoRecoveriesWaiting(t *testing.T) {
 			t.Errorf("memory grew by %.1f MiB", grown)
 		}
 		time.Sleep(59 * time.Second)
-		log.gained(t)
+		log.assertGained(t)
 		time.Sleep(2 * time.Second)
-		log.gained(t, "INFO subscriber recovered")
+		log.assertGained(t, "INFO subscriber recovered")
+	})
+}
+
+func textLogger(out *bytes.Buffer) *slog.Logger {
+	return slog.New(slog.NewTextHandler(out, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == slog.TimeKey {
+			return slog.Attr{}
+		}
+		return a
+	}}))
+}
+
+func TestLoggerReceivesChangesAndFailures(t *testing.T) {
+	var out bytes.Buffer
+	withRig(t, lifecycle.Options{Logger: textLogger(&out)}, func(t *testing.T, r *rig) {
+		attempts := 0
+		r.register("s", func(_ context.Context, s *scope) error {
+			attempts++
+			if attempts == 1 {
+				return errBoom
+			}
+			s.Go(func(ctx context.Context) error {
+				time.Sleep(time.Second)
+				s.Report("watch", errBoom)
+				<-ctx.Done()
+				time.Sleep(time.Minute)
+				return nil
+			})
+			return nil
+		})
+		sink := r.runSourced()
+		sink.Report(errBoom)
+		sink.Report(nil)
+		sink.Report(nil)
+		sink.Add("a", "")
+		time.Sleep(time.Minute)
+		<-sink.Remove("a", lifecycle.Deleted)
+		assert.NoError(t, r.shutdown())
+		assert.Equal(t, []string{
+			`level=WARN msg="source is in trouble" err=boom source="source 0"`,
+			`level=INFO msg="source recovered" source="source 0"`,
+			`level=WARN msg="subscriber failed" key=a phase=Stopping subscriber=s cause=failed err=boom`,
+			`level=INFO msg="subscriber recovered" key=a phase=Active subscriber=s`,
+			`level=INFO msg="key changed" key=a phase=Active`,
+			`level=WARN msg="subscriber is degraded" key=a phase=Degraded subscriber=s err="watch: boom"`,
+			`level=ERROR msg="subscriber is stuck" key=a phase=Stopping subscriber=s cause=removed err="still running after its deadline"`,
+			`level=INFO msg="key changed" key=a phase=Stopped cause=removed`,
+		}, strings.Split(strings.TrimSpace(out.String()), "\n"))
 	})
 }

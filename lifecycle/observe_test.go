@@ -1,16 +1,18 @@
 package lifecycle_test
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
-
-type event = lifecycle.Event[string]
 
 func TestAProblemThatIsReportedAgainIsNoEvent(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
@@ -63,7 +65,8 @@ func TestABlockedObserversBacklogIsCoalesced(t *testing.T) {
 		// Each event must go on from the last, or an observer's own state would be wrong.
 		phases, last := map[string][]lifecycle.Phase{}, map[string]lifecycle.State{}
 		for _, e := range events {
-			if known, found := last[e.Key]; e.Subscriber == "" {
+			if e.Subscriber == "" {
+				known, found := last[e.Key]
 				assert.Equal(t, true, !found || known.Phase == e.Old.Phase, e.Key)
 				phases[e.Key] = append(phases[e.Key], e.New.Phase)
 				last[e.Key] = e.New
@@ -112,5 +115,83 @@ func TestABlockedObserversBacklogIsBoundedInBytes(t *testing.T) {
 		if bytes > 20<<20 {
 			t.Errorf("%d bytes of errors were kept", bytes)
 		}
+	})
+}
+
+func TestBlockedObserverDelaysNoKeyAndReceivesAllInOrder(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		opened, open := r.gate()
+		r.register("s", func(context.Context, *scope) error { time.Sleep(time.Second); return nil })
+		r.Observe(func(e event) {
+			<-opened
+			if e.Subscriber == "" {
+				r.note("%v to %v (%v)", e.Old.Phase, e.New.Phase, e.New.Cause)
+			}
+			if e.Old.Phase == lifecycle.Starting {
+				assert.Equal(t, time.Second, e.New.Since.Sub(e.Old.Since))
+			}
+		})
+		r.run(nil)
+		r.add("a")
+		r.remove("a")
+		r.cancel()
+		ran := async(r.wait)
+		assertBlocked(t, ran)
+		open()
+		assert.NoError(t, <-ran)
+		r.assertNoted("Stopped to Pending (none)", "Pending to Starting (none)", "Starting to Active (none)",
+			"Active to Stopping (removed)", "Stopping to Stopped (removed)")
+	})
+}
+
+func TestObserverMayCallTheLifecycleAndStopItself(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		var stop func()
+		stop = r.Observe(func(e event) {
+			r.note("%v", e.New.Phase)
+			if e.New.Phase == lifecycle.Active {
+				assert.Equal(t, nil, r.Remove(t.Context(), e.Key))
+				stop()
+			}
+		})
+		r.run(nil)
+		r.add("a")
+		r.assertPhase("a", lifecycle.Stopped)
+		r.add("b")
+		r.assertNoted("Pending", "Active")
+	})
+}
+
+func TestPanickingObserverIsLoggedAndReceivesTheRest(t *testing.T) {
+	var out bytes.Buffer
+	withRig(t, lifecycle.Options{Logger: textLogger(&out)}, func(t *testing.T, r *rig) {
+		r.Observe(func(e event) {
+			r.note("%v", e.New.Phase)
+			panic("oops")
+		})
+		r.run(nil)
+		r.add("a")
+		r.assertNoted("Pending", "Active")
+		assert.Equal(t, 1, strings.Count(out.String(), `msg="observer failed" err="panic: oops`))
+	})
+}
+
+func TestAProblemWhoseTextVariesIsOneEventButStatusIsCurrent(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		scopes := r.scopes("s")
+		r.run(nil)
+		r.add("a")
+		s := <-scopes
+		r.assertNoted("start s a")
+		r.Observe(func(e event) { r.note("%s %v", e.Subscriber, e.New.Phase) })
+		for attempt := range 100 {
+			s.Report("pods", outage(attempt))
+		}
+		r.assertNoted("s Degraded", " Degraded")
+		status, _ := r.Status("a")
+		assert.ErrorContains(t, status.Err, "timeoutSeconds=399")
+		assert.ErrorContains(t, status.Subscribers[0].Err, "timeoutSeconds=399")
+		s.Report("pods", errors.New("forbidden"))
+		r.assertNoted("s Degraded", " Degraded")
 	})
 }

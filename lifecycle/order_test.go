@@ -5,7 +5,6 @@ import (
 	"strconv"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/tenure/tenure/internal/assert"
@@ -59,9 +58,9 @@ func TestDependenciesStartFirstAndStopLast(t *testing.T) {
 		r.register("top", takes(time.Second), "left", "right")
 		r.run(nil)
 		r.add("a")
-		r.noted("1s: base up", "2s: left up", "3s: right up", "4s: top up")
+		r.assertNoted("1s: base up", "2s: left up", "3s: right up", "4s: top up")
 		r.remove("a")
-		r.noted("5s: top down", "6s: left down", "7s: right down", "8s: base down")
+		r.assertNoted("5s: top down", "6s: left down", "7s: right down", "8s: base down")
 	})
 }
 
@@ -78,41 +77,19 @@ func TestFailureRestartsTheSubscriberAndItsDependantsOnly(t *testing.T) {
 		}, "base")
 		r.run(nil)
 		r.add("a")
-		r.noted("start base a", "start middle a", "start upper a", "start top a")
+		r.assertNoted("start base a", "start middle a", "start upper a", "start top a")
 		(<-middle).Go(func(context.Context) error { return errBoom })
-		r.noted("stop top a: failed", "stop upper a: failed", "stop middle a: failed")
+		r.assertNoted("stop top a: failed", "stop upper a: failed", "stop middle a: failed")
 		var phases []lifecycle.Phase
-		for _, sub := range r.in("a", lifecycle.Failed).Subscribers {
+		for _, sub := range r.assertPhase("a", lifecycle.Failed).Subscribers {
 			phases = append(phases, sub.Phase)
 		}
-		assert.Equal(t, []lifecycle.Phase{lifecycle.Active, lifecycle.Failed, lifecycle.Pending, lifecycle.Pending, lifecycle.Active}, phases)
+		assert.Equal(t, []lifecycle.Phase{
+			lifecycle.Active, lifecycle.Failed, lifecycle.Pending, lifecycle.Pending, lifecycle.Active,
+		}, phases)
 		time.Sleep(250 * time.Millisecond)
-		r.noted("start middle a", "start upper a", "start top a")
-		r.in("a", lifecycle.Active)
+		r.assertNoted("start middle a", "start upper a", "start top a")
+		r.assertPhase("a", lifecycle.Active)
 		assert.Equal(t, 1, bystanderStarts.Load())
-	})
-}
-
-func TestStructKeysWorkAndTheZeroOneIsAKey(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		type tenant struct{ Cluster, Namespace string }
-		l := lifecycle.New[tenant](lifecycle.Options{})
-		removed := make(chan tenant, 3)
-		assert.NoError(t, l.Register("s", lifecycle.Funcs[tenant]{Remove: func(_ context.Context, key tenant) error {
-			removed <- key
-			return nil
-		}}))
-
-		go func() { assert.Equal(t, nil, l.Run(t.Context(), nil)) }()
-		for _, key := range []tenant{{}, {"east", "a"}, {"west", "a"}} {
-			assert.NoError(t, l.Add(t.Context(), key))
-		}
-		assert.NoError(t, l.Remove(t.Context(), tenant{"east", "a"}))
-		assert.Equal(t, tenant{"east", "a"}, <-removed)
-		phases := map[tenant]lifecycle.Phase{}
-		for status := range l.All() {
-			phases[status.Key] = status.Phase
-		}
-		assert.Equal(t, map[tenant]lifecycle.Phase{{}: lifecycle.Active, {"west", "a"}: lifecycle.Active}, phases)
 	})
 }

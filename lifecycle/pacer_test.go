@@ -2,6 +2,8 @@ package lifecycle_test
 
 import (
 	"context"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -11,21 +13,23 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// withCrowd has more keys that take 10 seconds to fail than the one start slot
+// withManyFailingKeys runs test with more keys that take 10 seconds to fail than the one start slot
 // can serve. The key "once" is not among them, and fails only its first start.
-func withCrowd(t *testing.T, test func(*testing.T, *rig, lifecycle.Sink[string])) {
+func withManyFailingKeys(t *testing.T, test func(*testing.T, *rig, lifecycle.Sink[string])) {
 	t.Helper()
 	withRig(t, lifecycle.Options{MaxConcurrentStarts: 1}, func(t *testing.T, r *rig) {
 		var failed atomic.Bool
 		r.register("s", func(ctx context.Context, s *scope) error {
-			switch {
-			case s.Key() != "once":
-				select {
-				case <-time.After(10 * time.Second):
-				case <-ctx.Done():
+			if s.Key() == "once" {
+				hasFailedBefore := failed.Swap(true)
+				if hasFailedBefore {
+					return nil
 				}
-			case failed.Swap(true):
-				return nil
+				return errBoom
+			}
+			select {
+			case <-time.After(10 * time.Second):
+			case <-ctx.Done():
 			}
 			return errBoom
 		})
@@ -38,11 +42,11 @@ func withCrowd(t *testing.T, test func(*testing.T, *rig, lifecycle.Sink[string])
 }
 
 func TestAFirstRetryGoesBeforeChronicOnes(t *testing.T) {
-	withCrowd(t, func(t *testing.T, r *rig, sink lifecycle.Sink[string]) {
+	withManyFailingKeys(t, func(t *testing.T, r *rig, sink lifecycle.Sink[string]) {
 		began := time.Now()
 		sink.Add("once", "")
 		time.Sleep(2 * time.Minute)
-		status := r.in("once", lifecycle.Active)
+		status := r.assertPhase("once", lifecycle.Active)
 		assert.Equal(t, 1, status.Failures)
 		if took := status.Since.Sub(began); took > 2*time.Second {
 			t.Errorf("the key was up after %v", took)
@@ -51,7 +55,7 @@ func TestAFirstRetryGoesBeforeChronicOnes(t *testing.T) {
 }
 
 func TestNextRetryIsNeverInThePast(t *testing.T) {
-	withCrowd(t, func(t *testing.T, r *rig, _ lifecycle.Sink[string]) {
+	withManyFailingKeys(t, func(t *testing.T, r *rig, _ lifecycle.Sink[string]) {
 		for status := range r.All() {
 			for _, next := range []time.Time{status.NextRetry, status.Subscribers[0].NextRetry} {
 				if !next.IsZero() && next.Before(time.Now()) {
@@ -59,5 +63,126 @@ func TestNextRetryIsNeverInThePast(t *testing.T) {
 				}
 			}
 		}
+	})
+}
+
+func TestHungStartsDelayANewcomerByOneSlotAndARemovalNotAtAll(t *testing.T) {
+	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
+		r.register("s", func(ctx context.Context, s *scope) error {
+			if strings.HasPrefix(s.Key(), "hung") {
+				return untilDone(ctx)
+			}
+			return nil
+		})
+		sink := r.runSourced()
+		sink.Add("healthy", "")
+		r.assertPhase("healthy", lifecycle.Active)
+		for i := range 100 {
+			sink.Add("hung"+strconv.Itoa(i), "")
+		}
+		sink.Add("newcomer", "")
+		sink.Remove("healthy", lifecycle.Deleted)
+		r.assertPhase("healthy", lifecycle.Stopped)
+		time.Sleep(250 * time.Millisecond)
+		r.assertPhase("newcomer", lifecycle.Active)
+	})
+}
+
+func TestStartsAreLimitedAndStopsAreNot(t *testing.T) {
+	withRig(t, lifecycle.Options{MaxConcurrentStarts: 2}, func(t *testing.T, r *rig) {
+		work := func(context.Context, string) error { time.Sleep(100 * time.Millisecond); return nil }
+		assert.NoError(t, r.Register("one", lifecycle.Funcs[string]{Add: work, Remove: work}))
+		assert.NoError(t, r.Register("two", lifecycle.Funcs[string]{Add: work}))
+		sink := r.runSourced()
+		began := time.Now()
+		for i := range 10 {
+			sink.Add(strconv.Itoa(i), "")
+		}
+		sink.Synced()
+		assert.NoError(t, r.WaitReady(t.Context()))
+		assert.Equal(t, 500*time.Millisecond, time.Since(began))
+		assert.NoError(t, r.shutdown())
+		assert.Equal(t, 600*time.Millisecond, time.Since(began))
+	})
+}
+
+func TestFirstAttemptsGoBeforeRetriesNewestFirst(t *testing.T) {
+	withRig(t, lifecycle.Options{MaxConcurrentStarts: 1}, func(t *testing.T, r *rig) {
+		r.register("s", func(ctx context.Context, s *scope) error {
+			r.note("%s", s.Key())
+			switch s.Key() {
+			case "retried":
+				return lifecycle.Permanent(errBoom)
+			case "hung":
+				return untilDone(ctx)
+			}
+			return nil
+		})
+		sink := r.runSourced()
+		sink.Add("retried", "")
+		r.assertNoted("retried")
+		for _, key := range []string{"hung", "older", "withdrawn", "newer"} {
+			sink.Add(key, "")
+		}
+		r.Resync("retried")
+		sink.Remove("withdrawn", lifecycle.Deleted)
+		r.assertNoted("hung")
+		time.Sleep(250 * time.Millisecond)
+		r.assertNoted("newer", "older", "retried")
+	})
+}
+
+func TestAChronicRetryIsNotStarvedByFirstRetries(t *testing.T) {
+	withRig(t, lifecycle.Options{MaxConcurrentStarts: 1}, func(t *testing.T, r *rig) {
+		healedAt := time.Now().Add(10 * time.Minute)
+		r.register("s", func(_ context.Context, s *scope) error {
+			if s.Key() == "chronic" {
+				if time.Now().Before(healedAt) {
+					return errBoom
+				}
+				return nil
+			}
+			time.Sleep(300 * time.Millisecond)
+			s.Go(func(ctx context.Context) error {
+				select {
+				case <-ctx.Done():
+				case <-time.After(61 * time.Second): // long enough for its backoff to start over
+				}
+				return errBoom
+			})
+			return nil
+		})
+		sink := r.runSourced()
+		sink.Add("chronic", "")
+		time.Sleep(5 * time.Minute)
+		for i := range 300 {
+			sink.Add(strconv.Itoa(i), "")
+		}
+		time.Sleep(10 * time.Minute)
+		r.assertPhase("chronic", lifecycle.Active)
+	})
+}
+
+func TestStatusSaysWhileAKeyWaitsForAStartSlot(t *testing.T) {
+	withRig(t, lifecycle.Options{MaxConcurrentStarts: 1}, func(t *testing.T, r *rig) {
+		r.register("s", func(ctx context.Context, s *scope) error {
+			if s.Key() == "hung" {
+				return untilDone(ctx)
+			}
+			return errBoom
+		})
+		sink := r.runSourced()
+		sink.Add("failing", "")
+		assert.Equal(t, false, r.assertPhase("failing", lifecycle.Failed).Queued) // backing off
+		sink.Add("hung", "")
+		sink.Add("new", "")
+		assert.Equal(t, false, r.assertPhase("hung", lifecycle.Starting).Queued)
+		assert.Equal(t, true, r.assertPhase("new", lifecycle.Pending).Queued)
+
+		time.Sleep(225 * time.Millisecond) // the retry is due, and the slot still taken
+		assert.Equal(t, true, r.assertPhase("failing", lifecycle.Failed).Queued)
+		time.Sleep(50 * time.Millisecond)
+		assert.Equal(t, false, r.assertPhase("failing", lifecycle.Failed).Queued)
+		assert.Equal(t, false, r.assertPhase("new", lifecycle.Failed).Queued)
 	})
 }

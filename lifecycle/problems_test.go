@@ -29,7 +29,7 @@ func reportMany(s *scope, n int) {
 	}
 }
 
-func bounded(t *testing.T, err, target error) {
+func assertBounded(t *testing.T, err, target error) {
 	t.Helper()
 	if !errors.Is(err, target) {
 		t.Fatalf("the error does not match %.40v", target)
@@ -49,7 +49,7 @@ func TestStatusShowsAFewProblemsAndACount(t *testing.T) {
 				s := <-scopes
 				reportMany(s, n)
 				s.Report("topic-2", numberedError(2)) // keeps its place
-				text := r.in("a", lifecycle.Degraded).Subscribers[0].Err.Error()
+				text := r.assertPhase("a", lifecycle.Degraded).Subscribers[0].Err.Error()
 				var shown []int
 				for i := range n {
 					if strings.Contains(text, numberedError(i).Error()) {
@@ -74,18 +74,18 @@ func TestAnErrorFromStatusKeepsEveryProblemAfterTheyHeal(t *testing.T) {
 		reportMany(s, n)
 		hidden := &json.SyntaxError{}
 		s.Report("topic-250", errors.Join(numberedError(250), hidden))
-		before := r.in("a", lifecycle.Degraded).Err
+		before := r.assertPhase("a", lifecycle.Degraded).Err
 		text := before.Error()
 
 		s.Report("topic-100", nil)
 		s.Report("topic-200", errBoom)
-		after := r.in("a", lifecycle.Degraded).Err
+		after := r.assertPhase("a", lifecycle.Degraded).Err
 		assert.Equal(t, false, errors.Is(after, numberedError(100)) || errors.Is(after, numberedError(200)))
-		bounded(t, after, errBoom)
+		assertBounded(t, after, errBoom)
 		for i := range n {
 			s.Report(fmt.Sprint("topic-", i), nil)
 		}
-		assert.NoError(t, r.in("a", lifecycle.Active).Err)
+		assert.NoError(t, r.assertPhase("a", lifecycle.Active).Err)
 
 		for i := range n {
 			if !errors.Is(before, numberedError(i)) {
@@ -111,15 +111,15 @@ func TestOneHugeErrorIsClipped(t *testing.T) {
 				r.runSourced().Add("a", "")
 				synctest.Wait()
 				status, _ := r.Status("a")
-				bounded(t, status.Err, huge)
-				bounded(t, status.Subscribers[0].Err, huge)
+				assertBounded(t, status.Err, huge)
+				assertBounded(t, status.Subscribers[0].Err, huge)
 			})
 		})
 	}
 	t.Run("source", func(t *testing.T) {
 		withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 			r.runSourced().Report(huge)
-			bounded(t, r.Health().SourceErr, huge)
+			assertBounded(t, r.Health().SourceErr, huge)
 		})
 	})
 }
@@ -136,9 +136,9 @@ func TestRunSumsUpManyFailedCleanups(t *testing.T) {
 		addMany(r.runSourced(), n)
 		err := r.shutdown()
 		for _, i := range []numberedError{1, n / 2, n} {
-			bounded(t, err, i)
+			assertBounded(t, err, i)
 		}
-		fails(t, err, nil, "2000 problems, such as:")
+		assertError(t, err, nil, "2000 problems, such as:")
 	})
 }
 
@@ -172,7 +172,7 @@ func TestAnErrorThatIsCutStaysPermanent(t *testing.T) {
 		})
 		r.run(nil)
 		err := r.Add(t.Context(), "a")
-		bounded(t, err, errBoom)
+		assertBounded(t, err, errBoom)
 		assert.Equal(t, true, lifecycle.IsPermanent(err))
 	})
 }

@@ -51,8 +51,8 @@ func TestNoGoroutineSurvivesRemove(t *testing.T) {
 		assert.Equal(t, 0, running.Load())
 		assert.Equal(t, 0, goroutinesOf(t, "a"))
 		assert.Equal(t, true, r.Health().Running)
-		r.noted("cleanup with 0 running")
-		r.in("a", lifecycle.Stopped)
+		r.assertNoted("cleanup with 0 running")
+		r.assertPhase("a", lifecycle.Stopped)
 		goleak.VerifyNone(t, before)
 	})
 }
@@ -73,14 +73,14 @@ func TestRemoveThatGivesUpNamesWhoBlocksAndTheTeardownGoesOn(t *testing.T) {
 		r.run(nil)
 		r.add("a")
 		err := r.Remove(within(t, time.Second), "a")
-		fails(t, err, context.DeadlineExceeded, "key a", "subscriber slow is Stopping", "for a handler")
+		assertError(t, err, context.DeadlineExceeded, "key a", "subscriber slow is Stopping", "for a handler")
 		assert.Equal(t, false, strings.Contains(err.Error(), "quick"))
-		status := r.in("a", lifecycle.Stopping)
+		status := r.assertPhase("a", lifecycle.Stopping)
 		assert.Equal(t, lifecycle.CauseRemoved, status.Cause)
 		assert.Equal(t, false, status.Desired)
 		assert.Equal(t, nil, r.Desired())
 		open()
-		r.in("a", lifecycle.Stopped)
+		r.assertPhase("a", lifecycle.Stopped)
 	})
 }
 
@@ -92,7 +92,7 @@ func TestRemovedKeyIsUnreachable(t *testing.T) {
 				var held weak.Pointer[state]
 				var heldScope weak.Pointer[lifecycle.Scope[*state]]
 				l := lifecycle.New[*state](lifecycle.Options{})
-				assert.NoError(t, l.Register("s", lifecycle.StartFunc[*state](func(_ context.Context, s *lifecycle.Scope[*state]) error {
+				start := func(_ context.Context, s *lifecycle.Scope[*state]) error {
 					own := new(state)
 					held, heldScope = weak.Make(own), weak.Make(s)
 					s.Go(untilDone)
@@ -101,8 +101,8 @@ func TestRemovedKeyIsUnreachable(t *testing.T) {
 						return nil
 					})
 					return startErr
-				})))
-
+				}
+				assert.NoError(t, l.Register("s", lifecycle.StartFunc[*state](start)))
 				l.Observe(func(lifecycle.Event[*state]) {})
 				go func() { assert.Equal(t, nil, l.Run(t.Context(), nil)) }()
 
@@ -112,9 +112,9 @@ func TestRemovedKeyIsUnreachable(t *testing.T) {
 				assert.NoError(t, l.Remove(t.Context(), key))
 				synctest.Wait()
 				runtime.GC()
-				assert.Equal(t, map[string]bool{"key": false, "scope": false, "state": false},
-					map[string]bool{"key": heldKey.Value() != nil, "scope": heldScope.Value() != nil, "state": held.Value() != nil})
-
+				assert.Equal(t, true, heldKey.Value() == nil, "the key is collected")
+				assert.Equal(t, true, heldScope.Value() == nil, "the scope is collected")
+				assert.Equal(t, true, held.Value() == nil, "the subscriber's state is collected")
 				assert.Equal(t, true, l.Health().Running)
 			})
 		})
@@ -130,7 +130,7 @@ func TestReAddedKeyIsStartedAgain(t *testing.T) {
 			r.add("a")
 			r.remove("a")
 			r.remove("a")
-			r.noted("start s a", "stop s a: removed")
+			r.assertNoted("start s a", "stop s a: removed")
 		}
 	})
 }
@@ -153,12 +153,12 @@ func TestReAddWaitsForACleanupThatIsSlowAndFailsTwice(t *testing.T) {
 		r.run(nil)
 		r.add("a")
 		removed := async(func() error { return r.Remove(t.Context(), "a") })
-		blocked(t, removed)
+		assertBlocked(t, removed)
 		r.add("a")
 		assert.NoError(t, <-removed)
 		time.Sleep(time.Hour)
-		r.noted("start s a", "try 1", "try 2", "try 3", "stop s a: removed", "start s a")
-		assert.Equal(t, 0, r.in("a", lifecycle.Active).Failures)
+		r.assertNoted("start s a", "try 1", "try 2", "try 3", "stop s a: removed", "start s a")
+		assert.Equal(t, 0, r.assertPhase("a", lifecycle.Active).Failures)
 	})
 }
 
@@ -172,16 +172,16 @@ func TestNewVersionInheritsNothing(t *testing.T) {
 		})
 		sink := r.runSynced()
 		sink.Add("a", "1")
-		r.in("a", lifecycle.Failed)
+		r.assertPhase("a", lifecycle.Failed)
 		time.Sleep(time.Minute)
 		sink.Add("a", "2")
 		fresh := lifecycle.State{Phase: lifecycle.Active, Since: time.Now()}
 		assert.Equal(t, lifecycle.Status[string]{
 			State: fresh, Key: "a", Version: "2", Desired: true,
 			Subscribers: []lifecycle.SubscriberStatus{{State: fresh, Name: "s"}},
-		}, r.in("a", lifecycle.Active))
+		}, r.assertPhase("a", lifecycle.Active))
 
-		r.noted("start s a1", "stop s a1: failed", "start s a2")
+		r.assertNoted("start s a1", "stop s a1: failed", "start s a2")
 	})
 }
 
@@ -202,8 +202,8 @@ func TestStaleScopeCannotTouchItsSuccessor(t *testing.T) {
 			r.note("late cleanup: %v", lifecycle.CauseOf(ctx))
 			return nil
 		})
-		r.noted("start s a", "stop s a: removed", "start s a", "late cleanup: removed")
-		r.in("a", lifecycle.Active)
+		r.assertNoted("start s a", "stop s a: removed", "start s a", "late cleanup: removed")
+		r.assertPhase("a", lifecycle.Active)
 	})
 }
 
@@ -217,12 +217,12 @@ func TestRemovalCancelsAStartAtOnce(t *testing.T) {
 		r.journaled("dependant", nil, "s")
 		r.run(nil)
 		added := async(func() error { return r.Add(t.Context(), "a") })
-		r.in("a", lifecycle.Starting)
+		r.assertPhase("a", lifecycle.Starting)
 		began := time.Now()
 		r.remove("a")
 		assert.Equal(t, 0, time.Since(began))
-		fails(t, <-added, lifecycle.ErrRemoved, "key a")
-		r.noted("start s a", "cancelled: removed, removed", "stop s a: removed")
+		assertError(t, <-added, lifecycle.ErrRemoved, "key a")
+		r.assertNoted("start s a", "cancelled: removed, removed", "stop s a: removed")
 	})
 }
 
@@ -236,16 +236,16 @@ func TestOnlyANewVersionCancelsAHungStart(t *testing.T) {
 		})
 		sink := r.runSynced()
 		sink.Add("a", "1")
-		r.noted("start s a1")
+		r.assertNoted("start s a1")
 		sink.Add("a", "1")
 		sink.Add("a", "")
-		r.noted()
+		r.assertNoted()
 		sink.Add("a", "2")
-		r.noted("stop s a1: replaced", "start s a2")
+		r.assertNoted("stop s a1: replaced", "start s a2")
 	})
 }
 
-func TestWishesDuringAStopCollapseToTheLatest(t *testing.T) {
+func TestChangesDuringAStopCollapseToTheLatest(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 		opened, open := r.gate()
 		r.journaled("s", func(_ context.Context, s *scope) error {
@@ -254,19 +254,19 @@ func TestWishesDuringAStopCollapseToTheLatest(t *testing.T) {
 		})
 		sink := r.runSynced()
 		sink.Add("a", "1")
-		r.noted("start s a1")
+		r.assertNoted("start s a1")
 		sink.Add("a", "2")
 		ended := sink.Remove("a", lifecycle.Deleted)
 		sink.Add("a", "3")
-		blocked(t, ended)
-		r.noted()
+		assertBlocked(t, ended)
+		r.assertNoted()
 		open()
 		<-ended
-		r.noted("stop s a1: replaced", "start s a3")
+		r.assertNoted("stop s a1: replaced", "start s a3")
 	})
 }
 
-func TestConcurrentWishesNeverOverlapRuns(t *testing.T) {
+func TestConcurrentChangesNeverOverlapRuns(t *testing.T) {
 	withRig(t, lifecycle.Options{MaxConcurrentStarts: 2}, func(t *testing.T, r *rig) {
 		live := map[string]*atomic.Int32{"0": {}, "1": {}, "2": {}}
 		var starts atomic.Int32
@@ -302,7 +302,7 @@ func TestConcurrentWishesNeverOverlapRuns(t *testing.T) {
 		callers.Wait()
 		assert.NoError(t, r.WaitSettled(t.Context()))
 		for key, runs := range live {
-			r.in(key, lifecycle.Stopped)
+			r.assertPhase(key, lifecycle.Stopped)
 			assert.Equal(t, 0, runs.Load())
 		}
 	})

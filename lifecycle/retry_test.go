@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/assert"
-	"github.com/tenure/tenure/internal/watchdog"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -25,12 +24,12 @@ func TestFailedStartIsRolledBackAndHeals(t *testing.T) {
 			return nil
 		})
 		r.run(nil)
-		fails(t, r.Add(t.Context(), "a"), errBoom, "key a", "subscriber s")
+		assertError(t, r.Add(t.Context(), "a"), errBoom, "key a", "subscriber s")
 		assert.Equal(t, 0, goroutinesOf(t, "a"))
-		r.noted("start s a", "stop s a: failed")
+		r.assertNoted("start s a", "stop s a: failed")
 		time.Sleep(250 * time.Millisecond)
-		r.noted("start s a")
-		assert.Equal(t, nil, r.in("a", lifecycle.Active).Err)
+		r.assertNoted("start s a")
+		assert.Equal(t, nil, r.assertPhase("a", lifecycle.Active).Err)
 	})
 }
 
@@ -44,11 +43,14 @@ func TestRetriesSlowDownToAtMostThirtySecondsApart(t *testing.T) {
 		r.runSourced().Add("a", "")
 		last := <-attempts
 		for i := range 30 {
-			status := r.in("a", lifecycle.Failed)
+			status := r.assertPhase("a", lifecycle.Failed)
 			assert.Equal(t, i+1, status.Failures)
 			next := <-attempts
 			assert.Equal(t, status.NextRetry, next)
-			if gap := next.Sub(last); gap > 30*time.Second || i == 0 && gap > 250*time.Millisecond || i > 10 && gap < 10*time.Second {
+			gap := next.Sub(last)
+			firstIsLate := i == 0 && gap > 250*time.Millisecond
+			laterIsEarly := i > 10 && gap < 10*time.Second
+			if gap > 30*time.Second || firstIsLate || laterIsEarly {
 				t.Errorf("retry %d came after %v", i+1, gap)
 			}
 			last = next
@@ -65,7 +67,7 @@ func TestBackoffStartsOverOnlyAfterAStableSpell(t *testing.T) {
 			synctest.Wait()
 			time.Sleep(uptime)
 			s.Go(func(context.Context) error { return errBoom })
-			return time.Until(r.in("a", lifecycle.Failed).NextRetry)
+			return time.Until(r.assertPhase("a", lifecycle.Failed).NextRetry)
 		}
 		for range 5 {
 			crashAfter(time.Second)
@@ -109,19 +111,19 @@ func TestPermanentErrorWaitsForResync(t *testing.T) {
 			return fmt.Errorf("wrapped: %w", lifecycle.Permanent(errBoom))
 		})
 		r.run(nil)
-		fails(t, r.Add(t.Context(), "a"), errBoom)
+		assertError(t, r.Add(t.Context(), "a"), errBoom)
 		time.Sleep(time.Hour)
-		fails(t, r.Add(t.Context(), "a"), errBoom)
-		r.noted("start s a", "stop s a: failed")
-		status := r.in("a", lifecycle.Failed)
+		assertError(t, r.Add(t.Context(), "a"), errBoom)
+		r.assertNoted("start s a", "stop s a: failed")
+		status := r.assertPhase("a", lifecycle.Failed)
 		assert.Equal(t, time.Time{}, status.NextRetry)
 		assert.Equal(t, true, lifecycle.IsPermanent(status.Err))
 		healed.Store(true)
 		r.Resync("a")
-		r.noted("start s a")
+		r.assertNoted("start s a")
 		r.Resync("a")
 		r.Resync("unknown")
-		r.noted()
+		r.assertNoted()
 		assert.Equal(t, []string{"a"}, r.Desired())
 		assert.Equal(t, nil, lifecycle.Permanent(nil))
 	})
@@ -142,16 +144,16 @@ func TestFailedCleanupHoldsBackEarlierOnesAndDependencies(t *testing.T) {
 		}, "base")
 		r.run(nil)
 		r.add("a")
-		fails(t, r.Remove(within(t, time.Hour), "a"), context.DeadlineExceeded, "subscriber s", "boom")
-		r.noted("start base a", "start s a")
-		status := r.in("a", lifecycle.Stopping)
-		fails(t, status.Err, errBoom)
+		assertError(t, r.Remove(within(t, time.Hour), "a"), context.DeadlineExceeded, "subscriber s", "boom")
+		r.assertNoted("start base a", "start s a")
+		status := r.assertPhase("a", lifecycle.Stopping)
+		assertError(t, status.Err, errBoom)
 		if status.Failures < 120 || !status.NextRetry.After(time.Now()) {
 			t.Errorf("after an hour: %d failures, next retry at %v", status.Failures, status.NextRetry)
 		}
 		healed.Store(true)
 		r.Resync("a")
-		r.noted("stop s a: removed", "stop base a: removed")
+		r.assertNoted("stop s a: removed", "stop base a: removed")
 	})
 }
 
@@ -163,9 +165,9 @@ func TestPermanentCleanupErrorIsGivenUpAndReturned(t *testing.T) {
 		})
 		r.run(nil)
 		r.add("a")
-		fails(t, r.Remove(t.Context(), "a"), errBoom, "key a", "subscriber s", "given up")
-		r.noted("start s a", "stop s a: removed")
-		r.in("a", lifecycle.Stopped)
+		assertError(t, r.Remove(t.Context(), "a"), errBoom, "key a", "subscriber s", "given up")
+		r.assertNoted("start s a", "stop s a: removed")
+		r.assertPhase("a", lifecycle.Stopped)
 	})
 }
 
@@ -173,144 +175,9 @@ func TestRemovalEndsRetries(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 		r.journaled("s", func(context.Context, *scope) error { return errBoom })
 		r.run(nil)
-		fails(t, r.Add(t.Context(), "a"), errBoom)
+		assertError(t, r.Add(t.Context(), "a"), errBoom)
 		r.remove("a")
 		time.Sleep(time.Hour)
-		r.noted("start s a", "stop s a: failed")
-	})
-}
-
-func TestContextOfAddBoundsTheWaitNotTheRun(t *testing.T) {
-	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		r.register("slow", func(ctx context.Context, _ *scope) error {
-			time.Sleep(time.Minute)
-			return ctx.Err()
-		})
-		r.run(nil)
-		fails(t, r.Add(within(t, time.Second), "a"), context.DeadlineExceeded, "subscriber slow is Starting")
-		time.Sleep(time.Minute)
-		assert.Equal(t, 0, r.in("a", lifecycle.Active).Failures)
-	})
-}
-
-func TestStartDeadlineKeepsTheRealError(t *testing.T) {
-	withRig(t, lifecycle.Options{StartTimeout: 5 * time.Second}, func(t *testing.T, r *rig) {
-		r.register("s", func(ctx context.Context, _ *scope) error {
-			<-ctx.Done()
-			return errBoom
-		})
-		r.run(nil)
-		began := time.Now()
-		fails(t, r.Add(t.Context(), "a"), errBoom)
-		assert.Equal(t, 5*time.Second, time.Since(began))
-		assert.Equal(t, false, r.in("a", lifecycle.Failed).Stuck)
-	})
-}
-
-func TestStartThatIgnoresItsDeadlineIsStuckNotAbandoned(t *testing.T) {
-	withRig(t, lifecycle.Options{StartTimeout: 5 * time.Second}, func(t *testing.T, r *rig) {
-		opened, open := r.gate()
-		r.journaled("deaf", func(context.Context, *scope) error { <-opened; return nil })
-		r.run(nil)
-		for range 2 {
-			fails(t, r.Add(t.Context(), "a"), nil, "subscriber deaf", "deadline")
-		}
-		time.Sleep(time.Hour)
-		assert.Equal(t, true, r.in("a", lifecycle.Starting).Stuck)
-		open()
-		status := r.in("a", lifecycle.Active)
-		assert.Equal(t, false, status.Stuck)
-		assert.Equal(t, nil, status.Err)
-		r.noted("start deaf a")
-	})
-}
-
-func TestStuckStopLetsNoSuccessorStart(t *testing.T) {
-	withRig(t, lifecycle.Options{StopTimeout: 5 * time.Second}, func(t *testing.T, r *rig) {
-		opened, open := r.gate()
-		r.journaled("deaf", func(_ context.Context, s *scope) error {
-			s.Defer(func(ctx context.Context) error {
-				<-ctx.Done()
-				r.note("%v", ctx.Err())
-				<-opened
-				return nil
-			})
-			return nil
-		})
-		sink := r.runSynced()
-		sink.Add("a", "1")
-		r.noted("start deaf a1")
-		sink.Add("a", "2")
-		time.Sleep(4 * time.Second)
-		assert.Equal(t, false, r.in("a", lifecycle.Stopping).Stuck)
-		time.Sleep(time.Second)
-		assert.Equal(t, true, r.in("a", lifecycle.Stopping).Stuck)
-		r.noted("context deadline exceeded")
-		time.Sleep(time.Hour)
-		r.noted()
-		open()
-		r.noted("stop deaf a1: replaced", "start deaf a2")
-		assert.Equal(t, false, r.in("a", lifecycle.Active).Stuck)
-	})
-}
-
-func TestAChronicRetryIsNotStarvedByFirstRetries(t *testing.T) {
-	withRig(t, lifecycle.Options{MaxConcurrentStarts: 1}, func(t *testing.T, r *rig) {
-		healedAt := time.Now().Add(10 * time.Minute)
-		r.register("s", func(_ context.Context, s *scope) error {
-			if s.Key() == "chronic" && time.Now().Before(healedAt) {
-				return errBoom
-			} else if s.Key() == "chronic" {
-				return nil
-			}
-			time.Sleep(300 * time.Millisecond)
-			s.Go(func(ctx context.Context) error {
-				select {
-				case <-ctx.Done():
-				case <-time.After(61 * time.Second): // long enough for its backoff to start over
-				}
-				return errBoom
-			})
-			return nil
-		})
-		sink := r.runSourced()
-		sink.Add("chronic", "")
-		time.Sleep(5 * time.Minute)
-		for i := range 300 {
-			sink.Add(strconv.Itoa(i), "")
-		}
-		time.Sleep(10 * time.Minute)
-		r.in("chronic", lifecycle.Active)
-	})
-}
-
-func TestAStartThatMakesProgressOutlastsItsTimeout(t *testing.T) {
-	withRig(t, lifecycle.Options{StartTimeout: 10 * time.Second, MaxConcurrentStarts: 1}, func(t *testing.T, r *rig) {
-		began := time.Now()
-		r.register("s", func(ctx context.Context, s *scope) error {
-			r.note("%s began at %v", s.Key(), time.Since(began))
-			var pulse watchdog.Pulse
-			defer watchdog.Follow(ctx, pulse.Last)()
-			watchdog.Yield(ctx)
-			pulse.BeginWait()
-			derived, cancel := context.WithTimeout(ctx, time.Minute)
-			defer cancel()
-			<-derived.Done()
-			pulse.EndWait()
-			<-ctx.Done()
-			if s.Key() == "a" {
-				r.note("%v at %v", ctx.Err(), time.Since(began))
-			}
-			return nil
-		})
-		sink := r.runSourced()
-		sink.Add("a", "")
-		r.noted("a began at 0s")
-		sink.Add("b", "")
-		r.noted("b began at 0s")
-		time.Sleep(30 * time.Second)
-		assert.Equal(t, false, r.in("a", lifecycle.Starting).Stuck)
-		time.Sleep(time.Minute)
-		r.noted("context deadline exceeded at 1m10s")
+		r.assertNoted("start s a", "stop s a: failed")
 	})
 }

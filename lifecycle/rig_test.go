@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/pprof"
 	"strings"
 	"sync"
@@ -11,19 +12,20 @@ import (
 	"testing/synctest"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
 var errBoom = errors.New("boom")
 
-type scope = lifecycle.Scope[string]
+type (
+	scope      = lifecycle.Scope[string]
+	event      = lifecycle.Event[string]
+	sourceFunc = lifecycle.SourceFunc[string]
+)
 
-// A rig is a Lifecycle in a synctest bubble, with a journal for its callbacks.
+// A rig is a Lifecycle in a synctest bubble. Its callbacks write to a journal with note, and the test
+// checks that with assertNoted.
 type rig struct {
 	*lifecycle.Lifecycle[string]
 	t      *testing.T
@@ -34,6 +36,7 @@ type rig struct {
 	journal []string
 }
 
+// withRig runs test in a bubble, with a Lifecycle that is not running yet.
 func withRig(t *testing.T, opts lifecycle.Options, test func(*testing.T, *rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) { test(t, &rig{Lifecycle: lifecycle.New[string](opts), t: t}) })
@@ -44,7 +47,7 @@ func (r *rig) register(name string, start lifecycle.StartFunc[string], after ...
 	assert.NoError(r.t, r.Register(name, start, after...))
 }
 
-// journaled notes each start and stop of a subscriber. start may be nil.
+// journaled registers a subscriber that notes each of its starts and stops. start may be nil.
 func (r *rig) journaled(name string, start lifecycle.StartFunc[string], after ...string) {
 	r.t.Helper()
 	r.register(name, func(ctx context.Context, s *scope) error {
@@ -78,15 +81,17 @@ func (r *rig) oneScope() *scope {
 	return <-scopes
 }
 
+// run calls Run on another goroutine, and shuts down when the test ends. src may be nil.
 func (r *rig) run(src lifecycle.Source[string]) {
 	ctx, cancel := context.WithCancel(context.Background())
 	result := async(func() error { return r.Run(ctx, src) })
-	r.cancel, r.wait = cancel, sync.OnceValue(func() error { return <-result })
+	r.cancel = cancel
+	r.wait = sync.OnceValue(func() error { return <-result })
 	r.t.Cleanup(func() { _ = r.shutdown() })
 	synctest.Wait()
 }
 
-// runSourced lets the test play the source.
+// runSourced runs with a source that has not synced, and returns its sink for the test to use.
 func (r *rig) runSourced() lifecycle.Sink[string] {
 	sinks := make(chan lifecycle.Sink[string], 1)
 	r.run(sourceFunc(func(ctx context.Context, sink lifecycle.Sink[string]) error {
@@ -125,8 +130,8 @@ func (r *rig) note(format string, args ...any) {
 	r.journal = append(r.journal, fmt.Sprintf(format, args...))
 }
 
-// noted checks what the journal has gained, once all goroutines are at rest.
-func (r *rig) noted(want ...string) {
+// assertNoted checks what the journal has gained, once all goroutines are at rest.
+func (r *rig) assertNoted(want ...string) {
 	r.t.Helper()
 	synctest.Wait()
 	r.mu.Lock()
@@ -135,12 +140,13 @@ func (r *rig) noted(want ...string) {
 	r.journal = nil
 }
 
-// in checks key's phase, once all goroutines are at rest.
-func (r *rig) in(key string, phase lifecycle.Phase) lifecycle.Status[string] {
+// assertPhase checks key's phase once all goroutines are at rest, and returns its status.
+func (r *rig) assertPhase(key string, phase lifecycle.Phase) lifecycle.Status[string] {
 	r.t.Helper()
 	synctest.Wait()
 	status, known := r.Status(key)
-	if status.Phase != phase || known == (phase == lifecycle.Stopped) {
+	wantKnown := phase != lifecycle.Stopped
+	if status.Phase != phase || known != wantKnown {
 		r.t.Fatalf("%s is %v (known: %t, error: %v), want %v", key, status.Phase, known, status.Err, phase)
 	}
 	return status
@@ -152,22 +158,21 @@ func (r *rig) gate() (opened <-chan struct{}, open func()) {
 	return ctx.Done(), cancel
 }
 
-type sourceFunc func(context.Context, lifecycle.Sink[string]) error
-
-func (f sourceFunc) Run(ctx context.Context, sink lifecycle.Sink[string]) error { return f(ctx, sink) }
-
+// untilDone blocks until ctx ends.
 func untilDone(ctx context.Context) error {
 	<-ctx.Done()
 	return ctx.Err()
 }
 
+// async calls f on another goroutine, and returns a channel for its result.
 func async(f func() error) <-chan error {
 	result := make(chan error, 1)
 	go func() { result <- f() }()
 	return result
 }
 
-func blocked[T any](t *testing.T, c <-chan T) {
+// assertBlocked fails the test if c is ready once all goroutines are at rest.
+func assertBlocked[T any](t *testing.T, c <-chan T) {
 	t.Helper()
 	synctest.Wait()
 	select {
@@ -177,6 +182,7 @@ func blocked[T any](t *testing.T, c <-chan T) {
 	}
 }
 
+// within returns a context that ends after d.
 func within(t *testing.T, d time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), d)
 	t.Cleanup(cancel)
@@ -191,10 +197,11 @@ func goroutinesOf(t *testing.T, key string) int {
 	return strings.Count(profile.String(), fmt.Sprintf("%q:%q", lifecycle.ProfileLabelKey, key))
 }
 
-// fails checks that err wraps target, unless that is nil, and holds the words.
-func fails(t *testing.T, err, target error, words ...string) {
+// assertError checks that err wraps target, unless that is nil, and holds the words.
+func assertError(t *testing.T, err, target error, words ...string) {
 	t.Helper()
-	if err == nil || target != nil && !errors.Is(err, target) {
+	wrapsTarget := target == nil || errors.Is(err, target)
+	if err == nil || !wrapsTarget {
 		t.Fatalf("got error %v, want %v %q", err, target, words)
 	}
 	for _, word := range words {
@@ -202,4 +209,20 @@ func fails(t *testing.T, err, target error, words ...string) {
 			t.Errorf("error %q lacks %q", err, word)
 		}
 	}
+}
+
+// addMany adds n keys, and returns once all goroutines are at rest.
+func addMany(sink lifecycle.Sink[string], n int) {
+	for i := range n {
+		sink.Add(fmt.Sprint("tenant-", i), "")
+	}
+	synctest.Wait()
+}
+
+// liveMemory returns the bytes of heap and stacks that are in use after a collection.
+func liveMemory() float64 {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&m)
+	return float64(m.HeapAlloc + m.StackInuse)
 }

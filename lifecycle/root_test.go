@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/tenure/tenure/internal/assert"
@@ -31,12 +30,12 @@ func TestTheRootBeginsWithRunAndStopsAfterTheLastKey(t *testing.T) {
 			})
 			return nil
 		})
-		r.noted()
+		r.assertNoted()
 		r.run(nil)
-		r.noted("root runs")
+		r.assertNoted("root runs")
 		r.add("a")
 		assert.NoError(t, r.shutdown())
-		r.noted("start s a", "stop s a: shutdown", "root ends: shutdown", "root cleans up")
+		r.assertNoted("start s a", "stop s a: shutdown", "root ends: shutdown", "root cleans up")
 		assert.Equal(t, false, r.Root().Go(untilDone))
 	})
 }
@@ -45,17 +44,17 @@ func TestAnErrorInTheRootShutsDown(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 		r.oneScope()
 		r.Root().Go(func(context.Context) error { return errBoom })
-		fails(t, r.wait(), errBoom, "root")
-		r.noted("start s a", "stop s a: shutdown")
+		assertError(t, r.wait(), errBoom, "root")
+		r.assertNoted("start s a", "stop s a: shutdown")
 	})
 }
 
-func TestTheRootsTroubleShowsInHealthAndIsLoggedAsAnError(t *testing.T) {
+func TestTheRootsProblemShowsInHealthAndIsLoggedAsAnError(t *testing.T) {
 	var log strings.Builder
 	withRig(t, lifecycle.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}, func(t *testing.T, r *rig) {
 		r.runSynced()
 		r.Root().Report("nodes", errBoom)
-		fails(t, r.Health().SourceErr, errBoom, "nodes")
+		assertError(t, r.Health().SourceErr, errBoom, "nodes")
 		r.Root().Report("nodes", nil)
 		assert.NoError(t, r.Health().SourceErr)
 	})
@@ -72,49 +71,7 @@ func TestAKeyThatHangsAtShutdownDoesNotKeepTheRoot(t *testing.T) {
 			<-opened
 			return nil
 		})
-		fails(t, r.shutdown(), nil, "gave up")
+		assertError(t, r.shutdown(), nil, "gave up")
 		assert.Equal(t, lifecycle.CauseShutdown, lifecycle.CauseOf(r.Root().Context()))
-	})
-}
-
-func TestWithoutRecordsAKeyHasAHistoryIfItWasInheritedOrASubscriberSaysSo(t *testing.T) {
-	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		scopes := r.scopes("s")
-		sink := r.runSourced()
-		has := func(key string, want lifecycle.History) {
-			t.Helper()
-			assert.Equal(t, want, r.in(key, lifecycle.Active).History, key)
-		}
-		sink.Add("boot", "1")
-		sink.Elsewhere("taken")
-		sink.Synced()
-		sink.Add("taken", "")
-		has("boot", lifecycle.Served)
-		has("taken", lifecycle.Served)
-		<-scopes
-		<-scopes
-
-		sink.Add("new", "")
-		has("new", lifecycle.NeverServed)
-		(<-scopes).SetServing(true)
-		has("new", lifecycle.ServedHere)
-
-		sink.Add("boot", "2")
-		has("boot", lifecycle.NeverServed)
-		r.Lead(within(t, time.Second))
-		has("boot", lifecycle.Served)
-	})
-}
-
-func TestOnElsewhereTellsOfAnotherReplicasKeys(t *testing.T) {
-	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		r.OnElsewhere(func(key string) { r.note("%s", key) })
-		sink := r.runSynced()
-		sink.Add("own", "")
-		sink.Elsewhere("other")
-		r.noted("other")
-		sink.Add("other", "")
-		synctest.Wait()
-		r.noted("other")
 	})
 }

@@ -13,32 +13,6 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-func TestStartContextEndsWithTheCallAndAllCarryRunsValues(t *testing.T) {
-	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
-		type valueKey struct{}
-		contexts := make(chan context.Context, 3)
-		r.register("s", func(ctx context.Context, s *scope) error {
-			contexts <- ctx
-			contexts <- s.Context()
-			s.Defer(func(ctx context.Context) error {
-				contexts <- ctx
-				return nil
-			})
-			return nil
-		})
-		go func() { assert.Equal(t, nil, r.Run(context.WithValue(t.Context(), valueKey{}, "v"), nil)) }()
-		r.add("a")
-		start, own := <-contexts, <-contexts
-		assert.Equal(t, context.Canceled, start.Err())
-		assert.Equal(t, nil, own.Err())
-		r.remove("a")
-		for _, ctx := range []context.Context{start, own, <-contexts} {
-			assert.Equal(t, "v", ctx.Value(valueKey{}))
-		}
-		assert.Equal(t, 0, lifecycle.CauseOf(t.Context()))
-	})
-}
-
 func TestCleanupsRunInReverseWithDeferFirstAhead(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 		cleanup := func(name string) func(context.Context) error {
@@ -62,7 +36,7 @@ func TestCleanupsRunInReverseWithDeferFirstAhead(t *testing.T) {
 		r.run(nil)
 		r.add("a")
 		r.remove("a")
-		r.noted("first 2", "first 1", "nested", "defer 2", "defer 1")
+		r.assertNoted("first 2", "first 1", "nested", "defer 2", "defer 1")
 	})
 }
 
@@ -77,8 +51,8 @@ func TestFuncsRemoveRunsAfterAFailedAdd(t *testing.T) {
 		}))
 
 		r.run(nil)
-		fails(t, r.Add(t.Context(), "a"), errBoom)
-		r.noted("remove a: failed")
+		assertError(t, r.Add(t.Context(), "a"), errBoom)
+		r.assertNoted("remove a: failed")
 	})
 }
 
@@ -90,9 +64,9 @@ func TestGoroutineThatFailsCancelsItsStart(t *testing.T) {
 		})
 		r.run(nil)
 		began := time.Now()
-		fails(t, r.Add(t.Context(), "a"), errBoom)
+		assertError(t, r.Add(t.Context(), "a"), errBoom)
 		assert.Equal(t, 0, time.Since(began))
-		assert.Equal(t, 1, r.in("a", lifecycle.Failed).Failures)
+		assert.Equal(t, 1, r.assertPhase("a", lifecycle.Failed).Failures)
 	})
 }
 
@@ -107,27 +81,27 @@ func TestStopCancelsDoAndWaitsForIt(t *testing.T) {
 				return context.Cause(ctx)
 			})
 		})
-		r.noted("start s a")
+		r.assertNoted("start s a")
 		removed := async(func() error { return r.Remove(t.Context(), "a") })
-		blocked(t, removed)
-		fails(t, s.Do(t.Context(), func(context.Context) error { return errBoom }), lifecycle.ErrStopped, "key a")
-		r.noted()
+		assertBlocked(t, removed)
+		assertError(t, s.Do(t.Context(), func(context.Context) error { return errBoom }), lifecycle.ErrStopped, "key a")
+		r.assertNoted()
 		open()
 		assert.NoError(t, <-removed)
-		fails(t, <-did, lifecycle.CauseRemoved)
-		r.noted("stop s a: removed")
+		assertError(t, <-did, lifecycle.CauseRemoved)
+		r.assertNoted("stop s a: removed")
 	})
 }
 
 func TestErrorOrPanicOfDoGoesToItsCallerAlone(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 		s := r.oneScope()
-		fails(t, s.Do(within(t, time.Second), untilDone), context.DeadlineExceeded)
+		assertError(t, s.Do(within(t, time.Second), untilDone), context.DeadlineExceeded)
 		func() {
 			defer func() { assert.Equal(t, "oops", recover()) }()
 			t.Error("Do returned", s.Do(t.Context(), func(context.Context) error { panic("oops") }))
 		}()
-		assert.Equal(t, 0, r.in("a", lifecycle.Active).Failures)
+		assert.Equal(t, 0, r.assertPhase("a", lifecycle.Active).Failures)
 		r.remove("a")
 	})
 }
@@ -158,17 +132,17 @@ func TestReportDegradesUntilEveryTopicIsClear(t *testing.T) {
 		time.Sleep(time.Second)
 		s.Report("pods", errBoom)
 		s.Report("secrets", errors.New("forbidden"))
-		status := r.in("a", lifecycle.Degraded)
-		fails(t, status.Err, errBoom)
+		status := r.assertPhase("a", lifecycle.Degraded)
+		assertError(t, status.Err, errBoom)
 		assert.Equal(t, "subscriber s: pods: boom\nsecrets: forbidden", status.Err.Error())
 		assert.Equal(t, since, status.Since)
 		r.add("a")
 		s.Report("pods", nil)
 		s.Report("unknown", nil)
-		assert.Equal(t, "subscriber s: secrets: forbidden", r.in("a", lifecycle.Degraded).Err.Error())
+		assert.Equal(t, "subscriber s: secrets: forbidden", r.assertPhase("a", lifecycle.Degraded).Err.Error())
 		s.Report("secrets", nil)
-		assert.Equal(t, nil, r.in("a", lifecycle.Active).Err)
-		r.noted("start s a")
+		assert.Equal(t, nil, r.assertPhase("a", lifecycle.Active).Err)
+		r.assertNoted("start s a")
 	})
 }
 

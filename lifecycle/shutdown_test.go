@@ -15,15 +15,15 @@ func TestShutdownStartsNothingThatIsQueued(t *testing.T) {
 		r.journaled("s", func(ctx context.Context, _ *scope) error { return untilDone(ctx) })
 		r.run(nil)
 		first := async(func() error { return r.Add(t.Context(), "a") })
-		r.in("a", lifecycle.Starting)
+		r.assertPhase("a", lifecycle.Starting)
 		queued := async(func() error { return r.Add(t.Context(), "b") })
-		r.in("b", lifecycle.Pending)
+		r.assertPhase("b", lifecycle.Pending)
 		r.cancel()
-		fails(t, r.Add(t.Context(), "c"), lifecycle.ErrShutdown)
+		assertError(t, r.Add(t.Context(), "c"), lifecycle.ErrShutdown)
 		assert.NoError(t, r.wait())
-		fails(t, <-first, lifecycle.ErrShutdown)
-		fails(t, <-queued, lifecycle.ErrShutdown)
-		r.noted("start s a", "stop s a: shutdown")
+		assertError(t, <-first, lifecycle.ErrShutdown)
+		assertError(t, <-queued, lifecycle.ErrShutdown)
+		r.assertNoted("start s a", "stop s a: shutdown")
 	})
 }
 
@@ -35,12 +35,12 @@ func TestShutdownStartsNoSuccessor(t *testing.T) {
 		})
 		sink := r.runSynced()
 		sink.Add("a", "1")
-		r.noted("start s a1")
+		r.assertNoted("start s a1")
 		sink.Add("a", "2")
 		r.cancel()
 		sink.Add("b", "1")
 		assert.NoError(t, r.wait())
-		r.noted("stop s a1: replaced")
+		r.assertNoted("stop s a1: replaced")
 	})
 }
 
@@ -55,7 +55,7 @@ func TestRemoveDuringShutdownDoesNotChangeTheCause(t *testing.T) {
 		r.add("a")
 		r.cancel()
 		r.remove("a")
-		r.noted("start base a", "stop base a: shutdown")
+		r.assertNoted("start base a", "stop base a: shutdown")
 	})
 }
 
@@ -70,41 +70,41 @@ func TestShutdownTriesEachCleanupOnce(t *testing.T) {
 		})
 		sink := r.runSourced()
 		sink.Add("a", "")
-		r.noted("start s a")
+		r.assertNoted("start s a")
 		sink.Remove("a", lifecycle.Deleted)
-		r.noted("try")
+		r.assertNoted("try")
 		began := time.Now()
-		fails(t, r.shutdown(), errBoom, "key a", "subscriber s")
+		assertError(t, r.shutdown(), errBoom, "key a", "subscriber s")
 		assert.Equal(t, 0, time.Since(began))
-		r.noted("try", "stop s a: removed")
+		r.assertNoted("try", "stop s a: removed")
 	})
 }
 
 func TestShutdownTimeoutNamesWhatIsLeft(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 		opened, open := r.gate()
-		r.journaled("deaf", func(_ context.Context, s *scope) error {
+		r.journaled("stubborn", func(_ context.Context, s *scope) error {
 			s.Go(func(context.Context) error { <-opened; return nil })
 			return nil
 		})
-		r.Observe(func(lifecycle.Event[string]) { <-opened })
+		r.Observe(func(event) { <-opened })
 		r.run(sourceFunc(func(_ context.Context, sink lifecycle.Sink[string]) error {
 			sink.Add("a", "")
 			<-opened
 			return nil
 		}))
 		began := time.Now()
-		fails(t, r.shutdown(), nil, "key a: subscriber deaf is Stopping", "the source", "an observer")
+		assertError(t, r.shutdown(), nil, "key a: subscriber stubborn is Stopping", "the source", "an observer")
 		assert.Equal(t, 25*time.Second, time.Since(began))
 		open()
-		r.noted("start deaf a", "stop deaf a: shutdown")
+		r.assertNoted("start stubborn a", "stop stubborn a: shutdown")
 	})
 }
 
 func TestShutdownErrorAbridgesALongList(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 		opened, _ := r.gate()
-		r.register("deaf", func(_ context.Context, s *scope) error {
+		r.register("stubborn", func(_ context.Context, s *scope) error {
 			s.Go(func(context.Context) error { <-opened; return nil })
 			return nil
 		})
@@ -112,7 +112,7 @@ func TestShutdownErrorAbridgesALongList(t *testing.T) {
 		for i := range 25 {
 			r.add(strconv.Itoa(i))
 		}
-		fails(t, r.shutdown(), nil, "and 5 more keys")
+		assertError(t, r.shutdown(), nil, "and 5 more keys")
 	})
 }
 
@@ -120,9 +120,9 @@ func TestRunWithAnEndedContextStartsNothing(t *testing.T) {
 	withRig(t, lifecycle.Options{}, func(t *testing.T, r *rig) {
 		r.journaled("s", nil)
 		added := async(func() error { return r.Add(t.Context(), "a") })
-		r.in("a", lifecycle.Pending)
+		r.assertPhase("a", lifecycle.Pending)
 		assert.NoError(t, r.Run(within(t, 0), nil))
-		fails(t, <-added, lifecycle.ErrShutdown)
-		r.noted()
+		assertError(t, <-added, lifecycle.ErrShutdown)
+		r.assertNoted()
 	})
 }

@@ -15,14 +15,17 @@ import (
 	"github.com/tenure/tenure/internal/problems"
 )
 
+// request returns the error of the nth attempt at a request, each of which has other particulars.
 func request(n int, cause error) error {
+	token := []string{"abc", "xyz"}[n%2]
 	return &url.Error{
 		Op:  "Get",
-		URL: fmt.Sprintf("https://10.0.0.1:6443/api/v1/pods?resourceVersion=%d&continue=%s", n, []string{"abc", "xyz"}[n%2]),
+		URL: fmt.Sprintf("https://10.0.0.1:6443/api/v1/pods?resourceVersion=%d&continue=%s", n, token),
 		Err: &net.OpError{Op: "read", Net: "tcp", Source: &net.TCPAddr{IP: net.IPv6loopback, Port: 40000 + n}, Err: cause},
 	}
 }
 
+// indexPast returns the error of a panic whose text has length in it.
 func indexPast(length int) error {
 	return panics.Catch(func() error { return make([]error, length)[length] })
 }

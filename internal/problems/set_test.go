@@ -21,10 +21,12 @@ func TestEverySnapshotKeepsWhatTheSetHeldThen(t *testing.T) {
 		all       []error
 		snapshots []snapshot
 	)
-	held, random := map[string]error{}, rand.New(rand.NewPCG(1, 2)) //nolint:gosec // seeded on purpose
+	held := map[string]error{}
+	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // seeded on purpose
 	for i := range 400 {
 		topic := strconv.Itoa(random.IntN(12))
-		if delete(held, topic); random.IntN(3) > 0 {
+		delete(held, topic)
+		if random.IntN(3) > 0 {
 			held[topic] = fmt.Errorf("error %d", i)
 			all = append(all, held[topic])
 		}

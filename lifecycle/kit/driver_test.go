@@ -6,8 +6,6 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
@@ -37,29 +35,29 @@ func (c *component) Start(_ context.Context, s *lifecycle.Scope[string]) error {
 
 func TestAddRemoveAndCloseAreIdempotent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, ctx := newComponent(lifecycle.Options{}), t.Context()
-		err := errors.Join(c.Remove(ctx, "a"), c.Add(ctx, "a"), c.Add(ctx, "a"), c.Remove(ctx, "a"), c.Remove(ctx, "a"), c.Add(ctx, "b"))
+		c := newComponent(lifecycle.Options{})
+		ctx := t.Context()
+		err := errors.Join(
+			c.Remove(ctx, "a"),
+			c.Add(ctx, "a"), c.Add(ctx, "a"),
+			c.Remove(ctx, "a"), c.Remove(ctx, "a"),
+			c.Add(ctx, "b"),
+		)
 		if status, _ := c.Status("b"); status.Phase != lifecycle.Active {
 			t.Errorf("b is %v", status.Phase)
 		}
 		if _, ok := c.Status("a"); ok {
 			t.Error("a still has a status")
 		}
-		if err := errors.Join(err, c.Close(), c.Close()); err != nil {
-			t.Fatal(err)
-		}
-		if diff := cmp.Diff([]string{"start a", "removed a", "start b", "shutdown b"}, c.calls); diff != "" {
-			t.Error(diff)
-		}
+		assert.NoError(t, errors.Join(err, c.Close(), c.Close()))
+		assert.Equal(t, []string{"start a", "removed a", "start b", "shutdown b"}, c.calls)
 	})
 }
 
 func TestNothingStartsAfterClose(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newComponent(lifecycle.Options{})
-		if err := c.Close(); err != nil {
-			t.Fatal(err)
-		}
+		assert.NoError(t, c.Close())
 		if err := c.Add(t.Context(), "a"); !errors.Is(err, lifecycle.ErrShutdown) || len(c.calls) > 0 {
 			t.Errorf("got error %v and calls %v", err, c.calls)
 		}
@@ -70,9 +68,7 @@ func TestCloseReturnsAFailedCleanup(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newComponent(lifecycle.Options{})
 		c.stopErr = errors.New("disk full")
-		if err := c.Add(t.Context(), "a"); err != nil {
-			t.Error(err)
-		}
+		assert.NoError(t, c.Add(t.Context(), "a"))
 		assert.ErrorContains(t, c.Close(), "disk full")
 	})
 }
@@ -90,10 +86,9 @@ func TestBadInputIsNamedAndLeavesNothingRunning(t *testing.T) {
 
 func TestARegisteredSubscriberBelongsToItsLifecycle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, l := newComponent(lifecycle.Options{}), lifecycle.New[string](lifecycle.Options{})
-		if err := l.Register("component", c); err != nil {
-			t.Fatal(err)
-		}
+		c := newComponent(lifecycle.Options{})
+		l := lifecycle.New[string](lifecycle.Options{})
+		assert.NoError(t, l.Register("component", c))
 		ctx, cancel := context.WithCancel(t.Context())
 		done := make(chan error)
 		go func() { done <- l.Run(ctx, nil) }()
@@ -104,8 +99,6 @@ func TestARegisteredSubscriberBelongsToItsLifecycle(t *testing.T) {
 			t.Errorf("a is %v", status.Phase)
 		}
 		cancel()
-		if err := errors.Join(err, <-done); err != nil {
-			t.Error(err)
-		}
+		assert.NoError(t, errors.Join(err, <-done))
 	})
 }

@@ -11,16 +11,13 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"go.uber.org/goleak"
-
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-// rig records when each item began, counted from the start of the test.
+// A rig is a Queue in the scope of the key k. It records when each attempt began, counted from the
+// start of the test.
 type rig struct {
 	*kit.Queue[string, string]
 	lc    *lifecycle.Lifecycle[string]
@@ -29,7 +26,8 @@ type rig struct {
 }
 
 func start(t *testing.T, workers int, handle func(context.Context, string) error) *rig {
-	r, zero := &rig{lc: lifecycle.New[string](lifecycle.Options{}), began: map[string][]time.Duration{}}, time.Now()
+	r := &rig{lc: lifecycle.New[string](lifecycle.Options{}), began: map[string][]time.Duration{}}
+	zero := time.Now()
 	err := r.lc.Register("s", lifecycle.StartFunc[string](func(_ context.Context, s *lifecycle.Scope[string]) error {
 		r.Queue = kit.NewQueue(s, "item", workers, func(ctx context.Context, name string) error {
 			r.mu.Lock()
@@ -41,17 +39,12 @@ func start(t *testing.T, workers int, handle func(context.Context, string) error
 	}))
 	done := make(chan error)
 	go func() { done <- r.lc.Run(t.Context(), nil) }()
-	t.Cleanup(func() {
-		if err := <-done; err != nil {
-			t.Error(err)
-		}
-	})
-	if err := errors.Join(err, r.lc.Add(t.Context(), "k")); err != nil {
-		t.Fatal(err)
-	}
+	t.Cleanup(func() { assert.NoError(t, <-done) })
+	assert.NoError(t, errors.Join(err, r.lc.Add(t.Context(), "k")))
 	return r
 }
 
+// attempts returns when each attempt at name began, once all goroutines are at rest.
 func (r *rig) attempts(name string) []time.Duration {
 	synctest.Wait()
 	r.mu.Lock()
@@ -68,14 +61,11 @@ func TestItemsRunInOrderWithinTheLimitAndRepeatsCollapse(t *testing.T) {
 			r.Add(name)
 		}
 		begin := time.Now()
-		if err := r.WaitTried(t.Context()); err != nil || time.Since(begin) != 2*time.Second {
-			t.Errorf("WaitTried: %v after %v", err, time.Since(begin))
-		}
+		assert.NoError(t, r.WaitTried(t.Context()))
+		assert.Equal(t, 2*time.Second, time.Since(begin))
 		time.Sleep(time.Minute)
 		got := [][]time.Duration{r.attempts("a"), r.attempts("b"), r.attempts("c")}
-		if diff := cmp.Diff([][]time.Duration{{0, time.Second}, {0}, {time.Second}}, got); diff != "" {
-			t.Error(diff)
-		}
+		assert.Equal(t, [][]time.Duration{{0, time.Second}, {0}, {time.Second}}, got)
 	})
 }
 
@@ -104,9 +94,7 @@ func TestFailuresAreReportedAndRetriedUntilTheScopeStops(t *testing.T) {
 		if got := len(r.attempts("panics")); got != retried+1 {
 			t.Errorf("Add did not cut the backoff short: %d attempts after %d", got, retried)
 		}
-		if err := r.lc.Remove(t.Context(), "k"); err != nil {
-			t.Fatal(err)
-		}
+		assert.NoError(t, r.lc.Remove(t.Context(), "k"))
 		r.Add("panics")
 		time.Sleep(time.Hour)
 		if got := len(r.attempts("panics")); got != retried+1 {
@@ -130,9 +118,7 @@ func TestInterruptCancelsOnlyTheNamedItemsCurrentAttempt(t *testing.T) {
 		r.Interrupt("b")
 		r.Add("c") // a's second attempt keeps the worker
 		got := [][]time.Duration{r.attempts("a"), r.attempts("b"), r.attempts("c")}
-		if diff := cmp.Diff([][]time.Duration{{0, 2 * time.Second}, {time.Second}, nil}, got); diff != "" {
-			t.Error(diff)
-		}
+		assert.Equal(t, [][]time.Duration{{0, 2 * time.Second}, {time.Second}, nil}, got)
 	})
 }
 
@@ -155,9 +141,7 @@ func TestAddAfterCallsAgainOnceUnlessAnAddComesSooner(t *testing.T) {
 		r.Add("hurried")
 		time.Sleep(time.Hour)
 		got := [][]time.Duration{r.attempts("waits"), r.attempts("hurried"), r.attempts("overdue"), r.attempts("unknown")}
-		if diff := cmp.Diff([][]time.Duration{{0, time.Minute}, {0, time.Second}, {0, time.Nanosecond}, {time.Second}}, got); diff != "" {
-			t.Error(diff)
-		}
+		assert.Equal(t, [][]time.Duration{{0, time.Minute}, {0, time.Second}, {0, time.Nanosecond}, {time.Second}}, got)
 	})
 }
 
@@ -166,7 +150,8 @@ func TestASuccessStartsTheBackoffOver(t *testing.T) {
 		var r *rig
 		calls := 0
 		r = start(t, 1, func(_ context.Context, name string) error {
-			switch calls++; calls {
+			calls++
+			switch calls {
 			case 9:
 				r.AddAfter(name, time.Second)
 				return nil
@@ -190,9 +175,7 @@ func TestAddAfterKeepsTheEarliestTimeAndWorksOutsideAHandler(t *testing.T) {
 			r.AddAfter("a", d)
 		}
 		time.Sleep(2 * time.Hour)
-		if diff := cmp.Diff([]time.Duration{time.Second}, r.attempts("a")); diff != "" {
-			t.Error(diff)
-		}
+		assert.Equal(t, []time.Duration{time.Second}, r.attempts("a"))
 	})
 }
 
@@ -211,9 +194,7 @@ func TestItemsThatWaitHaveNoGoroutine(t *testing.T) {
 		}
 		time.Sleep(n * time.Second)
 		for i := range n {
-			if diff := cmp.Diff([]time.Duration{time.Duration(n-i) * time.Second}, r.attempts(strconv.Itoa(i))); diff != "" {
-				t.Fatal(diff)
-			}
+			assert.Equal(t, []time.Duration{time.Duration(n-i) * time.Second}, r.attempts(strconv.Itoa(i)))
 		}
 	})
 }

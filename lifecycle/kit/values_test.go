@@ -20,11 +20,13 @@ func TestValuesLearnTheirOwnerFromAScopeAndKnowNothingUntilThen(t *testing.T) {
 		}
 		assert.Equal(t, unread.ErrNotSynced, find("a"))
 
-		lc, ran := lifecycle.New[string](lifecycle.Options{}), make(chan error, 1)
-		assert.NoError(t, lc.Register("s", lifecycle.StartFunc[string](func(_ context.Context, s *lifecycle.Scope[string]) error {
+		lc := lifecycle.New[string](lifecycle.Options{})
+		ran := make(chan error, 1)
+		start := func(_ context.Context, s *lifecycle.Scope[string]) error {
 			values.Put(s, 1)
 			return nil
-		})))
+		}
+		assert.NoError(t, lc.Register("s", lifecycle.StartFunc[string](start)))
 		go func() { ran <- lc.Run(t.Context(), nil) }()
 		t.Cleanup(func() { assert.NoError(t, <-ran) })
 		assert.NoError(t, lc.Add(t.Context(), "a"))

@@ -23,8 +23,9 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	// Defaults, which the command line overrides.
-	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "500")
+	// These are defaults, which the command line overrides.
+	_ = flag.Set("rapid.seed", "1")
+	_ = flag.Set("rapid.checks", "500")
 	goleak.VerifyTestMain(m)
 }
 
@@ -32,190 +33,255 @@ func TestRandomSequencesKeepTheGuarantees(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, playSequence) })
 }
 
-// A player makes the moves, and keeps the model in step with them.
-type player struct {
-	*world
-	removal  lifecycle.RemovalStrategy
-	cancel   context.CancelFunc
-	versions int
-	waiters  sync.WaitGroup
+// A sequence makes random changes to a Lifecycle, and keeps the model in step with them. It is also
+// the Lifecycle's source.
+type sequence struct {
+	model
+	removal     lifecycle.RemovalStrategy
+	sink        lifecycle.Sink[int]
+	cancel      context.CancelFunc // begins the shutdown
+	lastVersion int
+	removals    sync.WaitGroup // the goroutines that wait for a removal to end
 }
 
 func playSequence(t *rapid.T) {
-	p := &player{world: &world{}, removal: rapid.SampledFrom([]lifecycle.RemovalStrategy{lifecycle.DispatchRemove, lifecycle.TrackOnly}).Draw(t, "removal")}
-	p.lc = lifecycle.New[int](lifecycle.Options{Removal: p.removal, MaxConcurrentStarts: rapid.IntRange(1, 2).Draw(t, "slots"), ShutdownTimeout: time.Hour})
-	for i := range rapid.IntRange(1, maxSubscribers).Draw(t, "subscribers") {
-		var names []string
-		p.after = append(p.after, nil)
-		for j := range i {
-			if rapid.Bool().Draw(t, fmt.Sprint(i, " after ", j)) {
-				p.after[i], names = append(p.after[i], j), append(names, fmt.Sprint(j))
-			}
-		}
-		if err := p.lc.Register(fmt.Sprint(i), p.subscriber(i), names...); err != nil {
-			t.Fatal(err)
-		}
-	}
+	s := newSequence(t)
 	ctx, cancel := context.WithCancel(context.Background())
+	s.cancel = cancel
 	ran := make(chan error, 1)
-	p.cancel = cancel
-	go func() { ran <- p.lc.Run(ctx, p.world) }()
-	defer time.Sleep(time.Hour) // after a failure too, the bubble must empty
+	go func() { ran <- s.lc.Run(ctx, s) }()
+	// The bubble must empty after a failure too, so whatever still sleeps gets the time to end.
+	defer time.Sleep(time.Hour)
 	defer cancel()
 	synctest.Wait()
 
+	// An action that is listed twice is drawn twice as often. The one without a name follows each.
 	t.Repeat(map[string]func(*rapid.T){
-		"add": p.add, "add again": p.add, "remove": p.remove, "script": p.script, "script again": p.script, "crash": p.crash,
-		"resync": func(t *rapid.T) { p.lc.Resync(drawKey(t)) },
-		"wait": func(t *rapid.T) {
-			time.Sleep(rapid.SampledFrom([]time.Duration{time.Millisecond, 250 * time.Millisecond, 2 * time.Second, 40 * time.Second, 4 * time.Minute}).Draw(t, "for"))
-		},
-		"maybe shut down": func(t *rapid.T) {
-			if rapid.IntRange(0, 15).Draw(t, "chance") == 7 {
-				p.beginShutdown()
-			}
-		},
-		"": p.check,
+		"add":             s.add,
+		"add again":       s.add,
+		"remove":          s.remove,
+		"script":          s.script,
+		"script again":    s.script,
+		"crash":           s.crash,
+		"resync":          s.resync,
+		"wait":            s.wait,
+		"maybe shut down": s.maybeShutDown,
+		"":                s.check,
 	})
 
-	interrupted := p.shutDown
-	p.healAndCompare(t)
-	p.beginShutdown()
-	if err := <-ran; err != nil && !interrupted {
+	wasInterrupted := s.shutDown
+	s.healAndCompare(t)
+	s.beginShutdown()
+	if err := <-ran; err != nil && !wasInterrupted {
 		t.Errorf("a clean shutdown returned %v", err)
 	}
-	for key, k := range p.keys { // no lock: Run has returned, so nothing may touch it
-		p.expect(k.attempts == [maxSubscribers]*attempt{}, 1, "key %d outlived Run", key)
+	// No lock is taken, so that the race detector finds a subscriber that outlives Run.
+	for key, k := range s.keys {
+		s.expect(!k.hasAttempts(), 1, "key %d outlived Run", key)
 	}
-	p.waiters.Wait()
-	p.check(t)
+	s.removals.Wait()
+	s.check(t)
+}
+
+// newSequence draws the options, the subscribers and their dependencies.
+func newSequence(t *rapid.T) *sequence {
+	s := &sequence{}
+	s.removal = drawOneOf(t, "removal", lifecycle.DispatchRemove, lifecycle.TrackOnly)
+	s.lc = lifecycle.New[int](lifecycle.Options{
+		Removal:             s.removal,
+		MaxConcurrentStarts: rapid.IntRange(1, 2).Draw(t, "slots"),
+		ShutdownTimeout:     time.Hour,
+	})
+	s.dependencies = make([][]int, rapid.IntRange(1, maxSubscribers).Draw(t, "subscribers"))
+	for i := range s.dependencies {
+		var names []string
+		for j := range i {
+			if rapid.Bool().Draw(t, fmt.Sprint(i, " after ", j)) {
+				s.dependencies[i] = append(s.dependencies[i], j)
+				names = append(names, fmt.Sprint(j))
+			}
+		}
+		if err := s.lc.Register(fmt.Sprint(i), s.subscriber(i), names...); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return s
+}
+
+// Run implements lifecycle.Source.
+func (s *sequence) Run(ctx context.Context, sink lifecycle.Sink[int]) error {
+	s.sink = sink
+	sink.Synced()
+	<-ctx.Done()
+	return nil
+}
+
+func drawOneOf[T any](t *rapid.T, label string, values ...T) T {
+	return rapid.SampledFrom(values).Draw(t, label)
 }
 
 func drawKey(t *rapid.T) int { return rapid.IntRange(0, keyCount-1).Draw(t, "key") }
 
-func (p *player) check(t *rapid.T) {
+func (s *sequence) drawSubscriber(t *rapid.T) int {
+	return rapid.IntRange(0, len(s.dependencies)-1).Draw(t, "subscriber")
+}
+
+// check fails the test if any guarantee has been violated so far.
+func (s *sequence) check(t *rapid.T) {
 	synctest.Wait()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.checkAtRest(); len(p.broken) > 0 {
-		t.Fatal(strings.Join(p.broken, "\n"))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key := range s.keys {
+		s.checkAtRest(key)
+	}
+	if len(s.violations) > 0 {
+		t.Fatal(strings.Join(s.violations, "\n"))
 	}
 }
 
-func (k *wish) end(cause lifecycle.Cause) {
-	if k.desired {
-		k.ends = append(k.ends, cause)
-	}
-}
-
-func (p *player) add(t *rapid.T) {
-	key, change := drawKey(t), rapid.SampledFrom([]string{"same", "new", "unspecified"}).Draw(t, "version")
-	k, version, healthyNewcomer := &p.keys[key], "", false
-	p.locked(func() {
-		if p.shutDown {
-			return
-		}
-		healthyNewcomer = !k.desired && k.attempts == [maxSubscribers]*attempt{} && k.start == [maxSubscribers]conduct{}
-		if change == "new" || !k.desired {
-			p.versions++
-			k.end(lifecycle.CauseReplaced)
-			k.version = fmt.Sprint("v", p.versions)
-		} else if change == "unspecified" {
-			k.retained = false
-			return
-		}
-		k.desired, k.retained, version = true, false, k.version
-	})
-	p.sink.Add(key, version)
-	if healthyNewcomer && rapid.Bool().Draw(t, "watch it start") {
-		time.Sleep(keyCount * 250 * time.Millisecond) // the others' successors may arrive later, and go first
-		synctest.Wait()
-		status, _ := p.lc.Status(key)
-		p.locked(func() {
-			p.expect(status.Phase == lifecycle.Active, 4, "healthy key %d is %v after a slot for each key", key, status.Phase)
-		})
-	}
-}
-
-func (p *player) remove(t *rapid.T) {
+// add desires a key with the same version, a new one or none.
+func (s *sequence) add(t *rapid.T) {
 	key := drawKey(t)
-	why := rapid.SampledFrom([]lifecycle.Departure{lifecycle.Deselected, lifecycle.Deleted, lifecycle.HandedOver}).Draw(t, "why")
-	k := &p.keys[key]
-	var before [maxSubscribers]*attempt
-	p.locked(func() {
-		switch before = k.attempts; {
-		case why == lifecycle.Deselected && p.removal == lifecycle.TrackOnly:
-			k.retained = k.desired
+	change := drawOneOf(t, "version", "same", "new", "unspecified")
+	k := &s.keys[key]
+	var version string
+	var isNewAndHealthy bool
+	s.locked(func() {
+		if s.shutDown {
 			return
-		case why == lifecycle.HandedOver:
-			k.end(lifecycle.CauseHandedOver)
-		default:
-			k.end(lifecycle.CauseRemoved)
 		}
-		k.desired, k.retained = false, false
+		isNewAndHealthy = !k.desired && !k.hasAttempts() && k.onStart == [maxSubscribers]behaviour{}
+		k.retained = false
+		if change == "unspecified" && k.desired {
+			return
+		}
+		if change == "new" || !k.desired {
+			s.lastVersion++
+			k.endRun(lifecycle.CauseReplaced)
+			k.version = fmt.Sprint("v", s.lastVersion)
+		}
+		k.desired = true
+		version = k.version
 	})
-	ended := p.sink.Remove(key, why)
-	p.waiters.Go(func() {
+	s.sink.Add(key, version)
+	if isNewAndHealthy && rapid.Bool().Draw(t, "watch it start") {
+		s.checkStartsInTime(key)
+	}
+}
+
+// checkStartsInTime checks that a healthy key is delayed by no more than the pacing of starts. That may
+// be one slot for each key, because the next runs of the others may arrive later, and go first.
+func (s *sequence) checkStartsInTime(key int) {
+	time.Sleep(keyCount * 250 * time.Millisecond)
+	synctest.Wait()
+	status, _ := s.lc.Status(key)
+	s.locked(func() {
+		isActive := status.Phase == lifecycle.Active
+		s.expect(isActive, 4, "healthy key %d is %v after a slot for each key", key, status.Phase)
+	})
+}
+
+// remove removes a key, and checks that the removal ends only after the key's attempts have.
+func (s *sequence) remove(t *rapid.T) {
+	key := drawKey(t)
+	why := drawOneOf(t, "why", lifecycle.Deselected, lifecycle.Deleted, lifecycle.HandedOver)
+	k := &s.keys[key]
+	var before [maxSubscribers]*attempt
+	s.locked(func() {
+		before = k.attempts
+		switch {
+		case why == lifecycle.Deselected && s.removal == lifecycle.TrackOnly:
+			k.retained = k.desired
+		case why == lifecycle.HandedOver:
+			k.undesire(lifecycle.CauseHandedOver)
+		default:
+			k.undesire(lifecycle.CauseRemoved)
+		}
+	})
+	ended := s.sink.Remove(key, why)
+	s.removals.Go(func() {
 		<-ended
-		p.locked(func() {
+		s.locked(func() {
 			for _, a := range before {
-				p.expect(a == nil || !slices.Contains(k.attempts[:], a), 1, "the removal of key %d did not wait", key)
+				s.expect(a == nil || !slices.Contains(k.attempts[:], a), 1, "the removal of key %d did not wait", key)
 			}
 		})
 	})
 }
 
-func (p *player) script(t *rapid.T) {
-	k, i := &p.keys[drawKey(t)], rapid.IntRange(0, len(p.after)-1).Draw(t, "subscriber")
-	conducts := rapid.SampledFrom([]conduct{well, fails, hopeless, panics, slow, hangs, deaf})
-	target := &k.start[i]
+// script changes what one subscriber's later starts or cleanups do for one key.
+func (s *sequence) script(t *rapid.T) {
+	k := &s.keys[drawKey(t)]
+	i := s.drawSubscriber(t)
+	target := &k.onStart[i]
 	if rapid.Bool().Draw(t, "cleanup") {
-		target = &k.stop[i]
+		target = &k.onCleanup[i]
 	}
-	how := conducts.Draw(t, "conduct")
-	p.locked(func() { *target = how })
+	scripted := drawOneOf(t, "behaviour", succeeds, fails, failsPermanently, panics, isSlow, hangs, ignoresContext)
+	s.locked(func() { *target = scripted })
 }
 
-func (p *player) crash(t *rapid.T) {
-	k, i := &p.keys[drawKey(t)], rapid.IntRange(0, len(p.after)-1).Draw(t, "subscriber")
-	p.locked(func() {
+// crash makes one subscriber's goroutine fail for one key, if it has one.
+func (s *sequence) crash(t *rapid.T) {
+	k := &s.keys[drawKey(t)]
+	i := s.drawSubscriber(t)
+	s.locked(func() {
 		if a := k.attempts[i]; a != nil && len(a.crash) == 0 {
 			a.crash <- struct{}{}
 		}
 	})
 }
 
-func (p *player) beginShutdown() {
-	p.locked(func() {
-		p.shutDown = true
-		for key := range p.keys {
-			p.keys[key].end(lifecycle.CauseShutdown)
-			p.keys[key].desired, p.keys[key].retained = false, false
-		}
-	})
-	p.cancel()
+func (s *sequence) resync(t *rapid.T) { s.lc.Resync(drawKey(t)) }
+
+func (s *sequence) wait(t *rapid.T) {
+	d := drawOneOf(t, "for", time.Millisecond, 250*time.Millisecond, 2*time.Second, 40*time.Second, 4*time.Minute)
+	time.Sleep(d)
 }
 
-// healAndCompare ends all misconduct. Each key must then come to match its last
-// wish, by itself unless an error was permanent.
-func (p *player) healAndCompare(t *rapid.T) {
-	p.locked(func() {
-		for key := range p.keys {
-			p.keys[key].start, p.keys[key].stop = [maxSubscribers]conduct{}, [maxSubscribers]conduct{}
+// maybeShutDown rarely begins the shutdown. The number is in the middle, because rapid favours the ends
+// of a range.
+func (s *sequence) maybeShutDown(t *rapid.T) {
+	if rapid.IntRange(0, 15).Draw(t, "chance") == 7 {
+		s.beginShutdown()
+	}
+}
+
+func (s *sequence) beginShutdown() {
+	s.locked(func() {
+		s.shutDown = true
+		for key := range s.keys {
+			s.keys[key].undesire(lifecycle.CauseShutdown)
+		}
+	})
+	s.cancel()
+}
+
+// healAndCompare makes every start and cleanup succeed from now on. Each key must then reach its
+// desired state, by itself unless an error was permanent.
+func (s *sequence) healAndCompare(t *rapid.T) {
+	s.locked(func() {
+		for key := range s.keys {
+			clear(s.keys[key].onStart[:])
+			clear(s.keys[key].onCleanup[:])
 		}
 	})
 	time.Sleep(20 * time.Minute)
-	for status := range p.lc.All() {
+	for status := range s.lc.All() {
 		if lifecycle.IsPermanent(status.Err) {
-			p.lc.Resync(status.Key)
+			s.lc.Resync(status.Key)
 		}
 	}
 	time.Sleep(time.Second)
-	p.check(t)
-	for key := range p.keys {
-		status, known := p.lc.Status(key)
-		if desired := p.keys[key].desired; known != desired || desired && (status.Phase != lifecycle.Active || status.Version != p.keys[key].version) {
-			t.Fatalf("key %d ends as %+v, but its last wish was %+v", key, status, p.keys[key])
+	s.check(t)
+	for key, k := range s.keys {
+		status, known := s.lc.Status(key)
+		matches := !known
+		if k.desired {
+			matches = known && status.Phase == lifecycle.Active && status.Version == k.version
+		}
+		if !matches {
+			t.Fatalf("key %d ends as %+v, but the model has %+v", key, status, k)
 		}
 	}
 }
