@@ -21,6 +21,29 @@ func (h *holdups[K]) of(key K) error {
 	return nil
 }
 
+// put replaces or clears the error of one key and work, and reports whether that changed anything.
+// name is the key as it prints. The key's own set decides, because two keys may print alike.
+func (h *holdups[K]) put(key K, name, work string, err error) (changed bool) {
+	own := h.byKey[key]
+	if own == nil {
+		own = &problems.Set{}
+	}
+	changed = own.Put(work, err)
+	if !changed {
+		return false
+	}
+	h.all.Put(name+" holds up "+work, err)
+	if own.Len() == 0 {
+		delete(h.byKey, key)
+		return true
+	}
+	if h.byKey == nil {
+		h.byKey = map[K]*problems.Set{}
+	}
+	h.byKey[key] = own
+	return true
+}
+
 // ReportHoldup says that key keeps work which spans all keys from being done, as a tenant that
 // cannot be read does to a list of all tenants' objects. It shows in the key's Status, in Health
 // and in the log. work is a name for what is held up. Each pair of key and work holds one error,
@@ -30,28 +53,15 @@ func (l *Lifecycle[K]) ReportHoldup(key K, work string, err error) {
 	// Printing the key and the error calls user code, so that comes before the lock.
 	name := fmt.Sprint(key)
 	err = problems.Keep(err)
-	topic := name + " holds up " + work
 
 	l.lock()
 	defer l.advanceAndUnlock()
-	h := &l.holdups
-	changed := h.all.Put(topic, err)
+	changed := l.holdups.put(key, name, work, err)
 	if !changed {
 		return
 	}
-	if h.byKey == nil {
-		h.byKey = map[K]*problems.Set{}
-	}
-	if h.byKey[key] == nil {
-		h.byKey[key] = &problems.Set{}
-	}
-	own := h.byKey[key]
-	own.Put(work, err)
-	if own.Len() == 0 {
-		delete(h.byKey, key)
-	}
 	// A recovery is logged only once the key's last holdup has gone.
-	if err != nil || own.Len() == 0 {
+	if err != nil || l.holdups.byKey[key] == nil {
 		l.logHoldup(name, problems.About(work, err))
 	}
 }

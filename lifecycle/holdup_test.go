@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/lifecycle"
 )
 
 func TestAHoldupShowsInStatusHealthAndTheLogUntilItIsCleared(t *testing.T) {
@@ -30,4 +31,19 @@ func TestAHoldupShowsInStatusHealthAndTheLogUntilItIsCleared(t *testing.T) {
 		assert.NoError(t, errors.Join(status.Holdup, r.Health().SourceErr))
 		assert.Equal(t, 0, r.Health().Holdups)
 	})
+}
+
+func TestKeysThatPrintAlikeHaveTheirOwnHoldups(t *testing.T) {
+	type key struct{ cluster, name string }
+	first := key{cluster: "a b", name: "c"}
+	second := key{cluster: "a", name: "b c"}
+	l := lifecycle.New[key](lifecycle.Options{})
+	l.ReportHoldup(first, "lists", errBoom)
+	l.ReportHoldup(second, "lists", errors.New("forbidden"))
+	assert.Equal(t, 2, l.Health().Holdups)
+
+	l.ReportHoldup(first, "lists", nil)
+	l.ReportHoldup(second, "lists", nil)
+	assert.Equal(t, 0, l.Health().Holdups)
+	assert.NoError(t, l.Health().SourceErr)
 }
