@@ -54,7 +54,7 @@ func checkNamespace(name string) error {
 }
 
 // Cluster returns a name for the cluster of a resolver.Nested key, and "" for any other key. It
-// uses reflection, because neither this package nor its callers may import resolver.
+// uses reflection, because neither this package nor informerset may import resolver.
 func Cluster[K comparable](key K) string {
 	v := reflect.ValueOf(key)
 	if v.Kind() != reflect.Struct || !strings.HasPrefix(v.Type().Name(), "Nested[") {

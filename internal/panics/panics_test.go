@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/internal/panics"
 )
 
@@ -25,9 +26,10 @@ func TestCatchPassesResultsThrough(t *testing.T) {
 
 func TestCatchKeepsThePanicsValueAndStack(t *testing.T) {
 	err := panics.Catch(func() error { panic("oops") })
-	if !errors.Is(err, panics.Err) || !strings.HasPrefix(err.Error(), "panic: oops") || !strings.Contains(err.Error(), "panics_test.go") {
+	if !errors.Is(err, panics.Err) || !strings.HasPrefix(err.Error(), "panic: oops") {
 		t.Errorf("got %v", err)
 	}
+	assert.ErrorContains(t, err, "panics_test.go")
 	if err := panics.Catch(func() error { panic(errBoom) }); !errors.Is(err, panics.Err) || !errors.Is(err, errBoom) {
 		t.Errorf("got %v, want it to wrap the panic's error", err)
 	}
