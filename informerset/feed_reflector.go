@@ -41,7 +41,7 @@ func Reflector[K comparable, T metav1.Object, L runtime.Object, C Client[L]](
 		own := &reflectorSink[K, T]{sink: to}
 		opts := to.requests(request)
 		opts.Listing = own.begin
-		opts.Summed = own.noteSummary
+		opts.Summarized = own.noteSummary
 		return listwatch.Prepare[L](clientFor(to.key()), opts, own)
 	}
 	fill := func(ctx context.Context, to sink[K, T]) error {

@@ -99,7 +99,7 @@ func (h *hub[K, T]) start(ctx context.Context) *sharedWatch[K, T] {
 	w.ctx, w.cancel = context.WithCancel(ctx) //nolint:gosec // the last detach cancels it
 	opts := h.sharedRequests()
 	opts.HeadOnly = true
-	opts.Summed = w.noteTotal
+	opts.Summarized = w.noteTotal
 	opts.Seen = w.listedAt.Load
 	w.spawn(w.ctx, w.Trouble, func() { h.server.watch(w.ctx, opts, w) })
 	return w
@@ -110,7 +110,7 @@ func (h *hub[K, T]) sharedRequests() listwatch.Options {
 	opts := h.requests
 	opts.Class = gate.Urgent
 	opts.Pulse = &h.pulse
-	opts.Bytes = h.view.set.maxBytes
+	opts.MaxBytes = h.view.set.maxBytes
 	return opts
 }
 

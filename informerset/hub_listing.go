@@ -82,7 +82,7 @@ func (w *sharedWatch[K, T]) listTogether(members []*member[K, T]) {
 
 func (l *listing[K, T]) follow(opts listwatch.Options) listwatch.Options {
 	opts.Listing = l.begin
-	opts.Summed = func(summary listwatch.Summary) { l.revision = summary.Revision }
+	opts.Summarized = func(summary listwatch.Summary) { l.revision = summary.Revision }
 	return opts
 }
 

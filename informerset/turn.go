@@ -31,7 +31,7 @@ func (to sink[K, T]) requests(opts listwatch.Options) listwatch.Options {
 func (to sink[K, T]) repairs(opts listwatch.Options) listwatch.Options {
 	opts.Server = keys.Cluster(to.key())
 	opts.Class = gate.Repair
-	opts.Bytes = to.s.view.set.maxBytes
+	opts.MaxBytes = to.s.view.set.maxBytes
 	return opts
 }
 

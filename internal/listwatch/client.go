@@ -26,8 +26,12 @@ type watcher interface {
 	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
 }
 
-// deepestClient is enough for a generated client inside a few wrappers.
+// deepestClient bounds the search through a client's fields. It is enough for a generated client
+// inside a few wrappers.
 const deepestClient = 20
+
+// gentypePackage has the generic client that every generated client embeds.
+const gentypePackage = "k8s.io/client-go/gentype"
 
 // addressOf finds a client's server and rate limiter. They must be known before the first
 // request, which would otherwise wait behind those of other clusters. Dynamic and metadata
@@ -42,10 +46,13 @@ func addressOf[L runtime.Object](client Client[L]) gate.Address {
 	if base.Scheme == "http" {
 		defaultPort = "80"
 	}
-	// This is the form that httptrace uses. The path tells apart the clusters behind one proxy.
-	server := net.JoinHostPort(base.Hostname(), cmp.Or(base.Port(), defaultPort)) + strings.TrimSuffix(base.Path, "/")
+	// httptrace names a server by host and port too. The path tells apart the clusters behind one
+	// proxy.
+	hostPort := net.JoinHostPort(base.Hostname(), cmp.Or(base.Port(), defaultPort))
+	server := hostPort + strings.TrimSuffix(base.Path, "/")
 
-	switch limiter := found.GetRateLimiter(); {
+	limiter := found.GetRateLimiter()
+	switch {
 	case limiter == nil:
 		return gate.Address{Server: server, Known: true}
 	case reflect.ValueOf(limiter).Comparable():
@@ -62,10 +69,12 @@ func RateOf[L runtime.Object](client Client[L]) float32 {
 	return 0
 }
 
-// restClientIn returns nil for a fake, and for a wrapper that hides its client in a function.
+// restClientIn returns the RESTClient that v holds. It returns nil if there is none, or if a
+// wrapper hides it in a function.
 func restClientIn(v reflect.Value, depth int) *rest.RESTClient {
 	switch {
 	case !v.IsValid() || depth == 0:
+		return nil
 	case v.Type() == reflect.TypeFor[*rest.RESTClient]():
 		return (*rest.RESTClient)(v.UnsafePointer())
 	case v.Kind() == reflect.Pointer, v.Kind() == reflect.Interface:
@@ -83,8 +92,8 @@ func restClientIn(v reflect.Value, depth int) *rest.RESTClient {
 	return nil
 }
 
-// holdsClient picks the fields that wrappers keep their client in. No others are read,
-// because they may be changing.
+// holdsClient reports whether a wrapper may keep its client in field. No other fields are read,
+// because another goroutine may be changing them.
 func holdsClient(field reflect.StructField) bool {
 	return field.Anonymous || field.Name == "client" || field.Type.Implements(reflect.TypeFor[watcher]())
 }
@@ -94,19 +103,26 @@ func holdsClient(field reflect.StructField) bool {
 func AreSame(a, b reflect.Value) bool { return areSame(a, b, deepestClient) }
 
 func areSame(a, b reflect.Value, depth int) bool {
-	switch {
-	case !a.IsValid() || !b.IsValid() || a.Type() != b.Type() || depth == 0:
-		return false
-	case a.Comparable() && a.Equal(b):
-		return true
-	case a.Kind() == reflect.Interface, a.Kind() == reflect.Pointer && isWrapper(a.Type().Elem()):
-		return areSame(a.Elem(), b.Elem(), depth-1)
-	case a.Kind() != reflect.Struct:
+	if depth == 0 || !a.IsValid() || !b.IsValid() || a.Type() != b.Type() {
 		return false
 	}
+	switch {
+	case a.Comparable() && a.Equal(b):
+		return true
+	case a.Kind() == reflect.Interface:
+		return areSame(a.Elem(), b.Elem(), depth-1)
+	case a.Kind() == reflect.Pointer:
+		return isWrapper(a.Type().Elem()) && areSame(a.Elem(), b.Elem(), depth-1)
+	case a.Kind() == reflect.Struct:
+		return haveSameFields(a, b, depth)
+	}
+	return false
+}
+
+func haveSameFields(a, b reflect.Value, depth int) bool {
 	for i := range a.NumField() {
 		// The functions of a generated client only make empty objects.
-		isConstructor := a.Field(i).Kind() == reflect.Func && a.Type().PkgPath() == "k8s.io/client-go/gentype"
+		isConstructor := a.Field(i).Kind() == reflect.Func && a.Type().PkgPath() == gentypePackage
 		if !isConstructor && !areSame(a.Field(i), b.Field(i), depth-1) {
 			return false
 		}
@@ -116,11 +132,18 @@ func areSame(a, b reflect.Value, depth int) bool {
 
 // isWrapper reports whether t only refers to a client, and so has no identity of its own.
 func isWrapper(t reflect.Type) bool {
-	for i := 0; t.Kind() == reflect.Struct && i < t.NumField(); i++ {
+	if strings.HasPrefix(t.PkgPath(), gentypePackage) {
+		return true
+	}
+	if t.Kind() != reflect.Struct {
+		return false
+	}
+	for i := range t.NumField() {
 		field := t.Field(i)
-		if kind := field.Type.Kind(); holdsClient(field) && (kind == reflect.Pointer || kind == reflect.Interface) {
+		isReference := field.Type.Kind() == reflect.Pointer || field.Type.Kind() == reflect.Interface
+		if isReference && holdsClient(field) {
 			return true
 		}
 	}
-	return strings.HasPrefix(t.PkgPath(), "k8s.io/client-go/gentype")
+	return false
 }

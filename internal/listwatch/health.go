@@ -8,8 +8,8 @@ import (
 	"github.com/tenure/tenure/internal/problems"
 )
 
-// SlowAfter is when a request without an answer is reported. client-go retries cut
-// connections and 429s ten times before it returns an error.
+// SlowAfter is how long a request may go without an answer before that is reported. Waiting for its
+// error would not do, because client-go retries cut connections and 429s ten times first.
 const SlowAfter = 5 * time.Second
 
 // Delays are reported as trouble, but are not failures.
@@ -21,31 +21,32 @@ var (
 // IsDelay reports whether err says only that something is taking long.
 func IsDelay(err error) bool { return errors.Is(err, ErrSlow) || errors.Is(err, ErrWaiting) }
 
-// health is what the Sink was last told.
+// A health is the state that was last reported to the Sink.
 type health uint8
 
 const (
-	untold health = iota
-	healthy
-	delayed
-	failing
+	unreported health = iota
+	healthy           // a watch is open
+	delayed           // a request waits at the gate, or for its answer
+	failing           // an attempt has failed
 )
 
-func (l *loop[L, I]) is(h health) bool {
+func (l *loop[L, I]) healthIs(h health) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.health == h
 }
 
-func (l *loop[L, I]) tell(h health, err error) {
+// report gives the Sink the loop's health. err is nil if that is healthy.
+func (l *loop[L, I]) report(h health, err error) {
 	err = problems.Keep(err)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.tellLocked(h, err)
+	l.reportLocked(h, err)
 }
 
-// tellLocked lets no delay hide the failure that came before it.
-func (l *loop[L, I]) tellLocked(h health, err error) {
+// reportLocked is report with l.mu held. It drops a delay that would hide the failure before it.
+func (l *loop[L, I]) reportLocked(h health, err error) {
 	was := l.health
 	if h == delayed && was == failing {
 		return
@@ -60,20 +61,23 @@ func (l *loop[L, I]) tellLocked(h health, err error) {
 	}
 }
 
-// IfSlow calls report unless over is called within SlowAfter. over waits for that call.
-func IfSlow(report func()) (over func()) { return after(SlowAfter, report) }
+// IfSlow calls report on another goroutine, unless stop is called within SlowAfter. stop blocks
+// while report runs.
+func IfSlow(report func()) (stop func()) { return after(SlowAfter, report) }
 
-func after(patience time.Duration, report func()) (over func()) {
-	var reporting sync.WaitGroup
-	reporting.Add(1)
-	timer := time.AfterFunc(patience, func() {
-		defer reporting.Done()
-		report()
+// after is time.AfterFunc with a stop that waits for a call of f in flight.
+func after(delay time.Duration, f func()) (stop func()) {
+	var calling sync.WaitGroup
+	calling.Add(1)
+	timer := time.AfterFunc(delay, func() {
+		defer calling.Done()
+		f()
 	})
 	return func() {
 		if !timer.Stop() {
-			reporting.Wait()
+			calling.Wait()
 		}
-		report = nil // the runtime may keep a stopped timer for a while
+		// The runtime may keep a stopped timer for a while, and with it all that f refers to.
+		f = nil
 	}
 }

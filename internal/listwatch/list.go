@@ -7,10 +7,10 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/tenure/tenure/internal/gate"
-	"github.com/tenure/tenure/internal/revision"
 )
 
 // listAndWatch replaces the Sink's objects, and returns a watch that goes on from there.
@@ -19,71 +19,91 @@ import (
 // A short list is quickest as one page. A longer one is streamed if it can be, because that
 // holds one object at a time, whatever their sizes.
 func (l *loop[L, I]) listAndWatch(ctx context.Context) (watch.Interface, error) {
-	turn := l.turn()
-	if l.opts.HeadOnly || !l.canStream || l.timeouts > 0 { // it may be the stream that had no answer
-		return l.pageAndWatch(ctx, turn, false)
+	priority := l.priority()
+	// After a timeout the loop reads pages, because it may be the watch-list that had no answer.
+	if l.opts.HeadOnly || !l.canStream || l.timeouts > 0 {
+		return l.pageAndWatch(ctx, &pages[L, I]{loop: l, priority: priority})
 	}
 	if !l.opts.WatchList && !l.isLong {
-		// A fake, which is not Known, would take a watch-list for a plain watch.
-		w, err := l.pageAndWatch(ctx, turn, l.member.Address().Known && !l.opts.Small)
+		onlyIfShort := l.streamsLongLists() && !l.opts.Small
+		w, err := l.pageAndWatch(ctx, &pages[L, I]{loop: l, priority: priority, onlyIfShort: onlyIfShort})
 		if !errors.Is(err, errLongList) {
 			return w, err
 		}
 		l.isLong = true
-		turn.Class = gate.Urgent
+		// The watch-list goes on with work that the gate has admitted already.
+		priority.Class = gate.Urgent
 	}
-	w, err := l.stream(ctx, turn)
-	if err == nil || ctx.Err() != nil || !isWatchesAlone(err) {
+	w, err := l.watchList(ctx, priority)
+	if err == nil || ctx.Err() != nil || !mayAffectOnlyWatches(err) {
 		return w, err
 	}
 	l.canStream = !lacksWatchList(err)
-	return l.pageAndWatch(ctx, turn, false)
+	return l.pageAndWatch(ctx, &pages[L, I]{loop: l, priority: priority})
 }
 
-func (l *loop[L, I]) pageAndWatch(ctx context.Context, turn gate.Request, onlyIfShort bool) (watch.Interface, error) {
-	p := &pages[L, I]{loop: l, turn: turn, onlyIfShort: onlyIfShort}
+// pageAndWatch gives the Sink the list that p reads, and then opens a plain watch.
+func (l *loop[L, I]) pageAndWatch(ctx context.Context, p *pages[L, I]) (watch.Interface, error) {
 	if err := p.list(ctx); err != nil {
 		return nil, fmt.Errorf("failed to list: %w", err)
 	}
 	if l.isOneList {
 		return watch.NewEmptyWatch(), nil
 	}
-	w, err := l.watch(ctx, gate.Request{Class: gate.Urgent, Watch: true, Uncounted: true, Pulse: turn.Pulse}, true)
+	priority := gate.Request{Class: gate.Urgent, Watch: true, Uncounted: true, Pulse: p.priority.Pulse}
+	w, err := l.watch(ctx, priority, true)
 	if apierrors.IsForbidden(err) {
 		return nil, l.unwatched(err)
 	}
 	return w, err
 }
 
-// poll keeps the Sink roughly current while the server fails watches but answers lists. It
-// gives up unless its turn comes soon, so that the end of an outage finds the loop ready to
-// resume. Its error is left out, because the watch's is reported.
+// poll lists once, to keep the Sink roughly current while the server fails watches but answers
+// lists. It gives up unless the gate admits it soon, so that the end of an outage finds the loop
+// ready to resume. It returns no error, because the watch's is the one to report.
 func (l *loop[L, I]) poll(ctx context.Context) {
-	waiting, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	patience := time.AfterFunc(SlowAfter, cancel)
-	defer patience.Stop()
-	p := &pages[L, I]{loop: l, turn: l.turn(), admitted: func() { patience.Stop() }}
-	if p.list(waiting) != nil { // the whole server is down, so the next few would fail too
+	giveUp := time.AfterFunc(SlowAfter, cancel)
+	defer giveUp.Stop()
+	p := &pages[L, I]{loop: l, priority: l.priority(), admitted: func() { giveUp.Stop() }}
+	if err := p.list(ctx); err != nil {
+		// The whole server seems to be down, so the next few lists would fail too.
 		l.pollAt = l.failures + 4
 	}
 }
 
-// replace gives the Sink a complete list.
+// listPage makes one list request. If a HeadOnly list fails for a reason that may lie in its one
+// object, the loop asks for a list that is sure to be empty, from then on.
+func (l *loop[L, I]) listPage(ctx context.Context, opts metav1.ListOptions) (L, error) {
+	opts = l.withSelectors(opts)
+	if !l.skipsObjects.Load() {
+		page, err := l.client.List(ctx, opts)
+		if err == nil || !l.opts.HeadOnly {
+			return page, err
+		}
+		if ctx.Err() != nil || IsOutage(err) || isRefusal(err) {
+			return page, err
+		}
+	}
+	// No namespace can have this name.
+	opts.FieldSelector = "metadata.namespace=-"
+	page, err := l.client.List(ctx, opts)
+	l.skipsObjects.Store(err == nil)
+	return page, err
+}
+
+// replace gives the Sink a complete list, and makes its version the one to watch from.
 func (l *loop[L, I]) replace(items []I, version string, length int64) {
 	l.noticeRestore(version)
-	if l.opts.Summed != nil {
-		summary := Summary{Length: length}
-		if l.isReal || l.member.Address().Known {
-			summary.Revision = revision.Of(version)
-		}
-		l.opts.Summed(summary)
+	if l.opts.Summarized != nil {
+		l.opts.Summarized(Summary{Revision: l.summaryRevision(version), Length: length})
 	}
 	l.version = version
 	l.mustList = false
 	l.timeouts = 0
 	l.badEnds = 0
-	l.owesCheck.Store(false)
+	l.needsCheck.Store(false)
 
 	// No start waits for the requests that follow.
 	l.opts.Failures = 0

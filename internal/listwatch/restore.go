@@ -21,80 +21,85 @@ import (
 // checkTimeout keeps a namespace whose lists hang from holding up the checks of the others.
 const checkTimeout = 10 * time.Second
 
-// isInDoubt reports whether the server has been unavailable while the loop had no watch.
-func (l *loop[L, I]) isInDoubt() bool {
+// noteOutages sets needsCheck if the server has been unavailable since the loop's last watch ended.
+func (l *loop[L, I]) noteOutages() {
 	if l.member.WasUnavailable(l.lostAt) {
-		l.owesCheck.Store(true)
+		l.needsCheck.Store(true)
 	}
-	return l.owesCheck.Load()
 }
 
-// check makes sure that the server has not been restored, and calls isAlive when that
-// answers. It does not block, because events must flow meanwhile. The end of the attempt
-// cancels it, and waits.
-func (l *loop[L, I]) check(ctx context.Context, isAlive func()) {
-	seen := l.seen()
+// check asks, on a new goroutine, whether the server has been restored, because events must flow
+// meanwhile. If it has, the gate cancels the attempt. Otherwise onAnswer is called when the server
+// answers or refuses. The end of the attempt cancels the check, and waits for it.
+func (l *loop[L, I]) check(ctx context.Context, onAnswer func()) {
+	seen := l.highestSeen()
 	l.checks.Go(func() {
 		ask := func() (uint64, error) { return l.askRevision(ctx, seen) }
-		for ctx.Err() == nil { // the gate spaces the tries out
-			err := l.member.Check(ctx, seen, l.opts.Listed != nil, ask)
+		mustAskItself := l.opts.Listed != nil
+		// This needs no backoff, because the gate spaces the tries out.
+		for ctx.Err() == nil {
+			err := l.member.Check(ctx, seen, mustAskItself, ask)
 			switch {
 			case err == nil:
-				l.owesCheck.Store(false)
-				isAlive()
+				l.needsCheck.Store(false)
+				onAnswer()
 				return
 			case errors.Is(err, gate.ErrRestored):
 				return
-			case isRefusal(err): // as from a server that has yet to load its roles
-				isAlive()
+			case isRefusal(err):
+				// The server is alive, but may have yet to load its roles.
+				onAnswer()
 			}
 		}
 	})
 }
 
-func (l *loop[L, I]) seen() uint64 {
+// highestSeen returns the highest revision that the Sink has received, or zero if that is unknown.
+func (l *loop[L, I]) highestSeen() uint64 {
 	if l.opts.Seen == nil {
 		return revision.Of(l.version)
 	}
 	return max(revision.Of(l.version), l.opts.Seen())
 }
 
-// askRevision lists one object. It returns seen for a server whose versions are not numbers.
+// askRevision returns the server's revision, from a list of one object. It returns seen for a
+// server whose versions are not numbers.
 func (l *loop[L, I]) askRevision(ctx context.Context, seen uint64) (uint64, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var version string
-	err := admit(ctx, l.member, gate.Request{Class: gate.Urgent}, func() {}, func(ctx context.Context, _ *request) error {
-		defer time.AfterFunc(checkTimeout, cancel).Stop()
+	send := func(ctx context.Context, _ *request) error {
+		timeout := time.AfterFunc(checkTimeout, cancel)
+		defer timeout.Stop()
 		return panics.Catch(func() error {
-			list, err := l.list(ctx, metav1.ListOptions{Limit: 1})
+			page, err := l.listPage(ctx, metav1.ListOptions{Limit: 1})
 			if err != nil {
 				return err
 			}
-			about, err := meta.ListAccessor(list)
-			if err == nil {
-				version = about.GetResourceVersion()
+			listMeta, err := meta.ListAccessor(page)
+			if err != nil {
+				return err
 			}
-			return err
+			version = listMeta.GetResourceVersion()
+			return nil
 		})
-	})
+	}
+	err := admit(ctx, l.member, gate.Request{Class: gate.Urgent}, func() {}, send)
 	return cmp.Or(revision.Of(version), seen), err
 }
 
-// noticeRestore comes before the Sink gets a list of the given version. That list may be the
-// first sign of a restore.
+// noticeRestore calls Options.Listed for a list of the given version, before the Sink receives it.
+// If that list is the first sign of a restore, it also tells the gate's other members.
 func (l *loop[L, I]) noticeRestore(version string) {
-	seen, listed := l.seen(), revision.Of(version)
+	seen := l.highestSeen()
+	listed := revision.Of(version)
 	if revision.IsBefore(listed, seen) && !l.wasRestored {
 		l.member.AnnounceRestore()
 		l.wasRestored = true
 	}
 	followsRestore := l.wasRestored || revision.IsLeap(seen, listed)
 	l.wasRestored = false
-	if !l.isReal {
-		listed = 0
-	}
 	if l.opts.Listed != nil {
-		l.opts.Listed(listed, followsRestore)
+		l.opts.Listed(l.listedRevision(version), followsRestore)
 	}
 }

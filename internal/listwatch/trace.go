@@ -12,31 +12,37 @@ import (
 	"github.com/tenure/tenure/internal/watchdog"
 )
 
-// A request is one call of a client, as far as httptrace shows it. client-go may make
-// several tries of it. A fake client shows nothing.
+// A request is one call of a client, as far as httptrace shows it. client-go may make several tries
+// of it. Some clients fire no trace, and then it shows nothing.
 type request struct {
 	member *gate.Member
 	ticket *gate.Ticket
 	pulse  *watchdog.Pulse
 
 	// These are set before the client is called, if the request is a loop's.
-	slow, giveUp *time.Timer
-	patience     time.Duration
-	observer     observer // nil unless it opens a plain watch
+	slow     *time.Timer // reports that there is no answer yet
+	giveUp   *time.Timer // cancels the attempt after timeout
+	timeout  time.Duration
+	observer observer // nil unless the request opens a plain watch
 
-	mu          sync.Mutex
-	host        string
-	sentAt      time.Time // of the latest try, or else of the admission
-	isSent      bool
-	isConnected bool
-	isAnswered  bool
-	isExcused   bool // the lack of an answer is no trouble
-	isOneTry    bool // retries are to be kept out of the rate limiter
-	wasBlocked  bool // one has been
+	// mu guards the fields below, which describe the latest try.
+	mu             sync.Mutex
+	host           string
+	sentAt         time.Time // until the first try, when the gate admitted the request
+	isSent         bool      // it has left the rate limiter, and has asked for a connection
+	isConnected    bool
+	isAnswered     bool
+	isPresumedOpen bool // the lack of an answer is no trouble
+	blocksRetries  bool // retries are to be kept out of the rate limiter
+	wasBlocked     bool // a retry has been kept out
 }
 
+// An observer follows client-go's tries of one request.
 type observer interface {
+	// connected is called when a try has a connection.
 	connected()
+	// retried is called when another try begins. It reports whether the last one was presumed to be
+	// an open watch, so that its end says nothing against the server.
 	retried() (wasOpen bool)
 }
 
@@ -54,12 +60,14 @@ func (r *request) trace(ctx context.Context) (traced context.Context, untrace fu
 	return c, func() { c.request.Store(nil) }
 }
 
+// A tracedContext passes the events of httptrace on to a request, until the tracing ends.
 type tracedContext struct {
 	context.Context
 	request atomic.Pointer[request]
 }
 
-// getConn may be called under a lock of the transport's, so it must not wait for the Sink.
+// getConn records the beginning of a try. It may be called under a lock of the transport's, so it
+// must not wait for the Sink.
 func (c *tracedContext) getConn(host string) {
 	r := c.request.Load()
 	if r == nil {
@@ -73,13 +81,19 @@ func (c *tracedContext) getConn(host string) {
 	r.sentAt = time.Now()
 	r.isConnected = false
 	r.isAnswered = false
-	r.isExcused = false
+	r.isPresumedOpen = false
 	r.mu.Unlock()
 
 	r.ticket.Sending(isRetry)
 	if !isRetry {
 		r.pulse.Beat()
-	} else if r.observer == nil || !r.observer.retried() {
+		return
+	}
+	wasOpen := false
+	if r.observer != nil {
+		wasOpen = r.observer.retried()
+	}
+	if !wasOpen {
 		r.member.Unavailable(time.Now())
 	}
 }
@@ -100,7 +114,10 @@ func (c *tracedContext) gotConn(info httptrace.GotConnInfo) {
 
 // wroteHeader recognises the protocol by the header that names the server.
 func (c *tracedContext) wroteHeader(name string, _ []string) {
-	if r := c.request.Load(); r != nil && (name == "Host" || name == ":authority") {
+	if name != "Host" && name != ":authority" {
+		return
+	}
+	if r := c.request.Load(); r != nil {
 		r.ticket.Wrote(name == "Host")
 	}
 }
@@ -125,7 +142,7 @@ func (c *tracedContext) Deadline() (time.Time, bool) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.isOneTry && r.mayRetry() {
+	if r.blocksRetries && r.mayRetry() {
 		r.wasBlocked = true
 		return r.sentAt.Add(-time.Nanosecond), true
 	}
@@ -134,22 +151,27 @@ func (c *tracedContext) Deadline() (time.Time, bool) {
 
 // mayRetry reports whether client-go could be about to make another try. r.mu is held.
 func (r *request) mayRetry() bool {
+	if r.isAnswered {
+		return true
+	}
 	hasTried := r.isSent || !r.member.IsTraced()
-	return r.isAnswered || hasTried && time.Since(r.sentAt) >= gate.RetryTime
+	return hasTried && time.Since(r.sentAt) >= gate.RetryTime
 }
 
+// blockRetries makes Deadline refuse client-go's retries, if the client may have a rate limiter.
 func (r *request) blockRetries() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	address := r.member.Address()
-	r.isOneTry = address.Limiter != nil || !address.Known
+	r.blocksRetries = address.Limiter != nil || !address.Known
 }
 
-// allowRetries returns why client-go wanted a retry that was kept out, or nil.
+// allowRetries undoes blockRetries. If a retry was refused meanwhile, it returns why client-go
+// tried to make it.
 func (r *request) allowRetries() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.isOneTry = false
+	r.blocksRetries = false
 	switch {
 	case !r.wasBlocked:
 		return nil
@@ -159,18 +181,18 @@ func (r *request) allowRetries() error {
 	return errHungUp
 }
 
-// progress starts the request's timers over.
-func (r *request) progress() {
+// restartTimers records progress, which gives the request its whole time again.
+func (r *request) restartTimers() {
 	r.slow.Reset(SlowAfter)
-	r.giveUp.Reset(r.patience)
+	r.giveUp.Reset(r.timeout)
 	r.pulse.Beat()
 }
 
-// excuse says whether the lack of an answer to the present try is no trouble.
-func (r *request) excuse(isExcused bool) {
+// setPresumedOpen says whether the present try needs no answer to count as healthy.
+func (r *request) setPresumedOpen(isPresumedOpen bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.isExcused = isExcused
+	r.isPresumedOpen = isPresumedOpen
 }
 
 // awaitsAnswer reports whether the request is with the server, for all that is known.
@@ -195,7 +217,10 @@ func (r *request) mayBeLimited() bool {
 	r.mu.Lock()
 	isUnsent := !r.isSent && r.member.IsTraced()
 	r.mu.Unlock()
-	return isUnsent && r.member.Address().Limiter != nil || r.ticket.IsLimited()
+	if isUnsent && r.member.Address().Limiter != nil {
+		return true
+	}
+	return r.ticket.IsLimited()
 }
 
 // whySlow returns what to report of a request that is taking long, or nil.
@@ -203,14 +228,15 @@ func (r *request) whySlow() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case r.isExcused:
+	case r.isPresumedOpen:
 		return nil
 	case r.isSent:
 		return fmt.Errorf("%w for %v", ErrSlow, SlowAfter)
 	case r.ticket.IsLimited():
 		return fmt.Errorf("%w: the client's rate limit holds it", ErrWaiting)
 	}
-	return fmt.Errorf("%w for %v; the request may not have been sent, as when the rate limit holds it or a credential plugin hangs", ErrSlow, SlowAfter)
+	const hint = "the request may not have been sent, as when the rate limit holds it or a credential plugin hangs"
+	return fmt.Errorf("%w for %v; %s", ErrSlow, SlowAfter, hint)
 }
 
 func (r *request) hasAnswer() bool {

@@ -19,39 +19,49 @@ import (
 
 const (
 	// A watch that has lasted this long has worked, as client-go's Reflector sees it too.
-	steadyAfter = time.Second
+	stableAfter = time.Second
 	// The server ends a watch within ten minutes. One that is older has lost its server.
 	longestWatch = 11 * time.Minute
 )
 
 func (l *loop[L, I]) watchOptions(version string) metav1.ListOptions {
-	timeout := 300 + rand.Int64N(300) //nolint:gosec // so that watches that began together end apart
-	return l.narrow(metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true, TimeoutSeconds: &timeout})
+	// The timeout is random so that watches that began together end apart.
+	seconds := 300 + rand.Int64N(300) //nolint:gosec // jitter needs no secrecy
+	opts := metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true, TimeoutSeconds: &seconds}
+	return l.withSelectors(opts)
 }
 
-// resume opens a watch where the last one ended.
+// resume opens a watch where the last one ended. After an outage, it also starts a check for a restore.
 func (l *loop[L, I]) resume(ctx context.Context) (watch.Interface, error) {
-	turn := l.turn()
-	turn.Watch = true
-	turn.Uncounted = l.isHeld.Load()
-	w, err := l.watch(ctx, turn, false)
-	if err == nil && l.isInDoubt() {
+	priority := l.priority()
+	priority.Watch = true
+	priority.Uncounted = l.isHeld.Load()
+	w, err := l.watch(ctx, priority, false)
+	if err != nil {
+		return nil, err
+	}
+	l.noteOutages()
+	if l.needsCheck.Load() {
 		l.check(ctx, func() {})
 	}
-	return w, err
+	return w, nil
 }
 
-// watch opens a plain watch.
-func (l *loop[L, I]) watch(ctx context.Context, turn gate.Request, followsList bool) (w watch.Interface, err error) {
-	var o *opening[L, I]
-	err = l.request(ctx, turn, func(traced context.Context, r *request) (err error) {
-		o = l.observeOpening(ctx, r, followsList)
-		defer o.stop()
+// watch opens a plain watch from the loop's version. followsList says that the server has just
+// answered a list.
+func (l *loop[L, I]) watch(ctx context.Context, priority gate.Request, followsList bool) (watch.Interface, error) {
+	var (
+		w       watch.Interface
+		pending *pendingWatch[L, I] // nil unless the gate has admitted the request
+	)
+	err := l.request(ctx, priority, func(traced context.Context, r *request) (err error) {
+		pending = l.newPendingWatch(ctx, r, followsList)
+		defer pending.stop()
 		w, err = l.open(traced, r, l.watchOptions(l.version))
 		return err
 	})
-	if o != nil {
-		err = o.conclude(ctx, err)
+	if pending != nil {
+		err = pending.conclude(ctx, err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("failed to watch: %w", err)
@@ -59,55 +69,62 @@ func (l *loop[L, I]) watch(ctx context.Context, turn gate.Request, followsList b
 	return w, nil
 }
 
-// open calls the client, and names the failures that client-go hides.
+// open calls the client's Watch, and returns an error for the failures that client-go hides.
 func (l *loop[L, I]) open(ctx context.Context, r *request, opts metav1.ListOptions) (watch.Interface, error) {
 	r.blockRetries()
 	w, err := l.client.Watch(ctx, opts)
-	turnedAway := r.allowRetries()
+	retryCause := r.allowRetries()
 	switch {
-	case reflect.TypeOf(w) == reflect.TypeOf(watch.NewEmptyWatch()): // client-go's answer to ten cut connections
+	case reflect.TypeOf(w) == reflect.TypeOf(watch.NewEmptyWatch()):
+		// client-go returns an empty watch and no error after ten cut connections.
 		return nil, errHungUp
 	case err == nil:
 		return w, nil
 	case isClosedByServer(err):
 		return nil, errHungUp
-	case turnedAway != nil && statusCode(err) == 0 && ctx.Err() == nil:
-		return nil, turnedAway
+	case retryCause != nil && !isAnswer(err) && ctx.Err() == nil:
+		// err says only that the rate limiter has refused the retry.
+		return nil, retryCause
 	}
 	return nil, err
 }
 
-// judge follows the end of a watch. It returns nil if that can be resumed at once.
-func (l *loop[L, I]) judge(from string, err error) error {
+// watchEnded takes the end of the watch that began at the version from. err is nil if the server
+// closed it. It returns nil if the loop can resume at once, and otherwise the attempt's failure.
+func (l *loop[L, I]) watchEnded(from string, err error) error {
 	l.lostAt = time.Now()
 	lasted := l.lostAt.Sub(l.sentAt)
-	hasWorked := lasted >= steadyAfter || l.version != from
+	hasWorked := lasted >= stableAfter || l.version != from
 	if err == nil && !hasWorked {
 		err = errClosedEarly
 	}
-	if isSilentLoss(err) {
+	if isConnectionLost(err) {
 		l.member.Unavailable(l.lostAt)
 	}
 	if l.version != from {
 		l.badEnds = 0
 	}
 	// A proxy that resets streams does no more harm than one that closes them.
-	if err == nil || hasWorked && isBrokenStream(err) {
-		l.succeeded()
+	wasReset := err != nil && hasWorked && isBrokenStream(err)
+	if err == nil || wasReset {
+		l.resetBackoff()
 		return nil
 	}
 	if lasted >= recoveredAfter {
-		l.succeeded()
+		l.resetBackoff()
 	}
-	return &endError{err}
+	return &watchEndError{err}
 }
 
+// apply gives the Sink one event, and moves the loop's version on to it. The events of a replay
+// come in no order, so a watch cannot resume from their versions.
 func (l *loop[L, I]) apply(event watch.Event, isReplay bool) error {
 	obj, err := objectOf(event)
 	if err != nil {
 		return err
 	}
-	version := obj.GetResourceVersion() // first, because a Transform may clear it
+	// The version is read first, because the Sink's Transform may clear it.
+	version := obj.GetResourceVersion()
 	switch event.Type {
 	case watch.Added, watch.Modified:
 		l.sink.Put(event.Object)
@@ -120,6 +137,7 @@ func (l *loop[L, I]) apply(event watch.Event, isReplay bool) error {
 	return nil
 }
 
+// objectOf returns the metadata of an event's object, or the error that the event stands for.
 func objectOf(event watch.Event) (metav1.Object, error) {
 	if event.Type == watch.Error {
 		return nil, apierrors.FromObject(event.Object)
@@ -132,6 +150,7 @@ func objectOf(event watch.Event) (metav1.Object, error) {
 
 var errTable = errors.New("the client asks for tables, not objects")
 
+// isTable reports whether obj is what the server sends to a client that asks for kubectl's columns.
 func isTable(obj runtime.Object) bool {
 	switch obj.(type) {
 	case runtime.Unstructured, *metav1.Table:

@@ -15,39 +15,42 @@ import (
 	"github.com/tenure/tenure/internal/gate"
 )
 
-// A server that does not know watch-list may take it for a plain watch, and then
-// never marks the end of the list.
-const watchListSilence = 10 * time.Second
+// watchListIdleTimeout is how long a watch-list may go without an object before the loop gives it
+// up. A server that does not know watch-list may take it for a plain watch, and then never marks
+// the end of the list.
+const watchListIdleTimeout = 10 * time.Second
 
 var errNoWatchList = errors.New("the server does not stream lists")
 
+// lacksWatchList reports whether err shows that the server cannot stream lists at all.
 func lacksWatchList(err error) bool {
 	return errors.Is(err, errNoWatchList) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 }
 
-// stream makes a watch-list, gives the Sink the list, and returns the rest as a watch.
-func (l *loop[L, I]) stream(ctx context.Context, turn gate.Request) (rest watch.Interface, err error) {
+// watchList streams a list through a watch, gives the Sink that list, and returns the rest of the
+// watch.
+func (l *loop[L, I]) watchList(ctx context.Context, priority gate.Request) (rest watch.Interface, err error) {
 	callIfSet(l.opts.Listing)
 	opts := l.watchOptions("")
 	opts.SendInitialEvents = ptr.To(true)
 	opts.ResourceVersionMatch = metav1.ResourceVersionMatchNotOlderThan
-	turn.Watch = true
+	priority.Watch = true
 
 	var (
 		w    watch.Interface
-		list streamed[I]
+		list streamedList[I]
 	)
 	defer func() {
 		if rest == nil && w != nil {
 			w.Stop()
 		}
 	}()
-	err = l.request(ctx, turn, func(ctx context.Context, r *request) (err error) {
+	err = l.request(ctx, priority, func(ctx context.Context, r *request) (err error) {
 		w, err = l.open(ctx, r, opts)
 		if err != nil {
 			return err
 		}
-		return l.receive(ctx, r, w, &list)
+		return l.readList(ctx, r, w, &list)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("failed to watch: %w", err)
@@ -56,13 +59,14 @@ func (l *loop[L, I]) stream(ctx context.Context, turn gate.Request) (rest watch.
 	return w, nil
 }
 
-// receive reads a watch-list up to the bookmark that ends its list.
-func (l *loop[L, I]) receive(ctx context.Context, r *request, w watch.Interface, list *streamed[I]) error {
+// readList reads a watch-list up to the bookmark that ends its list.
+func (l *loop[L, I]) readList(ctx context.Context, r *request, w watch.Interface, list *streamedList[I]) error {
 	listing, cancel := context.WithCancel(ctx)
 	defer cancel()
-	silence := time.AfterFunc(watchListSilence, cancel)
-	defer silence.Stop()
-	events, release := readerOf(listing, ctx, func(error) {}, w) // pages may follow in the same attempt
+	idle := time.AfterFunc(watchListIdleTimeout, cancel)
+	defer idle.Stop()
+	// The idle timeout must not cancel the attempt, because pages may follow in it.
+	events, release := readerOf(listing, ctx, func(error) {}, w)
 	defer release()
 	for {
 		events.Await()
@@ -83,8 +87,8 @@ func (l *loop[L, I]) receive(ctx context.Context, r *request, w watch.Interface,
 		switch event.Type {
 		case watch.Added:
 			list.add(name, l.sink.Keep(event.Object))
-			silence.Reset(watchListSilence)
-			r.progress()
+			idle.Reset(watchListIdleTimeout)
+			r.restartTimers()
 		case watch.Modified:
 			list.outdate(name)
 			list.add(name, l.sink.Keep(event.Object))
@@ -99,28 +103,30 @@ func (l *loop[L, I]) receive(ctx context.Context, r *request, w watch.Interface,
 	}
 }
 
-// A streamed is the list that a watch-list has brought so far. Changes before its end are
+// A streamedList is the list that a watch-list has brought so far. Changes before its end are
 // rare, so it keeps no map of all names, which would add to the peak of a relist.
-type streamed[I any] struct {
+type streamedList[I any] struct {
 	items    []I
 	names    []types.NamespacedName
-	outdated map[types.NamespacedName]int // the items of that name before this index
+	outdated map[types.NamespacedName]int // the items of each name are outdated before this index
 	version  string
 }
 
-func (s *streamed[I]) add(name types.NamespacedName, item I) {
+func (s *streamedList[I]) add(name types.NamespacedName, item I) {
 	s.items = append(s.items, item)
 	s.names = append(s.names, name)
 }
 
-func (s *streamed[I]) outdate(name types.NamespacedName) {
+// outdate marks all items so far that have the given name as replaced or deleted.
+func (s *streamedList[I]) outdate(name types.NamespacedName) {
 	if s.outdated == nil {
 		s.outdated = map[types.NamespacedName]int{}
 	}
 	s.outdated[name] = len(s.items)
 }
 
-func (s *streamed[I]) current() []I {
+// current returns the items that are not outdated. It reuses the memory of s.
+func (s *streamedList[I]) current() []I {
 	current := s.items[:0]
 	for i, item := range s.items {
 		if i >= s.outdated[s.names[i]] {
