@@ -12,37 +12,39 @@ import (
 // A line is a semaphore that requests which hang cannot shut. A place in it may expire, and
 // a full line that has not moved for a while admits one more request all the same.
 type line struct {
-	stall time.Duration // how long that while is
+	stall time.Duration // how long a full line stands still before it admits one more
 
 	mu       sync.Mutex
-	width    int
+	width    int // the number of places
 	waiters  waiters
-	holders  []*place  // in the order of admission
-	movedAt  time.Time // when a request last started or passed
-	passedAt time.Time
+	holders  []*place    // in the order of admission
+	movedAt  time.Time   // when a request last started or passed
+	passedAt time.Time   // when a request last passed
 	timer    *time.Timer // runs only while there are waiters
 }
 
-// A place is one request's, in one line, whose lock guards it. The methods of a nil place
-// do nothing.
+// A place is one request's position in one line, whose lock guards it. The request first waits, is
+// then admitted, starts once every line has admitted it, and at last passes or leaves.
+//
+// A request has a nil place in a line that it skips, so the methods do nothing for nil.
 type place struct {
 	line      *line
 	request   *Request
-	stopWait  func() // nil unless it waits
-	admitted  chan struct{}
-	startedAt time.Time // zero while the request waits in another line
-	expiresAt time.Time // zero for never
+	stopWait  func()        // takes it out of the waiters; nil unless it waits
+	admitted  chan struct{} // closed when it becomes a holder
+	startedAt time.Time     // zero while the request waits in another line
+	expiresAt time.Time     // zero for never
 }
 
-// enter blocks until r has a place, or ctx ends. It calls waiting first, if it has to wait.
-func (l *line) enter(ctx context.Context, r *Request, waiting func()) (*place, error) {
+// enter blocks until the line admits r, or ctx ends. If r has to wait, onWait is called first.
+func (l *line) enter(ctx context.Context, r *Request, onWait func()) (*place, error) {
 	p := &place{line: l, request: r, admitted: make(chan struct{})}
 	l.change(func() { p.stopWait = l.waiters.add(p) })
 	select {
 	case <-p.admitted:
 		return p, nil
 	default:
-		waiting()
+		onWait()
 	}
 	select {
 	case <-p.admitted:
@@ -54,11 +56,12 @@ func (l *line) enter(ctx context.Context, r *Request, waiting func()) (*place, e
 }
 
 // resize sets the width to what resized makes of it.
-func (l *line) resize(resized func(width int) int) {
-	l.change(func() { l.width = resized(l.width) })
+func (l *line) setWidth(width int) {
+	l.change(func() { l.width = width })
 }
 
-// change calls f under the lock, and then admits whom it can.
+// change calls f under the lock. It then drops the places that have expired, and admits as many
+// waiters as it can.
 func (l *line) change(f func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -75,6 +78,7 @@ func (l *line) change(f func()) {
 	l.setTimer(now)
 }
 
+// admit makes the waiter p a holder. l.mu is held.
 func (l *line) admit(p *place) {
 	p.stopWait()
 	p.stopWait = nil
@@ -82,8 +86,9 @@ func (l *line) admit(p *place) {
 	close(p.admitted)
 }
 
-// stallsAt is zero while the newest holder still waits in another line, because then it is
-// that line which stands still.
+// stallsAt returns when a full line counts as stalled. That is never, or zero, while the newest
+// holder still waits in another line, because then it is that line which stands still. l.mu is
+// held.
 func (l *line) stallsAt() time.Time {
 	if l.holders[len(l.holders)-1].startedAt.IsZero() {
 		return time.Time{}
@@ -91,7 +96,7 @@ func (l *line) stallsAt() time.Time {
 	return l.movedAt.Add(l.stall)
 }
 
-// setTimer arranges the next change that only time brings about.
+// setTimer arranges a call of change for when the line stalls or a place expires. l.mu is held.
 func (l *line) setTimer(now time.Time) {
 	var next time.Time
 	if !l.waiters.isEmpty() {
@@ -110,8 +115,8 @@ func (l *line) setTimer(now time.Time) {
 	}
 }
 
-// start says that the request has passed every line. Its place expires after lifetime,
-// unless that is zero.
+// start records that every line has admitted the request. The place expires after lifetime, unless
+// that is zero.
 func (p *place) start(lifetime time.Duration) {
 	if p == nil {
 		return
@@ -141,9 +146,9 @@ func (p *place) keep() {
 	})
 }
 
-// pass leaves a line that stands for something first in, first out. So the requests that
-// started well before are no longer in it either, and those that started later have come closer
-// to its end.
+// pass gives the place up because the request has got through what the line stands for, such as the
+// rate limiter. That is first in, first out. So the requests that started well before lose their
+// places too, and the others have made progress.
 func (p *place) pass() {
 	if p == nil {
 		return
@@ -155,7 +160,8 @@ func (p *place) pass() {
 		}
 		l.movedAt = time.Now()
 		l.passedAt = l.movedAt
-		l.holders = slices.DeleteFunc(l.holders, func(other *place) bool { return other == p || other.startedBefore(p) })
+		isThrough := func(other *place) bool { return other == p || other.startedWellBefore(p) }
+		l.holders = slices.DeleteFunc(l.holders, isThrough)
 		for _, other := range l.holders {
 			other.request.Pulse.Beat()
 		}
@@ -172,13 +178,14 @@ func (p *place) isMoving() bool {
 	return p.line.passedAt.After(p.startedAt) && slices.Contains(p.line.holders, p)
 }
 
-// startedBefore is false of requests that overtake each other in the ordinary way. Those keep
-// their places, so that no more dial at once than the line is wide.
-func (p *place) startedBefore(other *place) bool {
+// startedWellBefore reports whether p started at least stallTime before other. Requests that start
+// closer together overtake each other all the time. Those keep their places, so that no more of
+// them dial at once than the line is wide.
+func (p *place) startedWellBefore(other *place) bool {
 	return !p.startedAt.IsZero() && other.startedAt.Sub(p.startedAt) >= stallTime
 }
 
-// leave gives the place up, or the wait for it.
+// leave gives up the place, or the wait for it.
 func (p *place) leave() {
 	if p == nil {
 		return

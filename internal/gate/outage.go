@@ -14,9 +14,10 @@ import (
 const RetryTime = 900 * time.Millisecond
 
 const (
-	// A server that answers only some requests would otherwise end every backoff all the time.
+	// recoverEvery is the least time between two recoveries. A server that answers only some
+	// requests would otherwise end every backoff all the time.
 	recoverEvery = 5 * time.Second
-	// Checks are urgent, so they must leave most of a rate limit to others.
+	// Checks are urgent requests, so they are spaced out to leave most of a rate limit to others.
 	checkEvery          = time.Second
 	longestCheckBackoff = 10 * time.Second
 )
@@ -31,13 +32,13 @@ type outages struct {
 	mu          sync.Mutex
 	failedAt    time.Time // when the latest request was made that found the server unavailable
 	recoveredAt time.Time
-	probedAt    time.Time
+	probedAt    time.Time // when TakeProbe last reported true
 	recovered   signals.Change
 
-	isChecking   bool
-	checkedAt    time.Time // when the latest check began that was answered
-	revision     uint64    // the highest that the checks since the outage have found
-	checked      signals.Change
+	isChecking   bool           // one member's Check is asking the server
+	checkedAt    time.Time      // when the latest check began that was answered
+	revision     uint64         // the highest that the checks since the outage have found
+	checked      signals.Change // notified when a check ends
 	nextCheckAt  time.Time
 	checkBackoff backoff.Backoff
 }
@@ -52,7 +53,7 @@ func (m *Member) Unavailable(sentAt time.Time) {
 	}
 }
 
-// WasUnavailable reports whether any member has found the server so since the given time.
+// WasUnavailable reports whether any member has found the server unavailable since the given time.
 func (m *Member) WasUnavailable(since time.Time) bool {
 	o := &m.gate.outages
 	o.mu.Lock()
@@ -60,8 +61,8 @@ func (m *Member) WasUnavailable(since time.Time) bool {
 	return !o.failedAt.IsZero() && !o.failedAt.Before(since)
 }
 
-// Recovered ends the waits in AwaitRecovery. It is for a member that has found the server
-// unavailable, and then succeeded.
+// Recovered ends the waits in AwaitRecovery, at most once in recoverEvery. A member calls it when
+// it has found the server unavailable, and has then had an answer.
 func (m *Member) Recovered() {
 	o := &m.gate.outages
 	o.mu.Lock()
@@ -80,7 +81,7 @@ func (m *Member) AwaitRecovery(ctx context.Context, sentAt time.Time) {
 	_ = o.recovered.Await(ctx, &o.mu, func() bool { return o.recoveredAt.After(sentAt) })
 }
 
-// TakeProbe reports whether m may try again without backoff, as one member may each second.
+// TakeProbe reports whether m may try again without backoff. One member may do so each second.
 func (m *Member) TakeProbe() bool {
 	o := &m.gate.outages
 	o.mu.Lock()
@@ -92,19 +93,19 @@ func (m *Member) TakeProbe() bool {
 	return true
 }
 
-// Check makes sure that the server has answered since its last outage, and that its revision
-// is not below seen. It calls ask for that revision, unless another member's call has
-// settled both, and blocks while one is under way. If the revision has gone back, it
-// interrupts every member and returns ErrRestored.
+// Check returns nil once the server has answered since its last outage, with a revision that is not
+// below seen. It calls ask for that revision, unless another member's call has shown both already,
+// and it blocks while another's is under way. If the revision has gone back, Check interrupts every
+// member and returns ErrRestored. Any other error is that of ask or ctx.
 //
-// Kinds may be stored apart, each with a revision of its own. So only a member's own call
-// shows a restore, and one that must not miss any says that it needsOwn.
-func (m *Member) Check(ctx context.Context, seen uint64, needsOwn bool, ask func() (revision uint64, err error)) error {
+// Kinds may be stored in different etcds, each with a revision of its own. So only a member's own
+// call can show a restore, and a member that must not miss any sets mustAskItself.
+func (m *Member) Check(ctx context.Context, seen uint64, mustAskItself bool, ask func() (uint64, error)) error {
 	o := &m.gate.outages
 	o.mu.Lock()
 	failedAt := o.failedAt
 	isFresh := func() bool { return !o.checkedAt.Before(failedAt) }
-	isSettled := func() bool { return !needsOwn && isFresh() && seen <= o.revision }
+	isSettled := func() bool { return !mustAskItself && isFresh() && seen <= o.revision }
 	err := o.checked.Await(ctx, &o.mu, func() bool { return isSettled() || !o.isChecking })
 	if err != nil || isSettled() {
 		o.mu.Unlock()
@@ -115,8 +116,11 @@ func (m *Member) Check(ctx context.Context, seen uint64, needsOwn bool, ask func
 	o.mu.Unlock()
 	defer o.endCheck()
 
-	if pause > 0 && !backoff.Sleep(ctx, pause) {
-		return ctx.Err()
+	if pause > 0 {
+		backoff.Sleep(ctx, pause)
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 	}
 	began := time.Now()
 	revision, err := ask()
@@ -151,7 +155,8 @@ func (o *outages) endCheck() {
 // AnnounceRestore tells the other members that the server's data has gone back in time.
 func (m *Member) AnnounceRestore() { m.announceRestore(false) }
 
-// announceRestore does nothing if m has yet to take the same news itself.
+// announceRestore interrupts the other members, and m too if toItself is set. It does nothing if m
+// has yet to take an earlier announcement, which is then about the same restore.
 func (m *Member) announceRestore(toItself bool) {
 	g := m.gate
 	g.all.mu.Lock()
@@ -173,7 +178,8 @@ func (m *Member) announceRestore(toItself bool) {
 	}
 }
 
-// OnRestore replaces the function that interrupts m when the server's data goes back.
+// OnRestore sets the function that is called with ErrRestored when a restore is announced. It runs
+// under the gate's locks.
 func (m *Member) OnRestore(interrupt context.CancelCauseFunc) {
 	o := &m.gate.outages
 	o.mu.Lock()
@@ -181,7 +187,7 @@ func (m *Member) OnRestore(interrupt context.CancelCauseFunc) {
 	m.interrupt = interrupt
 }
 
-// TakeRestored reports whether that has happened since the last call.
+// TakeRestored reports whether a restore has been announced to m since the last call.
 func (m *Member) TakeRestored() bool {
 	o := &m.gate.outages
 	o.mu.Lock()

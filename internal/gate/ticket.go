@@ -11,18 +11,20 @@ import (
 // A request passes up to three lines, in this order:
 //
 //	line     holds a request until     so that
-//	limiter  it is sent                the program's own requests do not queue behind a crowd
+//	limiter  it is sent                the program's own requests do not queue behind ours
 //	answers  it is answered, or 1 s    the server is not flooded
 //	dials    it has a connection       HTTP/2 requests do not each dial one of their own
 const (
 	// Two lists in the rate limiter are enough to use every token. If the transport does not
 	// say when it sends a list, the list holds its place until it is answered, so more are
 	// needed to keep a distant server busy, and for a round of starts beside one that hangs.
-	mostUnsent, mostUntraced = 2, 16
+	tracedLimiterWidth   = 2
+	untracedLimiterWidth = 16
 
 	// This many requests may start before any has shown whether the transport is traced.
 	firstDials = 8
 
+	// mostUnanswered is the width of the answers line, in which a place expires after answerTime.
 	mostUnanswered = 48
 	answerTime     = time.Second
 
@@ -30,25 +32,27 @@ const (
 	// and must not keep others from theirs.
 	sendTime = 10 * time.Millisecond
 
-	// stallTime is longer than client-go's default rate limit takes for a token.
+	// stallTime is how long a full line stands still before it admits one more request. It is
+	// longer than client-go's default rate limit takes for a token.
 	stallTime = 250 * time.Millisecond
 )
 
-// newLimiterLine returns nil for a client that is known to have no rate limiter.
+// newLimiterLine returns the line for a client's rate limiter, or nil if it is known to have none.
 func newLimiterLine(address Address) *line {
 	limiter := address.Limiter
 	if limiter == nil && address.Known {
 		return nil
 	}
-	l := &line{width: mostUntraced, stall: stallTime}
+	l := &line{width: untracedLimiterWidth, stall: stallTime}
 	if limiter != nil && limiter.QPS() > 0 {
+		// A slow rate limit is no stall.
 		twoTokens := time.Duration(2 / float64(limiter.QPS()) * float64(time.Second))
 		l.stall = max(l.stall, twoTokens)
 	}
 	return l
 }
 
-// A Request is what a gate needs to know of one.
+// A Request says which lines a request needs, and how it ranks in them.
 type Request struct {
 	Class Class
 	// Serial orders new keys. The newest has the greatest.
@@ -68,30 +72,33 @@ type Request struct {
 type Ticket struct {
 	member *Member
 
-	mu                    sync.Mutex
-	limiter, answer, dial *place
-	isSent                bool
-	isDone                bool
+	mu      sync.Mutex
+	limiter *place // each of these three is nil if the request skips that line
+	answer  *place
+	dial    *place
+	isSent  bool
+	isDone  bool
 }
 
-// Admit blocks until it is r's turn, or ctx ends. If it has to wait, it first calls
-// waiting. After a nil error, the caller must call Done.
-func (m *Member) Admit(ctx context.Context, r Request, waiting func()) (*Ticket, error) {
+// Admit blocks until every line has admitted r, or ctx ends. If r has to wait, onWait is called
+// once, first. Unless Admit fails, the caller must call Done on the Ticket.
+func (m *Member) Admit(ctx context.Context, r Request, onWait func()) (*Ticket, error) {
 	r.Pulse.BeginWait()
 	defer r.Pulse.EndWait()
-	waiting = sync.OnceFunc(waiting)
+	onWait = sync.OnceFunc(onWait)
 
-	g, t := m.gate, &Ticket{member: m}
+	g := m.gate
+	t := &Ticket{member: m}
 	var err error
 	if m.limiter != nil && !r.Watch {
-		m.fitLimiter()
-		t.limiter, err = m.limiter.enter(ctx, &r, waiting)
+		m.resizeLimiterLine()
+		t.limiter, err = m.limiter.enter(ctx, &r, onWait)
 	}
 	if err == nil && !r.Uncounted {
-		t.answer, err = g.answers.enter(ctx, &r, waiting)
+		t.answer, err = g.answers.enter(ctx, &r, onWait)
 	}
 	if err == nil && m.IsTraced() {
-		t.dial, err = g.dials.enter(ctx, &r, waiting)
+		t.dial, err = g.dials.enter(ctx, &r, onWait)
 	}
 	if err != nil {
 		t.Done(false)
@@ -103,8 +110,8 @@ func (m *Member) Admit(ctx context.Context, r Request, waiting func()) (*Ticket,
 	return t, nil
 }
 
-// Sending says that the request has left the rate limiter, and looks for a connection. It
-// comes again when client-go retries.
+// Sending records that the request has left the rate limiter, and looks for a connection. Call it
+// again when client-go retries.
 func (t *Ticket) Sending(isRetry bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -117,7 +124,7 @@ func (t *Ticket) Sending(isRetry bool) {
 	t.limiter.pass()
 }
 
-// Connected says that the request has a connection.
+// Connected records that the request has a connection. isNew says that it was dialled, and not reused.
 func (t *Ticket) Connected(isNew bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -128,7 +135,7 @@ func (t *Ticket) Connected(isNew bool) {
 	t.dial.pass()
 }
 
-// Wrote says which protocol the request has used.
+// Wrote records which version of HTTP the request has used.
 func (t *Ticket) Wrote(isHTTP1 bool) { t.member.gate.noteProtocol(isHTTP1) }
 
 // IsLimited reports whether the request is held by a rate limiter that lets others through.
@@ -152,6 +159,7 @@ func (t *Ticket) Done(isAnswered bool) {
 	case isAnswered && !t.isSent && t.dial != nil:
 		m.noteUntraced()
 	case !isAnswered && t.isSent:
+		// The connections may be lost, and the requests that wait must not all dial at once.
 		m.gate.dialOneAtATime()
 	}
 	if isAnswered {

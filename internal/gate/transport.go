@@ -5,36 +5,38 @@ import "sync/atomic"
 // transport is what requests have shown of the transports that lead to one server. The widths
 // of the lines follow from it.
 type transport struct {
-	// isTraced says that they report each request that they send. That is assumed of a client
-	// which was recognised, until an answer shows otherwise.
+	// isTraced says that the transports report through httptrace each request that they send. That
+	// is assumed of a Known client, until an answer shows otherwise.
 	isTraced atomic.Bool
-	// hasSent says that one has made such a report.
+	// hasSent says that a transport has made such a report.
 	hasSent atomic.Bool
-	// knowsProtocol says that one has shown its version of HTTP.
+	// knowsProtocol says that a request has shown its version of HTTP.
 	knowsProtocol atomic.Bool
 }
 
 // IsTraced reports whether m's transport is expected to call Sending and Connected.
 func (m *Member) IsTraced() bool { return m.gate.transport.isTraced.Load() && !m.address.Opaque }
 
-// fitLimiter gives the limiter's line the width that suits the transport.
-func (m *Member) fitLimiter() {
+// resizeLimiterLine gives the limiter's line the width that suits the transport.
+func (m *Member) resizeLimiterLine() {
 	if m.limiter == nil {
 		return
 	}
-	width := mostUntraced
+	width := untracedLimiterWidth
 	if m.IsTraced() && m.gate.transport.hasSent.Load() {
-		width = mostUnsent
+		width = tracedLimiterWidth
 	}
-	m.limiter.resize(func(int) int { return width })
+	m.limiter.setWidth(width)
 }
 
-// noteUntraced follows an answer to a request that was never reported as sent.
+// noteUntraced records that a request was answered although it was never reported as sent.
 func (m *Member) noteUntraced() {
 	m.gate.transport.isTraced.Store(false)
-	m.fitLimiter()
+	m.resizeLimiterLine()
 }
 
+// noteSending records that a transport has reported a request. The first request has no connection
+// to reuse, and a retry may have lost its own, so both narrow the dials line.
 func (g *gate) noteSending(isRetry bool) {
 	g.transport.isTraced.Store(true)
 	isFirst := !g.transport.hasSent.Swap(true)
@@ -43,17 +45,19 @@ func (g *gate) noteSending(isRetry bool) {
 	}
 }
 
-// noteConnection guesses while the protocol is not known. The number of dials at once grows
-// while requests get new connections, and shrinks while they do not.
+// noteConnection guesses the width of the dials line while the protocol is not known. It grows
+// while requests get new connections, and shrinks while they reuse them.
 func (g *gate) noteConnection(isNew bool) {
 	if g.transport.knowsProtocol.Load() {
 		return
 	}
-	g.dials.resize(func(width int) int {
+	dials := g.dials
+	dials.change(func() {
 		if isNew {
-			return min(width+2, mostUnanswered)
+			dials.width = min(dials.width+2, mostUnanswered)
+		} else {
+			dials.width = max(dials.width-1, 1)
 		}
-		return max(width-1, 1)
 	})
 }
 
@@ -65,8 +69,8 @@ func (g *gate) noteProtocol(isHTTP1 bool) {
 		width = mostUnanswered
 	}
 	g.transport.knowsProtocol.Store(true)
-	g.dials.resize(func(int) int { return width })
+	g.dials.setWidth(width)
 }
 
-// dialOneAtATime holds until a request has got through again.
-func (g *gate) dialOneAtATime() { g.dials.resize(func(int) int { return 1 }) }
+// dialOneAtATime narrows the dials line, until a request gets through and widens it again.
+func (g *gate) dialOneAtATime() { g.dials.setWidth(1) }

@@ -30,13 +30,13 @@ const (
 // work can starve another. Urgent ones have every other turn.
 type waiters struct {
 	urgent list.List // of *place, oldest first
-	// Each new key's request is in both of these.
+	// Each new key's request is in both oldKeys and newKeys.
 	oldKeys due.Queue[*place, oldestFirst]
 	newKeys due.Queue[*place, newestFirst]
-	repairs due.Queue[*place, time.Time]
+	repairs due.Queue[*place, time.Time] // by the end of their penalty
 
-	turns     int  // of those that are not urgent
-	wasUrgent bool // the last that was admitted
+	turns     int  // counts the turns of the requests that are not urgent
+	wasUrgent bool // the last request to be admitted was urgent
 }
 
 // These are the two orders of keys' serial numbers.
@@ -52,7 +52,7 @@ func (w *waiters) isEmpty() bool {
 	return w.urgent.Len() == 0 && w.newKeys.Len() == 0 && w.repairs.Len() == 0
 }
 
-// add returns the function that takes p out again.
+// add queues p by its class, and returns the function that takes it out again.
 func (w *waiters) add(p *place) (remove func()) {
 	switch {
 	case p.request.Class == Urgent:
@@ -74,14 +74,12 @@ func (w *waiters) add(p *place) (remove func()) {
 
 // next returns the request whose turn it is. w must not be empty.
 //
-// The newest key has a turn of its own, so that it never waits for a crowd. The oldest has
-// two, so that keys which come and go cannot hold a crowd up. In a line that has stalled,
+// The newest key has a turn of its own, so that it never waits for all the others. The oldest
+// has two, so that keys which come and go cannot hold the others up. In a line that has stalled,
 // the oldest are the likeliest to hang too, and have none.
 func (w *waiters) next(hasStalled bool) *place {
-	othersWait := w.newKeys.Len() > 0 || w.repairs.Len() > 0
 	urgent := w.firstUrgent()
-	// The watch that follows a list can starve nobody, as there is only one for each.
-	w.wasUrgent = urgent != nil && (!w.wasUrgent || !othersWait || urgent.request.Watch)
+	w.wasUrgent = urgent != nil && w.mayGoFirst(urgent)
 	if w.wasUrgent {
 		return urgent
 	}
@@ -98,13 +96,24 @@ func (w *waiters) next(hasStalled bool) *place {
 	}
 }
 
+// mayGoFirst reports whether it is the turn of an urgent request.
+func (w *waiters) mayGoFirst(urgent *place) bool {
+	othersWait := w.newKeys.Len() > 0 || w.repairs.Len() > 0
+	// The watch that follows a list can starve nobody, because each list has only one.
+	return !w.wasUrgent || !othersWait || urgent.request.Watch
+}
+
 func (w *waiters) newestKey() *place { return firstOf(&w.newKeys) }
 func (w *waiters) oldestKey() *place { return firstOf(&w.oldKeys) }
 
-// firstRepair passes its turn to new keys until its penalty is over.
+// firstRepair returns the repair whose turn is next, or nil. While its penalty lasts, it passes its
+// turn to any new key that waits.
 func (w *waiters) firstRepair() *place {
 	first := w.repairs.First()
-	if first == nil || w.newKeys.Len() > 0 && first.At.After(time.Now()) {
+	if first == nil {
+		return nil
+	}
+	if w.newKeys.Len() > 0 && first.At.After(time.Now()) {
 		return nil
 	}
 	return first.Value

@@ -8,17 +8,19 @@ import (
 )
 
 const (
-	// A careful restore moves the revision far ahead, which expires every watch. No cluster
-	// makes this many writes between two bookmarks.
+	// leap is the least jump that is taken for a restore. A restore with --bump-revision moves the
+	// revision far ahead, and no cluster makes this many writes between two bookmarks.
 	leap = 100_000_000
-	// No cluster keeps up this many writes a second until they amount to a leap.
+	// fastestRate is more writes a second than any cluster keeps up until they amount to a leap.
 	fastestRate = 5_000
-	// A server with other storage may use the time as its revision, in microseconds or less.
-	// That leaps all the time, and no count of writes comes near it.
+	// Revisions from smallestTime on are timestamps, in microseconds or less, as a server with
+	// other storage than etcd may use. Those leap all the time, and no count of writes comes near
+	// them.
 	smallestTime = 1_000_000_000_000_000
 )
 
-// Of returns zero for a version that is not a number, as a fake's may be.
+// Of returns a resource version as a revision. It returns zero, which stands for unknown, if the
+// version is not a number.
 func Of(version string) uint64 {
 	revision, err := strconv.ParseUint(version, 10, 64)
 	if err != nil {
@@ -27,7 +29,7 @@ func Of(version string) uint64 {
 	return revision
 }
 
-// IsBefore is false unless both revisions are known.
+// IsBefore reports whether a is earlier than b. It reports false if either is unknown.
 func IsBefore(a, b uint64) bool { return a > 0 && a < b }
 
 // IsLeap reports whether a revision has moved further than a watch can have missed.
@@ -42,7 +44,7 @@ type Sighting struct {
 	At       time.Time
 }
 
-// Now returns the Sighting of a revision that a server has just given, which may be zero.
+// Now returns the Sighting of a revision that a server has just given, or none if that is unknown.
 func Now(revision uint64) Sighting {
 	if revision == 0 {
 		return Sighting{}

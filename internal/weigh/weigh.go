@@ -9,44 +9,53 @@ import (
 )
 
 const (
-	// An object that is nested more deeply than usual may have a cycle. No object that an API
-	// server accepts is nested as deeply as deepest.
-	usualDepth, deepest = 64, 50_000
+	// An object that is nested more deeply than usualDepth may have a cycle.
+	usualDepth = 64
+	// No object that an API server accepts is nested as deeply as maxDepth.
+	maxDepth = 50_000
 
 	// A map has a header, and room for eight entries or more, each with a control byte.
-	mapHeader, fewestSlots = 48, 8
+	mapHeader   = 48
+	fewestSlots = 8
 )
 
-// Of returns the estimate in bytes. obj must not change meanwhile. Its encoded size would not do,
-// because an empty container takes two bytes on the wire and four hundred in memory.
+// Of estimates the bytes that obj holds, by walking it with reflection. obj must not change
+// meanwhile. Its encoded size would not do, because an empty container takes two bytes on the wire
+// and four hundred in memory.
 func Of[T any](obj T) int {
-	var quick scale
-	if bytes := quick.beyond(reflect.ValueOf(obj), usualDepth); !quick.isTooDeep {
+	// Looking out for cycles costs a map, so that is done only for an object that is unusually deep.
+	var quick walker
+	bytes := quick.referenced(reflect.ValueOf(obj), usualDepth)
+	if !quick.isTooDeep {
 		return bytes
 	}
-	careful := scale{seen: map[uintptr]bool{}}
-	return careful.beyond(reflect.ValueOf(obj), deepest)
+	careful := walker{seen: map[uintptr]bool{}}
+	return careful.referenced(reflect.ValueOf(obj), maxDepth)
 }
 
-type scale struct {
-	isTooDeep bool
+// A walker adds up the memory of one object.
+type walker struct {
+	isTooDeep bool             // the walk has reached its limit, and counts nothing more
 	seen      map[uintptr]bool // nil unless it looks out for cycles
 }
 
-// isNew takes a pointer, a map or a slice.
-func (s *scale) isNew(v reflect.Value) bool {
-	if s.seen == nil {
+// visit marks a pointer, a map or a slice as counted, and reports whether this is the first time.
+func (w *walker) visit(v reflect.Value) bool {
+	if w.seen == nil {
 		return true
 	}
-	wasSeen := s.seen[v.Pointer()]
-	s.seen[v.Pointer()] = true
+	wasSeen := w.seen[v.Pointer()]
+	w.seen[v.Pointer()] = true
 	return !wasSeen
 }
 
-// beyond returns the bytes that v refers to.
-func (s *scale) beyond(v reflect.Value, depth int) (bytes int) {
-	s.isTooDeep = s.isTooDeep || depth == 0
-	if s.isTooDeep {
+// referenced returns the bytes that v refers to, without those of v itself. depth is the number of
+// levels that it may still descend.
+func (w *walker) referenced(v reflect.Value, depth int) (bytes int) {
+	if depth == 0 {
+		w.isTooDeep = true
+	}
+	if w.isTooDeep {
 		return 0
 	}
 	switch v.Kind() {
@@ -54,30 +63,37 @@ func (s *scale) beyond(v reflect.Value, depth int) (bytes int) {
 		return rounded(v.Len())
 	case reflect.Struct:
 		for i := range v.NumField() {
-			bytes += s.beyond(v.Field(i), depth-1)
+			bytes += w.referenced(v.Field(i), depth-1)
 		}
 	case reflect.Slice:
-		return s.slice(v, depth-1)
+		return w.slice(v, depth-1)
 	case reflect.Map:
-		return s.mapping(v, depth-1)
+		return w.mapping(v, depth-1)
 	case reflect.Interface:
 		if !v.IsNil() {
-			return s.whole(v.Elem(), depth-1)
+			return w.whole(v.Elem(), depth-1)
 		}
 	case reflect.Pointer:
-		if !v.IsNil() && mayFollow(v) && s.isNew(v) {
-			return s.whole(exported(v).Elem(), depth-1)
+		if v.IsNil() || !mayFollow(v) {
+			return 0
+		}
+		if w.visit(v) {
+			return w.whole(exported(v).Elem(), depth-1)
 		}
 	}
 	return bytes
 }
 
-func (s *scale) whole(v reflect.Value, depth int) int {
-	return rounded(sizeOf(v.Type())) + s.beyond(v, depth)
+// whole returns the bytes of v itself, and of all that it refers to.
+func (w *walker) whole(v reflect.Value, depth int) int {
+	return rounded(sizeOf(v.Type())) + w.referenced(v, depth)
 }
 
-func (s *scale) slice(v reflect.Value, depth int) int {
-	if v.Cap() == 0 || !s.isNew(v) {
+func (w *walker) slice(v reflect.Value, depth int) int {
+	if v.Cap() == 0 {
+		return 0
+	}
+	if !w.visit(v) {
 		return 0
 	}
 	element := v.Type().Elem()
@@ -86,20 +102,24 @@ func (s *scale) slice(v reflect.Value, depth int) int {
 		return bytes
 	}
 	for i := range v.Len() {
-		bytes += s.beyond(v.Index(i), depth)
+		bytes += w.referenced(v.Index(i), depth)
 	}
 	return bytes
 }
 
-func (s *scale) mapping(v reflect.Value, depth int) int {
-	switch {
-	case v.IsNil() || !s.isNew(v):
+func (w *walker) mapping(v reflect.Value, depth int) int {
+	if v.IsNil() {
 		return 0
-	case v.Len() == 0:
+	}
+	if !w.visit(v) {
+		return 0
+	}
+	if v.Len() == 0 {
 		return mapHeader
 	}
 	slots := fewestSlots
-	if v.Len() > fewestSlots { // it doubles when it is seven eighths full
+	if v.Len() > fewestSlots {
+		// A map doubles when it is seven eighths full.
 		slots = 1 << bits.Len(uint(v.Len()*8/7))
 	}
 	bytes := mapHeader + slots*(1+sizeOf(v.Type().Key())+sizeOf(v.Type().Elem()))
@@ -111,14 +131,16 @@ func (s *scale) mapping(v reflect.Value, depth int) int {
 		}
 		return bytes
 	}
-	for entries := v.MapRange(); entries.Next(); {
-		bytes += s.beyond(entries.Key(), depth) + s.beyond(entries.Value(), depth)
+	entries := v.MapRange()
+	for entries.Next() {
+		bytes += w.referenced(entries.Key(), depth) + w.referenced(entries.Value(), depth)
 	}
 	return bytes
 }
 
-// mayFollow is true of a pointer in an unexported field only if it leads to an API type, because
-// another may lead to something shared which does change.
+// mayFollow reports whether what pointer leads to counts as the object's. In an unexported field
+// that is so only for an API type, because another pointer may lead to something shared which does
+// change.
 func mayFollow(pointer reflect.Value) bool {
 	return pointer.CanInterface() || pointer.Type().Implements(reflect.TypeFor[runtime.Object]())
 }
