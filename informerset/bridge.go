@@ -7,24 +7,26 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// An OnLeftScope says what it means to a client-go handler that obj is no longer
-// watched, for which client-go has no event. lifecycle.CauseOf and Gone work
-// on ctx when the key stops.
+// An OnLeftScope tells a client-go handler that obj is no longer watched, for which client-go has
+// no event. When the key stops, lifecycle.CauseOf and lifecycle.Gone work on ctx.
 type OnLeftScope func(ctx context.Context, h cache.ResourceEventHandler, obj metav1.Object)
 
-// IgnoreLeftScope is the OnLeftScope for a handler whose OnDelete destroys anything.
+// IgnoreLeftScope is an OnLeftScope that does nothing. Use it for a handler whose OnDelete destroys
+// anything.
 func IgnoreLeftScope(context.Context, cache.ResourceEventHandler, metav1.Object) {}
 
-// LeftScopeAsDelete is the OnLeftScope for a handler whose OnDelete only forgets
-// the object, which may well still exist.
+// LeftScopeAsDelete is an OnLeftScope that calls OnDelete, although the object may well still
+// exist. Use it for a handler whose OnDelete only forgets the object.
 func LeftScopeAsDelete(_ context.Context, h cache.ResourceEventHandler, obj metav1.Object) {
 	h.OnDelete(obj)
 }
 
-// Bridge makes a Handler of a client-go handler, for Handle or HandleScope. h never
-// gets a tombstone. Given to Handle, it is called for several keys at once.
+// Bridge turns a client-go handler into a Handler, for Handle or HandleScope. left decides what h
+// receives for LeftScope. h never receives a tombstone. With Handle, it is called for several keys
+// at once.
 //
-// If either argument is nil, so is the Handler, which those two report.
+// If either argument is nil, so is the Handler. HandleScope then fails, and Handle marks a key
+// Degraded at its first event.
 func (v *View[K, T]) Bridge(h cache.ResourceEventHandler, left OnLeftScope) Handler[K, T] {
 	if h == nil || left == nil {
 		return nil

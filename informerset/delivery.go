@@ -17,11 +17,12 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A delivery is a stream as its store and its queue see it.
+// A delivery is a stream as its store and its queue see it. It implements store.Listener and
+// queue.Owner.
 type delivery[K comparable, T metav1.Object] struct{ s *stream[K, T] }
 
 func (d delivery[K, T]) Changed(c store.Change[T])      { d.s.queue.Push(c) }
-func (d delivery[K, T]) Malformed(err error)            { d.Report(problems.Hidden(d.s.view.topic), err) }
+func (d delivery[K, T]) Malformed(err error)            { d.Report(d.s.view.malformedTopic(), err) }
 func (d delivery[K, T]) Report(topic string, err error) { d.s.run.report(topic, err) }
 func (d delivery[K, T]) Label()                         { d.s.run.label() }
 func (d delivery[K, T]) Clock() time.Duration           { return time.Since(d.s.view.declaredAt) }
@@ -30,7 +31,8 @@ func (d delivery[K, T]) Call(h *handler[K, T], e queue.Event[T]) error {
 	event := Event[K, T]{Type: Added, Key: d.s.run.key, Object: e.Object, Initial: e.Initial}
 	switch e.Kind {
 	case store.Updated:
-		event.Type, event.Old = Updated, e.Old
+		event.Type = Updated
+		event.Old = e.Old
 		event.Replayed = e.Replayed
 	case store.Deleted:
 		event.Type = Deleted
@@ -41,25 +43,28 @@ func (d delivery[K, T]) Call(h *handler[K, T], e queue.Event[T]) error {
 	return h.call(d.s.context(), event)
 }
 
-// subscribe returns nil if s is silenced.
+// subscribe adds h to the queue, and queues its replay if s is readable. It returns nil if s has
+// stopped.
 func (s *stream[K, T]) subscribe(h *handler[K, T]) *queue.Subscription[T, *handler[K, T]] {
-	defer s.replay()
-	return s.queue.Subscribe(h)
+	sub := s.queue.Subscribe(h)
+	s.replay()
+	return sub
 }
 
-// replay follows each step towards being open.
+// replay queues the present objects for the handlers that have not had them, if s is readable.
+// Whatever may have made s readable calls it.
 func (s *stream[K, T]) replay() {
-	if s.open() {
-		objects := s.read()
+	if s.isReadable() {
+		objects := s.lockStore()
 		defer objects.RUnlock()
 		s.queue.Replay(objects.All)
 	}
 }
 
-// awaitReplays blocks until the handlers of all keys have had their replay.
+// awaitReplays blocks until the handlers of View.Handle have received their replay, or ctx ends.
 func (s *stream[K, T]) awaitReplays(ctx context.Context) error {
 	for _, sub := range s.queue.Subscriptions() {
-		if !s.open() || sub.Handler.scope != nil || sub.Handler.independent {
+		if !s.isReadable() || sub.Handler.scope != nil || sub.Handler.isIndependent {
 			continue
 		}
 		if err := s.awaitReplay(ctx, sub); err != nil {
@@ -69,70 +74,88 @@ func (s *stream[K, T]) awaitReplays(ctx context.Context) error {
 	return nil
 }
 
-// awaitReplay counts each call of a handler as progress of the Start behind ctx, if there is
-// one. Otherwise a long replay would time out and begin again for ever.
+// awaitReplay blocks until sub has received its replay, or ctx ends. Each call of a handler counts
+// as progress of the Start behind ctx, if there is one. Otherwise a long replay would time out and
+// begin again for ever.
 func (s *stream[K, T]) awaitReplay(ctx context.Context, sub *queue.Subscription[T, *handler[K, T]]) error {
 	if s.queue.HasReplayed(sub) {
 		return nil
 	}
-	defer watchdog.Follow(ctx, func() time.Time { return s.queue.CalledAt(sub) })()
-	return s.queue.Replayed(ctx, sub)
+	unfollow := watchdog.Follow(ctx, func() time.Time { return s.queue.CalledAt(sub) })
+	defer unfollow()
+	return s.queue.AwaitReplay(ctx, sub)
 }
 
-// detachAll follows silence, and blocks until no handler runs.
+// detachAll detaches every handler from a stopped stream, and blocks until none of them runs.
+// ctxFor gives the context for a handler's last events.
 func (s *stream[K, T]) detachAll(ctxFor func(*handler[K, T]) context.Context, waitingFor func(error)) {
 	for _, sub := range s.queue.Subscriptions() {
 		s.detach(ctxFor(sub.Handler), sub, lifecycle.Cause(s.cause), waitingFor)
 	}
-	waited := false // for a handler that was removed during its call
+	// A handler that was removed during its call has no subscription, but may still be running.
+	hasWaited := false
 	s.queue.AwaitIdle(func(h *handler[K, T]) {
-		waited = true
-		waitingFor(h.blocks())
+		hasWaited = true
+		waitingFor(h.waitReason())
 	})
-	if waited {
+	if hasWaited {
 		waitingFor(nil)
 	}
 }
 
-// detach ends a handler's events, waits for its call in flight, and tells it that
-// each object that it was given has left scope.
-func (s *stream[K, T]) detach(ctx context.Context, sub *queue.Subscription[T, *handler[K, T]], cause lifecycle.Cause, waitingFor func(error)) {
-	h, objects := sub.Handler, s.read()
+// detach ends a handler's events, and waits for its call in flight. Except at shutdown, it then
+// calls the handler with LeftScope for each object that it believes to exist. waitingFor receives
+// what detach is waiting for, and the panics of those calls.
+func (s *stream[K, T]) detach(
+	ctx context.Context, sub *queue.Subscription[T, *handler[K, T]], cause lifecycle.Cause, waitingFor func(error),
+) {
+	h := sub.Handler
+	objects := s.lockStore()
 	all := objects.All
-	if cause == lifecycle.CauseShutdown || h.removed.Load() {
+	if cause == lifecycle.CauseShutdown || h.isRemoved.Load() {
 		all = nil
 	}
-	received, first := s.queue.Leave(sub, all)
+	received, isFirst := s.queue.Leave(sub, all)
 	objects.RUnlock()
-	if first {
+	if isFirst {
 		defer s.queue.Drop(sub)
 	}
-	if len(received) > 0 || s.queue.Calling(sub) {
-		waitingFor(h.blocks())
+	if len(received) > 0 || s.queue.IsCalling(sub) {
+		waitingFor(h.waitReason())
 		defer waitingFor(nil)
 	}
-	s.queue.AwaitCall(sub, !first) // the scope's stop and the key's may both be here
+	// The stops of the handler's scope and of the key may both get here. The second waits for the
+	// first.
+	if !isFirst {
+		s.queue.AwaitDrop(sub)
+		return
+	}
+	s.queue.AwaitCall(sub)
 	for _, obj := range received {
 		event := Event[K, T]{Type: LeftScope, Key: s.run.key, Object: obj, Cause: cause}
-		if err := panics.Catch(func() error { return h.call(ctx, event) }); err != nil {
+		err := panics.Catch(func() error { return h.call(ctx, event) })
+		if err != nil {
 			waitingFor(problems.About(h.topic, problems.Keep(err)))
 		}
 	}
 }
 
+// scopeOf returns the scope that h was added with, or else the run's oldest holder.
 func (s *stream[K, T]) scopeOf(h *handler[K, T]) *lifecycle.Scope[K] {
 	return cmp.Or(h.scope, s.run.values.scope.Load())
 }
 
-func (h *handler[K, T]) blocks() error { return errors.New("for " + h.topic + " to return") }
+// waitReason completes the topic "waiting" in status, while a stop waits for h.
+func (h *handler[K, T]) waitReason() error { return errors.New("for " + h.topic + " to return") }
 
+// call passes event to the user's function, unless h has been removed.
 func (h *handler[K, T]) call(ctx context.Context, event Event[K, T]) error {
-	switch {
-	case h.removed.Load():
-	case h.receive == nil:
-		return errNilHandler
-	default:
-		h.receive(ctx, event)
+	if h.isRemoved.Load() {
+		return nil
 	}
+	if h.receive == nil {
+		return errNilHandler
+	}
+	h.receive(ctx, event)
 	return nil
 }

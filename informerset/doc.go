@@ -16,5 +16,5 @@
 // other keys, such as clusters, a type of their own.
 //
 // Objects are shared with other readers and must not be changed. Package
-// lifecycle lists the guarantees; 8 and 9 are this package's.
+// lifecycle lists the guarantees, of which 8 and 9 are this package's.
 package informerset

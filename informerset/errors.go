@@ -12,7 +12,8 @@ import (
 // Errors for use with errors.Is. None is ever a NotFound: they say that the
 // answer is unknown, not that the object is gone.
 var (
-	// ErrNotWatched means that this replica does not want the key. Drop the work.
+	// ErrNotWatched means that the key is not desired on this replica, or that the kind is not
+	// watched in it. Drop the work.
 	ErrNotWatched = unread.ErrNotWatched
 	// ErrNotSynced means that the key is, or may turn out to be, desired, but
 	// is queued, starting or failed. Try again later.
@@ -23,10 +24,13 @@ var (
 )
 
 var (
-	errNilHandler = errors.New("the Handler is nil")
-	errNoOwner    = errors.New("the Set has been neither registered on a Lifecycle nor given a key")
+	errNilArgument = errors.New("the Feed was given a nil argument")
+	errNilHandler  = errors.New("the Handler is nil")
+	errFeedStuck   = errors.New("its feed has not returned; a request that is in a credential plugin cannot be cancelled")
+	errNoOwner     = errors.New("the Set has been neither registered on a Lifecycle nor given a key")
 )
 
+// notSynced returns ErrNotSynced with its reason, which may be nil.
 func notSynced(reason error) error {
 	if reason == nil {
 		return ErrNotSynced
@@ -34,8 +38,9 @@ func notSynced(reason error) error {
 	return fmt.Errorf("%w: %w", ErrNotSynced, neverNotFound(reason))
 }
 
-// neverNotFound flattens the 404 for a kind that the server lacks, which would
-// make apierrors.IsNotFound true of any error that wraps it.
+// neverNotFound keeps only the text of a 404, such as that for a kind which the server lacks.
+// Otherwise apierrors.IsNotFound would be true of any error that wraps it, and a caller would take
+// the object for deleted.
 func neverNotFound(err error) error {
 	if apierrors.IsNotFound(err) {
 		return errors.New(err.Error())
@@ -54,14 +59,16 @@ type startError[K comparable] struct {
 func (e startError[K]) Error() string { return fmt.Sprint(e.reason) }
 func (e startError[K]) Unwrap() error { return e.reason }
 
-// A reasonOf is a target for errors.As that takes one Set's startError.
-type reasonOf[K comparable] struct{ startError[K] }
+// A startErrorTarget is a target for errors.As that matches only the startError of the Set that it
+// names.
+type startErrorTarget[K comparable] struct{ startError[K] }
 
+// As gives the reason to a startErrorTarget for the same Set.
 func (e startError[K]) As(target any) bool {
-	asked, ok := target.(*reasonOf[K])
-	ok = ok && asked.set == e.set
-	if ok {
-		asked.reason = e.reason
+	own, ok := target.(*startErrorTarget[K])
+	if !ok || own.set != e.set {
+		return false
 	}
-	return ok
+	own.reason = e.reason
+	return true
 }

@@ -31,16 +31,22 @@ func ClusterWide[K ~string, T metav1.Object, L runtime.Object, C Client[L]](
 		},
 	}
 	newFeeder := func(v *View[K, T]) feeder[K, T] {
-		h := &hub[K, T]{view: v, server: server, requests: opts.request()}
+		h := &hub[K, T]{view: v, server: server, loopOptions: opts.loopOptions()}
 		return feeder[K, T]{attach: h.attach, detach: h.detach, pulse: &h.pulse}
 	}
-	return Feed[K, T]{opts: opts, mode: "cluster-wide", clients: clientsOf[K, L](clientFor), err: required(clientFor != nil), newFeeder: newFeeder}
+	return Feed[K, T]{
+		opts:      opts,
+		mode:      "cluster-wide",
+		clients:   identify[K, L](clientFor),
+		err:       requireArguments(clientFor != nil),
+		newFeeder: newFeeder,
+	}
 }
 
-// A hubServer is a Feed's clients without their types.
+// A hubServer makes a hub's requests, so that the hub need not know the types of the Feed's clients.
 type hubServer[K ~string, T metav1.Object] struct {
-	// watch blocks until ctx ends.
+	// watch feeds w from all namespaces, and blocks until ctx ends.
 	watch func(ctx context.Context, opts listwatch.Options, w *sharedWatch[K, T])
-	// list blocks until l has had a whole list, or ctx ends.
+	// list blocks until l has received a whole list of namespace, or ctx ends.
 	list func(ctx context.Context, namespace string, opts listwatch.Options, l *listing[K, T])
 }

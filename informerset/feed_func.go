@@ -17,10 +17,11 @@ import (
 type Sink interface {
 	// Put adds or updates an object. One with a new UID replaces its namesake.
 	Put(obj runtime.Object)
-	// Delete needs only the object's namespace and name.
+	// Delete removes an object, of which it needs only the namespace and name. Handlers receive the
+	// version that the View held.
 	Delete(obj runtime.Object)
-	// Replace makes objs all that there are. Handlers receive the difference,
-	// which leaves out objects that are equal to those held.
+	// Replace makes objs all the objects that there are. Handlers receive only the difference, and
+	// so nothing for an object that equals the one held.
 	Replace(objs []runtime.Object)
 	// Synced makes the objects readable, and clears the error of Report.
 	Synced()
@@ -29,43 +30,55 @@ type Sink interface {
 	Report(err error)
 }
 
-// FromFunc feeds a View from a function of your own, for objects that come from
-// somewhere other than a list and a watch. feed is called for each run of each key,
-// once it is that key's turn, and may block until ctx ends. An error
-// or a panic is reported, and feed is called again with backoff; the objects stay.
-// Returning nil counts as Synced.
-func FromFunc[K comparable, T metav1.Object](feed func(ctx context.Context, key K, sink Sink) error, opts FeedOptions[T]) Feed[K, T] {
+// FromFunc feeds a View from a function of your own, for objects that come from somewhere other
+// than a list and a watch. feed is called for each run of each key, and may block until ctx ends.
+// When many keys start together, the calls are paced as lists are.
+//
+// Returning nil counts as Sink.Synced. An error or a panic is reported, the objects stay, and feed
+// is called again with backoff.
+func FromFunc[K comparable, T metav1.Object](
+	feed func(ctx context.Context, key K, sink Sink) error, opts FeedOptions[T],
+) Feed[K, T] {
 	fill := func(ctx context.Context, to sink[K, T]) error {
-		done, err := to.awaitTurn(ctx)
+		leaveGate, err := to.awaitAdmission(ctx)
 		if err != nil {
 			return err
 		}
-		slow := listwatch.IfSlow(func() { to.Trouble(errNoSync) })
+		stopSlowTimer := listwatch.IfSlow(func() { to.Trouble(errNoSync) })
 		answered := sync.OnceFunc(func() {
-			slow()
-			done()
+			stopSlowTimer()
+			leaveGate()
 		})
+		// This covers a panic of feed.
 		defer answered()
-		err = feed(ctx, to.key(), funcSink[K, T]{to, answered})
+		err = feed(ctx, to.key(), funcSink[K, T]{to: to, answered: answered})
 		answered()
 		if err == nil && ctx.Err() == nil {
 			to.Watching()
 		}
 		return err
 	}
-	return Feed[K, T]{opts: opts, mode: "func", origin: &factoryID{}, err: required(feed != nil), newFeeder: each(fill)}
+	return Feed[K, T]{
+		opts:      opts,
+		mode:      "func",
+		origin:    &feedOrigin{},
+		err:       requireArguments(feed != nil),
+		newFeeder: perKey(fill),
+	}
 }
 
+// A funcSink is the Sink that a user's function is given.
 type funcSink[K comparable, T metav1.Object] struct {
 	to       sink[K, T]
-	answered func()
+	answered func() // called once the function has synced or failed
 }
 
 func (s funcSink[K, T]) Put(obj runtime.Object) { s.to.Put(obj) }
 
 // Delete gives handlers the object that was held, as obj may be a stub.
 func (s funcSink[K, T]) Delete(obj runtime.Object) {
-	s.to.apply(store.Item[T]{Name: s.to.s.view.decode(obj, true).Name, Gone: true})
+	name := s.to.s.view.decode(obj, true).Name
+	s.to.apply(store.Item[T]{Name: name, Gone: true})
 }
 
 func (s funcSink[K, T]) Replace(objs []runtime.Object) {
@@ -85,5 +98,5 @@ func (s funcSink[K, T]) Report(err error) {
 	if err != nil {
 		s.answered()
 	}
-	s.to.report(err, err != nil)
+	s.to.reportHealth(err, err != nil)
 }

@@ -4,26 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"reflect"
-	"slices"
 	"sync"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tenure/tenure/informerset/internal/store"
-	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/internal/listwatch"
-	"github.com/tenure/tenure/internal/problems"
 )
 
-// An informer never says that it has recovered. It retries at most a minute
-// apart, so this long without a new error means that it has.
-const quietMeansHealed = 70 * time.Second
-
+// errNoSync is the delay of a user's informer or function.
 var errNoSync = fmt.Errorf("%w: it has not synced in %v", listwatch.ErrSlow, listwatch.SlowAfter)
 
 type sharedInformer = cache.SharedIndexInformer
@@ -43,13 +32,17 @@ type sharedInformer = cache.SharedIndexInformer
 func FromFactory[K comparable, T metav1.Object, F Factory](
 	factories *Factories[K, F], pick func(F) cache.SharedIndexInformer, opts FeedOptions[T],
 ) Feed[K, T] {
-	feed := Feed[K, T]{opts: opts, mode: "factory", err: required(factories != nil && factories.newFactory != nil && pick != nil)}
-	if feed.err == nil {
-		feed.origin = &factories.id
-		feed.pick = func(f Factory) sharedInformer { return pick(f.(F)) }
-		feed.newFeeder = each((&informerFiller[K, T, F]{factories: factories, pick: pick}).fill)
+	if factories == nil || factories.newFactory == nil || pick == nil {
+		return Feed[K, T]{err: errNilArgument}
 	}
-	return feed
+	filler := &informerFiller[K, T, F]{factories: factories, pick: pick}
+	return Feed[K, T]{
+		opts:      opts,
+		mode:      "factory",
+		origin:    &factories.origin,
+		pick:      func(f Factory) sharedInformer { return pick(f.(F)) },
+		newFeeder: perKey(filler.fill),
+	}
 }
 
 // FromInformer feeds a View from a bare informer, which newInformer makes for
@@ -58,12 +51,15 @@ func FromInformer[K comparable, T metav1.Object](
 	newInformer func(key K) cache.SharedIndexInformer, opts FeedOptions[T],
 ) Feed[K, T] {
 	if newInformer == nil {
-		return Feed[K, T]{err: required(false)}
+		return Feed[K, T]{err: errNilArgument}
 	}
-	factories := NewFactories(func(key K) (*loneInformer, error) { return &loneInformer{informer: newInformer(key)}, nil })
+	factories := NewFactories(func(key K) (*loneInformer, error) {
+		return &loneInformer{informer: newInformer(key)}, nil
+	})
 	return FromFactory(factories, func(f *loneInformer) sharedInformer { return f.informer }, opts)
 }
 
+// A loneInformer is a Factory of one informer.
 type loneInformer struct {
 	informer sharedInformer
 	once     sync.Once
@@ -76,201 +72,73 @@ func (f *loneInformer) Start(stop <-chan struct{}) {
 
 func (f *loneInformer) Shutdown() { f.running.Wait() }
 
+// An informerFiller fills streams from the informer that pick chooses in each key's factory.
 type informerFiller[K comparable, T metav1.Object, F Factory] struct {
 	factories *Factories[K, F]
 	pick      func(F) sharedInformer
 }
 
+// fill blocks until the informer has synced, or ctx ends. The informer goes on feeding the stream
+// after that.
 func (f *informerFiller[K, T, F]) fill(ctx context.Context, to sink[K, T]) error {
-	answered, err := to.awaitTurn(ctx)
+	leaveGate, err := to.awaitAdmission(ctx)
 	if err != nil {
 		return err
 	}
-	defer answered()
-	tap, err := f.attach(&informerTap[K, T]{ctx: ctx, to: to, answered: answered})
-	if err != nil {
+	defer leaveGate()
+	h := &informerHandler[K, T]{ctx: ctx, to: to, leaveGate: leaveGate}
+	if err := f.attach(h); err != nil {
 		return err
 	}
-	slowAt := time.Now().Add(listwatch.SlowAfter)
-	// client-go v0.34 has no channel for this, and its own wait polls at 100 ms.
-	for pause := time.Millisecond; !tap.registration.HasSynced(); pause = min(pause+pause/4, 50*time.Millisecond) {
-		if !backoff.Sleep(ctx, pause) {
-			return nil
-		}
-		if !slowAt.IsZero() && time.Now().After(slowAt) {
-			slowAt = time.Time{}
-			tap.slow()
-		}
+	hasSynced := h.awaitSync()
+	if hasSynced {
+		h.markSynced()
 	}
-	to.synced()
-	tap.healIfQuiet(true)
 	return nil
 }
 
-func (f *informerFiller[K, T, F]) attach(tap *informerTap[K, T]) (*informerTap[K, T], error) {
-	r, siblings := tap.to.factories()
+// attach adds h to its key's informer, and starts that informer's factory.
+func (f *informerFiller[K, T, F]) attach(h *informerHandler[K, T]) error {
+	r, streams := h.to.factories()
 	r.setup.Lock()
 	defer r.setup.Unlock()
-	factory, err := f.factories.get(r, tap.to.key())
+	factory, err := f.factories.get(r, h.to.key())
 	if err != nil {
-		return nil, err
+		return err
 	}
-	tap.informer = f.pick(factory)
-	if tap.informer == nil {
-		return nil, errors.New("got a nil informer")
+	h.informer = f.pick(factory)
+	if h.informer == nil {
+		return errors.New("got a nil informer")
 	}
-	fanOut, err := r.errorsOf(tap.informer)
+	origin := &f.factories.origin
+	fanOut, err := r.errorsOf(h.informer)
 	if err != nil {
-		if !r.started[&f.factories.id] {
-			return nil, err
+		if !r.started[origin] {
+			return err
 		}
-		fanOut, tap.deaf = &errorFanOut{}, true // it started with its factory, before this kind was declared
+		// The informer has started with its factory, before this kind was declared.
+		fanOut = &errorFanOut{}
+		h.missesErrors = true
 	}
-	tap.registration, err = tap.informer.AddEventHandler(tap)
+	h.registration, err = h.informer.AddEventHandler(h)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	tap.to.onRelease(func() {
-		fanOut.remove(tap)
-		_ = tap.informer.RemoveEventHandler(tap.registration) // fails only for another informer's registration
+	h.to.setCleanUp(func() {
+		fanOut.remove(h)
+		// This fails only for another informer's registration.
+		_ = h.informer.RemoveEventHandler(h.registration)
 	})
-	fanOut.add(tap, tap.informer.HasSynced())
-	r.start(&f.factories.id, factory, siblings)
-	return tap, nil
+	fanOut.add(h, h.informer.HasSynced())
+	r.start(origin, factory, streams)
+	return nil
 }
 
-// informerIn returns the informer that s needs from f, or nil.
-func (s *stream[K, T]) informerIn(origin *factoryID, f Factory) sharedInformer {
+// informerIn returns the informer that s needs from f, which origin has made. It returns nil if s
+// is fed from elsewhere.
+func (s *stream[K, T]) informerIn(origin *feedOrigin, f Factory) sharedInformer {
 	if s.view.id.origin != origin {
 		return nil
 	}
 	return s.view.pick(f)
-}
-
-// errorFanOut shares an informer's one watch error handler between Views.
-type errorFanOut struct {
-	mu   sync.Mutex
-	taps []errorTap
-	last error
-}
-
-type errorTap interface{ failed(error) }
-
-// add also tells tap why an informer that is already running has not synced.
-func (f *errorFanOut) add(tap errorTap, synced bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.taps = append(f.taps, tap)
-	if f.last != nil && !synced {
-		tap.failed(f.last)
-	}
-}
-
-func (f *errorFanOut) remove(tap errorTap) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.taps = slices.DeleteFunc(f.taps, func(other errorTap) bool { return other == tap })
-}
-
-func (f *errorFanOut) receive(_ context.Context, _ *cache.Reflector, err error) {
-	if err == io.EOF || listwatch.IsExpired(err) { //nolint:errorlint // a list that was cut off wraps it
-		return // a watch ended in the ordinary way
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.last = err
-	for _, tap := range f.taps {
-		tap.failed(err)
-	}
-}
-
-// An informerTap passes one informer's events and errors to a stream.
-type informerTap[K comparable, T metav1.Object] struct {
-	ctx          context.Context
-	to           sink[K, T]
-	answered     func()
-	informer     sharedInformer
-	registration cache.ResourceEventHandlerRegistration
-	deaf         bool // the informer's errors go elsewhere
-
-	mu            sync.Mutex
-	failedAt      time.Time // zero while healthy
-	failedVersion string
-	polling       bool
-	synced        bool // the stream has, which is later than the informer
-}
-
-func (t *informerTap[K, T]) OnAdd(obj any, _ bool) { t.apply(obj, false) }
-
-func (t *informerTap[K, T]) OnUpdate(old, obj any) {
-	// A resync passes one object as both. A new list repeats all, as copies.
-	if v := reflect.ValueOf(obj); v.Kind() == reflect.Pointer && old == obj || !reflect.DeepEqual(old, obj) {
-		t.apply(obj, false)
-	}
-}
-
-func (t *informerTap[K, T]) OnDelete(obj any) {
-	tombstone, ok := obj.(cache.DeletedFinalStateUnknown)
-	if !ok {
-		t.apply(obj, true)
-	} else if namespace, name, err := cache.SplitMetaNamespaceKey(tombstone.Key); err == nil {
-		t.to.apply(store.Item[T]{Name: store.Name{Namespace: namespace, Name: name}, Gone: true})
-	}
-}
-
-func (t *informerTap[K, T]) apply(obj any, deleted bool) {
-	raw, ok := obj.(runtime.Object)
-	if !ok {
-		t.failed(fmt.Errorf("the informer holds a %T, which is not a runtime.Object", obj))
-		return
-	}
-	if deleted {
-		t.to.Delete(raw)
-	} else {
-		t.to.Put(raw)
-	}
-}
-
-func (t *informerTap[K, T]) failed(err error) {
-	err = problems.Keep(err)
-	version := t.informer.LastSyncResourceVersion()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.failedAt, t.failedVersion = time.Now(), version
-	t.answered()
-	t.to.report(err, true)
-	if !t.polling {
-		t.polling = true
-		t.to.spawn(func() {
-			for backoff.Sleep(t.ctx, time.Second) && !t.healIfQuiet(false) {
-			}
-		})
-	}
-}
-
-// slow reports an informer that neither syncs nor says why. A deaf tap will never
-// learn of a failure, so this has to count as one.
-func (t *informerTap[K, T]) slow() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.failedAt.IsZero() {
-		t.to.report(errNoSync, t.deaf)
-	}
-}
-
-// healIfQuiet clears the last error once the informer has moved on from it, or
-// has just synced. It reports whether polling can end.
-func (t *informerTap[K, T]) healIfQuiet(justSynced bool) bool {
-	version := t.informer.LastSyncResourceVersion()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.synced = t.synced || justSynced
-	movedOn := version != t.failedVersion || time.Since(t.failedAt) >= quietMeansHealed
-	movedOn = movedOn || justSynced && version == "" // fake clients have no versions
-	if !t.failedAt.IsZero() && (!t.synced || !movedOn) {
-		return false
-	}
-	t.failedAt, t.polling = time.Time{}, t.polling && justSynced
-	t.to.report(nil, false)
-	return true
 }

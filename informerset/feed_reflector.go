@@ -2,7 +2,6 @@ package informerset
 
 import (
 	"context"
-	"errors"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -18,8 +17,9 @@ import (
 //	Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
 //
 // A watch that also has the methods Await() and Next() (watch.Event, bool) is read through them,
-// and so needs no goroutine of its own. Await blocks until an event begins to arrive, and Next
-// reports false once the watch has ended. Stop and the end of ctx must end both.
+// and so needs no goroutine of its own. Await blocks until an event begins to arrive. Next returns
+// that event, or reports false once the watch has ended. Both must return when Stop is called or
+// ctx ends.
 type Client[L runtime.Object] = listwatch.Client[L]
 
 // Reflector feeds a View from one list and watch per key. It stops at once, also
@@ -36,42 +36,48 @@ type Client[L runtime.Object] = listwatch.Client[L]
 func Reflector[K comparable, T metav1.Object, L runtime.Object, C Client[L]](
 	clientFor func(key K) C, opts FeedOptions[T],
 ) Feed[K, T] {
-	request := opts.request()
-	prepare := func(to sink[K, T]) func(context.Context) {
+	common := opts.loopOptions()
+	// newLoop must stay apart from fill. Its copies of the options take about 700 bytes, which
+	// would otherwise stay on the stack of every idle watch. Package listwatch says why that must
+	// stay under about 1.2 KiB.
+	newLoop := func(to sink[K, T]) (run func(context.Context)) {
 		own := &reflectorSink[K, T]{sink: to}
-		opts := to.requests(request)
-		opts.Listing = own.begin
+		opts := to.forFirstList(common)
+		opts.Listing = own.beginList
 		opts.Summarized = own.noteSummary
 		return listwatch.Prepare[L](clientFor(to.key()), opts, own)
 	}
 	fill := func(ctx context.Context, to sink[K, T]) error {
-		prepare(to)(ctx)
+		run := newLoop(to)
+		run(ctx)
 		return nil
 	}
-	return Feed[K, T]{opts: opts, mode: "reflector", clients: clientsOf[K, L](clientFor), err: required(clientFor != nil), newFeeder: each(fill)}
+	return Feed[K, T]{
+		opts:      opts,
+		mode:      "reflector",
+		clients:   identify[K, L](clientFor),
+		err:       requireArguments(clientFor != nil),
+		newFeeder: perKey(fill),
+	}
 }
 
-// A reflectorSink is a sink that is also told the revisions.
+// A reflectorSink is the listwatch.Sink of one key. It adds the revisions to what a sink does.
 type reflectorSink[K comparable, T metav1.Object] struct {
 	sink[K, T]
-	listedAt uint64
+	listedAt uint64 // the revision of the list that Replace is about to receive
 }
 
-func (r *reflectorSink[K, T]) begin() { r.expect(0) }
+// beginList forgets the bytes of a list that has failed.
+func (r *reflectorSink[K, T]) beginList() { r.setIncoming(0) }
 
 func (r *reflectorSink[K, T]) noteSummary(summary listwatch.Summary) { r.listedAt = summary.Revision }
 
-func (r *reflectorSink[K, T]) Replace(list []store.Item[T]) {
-	r.sink.Replace(list)
-	r.reach(r.listedAt)
+func (r *reflectorSink[K, T]) Replace(list []store.Item[T]) { r.applyList(list, r.listedAt) }
+
+func (r *reflectorSink[K, T]) Put(obj runtime.Object) {
+	r.applyEvent(r.s.view.decodeEvent(obj, false))
 }
 
-func (r *reflectorSink[K, T]) Put(obj runtime.Object)    { r.receive(r.s.view.decodeEvent(obj, false)) }
-func (r *reflectorSink[K, T]) Delete(obj runtime.Object) { r.receive(r.s.view.decodeEvent(obj, true)) }
-
-func required(given bool) error {
-	if !given {
-		return errors.New("the Feed was given a nil argument")
-	}
-	return nil
+func (r *reflectorSink[K, T]) Delete(obj runtime.Object) {
+	r.applyEvent(r.s.view.decodeEvent(obj, true))
 }

@@ -19,23 +19,26 @@ type listing[K ~string, T metav1.Object] struct {
 	watch    *sharedWatch[K, T]
 	members  map[*member[K, T]]bool
 	cancel   context.CancelFunc
-	isShared bool
+	isShared bool // it lists all namespaces
 
 	// These are about the present attempt.
-	gaps     int   // of the watch, when it began
-	waste    int64 // the cost of the objects that it has read for nobody
-	revision uint64
+	gaps     int    // the watch's count when the attempt began
+	waste    int64  // the cost of the objects that it has read for no member
+	revision uint64 // of the list, once that is complete; zero if unknown
 }
 
-// A receipt stands for a listed object, which its member holds. So a member that leaves takes its
-// objects with it. It is the zero value for an object that nobody wants.
-type receipt[K ~string, T metav1.Object] struct {
+// An itemRef refers to a listed object, which its member holds. So a member that leaves takes its
+// objects with it. It is the zero value for an object of no member.
+type itemRef[K ~string, T metav1.Object] struct {
 	member *member[K, T]
-	index  int
+	index  int // in the member's catchUp.listed
 }
 
-// newListing returns a context that ends with ctx, or when the last member has left.
-func (w *sharedWatch[K, T]) newListing(ctx context.Context, members ...*member[K, T]) (*listing[K, T], context.Context) {
+// newListing moves members into a new listing. The context for its requests ends with ctx, or when
+// the last member has left.
+func (w *sharedWatch[K, T]) newListing(
+	ctx context.Context, members ...*member[K, T],
+) (*listing[K, T], context.Context) {
 	l := &listing[K, T]{watch: w, members: map[*member[K, T]]bool{}}
 	ctx, l.cancel = context.WithCancel(ctx) //nolint:gosec // remove cancels it
 	for _, m := range members {
@@ -46,7 +49,8 @@ func (w *sharedWatch[K, T]) newListing(ctx context.Context, members ...*member[K
 	return l, ctx
 }
 
-// listAlone lists m's namespace, on a goroutine of its key. It ends a reservation instead.
+// listAlone starts a list of m's namespace, on a goroutine of its key. A reservation is not worth a
+// request of its own, and is dropped instead.
 func (w *sharedWatch[K, T]) listAlone(m *member[K, T]) {
 	if m.isReserved() {
 		w.drop(m)
@@ -54,11 +58,12 @@ func (w *sharedWatch[K, T]) listAlone(m *member[K, T]) {
 	}
 	to := m.to
 	l, ctx := w.newListing(to.s.context(), m)
-	takingTurns := to.requests
+	opts := l.withCallbacks(w.loopOptions)
 	if m.hasListed {
-		takingTurns = to.repairs
+		opts = to.forRepair(opts)
+	} else {
+		opts = to.forFirstList(opts)
 	}
-	opts := l.follow(takingTurns(w.requests))
 	if w.alone == nil {
 		w.alone = map[*member[K, T]]bool{}
 	}
@@ -71,22 +76,24 @@ func (w *sharedWatch[K, T]) listAlone(m *member[K, T]) {
 	})
 }
 
-// listTogether lists all namespaces.
+// listTogether starts one list of all namespaces for members.
 func (w *sharedWatch[K, T]) listTogether(members []*member[K, T]) {
 	l, ctx := w.newListing(w.ctx, members...)
 	l.isShared = true
-	opts := l.follow(w.sharedRequests())
+	opts := l.withCallbacks(w.sharedOptions())
 	opts.OnlyPages = true
 	w.spawn(ctx, l.Trouble, func() { w.server.list(ctx, metav1.NamespaceAll, opts, l) })
 }
 
-func (l *listing[K, T]) follow(opts listwatch.Options) listwatch.Options {
+// withCallbacks makes the loop tell l when each attempt begins, and the revision of its list.
+func (l *listing[K, T]) withCallbacks(opts listwatch.Options) listwatch.Options {
 	opts.Listing = l.begin
 	opts.Summarized = func(summary listwatch.Summary) { l.revision = summary.Revision }
 	return opts
 }
 
-// begin drops the events so far, because a consistent list will be later than they are.
+// begin drops what the members have gathered, when an attempt begins. That includes their events,
+// because a consistent list will be later than those.
 func (l *listing[K, T]) begin() {
 	l.watch.mu.Lock()
 	defer l.watch.mu.Unlock()
@@ -97,6 +104,7 @@ func (l *listing[K, T]) begin() {
 	}
 }
 
+// remove forgets m, and cancels the listing if no member is left.
 func (l *listing[K, T]) remove(m *member[K, T]) {
 	w := l.watch
 	delete(l.members, m)
@@ -104,75 +112,83 @@ func (l *listing[K, T]) remove(m *member[K, T]) {
 		l.cancel()
 	}
 	delete(w.alone, m)
-	if len(w.alone) == 0 { // a map never shrinks
+	// A map never shrinks, so an empty one is dropped.
+	if len(w.alone) == 0 {
 		w.alone = nil
 	}
 }
 
-// disband gives each member a list of its own.
-func (l *listing[K, T]) disband() {
+// split gives each member a list of its own.
+func (l *listing[K, T]) split() {
 	l.watch.listEach(slices.Collect(maps.Keys(l.members)))
 }
 
-func (l *listing[K, T]) Keep(obj runtime.Object) receipt[K, T] {
+// Keep gives a listed object to the member of its namespace. It decodes the object without the
+// lock, because that calls the user's Transform.
+func (l *listing[K, T]) Keep(obj runtime.Object) itemRef[K, T] {
 	w := l.watch
-	m := w.recipientOf(obj)
-	held, isWanted := l.heldBy(m)
-	if !isWanted {
+	m := w.memberFor(obj)
+	objects, isMember := l.storeOf(m)
+	if !isMember {
 		l.noteWaste(costOf(obj))
-		return receipt[K, T]{}
+		return itemRef[K, T]{}
 	}
-	it := held.Reuse(w.view.decode(obj, false))
+	item := objects.Reuse(w.view.decode(obj, false))
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !l.members[m] {
-		return receipt[K, T]{}
+		return itemRef[K, T]{}
 	}
 	c := m.catchUp
-	kept := receipt[K, T]{m, len(c.listed)}
-	c.listed = append(c.listed, it)
-	c.listedBytes += it.Weight()
+	ref := itemRef[K, T]{member: m, index: len(c.listed)}
+	c.listed = append(c.listed, item)
+	c.listedBytes += item.Weight()
 	m.enforceLimit()
-	return kept
+	return ref
 }
 
-func (l *listing[K, T]) heldBy(m *member[K, T]) (held *store.Store[T], isMember bool) {
+// storeOf returns m's store, which may be nil, and whether m is a member of l. It takes the lock.
+func (l *listing[K, T]) storeOf(m *member[K, T]) (objects *store.Store[T], isMember bool) {
 	l.watch.mu.Lock()
 	defer l.watch.mu.Unlock()
 	if !l.members[m] {
 		return nil, false
 	}
-	return m.held(), true
+	return m.destination().currentStore(), true
 }
 
-// noteWaste gives up a shared list once it has cost more than the requests that it would save.
+// noteWaste counts an object of no member. It splits a shared list once those have cost more than
+// the requests that it would save. It takes the lock.
 func (l *listing[K, T]) noteWaste(cost int64) {
 	w := l.watch
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	l.waste += cost
 	if l.isShared && l.waste > int64(len(l.members))*w.requestCost {
-		l.disband()
+		l.split()
 	}
 }
 
-func (l *listing[K, T]) Replace(receipts []receipt[K, T]) {
+// Replace gives each member its part of the complete list. If the watch has had a gap meanwhile, it
+// plans another list for them.
+func (l *listing[K, T]) Replace(refs []itemRef[K, T]) {
 	w := l.watch
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	lists := map[*member[K, T]][]store.Item[T]{}
-	for _, r := range receipts {
+	for _, r := range refs {
 		if l.members[r.member] {
 			lists[r.member] = append(lists[r.member], r.member.catchUp.listed[r.index])
 		}
 	}
-	members, hadGap := slices.Collect(maps.Keys(l.members)), l.gaps != w.gaps
+	members := slices.Collect(maps.Keys(l.members))
+	hadGap := l.gaps != w.gaps
 	if !hadGap {
 		w.listedAt.Store(max(w.listedAt.Load(), l.revision))
 	}
 	for _, m := range members {
 		m.install(lists[m], l.revision, hadGap)
-		w.tell(m)
+		w.reportTo(m)
 	}
 	switch {
 	case hadGap && l.isShared:
@@ -184,21 +200,22 @@ func (l *listing[K, T]) Replace(receipts []receipt[K, T]) {
 	}
 }
 
-// Trouble disbands a shared list that fails for a reason of its own, such as an object that the
-// server cannot read, because that may lie in a namespace of no member.
+// Trouble passes err on to the members. But if a shared list fails while the server is available,
+// as on an object that the server cannot read, the cause may lie in a namespace of no member. That
+// list is split instead.
 func (l *listing[K, T]) Trouble(err error) {
-	isItsOwn := !listwatch.IsOutage(err)
+	isOutage := listwatch.IsOutage(err)
 	err = problems.Keep(err)
 	w := l.watch
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if l.isShared && isItsOwn {
-		l.disband()
+	if l.isShared && !isOutage {
+		l.split()
 		return
 	}
 	for m := range l.members {
 		m.err = err
-		w.tell(m)
+		w.reportTo(m)
 	}
 }
 

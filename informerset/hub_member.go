@@ -10,8 +10,8 @@ import (
 	"github.com/tenure/tenure/informerset/internal/store"
 )
 
-// A member is one namespace of a shared watch. It is reserved if its key is desired but has yet to
-// start, so that one list at boot serves the keys that wait for a start slot too.
+// A member is one namespace of a shared watch. It feeds the stream of its key, or a reservation if
+// that key has yet to start.
 //
 // It joins the watch without stopping it. Its events are put aside from when a list begins. Once
 // that list is in, at some revision, the events up to that revision are dropped, whether they
@@ -19,125 +19,111 @@ import (
 type member[K ~string, T metav1.Object] struct {
 	watch     *sharedWatch[K, T]
 	namespace string
-	to        sink[K, T] // the zero value while it is reserved
 
-	// These are for a reservation.
-	version  string // of its key
-	objects  *store.Store[T]
-	revision uint64
+	// Exactly one of these two is set.
+	to          sink[K, T]
+	reservation *reservation[T]
 
-	catchUp   *catchUp[K, T] // nil while it follows the watch
-	floor     uint64         // the revision of its list, until an event has passed that
-	hasListed bool
-	err       error // why it has yet to catch up
+	catchUp      *catchUp[K, T] // nil while it follows the watch
+	listRevision uint64         // the revision of its list, until an event has passed that
+	hasListed    bool
+	err          error // why it has yet to catch up
+}
+
+// A destination takes a member's objects. It is a sink or a reservation.
+type destination[T metav1.Object] interface {
+	currentStore() *store.Store[T]
+	applyEvent(watchEvent[T])
+	applyList(list []store.Item[T], revision uint64)
 }
 
 // A catchUp is what a member has gathered while it waits for a list.
 type catchUp[K ~string, T metav1.Object] struct {
-	listing *listing[K, T] // nil until one has been planned
-	listed  []store.Item[T]
-	events  map[store.Name]watchEvent[T] // the latest of each object
+	listing *listing[K, T]               // nil until one has been planned
+	listed  []store.Item[T]              // the member's part of the list so far
+	events  map[store.Name]watchEvent[T] // the latest of each object since the list began
 
 	listedBytes, eventBytes int64
 }
 
+// newMember adds a member that needs a list. The caller gives it a sink or a reservation.
 func (w *sharedWatch[K, T]) newMember(namespace string) *member[K, T] {
 	m := &member[K, T]{watch: w, namespace: namespace, catchUp: &catchUp[K, T]{}}
 	w.members[namespace] = m
 	return m
 }
 
-func (m *member[K, T]) isReserved() bool { return m.to.s == nil }
-
-// isListening is false once m has been dropped, or its key is stopping.
-func (m *member[K, T]) isListening() bool {
-	return m.watch.members[m.namespace] == m && (m.isReserved() || !m.to.isSilenced())
+func (m *member[K, T]) destination() destination[T] {
+	if m.isReserved() {
+		return m.reservation
+	}
+	return m.to
 }
 
-// claim turns a reservation into a key's.
-func (m *member[K, T]) claim(to sink[K, T]) {
-	m.to = to
-	if m.objects != nil {
-		to.share(m.objects)
+// isActive reports false once m has been dropped, or its stream has stopped.
+func (m *member[K, T]) isActive() bool {
+	if m.watch.members[m.namespace] != m {
+		return false
 	}
-	m.objects = nil
-	to.reach(m.revision)
+	return m.isReserved() || !m.to.isStopped()
+}
+
+// receive applies an event of the watch, or puts it aside while m waits for a list.
+func (m *member[K, T]) receive(event watchEvent[T]) {
+	c := m.catchUp
+	if c == nil {
+		m.apply(event)
+		return
+	}
+	// A list that has yet to begin will include the event.
+	if c.listing == nil {
+		return
+	}
+	if c.events == nil {
+		c.events = map[store.Name]watchEvent[T]{}
+	}
+	// Only the name of a deleted object is kept, or objects that come and go would pile up.
+	if event.Gone {
+		event.Item = store.Item[T]{Name: event.Name, Gone: true, Bytes: entryBytes}
+	}
+	c.eventBytes += event.Weight() - c.events[event.Name].Weight()
+	c.events[event.Name] = event
 	m.enforceLimit()
 }
 
-// held returns nil if m has never had an object.
-func (m *member[K, T]) held() *store.Store[T] {
-	if m.isReserved() {
-		return m.objects
+// apply passes an event on, unless m's list has included it.
+func (m *member[K, T]) apply(event watchEvent[T]) {
+	if event.revision != 0 && event.revision <= m.listRevision {
+		return
 	}
-	return m.to.s.store.Load()
-}
-
-func (m *member[K, T]) receive(event watchEvent[T]) {
-	c := m.catchUp
-	switch {
-	case c == nil:
-		m.apply(event)
-	case c.listing != nil: // otherwise its list has yet to begin, and will have the event
-		if c.events == nil {
-			c.events = map[store.Name]watchEvent[T]{}
-		}
-		if event.Gone { // objects that come and go would otherwise pile up
-			event.Item = store.Item[T]{Name: event.Name, Gone: true, Bytes: entryBytes}
-		}
-		c.eventBytes += event.Weight() - c.events[event.Name].Weight()
-		c.events[event.Name] = event
+	m.listRevision = 0
+	m.destination().applyEvent(event)
+	// A sink enforces the limit itself.
+	if m.isReserved() {
 		m.enforceLimit()
 	}
 }
 
-func (m *member[K, T]) apply(event watchEvent[T]) {
-	if event.revision != 0 && event.revision <= m.floor {
-		return
-	}
-	m.floor = 0
-	if !m.isReserved() {
-		m.to.receive(event)
-		return
-	}
-	m.objects = cmp.Or(m.objects, &store.Store[T]{})
-	m.objects.Apply(event.Item)
-	m.revision = event.revision
-	m.enforceLimit()
-}
-
-// install gives m a whole list. Unless the watch has had a gap since that began, m then follows it.
+// install gives m a whole list, and then the events that were put aside. If the watch has had a gap
+// since the list began, m drops those events, and still needs another list.
 func (m *member[K, T]) install(list []store.Item[T], revision uint64, hadGap bool) {
 	events := slices.Collect(maps.Values(m.catchUp.events))
 	m.leaveListing()
 	m.hasListed = true
 	m.err = nil
-	m.replace(list, revision)
+	m.destination().applyList(list, revision)
 	if hadGap {
 		return
 	}
 	m.catchUp = nil
-	m.floor = revision
+	m.listRevision = revision
 	slices.SortFunc(events, func(a, b watchEvent[T]) int { return cmp.Compare(a.revision, b.revision) })
 	for _, event := range events {
-		// A fake has no revisions to tell by.
-		isListed := revision == 0 && !event.Gone && m.held().Holds(event.Item)
-		if m.isListening() && !isListed {
+		// If the list's revision is unknown, only the content shows that it has included an event.
+		isListed := revision == 0 && !event.Gone && m.destination().currentStore().Holds(event.Item)
+		if m.isActive() && !isListed {
 			m.apply(event)
 		}
-	}
-}
-
-func (m *member[K, T]) replace(list []store.Item[T], revision uint64) {
-	if !m.isReserved() {
-		m.to.Replace(list)
-		m.to.reach(revision)
-		return
-	}
-	m.revision = revision
-	if m.objects != nil || len(list) > 0 { // most namespaces have no object of most kinds
-		m.objects = cmp.Or(m.objects, &store.Store[T]{})
-		m.objects.Replace(list)
 	}
 }
 
@@ -145,11 +131,12 @@ func (m *member[K, T]) replace(list []store.Item[T], revision uint64) {
 func (m *member[K, T]) startOver() {
 	*m.catchUp = catchUp[K, T]{listing: m.catchUp.listing}
 	if !m.isReserved() {
-		m.to.expect(0)
+		m.to.setIncoming(0)
 	}
 }
 
-// leaveListing cancels a listing that no other member waits for.
+// leaveListing takes m out of its listing, if it has one. That cancels a listing which no other
+// member waits for.
 func (m *member[K, T]) leaveListing() {
 	if m.catchUp == nil || m.catchUp.listing == nil {
 		return
@@ -161,19 +148,21 @@ func (m *member[K, T]) leaveListing() {
 }
 
 // enforceLimit frees at once what m has gathered, if that is too much. A key then fails. A
-// reservation just ends, and its key finds out by itself.
+// reservation is only dropped, and its key meets the limit when it lists for itself.
 func (m *member[K, T]) enforceLimit() {
 	var gathered int64
 	if m.catchUp != nil {
-		gathered = max(m.catchUp.listedBytes, m.catchUp.eventBytes) // events replace what is listed
+		// The events will replace listed objects, so the two are not added up.
+		gathered = max(m.catchUp.listedBytes, m.catchUp.eventBytes)
 	}
-	switch {
-	case !m.isReserved():
-		m.to.expect(gathered)
-		if m.to.isSilenced() {
-			m.leaveListing()
+	if m.isReserved() {
+		if max(gathered, m.reservation.objects.Bytes()) > m.watch.view.set.maxBytes {
+			m.watch.drop(m)
 		}
-	case max(gathered, m.objects.Bytes()) > m.watch.view.set.maxBytes:
-		m.watch.drop(m)
+		return
+	}
+	m.to.setIncoming(gathered)
+	if m.to.isStopped() {
+		m.leaveListing()
 	}
 }

@@ -21,16 +21,17 @@ var errReadOnly = errors.New("informerset: the indexer is read-only")
 // each piece of work, and do not keep it. Once key has stopped, one that was
 // kept fails its Gets with ErrNotWatched and lists the objects it last held.
 func (v *View[K, T]) Indexer(key K) (cache.Indexer, error) {
-	kept := v.keep(key)
-	if kept.objects == nil {
-		return nil, v.unread(key)
+	retained := v.retain(key)
+	if retained.objects == nil {
+		return nil, v.readError(key)
 	}
-	return indexer[K, T]{v.emptyIndexer, kept}, nil
+	return indexer[K, T]{Indexer: v.emptyIndexer, retainedStore: retained}, nil
 }
 
+// An indexer is a cache.Indexer that reads one key's store.
 type indexer[K comparable, T metav1.Object] struct {
 	cache.Indexer // an empty one, for the methods that newer client-go versions add
-	keptStream[K, T]
+	retainedStore[K, T]
 }
 
 func (indexer[K, T]) Add(any) error                    { return errReadOnly }
@@ -61,12 +62,12 @@ func (x indexer[K, T]) GetByKey(key string) (any, bool, error) {
 	if err != nil {
 		return nil, false, err
 	}
-	s, objects := x.stream, x.objects
-	objects.RLock()
-	obj, found, malformed := objects.Get(store.Name{Namespace: namespace, Name: name})
-	objects.RUnlock()
+	x.objects.RLock()
+	obj, found, malformed := x.objects.Get(store.Name{Namespace: namespace, Name: name})
+	x.objects.RUnlock()
+	s := x.stream
 	switch {
-	case !s.open():
+	case !s.isReadable():
 		return nil, false, s.view.keyError(s.run.key, ErrNotWatched)
 	case !found:
 		return nil, false, neverNotFound(malformed)
@@ -79,7 +80,9 @@ func (x indexer[K, T]) ByIndex(name, value string) ([]any, error) {
 		return slices.DeleteFunc(x.List(), func(obj any) bool { return obj.(T).GetNamespace() != value }), nil
 	}
 	var objs []T
-	err := x.stream.view.withIndex(x.objects, name, func(ix *store.Index[T]) { objs = ix.LookUp(value) })
+	err := x.stream.view.withIndex(x.objects, name, func(*store.Index[T]) {
+		objs, _, _ = x.objects.LookUp([]Term{{Index: name, Value: value}})
+	})
 	return untyped(objs), err
 }
 
@@ -130,8 +133,9 @@ func (x indexer[K, T]) ListIndexFuncValues(name string) []string {
 func (x indexer[K, T]) GetIndexers() cache.Indexers {
 	indexers := cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}
 	for name, values := range x.stream.view.indexes.Range {
+		// Listers query this index with a bare ObjectMeta, which a user's function cannot take.
 		if name == cache.NamespaceIndex {
-			continue // listers query it with a bare ObjectMeta
+			continue
 		}
 		indexers[name.(string)] = func(obj any) ([]string, error) {
 			typed, ok := obj.(T)
@@ -152,6 +156,7 @@ func untyped[T metav1.Object](objs []T) []any {
 	return out
 }
 
+// cacheKeys returns the "namespace/name" of each object.
 func cacheKeys(objs []any) []string {
 	keys := make([]string, len(objs))
 	for i, obj := range objs {

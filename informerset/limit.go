@@ -1,7 +1,6 @@
 package informerset
 
 import (
-	"context"
 	"fmt"
 	"time"
 
@@ -22,14 +21,15 @@ const (
 type TooLargeError struct {
 	// Resource is the kind that took the most memory.
 	Resource string
-	// Limit is in bytes.
+	// Limit is the Set's MaxBytesPerKey.
 	Limit int64
 }
 
 // Error names the kind and the option.
 func (e *TooLargeError) Error() string {
 	limit := resource.NewQuantity(e.Limit, resource.BinarySI)
-	return fmt.Sprintf("the cached objects need more than the %v bytes of Options.MaxBytesPerKey; %s take the most", limit, e.Resource)
+	return fmt.Sprintf(
+		"the cached objects need more than the %v bytes of Options.MaxBytesPerKey; %s take the most", limit, e.Resource)
 }
 
 // Usage implements lifecycle.Meter.
@@ -48,7 +48,9 @@ func (s *stream[K, T]) usage() lifecycle.Usage {
 	return lifecycle.Usage{Objects: s.store.Load().Len(), Bytes: objects + backlog}
 }
 
-// bytes counts a list in flight in place of the objects that it will replace.
+// bytes returns the memory of the objects, and that of the outdated versions which handlers have
+// yet to receive. A list in flight counts in place of the objects that it will replace, once it is
+// larger.
 func (s *stream[K, T]) bytes() (objects, backlog int64) {
 	return max(s.store.Load().Bytes(), s.incoming.Load()), s.queue.Bytes()
 }
@@ -59,8 +61,10 @@ func (s *stream[K, T]) resource() string { return s.view.id.resource }
 // A load is the bytes of all of a run's kinds.
 type load struct {
 	objects, backlog int64
-	heaviest         runStream
+	heaviest         runStream // the kind that takes the most
 }
+
+func (l load) total() int64 { return l.objects + l.backlog }
 
 func (r *run[K]) load() (sum load) {
 	var most int64
@@ -69,37 +73,47 @@ func (r *run[K]) load() (sum load) {
 		sum.objects += objects
 		sum.backlog += backlog
 		if objects+backlog >= most {
-			sum.heaviest, most = s, objects+backlog
+			sum.heaviest = s
+			most = objects + backlog
 		}
 	}
 	return sum
 }
 
-// enforceLimit follows whatever may have made r grow. The caller holds no lock of a stream or a store.
+// enforceLimit aborts r if it has outgrown the limit. Call it after whatever may have made r grow,
+// with no lock of a stream or a store held.
 func (r *run[K]) enforceLimit() { r.enforce(r.set.maxBytes) }
 
-// enforce lets the backlog exceed the limit by slack, until the grace is over.
+// enforce is enforceLimit with a slack, by which the backlog may exceed the limit until the grace
+// is over.
 func (r *run[K]) enforce(slack int64) {
-	limit, now := r.set.maxBytes, r.load()
-	if now.objects+now.backlog > limit && !r.pinned {
+	if r.isPinned {
+		return
+	}
+	limit := r.set.maxBytes
+	used := r.load()
+	if used.total() > limit {
 		for _, s := range r.allStreams() {
 			s.shrinkBacklog()
 		}
-		now = r.load()
+		used = r.load()
 	}
-	switch excess := now.objects + now.backlog - limit; {
-	case excess <= 0 || r.pinned:
+	excess := used.total() - limit
+	switch {
+	case excess <= 0:
 		r.endGrace()
-	case now.objects <= limit && excess <= slack:
+	case used.objects <= limit && excess <= slack:
 		r.beginGrace()
 	default:
 		r.endGrace()
-		tooLarge := &TooLargeError{Resource: now.heaviest.resource(), Limit: limit}
+		tooLarge := &TooLargeError{Resource: used.heaviest.resource(), Limit: limit}
 		r.set.notePause(r.key, tooLarge)
 		r.abort(backoff.AtLeast(tooLarge.pause(), tooLarge))
 	}
 }
 
+// beginGrace arranges for the limit to be enforced without slack after backlogGrace, unless that is
+// arranged already.
 func (r *run[K]) beginGrace() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -109,39 +123,12 @@ func (r *run[K]) beginGrace() {
 }
 
 func (r *run[K]) endGrace() {
-	if r.grace.Load() == nil { // this is far quicker than the swap
+	// This runs for every event, and the load is far quicker than the swap.
+	if r.grace.Load() == nil {
 		return
 	}
-	if timer := r.grace.Swap(nil); timer != nil {
+	timer := r.grace.Swap(nil)
+	if timer != nil {
 		timer.Stop()
 	}
-}
-
-// abort fails every holder. It does not wait for their stops to end reads and feeds, because
-// those follow the stops of their dependants, which may take long.
-func (r *run[K]) abort(reason error) {
-	r.mu.Lock()
-	if r.aborted == nil {
-		r.aborted = reason
-		r.decide(reason)
-		r.failHolders(reason)
-	}
-	r.mu.Unlock()
-	for _, s := range r.allStreams() {
-		s.silence(lifecycle.CauseFailed)
-	}
-}
-
-// failHolders is called under r.mu.
-func (r *run[K]) failHolders(reason error) {
-	for _, scope := range r.holders {
-		scope.Go(func(context.Context) error { return startError[K]{r.set, reason} })
-	}
-}
-
-// whyAborted returns nil unless r has been.
-func (r *run[K]) whyAborted() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.aborted
 }

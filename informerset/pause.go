@@ -13,17 +13,20 @@ import (
 // Only a new list shows whether a key has shrunk, and that may read up to the limit again. So
 // the pause before it is as long as the limit takes at this rate.
 const (
-	retryBytesPerSecond         = 4 << 20
-	shortestPause, longestPause = 10 * time.Second, 10 * time.Minute
+	retryBytesPerSecond = 4 << 20
+	shortestPause       = 10 * time.Second
+	longestPause        = 10 * time.Minute
 )
 
+// pause returns how long the key waits before it is tried again.
 func (e *TooLargeError) pause() time.Duration {
 	seconds := min(e.Limit/retryBytesPerSecond, int64(longestPause/time.Second))
 	return max(time.Duration(seconds)*time.Second, shortestPause)
 }
 
-// pauses make all the keys that have one alias wait together. The Lifecycle pauses each by itself, so
-// each would list the alias again.
+// pauses records the aliases that have outgrown the limit, so that all the keys which map to one
+// wait together. The Lifecycle pauses each key by itself, so each of them would list the alias
+// again.
 type pauses[K comparable] struct {
 	mu    sync.Mutex
 	byKey map[K]pause
@@ -34,6 +37,8 @@ type pause struct {
 	until time.Time
 }
 
+// notePause begins the pause of a watched key, unless it has one. A Set without aliases needs no
+// record.
 func (s *Set[K]) notePause(key K, cause *TooLargeError) {
 	if s.alias == nil {
 		return
@@ -46,13 +51,14 @@ func (s *Set[K]) notePause(key K, cause *TooLargeError) {
 	}
 	maps.DeleteFunc(p.byKey, func(_ K, earlier pause) bool { return !time.Now().Before(earlier.until) })
 	if _, isPaused := p.byKey[key]; !isPaused {
-		p.byKey[key] = pause{cause, time.Now().Add(cause.pause())}
+		p.byKey[key] = pause{cause: cause, until: time.Now().Add(cause.pause())}
 	}
 }
 
-// stillTooLarge returns the error for a start during key's pause. A scope that has had that error
-// already comes early only after a Resync, which ends the pause.
-func (s *Set[K]) stillTooLarge(key K, scope *lifecycle.Scope[K]) error {
+// checkPause returns the error for a start during key's pause, or nil. If scope's key has failed
+// with that very error already, only Lifecycle.Resync can have started it this early, and that ends
+// the pause.
+func (s *Set[K]) checkPause(key K, scope *lifecycle.Scope[K]) error {
 	if s.alias == nil {
 		return nil
 	}

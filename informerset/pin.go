@@ -9,10 +9,13 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// Pin watches key until scope stops, although no source desires it. It is meant for a
-// Lifecycle's Root, from when that runs. Each kind syncs by itself, as an Optional one does,
-// and scope reports its trouble. Pin never blocks, and does nothing for a key that is
-// pinned already. Give pinned keys a Set of their own if a source may desire them too.
+// Pin watches key until scope stops, although no source desires it, as for the program's own
+// namespace. Pass it the Lifecycle's Root, once that runs. Each kind syncs by itself, as an
+// Optional one does, and its trouble shows in scope's status.
+//
+// Pin never blocks, and does nothing for a key that is pinned already. It fails if key is invalid,
+// or runs in the Set without a pin. So give pinned keys a Set of their own if a source may desire
+// them too.
 func (s *Set[K]) Pin(scope *lifecycle.Scope[K], key K) error {
 	if err := keys.Check(key); err != nil {
 		return err
@@ -27,19 +30,18 @@ func (s *Set[K]) Pin(scope *lifecycle.Scope[K], key K) error {
 	return err
 }
 
-// pin returns nil unless it has begun a run.
+// pin begins a pinned run of key. It returns no run and no error if there is one already.
 func (s *Set[K]) pin(scope *lifecycle.Scope[K], key K) (*run[K], error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch r := s.run(key); {
-	case r == nil:
-	case r.pinned && r.ended == nil:
-		return nil, nil
-	default:
+	if r := s.run(key); r != nil {
+		if r.isPinned && !r.isStopping() {
+			return nil, nil
+		}
 		return nil, fmt.Errorf("informerset: key %v cannot be pinned, because it runs or is stopping", key)
 	}
 	r := newRun(s, key, scope)
-	r.pinned = true
+	r.isPinned = true
 	s.begin(r)
 	pinned := append(slices.Clone(s.pinnedKeys()), key)
 	s.pinned.Store(&pinned)

@@ -7,43 +7,50 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/problems"
 )
 
-// Get returns the named object of key. Where a key's objects span namespaces,
-// as a cluster's do, name is "namespace/name".
+// Get returns the named object of key. Where a key's objects span namespaces, as a cluster's do,
+// name is "namespace/name". The object is shared with other readers, and must not be changed.
 //
 // The error is a NotFound only if key has synced and has no such object.
 // Otherwise it is ErrNotWatched, ErrNotSynced or the object's Transform error.
 func (v *View[K, T]) Get(key K, name string) (obj T, err error) {
-	_, objects, err := v.readable(key)
+	objects, err := v.lockForRead(key)
 	if err != nil {
 		return obj, err
 	}
-	namespace, only := objects.Namespace()
-	id, ambiguous := store.Name{Namespace: namespace, Name: name}, !only
-	if i := strings.IndexByte(name, '/'); i >= 0 {
-		id, ambiguous = store.Name{Namespace: name[:i], Name: name[i+1:]}, false
-	}
-	held, found, malformed := objects.Get(id)
+	fullName, isUnambiguous := resolveName(objects, name)
+	held, found, malformed := objects.Get(fullName)
 	objects.RUnlock()
 	switch {
-	case ambiguous:
+	case !isUnambiguous:
 		return obj, v.keyError(key, fmt.Errorf("they span namespaces, so ask for %q as namespace/name", name))
 	case found:
 		return held, nil
 	case malformed != nil:
 		return obj, v.keyError(key, fmt.Errorf("%s is malformed: %w", name, neverNotFound(malformed)))
 	}
-	return obj, apierrors.NewNotFound(v.resource, id.Name)
+	return obj, apierrors.NewNotFound(v.resource, fullName.Name)
+}
+
+// resolveName adds the namespace of objects to a name that has none. That is ambiguous if they span
+// namespaces. The store's lock is held.
+func resolveName[T metav1.Object](objects *store.Store[T], name string) (_ store.Name, isUnambiguous bool) {
+	if i := strings.IndexByte(name, '/'); i >= 0 {
+		return store.Name{Namespace: name[:i], Name: name[i+1:]}, true
+	}
+	namespace, isOnly := objects.Namespace()
+	return store.Name{Namespace: namespace, Name: name}, isOnly
 }
 
 // List returns key's objects in no order, or ErrNotWatched or ErrNotSynced. It
 // leaves out an object that Transform has never accepted.
 func (v *View[K, T]) List(key K) ([]T, error) {
-	_, objects, err := v.readable(key)
+	objects, err := v.lockForRead(key)
 	if err != nil {
 		return nil, err
 	}
@@ -60,12 +67,16 @@ func (v *View[K, T]) ListAll() ([]T, error) {
 	if v.closed.Load() {
 		return nil, fmt.Errorf("%s: %w", v.topic, ErrNotWatched)
 	}
-	err := v.set.knowsItsKeys()
+	err := v.set.checkKeysKnown()
 	objs, missing, malformed := v.collect()
-	switch err = cmp.Or(err, v.set.knowsItsKeys()); { // shutdown may have begun meanwhile
+	// The check is repeated, because a shutdown may have begun meanwhile.
+	err = cmp.Or(err, v.set.checkKeysKnown())
+	switch {
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", v.topic, err)
-	case len(missing) > 0:
+	case len(missing) == 1:
+		return nil, fmt.Errorf("%s: %w in key %v", v.topic, ErrNotSynced, missing[0])
+	case len(missing) > 1:
 		return nil, fmt.Errorf("%s: %w in %d keys, such as %v", v.topic, ErrNotSynced, len(missing), missing[0])
 	case malformed != nil:
 		return nil, fmt.Errorf("%s: %w", v.topic, notSynced(malformed))
@@ -76,23 +87,25 @@ func (v *View[K, T]) ListAll() ([]T, error) {
 // ListSynced returns the objects of the desired keys that have synced, and the
 // desired keys that have not. Use it to serve what can be served.
 func (v *View[K, T]) ListSynced() (objs []T, missing []K) {
-	objs, missing, _ = v.collect() // status has the malformed ones
+	// Malformed objects are left out without an error, because status shows them.
+	objs, missing, _ = v.collect()
 	return objs, missing
 }
 
-// collect also returns the error of one object that exists but is not in objs.
+// collect returns the objects of the desired keys, and the keys that cannot be read. malformed is
+// the error of one object that exists but is not in objs.
 func (v *View[K, T]) collect() (objs []T, missing []K, malformed error) {
 	for _, key := range v.set.desired() {
-		_, objects := v.lockIfOpen(key)
-		if objects == nil && !v.isFor(key) {
-			continue
-		} else if objects == nil {
-			missing = append(missing, key)
+		_, objects := v.lockIfReadable(key)
+		if objects == nil {
+			if v.isFor(key) {
+				missing = append(missing, key)
+			}
 			continue
 		}
 		objs = objects.AppendTo(objs)
 		if malformed == nil {
-			malformed = problems.About("an object is malformed", objects.Lacks())
+			malformed = problems.About("an object is malformed", objects.MissingErr())
 		}
 		objects.RUnlock()
 	}
@@ -102,116 +115,53 @@ func (v *View[K, T]) collect() (objs []T, missing []K, malformed error) {
 // Check returns nil if List would return all of key's objects. Otherwise it returns the
 // error of List, or ErrNotSynced for an object that Transform has never accepted.
 func (v *View[K, T]) Check(key K) error {
-	_, objects, err := v.readable(key)
+	objects, err := v.lockForRead(key)
 	if err != nil {
 		return err
 	}
 	defer objects.RUnlock()
-	if lacks := objects.Lacks(); lacks != nil {
-		return v.keyError(key, notSynced(problems.About("an object is malformed", lacks)))
+	if malformed := objects.MissingErr(); malformed != nil {
+		return v.keyError(key, notSynced(problems.About("an object is malformed", malformed)))
 	}
 	return nil
 }
 
-// Wait blocks until this kind has synced or failed in a key that is up, which
-// is of use for a kind that is optional or was declared late. It returns what
-// a read would then: nil, ErrNotWatched or ErrNotSynced.
+// Wait blocks until this kind has synced or failed in key, or ctx ends. Use it before the first
+// read of a kind that is Optional, or was declared while key ran. It does not wait for a key that
+// is not up.
+//
+// It returns what a read would then: nil, ErrNotWatched or ErrNotSynced. If ctx ends first, the
+// error is ErrNotSynced, and wraps that of ctx.
 func (v *View[K, T]) Wait(ctx context.Context, key K) error {
-	if s := v.stream(key); s != nil && s.run.isOpen() {
-		if err := s.awaitFirstAttempt(ctx, func() bool { return v.set.tolerant && s.state.Load() == delayed }); err != nil {
+	if s := v.stream(key); s != nil && s.run.hasSynced() {
+		isGivenUp := func() bool { return v.set.tolerant && s.state.Load() == delayed }
+		if err := s.awaitFirstAttempt(ctx, isGivenUp); err != nil {
 			return v.keyError(key, notSynced(err))
 		}
 	}
-	_, objects, err := v.readable(key)
+	objects, err := v.lockForRead(key)
 	if err == nil {
 		objects.RUnlock()
 	}
 	return err
 }
 
-// AddIndex adds an index to all keys, present and future. values must be pure
-// and must not call the library: it runs under a lock.
-func (v *View[K, T]) AddIndex(name string, values func(T) []string) error {
-	if name == "" || values == nil {
-		return fmt.Errorf("%s: an index needs a name and a function", v.topic)
+// lockForRead returns key's store with its read lock held, or the error of a read.
+func (v *View[K, T]) lockForRead(key K) (*store.Store[T], error) {
+	_, objects := v.lockIfReadable(key)
+	if objects == nil {
+		return nil, v.readError(key)
 	}
-	if _, taken := v.indexes.LoadOrStore(name, values); taken {
-		return fmt.Errorf("%s: duplicate index %q", v.topic, name)
-	}
-	return nil
+	return objects, nil
 }
 
-// ByIndex returns key's objects for which the index gives value, in no order.
-func (v *View[K, T]) ByIndex(key K, name, value string) ([]T, error) {
-	return v.ByIndexes(key, Term{Index: name, Value: value})
-}
-
-// A Term asks for the objects for which the index with the name Index gives Value.
-type Term = store.Term
-
-// ByIndexes returns key's objects that match all of the terms, in no order. It calls no index
-// function once the indexes are built.
-func (v *View[K, T]) ByIndexes(key K, terms ...Term) ([]T, error) {
-	if len(terms) == 0 {
-		return v.List(key)
-	}
-	for {
-		_, objects, err := v.readable(key)
-		if err != nil {
-			return nil, err
-		}
-		objs, unbuilt, ok := objects.LookUp(terms)
-		objects.RUnlock()
-		if ok {
-			return objs, nil
-		}
-		if objects == &v.empty {
-			return []T{}, v.checkTerms(terms)
-		}
-		if err := v.withIndex(objects, unbuilt, func(*store.Index[T]) {}); err != nil {
-			return nil, err
-		}
-	}
-}
-
-func (v *View[K, T]) checkTerms(terms []Term) error {
-	for _, term := range terms {
-		if _, err := v.indexFunc(term.Index); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (v *View[K, T]) indexFunc(name string) (func(T) []string, error) {
-	values, ok := v.indexes.Load(name)
-	if !ok {
-		return nil, fmt.Errorf("%s: no index is named %q", v.topic, name)
-	}
-	return values.(func(T) []string), nil
-}
-
-// withIndex calls read under the lock, building the index first if need be.
-func (v *View[K, T]) withIndex(objects *store.Store[T], name string, read func(*store.Index[T])) error {
-	values, err := v.indexFunc(name)
-	if err != nil {
-		return err
-	}
-	return problems.About(v.topic+" index "+name, objects.WithIndex(name, values, read))
-}
-
-// readable returns key's store with its read lock held, or why it cannot.
-func (v *View[K, T]) readable(key K) (*stream[K, T], *store.Store[T], error) {
-	if s, objects := v.lockIfOpen(key); objects != nil {
-		return s, objects, nil
-	}
-	return nil, nil, v.unread(key)
-}
-
-func (v *View[K, T]) lockIfOpen(key K) (*stream[K, T], *store.Store[T]) {
-	if s := v.stream(key); s != nil && s.open() {
-		objects := s.read()
-		if s.open() { // otherwise it may have let go of its objects
+// lockIfReadable returns key's stream, and its store with the read lock held. It falls back on what
+// Freeze has retained. Both are nil if key cannot be read.
+func (v *View[K, T]) lockIfReadable(key K) (*stream[K, T], *store.Store[T]) {
+	if s := v.stream(key); s != nil && s.isReadable() {
+		objects := s.lockStore()
+		// A stream that has stopped meanwhile may have released its objects, and would seem empty.
+		if s.isReadable() {
 			return s, objects
 		}
 		objects.RUnlock()
@@ -223,7 +173,8 @@ func (v *View[K, T]) lockIfOpen(key K) (*stream[K, T], *store.Store[T]) {
 	return nil, nil
 }
 
-func (v *View[K, T]) unread(key K) error {
+// readError returns the error for a read of a key that cannot be read.
+func (v *View[K, T]) readError(key K) error {
 	if _, wasDesired := v.frozenKey(key); wasDesired {
 		return v.keyError(key, ErrNotSynced)
 	}
@@ -234,11 +185,11 @@ func (v *View[K, T]) unread(key K) error {
 		if reason := s.trouble(); reason != nil {
 			return v.keyError(key, notSynced(reason))
 		}
-		if reason := s.run.whyAborted(); reason != nil && v.set.wants(key) {
+		if reason := s.run.whyAborted(); reason != nil && v.set.isDesired(key) {
 			return v.keyError(key, notSynced(reason))
 		}
 	}
-	return v.keyError(key, v.set.whyUnread(key))
+	return v.keyError(key, v.set.whyUnreadable(key))
 }
 
 func (v *View[K, T]) keyError(key K, err error) error {

@@ -40,47 +40,57 @@ type Options[K comparable] struct {
 	// once after Lifecycle.Resync.
 	MaxBytesPerKey int64
 
-	// Synced is called when a kind becomes readable in a key whose start is over, as an
-	// Optional kind does, or one that had failed. It runs under a lock, so it may do no
-	// more than take a note, as with kit.Queue.Add.
+	// Synced is called when a kind becomes readable in a key that has already started, as an
+	// Optional kind does, or one that had failed. It runs under a lock, so it must neither block
+	// nor call the Set. It may queue work, as with kit.Queue.Add.
 	Synced func(key K)
 
-	// Lifecycle configures the Set when it is used alone.
+	// Lifecycle configures the private Lifecycle behind Add and Remove. It has no effect on a Set
+	// that is registered on a Lifecycle of yours.
 	Lifecycle lifecycle.Options
 }
 
-// A Set runs the watches of its Views for each key. The kinds of one Set sync
-// and fail together unless it is Tolerant, so give components that should fail apart a Set each.
+// A Set runs the watches of its Views for each key. The kinds of one Set sync and fail together
+// unless it is Tolerant, so use separate Sets for components that should fail independently. Its
+// methods are safe for concurrent use.
 type Set[K comparable] struct {
 	alias    func(K) K // nil for none
 	tolerant bool
 	maxBytes int64
-	synced   func(K) // nil for none
+	onSynced func(K) // nil for none
 	driver   *kit.Driver[K]
 
 	pauses pauses[K]
 
-	binding sync.Mutex
-	finders atomic.Pointer[map[*lifecycle.Lifecycle[K]]finder[K]] // copied on write
+	// finders has an entry for each Lifecycle that drives the Set. It is copied on write, under bindMu.
+	finders atomic.Pointer[map[*lifecycle.Lifecycle[K]]finder[K]]
+	bindMu  sync.Mutex
 
+	// mu guards kinds and topics, and the writes to runs and pinned. Reads of those two take no
+	// lock, so that they never wait for another key.
 	mu     sync.Mutex
-	runs   sync.Map // from K to *run[K]; written under mu, and read without waiting for other keys
+	runs   sync.Map // from K to *run[K]
 	kinds  []kind[K]
-	topics map[string]bool     // of kinds
+	topics map[string]bool     // the names that the kinds have in status
 	pinned atomic.Pointer[[]K] // copied on write
 }
 
-// kind is a View without its type.
+// A kind is a View without the type of its objects.
 type kind[K comparable] interface {
-	// join adds the kind to r, but does not start it. It returns nil if the kind is
-	// not for that key. The Set's lock is held.
-	join(r *run[K], late bool) runStream
+	// join adds a stream of the kind to r, but does not start it. It returns nil if the kind is not
+	// for that key. isLate says that r runs already. The Set's lock is held.
+	join(r *run[K], isLate bool) runStream
 }
 
 // New returns a Set with no kinds and no keys.
 func New[K comparable](opts Options[K]) *Set[K] {
-	s := &Set[K]{alias: opts.Alias, tolerant: opts.Tolerant, synced: opts.Synced, topics: map[string]bool{}}
-	s.maxBytes = cmp.Or(opts.MaxBytesPerKey, defaultMaxBytes(memlimit.FromCgroup))
+	s := &Set[K]{
+		alias:    opts.Alias,
+		tolerant: opts.Tolerant,
+		maxBytes: cmp.Or(opts.MaxBytesPerKey, defaultMaxBytes(memlimit.FromCgroup)),
+		onSynced: opts.Synced,
+		topics:   map[string]bool{},
+	}
 	if s.maxBytes < 0 {
 		s.maxBytes = math.MaxInt64
 	}
@@ -100,35 +110,49 @@ func (s *Set[K]) Start(ctx context.Context, scope *lifecycle.Scope[K]) error {
 	if (*s.finders.Load())[scope.Lifecycle()] == nil {
 		s.Bind(scope.Lifecycle())
 	}
-	key := s.watched(scope.Key())
+	key := s.watchedKey(scope.Key())
 	if err := keys.Check(key); err != nil {
-		return lifecycle.Permanent(startError[K]{s, err})
+		return lifecycle.Permanent(startError[K]{set: s, reason: err})
 	}
-	if err := s.stillTooLarge(key, scope); err != nil {
-		return startError[K]{s, err}
+	if err := s.checkPause(key, scope); err != nil {
+		return startError[K]{set: s, reason: err}
 	}
-	r, held := s.hold(ctx, key, scope)
-	for ; !held; r, held = s.hold(ctx, key, scope) {
-		select {
-		case <-r.ended: // another scope was stopping it
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	r, err := s.hold(ctx, key, scope)
+	if err != nil {
+		return err
 	}
 	scope.Defer(func(ctx context.Context) error { return s.release(ctx, r, scope) })
 	scope.Measure(r)
 	if err := r.waitUntilUp(ctx); err != nil {
-		return startError[K]{s, err}
+		return startError[K]{set: s, reason: err}
 	}
 	return nil
 }
 
-func (s *Set[K]) hold(ctx context.Context, key K, scope *lifecycle.Scope[K]) (*run[K], bool) {
+// hold makes scope a holder of key's run. If the last holder is stopping that run, hold blocks
+// until it has ended and then begins a new one. It fails only if ctx ends meanwhile.
+func (s *Set[K]) hold(ctx context.Context, key K, scope *lifecycle.Scope[K]) (*run[K], error) {
+	for {
+		r, isHeld := s.tryHold(ctx, key, scope)
+		if isHeld {
+			return r, nil
+		}
+		select {
+		case <-r.ended:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// tryHold makes scope a holder of key's run, which it begins if there is none. It reports false if
+// the run is stopping.
+func (s *Set[K]) tryHold(ctx context.Context, key K, scope *lifecycle.Scope[K]) (_ *run[K], isHeld bool) {
 	status, _ := scope.Lifecycle().Status(scope.Key())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r := s.run(key); r != nil {
-		if r.ended != nil {
+		if r.isStopping() {
 			return r, false
 		}
 		r.addHolder(scope)
@@ -146,17 +170,22 @@ func (s *Set[K]) begin(r *run[K]) {
 	for _, k := range s.kinds {
 		k.join(r, false)
 	}
-	s.runs.Store(r.key, r) // only now, as a Feed's predicate may panic
+	// The run is stored only now, because the function of Feed.Only may panic in join.
+	s.runs.Store(r.key, r)
 	for _, joined := range r.allStreams() {
 		joined.start()
 	}
-	r.reachBarrier(nil)
-	r.review()
+	// Every kind has joined, so the count that newRun began with can go.
+	r.countFirstAttempt(nil)
+	r.reviewTolerant()
 }
 
+// release ends scope's hold on r. If that was the last, it stops r, and blocks until nothing of it
+// is left.
 func (s *Set[K]) release(ctx context.Context, r *run[K], scope *lifecycle.Scope[K]) error {
 	s.mu.Lock()
-	if !r.dropHolder(scope) {
+	wasLast := r.dropHolder(scope)
+	if !wasLast {
 		s.mu.Unlock()
 		return nil
 	}
@@ -189,13 +218,15 @@ func (s *Set[K]) Remove(ctx context.Context, key K) error {
 	return s.driver.Remove(ctx, key)
 }
 
-// Status reports on key, as the Lifecycle that drives the Set sees it.
+// Status returns key's status in the Lifecycle that drives the Set. It reports false if that has no
+// such key.
 func (s *Set[K]) Status(key K) (lifecycle.Status[K], bool) { return s.driver.Status(key) }
 
 // Close stops the keys that Add started, with lifecycle.CauseShutdown, and
 // waits for them. A Set that is registered on a Lifecycle needs no Close.
 func (s *Set[K]) Close() error { return s.driver.Close() }
 
+// run returns key's run, or nil. The run may be stopping.
 func (s *Set[K]) run(key K) *run[K] {
 	found, _ := s.runs.Load(key)
 	r, _ := found.(*run[K])

@@ -12,28 +12,38 @@ import (
 	"github.com/tenure/tenure/internal/listwatch"
 )
 
-// twin returns an earlier View that is sure to hold what v would, or nil. The Set's lock is held.
-func (v *View[K, T]) twin() *View[K, T] {
+// findEquivalent returns an earlier View that is sure to hold what v would, or nil. The Set's lock
+// is held.
+func (v *View[K, T]) findEquivalent() *View[K, T] {
+	if !v.isShareable() {
+		return nil
+	}
 	for _, k := range v.set.kinds {
-		other, ok := k.(*View[K, T])
-		if ok && other.id == v.id && other.isPlain() && v.isPlain() && other.clients.areSameAs(v.clients) {
+		other, hasSameType := k.(*View[K, T])
+		if !hasSameType || !other.isShareable() {
+			continue
+		}
+		if other.id == v.id && other.clients.equals(v.clients) {
 			return other
 		}
 	}
 	return nil
 }
 
-func (v *View[K, T]) isPlain() bool { return v.transform == nil && v.only == nil }
+// isShareable reports whether v has neither a Transform nor Only, which cannot be compared.
+func (v *View[K, T]) isShareable() bool { return v.transform == nil && v.only == nil }
 
-// clients stands for the function that makes a Feed's clients. Go cannot compare functions,
-// but two method values are equal if their methods and receivers are.
-type clients struct {
-	method string // empty unless the function is a method value
-	// receiver is set if the method's is a pointer.
-	receiver unsafe.Pointer
+// A clientFunc identifies the function that makes a Feed's clients. Go cannot compare functions,
+// but two method values do the same if their methods and receivers are the same.
+type clientFunc struct {
+	// method is the name of the method. It is empty unless the function is a method value that can
+	// be compared.
+	method string
 	// sample is set for a generated method, which does nothing with its namespace but pass it
 	// on. So its client for one namespace stands for all.
 	sample func() reflect.Value
+	// receiver is set for any other method whose receiver is a pointer.
+	receiver unsafe.Pointer
 }
 
 // A boundMethod is what a method value with a pointer receiver points to.
@@ -42,22 +52,28 @@ type boundMethod struct {
 	receiver unsafe.Pointer
 }
 
-func clientsOf[K comparable, L runtime.Object, C Client[L]](clientFor func(K) C) *clients {
+// identify returns the clientFunc that stands for clientFor.
+func identify[K comparable, L runtime.Object, C Client[L]](clientFor func(K) C) *clientFunc {
+	// The compiler names a method value as in "path/pkg.(*Type).Method-fm".
 	name := goruntime.FuncForPC(reflect.ValueOf(clientFor).Pointer()).Name()
+	if !strings.HasSuffix(name, "-fm") {
+		return &clientFunc{}
+	}
 	namespace, takesNamespace := any(metav1.NamespaceDefault).(K)
 	isGenerated := strings.HasPrefix(name, "k8s.io/client-go/") || strings.Contains(name, "/clientset/versioned/typed/")
-	switch {
-	case !strings.HasSuffix(name, "-fm"):
-	case isGenerated && takesNamespace:
-		return &clients{method: name, sample: func() reflect.Value { return reflect.ValueOf(clientFor(namespace)) }}
-	case strings.Contains(name, ".(*"):
-		return &clients{method: name, receiver: (*(**boundMethod)(unsafe.Pointer(&clientFor))).receiver} //nolint:gosec // it is only compared
+	if isGenerated && takesNamespace {
+		return &clientFunc{method: name, sample: func() reflect.Value { return reflect.ValueOf(clientFor(namespace)) }}
 	}
-	return &clients{}
+	if strings.Contains(name, ".(*") {
+		bound := *(**boundMethod)(unsafe.Pointer(&clientFor)) //nolint:gosec // the receiver is only compared
+		return &clientFunc{method: name, receiver: bound.receiver}
+	}
+	return &clientFunc{}
 }
 
-// areSameAs is also true of two Feeds that have no clients.
-func (c *clients) areSameAs(other *clients) bool {
+// equals reports whether two functions are sure to make the same clients. Both are nil for Feeds
+// that have no clients, and are then equal too.
+func (c *clientFunc) equals(other *clientFunc) bool {
 	switch {
 	case c == other:
 		return true

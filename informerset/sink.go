@@ -11,30 +11,31 @@ import (
 	"github.com/tenure/tenure/internal/problems"
 )
 
-// A sink is a stream as its feed sees it. No method waits for a handler, and none
-// has any effect once the stream is silenced.
+// A sink is a stream as its feed sees it. No method waits for a handler, and none changes the
+// objects or the status once the stream has stopped.
 type sink[K comparable, T metav1.Object] struct{ s *stream[K, T] }
 
 func (to sink[K, T]) key() K { return to.s.run.key }
 
-// version is the key's. It is empty if there is none, or the key is an alias.
+// version returns the key's version. It is empty if there is none, or the key is an alias.
 func (to sink[K, T]) version() string { return to.s.run.version }
 
-func (to sink[K, T]) isSilenced() bool { return to.s.state.Load() >= silenced }
+func (to sink[K, T]) isStopped() bool { return to.s.isStopped() }
 
-// Keep counts an object of a list in flight, so that one without end is stopped at the limit.
+// Keep decodes one object of a list in flight. It counts the object's bytes at once, so that a list
+// without end is stopped at the limit.
 func (to sink[K, T]) Keep(obj runtime.Object) store.Item[T] {
-	if to.isSilenced() {
+	if to.isStopped() {
 		return store.Item[T]{}
 	}
-	it := to.s.store.Load().Reuse(to.s.view.decode(obj, false))
-	to.s.incoming.Add(it.Weight())
+	item := to.currentStore().Reuse(to.s.view.decode(obj, false))
+	to.s.incoming.Add(item.Weight())
 	to.s.run.enforceLimit()
-	return it
+	return item
 }
 
-// expect says how many bytes have been gathered for the next Replace.
-func (to sink[K, T]) expect(bytes int64) {
+// setIncoming says how many bytes the feed has gathered for the next Replace.
+func (to sink[K, T]) setIncoming(bytes int64) {
 	to.s.incoming.Store(bytes)
 	to.s.run.enforceLimit()
 }
@@ -42,136 +43,145 @@ func (to sink[K, T]) expect(bytes int64) {
 func (to sink[K, T]) Put(obj runtime.Object)    { to.apply(to.s.view.decode(obj, false)) }
 func (to sink[K, T]) Delete(obj runtime.Object) { to.apply(to.s.view.decode(obj, true)) }
 
-func (to sink[K, T]) apply(it store.Item[T]) {
-	if objects := to.store(); objects != nil {
-		objects.Apply(it)
+func (to sink[K, T]) apply(item store.Item[T]) {
+	objects := to.ensureStore()
+	if objects != nil {
+		objects.Apply(item)
 		to.s.run.enforceLimit()
 	}
 }
 
+// Replace makes list all the objects that there are.
 func (to sink[K, T]) Replace(list []store.Item[T]) {
-	defer to.expect(0)
-	if len(list) == 0 && to.s.store.Load() == nil {
+	defer to.setIncoming(0)
+	// Most namespaces have no object of most kinds, and then need no store.
+	if len(list) == 0 && to.currentStore() == nil {
 		return
 	}
-	if objects := to.store(); objects != nil {
+	objects := to.ensureStore()
+	if objects != nil {
 		objects.Replace(list)
 	}
 }
 
-// store makes one if need be. It returns nil once the stream is silenced.
-func (to sink[K, T]) store() *store.Store[T] {
-	if to.s.store.Load() == nil {
-		to.share(&store.Store[T]{})
+// currentStore returns the stream's store, or nil if it has none.
+func (to sink[K, T]) currentStore() *store.Store[T] { return to.s.store.Load() }
+
+// ensureStore returns the stream's store, which it makes if need be. It returns nil once the stream
+// has stopped.
+func (to sink[K, T]) ensureStore() *store.Store[T] {
+	if to.currentStore() == nil {
+		to.adopt(&store.Store[T]{})
 	}
-	if objects := to.s.store.Load(); to.s.state.Load() < silenced {
-		return objects
+	objects := to.currentStore()
+	if to.isStopped() {
+		return nil
 	}
-	return nil
+	return objects
 }
 
-// share makes the stream use a store that the feed has filled, unless it has one.
-func (to sink[K, T]) share(objects *store.Store[T]) {
+// adopt makes objects the stream's store, unless it has one or has stopped.
+func (to sink[K, T]) adopt(objects *store.Store[T]) {
 	s := to.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.state.Load() < silenced && s.store.Load() == nil {
-		objects.Lock()
-		defer objects.Unlock()
-		objects.Listen(delivery[K, T]{s})
-		s.view.empty.Lock() // so that a replay of nothing ends before the first change
-		defer s.view.empty.Unlock()
-		s.store.Store(objects)
+	if s.isStopped() || s.store.Load() != nil {
+		return
 	}
+	objects.Lock()
+	defer objects.Unlock()
+	objects.Listen(delivery[K, T]{s})
+	// A replay may be reading the empty store in place of this one. It must end before the first
+	// change is queued.
+	s.view.empty.Lock()
+	defer s.view.empty.Unlock()
+	s.store.Store(objects)
 }
 
 // Watching says that the store is complete and follows the server.
 func (to sink[K, T]) Watching() {
-	to.synced() // first, so that a key that turns Active can be read
-	to.report(nil, false)
+	// The error is cleared last, so that a key that turns Active can be read.
+	to.markSynced()
+	to.reportHealth(nil, false)
 }
 
-func (to sink[K, T]) synced() {
+// markSynced says that the store is complete. The first time, that makes it readable and replays it
+// to the handlers, as soon as the run has synced too.
+func (to sink[K, T]) markSynced() {
 	s := to.s
 	s.mu.Lock()
-	first := s.advance(synced)
-	if notify := s.view.set.synced; first && notify != nil && s.run.isOpen() {
-		notify(s.run.key)
+	isFirst := s.advance(synced)
+	if !isFirst {
+		s.mu.Unlock()
+		return
 	}
-	if first {
-		s.reachBarrier(nil)
-		s.run.review()
+	if onSynced := s.view.set.onSynced; onSynced != nil && s.run.hasSynced() {
+		onSynced(s.run.key)
 	}
+	s.endFirstAttempt(nil)
+	s.run.reviewTolerant()
 	s.mu.Unlock()
-	if first {
-		s.replay()
-	}
+	s.replay()
 }
 
-func (to sink[K, T]) Trouble(err error) { to.report(err, !listwatch.IsDelay(err)) }
+// Trouble reports a failure of the feed, or a delay.
+func (to sink[K, T]) Trouble(err error) { to.reportHealth(err, !listwatch.IsDelay(err)) }
 
-// troubleIf does nothing for nil.
-func (to sink[K, T]) troubleIf(err error) {
-	if err != nil {
-		to.Trouble(err)
-	}
-}
-
-// report records the health of the watch. Before it has synced, a failure fails
-// the start of a key that waits for it.
-func (to sink[K, T]) report(err error, failed bool) {
+// reportHealth shows err in the key's status, or clears that for nil. Before the stream has synced,
+// a failure also fails the start of a key that waits for it.
+func (to sink[K, T]) reportHealth(err error, isFailure bool) {
 	s := to.s
 	err = problems.Keep(err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.state.Load() >= silenced {
+	if s.isStopped() {
 		return
 	}
 	s.err = err
 	s.run.report(s.view.topic, err)
-	if failed {
-		s.reachBarrier(problems.About(s.view.topic, err))
+	hasMoved := false
+	switch {
+	case isFailure:
+		s.endFirstAttempt(problems.About(s.view.topic, err))
+		hasMoved = s.advance(failing)
+	case errors.Is(err, listwatch.ErrSlow):
+		hasMoved = s.advance(delayed)
 	}
-	if failed && s.advance(failing) || errors.Is(err, listwatch.ErrSlow) && s.advance(delayed) {
-		s.run.review()
+	if hasMoved {
+		s.run.reviewTolerant()
 	}
 }
 
-// spawn runs f on a goroutine that the stop waits for, unless that has begun.
+// spawn runs f on a goroutine that the key's stop waits for. It does nothing once the stream has
+// stopped.
 func (to sink[K, T]) spawn(f func()) {
 	s := to.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.state.Load() >= silenced {
+	if s.isStopped() {
 		return
 	}
 	s.goroutines++
 	go func() {
-		defer func() {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.goroutines--
-			s.changed.Notify()
-		}()
+		defer s.goroutineDone()
 		s.run.label()
 		f()
 	}()
 }
 
-// onRelease is for the feed's first goroutine. f is called once they have all
-// returned, or when a later attempt replaces it.
-func (to sink[K, T]) onRelease(f func()) {
+// setCleanUp arranges for f to be called once the feed's goroutines have returned. It first calls
+// the function that an earlier attempt has set. It takes no lock, so only fill and the stream's
+// release may call it.
+func (to sink[K, T]) setCleanUp(f func()) {
 	extra := to.s.extra.Load()
-	if extra.release != nil {
-		extra.release()
+	if extra.cleanUp != nil {
+		extra.cleanUp()
 	}
-	extra.release = f
+	extra.cleanUp = f
 }
 
-// factories returns those of the run, and all its kinds.
-func (to sink[K, T]) factories() (_ *factoryRuns, kinds []informerUser) {
-	for _, s := range to.s.run.allStreams() {
-		kinds = append(kinds, s)
-	}
-	return to.s.run.factoryRuns(), kinds
+// factories returns the run's factories, and all its streams, which may need informers from those.
+func (to sink[K, T]) factories() (*runFactories, []runStream) {
+	streams := to.s.run.allStreams()
+	return to.s.run.ensureFactories(), streams
 }

@@ -3,10 +3,8 @@ package informerset
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -20,9 +18,9 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A stream is one kind in one run of one key. It joins a feed to a store, and the
-// store to a queue. This file has its life; sink.go is all that feeds use of it,
-// and delivery.go is its side of the queue.
+// A stream is one kind in one run of one key. It joins a feed to a store, and the store to a queue.
+// This file starts and stops it. sink.go has what feeds use of it, and delivery.go has its side of
+// the queue.
 type stream[K comparable, T metav1.Object] struct {
 	view  *View[K, T]
 	run   *run[K]
@@ -33,43 +31,47 @@ type stream[K comparable, T metav1.Object] struct {
 	revision atomic.Uint64 // of the latest list or event; written under mu
 	incoming atomic.Int64  // the bytes of a list in flight
 
-	awaited    bool // the run's barrier still waits for it
-	optional   bool
-	late       bool  // it joined a key that ran
-	cause      uint8 // a lifecycle.Cause, once it is silenced
-	goroutines int8
+	isOptional bool // the key does not need it
+	isLate     bool // it has joined a run that had begun
+
+	// mu guards the other fields from here on. It comes after the small ones to spare padding.
+	isAwaited  bool  // the run's initial sync still waits for it
+	cause      uint8 // the lifecycle.Cause with which it has stopped, or zero
+	goroutines int8  // those of the feed, which the stop waits for
 	mu         sync.Mutex
 	changed    signals.Change
-	err        error
-	extra      atomic.Pointer[streamExtra] // set under mu; nil until it is needed, as by most streams of a shared feed it is not
+	err        error                       // what is wrong with the watch
+	extra      atomic.Pointer[streamExtra] // nil until context is called; read without mu
 }
 
+// A streamExtra has the fields that most streams of a shared feed never need.
 type streamExtra struct {
-	ctx     context.Context // ends when the stream is silenced
+	ctx     context.Context // ends when the stream stops
 	cancel  context.CancelCauseFunc
-	release func() // undoes what the feed has left behind
+	cleanUp func() // undoes what the feed has set up; see sink.setCleanUp
 }
 
+// A streamState is how far a stream has come. It is an alias so that it fits an atomic.Uint32.
 type streamState = uint32
 
 // A stream only moves down this list, though it may skip states.
 const (
 	syncing  streamState = iota
-	delayed              // its first request has had no answer
-	failing              // it has had more trouble than a delay, and has not synced
-	synced               // it stays readable through trouble
-	silenced             // reads and events have ended
-	released             // and so has the feed
+	delayed              // its first request has had no answer for five seconds
+	failing              // it has failed, and has never synced
+	synced               // it has had a whole list, and stays readable through later trouble
+	stopped              // reads and events have ended
+	released             // the feed has returned too, and the objects are freed
 )
 
-func newStream[K comparable, T metav1.Object](v *View[K, T], r *run[K], late bool) *stream[K, T] {
-	optional := v.optional || r.pinned
-	s := &stream[K, T]{view: v, run: r, late: late, optional: optional, awaited: !late && !optional}
+func newStream[K comparable, T metav1.Object](v *View[K, T], r *run[K], isLate bool) *stream[K, T] {
+	isOptional := v.isOptional || r.isPinned
+	s := &stream[K, T]{view: v, run: r, isLate: isLate, isOptional: isOptional, isAwaited: !isLate && !isOptional}
 	s.queue.Owner = delivery[K, T]{s}
 	return s
 }
 
-// context ends when s is silenced.
+// context returns the context for the feed and the handlers, which ends when s stops.
 func (s *stream[K, T]) context() context.Context {
 	if extra := s.extra.Load(); extra != nil {
 		return extra.ctx
@@ -78,7 +80,7 @@ func (s *stream[K, T]) context() context.Context {
 	defer s.mu.Unlock()
 	if s.extra.Load() == nil {
 		extra := &streamExtra{}
-		extra.ctx, extra.cancel = context.WithCancelCause(s.run.base) // silence cancels it
+		extra.ctx, extra.cancel = context.WithCancelCause(s.run.base)
 		if s.cause != 0 {
 			extra.cancel(lifecycle.Cause(s.cause))
 		}
@@ -87,45 +89,36 @@ func (s *stream[K, T]) context() context.Context {
 	return s.extra.Load().ctx
 }
 
-// advance reports whether s was not yet that far. s.mu is held.
-func (s *stream[K, T]) advance(to streamState) bool {
-	behind := s.state.Load() < to
-	if behind {
-		s.state.Store(to)
+// advance moves s on to state, and reports whether it had yet to get that far. s.mu is held.
+func (s *stream[K, T]) advance(state streamState) (hasMoved bool) {
+	hasMoved = s.state.Load() < state
+	if hasMoved {
+		s.state.Store(state)
 	}
 	s.changed.Notify()
-	return behind
+	return hasMoved
 }
 
-func (s *stream[K, T]) standing() (state streamState, counts bool) {
-	return s.state.Load(), !s.optional
-}
+// isReadable reports whether readers and handlers may see s.
+func (s *stream[K, T]) isReadable() bool { return s.state.Load() == synced && s.run.hasSynced() }
 
-// sharedListAt returns when the list of a feed that all keys share last made progress, if the
-// key's start waits for that.
-func (s *stream[K, T]) sharedListAt() time.Time {
-	if s.optional || s.late || s.state.Load() >= synced {
-		return time.Time{}
-	}
-	return s.view.feeder.pulse.Last()
-}
+func (s *stream[K, T]) isStopped() bool { return s.state.Load() >= stopped }
 
-// open reports whether readers and handlers may see s.
-func (s *stream[K, T]) open() bool { return s.state.Load() == synced && s.run.isOpen() }
-
-// read returns the store with its read lock held. It is empty once s has been released.
-func (s *stream[K, T]) read() *store.Store[T] {
+// lockStore returns the store with its read lock held. If s has none, that is the View's empty one.
+func (s *stream[K, T]) lockStore() *store.Store[T] {
 	for {
-		held := s.store.Load()
-		objects := cmp.Or(held, &s.view.empty)
+		own := s.store.Load()
+		objects := cmp.Or(own, &s.view.empty)
 		objects.RLock()
-		if held == s.store.Load() {
+		// The store may have been made or released while this waited for the lock.
+		if own == s.store.Load() {
 			return objects
 		}
 		objects.RUnlock()
 	}
 }
 
+// start starts the feed, and does not block. The Set's lock is held.
 func (s *stream[K, T]) start() {
 	to := sink[K, T]{s}
 	if s.view.feeder.attach != nil {
@@ -133,25 +126,22 @@ func (s *stream[K, T]) start() {
 		return
 	}
 	ctx := s.context()
-	to.spawn(func() { keepTrying(ctx, to.Trouble, func() error { return s.view.feeder.fill(ctx, to) }) })
+	to.spawn(func() {
+		keepTrying(ctx, to.Trouble, func() error { return s.view.feeder.fill(ctx, to) })
+	})
 }
 
-// keepTrying blocks until try returns nil or ctx ends.
+// keepTrying calls try, with backoff, until it returns nil or ctx ends. It passes each error or
+// panic to failed.
 func keepTrying(ctx context.Context, failed func(error), try func() error) {
-	for delay := backoff.Backoff(0); ctx.Err() == nil; backoff.Sleep(ctx, delay.Next()) {
+	var delay backoff.Backoff
+	for ctx.Err() == nil {
 		err := panics.Catch(try)
 		if err == nil {
 			return
 		}
 		failed(err)
-	}
-}
-
-// reachBarrier tells the run that the first attempt is over. s.mu is held.
-func (s *stream[K, T]) reachBarrier(err error) {
-	if s.awaited {
-		s.awaited = false
-		s.run.reachBarrier(err)
+		backoff.Sleep(ctx, delay.Next())
 	}
 }
 
@@ -162,25 +152,28 @@ func (s *stream[K, T]) trouble() error {
 	return s.err
 }
 
-// awaitFirstAttempt blocks until s has synced, failed or stopped, or ctx ends,
-// or giveUp returns true after a change.
+// awaitFirstAttempt blocks until s has synced, failed or stopped, or ctx ends. It also returns once
+// giveUp reports true, which it asks under s.mu after each change.
 func (s *stream[K, T]) awaitFirstAttempt(ctx context.Context, giveUp func() bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.changed.Await(ctx, &s.mu, func() bool { return s.state.Load() > delayed || giveUp() })
 }
 
-// silence ends reads and events at once, and tells the feed to stop. The stream
-// keeps the objects as they are now, for the handlers' last events.
-func (s *stream[K, T]) silence(cause lifecycle.Cause) {
+// stop ends reads and events at once, and cancels the feed. It waits for neither the feed nor the
+// handlers. The stream keeps the objects as they are now, for the handlers' last events.
+func (s *stream[K, T]) stop(cause lifecycle.Cause) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.advance(silenced) {
+	isFirst := s.advance(stopped)
+	if !isFirst {
 		return
 	}
 	s.err = nil
 	s.cause = uint8(cause) //nolint:gosec // a handful of values
-	s.queue.Stop()         // first, or a handler that returns at the cancellation could get one more event
+	// The queue stops first, or a handler that returns at the cancellation could receive one more
+	// event.
+	s.queue.Stop()
 	if extra := s.extra.Load(); extra != nil {
 		extra.cancel(cause)
 	}
@@ -191,47 +184,56 @@ func (s *stream[K, T]) silence(cause lifecycle.Cause) {
 	}
 }
 
-// finish follows silence. It sends the handlers' last events, and blocks until
-// they and the feed have returned.
+// finish sends the handlers of a stopped stream their last events, with ctx, and blocks until they
+// and the feed have returned. It passes what it is waiting for to waitingFor.
 func (s *stream[K, T]) finish(ctx context.Context, waitingFor func(error)) {
 	s.detachAll(func(*handler[K, T]) context.Context { return ctx }, waitingFor)
-	defer listwatch.IfSlow(func() {
-		waitingFor(problems.About(s.view.topic, errors.New("its feed has not returned; a request that is in a credential plugin cannot be cancelled")))
-	})()
-	s.releaseFeed()
+	stopTimer := listwatch.IfSlow(func() { waitingFor(problems.About(s.view.topic, errFeedStuck)) })
+	defer stopTimer()
+	s.release()
 }
 
-// releaseFeed blocks until the feed has returned. View.Close and the key's stop
-// may both be here.
-func (s *stream[K, T]) releaseFeed() {
+// release blocks until the feed of a stopped stream has returned, and then frees what the stream
+// holds. View.Close and the key's stop may both call it, and then the second waits for the first.
+func (s *stream[K, T]) release() {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	_ = s.changed.Await(context.Background(), &s.mu, func() bool { return s.goroutines == 0 })
-	if !s.advance(released) {
+	isFirst := s.advance(released)
+	if !isFirst {
+		s.mu.Unlock()
 		return
 	}
+	// The rest needs locks that come before s.mu. It counts as a goroutine, so that another caller
+	// waits for it.
 	s.goroutines++
 	s.mu.Unlock()
-	defer func() {
-		s.mu.Lock()
-		s.goroutines--
-		s.changed.Notify()
-	}()
-	s.store.Store(nil) // the runtime may keep s for minutes, through a timer that has been stopped
-	s.view.noteStream(s.run.key, false)
+	defer s.goroutineDone()
+
+	// The runtime may keep s for minutes, through a timer that has been stopped.
+	s.store.Store(nil)
+	s.view.updateDirectories(s.run.key, false)
+	to := sink[K, T]{s}
 	if s.view.feeder.detach != nil {
-		s.view.feeder.detach(sink[K, T]{s})
+		s.view.feeder.detach(to)
 	} else {
-		sink[K, T]{s}.onRelease(nil)
+		to.setCleanUp(nil)
 	}
 }
 
-// withdraw takes a silenced stream out of a run that goes on without it.
-func (s *stream[K, T]) withdraw() {
+func (s *stream[K, T]) goroutineDone() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.reachBarrier(nil)
+	s.goroutines--
+	s.changed.Notify()
+}
+
+// leaveRun makes a run that goes on forget its stopped stream: it no longer waits for it, or shows
+// its problems.
+func (s *stream[K, T]) leaveRun() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.endFirstAttempt(nil)
 	s.run.report(s.view.topic, nil)
-	s.run.review()
-	s.run.report(problems.Hidden(s.view.topic), nil)
+	s.run.reviewTolerant()
+	s.run.report(s.view.malformedTopic(), nil)
 }

@@ -21,30 +21,30 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A View is one kind across all keys of a Set. Its methods are safe for
-// concurrent use, also from handlers.
+// A View is one kind across all keys of a Set. It serves reads of the cached objects, and passes
+// their events to handlers. Its methods are safe for concurrent use, also from handlers.
 type View[K comparable, T metav1.Object] struct {
 	decoder[T]
 	set          *Set[K]
 	id           feedID
-	clients      *clients
+	clients      *clientFunc // nil unless the Feed is Reflector or ClusterWide
 	resource     schema.GroupResource
 	feeder       feeder[K, T]
 	empty        store.Store[T]               // read in place of a store that was never written
 	pick         func(Factory) sharedInformer // set for a user's informers
 	only         func(K) bool                 // nil for all keys
-	declaredAt   time.Time
-	emptyIndexer cache.Indexer
+	declaredAt   time.Time                    // when the clock of its queues begins
+	emptyIndexer cache.Indexer                // embedded in each result of Indexer
 
 	indexes      sync.Map                                 // from name to func(T) []string
 	directories  atomic.Pointer[map[string]*directory[K]] // by index; copied on write, under the Set's lock
-	handlerCount atomic.Int64
+	handlerCount atomic.Int64                             // numbers the handlers in status
 	closed       atomic.Bool
-	frozen       atomic.Pointer[map[K]keptStream[K, T]] // nil until Freeze
+	frozen       atomic.Pointer[map[K]retainedStore[K, T]] // nil until Freeze
 
-	// Guarded by the Set's lock.
-	optional bool
-	handlers []*handler[K, T]
+	// The Set's lock guards these.
+	isOptional bool
+	handlers   []*handler[K, T] // those for all keys
 }
 
 // Watch declares a kind on set, and starts it in the keys that already run.
@@ -63,28 +63,39 @@ func Watch[K comparable, T metav1.Object](set *Set[K], resource string, feed Fee
 	if err != nil {
 		return nil, fmt.Errorf("informerset: watch %q: %w", resource, err)
 	}
-	v := &View[K, T]{decoder: decoder, set: set, id: id, clients: feed.clients, resource: schema.ParseGroupResource(resource), optional: feed.opts.Optional, only: feed.only}
+	v := &View[K, T]{
+		decoder:    decoder,
+		set:        set,
+		id:         id,
+		clients:    feed.clients,
+		resource:   schema.ParseGroupResource(resource),
+		pick:       feed.pick,
+		only:       feed.only,
+		isOptional: feed.opts.Optional,
+	}
 
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	if twin := v.twin(); twin != nil {
-		twin.optional = twin.optional && v.optional
-		return twin, nil
+	if existing := v.findEquivalent(); existing != nil {
+		existing.isOptional = existing.isOptional && v.isOptional
+		return existing, nil
 	}
-	v.topic, v.feeder, v.pick = set.takeTopic(resource), feed.newFeeder(v), feed.pick
+	v.topic = set.newTopic(resource)
+	v.feeder = feed.newFeeder(v)
 	v.declaredAt = time.Now()
 	v.emptyIndexer = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	set.kinds = append(set.kinds, v)
 	for r := range set.allRuns {
-		if r.ended == nil && r.whyAborted() == nil && v.isFor(r.key) {
+		if !r.isStopping() && r.whyAborted() == nil && v.isFor(r.key) {
 			v.join(r, true).start()
 		}
 	}
 	return v, nil
 }
 
-// takeTopic numbers the Views of one resource, so that their problems stay apart.
-func (s *Set[K]) takeTopic(resource string) string {
+// newTopic returns the name of a new View in status. It numbers the Views of one resource, so that
+// their problems stay apart. s.mu is held.
+func (s *Set[K]) newTopic(resource string) string {
 	topic := resource
 	for n := 2; s.topics[topic]; n++ {
 		topic = fmt.Sprintf("%s (%d)", resource, n)
@@ -93,55 +104,63 @@ func (s *Set[K]) takeTopic(resource string) string {
 	return topic
 }
 
-func (v *View[K, T]) join(r *run[K], late bool) runStream {
+// malformedTopic returns the topic for the errors of malformed objects. It is hidden, because each
+// of those names the View already.
+func (v *View[K, T]) malformedTopic() string { return problems.Hidden(v.topic) }
+
+// join implements kind.
+func (v *View[K, T]) join(r *run[K], isLate bool) runStream {
 	if !v.isFor(r.key) {
 		return nil
 	}
-	s := newStream(v, r, late)
+	s := newStream(v, r, isLate)
 	for _, h := range v.handlers {
 		s.queue.Subscribe(h)
 	}
-	v.noteStream(r.key, true)
-	r.addStream(s, s.awaited)
+	v.updateDirectories(r.key, true)
+	r.addStream(s, s.isAwaited)
 	return s
 }
 
+// isFor reports whether Feed.Only lets the kind be watched in key.
 func (v *View[K, T]) isFor(key K) bool { return v.only == nil || v.only(key) }
 
-// Close stops watching the kind in all keys, for all who share the View, and
-// blocks until its handlers have received LeftScope with CauseRemoved and
-// returned. They get ctx, and must not call Close; Close waits for them even if
-// ctx ends. The informers of FromFactory and FromInformer run on until their
-// keys stop.
+// Close stops watching the kind in all keys, for all who share the View. It blocks until the
+// handlers have received LeftScope with CauseRemoved and have returned. They are called with ctx,
+// but Close waits for them even if ctx ends, so a handler must not call it. The informers of
+// FromFactory and FromInformer run on until their keys stop.
 //
 // The error holds the panics of those calls. A View that is to live as long as
 // its Set needs no Close.
 func (v *View[K, T]) Close(ctx context.Context) (err error) {
 	v.set.mu.Lock()
-	if !v.closed.Swap(true) {
+	wasClosed := v.closed.Swap(true)
+	if !wasClosed {
 		delete(v.set.topics, v.topic)
 	}
 	v.set.kinds = slices.DeleteFunc(v.set.kinds, func(k kind[K]) bool { return k == v })
 	streams := slices.Collect(v.allStreams())
 	for _, s := range streams {
-		s.silence(lifecycle.CauseRemoved)
-		s.withdraw()
+		s.stop(lifecycle.CauseRemoved)
+		s.leaveRun()
 	}
 	v.set.mu.Unlock()
+
 	keepPanics := func(problem error) {
 		if errors.Is(problem, panics.Err) {
 			err = problems.Join(err, problem)
 		}
 	}
 	for _, s := range streams {
-		s.detachAll(func(h *handler[K, T]) context.Context { return scoped.Of(s.scopeOf(h)).Attach(ctx) }, keepPanics)
-		s.releaseFeed()
+		withScope := func(h *handler[K, T]) context.Context { return scoped.Of(s.scopeOf(h)).Attach(ctx) }
+		s.detachAll(withScope, keepPanics)
+		s.release()
 		s.run.dropStream(s)
 	}
 	return err
 }
 
-// stream returns nil if key does not run. The stream may be silenced.
+// stream returns the View's stream in key, or nil. The stream may have stopped.
 func (v *View[K, T]) stream(key K) *stream[K, T] {
 	if r := v.set.run(key); r != nil {
 		return v.streamIn(r)
@@ -161,7 +180,11 @@ func (v *View[K, T]) streamIn(r *run[K]) *stream[K, T] {
 func (v *View[K, T]) allStreams() iter.Seq[*stream[K, T]] {
 	return func(yield func(*stream[K, T]) bool) {
 		for r := range v.set.allRuns {
-			if s := v.streamIn(r); s != nil && !yield(s) {
+			s := v.streamIn(r)
+			if s == nil {
+				continue
+			}
+			if !yield(s) {
 				return
 			}
 		}

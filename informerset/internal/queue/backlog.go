@@ -14,9 +14,10 @@ import (
 // that a quick handler gets all of a burst. It is coalesced at once when it is over
 // hugeBacklog, or when it alone keeps heavyBacklog bytes of objects alive.
 const (
-	longBacklog, hugeBacklog = 1_000, 10_000
-	longEnough               = time.Second
-	heavyBacklog             = 16 << 20
+	longBacklog  = 1_000  // events
+	hugeBacklog  = 10_000 // events
+	longEnough   = time.Second
+	heavyBacklog = 16 << 20 // bytes
 
 	// eventBytes is about the size of an Event.
 	eventBytes = 80
@@ -36,14 +37,17 @@ type Event[T metav1.Object] struct {
 	at     time.Duration // when it was queued, by the Owner's clock; zero for a replay
 }
 
-// A backlog is what one handler has yet to receive, oldest first.
+// A backlog is what one handler has yet to receive, oldest first. A nil one is empty.
 type backlog[T metav1.Object] struct {
 	events []Event[T]
-	next   int
-	floor  int    // the length that coalescing last left, or that of a replay
-	weight int64  // the bytes of outdated versions that its events hold
-	merged int64  // the part of weight that coalescing last left
-	resync uint64 // the serial of a resync that has not begun
+	next   int   // the index of the oldest event that has not been popped
+	weight int64 // the bytes of the outdated versions that its events hold
+
+	// Coalescing again is worth it only for what has come on top of these two.
+	baseLen    int   // the length that coalescing last left, or that of a replay
+	baseWeight int64 // the weight that coalescing last left
+
+	resync uint64 // the serial of a resync whose first event has not been popped, or zero
 }
 
 func (b *backlog[T]) len() int {
@@ -54,39 +58,58 @@ func (b *backlog[T]) len() int {
 }
 
 func (b *backlog[T]) first() *Event[T] { return &b.events[b.next] }
+func (b *backlog[T]) last() *Event[T]  { return &b.events[len(b.events)-1] }
+
+// hasUpTo reports whether b has an event with the given serial, or an earlier one.
+func (b *backlog[T]) hasUpTo(serial uint64) bool { return b.len() > 0 && b.first().serial <= serial }
 
 func (b *backlog[T]) pop() Event[T] {
 	e := *b.first()
 	*b.first() = Event[T]{}
 	b.weight -= int64(e.Outdated)
-	b.merged = min(b.merged, b.weight)
+	b.baseWeight = min(b.baseWeight, b.weight)
 	b.next++
 	if b.next == len(b.events) {
-		b.events, b.next = b.events[:0], 0
+		b.events = b.events[:0]
+		b.next = 0
 	}
-	b.floor = min(b.floor, b.len())
+	b.baseLen = min(b.baseLen, b.len())
 	if e.serial >= b.resync {
 		b.resync = 0
 	}
 	return e
 }
 
+// push appends e, and coalesces the backlog if it has become too long or too heavy.
 func (b *backlog[T]) push(e Event[T]) {
-	if len(b.events) == cap(b.events) && b.next > len(b.events)/2 {
-		b.events, b.next = slices.Delete(b.events, 0, b.next), 0
-	}
-	if len(b.events) == cap(b.events) { // append would grow a long one in small steps
-		b.events = slices.Grow(b.events, len(b.events))
+	if len(b.events) == cap(b.events) {
+		b.makeRoom()
 	}
 	b.events = append(b.events, e)
 	b.weight += int64(e.Outdated)
-	if b.isTooLong(e.at) || b.weight-b.merged > heavyBacklog && b.isWorthCoalescing() {
+	if b.isTooLong(e.at) || b.isTooHeavy() {
 		b.coalesce()
 	}
 }
 
+// makeRoom reuses the space of popped events if they are most of the slice. Otherwise it doubles
+// the slice, because append would grow a long one in small steps.
+func (b *backlog[T]) makeRoom() {
+	if b.next > len(b.events)/2 {
+		b.events = slices.Delete(b.events, 0, b.next)
+		b.next = 0
+		return
+	}
+	b.events = slices.Grow(b.events, len(b.events))
+}
+
+func (b *backlog[T]) isTooHeavy() bool {
+	return b.weight-b.baseWeight > heavyBacklog && b.isWorthCoalescing()
+}
+
+// isWorthCoalescing reports whether the bytes that coalescing may free pay for a visit to each event.
 func (b *backlog[T]) isWorthCoalescing() bool {
-	return b != nil && b.weight-b.merged > int64(b.len())*bytesPerVisit
+	return b != nil && b.weight-b.baseWeight > int64(b.len())*bytesPerVisit
 }
 
 // bytes estimates the memory that b alone keeps alive.
@@ -97,55 +120,73 @@ func (b *backlog[T]) bytes() int64 {
 	return b.weight + int64(b.len())*eventBytes
 }
 
-// isTooLong is true only after the backlog has doubled, so each event costs the same.
+// isTooLong reports whether the backlog is to be coalesced for its length. It must have doubled
+// since the last time, so that the cost for each event stays constant.
 func (b *backlog[T]) isTooLong(now time.Duration) bool {
-	if b.len() <= max(longBacklog, 2*b.floor) {
+	if b.len() <= max(longBacklog, 2*b.baseLen) {
 		return false
 	}
 	return b.len() > hugeBacklog || now-b.events[b.next+longBacklog].at >= longEnough
 }
 
-// coalesce leaves at most a Deleted and one other event for each ID, in the place
-// of the first that it stands for.
+// coalesce leaves at most a Deleted and one other event for each ID. A merged event takes the
+// position of the first event that it stands for.
 func (b *backlog[T]) coalesce() {
 	var merged []Event[T]
-	open := map[string]int{} // the Added or Updated that later events merge into
+	open := map[string]int{} // by ID, the index of the Added or Updated that later events merge into
 	for _, e := range b.events[b.next:] {
-		i, ok := open[e.ID]
-		switch {
-		case !ok && e.Kind == store.Deleted:
-			merged = append(merged, e)
-		case !ok:
-			open[e.ID], merged = len(merged), append(merged, e)
-		case e.Kind != store.Deleted:
-			merged[i].Object = e.Object
-			if merged[i].Kind == store.Updated { // its Old was still current if it is a resync
-				merged[i].Outdated = cmp.Or(merged[i].Outdated, e.Outdated)
+		if i, isOpen := open[e.ID]; isOpen {
+			merged[i].absorb(e)
+			if e.Kind == store.Deleted {
+				delete(open, e.ID)
 			}
-			merged[i].Replayed = merged[i].Replayed || e.Replayed
-		case merged[i].Kind == store.Added:
-			merged[i].Kind = 0
-			delete(open, e.ID)
-		default:
-			merged[i].Kind, merged[i].Object = store.Deleted, e.Object
-			merged[i].Outdated = max(merged[i].Outdated, e.Outdated)
-			delete(open, e.ID)
+			continue
 		}
+		if e.Kind != store.Deleted {
+			open[e.ID] = len(merged)
+		}
+		merged = append(merged, e)
 	}
-	b.events, b.next = slices.DeleteFunc(merged, func(e Event[T]) bool { return e.Kind == 0 }), 0
-	b.floor = b.len()
+	b.events = slices.DeleteFunc(merged, func(e Event[T]) bool { return e.Kind == cancelled })
+	b.next = 0
 	b.weight = 0
 	for _, e := range b.events {
 		b.weight += int64(e.Outdated)
 	}
-	b.merged = b.weight
-	b.resync = 0 // a resync's events may have merged into earlier ones
+	b.baseLen = b.len()
+	b.baseWeight = b.weight
+	// A resync's events may have merged into earlier ones, so it no longer stands for a later resync.
+	b.resync = 0
 }
 
-// undo turns what the store holds into what the handler has received.
+// cancelled is the Kind of a merged event whose object came and went.
+const cancelled store.Kind = 0
+
+// absorb merges a later event of the same object into e, which is an Added or an Updated.
+func (e *Event[T]) absorb(later Event[T]) {
+	switch {
+	case later.Kind != store.Deleted:
+		e.Object = later.Object
+		e.Replayed = e.Replayed || later.Replayed
+		// If e is a resync, its Old was current until now, and has not been counted as outdated.
+		if e.Kind == store.Updated {
+			e.Outdated = cmp.Or(e.Outdated, later.Outdated)
+		}
+	case e.Kind == store.Added:
+		e.Kind = cancelled
+	default:
+		e.Kind = store.Deleted
+		e.Object = later.Object
+		e.Outdated = max(e.Outdated, later.Outdated)
+	}
+}
+
+// undo takes the backlog's events back out of held, which has the store's objects by ID. That
+// leaves what the handler has received.
 func (b *backlog[T]) undo(held map[string]T) {
 	for i := b.len() - 1; i >= 0; i-- {
-		if e := b.events[b.next+i]; e.Kind == store.Added {
+		e := b.events[b.next+i]
+		if e.Kind == store.Added {
 			delete(held, e.ID)
 		} else {
 			held[e.ID] = e.Old

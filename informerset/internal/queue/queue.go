@@ -18,28 +18,30 @@ import (
 	"github.com/tenure/tenure/internal/signals"
 )
 
-// A Handler is what a Queue needs to know of one.
+// A Handler is what a Queue needs to know of a user's handler.
 type Handler interface {
 	comparable
-	// Topic names it in status.
+	// Topic names the handler in status.
 	Topic() string
-	// Independent says that its calls may overlap with those of the others.
+	// Independent reports whether its calls may overlap with those of the other handlers.
 	Independent() bool
 }
 
 // An Owner connects a Queue to its key.
 type Owner[T metav1.Object, H Handler] interface {
-	// Label marks a goroutine that is about to deliver.
+	// Label gives the calling goroutine the key's profiler labels.
 	Label()
 	// Clock returns the time since a fixed moment, which is half the cost of time.Now.
 	Clock() time.Duration
+	// Call passes an event to a handler, under no lock. It may block or panic.
 	Call(H, Event[T]) error
-	// Report is called under the Queue's lock.
+	// Report shows a problem in status, or clears it for nil. It is called under the Queue's lock.
 	Report(topic string, err error)
 }
 
-// A Queue is ready to use once its Owner is set. Methods that take the objects must
-// be called under the lock of the store that they come from, as Push is: what a
+// A Queue delivers one store's changes to its handlers. It is ready to use once its Owner is set.
+//
+// Push, and the methods that take objects, must be called under the lock of that store. What a
 // handler has received is then always the store, less its backlog.
 type Queue[T metav1.Object, H Handler] struct {
 	Owner Owner[T, H]
@@ -47,13 +49,13 @@ type Queue[T metav1.Object, H Handler] struct {
 	mu      sync.Mutex
 	subs    []*Subscription[T, H]
 	workers []*worker[T, H]
-	panics  map[*Subscription[T, H]]*panicLog // nil until there is one
-	serial  uint64
+	panics  map[*Subscription[T, H]]*panicLog // nil until a handler has panicked
+	serial  uint64                            // of the latest event
 	changed signals.Change
 	stopped bool
-	flushes int16 // calls of Flush that wait
+	flushes int16 // the number of calls of Flush that wait
 
-	bytes atomic.Int64 // of the heaviest backlog, when that was last looked at
+	bytes atomic.Int64 // of the heaviest backlog, at the last call of weigh
 }
 
 // A Subscription is one handler on one Queue, whose lock guards it.
@@ -61,17 +63,18 @@ type Subscription[T metav1.Object, H Handler] struct {
 	Handler H
 	backlog *backlog[T] // nil while its worker is idle
 	state   state
-	calling bool
+	calling bool // a call of the handler is in flight
 }
 
+// A state is how far a Subscription has come. It only moves down the list.
 type state uint8
 
 const (
-	waiting   state = iota // for its replay
-	replaying              // its first events are
-	live
-	leaving
-	gone
+	waiting   state = iota // its replay has yet to be queued, and it receives nothing
+	replaying              // it is receiving the objects that were there before it
+	live                   // it has received those
+	leaving                // Leave has been called
+	gone                   // Drop has been called
 )
 
 // Subscribe adds a handler, which receives nothing before Replay. It returns nil
@@ -82,18 +85,20 @@ func (q *Queue[T, H]) Subscribe(h H) *Subscription[T, H] {
 	if q.stopped {
 		return nil
 	}
-	q.subs = slices.Concat(q.subs, []*Subscription[T, H]{{Handler: h}}) // no spare room, as every key has this
-	return q.subs[len(q.subs)-1]
+	sub := &Subscription[T, H]{Handler: h}
+	// Unlike append, Concat leaves no spare room, which every key would pay for.
+	q.subs = slices.Concat(q.subs, []*Subscription[T, H]{sub})
+	return sub
 }
 
-// Subscriptions returns them in the order that they were added.
+// Subscriptions returns a copy of the subscriptions, in the order in which they were added.
 func (q *Queue[T, H]) Subscriptions() []*Subscription[T, H] {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return slices.Clone(q.subs)
 }
 
-// Replay gives the objects to the handlers that have not had them.
+// Replay queues an initial Added event of each object, for the handlers that have had no replay yet.
 func (q *Queue[T, H]) Replay(objects iter.Seq2[string, T]) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -103,12 +108,14 @@ func (q *Queue[T, H]) Replay(objects iter.Seq2[string, T]) {
 		}
 		var replay []Event[T]
 		for id, obj := range objects {
-			replay = append(replay, Event[T]{Change: store.Change[T]{Kind: store.Added, ID: id, Object: obj}, Initial: true})
+			added := store.Change[T]{Kind: store.Added, ID: id, Object: obj}
+			replay = append(replay, Event[T]{Change: added, Initial: true})
 		}
 		sub.state = live
 		if len(replay) > 0 {
-			sub.state, sub.backlog = replaying, &backlog[T]{events: replay, floor: len(replay)}
-			q.wake(sub)
+			sub.state = replaying
+			sub.backlog = &backlog[T]{events: replay, baseLen: len(replay)}
+			q.startWorker(sub)
 		}
 	}
 	q.changed.Notify()
@@ -117,8 +124,8 @@ func (q *Queue[T, H]) Replay(objects iter.Seq2[string, T]) {
 // Push queues c for every handler that has had its replay queued.
 func (q *Queue[T, H]) Push(c store.Change[T]) { q.pushToAll(Event[T]{Change: c}) }
 
-// pushToAll reads the clock before it takes the lock, which the worker needs for each call.
 func (q *Queue[T, H]) pushToAll(e Event[T]) {
+	// The clock is read outside the lock, which the worker needs for each call.
 	e.at = q.Owner.Clock()
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -132,7 +139,8 @@ func (q *Queue[T, H]) pushToAll(e Event[T]) {
 	q.weigh()
 }
 
-// weigh takes the heaviest backlog for all, because they share their objects.
+// weigh updates q.bytes. The heaviest backlog stands for all, because they share their objects.
+// q.mu is held.
 func (q *Queue[T, H]) weigh() {
 	var bytes int64
 	for _, sub := range q.subs {
@@ -164,27 +172,36 @@ func (q *Queue[T, H]) Shrink() {
 	q.weigh()
 }
 
-// Resync queues an Updated for each object, unless an earlier resync has not begun.
+// Resync queues an Updated of each object for sub. It does nothing before sub has received its
+// replay, or if sub has yet to receive the first event of an earlier resync.
 func (q *Queue[T, H]) Resync(sub *Subscription[T, H], objects iter.Seq2[string, T]) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if sub.state != live || q.stopped || sub.backlog.len() > 0 && sub.backlog.resync != 0 {
+	hasResyncQueued := sub.backlog.len() > 0 && sub.backlog.resync != 0
+	if sub.state != live || q.stopped || hasResyncQueued {
 		return
 	}
 	q.serial++
-	at, first := q.Owner.Clock(), true
+	now := q.Owner.Clock()
+	isFirst := true
 	for id, obj := range objects {
-		q.push(sub, Event[T]{Change: store.Change[T]{Kind: store.Updated, ID: id, Object: obj, Old: obj}, serial: q.serial, at: at})
-		if first && sub.backlog.events[len(sub.backlog.events)-1].serial == q.serial {
+		q.push(sub, Event[T]{Change: unchanged(id, obj), serial: q.serial, at: now})
+		// The push may have coalesced the event into an earlier one, which does not count.
+		if isFirst && sub.backlog.last().serial == q.serial {
 			sub.backlog.resync = q.serial
 		}
-		first = false
+		isFirst = false
 	}
+}
+
+// unchanged returns an update from obj to itself.
+func unchanged[T metav1.Object](id string, obj T) store.Change[T] {
+	return store.Change[T]{Kind: store.Updated, ID: id, Object: obj, Old: obj}
 }
 
 // Repeat queues an Updated that changes nothing, for every handler.
 func (q *Queue[T, H]) Repeat(id string, obj T) {
-	q.pushToAll(Event[T]{Change: store.Change[T]{Kind: store.Updated, ID: id, Object: obj, Old: obj}, Replayed: true})
+	q.pushToAll(Event[T]{Change: unchanged(id, obj), Replayed: true})
 }
 
 // Flush blocks until the events so far have been received or never will be, or ctx ends.
@@ -194,22 +211,30 @@ func (q *Queue[T, H]) Flush(ctx context.Context) error {
 	q.flushes++
 	defer func() { q.flushes-- }()
 	last := q.serial
-	awaits := func(sub *Subscription[T, H]) bool { return sub.backlog.len() > 0 && sub.backlog.first().serial <= last }
-	delivers := func(w *worker[T, H]) bool { return w.calling != nil && w.serial <= last }
-	return q.changed.Await(ctx, &q.mu, func() bool {
-		return q.stopped || !slices.ContainsFunc(q.subs, awaits) && !slices.ContainsFunc(q.workers, delivers)
-	})
+	return q.changed.Await(ctx, &q.mu, func() bool { return q.stopped || q.hasDelivered(last) })
 }
 
+// hasDelivered reports whether no event up to serial is queued or in a call. q.mu is held.
+func (q *Queue[T, H]) hasDelivered(serial uint64) bool {
+	isQueued := func(sub *Subscription[T, H]) bool { return sub.backlog.hasUpTo(serial) }
+	isInCall := func(w *worker[T, H]) bool { return w.calling != nil && w.serial <= serial }
+	return !slices.ContainsFunc(q.subs, isQueued) && !slices.ContainsFunc(q.workers, isInCall)
+}
+
+// push adds e to sub's backlog, and makes sure that a worker serves that. q.mu is held.
 func (q *Queue[T, H]) push(sub *Subscription[T, H], e Event[T]) {
-	if sub.backlog == nil {
+	wasIdle := sub.backlog == nil
+	if wasIdle {
 		sub.backlog = &backlog[T]{}
-		defer q.wake(sub)
 	}
 	sub.backlog.push(e)
+	if wasIdle {
+		q.startWorker(sub)
+	}
 }
 
-// Stop ends the calls, but for those in flight. Backlogs are kept for Leave.
+// Stop lets no further call begin, and does not wait for those in flight. The backlogs are kept,
+// because Leave needs them.
 func (q *Queue[T, H]) Stop() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -217,22 +242,22 @@ func (q *Queue[T, H]) Stop() {
 	q.changed.Notify()
 }
 
-// Replayed blocks until sub has received its replay or never will, or ctx ends.
-func (q *Queue[T, H]) Replayed(ctx context.Context, sub *Subscription[T, H]) error {
+// AwaitReplay blocks until sub has received its replay or never will, or ctx ends.
+func (q *Queue[T, H]) AwaitReplay(ctx context.Context, sub *Subscription[T, H]) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.changed.Await(ctx, &q.mu, func() bool { return sub.state >= live || q.stopped })
 }
 
-// HasReplayed reports whether Replayed would return at once.
+// HasReplayed reports whether AwaitReplay would return at once.
 func (q *Queue[T, H]) HasReplayed(sub *Subscription[T, H]) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return sub.state >= live || q.stopped
 }
 
-// Leave ends sub's events. If it is the first to, it returns true and the objects
-// that the handler believes to exist, and the caller must call Drop.
+// Leave ends sub's events. Only the first call for sub reports first, and that caller must call
+// Drop. Unless objects is nil, it also gets the objects that the handler believes to exist.
 func (q *Queue[T, H]) Leave(sub *Subscription[T, H], objects iter.Seq2[string, T]) (received []T, first bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -244,7 +269,8 @@ func (q *Queue[T, H]) Leave(sub *Subscription[T, H], objects iter.Seq2[string, T
 		sub.backlog.undo(held)
 		received = slices.Collect(maps.Values(held))
 	}
-	sub.state, sub.backlog = leaving, nil
+	sub.state = leaving
+	sub.backlog = nil
 	q.changed.Notify()
 	return received, true
 }
@@ -253,7 +279,8 @@ func (q *Queue[T, H]) Leave(sub *Subscription[T, H], objects iter.Seq2[string, T
 func (q *Queue[T, H]) Drop(sub *Subscription[T, H]) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	sub.state, sub.backlog = gone, nil
+	sub.state = gone
+	sub.backlog = nil
 	q.subs = slices.DeleteFunc(q.subs, func(other *Subscription[T, H]) bool { return other == sub })
 	if q.panics[sub] != nil {
 		delete(q.panics, sub)
@@ -262,22 +289,29 @@ func (q *Queue[T, H]) Drop(sub *Subscription[T, H]) {
 	q.changed.Notify()
 }
 
-// Calling reports whether sub has a call in flight.
-func (q *Queue[T, H]) Calling(sub *Subscription[T, H]) bool {
+// IsCalling reports whether sub has a call in flight.
+func (q *Queue[T, H]) IsCalling(sub *Subscription[T, H]) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return sub.calling
 }
 
-// AwaitCall blocks until it has none. With dropped, it also waits for Drop.
-func (q *Queue[T, H]) AwaitCall(sub *Subscription[T, H], dropped bool) {
+// AwaitCall blocks until sub has no call in flight.
+func (q *Queue[T, H]) AwaitCall(sub *Subscription[T, H]) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	_ = q.changed.Await(context.Background(), &q.mu, func() bool { return !sub.calling && (!dropped || sub.state == gone) })
+	_ = q.changed.Await(context.Background(), &q.mu, func() bool { return !sub.calling })
 }
 
-// AwaitIdle follows Stop, and blocks until the goroutines have returned. It passes
-// each handler that it waits for to waitingFor, under the lock.
+// AwaitDrop blocks until sub has been dropped, and has no call in flight.
+func (q *Queue[T, H]) AwaitDrop(sub *Subscription[T, H]) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	_ = q.changed.Await(context.Background(), &q.mu, func() bool { return !sub.calling && sub.state == gone })
+}
+
+// AwaitIdle blocks until the workers have returned. Call it after Stop. It passes each handler that
+// it waits for to waitingFor, under the lock.
 func (q *Queue[T, H]) AwaitIdle(waitingFor func(H)) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

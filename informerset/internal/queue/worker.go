@@ -1,36 +1,31 @@
 package queue
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tenure/tenure/informerset/internal/store"
 	"github.com/tenure/tenure/internal/panics"
 	"github.com/tenure/tenure/internal/problems"
 )
 
-// slowAfter is when a call, or the wait of an event, shows in status.
-const slowAfter = 5 * time.Second
-
 // A worker is the goroutine of one independent handler, or of all the others. It
 // lives while they have a backlog. The Queue's lock guards it.
 type worker[T metav1.Object, H Handler] struct {
-	only   *Subscription[T, H] // nil for the shared one
-	serial uint64              // of the event that it is handing out
-	place  int                 // in the Queue's subscriptions, of the handler that got it last
+	only     *Subscription[T, H] // its independent handler; nil for the worker of all the others
+	serial   uint64              // of the event that it is handing out
+	position int                 // in Queue.subs, of the handler that received that event last
 
-	calling  *Subscription[T, H]
-	calledAt time.Duration // by the Owner's clock
-	watchdog *time.Timer
-	reported string // the topic of its problem, if it has one
-	blocked  bool   // that problem is the call in flight
+	calling   *Subscription[T, H] // nil between two calls
+	calledAt  time.Duration       // when the latest call began, by the Owner's clock
+	slowTimer *time.Timer         // calls reportSlowness; nil once the worker has been removed
+	reported  string              // the topic of the problem that it has reported, if any
+	blocked   bool                // that problem is the call in flight
 }
 
-func (q *Queue[T, H]) wake(sub *Subscription[T, H]) {
+// startWorker starts the worker that serves sub, unless that runs already. q.mu is held.
+func (q *Queue[T, H]) startWorker(sub *Subscription[T, H]) {
 	var only *Subscription[T, H]
 	if sub.Handler.Independent() {
 		only = sub
@@ -39,31 +34,42 @@ func (q *Queue[T, H]) wake(sub *Subscription[T, H]) {
 		return
 	}
 	w := &worker[T, H]{only: only, calledAt: q.Owner.Clock()}
-	w.watchdog = time.AfterFunc(slowAfter, func() {
+	w.slowTimer = time.AfterFunc(slowAfter, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		q.inspect(w)
+		q.reportSlowness(w)
 	})
 	q.workers = append(q.workers, w)
 	go q.work(w)
 }
 
 func (w *worker[T, H]) serves(sub *Subscription[T, H]) bool {
-	return sub == w.only || w.only == nil && !sub.Handler.Independent()
+	if w.only != nil {
+		return sub == w.only
+	}
+	return !sub.Handler.Independent()
 }
 
+// work calls w's handlers until they have no backlog, or q has stopped. It holds q.mu except during
+// a call.
 func (q *Queue[T, H]) work(w *worker[T, H]) {
 	q.Owner.Label()
-	retired := false
+	isDone := false
 	defer func() {
-		if !retired { // a handler has ended the goroutine, with the lock taken again
+		// A handler can end this goroutine, as testing.T.Fatal does. Guard has then taken the lock
+		// again, and another goroutine goes on with the work.
+		if !isDone {
 			q.mu.Unlock()
 			go q.work(w)
 		}
 	}()
 	q.mu.Lock()
 	w.calledAt = q.Owner.Clock()
-	for sub := q.next(w); sub != nil; sub = q.next(w) {
+	for {
+		sub := q.next(w)
+		if sub == nil {
+			break
+		}
 		e := sub.backlog.pop()
 		sub.calling = true
 		w.calling = sub
@@ -72,63 +78,85 @@ func (q *Queue[T, H]) work(w *worker[T, H]) {
 			err = problems.Keep(err)
 			now := q.Owner.Clock()
 			q.mu.Lock()
-			w.calledAt = now // the next call follows at once
-			q.called(w, sub, e, err)
+			// The next call follows at once, so this is when it begins.
+			w.calledAt = now
+			q.callReturned(w, sub, e, err)
 		})
 	}
-	retired = true
-	q.retire(w)
+	isDone = true
+	q.removeWorker(w)
 	q.mu.Unlock()
 }
 
-// next picks the oldest event, and among handlers the first. It looks at all of
-// them only once for each event.
-func (q *Queue[T, H]) next(w *worker[T, H]) (oldest *Subscription[T, H]) {
+// next returns the subscription that w is to call next, or nil if there is none. The oldest event
+// goes first, to its handlers in the order in which they were added. q.mu is held.
+func (q *Queue[T, H]) next(w *worker[T, H]) *Subscription[T, H] {
 	if q.stopped {
 		return nil
 	}
-	for ; w.place < len(q.subs); w.place++ {
-		if sub := q.subs[w.place]; sub.backlog.len() > 0 && sub.backlog.first().serial <= w.serial && w.serves(sub) {
+	// Going on with the present event spares a search of all handlers for each call.
+	for w.position < len(q.subs) {
+		sub := q.subs[w.position]
+		if sub.backlog.hasUpTo(w.serial) && w.serves(sub) {
 			return sub
 		}
+		w.position++
 	}
+	var oldest *Subscription[T, H]
 	for i, sub := range q.subs {
-		if sub.backlog.len() > 0 && w.serves(sub) && (oldest == nil || sub.backlog.first().serial < w.serial) {
-			oldest, w.place, w.serial = sub, i, sub.backlog.first().serial
+		if sub.backlog.len() == 0 || !w.serves(sub) {
+			continue
+		}
+		if serial := sub.backlog.first().serial; oldest == nil || serial < w.serial {
+			oldest = sub
+			w.position = i
+			w.serial = serial
 		}
 	}
 	return oldest
 }
 
-func (q *Queue[T, H]) called(w *worker[T, H], sub *Subscription[T, H], e Event[T], err error) {
-	sub.calling, w.calling = false, nil
-	if sub.settle() || sub.state >= leaving || q.flushes > 0 {
+// callReturned records the end of a call, and its panic if err is set. q.mu is held.
+func (q *Queue[T, H]) callReturned(w *worker[T, H], sub *Subscription[T, H], e Event[T], err error) {
+	sub.calling = false
+	w.calling = nil
+	hasReplayed := sub.finishReplay()
+	// Those who wait are woken only when it may concern them, because this runs for every event.
+	if hasReplayed || sub.state >= leaving || q.flushes > 0 {
 		q.changed.Notify()
 	}
-	if (err != nil || q.panics[sub] != nil) && sub.state != gone {
+	mayChangePanics := err != nil || q.panics[sub] != nil
+	if mayChangePanics && sub.state != gone {
 		q.notePanic(sub, e, err)
 	}
 	if w.blocked {
-		q.inspect(w)
+		q.reportSlowness(w)
 	}
 }
 
-// settle reports whether sub's replay has just ended.
-func (sub *Subscription[T, H]) settle() bool {
-	over := sub.state == replaying && !sub.calling && (sub.backlog.len() == 0 || !sub.backlog.first().Initial)
-	if over {
-		sub.state = live
+// finishReplay makes sub live if it has just received the last event of its replay, and reports
+// whether it did.
+func (sub *Subscription[T, H]) finishReplay() bool {
+	if sub.state != replaying || sub.calling {
+		return false
 	}
-	return over
+	if sub.backlog.len() > 0 && sub.backlog.first().Initial {
+		return false
+	}
+	sub.state = live
+	return true
 }
 
-func (q *Queue[T, H]) retire(w *worker[T, H]) {
-	w.watchdog.Stop()
-	w.watchdog = nil
+// removeWorker forgets w, whose work is done, and frees the empty backlogs that it served. q.mu is
+// held.
+func (q *Queue[T, H]) removeWorker(w *worker[T, H]) {
+	w.slowTimer.Stop()
+	w.slowTimer = nil
 	q.report(w, "", nil)
 	for _, sub := range q.subs {
 		if w.serves(sub) && sub.backlog.len() == 0 {
-			sub.settle() // coalescing may have left nothing of a replay
+			// Coalescing may have left nothing of a replay, and then no call has ended it.
+			sub.finishReplay()
 			sub.backlog = nil
 		}
 	}
@@ -137,77 +165,4 @@ func (q *Queue[T, H]) retire(w *worker[T, H]) {
 		q.workers = nil
 	}
 	q.changed.Notify()
-}
-
-// inspect shows in status a call that blocks, or else a backlog that is old. A
-// backlog is laid to the handler that is being called, which is most likely the
-// slow one.
-func (q *Queue[T, H]) inspect(w *worker[T, H]) {
-	if w.watchdog == nil || q.stopped {
-		return
-	}
-	var behind *Subscription[T, H]
-	var waited time.Duration
-	for _, sub := range q.subs {
-		if w.serves(sub) && sub.backlog.len() > 0 && !sub.backlog.first().Initial {
-			if since := q.Owner.Clock() - sub.backlog.first().at; since >= waited {
-				behind, waited = sub, since
-			}
-		}
-	}
-	var called time.Duration
-	if w.calling != nil {
-		called = q.Owner.Clock() - w.calledAt
-	}
-	switch w.blocked = called >= slowAfter; {
-	case w.blocked:
-		q.report(w, w.calling.Handler.Topic(), fmt.Errorf("a call has not returned in %v", slowAfter))
-	case waited >= slowAfter:
-		q.report(w, cmp.Or(w.calling, behind).Handler.Topic(), fmt.Errorf("%d events behind", behind.backlog.len()))
-	default:
-		q.report(w, "", nil)
-		w.watchdog.Reset(slowAfter - max(called, waited))
-		return
-	}
-	w.watchdog.Reset(slowAfter)
-}
-
-func (q *Queue[T, H]) report(w *worker[T, H], handler string, err error) {
-	topic := ""
-	if err != nil {
-		topic = handler + " is slow"
-		q.Owner.Report(topic, err)
-	}
-	if w.reported != "" && w.reported != topic {
-		q.Owner.Report(w.reported, nil)
-	}
-	w.reported = topic
-}
-
-// A panicLog has the objects whose last event made a handler panic.
-type panicLog struct {
-	problems.Set
-	deleted string // the only one that is kept although it is gone
-}
-
-// notePanic keeps the key Degraded until the handler gets past the same objects.
-func (q *Queue[T, H]) notePanic(sub *Subscription[T, H], e Event[T], err error) {
-	if q.panics == nil {
-		q.panics = map[*Subscription[T, H]]*panicLog{}
-	}
-	q.panics[sub] = cmp.Or(q.panics[sub], &panicLog{})
-	log, name := q.panics[sub], store.Name{Namespace: e.Object.GetNamespace(), Name: e.Object.GetName()}.String()
-	if name == log.deleted {
-		log.deleted = ""
-	}
-	if err != nil && e.Kind == store.Deleted { // it may never come back, so these must not pile up
-		log.Put(log.deleted, nil)
-		log.deleted = name
-	}
-	if log.Put(name, err) {
-		q.Owner.Report(sub.Handler.Topic(), log.Err())
-	}
-	if log.Len() == 0 {
-		delete(q.panics, sub)
-	}
 }

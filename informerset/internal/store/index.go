@@ -9,43 +9,56 @@ import (
 	"github.com/tenure/tenure/internal/panics"
 )
 
-// An Index is built by its first query, so that adding one need not coordinate
-// with keys that are starting. Its Store's lock guards it.
+// An Index finds objects by the values that a function gives for them. It is built by its first
+// query, so that adding one need not coordinate with keys that are starting. Its Store's lock
+// guards it.
 type Index[T metav1.Object] struct {
-	values  func(T) []string
-	objects map[string]map[string]T // by value and ID
-	census  Census                  // nil unless one has been set
+	values   func(T) []string
+	objects  map[string]map[string]T // by value and ID
+	listener IndexListener           // nil unless one has been set
 }
 
-// A Census is told which values an Index has. It is called under the Store's lock.
-type Census interface {
+// An IndexListener is told which values an Index has. It is called under the Store's lock.
+type IndexListener interface {
+	// Gained is called when the first object has value.
 	Gained(value string)
+	// Lost is called when no object has value any more.
 	Lost(value string)
-	// Begun follows the values that the Index had when the Census was set.
+	// Begun is called once Gained has been called for each value that the Index had at first.
 	Begun()
-	// Ended says that the Index is being dropped. Lost follows for each of its values.
+	// Ended is called when the Index is dropped, before Lost is called for each of its values.
 	Ended()
 }
 
-// A Term asks for the objects for which the named index gives Value.
-type Term struct{ Index, Value string }
+// A Term asks for the objects for which an index gives a value.
+type Term struct {
+	// Index is the name that the index was added with.
+	Index string
+	// Value must be among those that the index's function returns for an object.
+	Value string
+}
 
 // A build is an Index that is being made from a copy of the objects, without the lock.
 type build struct {
-	changed map[string]bool // the IDs of the objects that the copy no longer has right
+	changed map[string]bool // the IDs of the objects that have changed since the copy was made
 	done    chan struct{}
 }
 
-// WithIndex calls read under the lock, which it takes. It first builds the index if need be,
-// or waits for the call that does, and fails if values panics.
+// WithIndex calls read with the named index, under the write lock, which it takes. It first builds
+// the index if need be, or waits for the call that does. It fails if values panics.
 func (s *Store[T]) WithIndex(name string, values func(T) []string, read func(*Index[T])) error {
 	s.Lock()
 	defer s.Unlock()
-	for b := s.builds[name]; b != nil; b = s.builds[name] {
-		s.unlocked(func() { <-b.done })
+	for s.builds[name] != nil {
+		done := s.builds[name].done
+		s.unlocked(func() { <-done })
 	}
 	if s.indexes[name] == nil {
-		if err := panics.Catch(func() error { return s.build(name, values) }); err != nil {
+		err := panics.Catch(func() error {
+			s.build(name, values)
+			return nil
+		})
+		if err != nil {
 			return err
 		}
 	}
@@ -53,15 +66,17 @@ func (s *Store[T]) WithIndex(name string, values func(T) []string, read func(*In
 	return nil
 }
 
+// unlocked lets go of the write lock while it calls f.
 func (s *Store[T]) unlocked(f func()) {
 	s.Unlock()
 	defer s.Lock()
 	f()
 }
 
-// build lets go of the lock for most of its work, because a feed that all keys share would
-// otherwise stand still for as long as the largest key takes.
-func (s *Store[T]) build(name string, values func(T) []string) error {
+// build makes the named index. The write lock is held, but build lets go of it for most of its
+// work. A feed that all keys share would otherwise stand still for as long as the largest key
+// takes.
+func (s *Store[T]) build(name string, values func(T) []string) {
 	b := &build{changed: map[string]bool{}, done: make(chan struct{})}
 	if s.builds == nil {
 		s.builds = map[string]*build{}
@@ -94,11 +109,10 @@ func (s *Store[T]) build(name string, values func(T) []string) error {
 		s.indexes = map[string]*Index[T]{}
 	}
 	s.indexes[name] = ix
-	return nil
 }
 
-// reindex drops an index whose function panics. The next query builds it again, and gets the
-// panic as its error.
+// reindex applies c to the indexes, and notes it for those that are being built. It drops an index
+// whose function panics. The next query builds that again, and gets the panic as its error.
 func (s *Store[T]) reindex(c Change[T]) {
 	if s.builds == nil && s.indexes == nil {
 		return
@@ -120,17 +134,17 @@ func (s *Store[T]) reindex(c Change[T]) {
 func (s *Store[T]) dropIndex(name string) {
 	ix := s.indexes[name]
 	delete(s.indexes, name)
-	if ix.census == nil {
+	if ix.listener == nil {
 		return
 	}
-	ix.census.Ended()
+	ix.listener.Ended()
 	for value := range ix.objects {
-		ix.census.Lost(value)
+		ix.listener.Lost(value)
 	}
 }
 
-// LookUp returns the objects that match all of the terms, of which there must be one or more. If
-// an index is not built, it returns that one's name instead.
+// LookUp returns the objects that match all of the terms, of which there must be one or more. If an
+// index is not built, ok is false and unbuilt is its name.
 func (s *Store[T]) LookUp(terms []Term) (objs []T, unbuilt string, ok bool) {
 	var fewest map[string]T
 	for i, term := range terms {
@@ -160,28 +174,25 @@ func (s *Store[T]) matches(id string, terms []Term) bool {
 	return true
 }
 
-// LookUp returns the objects for which the function gives value.
-func (ix *Index[T]) LookUp(value string) []T {
-	return slices.AppendSeq(make([]T, 0, len(ix.objects[value])), maps.Values(ix.objects[value]))
-}
-
-// Values returns all that the function has given.
+// Values returns each value that some object has, in no order.
 func (ix *Index[T]) Values() []string { return slices.Collect(maps.Keys(ix.objects)) }
 
-// SetCensus does nothing if ix has one, or s is closed. It needs the lock for writing.
-func (s *Store[T]) SetCensus(ix *Index[T], c Census) {
-	if ix.census != nil || s.isClosed {
+// ListenToIndex makes l the listener of ix, and tells it the present values. It does nothing if ix
+// has a listener, or s is closed. The write lock is held.
+func (s *Store[T]) ListenToIndex(ix *Index[T], l IndexListener) {
+	if ix.listener != nil || s.isClosed {
 		return
 	}
-	ix.census = c
+	ix.listener = l
 	for value := range ix.objects {
-		c.Gained(value)
+		l.Gained(value)
 	}
-	c.Begun()
+	l.Begun()
 }
 
-// update keeps a value that the object still has, because a Census is read without the Store's
-// lock, and must not lose it even for a moment.
+// update applies c. It drops empty values only at the end, because what the listener records is
+// read without the Store's lock. A value that the object still has must not be lost even for a
+// moment.
 func (ix *Index[T]) update(c Change[T]) {
 	var before, after []string
 	if c.Kind != Added {
@@ -201,8 +212,8 @@ func (ix *Index[T]) add(id string, obj T, values []string) {
 	for _, value := range values {
 		if ix.objects[value] == nil {
 			ix.objects[value] = map[string]T{}
-			if ix.census != nil {
-				ix.census.Gained(value)
+			if ix.listener != nil {
+				ix.listener.Gained(value)
 			}
 		}
 		ix.objects[value][id] = obj
@@ -216,14 +227,15 @@ func (ix *Index[T]) remove(id string, values []string) {
 	ix.dropEmpty(values)
 }
 
+// dropEmpty forgets those of values that no object has any more.
 func (ix *Index[T]) dropEmpty(values []string) {
 	for _, value := range values {
 		if objs, has := ix.objects[value]; !has || len(objs) > 0 {
 			continue
 		}
 		delete(ix.objects, value)
-		if ix.census != nil {
-			ix.census.Lost(value)
+		if ix.listener != nil {
+			ix.listener.Lost(value)
 		}
 	}
 }

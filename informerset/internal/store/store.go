@@ -1,5 +1,5 @@
-// Package store holds one key's objects of one kind, and works out what each piece
-// of news changes. It knows nothing of feeds or handlers.
+// Package store holds one key's objects of one kind, and works out what each event or list changes.
+// It knows nothing of feeds or handlers.
 package store
 
 import (
@@ -14,19 +14,24 @@ import (
 	"github.com/tenure/tenure/internal/problems"
 )
 
-// A Store's zero value is empty. Apply, Replace, Reuse, Holds and WithIndex take its lock, and
-// Len and Bytes need none. The caller holds it for all other methods, for writing if they change anything.
+// A Store holds objects and their indexes. The zero value is empty and ready to use.
+//
+// An object is malformed if its latest version could not be decoded. The Store then keeps that
+// error, and the last good version if there was one.
+//
+// Apply, Replace, Reuse, Holds and WithIndex take its lock, and Len and Bytes need none. The caller
+// holds it for all other methods, for writing if they change anything.
 type Store[T metav1.Object] struct {
 	sync.RWMutex
 	objects   map[string]entry[T] // by ID
-	bytes     atomic.Int64        // of the objects and the malformed ones
+	bytes     atomic.Int64        // of the objects, and of the errors in malformed
 	count     atomic.Int64        // of the objects
-	malformed problems.Set        // by hidden ID
+	malformed problems.Set        // by malformedTopic
 	namespace string              // of the first object
-	mixed     bool                // others have had another
+	isMixed   bool                // a later object has had another namespace
 	isClosed  bool
-	indexes   map[string]*Index[T]
-	builds    map[string]*build // nil while there is none
+	indexes   map[string]*Index[T] // by name
+	builds    map[string]*build    // by the index's name; nil while there is none
 	listener  Listener[T]
 }
 
@@ -35,19 +40,28 @@ type entry[T metav1.Object] struct {
 	bytes  int32
 }
 
-// refusalBytes stands for the error that is kept of a malformed object.
-const refusalBytes = 1 << 10
+// malformedBytes is what the error of a malformed object counts as.
+const malformedBytes = 1 << 10
+
+// malformedTopic returns the topic of an object's error. It is hidden, because the error's text
+// names the object already.
+func malformedTopic(id string) string { return problems.Hidden(id) }
+
+// idOfTopic undoes malformedTopic.
+func idOfTopic(topic string) string { return strings.TrimPrefix(topic, malformedTopic("")) }
 
 // A Listener is called under the Store's lock, and must not block.
 type Listener[T metav1.Object] interface {
+	// Changed is called for each object that is added, updated or deleted.
 	Changed(Change[T])
-	// Malformed gets the errors of all objects whose latest version was refused.
+	// Malformed receives the errors of all malformed objects whenever those change, or nil for none.
 	Malformed(error)
 }
 
-// A Name is an object's.
+// A Name identifies an object.
 type Name struct{ Namespace, Name string }
 
+// String returns "namespace/name", or only the name if there is no namespace.
 func (n Name) String() string {
 	if n.Namespace == "" {
 		return n.Name
@@ -55,7 +69,7 @@ func (n Name) String() string {
 	return n.Namespace + "/" + n.Name
 }
 
-// An Item is the news about one object.
+// An Item is what an event or a list says about one object.
 type Item[T metav1.Object] struct {
 	Name
 	UID     types.UID
@@ -63,15 +77,15 @@ type Item[T metav1.Object] struct {
 	Err     error // why Object is not set, if it should have been
 	Bytes   int32 // of the memory that Object holds
 	Decoded bool  // Object is set
-	Gone    bool
+	Gone    bool  // the object has been deleted, or is not selected
 }
 
-// Weight returns what a Store counts for holding it.
-func (it Item[T]) Weight() int64 {
-	if it.Err != nil {
-		return refusalBytes
+// Weight returns the bytes that a Store counts for holding the item.
+func (item Item[T]) Weight() int64 {
+	if item.Err != nil {
+		return malformedBytes
 	}
-	return int64(it.Bytes)
+	return int64(item.Bytes)
 }
 
 // A Change is what became of one object. Old is set unless it was Added.
@@ -92,7 +106,8 @@ const (
 	Deleted
 )
 
-// ID returns what stands for n. It is shorter than a Name, which matters in thousands of small maps.
+// ID returns the string that stands for n within s. It is smaller than a Name, which matters in
+// thousands of small maps.
 func (s *Store[T]) ID(n Name) string {
 	if n.Namespace == s.namespace {
 		return n.Name
@@ -100,7 +115,8 @@ func (s *Store[T]) ID(n Name) string {
 	return n.Namespace + "/" + n.Name
 }
 
-// Listen replaces the Listener, which may be nil.
+// Listen replaces the Listener with l, which may be nil, and tells l of the objects that are
+// malformed already.
 func (s *Store[T]) Listen(l Listener[T]) {
 	s.listener = l
 	if l != nil && s.malformed.Len() > 0 {
@@ -108,146 +124,180 @@ func (s *Store[T]) Listen(l Listener[T]) {
 	}
 }
 
-// Apply takes in the news about one object.
-func (s *Store[T]) Apply(it Item[T]) {
+// Apply adds, updates or deletes one object.
+func (s *Store[T]) Apply(item Item[T]) {
 	s.Lock()
 	defer s.Unlock()
-	if !s.isClosed {
-		s.tellMalformed(s.apply(it))
+	if s.isClosed {
+		return
+	}
+	malformedChanged := s.apply(item)
+	if malformedChanged {
+		s.notifyMalformed()
 	}
 }
 
-// Replace applies the difference between a new list and what s holds.
+// Replace applies the difference between a new list and what s holds. Deletions come first.
 func (s *Store[T]) Replace(list []Item[T]) {
 	s.Lock()
 	defer s.Unlock()
 	if s.isClosed {
 		return
 	}
-	missing, malformedChanged := map[string]bool{}, false
+	malformedChanged := false
+	for id := range s.missingFrom(list) {
+		changed := s.change(id, Item[T]{Gone: true})
+		malformedChanged = malformedChanged || changed
+	}
+	for _, item := range list {
+		if s.isCurrent(item) {
+			continue
+		}
+		changed := s.apply(item)
+		malformedChanged = malformedChanged || changed
+	}
+	if malformedChanged {
+		s.notifyMalformed()
+	}
+}
+
+// missingFrom returns the IDs of the objects, good or malformed, that s has and list lacks.
+func (s *Store[T]) missingFrom(list []Item[T]) map[string]bool {
+	missing := map[string]bool{}
 	for id := range s.objects {
 		missing[id] = true
 	}
 	for topic := range s.malformed.All {
-		missing[strings.TrimPrefix(topic, problems.Hidden(""))] = true
+		missing[idOfTopic(topic)] = true
 	}
-	for i := 0; i < len(list) && len(missing) > 0; i++ {
+	for i := range list {
+		if len(missing) == 0 {
+			break
+		}
 		delete(missing, s.ID(list[i].Name))
 	}
-	for id := range missing {
-		malformedChanged = s.change(id, Item[T]{Gone: true}) || malformedChanged
-	}
-	for _, it := range list {
-		if old, ok := s.objects[s.ID(it.Name)]; !ok || !unchanged(old.object, it) || s.refusal(s.ID(it.Name)) != nil {
-			malformedChanged = s.apply(it) || malformedChanged
-		}
-	}
-	s.tellMalformed(malformedChanged)
+	return missing
 }
 
-func (s *Store[T]) apply(it Item[T]) (malformedChanged bool) {
-	if !it.Gone {
+// isCurrent reports whether s holds item's object already, and has no error to clear for it.
+func (s *Store[T]) isCurrent(item Item[T]) bool {
+	id := s.ID(item.Name)
+	held, found := s.objects[id]
+	return found && isUnchanged(held.object, item) && s.malformedErr(id) == nil
+}
+
+// apply is Apply with the lock held. It leaves the call of Listener.Malformed to its caller.
+func (s *Store[T]) apply(item Item[T]) (malformedChanged bool) {
+	if !item.Gone {
 		if s.objects == nil {
-			s.objects, s.namespace = map[string]entry[T]{}, it.Namespace
+			s.objects = map[string]entry[T]{}
+			s.namespace = item.Namespace
 		}
-		s.mixed = s.mixed || it.Namespace != s.namespace
+		s.isMixed = s.isMixed || item.Namespace != s.namespace
 	}
-	return s.change(s.ID(it.Name), it)
+	return s.change(s.ID(item.Name), item)
 }
 
-func (s *Store[T]) change(id string, it Item[T]) (malformedChanged bool) {
-	if it.Gone {
-		it.Err = nil
+// change applies item to the object with the given ID. An object with a new UID is a deletion and
+// then an addition.
+func (s *Store[T]) change(id string, item Item[T]) (malformedChanged bool) {
+	if item.Gone {
+		item.Err = nil
 	}
-	if before := s.malformed.Len(); it.Err != nil || before > 0 {
-		malformedChanged = s.malformed.Put(problems.Hidden(id), it.Err)
-		s.bytes.Add(int64(s.malformed.Len()-before) * refusalBytes)
+	if before := s.malformed.Len(); item.Err != nil || before > 0 {
+		malformedChanged = s.malformed.Put(malformedTopic(id), item.Err)
+		s.bytes.Add(int64(s.malformed.Len()-before) * malformedBytes)
 	}
-	if old, had := s.objects[id]; had && (it.Gone || replaced(old.object, it)) {
-		s.remove(id, old, it)
+	if old, had := s.objects[id]; had {
+		if item.Gone || isReplacedBy(old.object, item) {
+			s.remove(id, old, item)
+		}
 	}
-	if !it.Gone && it.Decoded {
-		s.put(id, it)
+	if !item.Gone && item.Decoded {
+		s.put(id, item)
 	}
 	return malformedChanged
 }
 
-// remove gives the Listener the object's last version, if the news has it. That stands for the old one
-// too, or a key that deletes its objects would need twice their memory.
-func (s *Store[T]) remove(id string, old entry[T], it Item[T]) {
+// remove deletes an object. The Listener receives its last version if item has that, as both Object
+// and Old. If the Change kept the old version too, a key that deletes its objects would need twice
+// their memory.
+func (s *Store[T]) remove(id string, old entry[T], item Item[T]) {
 	c := Change[T]{Kind: Deleted, ID: id, Object: old.object, Old: old.object, Outdated: old.bytes}
 	delete(s.objects, id)
 	s.count.Store(int64(len(s.objects)))
 	s.bytes.Add(-int64(old.bytes))
 	s.reindex(c)
-	if it.Decoded && !replaced(old.object, it) {
-		c.Object = it.Object
-		c.Old = it.Object
-		c.Outdated = it.Bytes
+	if item.Decoded && !isReplacedBy(old.object, item) {
+		c.Object = item.Object
+		c.Old = item.Object
+		c.Outdated = item.Bytes
 	}
-	s.tell(c)
+	s.notify(c)
 }
 
-func (s *Store[T]) put(id string, it Item[T]) {
-	c := Change[T]{Kind: Added, ID: id, Object: it.Object}
+func (s *Store[T]) put(id string, item Item[T]) {
+	c := Change[T]{Kind: Added, ID: id, Object: item.Object}
 	old, had := s.objects[id]
 	if had {
 		c.Kind = Updated
 		c.Old = old.object
 	}
-	if had && !isResync(old.object, it.Object) {
+	if had && !isResync(old.object, item.Object) {
 		c.Outdated = old.bytes
 	}
-	s.objects[id] = entry[T]{it.Object, it.Bytes}
+	s.objects[id] = entry[T]{object: item.Object, bytes: item.Bytes}
 	s.count.Store(int64(len(s.objects)))
-	s.bytes.Add(int64(it.Bytes - old.bytes))
+	s.bytes.Add(int64(item.Bytes - old.bytes))
 	s.reindex(c)
-	s.tell(c)
+	s.notify(c)
 }
 
-// isResync is true if an informer has passed on the object that is held.
+// isResync reports whether obj is the version that is held, as when an informer passes it on again.
+// The update then keeps no outdated version alive.
 func isResync[T metav1.Object](held, obj T) bool {
 	version := obj.GetResourceVersion()
 	return version != "" && version == held.GetResourceVersion()
 }
 
-func (s *Store[T]) tell(c Change[T]) {
+func (s *Store[T]) notify(c Change[T]) {
 	if s.listener != nil {
 		s.listener.Changed(c)
 	}
 }
 
-func (s *Store[T]) tellMalformed(changed bool) {
-	if changed && s.listener != nil {
+func (s *Store[T]) notifyMalformed() {
+	if s.listener != nil {
 		s.listener.Malformed(s.malformed.Err())
 	}
 }
 
-// replaced reports whether it is another object than held, under its name.
-func replaced[T metav1.Object](held T, it Item[T]) bool {
+// isReplacedBy reports whether item is a different object that has taken the name of held.
+func isReplacedBy[T metav1.Object](held T, item Item[T]) bool {
 	uid := held.GetUID()
-	return uid != "" && it.UID != "" && uid != it.UID
+	return uid != "" && item.UID != "" && uid != item.UID
 }
 
-// Get returns the last good version of an object, or else why there is none.
-func (s *Store[T]) Get(n Name) (obj T, found bool, refused error) {
+// Get returns the last good version of an object. If there is none because the object is malformed,
+// it returns that error.
+func (s *Store[T]) Get(n Name) (obj T, found bool, malformed error) {
 	id := s.ID(n)
 	held, found := s.objects[id]
 	if !found {
-		refused = s.refusal(id)
+		malformed = s.malformedErr(id)
 	}
-	return held.object, found, refused
+	return held.object, found, malformed
 }
 
-func (s *Store[T]) refusal(id string) error {
+func (s *Store[T]) malformedErr(id string) error {
 	if s.malformed.Len() == 0 {
 		return nil
 	}
-	return s.malformed.Get(problems.Hidden(id))
+	return s.malformed.Get(malformedTopic(id))
 }
 
-// Namespace returns that of every object so far, unless they span several.
-func (s *Store[T]) Namespace() (namespace string, only bool) { return s.namespace, !s.mixed }
+// Namespace returns the namespace of the first object, and whether all objects so far have had it.
+func (s *Store[T]) Namespace() (namespace string, only bool) { return s.namespace, !s.isMixed }
 
 // All yields the objects by ID.
 func (s *Store[T]) All(yield func(string, T) bool) {
@@ -283,17 +333,19 @@ func (s *Store[T]) AppendTo(objs []T) []T {
 	return objs
 }
 
-// Lacks returns the error of one object that exists, but has no good version.
-func (s *Store[T]) Lacks() error {
+// MissingErr returns the error of one malformed object that has no good version, and so is missing
+// from lists. It returns nil if there is none.
+func (s *Store[T]) MissingErr() error {
 	for topic, err := range s.malformed.All {
-		if _, held := s.objects[strings.TrimPrefix(topic, problems.Hidden(""))]; !held {
+		if _, held := s.objects[idOfTopic(topic)]; !held {
 			return err
 		}
 	}
 	return nil
 }
 
-// Close drops the Listener and the indexes. The objects stay as they are, whatever news follows.
+// Close drops the Listener and the indexes. The objects stay as they are, and later calls of Apply
+// and Replace do nothing.
 func (s *Store[T]) Close() {
 	s.isClosed = true
 	s.listener = nil
