@@ -22,13 +22,14 @@ const entryBytes = 64
 
 // A decoder turns the objects of a feed into the items of a store.
 type decoder[T metav1.Object] struct {
-	topic     string // the View's name in status and errors
-	selector  labels.Selector
-	transform func(runtime.Object) (T, error) // nil for none
+	topic         string // the View's name in status and errors
+	selector      labels.Selector
+	isPreselected bool                            // a listwatch loop applies the selector, which a user's informer or function does not
+	transform     func(runtime.Object) (T, error) // nil for none
 }
 
-// decode selects, transforms and weighs one object. An object that the label selector does not
-// match is Gone.
+// decode transforms and weighs one object. One that the label selector excludes is Gone, and is not
+// transformed, so handlers receive the version that the View held.
 func (d *decoder[T]) decode(raw runtime.Object, isDeleted bool) store.Item[T] {
 	metadata, err := meta.Accessor(raw)
 	if err != nil {
@@ -39,7 +40,7 @@ func (d *decoder[T]) decode(raw runtime.Object, isDeleted bool) store.Item[T] {
 		UID:  metadata.GetUID(),
 		Gone: isDeleted,
 	}
-	if !d.selector.Empty() && !d.selector.Matches(labels.Set(metadata.GetLabels())) {
+	if d.excludes(metadata, isDeleted) {
 		item.Gone = true
 		return item
 	}
@@ -51,6 +52,16 @@ func (d *decoder[T]) decode(raw runtime.Object, isDeleted bool) store.Item[T] {
 	item.Decoded = true
 	item.Bytes = int32(min(weigh.Of(item.Object)+entryBytes, math.MaxInt32)) //nolint:gosec // it fits
 	return item
+}
+
+// excludes reports whether an object fails to match the label selector.
+func (d *decoder[T]) excludes(obj metav1.Object, isDeleted bool) bool {
+	// A loop passes on an object that does not match only as a deletion.
+	isKnownToMatch := d.isPreselected && !isDeleted
+	if isKnownToMatch || d.selector.Empty() {
+		return false
+	}
+	return !d.selector.Matches(labels.Set(obj.GetLabels()))
 }
 
 // convert returns what the View is to hold for raw.

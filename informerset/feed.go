@@ -147,7 +147,7 @@ func (f Feed[K, T]) parse(resource string) (feedID, decoder[T], error) {
 		fields:   fieldSelector.String(),
 		origin:   f.origin,
 	}
-	return id, decoder[T]{selector: labelSelector, transform: f.opts.Transform}, nil
+	return id, decoder[T]{selector: labelSelector, isPreselected: f.origin == nil, transform: f.opts.Transform}, nil
 }
 
 // loopOptions returns the options that the loops of all keys have in common.

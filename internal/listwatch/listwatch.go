@@ -15,8 +15,14 @@ import (
 
 // Options configure a loop. The zero value suits a source.
 type Options struct {
-	// LabelSelector and FieldSelector are in kubectl's syntax, and go with every request.
-	LabelSelector, FieldSelector string
+	// LabelSelector is in kubectl's syntax, and the caller has checked it. It goes with every
+	// request, and the loop applies it too: an object that does not match is left out of a list,
+	// and is a deletion in a watch.
+	LabelSelector string
+	// FieldSelector is in kubectl's syntax, and goes with every request.
+	FieldSelector string
+	// Unfiltered gives the Sink all that the client returns, whether or not it matches LabelSelector.
+	Unfiltered bool
 	// WatchList streams even short lists through the watch, if client-go's feature gate is on.
 	WatchList bool
 	// Small says that the objects are few or small, so that full pages of them are safe.
@@ -78,7 +84,8 @@ type Sink[I any] interface {
 	Replace(list []I)
 	// Put receives an object that was added or modified.
 	Put(obj runtime.Object)
-	// Delete receives the last version of an object that was deleted.
+	// Delete receives the last version of an object that was deleted, or that does not match the
+	// label selector. The Sink may never have received that object.
 	Delete(obj runtime.Object)
 	// Watching says that the Sink has a complete list, and that a watch follows it. It is called
 	// again whenever the loop has recovered from trouble.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/features"
@@ -25,7 +26,8 @@ type loop[L runtime.Object, I any] struct {
 	client Client[L]
 	opts   Options
 	sink   Sink[I]
-	member *gate.Member // nil until the first attempt
+	filter labels.Selector // nil if every object is selected; see fake.go
+	member *gate.Member    // nil until the first attempt
 
 	attempt *attempt                // nil between two attempts
 	cancel  context.CancelCauseFunc // ends the present attempt's requests
@@ -66,7 +68,7 @@ type loop[L runtime.Object, I any] struct {
 }
 
 func newLoop[L runtime.Object, I any](client Client[L], opts Options, sink Sink[I]) *loop[L, I] {
-	l := &loop[L, I]{client: client, opts: opts, sink: sink, mustList: true}
+	l := &loop[L, I]{client: client, opts: opts, sink: sink, filter: filterFor(opts), mustList: true}
 	l.resetBackoff()
 	return l
 }

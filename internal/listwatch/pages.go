@@ -131,7 +131,9 @@ func (p *pages[L, I]) keep(page L, isFirst, isLast bool) error {
 			count++
 			bytes += weigh.Of(obj)
 		}
-		p.items = append(p.items, p.loop.sink.Keep(obj))
+		if p.loop.selects(obj) {
+			p.items = append(p.items, p.loop.sink.Keep(obj))
+		}
 		return nil
 	})
 	// Nothing was weighed if this page is the last, or is empty although another follows.

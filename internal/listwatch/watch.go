@@ -125,7 +125,7 @@ func (l *loop[L, I]) apply(event watch.Event, isReplay bool) error {
 	}
 	// The version is read first, because the Sink's Transform may clear it.
 	version := obj.GetResourceVersion()
-	switch event.Type {
+	switch l.eventType(event) {
 	case watch.Added, watch.Modified:
 		l.sink.Put(event.Object)
 	case watch.Deleted:

@@ -84,11 +84,13 @@ func (l *loop[L, I]) readList(ctx context.Context, r *request, w watch.Interface
 			return err
 		}
 		name := types.NamespacedName{Namespace: obj.GetNamespace(), Name: obj.GetName()}
-		switch event.Type {
-		case watch.Added:
-			list.add(name, l.sink.Keep(event.Object))
+		if event.Type == watch.Added {
 			idle.Reset(watchListIdleTimeout)
 			r.restartTimers()
+		}
+		switch l.eventType(event) {
+		case watch.Added:
+			list.add(name, l.sink.Keep(event.Object))
 		case watch.Modified:
 			list.outdate(name)
 			list.add(name, l.sink.Keep(event.Object))
