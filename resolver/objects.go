@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
@@ -38,12 +37,11 @@ func FromObjects[K comparable, T metav1.Object, L runtime.Object](
 		if client == nil || keysOf == nil {
 			return errors.New("FromObjects was given a nil client or function")
 		}
-		matches, err := ParseSelector(selector)
-		if err != nil {
+		if _, err := ParseSelector(selector); err != nil {
 			return err
 		}
 		listwatch.Run(ctx, client, listwatch.Options{LabelSelector: selector}, &objectWatch[K, T]{
-			Health: inner.Health[K]{Node: node, Resource: "objects"}, selector: matches, keysOf: keysOf,
+			Health: inner.Health[K]{Node: node, Resource: "objects"}, keysOf: keysOf,
 			asked: map[string][]K{}, askers: map[K]int{}, unread: map[string]bool{},
 		})
 		return nil
@@ -53,8 +51,7 @@ func FromObjects[K comparable, T metav1.Object, L runtime.Object](
 // An objectWatch is the listwatch.Sink of FromObjects.
 type objectWatch[K comparable, T metav1.Object] struct {
 	inner.Health[K]
-	selector labels.Selector
-	keysOf   func(T) ([]K, error)
+	keysOf func(T) ([]K, error)
 
 	asked  map[string][]K  // the keys of each object, by its name; even one without keys has an entry
 	askers map[K]int       // how many times each key is in asked
@@ -77,8 +74,6 @@ func (w *objectWatch[K, T]) Keep(raw runtime.Object) (a ask[K]) {
 	switch {
 	case !ok:
 		a.err = fmt.Errorf("it is a %T, but the function takes a %v", raw, reflect.TypeFor[T]())
-	case !w.selector.Matches(labels.Set(obj.GetLabels())): // a fake watch ignores the selector
-		a.gone = true
 	default:
 		a.err = panics.Catch(func() (err error) {
 			a.keys, err = w.validKeysOf(obj)

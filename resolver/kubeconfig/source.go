@@ -17,7 +17,6 @@ import (
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
@@ -88,7 +87,6 @@ type Options struct {
 type Source struct {
 	client   listwatch.Client[*corev1.SecretList]
 	opts     Options
-	selector labels.Selector
 	running  atomic.Bool
 	clusters sync.Map // from Cluster to *clusterState; the watch writes it, and Config and rotators read it
 }
@@ -129,7 +127,7 @@ func New(client listwatch.Client[*corev1.SecretList], opts Options) (*Source, er
 		return nil, errors.New("kubeconfig: Options.Selector is empty, which would take every Secret for a cluster")
 	}
 	opts.Key = cmp.Or(opts.Key, "kubeconfig")
-	return &Source{client: client, opts: opts, selector: selector}, nil
+	return &Source{client: client, opts: opts}, nil
 }
 
 // Run implements lifecycle.Source. It blocks until ctx ends. A Source runs once.

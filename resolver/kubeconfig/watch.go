@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -62,9 +61,6 @@ func nameOf(obj runtime.Object) types.NamespacedName {
 func (w *secretWatch) Keep(obj runtime.Object) secretContents {
 	found, opts := obj.(*corev1.Secret), w.source.opts
 	r := secretContents{name: nameOf(obj)}
-	if !w.source.selector.Matches(labels.Set(found.Labels)) { // a fake watch ignores the selector
-		return r
-	}
 	entries := opts.entriesOf(found)
 	if len(entries) > maxEntries {
 		r.err = fmt.Errorf("it has %d entries, and the limit is %d", len(entries), maxEntries)

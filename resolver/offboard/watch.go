@@ -29,6 +29,8 @@ func (s *store[K]) watch(ctx context.Context) {
 		Small:         true,
 		Listing:       s.noteListing,
 		Listed:        s.noteListed,
+		// The loop would take an edit of a record without its label for a deletion, so the Sink filters.
+		Unfiltered: true,
 	}
 	listwatch.Run(ctx, s.client, opts, &recordWatch[K]{store: s, listed: listed})
 }
