@@ -22,10 +22,12 @@ const entryBytes = 64
 
 // A decoder turns the objects of a feed into the items of a store.
 type decoder[T metav1.Object] struct {
-	topic         string // the View's name in status and errors
-	selector      labels.Selector
-	isPreselected bool                            // a listwatch loop applies the selector, which a user's informer or function does not
-	transform     func(runtime.Object) (T, error) // nil for none
+	topic     string                          // the View's name in status and errors
+	transform func(runtime.Object) (T, error) // nil for none
+	selector  labels.Selector
+	// isPreselected says that a listwatch loop applies the selector. A user's informer or function
+	// has no loop.
+	isPreselected bool
 }
 
 // decode transforms and weighs one object. One that the label selector excludes is Gone, and is not

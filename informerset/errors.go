@@ -26,8 +26,9 @@ var (
 var (
 	errNilArgument = errors.New("the Feed was given a nil argument")
 	errNilHandler  = errors.New("the Handler is nil")
-	errFeedStuck   = errors.New("its feed has not returned; a request that is in a credential plugin cannot be cancelled")
-	errNoOwner     = errors.New("the Set has been neither registered on a Lifecycle nor given a key")
+	errFeedStuck   = errors.New(
+		"its feed has not returned; a request that is in a credential plugin cannot be cancelled")
+	errNoOwner = errors.New("the Set has been neither registered on a Lifecycle nor given a key")
 )
 
 // notSynced returns ErrNotSynced with its reason, which may be nil.

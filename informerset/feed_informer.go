@@ -24,8 +24,8 @@ type sharedInformer = cache.SharedIndexInformer
 //
 // An informer hides refused connections, cut connections and 429s from that
 // handler, and sleeps through cancellation after them. During an outage, status
-// may therefore stay Active, and a stop silences handlers at once but may wait a
-// minute for Shutdown. [Reflector] has neither limit.
+// may therefore stay Active, and a stop ends the handlers' events at once but may wait
+// a minute for Shutdown. [Reflector] has neither limit.
 //
 // Status names an informer that has not synced in five seconds. For a kind that is
 // declared after its informer has started, that is the only error that it can show.

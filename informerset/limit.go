@@ -10,11 +10,9 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-const (
-	// backlogGrace is how long handlers have to catch up with a burst, such as a relist in which every
-	// object has changed. Meanwhile the key may take twice its limit.
-	backlogGrace = 5 * time.Second
-)
+// backlogGrace is how long handlers have to catch up with a burst, such as a relist in which every
+// object has changed. Meanwhile the key may take twice its limit.
+const backlogGrace = 5 * time.Second
 
 // A TooLargeError is the failure of a key whose objects have outgrown Options.MaxBytesPerKey.
 // Reads of that key fail with ErrNotSynced, which wraps it.

@@ -17,6 +17,7 @@ func defaultMaxBytes(containerLimit func() (uint64, error)) int64 {
 		return largestDefaultLimit
 	}
 	const mebibyte = 1 << 20
-	share := max(container/copiesAtPeak/mebibyte, 1) * mebibyte // Whole mebibytes read well in an error.
-	return int64(min(share, largestDefaultLimit))               //nolint:gosec // It is at most 1 GiB.
+	// Whole mebibytes read well in an error.
+	share := max(container/copiesAtPeak/mebibyte, 1) * mebibyte
+	return int64(min(share, largestDefaultLimit)) //nolint:gosec // It is at most 1 GiB.
 }

@@ -23,8 +23,8 @@ import (
 //     the Sink is told Watching before the watch is open only if there is a server, in
 //     pendingWatch.connected and in unwatched.
 
-// filterFor returns the selector that a loop applies itself, or nil for none. One that does not
-// parse is left for the server to refuse.
+// filterFor returns the selector that a loop applies itself, or nil for none. A selector that does
+// not parse is left for the server to refuse.
 func filterFor(opts Options) labels.Selector {
 	if opts.LabelSelector == "" || opts.Unfiltered {
 		return nil

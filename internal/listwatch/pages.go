@@ -104,7 +104,7 @@ func (p *pages[L, I]) read(ctx context.Context, opts metav1.ListOptions) (runtim
 		p.items = nil
 		p.version = listMeta.GetResourceVersion()
 	}
-	err = p.keep(page, isFirst, isLast)
+	err = p.keepObjects(page, isFirst, isLast)
 	return &metav1.List{ListMeta: metav1.ListMeta{Continue: listMeta.GetContinue()}}, err
 }
 
@@ -122,8 +122,8 @@ func (p *pages[L, I]) lengthOf(page runtime.Object, listMeta metav1.ListInterfac
 	return -1
 }
 
-// keep takes a page's objects, and sizes the next page by them.
-func (p *pages[L, I]) keep(page L, isFirst, isLast bool) error {
+// keepObjects adds a page's objects to the list, and sizes the next page by them.
+func (p *pages[L, I]) keepObjects(page L, isFirst, isLast bool) error {
 	count := 0
 	bytes := 1 // never zero, as it is a divisor
 	err := meta.EachListItemWithAlloc(page, func(obj runtime.Object) error {
