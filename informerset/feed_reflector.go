@@ -72,12 +72,12 @@ func (r *reflectorSink[K, T]) beginList() { r.setIncoming(0) }
 
 func (r *reflectorSink[K, T]) noteSummary(summary listwatch.Summary) { r.listedAt = summary.Revision }
 
-func (r *reflectorSink[K, T]) Replace(list []store.Item[T]) { r.applyList(list, r.listedAt) }
+func (r *reflectorSink[K, T]) Replace(list []store.Item[T]) { r.ApplyList(list, r.listedAt) }
 
 func (r *reflectorSink[K, T]) Put(obj runtime.Object) {
-	r.applyEvent(r.s.view.decodeEvent(obj, false))
+	r.ApplyEvent(r.s.view.decodeEvent(obj, false))
 }
 
 func (r *reflectorSink[K, T]) Delete(obj runtime.Object) {
-	r.applyEvent(r.s.view.decodeEvent(obj, true))
+	r.ApplyEvent(r.s.view.decodeEvent(obj, true))
 }

@@ -154,7 +154,7 @@ func (l *listing[K, T]) storeOf(m *member[K, T]) (objects *store.Store[T], isMem
 	if !l.members[m] {
 		return nil, false
 	}
-	return m.destination().currentStore(), true
+	return m.destination().CurrentStore(), true
 }
 
 // noteWaste counts an object of no member. It splits a shared list once those have cost more than

@@ -32,9 +32,9 @@ type member[K ~string, T metav1.Object] struct {
 
 // A destination takes a member's objects. It is a sink or a reservation.
 type destination[T metav1.Object] interface {
-	currentStore() *store.Store[T]
-	applyEvent(watchEvent[T])
-	applyList(list []store.Item[T], revision uint64)
+	CurrentStore() *store.Store[T]
+	ApplyEvent(watchEvent[T])
+	ApplyList(list []store.Item[T], revision uint64)
 }
 
 // A catchUp is what a member has gathered while it waits for a list.
@@ -97,7 +97,7 @@ func (m *member[K, T]) apply(event watchEvent[T]) {
 		return
 	}
 	m.listRevision = 0
-	m.destination().applyEvent(event)
+	m.destination().ApplyEvent(event)
 	// A sink enforces the limit itself.
 	if m.isReserved() {
 		m.enforceLimit()
@@ -111,7 +111,7 @@ func (m *member[K, T]) install(list []store.Item[T], revision uint64, hadGap boo
 	m.leaveListing()
 	m.hasListed = true
 	m.err = nil
-	m.destination().applyList(list, revision)
+	m.destination().ApplyList(list, revision)
 	if hadGap {
 		return
 	}
@@ -120,7 +120,7 @@ func (m *member[K, T]) install(list []store.Item[T], revision uint64, hadGap boo
 	slices.SortFunc(events, func(a, b watchEvent[T]) int { return cmp.Compare(a.revision, b.revision) })
 	for _, event := range events {
 		// If the list's revision is unknown, only the content shows that it has included an event.
-		isListed := revision == 0 && !event.Gone && m.destination().currentStore().Holds(event.Item)
+		isListed := revision == 0 && !event.Gone && m.destination().CurrentStore().Holds(event.Item)
 		if m.isActive() && !isListed {
 			m.apply(event)
 		}

@@ -20,7 +20,7 @@ type reservation[T metav1.Object] struct {
 	revision uint64
 }
 
-func (r *reservation[T]) currentStore() *store.Store[T] { return r.objects }
+func (r *reservation[T]) CurrentStore() *store.Store[T] { return r.objects }
 
 func (r *reservation[T]) ensureStore() *store.Store[T] {
 	if r.objects == nil {
@@ -29,12 +29,12 @@ func (r *reservation[T]) ensureStore() *store.Store[T] {
 	return r.objects
 }
 
-func (r *reservation[T]) applyEvent(event watchEvent[T]) {
+func (r *reservation[T]) ApplyEvent(event watchEvent[T]) {
 	r.ensureStore().Apply(event.Item)
 	r.revision = event.revision
 }
 
-func (r *reservation[T]) applyList(list []store.Item[T], revision uint64) {
+func (r *reservation[T]) ApplyList(list []store.Item[T], revision uint64) {
 	if len(list) > 0 || r.objects != nil {
 		r.ensureStore().Replace(list)
 	}

@@ -57,14 +57,14 @@ func (d *decoder[T]) decodeEvent(raw runtime.Object, isDeleted bool) (event watc
 	return event
 }
 
-// applyEvent applies event to the store, and moves the stream on to its revision.
-func (to sink[K, T]) applyEvent(event watchEvent[T]) {
+// ApplyEvent applies event to the store, and moves the stream on to its revision.
+func (to sink[K, T]) ApplyEvent(event watchEvent[T]) {
 	to.apply(event.Item)
 	to.setRevision(event.revision)
 }
 
-// applyList replaces the store's objects with list, and moves the stream on to its revision.
-func (to sink[K, T]) applyList(list []store.Item[T], revision uint64) {
+// ApplyList replaces the store's objects with list, and moves the stream on to its revision.
+func (to sink[K, T]) ApplyList(list []store.Item[T], revision uint64) {
 	to.Replace(list)
 	to.setRevision(revision)
 }

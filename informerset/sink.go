@@ -28,7 +28,7 @@ func (to sink[K, T]) Keep(obj runtime.Object) store.Item[T] {
 	if to.isStopped() {
 		return store.Item[T]{}
 	}
-	item := to.currentStore().Reuse(to.s.view.decode(obj, false))
+	item := to.CurrentStore().Reuse(to.s.view.decode(obj, false))
 	to.s.incoming.Add(item.Weight())
 	to.s.run.enforceLimit()
 	return item
@@ -55,7 +55,7 @@ func (to sink[K, T]) apply(item store.Item[T]) {
 func (to sink[K, T]) Replace(list []store.Item[T]) {
 	defer to.setIncoming(0)
 	// Most namespaces have no object of most kinds, and then need no store.
-	if len(list) == 0 && to.currentStore() == nil {
+	if len(list) == 0 && to.CurrentStore() == nil {
 		return
 	}
 	objects := to.ensureStore()
@@ -64,16 +64,16 @@ func (to sink[K, T]) Replace(list []store.Item[T]) {
 	}
 }
 
-// currentStore returns the stream's store, or nil if it has none.
-func (to sink[K, T]) currentStore() *store.Store[T] { return to.s.store.Load() }
+// CurrentStore returns the stream's store, or nil if it has none.
+func (to sink[K, T]) CurrentStore() *store.Store[T] { return to.s.store.Load() }
 
 // ensureStore returns the stream's store, which it makes if need be. It returns nil once the stream
 // has stopped.
 func (to sink[K, T]) ensureStore() *store.Store[T] {
-	if to.currentStore() == nil {
+	if to.CurrentStore() == nil {
 		to.adopt(&store.Store[T]{})
 	}
-	objects := to.currentStore()
+	objects := to.CurrentStore()
 	if to.isStopped() {
 		return nil
 	}
