@@ -26,7 +26,7 @@ import (
 // filterFor returns the selector that a loop applies itself, or nil for none. A selector that does
 // not parse is left for the server to refuse.
 func filterFor(opts Options) labels.Selector {
-	if opts.LabelSelector == "" || opts.Unfiltered {
+	if opts.LabelSelector == "" {
 		return nil
 	}
 	selector, err := labels.Parse(opts.LabelSelector)

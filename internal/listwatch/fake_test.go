@@ -35,13 +35,3 @@ func TestAnObjectThatDoesNotMatchTheSelectorIsAbsentOrDeleted(t *testing.T) {
 		assert.Equal(t, []string{"Replace 0", "Watching", "Put", "Delete"}, s.sinkCalls())
 	})
 }
-
-func TestAnUnfilteredLoopPassesOnWhatDoesNotMatch(t *testing.T) {
-	inBothModes(t, func(t *testing.T, opts Options) {
-		opts.LabelSelector = "app=web"
-		opts.Unfiltered = true
-		s := ignoringSelector()
-		s.runFor(time.Minute, opts)
-		assert.Equal(t, []string{"Replace 1", "Watching", "Put", "Put"}, s.sinkCalls())
-	})
-}

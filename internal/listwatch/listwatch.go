@@ -21,8 +21,6 @@ type Options struct {
 	LabelSelector string
 	// FieldSelector is in kubectl's syntax, and goes with every request.
 	FieldSelector string
-	// Unfiltered gives the Sink all that the client returns, whether or not it matches LabelSelector.
-	Unfiltered bool
 	// WatchList streams even short lists through the watch, if client-go's feature gate is on.
 	WatchList bool
 	// Small says that the objects are few or small, so that full pages of them are safe.

@@ -29,8 +29,6 @@ func (s *store[K]) watch(ctx context.Context) {
 		Small:         true,
 		Listing:       s.noteListing,
 		Listed:        s.noteListed,
-		// The loop would take an edit of a record without its label for a deletion, so the Sink filters.
-		Unfiltered: true,
 	}
 	listwatch.Run(ctx, s.client, opts, &recordWatch[K]{store: s, listed: listed})
 }
@@ -85,8 +83,9 @@ func (w *recordWatch[K]) pass(e event) {
 	s := w.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	isOurs := e.object.Labels[labelGroup] == s.group || e.deleted && s.slots[e.object.Name] != nil
-	if isOurs { // a fake watch ignores the selector
+	// An object without the label comes as a deletion, which matters only if it has been a record.
+	isLabelled := e.object.Labels[labelGroup] == s.group
+	if isLabelled || s.slots[e.object.Name] != nil {
 		s.receive(e)
 	}
 }
