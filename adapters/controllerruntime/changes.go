@@ -34,8 +34,8 @@ func Changes[R comparable](t *Tenants, requests func(namespace string) []R) sour
 		}
 		context.AfterFunc(ctx, t.listeners.add(fire))
 		hasFired := false
-		for namespace, n := range t.running.All() {
-			if n.hasJoined.Load() {
+		for namespace, tenant := range t.running.All() {
+			if tenant.hasJoined.Load() {
 				fire(namespace)
 				hasFired = true
 			}
@@ -51,15 +51,15 @@ func Changes[R comparable](t *Tenants, requests func(namespace string) []R) sour
 func (t *Tenants) observe(e lifecycle.Event[string]) {
 	t.progress.Notify()
 	was, is := e.Old, e.New
-	n, isRunning := t.running.Get(e.Key)
+	tenant, isRunning := t.running.Get(e.Key)
 	if isRunning && was.Draining && !is.Draining && is.Cause == 0 {
-		t.undoDrain(n)
+		t.undoDrain(tenant)
 	}
 	if isRunning && is.Terminating && !was.Terminating {
-		t.noteTerminating(n)
+		t.onTerminating(tenant)
 	}
 	if isRunning && e.Subscriber == CacheSubscriber && is.Err != nil {
-		t.reviewUnserved(n)
+		t.updateUnserved(tenant)
 	}
 	if hasLeft(e) || was.Draining != is.Draining || was.Terminating != is.Terminating || was.Held != is.Held {
 		t.changed.Add(e.Key)
@@ -80,35 +80,35 @@ func hasLeft(e lifecycle.Event[string]) bool {
 }
 
 // announceJoin first waits for the kinds that do not hold up a namespace's start, or for ctx to end.
-func (t *Tenants) announceJoin(ctx context.Context, n *tenant) {
-	all, _ := t.group.Slices(n.name)
+func (t *Tenants) announceJoin(ctx context.Context, tenant *tenantRun) {
+	all, _ := t.group.Collections(tenant.name)
 	for _, s := range all {
 		if s.FollowsTenant() {
 			s.Await(ctx)
 		}
 	}
 	if ctx.Err() == nil {
-		n.hasJoined.Store(true)
-		t.changed.Add(n.name)
+		tenant.hasJoined.Store(true)
+		t.changed.Add(tenant.name)
 	}
 }
 
-// noteSynced is told of a kind that syncs late, and gets "" for one that follows no tenant.
-func (t *Tenants) noteSynced(namespace string) {
-	if n, ok := t.running.Get(namespace); namespace == "" || ok && n.hasJoined.Load() {
+// onKindSynced is told of a kind that syncs late, and gets "" for one that follows no tenant.
+func (t *Tenants) onKindSynced(namespace string) {
+	if tenant, ok := t.running.Get(namespace); namespace == "" || ok && tenant.hasJoined.Load() {
 		t.changed.Add(namespace)
 	}
 }
 
 // announce tells all that depends on the tenants that a namespace has changed.
-func (t *Tenants) announce(_ context.Context, namespace string) error {
-	if n, ok := t.running.Get(namespace); ok {
-		t.reviewUnserved(n)
-		t.markIfHealthy(n)
+func (t *Tenants) announceChange(_ context.Context, namespace string) error {
+	if tenant, ok := t.running.Get(namespace); ok {
+		t.updateUnserved(tenant)
+		t.markIfHealthy(tenant)
 	}
 	t.holdups.clear(t.lifecycle, namespace)
 	for c := range t.controllers.all {
-		c.rerunListers()
+		c.requeueListingRequests()
 	}
 	if namespace == "" {
 		return nil

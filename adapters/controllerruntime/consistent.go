@@ -53,17 +53,17 @@ func (t *Tenants) consistent(newClient client.NewClientFunc) client.NewClientFun
 		if err != nil || ptr.Deref(opts.DryRun, false) {
 			return c, err
 		}
-		return notingClient{c, t.group}, nil
+		return trackingClient{c, t.group}, nil
 	}
 }
 
-// isExempt takes a pointer to the options of one call.
-func isExempt[O any](opts *O) bool {
+// isConsistencyDisabled takes a pointer to the options of one call.
+func isConsistencyDisabled[O any](opts *O) bool {
 	disabled := reflect.ValueOf(opts).Elem().FieldByName(disableField)
 	return disabled.IsValid() && disabled.Bool()
 }
 
-// A consistentReader is a cache whose reads wait for the writes that a notingClient has made.
+// A consistentReader is a cache whose reads wait for the writes that a trackingClient has made.
 type consistentReader struct {
 	cache client.Reader
 	group *caches.Group
@@ -79,7 +79,7 @@ func (r consistentReader) caches() []*caches.Cache {
 
 func (r consistentReader) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
 	read := caches.Read{Of: out, Key: key, Do: func() error { return r.cache.Get(ctx, key, out, opts...) }}
-	if key.Name == "" || len(opts) > 0 && isExempt((&client.GetOptions{}).ApplyOptions(opts)) {
+	if key.Name == "" || len(opts) > 0 && isConsistencyDisabled((&client.GetOptions{}).ApplyOptions(opts)) {
 		return read.Do()
 	}
 	return caches.ReadAfterWrites(ctx, r.caches(), read)
@@ -88,22 +88,22 @@ func (r consistentReader) Get(ctx context.Context, key client.ObjectKey, out cli
 // List gives a caller that accepts a partial result what there is of a namespace that is behind.
 func (r consistentReader) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
 	l := &listing{isInMapFunction: isInMapFunction}
-	asked := l.parse(opts)
-	read := caches.Read{Of: out, Key: client.ObjectKey{Namespace: asked.Namespace}, Do: func() error { return r.cache.List(ctx, out, opts...) }}
-	if len(opts) > 0 && isExempt(&asked) {
+	options := l.parse(opts)
+	read := caches.Read{Of: out, Key: client.ObjectKey{Namespace: options.Namespace}, Do: func() error { return r.cache.List(ctx, out, opts...) }}
+	if len(opts) > 0 && isConsistencyDisabled(&options) {
 		return read.Do()
 	}
 	var behind []string
 	read.AcceptsStale = func(namespace string) bool {
 		behind = append(behind, namespace)
-		return asked.Namespace == "" && namespace != "" && l.acceptsPartial()
+		return options.Namespace == "" && namespace != "" && l.acceptsPartial()
 	}
 	err := caches.ReadAfterWrites(ctx, r.caches(), read)
 	if err == nil && l.skipped != nil {
 		l.skipped.Namespaces = slices.Compact(slices.Sorted(slices.Values(append(l.skipped.Namespaces, behind...))))
 	}
-	if asked.Namespace == "" && errors.Is(err, caches.ErrBehind) {
-		callBehind(ctx).fail(err)
+	if options.Namespace == "" && errors.Is(err, caches.ErrBehind) {
+		reconcileCallFrom(ctx).fail(err)
 	}
 	return err
 }

@@ -15,7 +15,7 @@ type wiredController interface {
 	isElected() bool
 	wake(namespace string)
 	wakeAll()
-	rerunListers()
+	requeueListingRequests()
 	// forget drops what is kept about the deleted objects of a tenant that has left.
 	forget(namespace string)
 }
@@ -32,7 +32,7 @@ type controllerState[R comparable] struct {
 	// set before any request is reconciled.
 	queue workqueue.TypedRateLimitingInterface[R]
 
-	listers listers[R]
+	listingRequests listingRequests[R]
 
 	mu     sync.Mutex
 	parked parking[R]
@@ -41,48 +41,48 @@ type controllerState[R comparable] struct {
 func (c *controllerState[R]) isWorking() bool { return c.working.Load() }
 func (c *controllerState[R]) isElected() bool { return c.elected }
 
-// noteWorker is called whenever a worker asks for a request.
-func (c *controllerState[R]) noteWorker() {
+// onWorkerRequest is called whenever a worker asks for a request.
+func (c *controllerState[R]) onWorkerRequest() {
 	if c.working.Load() || c.working.Swap(true) {
 		return
 	}
 	t := c.tenants
 	t.progress.Notify()
 	if t.controllersAreWorking() {
-		for _, n := range t.running.All() {
-			t.markIfHealthy(n)
+		for _, tenant := range t.running.All() {
+			t.markIfHealthy(tenant)
 		}
 	}
 }
 
-// noteAdded is called before a request is queued.
-func (c *controllerState[R]) noteAdded(req R) {
+// onAdd is called before a request is queued.
+func (c *controllerState[R]) onAdd(req R) {
 	t, namespace := c.tenants, c.namespaceOf(req)
-	if key, ok := objectOf(req); ok && t.vanishing.has(key) {
-		c.listers.noteDeleted(namespace, req)
+	if key, ok := objectOf(req); ok && t.deleteEvents.has(key) {
+		c.listingRequests.onDeletionQueued(namespace, req)
 	}
-	if n, ok := t.running.Get(namespace); ok && n.delivering.Load() > 0 && c.willServe(n) && !c.queue.ShuttingDown() {
-		markDeletion(n, c, req)
+	if tenant, ok := t.running.Get(namespace); ok && tenant.delivering.Load() > 0 && c.willServe(tenant) && !c.queue.ShuttingDown() {
+		addDeletion(tenant, c, req)
 	}
 }
 
 // willServe reports whether a stop of n may wait for the controller, whose handlers get events
 // before its workers start. An elected one may be only warming up on a standby, which never drains.
-func (c *controllerState[R]) willServe(n *tenant) bool {
-	return c.isWorking() || !c.elected || n.isDraining() && !c.tenants.lead.isSharded()
+func (c *controllerState[R]) willServe(tenant *tenantRun) bool {
+	return c.isWorking() || !c.elected || tenant.isDraining() && !c.tenants.leadership.isSharded()
 }
 
-// noteShutDown follows the shutdown of the queue.
-func (c *controllerState[R]) noteShutDown() {
+// onShutDown follows the shutdown of the queue.
+func (c *controllerState[R]) onShutDown() {
 	c.unregister()
-	for _, n := range c.tenants.running.All() {
-		n.forgetController(c)
+	for _, tenant := range c.tenants.running.All() {
+		tenant.forgetController(c)
 	}
 	c.tenants.progress.Notify()
 }
 
 // hurry queues requests, and cuts their backoff short.
-func (c *controllerState[R]) hurry(requests []R) {
+func (c *controllerState[R]) requeueNow(requests []R) {
 	for _, req := range requests {
 		c.queue.Forget(req)
 		c.queue.Add(req)
@@ -114,21 +114,21 @@ func (c *controllerState[R]) wakeAll() {
 	}
 }
 
-// noteList is called when req's reconcile lists across namespaces.
-func (c *controllerState[R]) noteList(req R) {
-	c.listers.add(c.namespaceOf(req), req, func() bool {
+// onList is called when req's reconcile lists across namespaces.
+func (c *controllerState[R]) onList(req R) {
+	c.listingRequests.add(c.namespaceOf(req), req, func() bool {
 		key, _ := objectOf(req)
 		return c.tenants.group.Holds(key)
 	})
 }
 
-func (c *controllerState[R]) rerunListers() {
-	for _, req := range c.listers.take() {
+func (c *controllerState[R]) requeueListingRequests() {
+	for _, req := range c.listingRequests.take() {
 		c.queue.Add(req)
 	}
 }
 
-func (c *controllerState[R]) forget(namespace string) { c.listers.forget(namespace) }
+func (c *controllerState[R]) forget(namespace string) { c.listingRequests.forget(namespace) }
 
 func (t *Tenants) wake(namespace string) {
 	for c := range t.controllers.all {
@@ -140,7 +140,7 @@ func (t *Tenants) wake(namespace string) {
 // asked for its kinds. Under shards, an elected one may never run here.
 func (t *Tenants) controllersAreWorking() bool {
 	for c := range t.controllers.all {
-		mayNeverRun := c.isElected() && t.lead.isSharded()
+		mayNeverRun := c.isElected() && t.leadership.isSharded()
 		if !c.isWorking() && !mayNeverRun {
 			return false
 		}

@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	// drainPatience is how long a drain may go without progress before status says so.
-	drainPatience = 30 * time.Second
-	// mostRounds is how often in a row a drain may find new work before it backs off.
-	mostRounds = 10
+	// stallTimeout is how long a drain may go without progress before status says so.
+	stallTimeout = 30 * time.Second
+	// maxRounds is how often in a row a drain may find new work before it backs off.
+	maxRounds = 10
 )
 
 // Drain is for an offboard source of your own, whose reconcilers remove their finalizers while
@@ -41,9 +41,9 @@ func (t *Tenants) Drain(ctx context.Context, namespace string, finalizers []stri
 		return errors.New("controllerruntime: Drain needs a finalizer and a kind")
 	}
 	d := &drain{tenants: t, namespace: namespace, finalizers: finalizers}
-	d.slices = func(ctx context.Context) (all []caches.Slice, err error) {
+	d.collections = func(ctx context.Context) (all []caches.Collection, err error) {
 		for _, kind := range kinds {
-			forms, kindErr := c.SlicesOf(ctx, kind, namespace)
+			forms, kindErr := c.CollectionsOf(ctx, kind, namespace)
 			all, err = append(all, forms...), errors.Join(err, kindErr)
 		}
 		return all, err
@@ -54,40 +54,40 @@ func (t *Tenants) Drain(ctx context.Context, namespace string, finalizers []stri
 // A drain is one wait for a namespace to be free of some finalizers. Each round asks the server
 // what is left, while no reconcile can add to that, and then follows the cache until it has gone.
 type drain struct {
-	tenants    *Tenants
-	namespace  string
-	finalizers []string
-	slices     func(context.Context) ([]caches.Slice, error)
+	tenants     *Tenants
+	namespace   string
+	finalizers  []string
+	collections func(context.Context) ([]caches.Collection, error)
 	// strips says that it removes the finalizers of live objects itself.
 	strips bool
 	// isTerminating says that the namespace is not draining, but is being deleted.
 	isTerminating bool
 
-	tenant *tenant
+	tenant *tenantRun
 	// gate is the tenant's between rounds.
-	gate gate
+	drainMode drainMode
 	// unready says that a controller has yet to name its kinds. The others are drained meanwhile.
 	unready error
 }
 
-// run blocks until nothing is left, ctx ends, or it has made no progress for drainPatience.
+// run blocks until nothing is left, ctx ends, or it has made no progress for stallTimeout.
 func (d *drain) run(ctx context.Context) (err error) {
 	d.begin(ctx)
 	defer func() {
 		if err != nil || !d.strips { // otherwise the tenant stops, and no finalizer must come back
-			d.unseal()
+			d.resumeReconciles()
 		}
 	}()
-	for range mostRounds {
+	for range maxRounds {
 		changed := d.tenant.changed.Next()
-		r, err := d.lookWhileSealed(ctx)
+		r, err := d.pauseAndCheck(ctx)
 		switch {
 		case err != nil:
 			return err
 		case len(r.left) > 0:
-			d.unseal()
+			d.resumeReconciles()
 			if err := d.await(ctx, r.left, changed); err != nil {
-				d.openUnlessCalledOff(ctx)
+				d.admitAllAfterStall(ctx)
 				return errors.Join(err, r.failure)
 			}
 		case r.failure != nil || d.unready != nil:
@@ -106,48 +106,48 @@ func (d *drain) begin(ctx context.Context) {
 	t := d.tenants
 	status, _ := t.lifecycle.Status(d.namespace)
 	d.isTerminating = d.isTerminating || !status.Draining && !lifecycle.IsDraining(ctx)
-	ctx, cancel := context.WithTimeout(ctx, patienceOf(ctx))
+	ctx, cancel := context.WithTimeout(ctx, stallTimeoutFor(ctx))
 	defer cancel()
 	if t.progress.Await(ctx, t.controllersAreWorking) != nil {
 		d.unready = errors.New("the controllers have not all started")
 	}
-	n, isRunning := t.running.Get(d.namespace)
+	tenant, isRunning := t.running.Get(d.namespace)
 	if !isRunning { // no reconcile runs, but the server may have nothing left all the same
-		n = &tenant{name: d.namespace}
+		tenant = &tenantRun{name: d.namespace}
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	d.tenant, d.gate = n, t.firstGate()
-	if n.gate == open { // an earlier attempt has stalled
-		d.gate = open
+	tenant.mu.Lock()
+	defer tenant.mu.Unlock()
+	d.tenant, d.drainMode = tenant, t.initialDrainMode()
+	if tenant.drainMode == admitAll { // an earlier attempt has stalled
+		d.drainMode = admitAll
 	}
 }
 
-// patienceOf leaves time for further attempts before a drain's deadline.
-func patienceOf(ctx context.Context) time.Duration {
+// stallTimeoutFor leaves time for further attempts before a drain's deadline.
+func stallTimeoutFor(ctx context.Context) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok {
-		return min(drainPatience, max(time.Until(deadline)/3, time.Second))
+		return min(stallTimeout, max(time.Until(deadline)/3, time.Second))
 	}
-	return drainPatience
+	return stallTimeout
 }
 
 // unseal does nothing in a terminating namespace, which is never sealed.
-func (d *drain) unseal() {
+func (d *drain) resumeReconciles() {
 	if d.isTerminating {
 		return
 	}
-	d.tenant.setGate(d.gate)
+	d.tenant.setDrainMode(d.drainMode)
 	if d.tenant.cache != nil && !d.tenant.isDraining() { // the drain has been called off
-		d.tenant.setGate(d.tenants.firstGate())
+		d.tenant.setDrainMode(d.tenants.initialDrainMode())
 	}
 	d.tenants.wake(d.namespace)
 }
 
-// openUnlessCalledOff lets all requests through once the deletions have stalled, since a finalizer
+// admitAllAfterStall lets all requests through once the deletions have stalled, since a finalizer
 // may be waiting for a live object's reconcile, as for a backup.
-func (d *drain) openUnlessCalledOff(ctx context.Context) {
+func (d *drain) admitAllAfterStall(ctx context.Context) {
 	if ctx.Err() == nil {
-		d.gate = open
+		d.drainMode = admitAll
 	}
 }
 
@@ -160,7 +160,7 @@ type round struct {
 	isOutdated bool
 }
 
-func (r *round) note(s caches.Slice, err error) {
+func (r *round) note(s caches.Collection, err error) {
 	switch {
 	case err == nil:
 	case apierrors.IsForbidden(err) && r.refusal == nil:
@@ -170,37 +170,37 @@ func (r *round) note(s caches.Slice, err error) {
 	}
 }
 
-// lookWhileSealed first waits for the deletions so far, and then for all reconciles in flight.
-func (d *drain) lookWhileSealed(ctx context.Context) (*round, error) {
-	forDeletions, cancel := context.WithTimeout(ctx, patienceOf(ctx))
+// pauseAndCheck first waits for the deletions so far, and then for all reconciles in flight.
+func (d *drain) pauseAndCheck(ctx context.Context) (*round, error) {
+	forDeletions, cancel := context.WithTimeout(ctx, stallTimeoutFor(ctx))
 	defer cancel()
-	d.tenants.finishDeletions(forDeletions, d.tenant)
+	d.tenants.awaitDeletions(forDeletions, d.tenant)
 	if d.isTerminating {
-		return d.look(ctx, false), nil
+		return d.checkServer(ctx, false), nil
 	}
 
-	d.tenant.setGate(sealed)
-	forReconciles, cancel := context.WithTimeout(ctx, drainPatience)
+	d.tenant.setDrainMode(admitNone)
+	forReconciles, cancel := context.WithTimeout(ctx, stallTimeout)
 	defer cancel()
 	if d.tenant.awaitIdle(forReconciles) != nil {
 		return nil, errors.Join(errors.New("a reconcile has not returned"), ctx.Err())
 	}
-	if d.strips && d.gate == open {
+	if d.strips && d.drainMode == admitAll {
 		// The reconcilers would put the finalizers back, so that waits until it is the last step.
-		if r := d.look(ctx, false); len(r.left) > 0 {
+		if r := d.checkServer(ctx, false); len(r.left) > 0 {
 			return r, nil
 		}
 	}
-	return d.look(ctx, true), nil
+	return d.checkServer(ctx, true), nil
 }
 
 // look goes on after an error, so that one kind or object strands no other.
-func (d *drain) look(ctx context.Context, mayStrip bool) *round {
+func (d *drain) checkServer(ctx context.Context, mayStrip bool) *round {
 	r := &round{}
-	all, err := d.slices(ctx)
+	all, err := d.collections(ctx)
 	r.failure = err
 	for _, s := range all {
-		remover := &remover{slice: s, finalizers: d.finalizers}
+		remover := &remover{collection: s, finalizers: d.finalizers}
 		err := s.EachOnServer(ctx, func(obj metav1.Object) {
 			switch {
 			case !d.isBlockedBy(obj):
@@ -222,15 +222,15 @@ func (d *drain) look(ctx context.Context, mayStrip bool) *round {
 
 // isBlockedBy counts each live object of a terminating namespace, as it may yet get a finalizer.
 func (d *drain) isBlockedBy(obj metav1.Object) bool {
-	return d.isTerminating && obj.GetDeletionTimestamp() == nil || holdsAny(obj, d.finalizers)
+	return d.isTerminating && obj.GetDeletionTimestamp() == nil || hasAnyFinalizer(obj, d.finalizers)
 }
 
-func holdsAny(obj metav1.Object, finalizers []string) bool {
+func hasAnyFinalizer(obj metav1.Object, finalizers []string) bool {
 	return slices.ContainsFunc(obj.GetFinalizers(), func(name string) bool { return slices.Contains(finalizers, name) })
 }
 
 // mustStrip is also true of an object that does not decode, which no reconciler can read.
-func (d *drain) mustStrip(s caches.Slice, obj metav1.Object) bool {
+func (d *drain) mustStrip(s caches.Collection, obj metav1.Object) bool {
 	if d.isTerminating || obj.GetDeletionTimestamp() != nil {
 		return false
 	}
@@ -239,19 +239,19 @@ func (d *drain) mustStrip(s caches.Slice, obj metav1.Object) bool {
 
 // mayHaveFinalizers is asked about a kind that the server refuses to list. An operator may well
 // have rights in the whole cluster to the kinds that it finalizes, and have lost the others.
-func (d *drain) mayHaveFinalizers(s caches.Slice) bool {
+func (d *drain) mayHaveFinalizers(s caches.Collection) bool {
 	cached, err := s.Objects()
 	if errors.Is(err, informerset.ErrNotSynced) {
-		return s.IsAsked() && !slices.Contains(d.tenants.standingOf(d.namespace).unserved, s.Resource())
+		return s.IsRequired() && !slices.Contains(d.tenants.servingStatusOf(d.namespace).unserved, s.Resource())
 	}
-	return err != nil || slices.ContainsFunc(cached, func(obj client.Object) bool { return holdsAny(obj, d.finalizers) })
+	return err != nil || slices.ContainsFunc(cached, func(obj client.Object) bool { return hasAnyFinalizer(obj, d.finalizers) })
 }
 
 // await has the reconcilers see the objects again, and blocks until the cache has none of them.
 func (d *drain) await(ctx context.Context, left []leftover, changed <-chan struct{}) error {
 	for _, l := range left {
-		if obj, err := l.slice.Get(l.name); err == nil && !d.isTerminating {
-			l.slice.Replay(obj)
+		if obj, err := l.collection.Get(l.name); err == nil && !d.isTerminating {
+			l.collection.Replay(obj)
 		}
 	}
 	select { // until then the cache may lag behind the server's answer, and lack them
@@ -259,12 +259,12 @@ func (d *drain) await(ctx context.Context, left []leftover, changed <-chan struc
 	case <-time.After(watchLag):
 	case <-ctx.Done():
 	}
-	left = d.tenant.awaitLeftovers(ctx, left, patienceOf(ctx), func(obj client.Object) bool { return d.isBlockedBy(obj) })
+	left = d.tenant.awaitLeftovers(ctx, left, stallTimeoutFor(ctx), func(obj client.Object) bool { return d.isBlockedBy(obj) })
 	if len(left) == 0 {
 		return ctx.Err()
 	}
-	_, unread := left[0].slice.Get(left[0].name)
-	err := fmt.Errorf("%d objects are left, such as %s %s", len(left), left[0].slice.Kind(), left[0].name)
+	_, unread := left[0].collection.Get(left[0].name)
+	err := fmt.Errorf("%d objects are left, such as %s %s", len(left), left[0].collection.Kind(), left[0].name)
 	if why := errors.Join(unread, d.tenant.lastFailure()); why != nil {
 		// Not wrapped, because a 403 here does not show that all rights are of no use.
 		return fmt.Errorf("%w: %s", err, why.Error())

@@ -17,16 +17,16 @@ const watchLag = 2 * time.Second
 
 // A leftover is an object that something waits for.
 type leftover struct {
-	slice caches.Slice
-	name  string
-	uid   types.UID
+	collection caches.Collection
+	name       string
+	uid        types.UID
 }
 
 // awaitLeftovers blocks until the cache has none of left that matches, and returns those that
 // remain if ctx ends first, or none goes for as long as patience.
-func (n *tenant) awaitLeftovers(ctx context.Context, left []leftover, patience time.Duration, matches func(client.Object) bool) []leftover {
+func (r *tenantRun) awaitLeftovers(ctx context.Context, left []leftover, patience time.Duration, matches func(client.Object) bool) []leftover {
 	remains := func(l leftover) bool {
-		obj, err := l.slice.Get(l.name)
+		obj, err := l.collection.Get(l.name)
 		if err != nil {
 			return !apierrors.IsNotFound(err)
 		}
@@ -35,7 +35,7 @@ func (n *tenant) awaitLeftovers(ctx context.Context, left []leftover, patience t
 	timer := time.NewTimer(patience)
 	defer timer.Stop()
 	for isPatient := true; ; {
-		next, before := n.changed.Next(), len(left)
+		next, before := r.changed.Next(), len(left)
 		if isPatient { // looking at the first alone keeps each event's cost constant
 			for len(left) > 0 && !remains(left[0]) {
 				left = left[1:]

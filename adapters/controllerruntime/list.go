@@ -19,8 +19,8 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// startPatience is how long lists wait for a tenant, from when it began to start.
-const startPatience = 5 * time.Second
+// startWait is how long lists wait for a tenant, from when it began to start.
+const startWait = 5 * time.Second
 
 // Strict is a client.ListOption. It makes a List over all namespaces fail with
 // informerset.ErrNotSynced unless every tenant has synced, even one that has never been served,
@@ -49,19 +49,19 @@ func (*Skipped) ApplyToList(*client.ListOptions) {}
 
 // List implements client.Reader.
 func (c *tenantCache) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) (err error) {
-	l := &listing{tenants: c.tenants, call: callBehind(ctx), isInMapFunction: sync.OnceValue(isInMapFunction)}
-	asked := l.parse(opts)
-	l.Query, err = c.NewQuery(ctx, out, asked)
+	l := &listing{tenants: c.tenants, call: reconcileCallFrom(ctx), isInMapFunction: sync.OnceValue(isInMapFunction)}
+	options := l.parse(opts)
+	l.Query, err = c.NewQuery(ctx, out, options)
 	switch {
 	case err != nil:
-	case asked.Namespace != "":
-		err = l.AwaitAndAdd(ctx, asked.Namespace)
+	case options.Namespace != "":
+		err = l.AwaitAndAdd(ctx, options.Namespace)
 	case !l.IsClusterScoped():
 		err = l.addAll(ctx)
 	default:
 		return l.listClusterScoped(ctx, out)
 	}
-	if asked.Namespace == "" && errors.Is(err, informerset.ErrNotSynced) && !l.failsOnlyStrictly {
+	if options.Namespace == "" && errors.Is(err, informerset.ErrNotSynced) && !l.failsOnlyStrictly {
 		l.call.fail(err)
 	}
 	if err != nil {
@@ -74,7 +74,7 @@ func (c *tenantCache) List(ctx context.Context, out client.ObjectList, opts ...c
 type listing struct {
 	*caches.Query
 	tenants         *Tenants
-	call            *call
+	call            *reconcileCall
 	isStrict        bool
 	skipped         *Skipped // nil unless the caller has passed one
 	isInMapFunction func() bool
@@ -87,7 +87,7 @@ type listing struct {
 	failsOnlyStrictly bool
 }
 
-func (l *listing) parse(opts []client.ListOption) (asked client.ListOptions) {
+func (l *listing) parse(opts []client.ListOption) (options client.ListOptions) {
 	for _, opt := range opts {
 		switch opt := opt.(type) {
 		case Strict, *Strict:
@@ -99,8 +99,8 @@ func (l *listing) parse(opts []client.ListOption) (asked client.ListOptions) {
 			}
 		}
 	}
-	asked.ApplyOptions(opts)
-	return asked
+	options.ApplyOptions(opts)
+	return options
 }
 
 func (l *listing) listClusterScoped(ctx context.Context, out client.ObjectList) error {
@@ -121,11 +121,11 @@ func (l *listing) acceptsPartial() bool {
 
 // addAll adds every namespace that the kind is watched in.
 func (l *listing) addAll(ctx context.Context) error {
-	l.call.willList()
+	l.call.beforeListAll()
 	var tenants []string
 	if l.FollowsTenants() {
-		r := l.tenants.roster(l.tenantsToAsk)
-		if err := l.judge(r.unknown, r.partial); err != nil {
+		r := l.tenants.snapshot(l.tenantsToAsk)
+		if err := l.checkSnapshot(r.unknown, r.partial); err != nil {
 			return err
 		}
 		tenants = r.namespaces
@@ -139,7 +139,7 @@ func (l *listing) addAll(ctx context.Context) error {
 		}
 	}
 	if l.FollowsTenants() { // a tenant may have been handed over meanwhile
-		if err := l.judge(l.tenants.rosterFaults()); err != nil {
+		if err := l.checkSnapshot(l.tenants.snapshotErrors()); err != nil {
 			l.failsOnlyStrictly = false
 			return err
 		}
@@ -149,7 +149,7 @@ func (l *listing) addAll(ctx context.Context) error {
 	}
 	if l.failure != nil {
 		err := fmt.Errorf("list %s in all namespaces: %w: a namespace cannot be read in full, and the operator's log says which", l.Kind(), informerset.ErrNotSynced)
-		return withAnswer(err, l.failure)
+		return withStatusCode(err, l.failure)
 	}
 	return nil
 }
@@ -168,7 +168,7 @@ func (l *listing) tenantsToAsk() []string {
 }
 
 // judge takes the faults of a roster.
-func (l *listing) judge(unknown, partial error) error {
+func (l *listing) checkSnapshot(unknown, partial error) error {
 	switch {
 	case unknown != nil:
 		return fmt.Errorf("list %s in all namespaces: %w", l.Kind(), unknown)
@@ -193,7 +193,7 @@ func (l *listing) add(ctx context.Context, namespace string) {
 	case err == nil:
 		l.anyRead = true
 		if l.Len() > before && !l.IsPinned(namespace) {
-			l.noteExposed(namespace)
+			l.markListed(namespace)
 		}
 	case l.HasLeft(err):
 	case errors.Is(err, informerset.ErrNotSynced) && ctx.Err() == nil && !l.needs(namespace, err):
@@ -205,7 +205,7 @@ func (l *listing) add(ctx context.Context, namespace string) {
 		isDispensable := l.isStrict && (isRead || !l.isEssential(namespace, err))
 		l.failsOnlyStrictly = isDispensable && (l.failure == nil || l.failsOnlyStrictly)
 		l.failure = err
-		l.noteHoldup(namespace, err)
+		l.reportHoldup(namespace, err)
 	}
 }
 
@@ -220,7 +220,7 @@ func (l *listing) isEssential(namespace string, err error) bool {
 	if l.IsPinned(namespace) {
 		return true
 	}
-	s := l.tenants.standingOf(namespace)
+	s := l.tenants.servingStatusOf(namespace)
 	return l.call.isFor(l.tenants, namespace) && !s.isTerminating || !s.mayBeLeftOut(l.Resource(), err)
 }
 
@@ -247,32 +247,32 @@ func (l *listing) awaitStart(ctx context.Context, namespace string) {
 	isOver := func() bool {
 		status, _ := l.tenants.lifecycle.Status(namespace)
 		isStarting := status.Phase == lifecycle.Pending || status.Phase == lifecycle.Starting
-		return !isStarting || time.Since(status.Since) >= startPatience || l.WhyUnread(namespace) == nil
+		return !isStarting || time.Since(status.Since) >= startWait || l.ReadError(namespace) == nil
 	}
 	if l.giveUpAt.IsZero() {
-		l.giveUpAt = time.Now().Add(startPatience)
+		l.giveUpAt = time.Now().Add(startWait)
 	}
 	ctx, cancel := context.WithDeadline(ctx, l.giveUpAt)
 	defer cancel()
 	_ = l.tenants.progress.Await(ctx, isOver) // the read that follows has the error
 }
 
-// noteExposed is called once a result holds a tenant's objects. Later results must hold them too.
-func (l *listing) noteExposed(namespace string) {
-	if n, ok := l.tenants.running.Get(namespace); ok {
-		l.tenants.markServed(n)
+// markListed is called once a result holds a tenant's objects. Later results must hold them too.
+func (l *listing) markListed(namespace string) {
+	if tenant, ok := l.tenants.running.Get(namespace); ok {
+		l.tenants.markServed(tenant)
 	}
 }
 
-// noteHoldup leaves out what status has anyway: a pinned namespace, and a malformed object. It
+// reportHoldup leaves out what status has anyway: a pinned namespace, and a malformed object. It
 // also leaves out a tenant that fails only its own reconciles, or a list whose context has ended.
-func (l *listing) noteHoldup(namespace string, err error) {
+func (l *listing) reportHoldup(namespace string, err error) {
 	t := l.tenants
-	isHeldUp := func() bool { return errors.Is(l.WhyUnread(namespace), informerset.ErrNotSynced) }
+	isHeldUp := func() bool { return errors.Is(l.ReadError(namespace), informerset.ErrNotSynced) }
 	if l.IsPinned(namespace) || !isHeldUp() {
 		return
 	}
-	if !l.isStrict && t.standingOf(namespace).mayBeLeftOut(l.Resource(), err) {
+	if !l.isStrict && t.servingStatusOf(namespace).mayBeLeftOut(l.Resource(), err) {
 		return
 	}
 	t.holdups.report(t.lifecycle, namespace, err)
@@ -290,7 +290,7 @@ func isInMapFunction() bool {
 	for hasMore := true; hasMore; {
 		var frame runtime.Frame
 		frame, hasMore = frames.Next()
-		name, isStock := strings.CutPrefix(frame.Function, stockPackages)
+		name, isStock := strings.CutPrefix(frame.Function, controllerRuntimePackages)
 		if isStock && (strings.HasPrefix(name, "handler.") || strings.HasPrefix(name, "source.") || strings.HasPrefix(name, "internal/source.")) {
 			return true
 		}
@@ -298,9 +298,9 @@ func isInMapFunction() bool {
 	return false
 }
 
-// withAnswer adds to err the status code that the server has answered with in cause, if it has.
+// withStatusCode adds to err the status code that the server has answered with in cause, if it has.
 // Nothing else of cause may be passed on: it names a tenant, and err may end up in another's status.
-func withAnswer(err, cause error) error {
+func withStatusCode(err, cause error) error {
 	var status apierrors.APIStatus
 	if !errors.As(cause, &status) || status.Status().Code == http.StatusNotFound {
 		return err

@@ -33,7 +33,7 @@ func (t *Tenants) NewManager(config *rest.Config, opts manager.Options) (manager
 	}
 	if len(t.opts.Finalizers) > 0 && config != nil { // manager.New has the error for nil
 		var err error
-		config, opts.Client.HTTPClient, err = t.guarded(config, opts.Client.HTTPClient)
+		config, opts.Client.HTTPClient, err = t.withWriteGuard(config, opts.Client.HTTPClient)
 		if err != nil {
 			return nil, err
 		}
@@ -51,8 +51,8 @@ func (t *Tenants) NewManager(config *rest.Config, opts manager.Options) (manager
 		t.uncached.Store(&opts.Client.Cache.DisableFor)
 	}
 	if opts.LeaderElection {
-		t.lead.electsControllers.Store(ptr.Deref(opts.Controller.NeedLeaderElection, true))
-		t.lead.hasElection.Store(true)
+		t.leadership.electsControllers.Store(ptr.Deref(opts.Controller.NeedLeaderElection, true))
+		t.leadership.hasElection.Store(true)
 		t.lifecycle.StandBy()
 		err = mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 			t.lifecycle.Lead(ctx)

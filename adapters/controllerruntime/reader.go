@@ -37,7 +37,7 @@ func (r serverReader) Get(ctx context.Context, key client.ObjectKey, out client.
 		return err
 	}
 	if r.isUncached(c, out) {
-		return patiently(ctx, func() error { return r.tenants.assembly.direct.Get(ctx, key, out, opts...) })
+		return retryIfForbidden(ctx, func() error { return r.tenants.assembly.direct.Get(ctx, key, out, opts...) })
 	}
 	if c.GetIfCurrent(ctx, key, out, opts...) {
 		return nil
@@ -46,7 +46,7 @@ func (r serverReader) Get(ctx context.Context, key client.ObjectKey, out client.
 	if err != nil {
 		return err
 	}
-	return patiently(ctx, func() error { return remote.Get(ctx, key, out) })
+	return retryIfForbidden(ctx, func() error { return remote.Get(ctx, key, out) })
 }
 
 func (r serverReader) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
@@ -58,19 +58,19 @@ func (r serverReader) List(ctx context.Context, out client.ObjectList, opts ...c
 		return r.tenants.assembly.direct.List(ctx, out, opts...)
 	}
 	l := &serverListing{tenants: r.tenants}
-	l.asked.ApplyOptions(opts)
+	l.options.ApplyOptions(opts)
 	l.remote, err = c.RemoteOf(ctx, out)
 	switch {
 	case err != nil:
 	case l.remote.IsClusterScoped():
 		err = l.addOne(ctx, "")
-	case l.asked.Namespace != "":
-		err = patiently(ctx, func() error { return l.addOne(ctx, l.asked.Namespace) })
+	case l.options.Namespace != "":
+		err = retryIfForbidden(ctx, func() error { return l.addOne(ctx, l.options.Namespace) })
 	default:
-		callBehind(ctx).willList()
+		reconcileCallFrom(ctx).beforeListAll()
 		err = l.addAll(ctx)
 		if err != nil {
-			callBehind(ctx).fail(err)
+			reconcileCallFrom(ctx).fail(err)
 		}
 	}
 	if err != nil {
@@ -98,7 +98,7 @@ func (r serverReader) isUncached(c *caches.Cache, obj runtime.Object) bool {
 
 // patiently repeats a request that is refused for a little over a second, because the server's
 // authorizer lags behind a new RoleBinding.
-func patiently(ctx context.Context, request func() error) error {
+func retryIfForbidden(ctx context.Context, request func() error) error {
 	backoff := wait.Backoff{Duration: 10 * time.Millisecond, Factor: 2, Steps: 8}
 	return retry.OnError(backoff, func(err error) bool { return apierrors.IsForbidden(err) && ctx.Err() == nil }, request)
 }

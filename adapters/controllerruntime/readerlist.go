@@ -18,7 +18,7 @@ import (
 type serverListing struct {
 	tenants *Tenants
 	remote  *caches.Remote
-	asked   client.ListOptions
+	options client.ListOptions
 	found   []runtime.Object
 	next    string
 
@@ -28,7 +28,7 @@ type serverListing struct {
 }
 
 func (l *serverListing) addOne(ctx context.Context, namespace string) error {
-	page, err := l.remote.List(ctx, namespace, l.asked)
+	page, err := l.remote.List(ctx, namespace, l.options)
 	for _, obj := range page.Objects {
 		l.found = append(l.found, obj)
 	}
@@ -45,25 +45,25 @@ const (
 
 func (l *serverListing) addAll(ctx context.Context) error {
 	way, from, token := inOneRequest, "", ""
-	if l.asked.Continue != "" {
-		parts := strings.SplitN(l.asked.Continue, "/", 3)
+	if l.options.Continue != "" {
+		parts := strings.SplitN(l.options.Continue, "/", 3)
 		if len(parts) != 3 {
 			return apierrors.NewBadRequest("the continue token is not from a List over all namespaces")
 		}
 		way, from, token = parts[0], parts[1], parts[2]
 	}
-	l.pinned, l.followsTenants = l.remote.Places()
+	l.pinned, l.followsTenants = l.remote.Namespaces()
 	if !l.followsTenants {
 		return l.visit(ctx, way, l.pinned, from, token)
 	}
 	var refusal error
 	if way == inOneRequest {
 		refusal = l.visit(ctx, way, slices.Concat(l.pinned, []string{""}), from, token)
-		if !apierrors.IsForbidden(refusal) || l.asked.Continue != "" {
+		if !apierrors.IsForbidden(refusal) || l.options.Continue != "" {
 			return refusal
 		}
 	}
-	r := l.tenants.roster(l.tenants.lifecycle.Desired)
+	r := l.tenants.snapshot(l.tenants.lifecycle.Desired)
 	if err := errors.Join(r.unknown, r.partial); err != nil {
 		return errors.Join(err, refusal)
 	}
@@ -78,7 +78,7 @@ func (l *serverListing) visit(ctx context.Context, way string, places []string, 
 		if place < from {
 			continue
 		}
-		opts := l.asked
+		opts := l.options
 		opts.Continue = ""
 		if place == from {
 			opts.Continue = token
@@ -86,7 +86,7 @@ func (l *serverListing) visit(ctx context.Context, way string, places []string, 
 		if opts.Limit > 0 {
 			opts.Limit -= int64(len(l.found))
 		}
-		if l.asked.Limit > 0 && opts.Limit <= 0 {
+		if l.options.Limit > 0 && opts.Limit <= 0 {
 			l.next = way + "/" + place + "/"
 			return nil
 		}
@@ -109,10 +109,10 @@ func (l *serverListing) addPlace(ctx context.Context, place string, opts client.
 	case err == nil:
 	case !isTenant || apierrors.IsBadRequest(err) || apierrors.IsResourceExpired(err):
 		return "", err
-	case ctx.Err() == nil && l.tenants.standingOf(place).mayBeLeftOut(l.remote.Resource(), err):
+	case ctx.Err() == nil && l.tenants.servingStatusOf(place).mayBeLeftOut(l.remote.Resource(), err):
 		return "", nil
 	default:
-		return "", withAnswer(errors.New("a tenant cannot be listed"), err)
+		return "", withStatusCode(errors.New("a tenant cannot be listed"), err)
 	}
 
 	belongs := func(namespace string) bool {

@@ -23,7 +23,7 @@ func (t *Tenants) Ready(*http.Request) error {
 	case !health.Running:
 		return errors.New("the cache is not running")
 	case !health.Synced && health.SourceErr != nil:
-		return withAnswer(errors.New("the namespaces are not known yet, and the log says why"), health.SourceErr)
+		return withStatusCode(errors.New("the namespaces are not known yet, and the log says why"), health.SourceErr)
 	}
 	err := errors.New("the initial namespaces are still starting")
 	for _, c := range t.group.Caches() {

@@ -57,17 +57,17 @@ func (w *wrapped[R]) Reconcile(ctx context.Context, req R) (reconcile.Result, er
 		return reconcile.Result{}, err
 	}
 	a := &attempt[R]{wrapped: w, req: req, namespace: w.namespaceOf(req)}
-	if outer := callBehind(ctx); outer.isFor(w.tenants, a.namespace) {
+	if outer := reconcileCallFrom(ctx); outer.isFor(w.tenants, a.namespace) {
 		return w.inner.Reconcile(ctx, req)
 	}
 	if w.state != nil {
-		w.state.listers.begin(req)
+		w.state.listingRequests.begin(req)
 	}
 	if !a.runInTenant(ctx) && !a.runOutsideTenants(ctx) {
 		a.result, a.err = reconcile.Result{RequeueAfter: a.postpone()}, nil
 	}
 	if w.state != nil && a.err == nil && a.result.IsZero() {
-		w.state.listers.finish(a.namespace, req)
+		w.state.listingRequests.finish(a.namespace, req)
 	}
 	return a.result, a.err
 }
@@ -85,25 +85,25 @@ type attempt[R comparable] struct {
 
 // runInTenant reports whether the request has been reconciled as a tenant's, and was not cut short.
 func (a *attempt[R]) runInTenant(ctx context.Context) (isComplete bool) {
-	n, ok := a.tenants.running.Get(a.namespace)
+	tenant, ok := a.tenants.running.Get(a.namespace)
 	if !ok {
 		return false
 	}
-	p, serial, ok := a.enter(n)
+	p, serial, ok := a.enter(tenant)
 	if !ok {
 		return false
 	}
-	defer func() { a.leave(n, serial, isComplete) }() // also after a panic
-	if !a.tenants.markServed(n) && p.lastCall == nil {
+	defer func() { a.leave(tenant, serial, isComplete) }() // also after a panic
+	if !a.tenants.markServed(tenant) && p.stopCtx == nil {
 		a.awaitsRecord = true
 		return false
 	}
 
-	if p.lastCall != nil {
-		bound, cancel := signals.Either(withFallback{ctx, context.WithoutCancel(p.lastCall)}, p.lastCall)
+	if p.stopCtx != nil {
+		bound, cancel := signals.Either(withFallback{ctx, context.WithoutCancel(p.stopCtx)}, p.stopCtx)
 		defer cancel()
-		a.run(bound, ctx, p.lastCall)
-		return p.lastCall.Err() == nil
+		a.run(bound, ctx, p.stopCtx)
+		return p.stopCtx.Err() == nil
 	}
 	_ = p.scope.Do(ctx, func(inScope context.Context) error { // it fails only if the scope has stopped
 		a.run(inScope, ctx, p.scope.Context())
@@ -127,14 +127,14 @@ func (c withFallback) Value(key any) any {
 }
 
 // enter also returns the serial of the request's mark, or zero if it is no deletion.
-func (a *attempt[R]) enter(n *tenant) (p pass, serial int, ok bool) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	m := markOf(n, a.state, a.req)
-	p, ok = n.admits(m != nil, a.state != nil)
+func (a *attempt[R]) enter(tenant *tenantRun) (p admission, serial int, ok bool) {
+	tenant.mu.Lock()
+	defer tenant.mu.Unlock()
+	m := deletionOf(tenant, a.state, a.req)
+	p, ok = tenant.admits(m != nil, a.state != nil)
 	if ok {
-		n.inFlight++
-		n.isClean = false
+		tenant.inFlight++
+		tenant.isClean = false
 	}
 	if m != nil {
 		serial = m.serial
@@ -142,16 +142,16 @@ func (a *attempt[R]) enter(n *tenant) (p pass, serial int, ok bool) {
 	return p, serial, ok
 }
 
-func (a *attempt[R]) leave(n *tenant, serial int, isComplete bool) {
+func (a *attempt[R]) leave(tenant *tenantRun, serial int, isComplete bool) {
 	isDone := isComplete && (a.err == nil || errors.Is(a.err, reconcile.TerminalError(nil)))
-	defer a.tenants.noteActivity(n)
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.inFlight--
+	defer a.tenants.onActivity(tenant)
+	tenant.mu.Lock()
+	defer tenant.mu.Unlock()
+	tenant.inFlight--
 	if serial != 0 && isComplete && a.err != nil {
-		n.failure = a.err
+		tenant.failure = a.err
 	}
-	settleDeletion(n, a.state, a.req, serial, isDone)
+	finishDeletionTry(tenant, a.state, a.req, serial, isDone)
 }
 
 // runOutsideTenants is runInTenant for a request that needs no tenant.
@@ -160,11 +160,11 @@ func (a *attempt[R]) runOutsideTenants(ctx context.Context) (isComplete bool) {
 		return false
 	}
 	switch a.route() {
-	case anywhere:
+	case routeOutsideTenants:
 		a.run(ctx, ctx)
 		isComplete = true
-	case onShardZero:
-		isComplete = a.tenants.lead.do(ctx, func(inTerm, term context.Context) { a.run(inTerm, ctx, term) })
+	case routeToShardZero:
+		isComplete = a.tenants.leadership.do(ctx, func(inTerm, term context.Context) { a.run(inTerm, ctx, term) })
 	}
 	if isComplete && caches.IsNotWatched(a.err, a.namespace) { // it was for a kind of a tenant that has left
 		a.result, a.err = reconcile.Result{}, nil
@@ -175,11 +175,11 @@ func (a *attempt[R]) runOutsideTenants(ctx context.Context) (isComplete bool) {
 // run calls the reconciler with the values of ctx, in a context that lasts until a parent ends.
 func (a *attempt[R]) run(ctx context.Context, parents ...context.Context) {
 	a.hasRun = true
-	c := &call{tenants: a.tenants, namespace: a.namespace}
+	c := &reconcileCall{tenants: a.tenants, namespace: a.namespace}
 	if state, req := a.state, a.req; state != nil {
-		c.noteList = func() { state.noteList(req) }
+		c.onList = func() { state.onList(req) }
 	}
-	ctx, c.cancel = a.tenants.contexts.Outlast(context.WithValue(ctx, callKey{}, c), parents...)
+	ctx, c.cancel = a.tenants.contexts.Outlast(context.WithValue(ctx, reconcileCallKey{}, c), parents...)
 	defer func() {
 		if failure := c.end(); failure != nil {
 			a.result, a.err = reconcile.Result{}, failure
@@ -192,46 +192,46 @@ func (a *attempt[R]) run(ctx context.Context, parents ...context.Context) {
 type route int
 
 const (
-	inTenant    route = iota
-	anywhere          // it runs outside the tenants
-	onShardZero       // the same, and this replica holds that shard
-	later             // it waits for a change of its namespace, or of shard 0
-	undecided         // it is not known whether its namespace is a tenant
-	nowhere
+	routeToTenant       route = iota
+	routeOutsideTenants       // it runs outside the tenants
+	routeToShardZero          // the same, and this replica holds that shard
+	routeToParking            // it waits for a change of its namespace, or of shard 0
+	routeUnknown              // it is not known whether its namespace is a tenant
+	routeToDrop
 )
 
 func (a *attempt[R]) route() route {
 	t := a.tenants
-	if n, ok := t.running.Get(a.namespace); ok {
-		n.mu.Lock()
-		_, admits := n.admits(markOf(n, a.state, a.req) != nil, a.state != nil)
-		n.mu.Unlock()
+	if tenant, ok := t.running.Get(a.namespace); ok {
+		tenant.mu.Lock()
+		_, admits := tenant.admits(deletionOf(tenant, a.state, a.req) != nil, a.state != nil)
+		tenant.mu.Unlock()
 		if admits {
-			return inTenant
+			return routeToTenant
 		}
-		if n.isDraining() && n.cache.Context().Err() == nil {
-			return later
+		if tenant.isDraining() && tenant.cache.Context().Err() == nil {
+			return routeToParking
 		}
 	}
 	needsNoTenant := a.namespace == "" || t.group.IsPinned(a.namespace)
-	if needsNoTenant && !t.lead.isSharded() {
-		return anywhere
+	if needsNoTenant && !t.leadership.isSharded() {
+		return routeOutsideTenants
 	}
 	// An elected controller runs on one replica, and so must do the work of all shards.
-	isElected := a.state != nil && a.state.elected && t.lead.isSharded()
+	isElected := a.state != nil && a.state.elected && t.leadership.isSharded()
 	switch desire := t.lifecycle.Desire(a.namespace); {
 	case isElected && (needsNoTenant || desire == lifecycle.HeldElsewhere):
-		return anywhere
+		return routeOutsideTenants
 	case desire == lifecycle.Desired || desire == lifecycle.HeldElsewhere:
-		return later
-	case needsNoTenant && t.lead.isLeading():
-		return onShardZero
+		return routeToParking
+	case needsNoTenant && t.leadership.isLeading():
+		return routeToShardZero
 	case needsNoTenant:
-		return later
+		return routeToParking
 	case desire == lifecycle.Unknown && !t.lifecycle.Health().ShutDown:
-		return undecided
+		return routeUnknown
 	}
-	return nowhere
+	return routeToDrop
 }
 
 // postpone deals with a request that has not been reconciled to its end, and returns the delay
@@ -241,11 +241,11 @@ func (a *attempt[R]) postpone() time.Duration {
 		return recordRequeue
 	}
 	switch a.route() {
-	case nowhere:
+	case routeToDrop:
 		return 0
-	case undecided:
+	case routeUnknown:
 		return unknownRequeue
-	case later:
+	case routeToParking:
 	default: // its route has changed just now
 		return shortestRequeue
 	}
@@ -253,7 +253,7 @@ func (a *attempt[R]) postpone() time.Duration {
 		return a.pollDelay()
 	}
 	a.state.park(a.namespace, a.req)
-	if a.route() != later { // the change came before the request was parked
+	if a.route() != routeToParking { // the change came before the request was parked
 		a.state.wake(a.namespace)
 	}
 	return 0

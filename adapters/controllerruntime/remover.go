@@ -19,7 +19,7 @@ import (
 // A remover takes finalizers off the objects of one kind in one namespace. It needs the right to
 // patch them or to update them, as the reconciler that put the finalizers there did.
 type remover struct {
-	slice      caches.Slice
+	collection caches.Collection
 	finalizers []string
 
 	objects     dynamic.ResourceInterface // nil until it is needed
@@ -30,12 +30,12 @@ type remover struct {
 // then be one that is being deleted, whose finalizers are the reconciler's to remove.
 func (r *remover) strip(ctx context.Context, obj metav1.Object) (isOutdated bool, err error) {
 	if r.objects == nil {
-		r.objects, err = r.slice.Client()
+		r.objects, err = r.collection.Client()
 		if err != nil {
 			return false, err
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, drainPatience) // so that one request cannot stall a drain
+	ctx, cancel := context.WithTimeout(ctx, stallTimeout) // so that one request cannot stall a drain
 	defer cancel()
 	kept := slices.DeleteFunc(slices.Clone(obj.GetFinalizers()), func(name string) bool { return slices.Contains(r.finalizers, name) })
 	if !r.cannotPatch {
@@ -92,7 +92,7 @@ func (r *remover) update(ctx context.Context, obj metav1.Object, kept []string) 
 }
 
 func (r *remover) checkStripped(stored metav1.Object) error {
-	if holdsAny(stored, r.finalizers) {
+	if hasAnyFinalizer(stored, r.finalizers) {
 		return errors.New("the server kept one, as when a webhook adds it")
 	}
 	return nil

@@ -15,55 +15,55 @@ import (
 
 // stopReconciles runs once those in flight have returned. It is a cleanup, and not an observer,
 // which could run after the namespace has returned.
-func (t *Tenants) stopReconciles(ctx context.Context, n *tenant) {
+func (t *Tenants) stopReconciles(ctx context.Context, tenant *tenantRun) {
 	if lifecycle.CauseOf(ctx) != lifecycle.CauseRemoved && lifecycle.CauseOf(ctx) != lifecycle.CauseReplaced {
 		return // the tenant lives on, so its requests wait for it
 	}
 	deadline, _ := ctx.Deadline()
 	if len(t.opts.Finalizers) > 0 && lifecycle.IsDraining(ctx) {
-		t.reconcileLastDeletions(ctx, n, time.Until(deadline)/3)
-		t.stripAtStop(ctx, n, time.Until(deadline)*3/4)
+		t.reconcileLastDeletions(ctx, tenant, time.Until(deadline)/3)
+		t.stripAtStop(ctx, tenant, time.Until(deadline)*3/4)
 	} else {
-		t.reconcileLastDeletions(ctx, n, time.Until(deadline)*3/4)
+		t.reconcileLastDeletions(ctx, tenant, time.Until(deadline)*3/4)
 	}
-	if t.group.IsPinned(n.name) { // its reconciles go on, and must start their loops again
-		t.replayShared(n.name)
+	if t.group.IsPinned(tenant.name) { // its reconciles go on, and must start their loops again
+		t.replayShared(tenant.name)
 		return
 	}
 	for drop := range t.fairQueues.all {
-		drop(n.name)
+		drop(tenant.name)
 	}
 	for c := range t.controllers.all {
-		c.forget(n.name)
+		c.forget(tenant.name)
 	}
 }
 
 // reconcileLastDeletions blocks for at most limit, unless a reconcile ignores its context.
-func (t *Tenants) reconcileLastDeletions(ctx context.Context, n *tenant, limit time.Duration) {
+func (t *Tenants) reconcileLastDeletions(ctx context.Context, tenant *tenantRun, limit time.Duration) {
 	if !t.anyControllerIsWorking() {
 		return
 	}
-	lastCall, cancel := context.WithTimeoutCause(ctx, limit, lifecycle.CauseOf(ctx))
-	n.mu.Lock()
-	n.lastCall = lastCall
-	n.mu.Unlock()
+	stopCtx, cancel := context.WithTimeoutCause(ctx, limit, lifecycle.CauseOf(ctx))
+	tenant.mu.Lock()
+	tenant.stopCtx = stopCtx
+	tenant.mu.Unlock()
 
-	all, _ := t.group.Slices(n.name)
-	all = slices.DeleteFunc(all, func(s caches.Slice) bool { return !s.IsAsked() })
+	all, _ := t.group.Collections(tenant.name)
+	all = slices.DeleteFunc(all, func(s caches.Collection) bool { return !s.IsRequired() })
 	var expected []leftover
 	for _, s := range all {
-		expected = append(expected, t.expectedDeletions(lastCall, s)...)
+		expected = append(expected, t.expectedDeletions(stopCtx, s)...)
 	}
-	n.awaitLeftovers(lastCall, expected, watchLag, func(client.Object) bool { return true })
-	t.finishDeletions(lastCall, n)
+	tenant.awaitLeftovers(stopCtx, expected, watchLag, func(client.Object) bool { return true })
+	t.awaitDeletions(stopCtx, tenant)
 
 	cancel()
-	_ = n.awaitIdle(context.WithoutCancel(ctx)) // its context cannot end
+	_ = tenant.awaitIdle(context.WithoutCancel(ctx)) // its context cannot end
 }
 
 // expectedDeletions returns the cached objects that no longer exist. The source's watch may be
 // ahead of the cache's, so a namespace can leave before the deletions that made it leave are seen.
-func (t *Tenants) expectedDeletions(ctx context.Context, s caches.Slice) (expected []leftover) {
+func (t *Tenants) expectedDeletions(ctx context.Context, s caches.Collection) (expected []leftover) {
 	isGone := lifecycle.Gone(ctx)
 	if !isGone && t.opts.Source == nil { // it has only lost its label
 		return nil

@@ -21,35 +21,35 @@ const (
 	probeTimeout = 5 * time.Second
 )
 
-func (t *Tenants) noteTerminating(n *tenant) {
-	n.isTerminating.Store(true)
-	t.noteActivity(n)
+func (t *Tenants) onTerminating(tenant *tenantRun) {
+	tenant.isTerminating.Store(true)
+	t.onActivity(tenant)
 }
 
-func (n *tenant) lastFailure() error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.failure
+func (r *tenantRun) lastFailure() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.failure
 }
 
 // reportStuck shows in a terminating tenant's status what keeps its namespace from going. Nothing
 // else would, because a watch stays open when the rights behind it are deleted.
 func (t *Tenants) reportStuck(ctx context.Context, namespace string) error {
-	n, ok := t.running.Get(namespace)
+	tenant, ok := t.running.Get(namespace)
 	if !ok {
 		return nil
 	}
-	if scope := n.reconcilers.Load(); scope != nil && scope.Context().Err() == nil {
-		scope.Report("finalizers", t.whatIsStuck(ctx, n))
+	if scope := tenant.reconcilers.Load(); scope != nil && scope.Context().Err() == nil {
+		scope.Report("finalizers", t.whatIsStuck(ctx, tenant))
 	}
 	return nil
 }
 
 // whatIsStuck returns nil unless objects wait for a finalizer, and there is a reason to think that
 // it will stay. Without Options.Finalizers, any finalizer may be the operator's.
-func (t *Tenants) whatIsStuck(ctx context.Context, n *tenant) error {
-	all, _ := t.group.Slices(n.name)
-	slices.SortFunc(all, func(a, b caches.Slice) int { return strings.Compare(a.Kind(), b.Kind()) })
+func (t *Tenants) whatIsStuck(ctx context.Context, tenant *tenantRun) error {
+	all, _ := t.group.Collections(tenant.name)
+	slices.SortFunc(all, func(a, b caches.Collection) int { return strings.Compare(a.Kind(), b.Kind()) })
 	for _, s := range all {
 		waiting, _ := s.Objects() // status has a kind that cannot be read
 		waiting = slices.DeleteFunc(waiting, func(obj client.Object) bool { return !t.awaitsFinalizer(obj) })
@@ -58,7 +58,7 @@ func (t *Tenants) whatIsStuck(ctx context.Context, n *tenant) error {
 		}
 		why := refusalOf(ctx, s)
 		if why == nil {
-			why = n.lastFailure()
+			why = tenant.lastFailure()
 		}
 		if why != nil {
 			first := slices.MinFunc(waiting, func(a, b client.Object) int { return strings.Compare(a.GetName(), b.GetName()) })
@@ -73,11 +73,11 @@ func (t *Tenants) awaitsFinalizer(obj client.Object) bool {
 	if obj.GetDeletionTimestamp() == nil || len(obj.GetFinalizers()) == 0 {
 		return false
 	}
-	return len(t.opts.Finalizers) == 0 || holdsAny(obj, t.opts.Finalizers)
+	return len(t.opts.Finalizers) == 0 || hasAnyFinalizer(obj, t.opts.Finalizers)
 }
 
 // refusalOf returns the server's 403, if the operator has lost its rights to the objects.
-func refusalOf(ctx context.Context, s caches.Slice) error {
+func refusalOf(ctx context.Context, s caches.Collection) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	objects, err := s.Client()

@@ -15,14 +15,14 @@ import (
 
 // A tenant is one run of a namespace's cache, and the gate that its reconciles pass.
 // deletions.go has the rest of its methods.
-type tenant struct {
+type tenantRun struct {
 	name  string
 	cache *lifecycle.Scope[string]
 	// reconcilers is the scope that its reconciles run in. It is nil until the cache is up.
 	reconcilers atomic.Pointer[lifecycle.Scope[string]]
 	// wasNeverServed is about the time before this run of its cache.
 	wasNeverServed bool
-	reviewing      sync.Mutex // orders the changes to its unserved kinds
+	unservedMu     sync.Mutex // orders the changes to its unserved kinds
 
 	isServed      atomic.Bool  // something may have been built from its objects
 	hasJoined     atomic.Bool  // its join has been announced, or is about to be
@@ -32,42 +32,42 @@ type tenant struct {
 	// changed follows each event that a handler has received, and each reconcile.
 	changed signals.Change
 
-	mu       sync.Mutex
-	inFlight int
-	gate     gate            // counts only while it drains
-	isClean  bool            // its drain has finished, and no reconcile has run since
-	lastCall context.Context // set while its stop lets deletions be reconciled
-	failure  error           // of the last reconcile of a deletion
+	mu        sync.Mutex
+	inFlight  int
+	drainMode drainMode       // counts only while it drains
+	isClean   bool            // its drain has finished, and no reconcile has run since
+	stopCtx   context.Context // set while its stop lets deletions be reconciled
+	failure   error           // of the last reconcile of a deletion
 	deletions
 }
 
 // A gate says which requests of a draining tenant are reconciled.
-type gate int
+type drainMode int
 
 const (
-	// deletionsOnly keeps the reconcilers from putting back the finalizers that tenure removes.
-	deletionsOnly gate = iota
-	open
+	// admitDeletions keeps the reconcilers from putting back the finalizers that tenure removes.
+	admitDeletions drainMode = iota
+	admitAll
 	// sealed is for the time in which the server is asked what is left.
-	sealed
+	admitNone
 )
 
-// firstGate is the one that a drain begins with.
-func (t *Tenants) firstGate() gate {
+// initialDrainMode is the one that a drain begins with.
+func (t *Tenants) initialDrainMode() drainMode {
 	if len(t.opts.Finalizers) > 0 {
-		return deletionsOnly
+		return admitDeletions
 	}
-	return open
+	return admitAll
 }
 
 func (t *Tenants) startCache(ctx context.Context, scope *lifecycle.Scope[string]) error {
 	scope.SetServing(false)
 	before, _ := t.lifecycle.Status(scope.Key())
-	t.running.Put(scope, &tenant{
+	t.running.Put(scope, &tenantRun{
 		name:           scope.Key(),
 		cache:          scope,
 		wasNeverServed: before.History == lifecycle.NeverServed,
-		gate:           t.firstGate(),
+		drainMode:      t.initialDrainMode(),
 	})
 	err := t.group.Start(ctx, scope)
 	if !apierrors.IsForbidden(err) {
@@ -81,24 +81,24 @@ func (t *Tenants) startCache(ctx context.Context, scope *lifecycle.Scope[string]
 
 func (t *Tenants) admitReconciles(_ context.Context, scope *lifecycle.Scope[string]) error {
 	scope.SetServing(false)
-	n, ok := t.running.Get(scope.Key())
+	tenant, ok := t.running.Get(scope.Key())
 	if !ok {
 		return errors.New("the cache has stopped")
 	}
 	scope.Defer(func(ctx context.Context) error {
-		t.stopReconciles(ctx, n)
+		t.stopReconciles(ctx, tenant)
 		return nil
 	})
-	n.reconcilers.Store(scope)
-	t.wake(n.name)
-	if !t.group.IsPinned(n.name) || t.lead.isSharded() {
-		t.replayShared(n.name)
+	tenant.reconcilers.Store(scope)
+	t.wake(tenant.name)
+	if !t.group.IsPinned(tenant.name) || t.leadership.isSharded() {
+		t.replayShared(tenant.name)
 	}
-	if status, _ := t.lifecycle.Status(n.name); status.Terminating {
-		t.noteTerminating(n)
+	if status, _ := t.lifecycle.Status(tenant.name); status.Terminating {
+		t.onTerminating(tenant)
 	}
 	scope.Go(func(ctx context.Context) error {
-		t.announceJoin(ctx, n)
+		t.announceJoin(ctx, tenant)
 		return nil
 	})
 	return nil
@@ -107,7 +107,7 @@ func (t *Tenants) admitReconciles(_ context.Context, scope *lifecycle.Scope[stri
 // replayShared gives handlers again the objects of a namespace that are cached whether it is a
 // tenant or not, for when their requests have been dropped or cut short.
 func (t *Tenants) replayShared(namespace string) {
-	all, _ := t.group.Slices(namespace)
+	all, _ := t.group.Collections(namespace)
 	for _, s := range all {
 		if !s.FollowsTenant() {
 			s.ReplayAll()
@@ -116,40 +116,40 @@ func (t *Tenants) replayShared(namespace string) {
 }
 
 // A pass is what lets one reconcile through a tenant's gate.
-type pass struct {
+type admission struct {
 	scope *lifecycle.Scope[string]
-	// lastCall is set if scope has stopped, and ends when the stop waits no longer.
-	lastCall context.Context
+	// stopCtx is set if scope has stopped, and ends when the stop waits no longer.
+	stopCtx context.Context
 }
 
 // admits reports whether a request may run now. A controller that the manager has not wired cannot
 // tell its deletions, so any of its requests may be one. n.mu is held.
-func (n *tenant) admits(isDeletion, isWired bool) (pass, bool) {
-	scope := n.reconcilers.Load()
+func (r *tenantRun) admits(isDeletion, isWired bool) (admission, bool) {
+	scope := r.reconcilers.Load()
 	switch {
 	case scope == nil:
-		return pass{}, false
+		return admission{}, false
 	case scope.Context().Err() != nil:
-		return pass{scope, n.lastCall}, isDeletion && n.lastCall != nil && n.lastCall.Err() == nil
+		return admission{scope, r.stopCtx}, isDeletion && r.stopCtx != nil && r.stopCtx.Err() == nil
 	case lifecycle.IsDraining(scope.Context()):
-		return pass{scope: scope}, n.gate == open || n.gate == deletionsOnly && (isDeletion || !isWired)
+		return admission{scope: scope}, r.drainMode == admitAll || r.drainMode == admitDeletions && (isDeletion || !isWired)
 	}
-	return pass{scope: scope}, true
+	return admission{scope: scope}, true
 }
 
-func (n *tenant) isDraining() bool { return lifecycle.IsDraining(n.cache.Context()) }
+func (r *tenantRun) isDraining() bool { return lifecycle.IsDraining(r.cache.Context()) }
 
-func (n *tenant) setGate(g gate) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.gate = g
+func (r *tenantRun) setDrainMode(g drainMode) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.drainMode = g
 }
 
 // awaitIdle blocks until no reconcile is in flight, or ctx ends.
-func (n *tenant) awaitIdle(ctx context.Context) error {
-	return n.changed.Await(ctx, func() bool {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		return n.inFlight == 0
+func (r *tenantRun) awaitIdle(ctx context.Context) error {
+	return r.changed.Await(ctx, func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.inFlight == 0
 	})
 }

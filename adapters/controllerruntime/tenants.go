@@ -52,18 +52,18 @@ var errNoCache = errors.New("controllerruntime: these Tenants have no cache; use
 // Tenants is the set of namespaces that one manager serves. Its methods are
 // safe for concurrent use.
 type Tenants struct {
-	opts      Options
-	lifecycle *lifecycle.Lifecycle[string]
-	group     *caches.Group
-	assembly  assembly
-	lead      leadership
-	contexts  lasting.Keeper
+	opts       Options
+	lifecycle  *lifecycle.Lifecycle[string]
+	group      *caches.Group
+	assembly   assembly
+	leadership leadership
+	contexts   lasting.Keeper
 
-	running    kit.Values[string, *tenant]
-	lastRoster atomic.Pointer[roster] // nil until the last cache stops
-	vanishing  vanishing
-	holdups    holdups
-	uncached   atomic.Pointer[[]client.Object] // the DisableFor of the manager's client
+	running       kit.Values[string, *tenantRun]
+	finalSnapshot atomic.Pointer[snapshot] // nil until the last cache stops
+	deleteEvents  deleteEvents
+	holdups       holdups
+	uncached      atomic.Pointer[[]client.Object] // the DisableFor of the manager's client
 
 	controllers registry[wiredController]
 	fairQueues  registry[func(namespace string)] // drop a namespace's requests
@@ -94,18 +94,18 @@ func newTenants(opts Options) (*Tenants, error) {
 	}
 	lc := lifecycle.New[string](opts.Lifecycle)
 	t := &Tenants{opts: opts, lifecycle: lc}
-	t.lead.tenants = t
-	t.changed = kit.NewQueue(lc.Root(), "change of namespace", 1, t.announce)
+	t.leadership.tenants = t
+	t.changed = kit.NewQueue(lc.Root(), "change of namespace", 1, t.announceChange)
 	t.stuck = kit.NewQueue(lc.Root(), "finalizers of namespace", stuckWorkers, t.reportStuck)
 	t.group = caches.NewGroup(lc, caches.Options{
 		ClusterWide: opts.ClusterWide, ClusterWideKinds: opts.ClusterWideKinds, OptionalKinds: opts.OptionalKinds,
 		Compact: opts.Compact, MaxBytesPerKey: opts.MaxBytesPerKey,
 		Run:      t.run,
-		Stopping: t.keepRoster,
-		Synced:   t.noteSynced,
+		Stopping: t.saveFinalSnapshot,
+		Synced:   t.onKindSynced,
 		Deliver:  t.deliver,
 		// A takeover would otherwise wait for as long as another tenant keeps the queue busy.
-		HasInitialList: func() bool { return !t.lead.isSharded() },
+		HasInitialList: func() bool { return !t.leadership.isSharded() },
 	})
 	lc.Observe(t.observe)
 	lc.OnElsewhere(t.changed.Add)
@@ -137,7 +137,7 @@ func (t *Tenants) register() (err error) {
 
 // run blocks until ctx has ended and every tenant has stopped.
 func (t *Tenants) run(ctx context.Context) error {
-	return t.lifecycle.Run(shard.WithLeader(ctx, &t.lead), t.assembly.source)
+	return t.lifecycle.Run(shard.WithLeader(ctx, &t.leadership), t.assembly.source)
 }
 
 // NewCache is for manager.Options.NewCache, which [Tenants.NewManager] sets. Call it again for
@@ -192,8 +192,8 @@ func (t *Tenants) Has(namespace string) (bool, error) {
 	if desire := t.lifecycle.Desire(namespace); desire != lifecycle.Unknown {
 		return desire != lifecycle.Undesired, nil
 	}
-	if last := t.lastRoster.Load(); last != nil && last.unknown == nil {
-		if _, isTenant := last.standings[namespace]; isTenant || last.partial == nil {
+	if last := t.finalSnapshot.Load(); last != nil && last.unknown == nil {
+		if _, isTenant := last.statuses[namespace]; isTenant || last.partial == nil {
 			return isTenant, nil
 		}
 	}

@@ -24,28 +24,28 @@ type watchedQueue[R comparable] struct {
 }
 
 func (q watchedQueue[R]) Add(req R) {
-	q.state.noteAdded(req)
+	q.state.onAdd(req)
 	q.state.queue.Add(req)
 }
 
 func (q watchedQueue[R]) AddAfter(req R, delay time.Duration) {
-	q.state.noteAdded(req)
+	q.state.onAdd(req)
 	q.state.queue.AddAfter(req, delay)
 }
 
 func (q watchedQueue[R]) AddRateLimited(req R) {
-	q.state.noteAdded(req)
+	q.state.onAdd(req)
 	q.state.queue.AddRateLimited(req)
 }
 
 func (q watchedQueue[R]) Get() (req R, shutDown bool) {
-	q.state.noteWorker()
+	q.state.onWorkerRequest()
 	return q.state.queue.Get()
 }
 
 func (q watchedQueue[R]) ShutDown() {
 	q.state.queue.ShutDown()
-	q.state.noteShutDown()
+	q.state.onShutDown()
 }
 
 type watchedPriorityQueue[R comparable] struct {
@@ -55,12 +55,12 @@ type watchedPriorityQueue[R comparable] struct {
 
 func (q watchedPriorityQueue[R]) AddWithOpts(opts priorityqueue.AddOpts, requests ...R) {
 	for _, req := range requests {
-		q.state.noteAdded(req)
+		q.state.onAdd(req)
 	}
 	q.priorities.AddWithOpts(opts, requests...)
 }
 
 func (q watchedPriorityQueue[R]) GetWithPriority() (req R, priority int, shutDown bool) {
-	q.state.noteWorker()
+	q.state.onWorkerRequest()
 	return q.priorities.GetWithPriority()
 }

@@ -17,8 +17,8 @@ import (
 // controller-runtime has no hook for a controller's reconciler and queue. They are exported
 // fields of an internal type, which this file sets by reflection.
 
-// stockPackages begins the path of each of controller-runtime's packages.
-const stockPackages = "sigs.k8s.io/controller-runtime/pkg/"
+// controllerRuntimePackages begins the path of each of controller-runtime's packages.
+const controllerRuntimePackages = "sigs.k8s.io/controller-runtime/pkg/"
 
 var errUnknownController = errors.New("it is not a controller of a controller-runtime version that tenure knows; " +
 	"make it with controller.NewUnmanaged, a reconciler from tenants.Wrap and tenants.FairQueue, and add manager.RunnableFunc(c.Start)")
@@ -77,7 +77,7 @@ func fieldsOf(v reflect.Value) (controllerFields, bool) {
 	if v.Kind() != reflect.Struct {
 		return controllerFields{}, false
 	}
-	if strings.HasPrefix(v.Type().PkgPath(), stockPackages) {
+	if strings.HasPrefix(v.Type().PkgPath(), controllerRuntimePackages) {
 		fields := controllerFields{v.FieldByName("Do"), v.FieldByName("NewQueue")}
 		return fields, fields.do.CanSet() && fields.newQueue.CanSet()
 	}

@@ -24,7 +24,7 @@ type writeGuard struct {
 }
 
 // guarded returns copies whose requests pass a writeGuard. httpClient may be nil.
-func (t *Tenants) guarded(config *rest.Config, httpClient *http.Client) (*rest.Config, *http.Client, error) {
+func (t *Tenants) withWriteGuard(config *rest.Config, httpClient *http.Client) (*rest.Config, *http.Client, error) {
 	server, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
 		return nil, nil, err
@@ -55,14 +55,14 @@ func (g writeGuard) RoundTrip(req *http.Request) (*http.Response, error) {
 	if !isWrite {
 		return g.next.RoundTrip(req)
 	}
-	n, isRunning := g.tenants.running.Get(w.namespace)
+	tenant, isRunning := g.tenants.running.Get(w.namespace)
 	if !isRunning {
 		return g.next.RoundTrip(req)
 	}
 	body, err := io.ReadAll(req.Body)
 	_ = req.Body.Close() // all of it has been read
 	if err == nil && g.mayAddFinalizer(w, body) {
-		err = n.cache.Confirm(req.Context())
+		err = tenant.cache.Confirm(req.Context())
 	}
 	if err != nil {
 		return nil, err
@@ -99,8 +99,8 @@ func (g writeGuard) mayAddFinalizer(w write, body []byte) bool {
 // isUpdateOfHolder reports whether the write has the UID of an object that holds finalizer already.
 // The server refuses it for any other object.
 func (g writeGuard) isUpdateOfHolder(w write, body []byte, finalizer string) bool {
-	all, _ := g.tenants.group.Slices(w.namespace)
-	return slices.ContainsFunc(all, func(s caches.Slice) bool {
+	all, _ := g.tenants.group.Collections(w.namespace)
+	return slices.ContainsFunc(all, func(s caches.Collection) bool {
 		resource, _, _ := strings.Cut(s.Resource(), ".")
 		if resource != w.resource {
 			return false

@@ -18,17 +18,17 @@ import (
 )
 
 const (
-	// writePatience is how long reads wait for a write. It counts from the write, so that a watch
+	// writeTimeout is how long reads wait for a write. It counts from the write, so that a watch
 	// which is stuck does not slow down every read.
-	writePatience = 10 * time.Second
-	// headStart lets the watch settle most doubts, before they cost a request.
-	headStart = 50 * time.Millisecond
-	// mostReads bounds how often one read is repeated because the store has changed under it.
-	mostReads = 5
+	writeTimeout = 10 * time.Second
+	// askDelay lets the watch settle most doubts, before they cost a request.
+	askDelay = 50 * time.Millisecond
+	// maxReads bounds how often one read is repeated because the store has changed under it.
+	maxReads = 5
 )
 
 // ErrBehind is the error of a read whose cache has not seen a write in time. It names no tenant.
-var ErrBehind = fmt.Errorf("%w: the cache has not seen a write of this process for %v", informerset.ErrNotSynced, writePatience)
+var ErrBehind = fmt.Errorf("%w: the cache has not seen a write of this process for %v", informerset.ErrNotSynced, writeTimeout)
 
 var errStockBarrier = errors.New("controllerruntime: controller-runtime's own EnableReadYourWritesConsistency hangs on this cache; make the client with the Tenants' NewManager or NewClient")
 
@@ -64,7 +64,7 @@ func ReadAfterWrites(ctx context.Context, caches []*Cache, r Read) error {
 		// Meanwhile a namespace may have started from an older list, or an older version turned up.
 		var hasMoved bool
 		open, hasMoved, err = r.awaitAll(ctx, open)
-		if !hasMoved || reads == mostReads {
+		if !hasMoved || reads == maxReads {
 			return cmp.Or(err, readErr)
 		}
 	}
@@ -73,15 +73,15 @@ func ReadAfterWrites(ctx context.Context, caches []*Cache, r Read) error {
 
 // awaitAll returns the writes whose barriers stay up, and whether any has had a new verdict.
 func (r Read) awaitAll(ctx context.Context, pending []pendingWrite) (open []pendingWrite, hasMoved bool, err error) {
-	var overdue []place
+	var overdue []Collection
 	for _, w := range pending {
-		if slices.Contains(overdue, w.place) {
+		if slices.Contains(overdue, w.collection) {
 			continue
 		}
 		before := w.last
 		switch err := w.await(ctx); {
-		case errors.Is(err, ErrBehind) && r.AcceptsStale != nil && r.AcceptsStale(w.place.namespace):
-			overdue = append(overdue, w.place)
+		case errors.Is(err, ErrBehind) && r.AcceptsStale != nil && r.AcceptsStale(w.collection.namespace):
+			overdue = append(overdue, w.collection)
 		case err != nil:
 			return nil, false, err
 		case w.last.verdict != passed:
@@ -98,11 +98,11 @@ func (c *Cache) pendingFor(r Read) (pending []pendingWrite) {
 	if list, ok := r.Of.(client.ObjectList); ok && r.Key.Name == "" {
 		id, _ = c.identifyItems(list)
 	}
-	k := c.find(id)
-	if k == nil {
+	inf := c.find(id)
+	if inf == nil {
 		return nil
 	}
-	p := k.parts.Load()
+	p := inf.parts.Load()
 	if p == nil {
 		return nil
 	}
@@ -111,7 +111,7 @@ func (c *Cache) pendingFor(r Read) (pending []pendingWrite) {
 	}
 	for _, part := range p.all {
 		part.barriers.each(r.Key, func(object client.ObjectKey, b barrier) {
-			pending = append(pending, pendingWrite{place: place{k, p, part, object.Namespace}, name: object.Name, barrier: b})
+			pending = append(pending, pendingWrite{collection: Collection{inf, p, part, object.Namespace}, name: object.Name, barrier: b})
 		})
 	}
 	return pending
@@ -119,8 +119,8 @@ func (c *Cache) pendingFor(r Read) (pending []pendingWrite) {
 
 // A pendingWrite has a copy of its barrier, so later writes do not make a read wait longer.
 type pendingWrite struct {
-	place place
-	name  string
+	collection Collection
+	name       string
 	barrier
 	last look
 }
@@ -133,30 +133,32 @@ type look struct {
 
 // look removes the barrier if the store has passed it.
 func (w *pendingWrite) look() verdict {
-	revision := w.place.revision()
-	held, unread := w.place.held(w.name)
-	w.last = look{w.judge(revision, held != nil), revision}
+	revision := w.collection.revision()
+	cached, unread := w.collection.cached(w.name)
+	w.last = look{w.judge(revision, cached != nil), revision}
 	switch {
 	case unread != nil:
 		w.last = look{verdict: unreadable}
 	case w.last.verdict == passed:
-		w.lift()
+		w.removeBarrier()
 	}
 	return w.last.verdict
 }
 
-func (w *pendingWrite) lift() { w.place.part.barriers.replace(w.place.object(w.name), w.barrier, nil) }
+func (w *pendingWrite) removeBarrier() {
+	w.collection.part.barriers.replace(w.collection.object(w.name), w.barrier, nil)
+}
 
 // settle asks the server about the barrier's doubts. If that fails, they stay.
-func (w *pendingWrite) settle(ctx context.Context) (isSettled bool) {
-	ctx, cancel := context.WithDeadline(ctx, w.at.Add(writePatience))
+func (w *pendingWrite) askServer(ctx context.Context) (isSettled bool) {
+	ctx, cancel := context.WithDeadline(ctx, w.at.Add(writeTimeout))
 	defer cancel()
-	answer, err := w.place.ask(ctx, w.name)
+	answer, err := w.collection.ask(ctx, w.name)
 	if err != nil {
 		return false
 	}
-	settled := w.settledBy(answer)
-	w.place.part.barriers.replace(w.place.object(w.name), w.barrier, &settled)
+	settled := w.resolvedBy(answer)
+	w.collection.part.barriers.replace(w.collection.object(w.name), w.barrier, &settled)
 	w.barrier = settled
 	return true
 }
@@ -169,12 +171,12 @@ func (w *pendingWrite) await(ctx context.Context) error {
 		switch {
 		case verdict != mustWait && verdict != mustAsk:
 			return nil
-		case !w.place.part.barriers.has(w.place.object(w.name)): // the sweep has lifted it
+		case !w.collection.part.barriers.has(w.collection.object(w.name)): // the sweep has lifted it
 			w.last.verdict = passed
 			return nil
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case age >= writePatience:
+		case age >= writeTimeout:
 			return ErrBehind
 		}
 		if !w.pause(ctx, verdict, age) {
@@ -186,15 +188,15 @@ func (w *pendingWrite) await(ctx context.Context) error {
 
 // pause blocks until it is worth looking again. It reports false if the store has stopped.
 func (w *pendingWrite) pause(ctx context.Context, v verdict, age time.Duration) bool {
-	longest := min(sweepEvery, writePatience-age)
-	if v == mustAsk && age < headStart {
-		longest = headStart - age
+	longest := min(sweepInterval, writeTimeout-age)
+	if v == mustAsk && age < askDelay {
+		longest = askDelay - age
 	}
-	if v == mustAsk && age >= headStart && w.settle(ctx) {
+	if v == mustAsk && age >= askDelay && w.askServer(ctx) {
 		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, longest)
 	defer cancel()
-	err := w.place.part.view.WaitForChange(ctx, w.place.key(), w.last.revision)
+	err := w.collection.part.view.WaitForChange(ctx, w.collection.key(), w.last.revision)
 	return err == nil || ctx.Err() != nil
 }

@@ -19,8 +19,8 @@ type barrier struct {
 	// leaves is a revision at which the object is gone, or refused by the selectors. No event comes
 	// for that unless the store has had the object.
 	leaves uint64
-	// wasHeld says that the store has had it, so it cannot appear later in an older version.
-	wasHeld bool
+	// wasCached says that the store has had it, so it cannot appear later in an older version.
+	wasCached bool
 
 	// Only the server can settle these two.
 	mayBeSelected bool // at leaves, by a selector that cannot be applied here
@@ -33,30 +33,30 @@ type verdict int
 const (
 	passed verdict = iota
 	// lingers lets a read go ahead, but the barrier must stay in case an older version turns up.
-	lingers
+	passedForNow
 	mustWait
 	mustAsk
 	unreadable
 )
 
 // judge takes the store's revision, and then whether it holds the object.
-func (b barrier) judge(revision uint64, isHeld bool) verdict {
+func (b barrier) judge(revision uint64, isCached bool) verdict {
 	isBehind := revision < b.leaves
 	switch {
 	case revision < b.reaches:
 		return mustWait
-	case isHeld && b.mayBeGone, !isHeld && isBehind && b.mayBeSelected:
+	case isCached && b.mayBeGone, !isCached && isBehind && b.mayBeSelected:
 		return mustAsk
-	case isHeld && isBehind:
+	case isCached && isBehind:
 		return mustWait
-	case !isHeld && !b.wasHeld && (isBehind || b.mayBeGone):
-		return lingers
+	case !isCached && !b.wasCached && (isBehind || b.mayBeGone):
+		return passedForNow
 	}
 	return passed
 }
 
-// settledBy returns b without its doubts.
-func (b barrier) settledBy(answer sighting) barrier {
+// resolvedBy returns b without its doubts.
+func (b barrier) resolvedBy(answer serverState) barrier {
 	b.mayBeSelected = false
 	b.mayBeGone = false
 	if answer.isFound {

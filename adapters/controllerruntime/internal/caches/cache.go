@@ -52,8 +52,8 @@ func (g *Group) NewCache(config *rest.Config, opts cache.Options, prepare func(*
 		return nil, err
 	}
 	c.ctx, c.cancel = context.WithCancel(g.lifecycle.Root().Context()) // Start cancels it
-	g.engine.mu.Lock()
-	defer g.engine.mu.Unlock()
+	g.runner.mu.Lock()
+	defer g.runner.mu.Unlock()
 	caches := append(slices.Clone(g.Caches()), c)
 	g.caches.Store(&caches)
 	return c, nil
@@ -77,15 +77,15 @@ func (c *Cache) Start(ctx context.Context) (err error) {
 	pinErr := c.pinKeys()
 	c.started.Release()
 	g.inBackground(c.awaitFirstSync)
-	if pinErr == nil && !g.engine.ended.Wait(ctx, nil) {
+	if pinErr == nil && !g.runner.ended.Wait(ctx, nil) {
 		c.freeze()
 	}
 	if g.leave() {
-		return errors.Join(g.engine.err, pinErr)
+		return errors.Join(g.runner.err, pinErr)
 	}
-	for _, k := range c.informers() {
-		k.markRemoved()
-		k.uninstall(context.WithoutCancel(ctx))
+	for _, inf := range c.informers() {
+		inf.markRemoved()
+		inf.uninstall(context.WithoutCancel(ctx))
 	}
 	return pinErr
 }
@@ -107,8 +107,8 @@ func (c *Cache) pinKeys() (err error) {
 
 func (c *Cache) freeze() {
 	c.isFrozen.Store(true)
-	for _, k := range c.informers() {
-		if p := k.parts.Load(); p != nil {
+	for _, inf := range c.informers() {
+		if p := inf.parts.Load(); p != nil {
 			for _, part := range p.all {
 				part.view.Freeze()
 			}
@@ -121,16 +121,16 @@ func (c *Cache) awaitFirstSync() {
 		return
 	}
 	informers := c.informers()
-	for _, k := range informers {
-		k.tried.Wait(k.ctx, nil)
+	for _, inf := range informers {
+		inf.tried.Wait(inf.ctx, nil)
 	}
 	if c.ctx.Err() != nil {
 		return
 	}
 	c.tried.Release()
-	for _, k := range informers {
-		if k.isAsked.Load() {
-			k.synced.Wait(k.ctx, nil)
+	for _, inf := range informers {
+		if inf.isRequired.Load() {
+			inf.synced.Wait(inf.ctx, nil)
 		}
 	}
 	if c.ctx.Err() == nil {
@@ -171,9 +171,9 @@ func (c *Cache) Ready() error {
 	if !c.tried.IsDone() {
 		return errors.New("the initial namespaces are still starting")
 	}
-	for _, k := range c.informers() {
-		if p := k.parts.Load(); p != nil && p.whole != nil && k.isAsked.Load() && !k.synced.IsDone() {
-			if err := k.checkRights(p.whole, clusterKey); err != nil {
+	for _, inf := range c.informers() {
+		if p := inf.parts.Load(); p != nil && p.whole != nil && inf.isRequired.Load() && !inf.synced.IsDone() {
+			if err := inf.checkRights(p.whole, clusterKey); err != nil {
 				return fmt.Errorf("the cache has not synced: %w", err)
 			}
 		}

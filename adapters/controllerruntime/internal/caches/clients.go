@@ -111,7 +111,7 @@ func (s *settings) typedRequests(id kindID, resource schema.GroupVersionResource
 		list := emptyList.DeepCopyObject()
 		err := c.Get().NamespaceIfScoped(namespace, namespace != "").Resource(resource.Resource).
 			SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion).Do(ctx).Into(list)
-		if apart := (*takenApart)(nil); errors.As(err, &apart) {
+		if apart := (*partlyDecodedList)(nil); errors.As(err, &apart) {
 			return apart.list, nil
 		}
 		return list, err

@@ -79,10 +79,10 @@ func (d forgivingDecoder) Decode(data []byte, defaults *schema.GroupVersionKind,
 		}
 		list.Items = append(list.Items, item)
 	}
-	return nil, gvk, &takenApart{list}
+	return nil, gvk, &partlyDecodedList{list}
 }
 
-// takenApart carries such a list past rest.Result.Into, which returns only an error.
-type takenApart struct{ list runtime.Object }
+// partlyDecodedList carries such a list past rest.Result.Into, which returns only an error.
+type partlyDecodedList struct{ list runtime.Object }
 
-func (*takenApart) Error() string { return "the list has malformed items" }
+func (*partlyDecodedList) Error() string { return "the list has malformed items" }

@@ -45,12 +45,12 @@ type Options struct {
 
 // A Group is the caches that share the tenants of one Lifecycle.
 type Group struct {
-	opts      Options
-	lifecycle *lifecycle.Lifecycle[string]
-	engine    engine
-	caches    atomic.Pointer[[]*Cache] // copied on write, under the engine's lock
-	looks     *kit.Queue[string, *Informer]
-	sweeps    *kit.Queue[string, place] // those that have barriers
+	opts        Options
+	lifecycle   *lifecycle.Lifecycle[string]
+	runner      runner
+	caches      atomic.Pointer[[]*Cache] // copied on write, under the engine's lock
+	discoveries *kit.Queue[string, *Informer]
+	sweeps      *kit.Queue[string, Collection] // those that have barriers
 
 	tenants *informerset.Set[string]
 	// pinned holds what does not follow the tenants: cluster-scoped kinds, and the namespaces
@@ -61,9 +61,9 @@ type Group struct {
 
 // NewGroup returns a Group, which the caller must start for each key of lc.
 func NewGroup(lc *lifecycle.Lifecycle[string], opts Options) *Group {
-	g := &Group{opts: opts, lifecycle: lc, engine: engine{ended: signals.NewLatch("lifecycle")}}
+	g := &Group{opts: opts, lifecycle: lc, runner: runner{ended: signals.NewLatch("lifecycle")}}
 	g.caches.Store(&[]*Cache{})
-	g.looks = kit.NewQueue(lc.Root(), "optional kind", lookWorkers, func(ctx context.Context, k *Informer) error { return k.look(ctx) })
+	g.discoveries = kit.NewQueue(lc.Root(), "optional kind", discoveryWorkers, func(ctx context.Context, inf *Informer) error { return inf.look(ctx) })
 	g.sweeps = kit.NewQueue(lc.Root(), "writes to", sweepWorkers, g.sweep)
 	g.tenants = informerset.New(informerset.Options[string]{Tolerant: true, Synced: opts.Synced, MaxBytesPerKey: opts.MaxBytesPerKey})
 	g.tenants.Bind(lc)
@@ -94,8 +94,8 @@ func (g *Group) IsPinned(namespace string) bool {
 
 // Holds reports whether an object of any kind is cached under key.
 func (g *Group) Holds(key client.ObjectKey) bool {
-	for k := range g.informers {
-		p := k.parts.Load()
+	for inf := range g.informers {
+		p := inf.parts.Load()
 		if p == nil || p.clusterScoped != (key.Namespace == "") {
 			continue
 		}
@@ -110,8 +110,8 @@ func (g *Group) Holds(key client.ObjectKey) bool {
 
 // ReplayPinned gives handlers, as new, every object that does not follow the tenants.
 func (g *Group) ReplayPinned() {
-	for k := range g.informers {
-		for _, p := range k.parts.Load().pinnedParts() {
+	for inf := range g.informers {
+		for _, p := range inf.parts.Load().pinnedParts() {
 			objs, _ := p.view.List(p.key) // the handlers get those of a kind that has yet to sync anyway
 			p.view.Replay(p.key, objs...)
 		}
@@ -120,8 +120,8 @@ func (g *Group) ReplayPinned() {
 
 func (g *Group) informers(yield func(*Informer) bool) {
 	for _, c := range g.Caches() {
-		for _, k := range c.informers() {
-			if !yield(k) {
+		for _, inf := range c.informers() {
+			if !yield(inf) {
 				return
 			}
 		}

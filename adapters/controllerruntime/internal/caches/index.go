@@ -13,10 +13,10 @@ import (
 
 // AddIndexers takes controller-runtime's convention, in which a field's values
 // begin with a namespace. Here each namespace has an index of its own.
-func (k *Informer) AddIndexers(indexers toolscache.Indexers) error {
+func (inf *Informer) AddIndexers(indexers toolscache.Indexers) error {
 	var errs []error
 	for name, index := range indexers {
-		errs = append(errs, k.addIndex(name, withoutNamespaces(index)))
+		errs = append(errs, inf.addIndex(name, withoutNamespaces(index)))
 	}
 	return errors.Join(errs...)
 }
@@ -41,30 +41,30 @@ func withoutNamespaces(index toolscache.IndexFunc) client.IndexerFunc {
 	}
 }
 
-func (k *Informer) addIndex(name string, values client.IndexerFunc) error {
-	if k.IsStopped() {
-		return k.stoppedError()
+func (inf *Informer) addIndex(name string, values client.IndexerFunc) error {
+	if inf.IsStopped() {
+		return inf.stoppedError()
 	}
 	if name == "" || values == nil {
-		return fmt.Errorf("controllerruntime: an index of %s needs a name and a function", k.id.gvk.Kind)
+		return fmt.Errorf("controllerruntime: an index of %s needs a name and a function", inf.id.gvk.Kind)
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if _, taken := k.indexes.Load(name); taken {
-		return fmt.Errorf("controllerruntime: indexer conflict: duplicate index %q of %s", name, k.id.gvk.Kind)
+	inf.mu.Lock()
+	defer inf.mu.Unlock()
+	if _, taken := inf.indexes.Load(name); taken {
+		return fmt.Errorf("controllerruntime: indexer conflict: duplicate index %q of %s", name, inf.id.gvk.Kind)
 	}
-	if p := k.parts.Load(); p != nil {
+	if p := inf.parts.Load(); p != nil {
 		if err := p.index(name, values); err != nil {
 			return err
 		}
 	}
-	k.indexes.Store(name, values)
+	inf.indexes.Store(name, values)
 	return nil
 }
 
 // index adds an index to each part. One that spans namespaces gets it a second
 // time, with the namespace in its values.
-func (p *parts) index(name string, ofWhole client.IndexerFunc) (err error) {
+func (p *partSet) index(name string, ofWhole client.IndexerFunc) (err error) {
 	values := func(obj client.Object) []string { return ofWhole(packed.Share(obj)) }
 	for _, part := range p.all {
 		err = errors.Join(err, part.view.AddIndex(name, values))
@@ -76,7 +76,7 @@ func (p *parts) index(name string, ofWhole client.IndexerFunc) (err error) {
 }
 
 // indexNamespaces lets a part that spans namespaces list one of them.
-func (p *parts) indexNamespaces() error {
+func (p *partSet) indexNamespaces() error {
 	if p.whole == nil || !p.whole.spanning {
 		return nil
 	}

@@ -27,10 +27,10 @@ type Informer struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	parts         atomic.Pointer[parts] // nil while an optional kind is not served
-	doubt         atomic.Pointer[error] // why it is not known whether an optional kind is installed
+	parts         atomic.Pointer[partSet] // nil while an optional kind is not served
+	discoveryErr  atomic.Pointer[error]   // why it is not known whether an optional kind is installed
 	tried, synced signals.Latch
-	isAsked       atomic.Bool
+	isRequired    atomic.Bool
 	isRemoved     atomic.Bool
 	indexes       sync.Map // from name to client.IndexerFunc
 
@@ -39,108 +39,110 @@ type Informer struct {
 }
 
 func newInformer(c *Cache, id kindID) *Informer {
-	k := &Informer{
+	inf := &Informer{
 		cache: c, id: id, declaredAt: time.Now(), registrations: map[*registration]bool{},
 		tried: signals.NewLatch(id.gvk.String()), synced: signals.NewLatch(id.gvk.String()),
 	}
-	k.ctx, k.cancel = context.WithCancel(c.ctx) // markRemoved cancels it
-	return k
+	inf.ctx, inf.cancel = context.WithCancel(c.ctx) // markRemoved cancels it
+	return inf
 }
 
 // start takes a nil mapping for an optional kind that is not served.
-func (k *Informer) start(mapping *meta.RESTMapping, u use) error {
-	g := k.cache.group
+func (inf *Informer) start(mapping *meta.RESTMapping, u use) error {
+	g := inf.cache.group
 	if mapping == nil {
-		g.inBackground(func() { g.looks.Add(k) })
-	} else if err := k.install(mapping, u); err != nil {
+		g.inBackground(func() { g.discoveries.Add(inf) })
+	} else if err := inf.install(mapping, u); err != nil {
 		return err
 	}
 	g.inBackground(func() {
 		probes := map[*part]*informerset.Registration{}
-		if p := k.parts.Load(); p != nil {
+		if p := inf.parts.Load(); p != nil {
 			for _, part := range p.all {
 				probes[part] = part.view.Handle(func(context.Context, Event) {})
 				defer probes[part].Remove()
 			}
 		}
-		if k.awaitAttempts(k.ctx, probes) {
-			k.tried.Release()
+		if inf.awaitAttempts(inf.ctx, probes) {
+			inf.tried.Release()
 		}
-		if k.tried.IsDone() && k.awaitWhole(k.ctx, probes) {
-			k.synced.Release()
+		if inf.tried.IsDone() && inf.awaitWhole(inf.ctx, probes) {
+			inf.synced.Release()
 		}
 	})
 	return nil
 }
 
 // install starts the watches, and gives them the indexes and handlers so far.
-func (k *Informer) install(mapping *meta.RESTMapping, u use) error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.isRemoved.Load() {
+func (inf *Informer) install(mapping *meta.RESTMapping, u use) error {
+	inf.mu.Lock()
+	defer inf.mu.Unlock()
+	if inf.isRemoved.Load() {
 		return nil
 	}
-	p, err := k.watch(mapping, u)
+	p, err := inf.watch(mapping, u)
 	if err != nil {
 		return err
 	}
 	err = p.indexNamespaces()
-	for name, values := range k.indexes.Range {
+	for name, values := range inf.indexes.Range {
 		err = errors.Join(err, p.index(name.(string), values.(client.IndexerFunc)))
 	}
-	k.parts.Store(p)
-	for r := range k.registrations {
+	inf.parts.Store(p)
+	for r := range inf.registrations {
 		r.attach(p)
 	}
 	return err
 }
 
 // uninstall blocks until the handlers have returned.
-func (k *Informer) uninstall(ctx context.Context) {
-	k.mu.Lock()
-	p := k.parts.Load()
-	if !k.isRemoved.Load() {
-		k.parts.Store(nil)
+func (inf *Informer) uninstall(ctx context.Context) {
+	inf.mu.Lock()
+	p := inf.parts.Load()
+	if !inf.isRemoved.Load() {
+		inf.parts.Store(nil)
 	}
-	k.mu.Unlock()
+	inf.mu.Unlock()
 	if p != nil {
 		p.close(ctx)
 	}
 }
 
-func (k *Informer) markRemoved() {
-	k.isRemoved.Store(true)
-	k.cancel()
+func (inf *Informer) markRemoved() {
+	inf.isRemoved.Store(true)
+	inf.cancel()
 }
 
-func (k *Informer) isOptional() bool { return k.cache.optional[k.id.gvk.GroupKind()] }
+func (inf *Informer) isOptional() bool { return inf.cache.optional[inf.id.gvk.GroupKind()] }
 
 // requestFailed returns what to call with the error of a list or a watch.
-func (k *Informer) requestFailed(resource string) func(error) {
+func (inf *Informer) requestFailed(resource string) func(error) {
 	// Handlers such as client-go's default take names from it. It never runs.
-	named := toolscache.NewReflectorWithOptions(&toolscache.ListWatch{}, nil, nil, toolscache.ReflectorOptions{Name: resource, TypeDescription: k.id.gvk.String()})
+	named := toolscache.NewReflectorWithOptions(&toolscache.ListWatch{}, nil, nil, toolscache.ReflectorOptions{Name: resource, TypeDescription: inf.id.gvk.String()})
 	return func(err error) {
-		if apierrors.IsNotFound(err) && k.isOptional() {
-			k.cache.group.looks.AddAfter(k, lookAfterMiss)
+		if apierrors.IsNotFound(err) && inf.isOptional() {
+			inf.cache.group.discoveries.AddAfter(inf, discoveryDelay)
 		}
-		if handler := k.cache.DefaultWatchErrorHandler; handler != nil {
-			handler(k.cache.ctx, named, err)
+		if handler := inf.cache.DefaultWatchErrorHandler; handler != nil {
+			handler(inf.cache.ctx, named, err)
 		}
 	}
 }
 
 // String names the kind in status.
-func (k *Informer) String() string { return k.id.gvk.GroupKind().String() + "/" + k.id.gvk.Version }
+func (inf *Informer) String() string {
+	return inf.id.gvk.GroupKind().String() + "/" + inf.id.gvk.Version
+}
 
 // HasSynced implements cache.Informer.
-func (k *Informer) HasSynced() bool { return k.synced.IsDone() }
+func (inf *Informer) HasSynced() bool { return inf.synced.IsDone() }
 
 // HasSyncedChecker implements cache.Informer.
-func (k *Informer) HasSyncedChecker() toolscache.DoneChecker { return k.synced }
+func (inf *Informer) HasSyncedChecker() toolscache.DoneChecker { return inf.synced }
 
 // IsStopped implements cache.Informer.
-func (k *Informer) IsStopped() bool { return k.ctx.Err() != nil }
+func (inf *Informer) IsStopped() bool { return inf.ctx.Err() != nil }
 
-func (k *Informer) stoppedError() error {
-	return fmt.Errorf("controllerruntime: the informer of %s has stopped", k.id.gvk.Kind)
+func (inf *Informer) stoppedError() error {
+	return fmt.Errorf("controllerruntime: the informer of %s has stopped", inf.id.gvk.Kind)
 }

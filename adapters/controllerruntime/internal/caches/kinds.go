@@ -23,7 +23,7 @@ type use bool
 
 const (
 	// asked is the use of a kind that a controller, a handler or an index needs.
-	asked use = true
+	required use = true
 	// onlyRead is that of any other. Such a kind holds up no namespace's start.
 	onlyRead use = false
 )
@@ -47,7 +47,7 @@ func (c *Cache) GetInformerForKind(ctx context.Context, gvk schema.GroupVersionK
 }
 
 func (c *Cache) getInformer(ctx context.Context, id kindID, opts []cache.InformerGetOption) (cache.Informer, error) {
-	k, err := c.declare(ctx, id, asked)
+	inf, err := c.declare(ctx, id, required)
 	if err != nil {
 		return nil, err
 	}
@@ -55,16 +55,16 @@ func (c *Cache) getInformer(ctx context.Context, id kindID, opts []cache.Informe
 	for _, opt := range opts {
 		opt(&get)
 	}
-	if !c.started.IsDone() || k.HasSynced() || get.BlockUntilSynced != nil && !*get.BlockUntilSynced {
-		return k, nil
+	if !c.started.IsDone() || inf.HasSynced() || get.BlockUntilSynced != nil && !*get.BlockUntilSynced {
+		return inf, nil
 	}
-	if p := k.parts.Load(); p != nil && p.tenants != nil && c.syncWaitsFor(ctx) {
-		return k, nil
+	if p := inf.parts.Load(); p != nil && p.tenants != nil && c.syncWaitsFor(ctx) {
+		return inf, nil
 	}
-	if !k.synced.Wait(ctx, c.ended.Done()) {
+	if !inf.synced.Wait(ctx, c.ended.Done()) {
 		return nil, apierrors.NewTimeoutError(fmt.Sprintf("gave up waiting for the informer of %s to sync", id.gvk.Kind), 0)
 	}
-	return k, nil
+	return inf, nil
 }
 
 // IndexField implements client.FieldIndexer.
@@ -73,11 +73,11 @@ func (c *Cache) IndexField(ctx context.Context, obj client.Object, field string,
 	if err != nil {
 		return err
 	}
-	k, err := c.declare(ctx, id, asked)
+	inf, err := c.declare(ctx, id, required)
 	if err != nil {
 		return err
 	}
-	return k.addIndex(fieldIndex(field), extract)
+	return inf.addIndex(fieldIndex(field), extract)
 }
 
 // RemoveInformer does not wait for handlers, so one of them may call it.
@@ -87,17 +87,17 @@ func (c *Cache) RemoveInformer(ctx context.Context, obj client.Object) error {
 		return err
 	}
 	c.mu.Lock()
-	k := c.kinds[id]
+	inf := c.kinds[id]
 	delete(c.kinds, id)
 	c.mu.Unlock()
-	if k == nil {
+	if inf == nil {
 		return nil
 	}
-	k.markRemoved()
+	inf.markRemoved()
 	if c.started.IsDone() {
-		c.group.inBackground(func() { k.uninstall(c.ctx) })
+		c.group.inBackground(func() { inf.uninstall(c.ctx) })
 	} else {
-		k.uninstall(ctx) // at once, or it would gate the first namespaces
+		inf.uninstall(ctx) // at once, or it would gate the first namespaces
 	}
 	return nil
 }
@@ -137,39 +137,39 @@ func (c *Cache) informers() []*Informer {
 }
 
 // declare returns id's informer, starting it in every namespace if it is new.
-func (c *Cache) declare(ctx context.Context, id kindID, u use) (k *Informer, err error) {
-	k = c.find(id)
-	if k == nil {
-		k, err = c.add(ctx, id, u)
+func (c *Cache) declare(ctx context.Context, id kindID, u use) (inf *Informer, err error) {
+	inf = c.find(id)
+	if inf == nil {
+		inf, err = c.add(ctx, id, u)
 	}
-	if err == nil && u == asked {
-		k.isAsked.Store(true)
+	if err == nil && u == required {
+		inf.isRequired.Store(true)
 	}
-	return k, err
+	return inf, err
 }
 
 func (c *Cache) add(ctx context.Context, id kindID, u use) (*Informer, error) {
 	mapping, err := c.Mapper.RESTMapping(id.gvk.GroupKind(), id.gvk.Version) // may ask the server
-	var doubt error
+	var discoveryErr error
 	if err != nil && c.optional[id.gvk.GroupKind()] {
-		mapping, doubt = c.lookFor(ctx, id.gvk, nil)
+		mapping, discoveryErr = c.discover(ctx, id.gvk, nil)
 	} else if err != nil {
 		return nil, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if k := c.kinds[id]; k != nil {
-		return k, nil
+	if inf := c.kinds[id]; inf != nil {
+		return inf, nil
 	}
 	if c.isFrozen.Load() {
 		return nil, fmt.Errorf("%s: %w, and the cache has stopped", id.gvk.Kind, informerset.ErrNotSynced)
 	}
-	k := newInformer(c, id)
-	k.setDoubt(doubt)
-	if err := k.start(mapping, u); err != nil {
-		k.markRemoved()
+	inf := newInformer(c, id)
+	inf.setDiscoveryErr(discoveryErr)
+	if err := inf.start(mapping, u); err != nil {
+		inf.markRemoved()
 		return nil, err
 	}
-	c.kinds[id] = k
-	return k, nil
+	c.kinds[id] = inf
+	return inf, nil
 }

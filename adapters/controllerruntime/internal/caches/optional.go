@@ -21,23 +21,25 @@ import (
 )
 
 const (
-	// lookEvery is how often the server is asked for an optional kind that it lacks.
-	lookEvery = 10 * time.Second
-	// lookAfterMiss lets one look answer the 404s of many tenants.
-	lookAfterMiss = 500 * time.Millisecond
-	lookWorkers   = 4
+	// discoveryInterval is how often the server is asked for an optional kind that it lacks.
+	discoveryInterval = 10 * time.Second
+	// discoveryDelay lets one look answer the 404s of many tenants.
+	discoveryDelay   = 500 * time.Millisecond
+	discoveryWorkers = 4
 )
 
 // ErrKindAbsent is the error of a read of an optional kind that is proven not to be installed.
 var ErrKindAbsent = errors.New("the kind is not installed")
 
-// whyUnserved is the error of a read while k has no parts.
-func (k *Informer) whyUnserved() error { return unserved(k.id.gvk, *k.doubt.Load()) }
+// notServedError is the error of a read while k has no parts.
+func (inf *Informer) notServedError() error {
+	return notServedError(inf.id.gvk, *inf.discoveryErr.Load())
+}
 
 // unserved takes a nil doubt for a kind that is proven to be absent.
-func unserved(gvk schema.GroupVersionKind, doubt error) error {
-	if doubt != nil {
-		return fmt.Errorf("%s: %w: %w", gvk.Kind, informerset.ErrNotSynced, neverNotFound(doubt))
+func notServedError(gvk schema.GroupVersionKind, discoveryErr error) error {
+	if discoveryErr != nil {
+		return fmt.Errorf("%s: %w: %w", gvk.Kind, informerset.ErrNotSynced, neverNotFound(discoveryErr))
 	}
 	return fmt.Errorf("%w: %w", ErrKindAbsent, &meta.NoKindMatchError{GroupKind: gvk.GroupKind(), SearchedVersions: []string{gvk.Version}})
 }
@@ -50,33 +52,33 @@ func neverNotFound(err error) error {
 	return err
 }
 
-func (k *Informer) setDoubt(err error) { k.doubt.Store(&err) }
+func (inf *Informer) setDiscoveryErr(err error) { inf.discoveryErr.Store(&err) }
 
 // look starts or stops an optional kind's watches. Its error shows in status, and is retried.
-func (k *Informer) look(ctx context.Context) error {
-	if k.IsStopped() {
+func (inf *Informer) look(ctx context.Context) error {
+	if inf.IsStopped() {
 		return nil
 	}
-	watched := k.parts.Load()
-	mapping, err := k.cache.lookFor(ctx, k.id.gvk, k)
+	watched := inf.parts.Load()
+	mapping, err := inf.cache.discover(ctx, inf.id.gvk, inf)
 	if mapping != nil && watched == nil {
-		err = k.install(mapping, onlyRead)
+		err = inf.install(mapping, onlyRead)
 	}
-	k.setDoubt(err)
+	inf.setDiscoveryErr(err)
 	if mapping == nil && err == nil && watched != nil {
 		watched.uninstalled.Store(true)
-		k.uninstall(ctx)
+		inf.uninstall(ctx)
 	}
-	if k.parts.Load() == nil {
-		k.cache.group.looks.AddAfter(k, lookEvery)
+	if inf.parts.Load() == nil {
+		inf.cache.group.discoveries.AddAfter(inf, discoveryInterval)
 	}
 	return err
 }
 
-// lookFor asks the server, because a RESTMapper never forgets a kind. It returns nil and no
+// discover asks the server, because a RESTMapper never forgets a kind. It returns nil and no
 // error only for a kind that is proven not to be installed. k may be nil.
-func (c *Cache) lookFor(ctx context.Context, gvk schema.GroupVersionKind, k *Informer) (*meta.RESTMapping, error) {
-	ctx, cancel := context.WithTimeout(ctx, lookEvery)
+func (c *Cache) discover(ctx context.Context, gvk schema.GroupVersionKind, inf *Informer) (*meta.RESTMapping, error) {
+	ctx, cancel := context.WithTimeout(ctx, discoveryInterval)
 	defer cancel()
 	client, err := discovery.NewDiscoveryClientForConfigAndClient(c.config, c.HTTPClient)
 	if err != nil {
@@ -89,13 +91,13 @@ func (c *Cache) lookFor(ctx context.Context, gvk schema.GroupVersionKind, k *Inf
 	}
 
 	resource, _ := meta.UnsafeGuessKindToResource(gvk)
-	var watched *parts
-	if k != nil {
-		watched = k.parts.Load()
+	var watched *partSet
+	if inf != nil {
+		watched = inf.parts.Load()
 	}
 	if watched != nil {
 		resource = watched.resource
-	} else if isStillAbsent := k != nil && *k.doubt.Load() == nil; isStillAbsent || c.watchesAnotherVersion(gvk) {
+	} else if isStillAbsent := inf != nil && *inf.discoveryErr.Load() == nil; isStillAbsent || c.watchesAnotherVersion(gvk) {
 		return nil, nil
 	}
 	if err := proveUnserved(ctx, server, gvk); err != nil {
@@ -107,8 +109,8 @@ func (c *Cache) lookFor(ctx context.Context, gvk schema.GroupVersionKind, k *Inf
 // watchesAnotherVersion is true in an operator that names two versions of a kind, and uses the one
 // that is served. Its objects are then in the cache.
 func (c *Cache) watchesAnotherVersion(gvk schema.GroupVersionKind) bool {
-	return slices.ContainsFunc(c.informers(), func(k *Informer) bool {
-		return k.id.gvk.GroupKind() == gvk.GroupKind() && k.id.gvk != gvk && k.parts.Load() != nil
+	return slices.ContainsFunc(c.informers(), func(inf *Informer) bool {
+		return inf.id.gvk.GroupKind() == gvk.GroupKind() && inf.id.gvk != gvk && inf.parts.Load() != nil
 	})
 }
 
@@ -157,7 +159,7 @@ func proveUnserved(ctx context.Context, server rest.Interface, gvk schema.GroupV
 
 // proveUndefined is needed because discovery also omits a CRD that serves no version, whose
 // objects remain. watched may be nil.
-func proveUndefined(ctx context.Context, server rest.Interface, resource schema.GroupResource, watched *parts) error {
+func proveUndefined(ctx context.Context, server rest.Interface, resource schema.GroupResource, watched *partSet) error {
 	err := server.Get().AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", resource.String()).Do(ctx).Error()
 	switch {
 	case err == nil:
@@ -172,7 +174,7 @@ func proveUndefined(ctx context.Context, server rest.Interface, resource schema.
 }
 
 // isEmpty reports whether no object is cached. p may be nil.
-func (p *parts) isEmpty() bool {
+func (p *partSet) isEmpty() bool {
 	return p == nil || !slices.ContainsFunc(p.all, func(part *part) bool {
 		objs, _ := part.view.ListSynced()
 		return len(objs) > 0

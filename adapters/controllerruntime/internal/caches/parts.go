@@ -17,7 +17,7 @@ import (
 )
 
 // parts are the Views of one kind. No two of them hold the same namespace.
-type parts struct {
+type partSet struct {
 	all           []*part
 	tenants       *part
 	pinned        map[string]*part
@@ -39,14 +39,14 @@ type part struct {
 }
 
 // watch starts the kind wherever the settings place it.
-func (k *Informer) watch(mapping *meta.RESTMapping, u use) (_ *parts, err error) {
-	c, g, resource := k.cache, k.cache.group, mapping.Resource.GroupResource().String()
-	requests, err := c.requestsFor(k.id, mapping.Resource)
+func (inf *Informer) watch(mapping *meta.RESTMapping, u use) (_ *partSet, err error) {
+	c, g, resource := inf.cache, inf.cache.group, mapping.Resource.GroupResource().String()
+	requests, err := c.requestsFor(inf.id, mapping.Resource)
 	if err != nil {
 		return nil, err
 	}
-	requests.failed = k.requestFailed(resource)
-	p := &parts{resource: mapping.Resource, requests: requests, clusterScoped: isClusterScoped(mapping), pinned: map[string]*part{}}
+	requests.failed = inf.requestFailed(resource)
+	p := &partSet{resource: mapping.Resource, requests: requests, clusterScoped: isClusterScoped(mapping), pinned: map[string]*part{}}
 	add := func(set *informerset.Set[string], key string, config cache.Config, feed informerset.Feed[string, client.Object]) *part {
 		view, watchErr := informerset.Watch(set, resource, feed)
 		err = errors.Join(err, watchErr)
@@ -57,33 +57,33 @@ func (k *Informer) watch(mapping *meta.RESTMapping, u use) (_ *parts, err error)
 		return added
 	}
 	pin := func(key, namespace string, config cache.Config) *part {
-		feed := informerset.Reflector(func(string) namespaceClient { return requests.in(namespace, config) }, c.feedOptions(k.id, config, true))
+		feed := informerset.Reflector(func(string) namespaceClient { return requests.in(namespace, config) }, c.feedOptions(inf.id, config, true))
 		return add(g.pinned, key, config, feed.Only(func(other string) bool { return other == key }))
 	}
 
-	places := c.placesOf(k.id.gvk)
-	switch config := c.wholeConfig(k.id.gvk); {
+	configs := c.configsByNamespace(inf.id.gvk)
+	switch config := c.wholeConfig(inf.id.gvk); {
 	case p.clusterScoped:
 		p.whole = pin(clusterKey, "", config)
 		return p, err
-	case len(places) == 0:
+	case len(configs) == 0:
 		p.whole = pin(clusterKey, selectedNamespace(config.FieldSelector), config)
 		p.whole.spanning = true
 		return p, err
 	}
-	for namespace, config := range places {
+	for namespace, config := range configs {
 		if namespace != cache.AllNamespaces {
 			p.pinned[namespace] = pin(namespace, namespace, config)
 			continue
 		}
 		clientFor := func(namespace string) namespaceClient { return requests.in(namespace, config) }
-		opts := c.feedOptions(k.id, config, u == onlyRead || k.isOptional())
+		opts := c.feedOptions(inf.id, config, u == onlyRead || inf.isOptional())
 		feed := informerset.Reflector(clientFor, opts)
-		if g.opts.ClusterWide || c.clusterWide[k.id.gvk.GroupKind()] {
+		if g.opts.ClusterWide || c.clusterWide[inf.id.gvk.GroupKind()] {
 			feed = informerset.ClusterWide(clientFor, opts)
 		}
 		p.tenants = add(g.tenants, "", config, feed.Only(func(namespace string) bool {
-			_, pinned := places[namespace]
+			_, pinned := configs[namespace]
 			return !pinned
 		}))
 	}
@@ -95,14 +95,14 @@ func (k *Informer) watch(mapping *meta.RESTMapping, u use) (_ *parts, err error)
 }
 
 // close blocks until the handlers have returned.
-func (p *parts) close(ctx context.Context) {
+func (p *partSet) close(ctx context.Context) {
 	for _, part := range p.all {
 		_ = part.view.Close(ctx) // a handler's panic on an object that is gone has nowhere to show
 	}
 }
 
 // pinnedParts returns all but the tenants'. p may be nil.
-func (p *parts) pinnedParts() []*part {
+func (p *partSet) pinnedParts() []*part {
 	if p == nil {
 		return nil
 	}
@@ -110,7 +110,7 @@ func (p *parts) pinnedParts() []*part {
 }
 
 // locate returns the part that holds namespace and its key there, or nil.
-func (p *parts) locate(namespace string) (*part, string) {
+func (p *partSet) locate(namespace string) (*part, string) {
 	if p.whole != nil {
 		return p.whole, clusterKey
 	}
@@ -127,8 +127,8 @@ func (p *part) nameOf(namespace, name string) string {
 	return name
 }
 
-// whyUnread returns nil if key can be read.
-func (p *part) whyUnread(key string) error {
+// readError returns nil if key can be read.
+func (p *part) readError(key string) error {
 	_, err := p.view.Get(key, p.nameOf("", ""))
 	return client.IgnoreNotFound(err)
 }

@@ -12,57 +12,31 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A place is where a part holds the objects of one namespace.
-type place struct {
-	informer  *Informer
-	parts     *parts
-	part      *part
-	namespace string
-}
-
-// String names the place in status.
-func (p place) String() string {
-	if p.namespace == "" {
-		return p.part.resource
-	}
-	return p.part.resource + " in " + p.namespace
-}
-
-// key returns the View's key.
-func (p place) key() string {
-	_, key := p.parts.locate(p.namespace)
-	return key
-}
-
-func (p place) object(name string) client.ObjectKey {
-	return client.ObjectKey{Namespace: p.namespace, Name: name}
-}
-
 // isWatched is false for a namespace that is no tenant here, once it has stopped. One that becomes
 // a tenant later gets a list that is later too.
-func (p place) isWatched() bool {
+func (c Collection) isWatched() bool {
 	switch {
-	case p.informer.IsStopped() || p.informer.parts.Load() != p.parts:
+	case c.informer.IsStopped() || c.informer.parts.Load() != c.parts:
 		return false
-	case p.part.key != "" || p.part.whyUnread(p.key()) == nil:
+	case c.part.key != "" || c.part.readError(c.key()) == nil:
 		return true
 	}
-	return p.informer.cache.group.lifecycle.Desire(p.namespace) == lifecycle.Desired
+	return c.informer.cache.group.lifecycle.Desire(c.namespace) == lifecycle.Desired
 }
 
-func (p place) revision() uint64 { return p.part.view.Revision(p.key()) }
+func (c Collection) revision() uint64 { return c.part.view.Revision(c.key()) }
 
 // held returns nil for an object that the store lacks, and an error if that cannot be read.
-func (p place) held(name string) (client.Object, error) {
-	obj, err := p.part.view.Get(p.key(), p.part.nameOf(p.namespace, name))
+func (c Collection) cached(name string) (client.Object, error) {
+	obj, err := c.part.view.Get(c.key(), c.part.nameOf(c.namespace, name))
 	if err == nil || apierrors.IsNotFound(err) {
 		return obj, nil
 	}
-	return nil, p.part.whyUnread(p.key()) // that is nil for a malformed object
+	return nil, c.part.readError(c.key()) // that is nil for a malformed object
 }
 
 // A sighting is the server's answer about one object.
-type sighting struct {
+type serverState struct {
 	// isFound says that the object exists, and that the selectors accept it.
 	isFound bool
 	// revision is the object's, or else that of the answer.
@@ -70,8 +44,8 @@ type sighting struct {
 }
 
 // ask needs only the right to list, as the cache does.
-func (p place) ask(ctx context.Context, name string) (answer sighting, err error) {
-	list, err := p.parts.requests.list(ctx, p.namespace, selectorsNaming(p.part.config, name))
+func (c Collection) ask(ctx context.Context, name string) (answer serverState, err error) {
+	list, err := c.parts.requests.list(ctx, c.namespace, selectorsNaming(c.part.config, name))
 	if err != nil {
 		return answer, err
 	}
@@ -82,7 +56,7 @@ func (p place) ask(ctx context.Context, name string) (answer sighting, err error
 	answer.revision = revisionOf(about.GetResourceVersion())
 	err = meta.EachListItem(list, func(item runtime.Object) error {
 		if obj, ok := item.(client.Object); ok && obj.GetName() == name { // not every server knows field selectors
-			answer = sighting{isFound: true, revision: revisionOf(obj.GetResourceVersion())}
+			answer = serverState{isFound: true, revision: revisionOf(obj.GetResourceVersion())}
 		}
 		return nil
 	})

@@ -22,7 +22,7 @@ import (
 type Query struct {
 	client.ListOptions
 	informer *Informer
-	parts    *parts
+	parts    *partSet
 	terms    []informerset.Term
 	found    []runtime.Object
 }
@@ -33,11 +33,11 @@ func (c *Cache) NewQuery(ctx context.Context, list client.ObjectList, opts clien
 	if err != nil {
 		return nil, err
 	}
-	k, parts, err := c.reader(ctx, id)
+	inf, parts, err := c.reader(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	q := &Query{ListOptions: opts, informer: k, parts: parts}
+	q := &Query{ListOptions: opts, informer: inf, parts: parts}
 	return q, q.parse()
 }
 
@@ -123,11 +123,11 @@ func (q *Query) Len() int { return len(q.found) }
 func (q *Query) Add(namespace string) error {
 	part, key := q.parts.locate(namespace)
 	if part == nil {
-		return q.informer.outOfScope(namespace)
+		return q.informer.notWatchedHereError(namespace)
 	}
 	objs, err := part.list(key, namespace, q.terms)
 	if err != nil {
-		return q.informer.readError(part, namespace, err)
+		return q.informer.explainReadError(part, namespace, err)
 	}
 	if q.parts.clusterScoped && namespace != "" { // none of them is in one
 		return nil
@@ -155,18 +155,18 @@ func (q *Query) AwaitAndAdd(ctx context.Context, namespace string) error {
 	}
 	part, key := q.parts.locate(namespace)
 	if err := part.wait(ctx, key); err != nil {
-		return q.informer.readError(part, namespace, err)
+		return q.informer.explainReadError(part, namespace, err)
 	}
 	return q.Add(namespace)
 }
 
-// WhyUnread returns the error that Add would, for a namespace that the kind is watched in.
-func (q *Query) WhyUnread(namespace string) error {
+// ReadError returns the error that Add would, for a namespace that the kind is watched in.
+func (q *Query) ReadError(namespace string) error {
 	part, key := q.parts.locate(namespace)
-	return part.whyUnread(key)
+	return part.readError(key)
 }
 
-// Check is WhyUnread, but also fails if a transform has never accepted one of the objects.
+// Check is ReadError, but also fails if a transform has never accepted one of the objects.
 func (q *Query) Check(namespace string) error {
 	part, key := q.parts.locate(namespace)
 	return part.view.Check(key)

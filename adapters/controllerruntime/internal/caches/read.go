@@ -20,14 +20,14 @@ import (
 )
 
 // reader returns what a read of id goes to, and starts the kind's watches if it is new.
-func (c *Cache) reader(ctx context.Context, id kindID) (*Informer, *parts, error) {
-	k := c.find(id)
-	if k == nil && c.ReaderFailOnMissingInformer {
+func (c *Cache) reader(ctx context.Context, id kindID) (*Informer, *partSet, error) {
+	inf := c.find(id)
+	if inf == nil && c.ReaderFailOnMissingInformer {
 		return nil, nil, &cache.ErrResourceNotCached{GVK: id.gvk}
 	}
 	var err error
-	if k == nil {
-		k, err = c.declare(ctx, id, onlyRead)
+	if inf == nil {
+		inf, err = c.declare(ctx, id, onlyRead)
 	}
 	switch {
 	case err != nil:
@@ -35,10 +35,10 @@ func (c *Cache) reader(ctx context.Context, id kindID) (*Informer, *parts, error
 	case !c.started.IsDone():
 		return nil, nil, &cache.ErrCacheNotStarted{}
 	}
-	if p := k.parts.Load(); p != nil {
-		return k, p, nil
+	if p := inf.parts.Load(); p != nil {
+		return inf, p, nil
 	}
-	return nil, nil, k.whyUnserved()
+	return nil, nil, inf.notServedError()
 }
 
 // Get implements client.Reader.
@@ -47,13 +47,13 @@ func (c *Cache) Get(ctx context.Context, key client.ObjectKey, out client.Object
 	if err != nil {
 		return err
 	}
-	k, parts, err := c.reader(ctx, id)
+	inf, parts, err := c.reader(ctx, id)
 	if err != nil {
 		return err
 	}
 	part, in := parts.locate(key.Namespace)
 	if part == nil {
-		return k.outOfScope(key.Namespace)
+		return inf.notWatchedHereError(key.Namespace)
 	}
 	name := part.nameOf(key.Namespace, key.Name)
 	if strings.Contains(key.Name, "/") {
@@ -69,13 +69,13 @@ func (c *Cache) Get(ctx context.Context, key client.ObjectKey, out client.Object
 	if err != nil && apierrors.IsNotFound(err) {
 		return id.notFound(key.Name)
 	} else if err != nil {
-		return k.readError(part, key.Namespace, err)
+		return inf.explainReadError(part, key.Namespace, err)
 	}
 	var share *bool
 	if len(opts) > 0 {
 		share = (&client.GetOptions{}).ApplyOptions(opts).UnsafeDisableDeepCopy
 	}
-	return assign(out, k.export(part, obj, share))
+	return assign(out, inf.export(part, obj, share))
 }
 
 func assign(out client.Object, obj runtime.Object) error {
@@ -88,12 +88,12 @@ func assign(out client.Object, obj runtime.Object) error {
 }
 
 // export returns what a reader gets for obj.
-func (k *Informer) export(from *part, obj client.Object, share *bool) runtime.Object {
+func (inf *Informer) export(from *part, obj client.Object, share *bool) runtime.Object {
 	if *from.config.UnsafeDisableDeepCopy || ptr.Deref(share, false) {
 		return packed.Share(obj)
 	}
 	clone := packed.Copy(obj)
-	clone.GetObjectKind().SetGroupVersionKind(k.id.gvk)
+	clone.GetObjectKind().SetGroupVersionKind(inf.id.gvk)
 	return clone
 }
 
@@ -101,18 +101,18 @@ func (id kindID) notFound(name string) error {
 	return apierrors.NewNotFound(schema.GroupResource{Group: id.gvk.Group, Resource: id.gvk.Kind}, name)
 }
 
-func (k *Informer) outOfScope(namespace string) error {
-	return fmt.Errorf("%s in namespace %q: %w: ByObject.Namespaces leaves it out", k.id.gvk.Kind, namespace, informerset.ErrNotWatched)
+func (inf *Informer) notWatchedHereError(namespace string) error {
+	return fmt.Errorf("%s in namespace %q: %w: ByObject.Namespaces leaves it out", inf.id.gvk.Kind, namespace, informerset.ErrNotWatched)
 }
 
-// readError returns what the reader of one namespace is told.
-func (k *Informer) readError(p *part, namespace string, err error) error {
+// explainReadError returns what the reader of one namespace is told.
+func (inf *Informer) explainReadError(p *part, namespace string, err error) error {
 	switch {
 	case namespace == "" || p.key != "":
 		return err
 	case errors.Is(err, informerset.ErrNotWatched):
 		return notWatchedError{err, namespace}
-	case errors.Is(err, informerset.ErrNotSynced) && k.cache.group.lifecycle.Desire(namespace) == lifecycle.Unknown:
+	case errors.Is(err, informerset.ErrNotSynced) && inf.cache.group.lifecycle.Desire(namespace) == lifecycle.Unknown:
 		// err holds the source's trouble, which may name other tenants.
 		return fmt.Errorf("%s: %w: it is not known whether %s is a tenant", p.resource, informerset.ErrNotSynced, namespace)
 	}

@@ -32,35 +32,35 @@ func (r *registration) HasSynced() bool                          { return r.sync
 func (r *registration) HasSyncedChecker() toolscache.DoneChecker { return r.synced }
 
 // AddEventHandler implements cache.Informer.
-func (k *Informer) AddEventHandler(h toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
-	return k.AddEventHandlerWithOptions(h, toolscache.HandlerOptions{})
+func (inf *Informer) AddEventHandler(h toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
+	return inf.AddEventHandlerWithOptions(h, toolscache.HandlerOptions{})
 }
 
 // AddEventHandlerWithResyncPeriod implements cache.Informer.
-func (k *Informer) AddEventHandlerWithResyncPeriod(h toolscache.ResourceEventHandler, period time.Duration) (toolscache.ResourceEventHandlerRegistration, error) {
-	return k.AddEventHandlerWithOptions(h, toolscache.HandlerOptions{ResyncPeriod: &period})
+func (inf *Informer) AddEventHandlerWithResyncPeriod(h toolscache.ResourceEventHandler, period time.Duration) (toolscache.ResourceEventHandlerRegistration, error) {
+	return inf.AddEventHandlerWithOptions(h, toolscache.HandlerOptions{ResyncPeriod: &period})
 }
 
 // AddEventHandlerWithOptions implements cache.Informer.
-func (k *Informer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler, opts toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
+func (inf *Informer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler, opts toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
 	if h == nil {
 		return nil, errors.New("controllerruntime: the event handler is nil")
 	}
 	if isStockBarrier(h) {
 		return nil, errStockBarrier
 	}
-	if k.IsStopped() {
-		return nil, k.stoppedError()
+	if inf.IsStopped() {
+		return nil, inf.stoppedError()
 	}
-	ctx, remove := context.WithCancel(k.ctx) // RemoveEventHandler cancels it
-	r := &registration{informer: k, handler: h, period: opts.ResyncPeriod, synced: signals.NewLatch("handler of " + k.id.gvk.String()), remove: remove}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.registrations[r] = true
-	r.attach(k.parts.Load())
-	g, on := k.cache.group, r.on
+	ctx, remove := context.WithCancel(inf.ctx) // RemoveEventHandler cancels it
+	r := &registration{informer: inf, handler: h, period: opts.ResyncPeriod, synced: signals.NewLatch("handler of " + inf.id.gvk.String()), remove: remove}
+	inf.mu.Lock()
+	defer inf.mu.Unlock()
+	inf.registrations[r] = true
+	r.attach(inf.parts.Load())
+	g, on := inf.cache.group, r.on
 	g.inBackground(func() {
-		if k.awaitAttempts(k.ctx, on) && k.awaitWhole(k.ctx, on) {
+		if inf.awaitAttempts(inf.ctx, on) && inf.awaitWhole(inf.ctx, on) {
 			r.synced.Release()
 		}
 	})
@@ -71,7 +71,7 @@ func (k *Informer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler,
 }
 
 // attach is called under the informer's lock. p may be nil.
-func (r *registration) attach(p *parts) {
+func (r *registration) attach(p *partSet) {
 	r.on = map[*part]*informerset.Registration{}
 	if p == nil {
 		return
@@ -118,14 +118,14 @@ func unpacked(e Event) Event {
 }
 
 // RemoveEventHandler implements cache.Informer.
-func (k *Informer) RemoveEventHandler(handle toolscache.ResourceEventHandlerRegistration) error {
+func (inf *Informer) RemoveEventHandler(handle toolscache.ResourceEventHandlerRegistration) error {
 	r, ok := handle.(*registration)
-	if !ok || r == nil || r.informer != k {
-		return fmt.Errorf("controllerruntime: the registration is not from the informer of %s", k.id.gvk.Kind)
+	if !ok || r == nil || r.informer != inf {
+		return fmt.Errorf("controllerruntime: the registration is not from the informer of %s", inf.id.gvk.Kind)
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	delete(k.registrations, r)
+	inf.mu.Lock()
+	defer inf.mu.Unlock()
+	delete(inf.registrations, r)
 	for _, handler := range r.on {
 		handler.Remove()
 	}
@@ -140,7 +140,7 @@ func (r *registration) periods() []time.Duration {
 	}
 	c, gvk := r.informer.cache, r.informer.id.gvk
 	periods := []time.Duration{*c.wholeConfig(gvk).SyncPeriod}
-	for _, config := range c.placesOf(gvk) {
+	for _, config := range c.configsByNamespace(gvk) {
 		periods = append(periods, *config.SyncPeriod)
 	}
 	slices.Sort(periods)

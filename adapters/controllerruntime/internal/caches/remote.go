@@ -56,9 +56,9 @@ func (r *Remote) mapping(ctx context.Context) (*meta.RESTMapping, error) {
 	if isWatched || !c.optional[gvk.GroupKind()] {
 		return c.Mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
 	}
-	mapping, doubt := c.lookFor(ctx, gvk, r.informer)
+	mapping, discoveryErr := c.discover(ctx, gvk, r.informer)
 	if mapping == nil {
-		return nil, unserved(gvk, doubt)
+		return nil, notServedError(gvk, discoveryErr)
 	}
 	return mapping, nil
 }
@@ -67,11 +67,11 @@ func (r *Remote) mapping(ctx context.Context) (*meta.RESTMapping, error) {
 // current. It never waits, and starts no watch.
 func (c *Cache) GetIfCurrent(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) bool {
 	id, _ := c.identify(out) // the caller's next read fails with the same error
-	k := c.find(id)
-	if k == nil || c.isFrozen.Load() {
+	inf := c.find(id)
+	if inf == nil || c.isFrozen.Load() {
 		return false
 	}
-	p := k.parts.Load()
+	p := inf.parts.Load()
 	if p == nil {
 		return false
 	}
@@ -81,7 +81,7 @@ func (c *Cache) GetIfCurrent(ctx context.Context, key client.ObjectKey, out clie
 
 func (c *Cache) isHealthy(p *part, key string) bool {
 	lc := c.group.lifecycle
-	if p.whyUnread(key) != nil {
+	if p.readError(key) != nil {
 		return false
 	}
 	if p.key != "" {
@@ -99,21 +99,21 @@ func (r *Remote) IsClusterScoped() bool { return r.clusterScoped }
 
 // Places returns the namespaces that the kind is pinned in, and whether it is watched in the
 // tenants too. The name "" stands for the whole cluster.
-func (r *Remote) Places() (pinned []string, followsTenants bool) {
-	places := r.cache.placesOf(r.id.gvk)
-	if r.clusterScoped || len(places) == 0 {
+func (r *Remote) Namespaces() (pinned []string, followsTenants bool) {
+	configs := r.cache.configsByNamespace(r.id.gvk)
+	if r.clusterScoped || len(configs) == 0 {
 		return []string{""}, false
 	}
-	_, followsTenants = places[cache.AllNamespaces]
-	delete(places, cache.AllNamespaces)
-	return slices.Collect(maps.Keys(places)), followsTenants
+	_, followsTenants = configs[cache.AllNamespaces]
+	delete(configs, cache.AllNamespaces)
+	return slices.Collect(maps.Keys(configs)), followsTenants
 }
 
 // configIn gives a namespace that the kind is not watched in the settings of a tenant.
 func (r *Remote) configIn(namespace string) cache.Config {
-	places := r.cache.placesOf(r.id.gvk)
+	configs := r.cache.configsByNamespace(r.id.gvk)
 	for _, place := range []string{namespace, cache.AllNamespaces} {
-		if config, ok := places[place]; ok && !r.clusterScoped {
+		if config, ok := configs[place]; ok && !r.clusterScoped {
 			return config
 		}
 	}
@@ -156,23 +156,23 @@ type Page struct {
 
 // List returns one page of a namespace, or of the cluster for "". The cache's indexes answer for
 // the fields that they cover, and the server for the others.
-func (r *Remote) List(ctx context.Context, namespace string, asked client.ListOptions) (Page, error) {
+func (r *Remote) List(ctx context.Context, namespace string, options client.ListOptions) (Page, error) {
 	config := r.configIn(namespace)
 	if namespace == "" && !r.clusterScoped {
 		namespace = selectedNamespace(config.FieldSelector)
 	}
 	opts := selectorsOf(config)
-	opts.Limit, opts.Continue = asked.Limit, asked.Continue
-	if asked.LabelSelector != nil {
-		opts.LabelSelector = both(opts.LabelSelector, asked.LabelSelector.String())
+	opts.Limit, opts.Continue = options.Limit, options.Continue
+	if options.LabelSelector != nil {
+		opts.LabelSelector = both(opts.LabelSelector, options.LabelSelector.String())
 	}
-	matches, forServer := r.splitFields(asked.FieldSelector)
+	matches, forServer := r.splitFields(options.FieldSelector)
 	opts.FieldSelector = both(opts.FieldSelector, forServer)
 
 	objs, next, err := r.request(ctx, namespace, config, opts)
 	page := Page{Continue: next}
 	for _, raw := range objs {
-		if asked.LabelSelector != nil && !asked.LabelSelector.Matches(labels.Set(raw.GetLabels())) {
+		if options.LabelSelector != nil && !options.LabelSelector.Matches(labels.Set(raw.GetLabels())) {
 			continue
 		}
 		switch obj, refusal := r.admit(config, raw); {

@@ -142,18 +142,18 @@ func (s *settings) addKind(obj client.Object, byObject cache.ByObject) error {
 	return s.pin(byObject.Namespaces)
 }
 
-// placesOf returns where a namespaced kind is watched, by namespace, with
+// configsByNamespace returns where a namespaced kind is watched, by namespace, with
 // cache.AllNamespaces for the tenants. None means that one watch serves all.
-func (s *settings) placesOf(gvk schema.GroupVersionKind) map[string]cache.Config {
-	named, places := s.byKind[gvk].Namespaces, map[string]cache.Config{}
+func (s *settings) configsByNamespace(gvk schema.GroupVersionKind) map[string]cache.Config {
+	named, configs := s.byKind[gvk].Namespaces, map[string]cache.Config{}
 	if named == nil && selectedNamespace(s.wholeConfig(gvk).FieldSelector) == "" {
 		named = map[string]cache.Config{cache.AllNamespaces: {}}
 		maps.Copy(named, s.DefaultNamespaces)
 	}
 	for namespace, own := range named {
-		places[namespace] = s.configOf(gvk, own, s.DefaultNamespaces[namespace])
+		configs[namespace] = s.configOf(gvk, own, s.DefaultNamespaces[namespace])
 	}
-	return places
+	return configs
 }
 
 // wholeConfig is that of a kind which one watch serves.
@@ -168,11 +168,11 @@ func (s *settings) Config() *rest.Config { return s.config }
 // configOf takes each setting from the first that has it, in controller-runtime's
 // order. Its pointers are never nil.
 func (s *settings) configOf(gvk schema.GroupVersionKind, own, ofNamespace cache.Config) cache.Config {
-	k, c := s.byKind[gvk], own
+	inf, c := s.byKind[gvk], own
 	for _, next := range []cache.Config{
 		{
-			LabelSelector: k.Label, FieldSelector: k.Field, Transform: k.Transform,
-			UnsafeDisableDeepCopy: k.UnsafeDisableDeepCopy, EnableWatchBookmarks: k.EnableWatchBookmarks, SyncPeriod: k.SyncPeriod,
+			LabelSelector: inf.Label, FieldSelector: inf.Field, Transform: inf.Transform,
+			UnsafeDisableDeepCopy: inf.UnsafeDisableDeepCopy, EnableWatchBookmarks: inf.EnableWatchBookmarks, SyncPeriod: inf.SyncPeriod,
 		},
 		ofNamespace,
 		{

@@ -17,18 +17,18 @@ import (
 
 const (
 	// A controller has 2 minutes for two waits, of two rounds each if a namespace hangs.
-	progressRound = 15 * time.Second
+	progressInterval = 15 * time.Second
 	// The server checks rights first, so a request that has no answer for this long has them.
-	refusalTime = 10 * time.Second
+	authorizationTimeout = 10 * time.Second
 )
 
 // awaitAttempts blocks until each initial namespace has failed once, or has synced and been
 // received by the handlers. It reports false if ctx ends first.
-func (k *Informer) awaitAttempts(ctx context.Context, handlers map[*part]*informerset.Registration) bool {
-	if !k.cache.started.Wait(ctx, nil) {
+func (inf *Informer) awaitAttempts(ctx context.Context, handlers map[*part]*informerset.Registration) bool {
+	if !inf.cache.started.Wait(ctx, nil) {
 		return false
 	}
-	if p := k.parts.Load(); p != nil && p.tenants != nil && k.cache.group.lifecycle.WaitReady(ctx) != nil {
+	if p := inf.parts.Load(); p != nil && p.tenants != nil && inf.cache.group.lifecycle.WaitReady(ctx) != nil {
 		return false
 	}
 	waitWhileProgressing(ctx, handlers)
@@ -37,12 +37,12 @@ func (k *Informer) awaitAttempts(ctx context.Context, handlers map[*part]*inform
 
 // awaitWhole blocks until a kind that is watched in the whole cluster has synced and been
 // received, since its failure is no one tenant's. It reports false if ctx ends first.
-func (k *Informer) awaitWhole(ctx context.Context, handlers map[*part]*informerset.Registration) bool {
-	p := k.parts.Load()
-	if k.isOptional() || p.whole == nil {
+func (inf *Informer) awaitWhole(ctx context.Context, handlers map[*part]*informerset.Registration) bool {
+	p := inf.parts.Load()
+	if inf.isOptional() || p.whole == nil {
 		return true
 	}
-	if k.cache.group.pinnedSynced.Await(ctx, func() bool { return p.whole.whyUnread(clusterKey) == nil }) != nil {
+	if inf.cache.group.pinnedSynced.Await(ctx, func() bool { return p.whole.readError(clusterKey) == nil }) != nil {
 		return false
 	}
 	return handlers[p.whole].Wait(ctx) == nil
@@ -52,7 +52,7 @@ func (k *Informer) awaitWhole(ctx context.Context, handlers map[*part]*informers
 // make a controller time out and end the manager.
 func waitWhileProgressing(ctx context.Context, handlers map[*part]*informerset.Registration) {
 	for before := math.MaxInt; ; {
-		round, cancel := context.WithTimeout(ctx, progressRound)
+		round, cancel := context.WithTimeout(ctx, progressInterval)
 		for _, handler := range handlers {
 			_ = handler.Wait(round) // a namespace that failed is in the Lifecycle's status
 		}
@@ -80,26 +80,26 @@ func (c *Cache) CheckRights(ctx context.Context, kind client.Object) error {
 	if err != nil {
 		return err
 	}
-	k, err := c.declare(ctx, id, asked)
+	inf, err := c.declare(ctx, id, required)
 	if err != nil {
 		return err
 	}
-	p := k.parts.Load()
+	p := inf.parts.Load()
 	for _, part := range p.pinnedParts() {
-		err = errors.Join(err, k.checkRights(part, part.key))
+		err = errors.Join(err, inf.checkRights(part, part.key))
 	}
 	if p != nil && p.tenants != nil {
 		tenants := slices.DeleteFunc(c.group.lifecycle.Desired(), func(namespace string) bool { return p.pinned[namespace] != nil })
-		err = errors.Join(err, k.checkRights(p.tenants, tenants...))
+		err = errors.Join(err, inf.checkRights(p.tenants, tenants...))
 	}
 	return err
 }
 
 // checkRights returns nil if there are no keys, or a request in one has got past authorization.
-func (k *Informer) checkRights(p *part, keys ...string) error {
+func (inf *Informer) checkRights(p *part, keys ...string) error {
 	isRefused := false
 	for _, key := range keys {
-		err := p.whyUnread(key)
+		err := p.readError(key)
 		code := statusCode(err)
 		if err == nil || code >= http.StatusTooManyRequests {
 			return nil
@@ -109,7 +109,7 @@ func (k *Informer) checkRights(p *part, keys ...string) error {
 	switch {
 	case isRefused:
 		return fmt.Errorf("the server refuses to list or watch %s", p.resource)
-	case len(keys) > 0 && time.Since(k.declaredAt) < refusalTime:
+	case len(keys) > 0 && time.Since(inf.declaredAt) < authorizationTimeout:
 		return fmt.Errorf("the server has not yet answered for %s", p.resource)
 	}
 	return nil

@@ -14,18 +14,18 @@ type Write struct {
 	Kind   schema.GroupKind
 	Object client.Object
 	// Answer has the new resource version. It is Object, unless a subresource has a body of its own.
-	Answer     client.Object
+	Response   client.Object
 	IsCreation bool
 }
 
-// placesOf returns where an object would be cached, in any form or version.
-func (g *Group) placesOf(kind schema.GroupKind, namespace string) (all []place) {
-	for k := range g.informers {
-		p := k.parts.Load()
-		if p == nil || k.id.gvk.GroupKind() != kind {
+// configsByNamespace returns where an object would be cached, in any form or version.
+func (g *Group) collectionsOf(kind schema.GroupKind, namespace string) (all []Collection) {
+	for inf := range g.informers {
+		p := inf.parts.Load()
+		if p == nil || inf.id.gvk.GroupKind() != kind {
 			continue
 		}
-		found := place{informer: k, parts: p}
+		found := Collection{informer: inf, parts: p}
 		if !p.clusterScoped {
 			found.namespace = namespace
 		}
@@ -37,46 +37,46 @@ func (g *Group) placesOf(kind schema.GroupKind, namespace string) (all []place) 
 	return all
 }
 
-func (g *Group) raise(p place, name string, edit func(*barrier)) {
+func (g *Group) updateBarrier(p Collection, name string, edit func(*barrier)) {
 	p.part.barriers.change(p.object(name), p.revision(), edit)
-	g.sweeps.AddAfter(p, sweepEvery)
+	g.sweeps.AddAfter(p, sweepInterval)
 }
 
-// NoteWrite makes later calls of ReadAfterWrites wait for w, which has succeeded.
-func (g *Group) NoteWrite(w Write) {
-	obj, revision := w.Object, revisionOf(w.Answer.GetResourceVersion())
+// TrackWrite makes later calls of ReadAfterWrites wait for w, which has succeeded.
+func (g *Group) TrackWrite(w Write) {
+	obj, revision := w.Object, revisionOf(w.Response.GetResourceVersion())
 	// The write that takes the last finalizer deletes the object, and answers with its old version.
 	mayBeGone := obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0
-	for _, p := range g.placesOf(w.Kind, obj.GetNamespace()) {
+	for _, p := range g.collectionsOf(w.Kind, obj.GetNamespace()) {
 		isSelected, isSure := p.selects(w)
-		held, _ := p.held(obj.GetName())
-		if w.IsCreation && isSure && !isSelected && held == nil {
+		cached, _ := p.cached(obj.GetName())
+		if w.IsCreation && isSure && !isSelected && cached == nil {
 			continue
 		}
-		g.raise(p, obj.GetName(), func(b *barrier) {
+		g.updateBarrier(p, obj.GetName(), func(b *barrier) {
 			if isSelected {
 				b.reaches = max(b.reaches, revision)
 			} else {
 				b.leaves = max(b.leaves, revision)
 			}
-			b.wasHeld = b.wasHeld || held != nil || b.reaches > 0
+			b.wasCached = b.wasCached || cached != nil || b.reaches > 0
 			b.mayBeSelected = b.mayBeSelected || !isSure
 			b.mayBeGone = b.mayBeGone && !w.IsCreation || mayBeGone
 		})
 	}
 }
 
-// PrepareBlindWrite comes before a write whose answer has no resource version, such as a deletion.
+// PrepareUnversionedWrite comes before a write whose answer has no resource version, such as a deletion.
 // It returns what to call once that has succeeded.
-func (g *Group) PrepareBlindWrite(kind schema.GroupKind, obj client.Object) (succeeded func()) {
-	holders := slices.DeleteFunc(g.placesOf(kind, obj.GetNamespace()), func(p place) bool {
-		held, _ := p.held(obj.GetName())
-		return held == nil
+func (g *Group) PrepareUnversionedWrite(kind schema.GroupKind, obj client.Object) (succeeded func()) {
+	holders := slices.DeleteFunc(g.collectionsOf(kind, obj.GetNamespace()), func(p Collection) bool {
+		cached, _ := p.cached(obj.GetName())
+		return cached == nil
 	})
 	return func() {
-		for _, p := range g.placesOf(kind, obj.GetNamespace()) {
-			g.raise(p, obj.GetName(), func(b *barrier) {
-				b.wasHeld = b.wasHeld || slices.Contains(holders, p)
+		for _, p := range g.collectionsOf(kind, obj.GetNamespace()) {
+			g.updateBarrier(p, obj.GetName(), func(b *barrier) {
+				b.wasCached = b.wasCached || slices.Contains(holders, p)
 				b.mayBeGone = true
 			})
 		}
@@ -86,10 +86,10 @@ func (g *Group) PrepareBlindWrite(kind schema.GroupKind, obj client.Object) (suc
 // selects reports whether the place's selectors are known to accept the written object, and whether
 // that can be known here at all.
 // Each kind has its own rules for fields other than the name and the namespace.
-func (p place) selects(w Write) (isSelected, isSure bool) {
-	obj, config := w.Object, p.part.config
+func (c Collection) selects(w Write) (isSelected, isSure bool) {
+	obj, config := w.Object, c.part.config
 	if config.LabelSelector != nil && !config.LabelSelector.Empty() {
-		if w.Answer != obj { // the caller's labels may be anything
+		if w.Response != obj { // the caller's labels may be anything
 			return false, false
 		}
 		if !config.LabelSelector.Matches(labels.Set(obj.GetLabels())) {

@@ -15,7 +15,7 @@ import (
 //
 // The reconcile of a deleted object may list too, so such requests would pile up as objects come and
 // go. Only the last of each namespace is kept, which is enough to build a shared result again.
-type listers[R comparable] struct {
+type listingRequests[R comparable] struct {
 	mu          sync.Mutex
 	live        map[R]bool
 	lastDeleted map[string]R
@@ -23,14 +23,14 @@ type listers[R comparable] struct {
 	deleted map[string]map[R]bool
 }
 
-// noteDeleted is called when req is queued for the deletion of the very object that it names.
-func (l *listers[R]) noteDeleted(namespace string, req R) {
+// onDeletionQueued is called when req is queued for the deletion of the very object that it names.
+func (l *listingRequests[R]) onDeletionQueued(namespace string, req R) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.markDeleted(namespace, req)
 }
 
-func (l *listers[R]) markDeleted(namespace string, req R) {
+func (l *listingRequests[R]) markDeleted(namespace string, req R) {
 	if l.deleted == nil {
 		l.deleted = map[string]map[R]bool{}
 	}
@@ -41,7 +41,7 @@ func (l *listers[R]) markDeleted(namespace string, req R) {
 }
 
 // begin is called before each reconcile, which may no longer list.
-func (l *listers[R]) begin(req R) {
+func (l *listingRequests[R]) begin(req R) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.live, req)
@@ -49,7 +49,7 @@ func (l *listers[R]) begin(req R) {
 
 // add notes a List. exists is asked, without the lock, whether an object of any kind has the name
 // of one that was deleted, as an owner often has its child's.
-func (l *listers[R]) add(namespace string, req R, exists func() bool) {
+func (l *listingRequests[R]) add(namespace string, req R, exists func() bool) {
 	l.mu.Lock()
 	isDeleted := l.deleted[namespace][req]
 	l.mu.Unlock()
@@ -71,7 +71,7 @@ func (l *listers[R]) add(namespace string, req R, exists func() bool) {
 }
 
 // finish is called after a reconcile that is not requeued.
-func (l *listers[R]) finish(namespace string, req R) {
+func (l *listingRequests[R]) finish(namespace string, req R) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.deleted[namespace], req)
@@ -81,7 +81,7 @@ func (l *listers[R]) finish(namespace string, req R) {
 }
 
 // take forgets them until they have listed again, so that a burst of changes queues each once.
-func (l *listers[R]) take() []R {
+func (l *listingRequests[R]) take() []R {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for namespace, req := range l.lastDeleted {
@@ -92,7 +92,7 @@ func (l *listers[R]) take() []R {
 	return requests
 }
 
-func (l *listers[R]) forget(namespace string) {
+func (l *listingRequests[R]) forget(namespace string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.deleted, namespace)
@@ -106,13 +106,13 @@ func objectOf[R comparable](req R) (client.ObjectKey, bool) {
 }
 
 // vanishing has the objects whose delete event a handler is receiving. The zero value is ready to use.
-type vanishing struct {
+type deleteEvents struct {
 	count atomic.Int32 // spares most requests the lock
 	mu    sync.Mutex
 	keys  map[client.ObjectKey]int
 }
 
-func (v *vanishing) add(key client.ObjectKey) (remove func()) {
+func (v *deleteEvents) add(key client.ObjectKey) (remove func()) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.keys == nil {
@@ -131,7 +131,7 @@ func (v *vanishing) add(key client.ObjectKey) (remove func()) {
 	}
 }
 
-func (v *vanishing) has(key client.ObjectKey) bool {
+func (v *deleteEvents) has(key client.ObjectKey) bool {
 	if v.count.Load() == 0 {
 		return false
 	}

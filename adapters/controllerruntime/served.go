@@ -9,7 +9,7 @@ import (
 )
 
 // A standing says whether a result that is built from all tenants can do without one.
-type standing struct {
+type servingStatus struct {
 	history lifecycle.History
 	// unserved has the resources that the tenant is known never to have granted. isNew says that
 	// nothing has been read in it but what its present cache holds.
@@ -18,21 +18,21 @@ type standing struct {
 	isDraining, isTerminating bool
 }
 
-func (t *Tenants) standingOf(namespace string) standing {
+func (t *Tenants) servingStatusOf(namespace string) servingStatus {
 	status, _ := t.lifecycle.Status(namespace) // it comes first, as shutdown may begin at any time
-	if last := t.lastRoster.Load(); last != nil {
-		return last.standings[namespace]
+	if last := t.finalSnapshot.Load(); last != nil {
+		return last.statuses[namespace]
 	}
-	n, isRunning := t.running.Get(namespace)
-	return standing{
+	tenant, isRunning := t.running.Get(namespace)
+	return servingStatus{
 		history: status.History, unserved: status.Unserved,
-		isNew:      isRunning && n.wasNeverServed && status.History != lifecycle.Served,
+		isNew:      isRunning && tenant.wasNeverServed && status.History != lifecycle.Served,
 		isDraining: status.Draining, isTerminating: status.Terminating,
 	}
 }
 
 // mayBeLeftOut is asked about a tenant in which resource cannot be read, because of err.
-func (s standing) mayBeLeftOut(resource string, err error) bool {
+func (s servingStatus) mayBeLeftOut(resource string, err error) bool {
 	switch {
 	case s.history == lifecycle.NeverServed, s.isDraining, slices.Contains(s.unserved, resource):
 		return true
@@ -43,17 +43,17 @@ func (s standing) mayBeLeftOut(resource string, err error) bool {
 	return s.isNew || s.isTerminating
 }
 
-// reviewUnserved keeps track of the kinds that a tenant has never granted. A ClusterRole on one
+// updateUnserved keeps track of the kinds that a tenant has never granted. A ClusterRole on one
 // kind is enough to have a namespace served, and the lists of the others must not wait for it.
-func (t *Tenants) reviewUnserved(n *tenant) {
-	n.reviewing.Lock()
-	defer n.reviewing.Unlock()
-	was := t.standingOf(n.name)
+func (t *Tenants) updateUnserved(tenant *tenantRun) {
+	tenant.unservedMu.Lock()
+	defer tenant.unservedMu.Unlock()
+	was := t.servingStatusOf(tenant.name)
 	mayAdd := was.isNew || was.history == lifecycle.NeverServed
 	if !mayAdd && len(was.unserved) == 0 {
 		return
 	}
-	all, _ := t.group.Slices(n.name)
+	all, _ := t.group.Collections(tenant.name)
 	unserved := slices.Clone(was.unserved)
 	for _, s := range all {
 		if mayAdd && s.FollowsTenant() && s.IsRefused() && !slices.Contains(unserved, s.Resource()) {
@@ -66,38 +66,38 @@ func (t *Tenants) reviewUnserved(n *tenant) {
 		}
 	}
 	if !slices.Equal(unserved, was.unserved) {
-		n.cache.SetUnserved(unserved)
+		tenant.cache.SetUnserved(unserved)
 	}
 }
 
 // markServed says that lists over all namespaces need n from now on, and that it needs a drain.
 // It reports false until n's record says so too.
-func (t *Tenants) markServed(n *tenant) bool {
-	if !n.isServed.Load() {
-		t.reviewUnserved(n)
-		n.isServed.Store(n.cache.SetServing(true))
+func (t *Tenants) markServed(tenant *tenantRun) bool {
+	if !tenant.isServed.Load() {
+		t.updateUnserved(tenant)
+		tenant.isServed.Store(tenant.cache.SetServing(true))
 	}
-	return n.isServed.Load()
+	return tenant.isServed.Load()
 }
 
 // markIfHealthy counts a tenant as served although it has nothing to reconcile. That must wait
 // until the controllers have named their kinds, or a tenant that forbids them would pass.
-func (t *Tenants) markIfHealthy(n *tenant) {
-	if n.isServed.Load() || !t.controllersAreWorking() {
+func (t *Tenants) markIfHealthy(tenant *tenantRun) {
+	if tenant.isServed.Load() || !t.controllersAreWorking() {
 		return
 	}
-	all, _ := t.group.Slices(n.name)
+	all, _ := t.group.Collections(tenant.name)
 	anySynced := false
 	for _, s := range all {
 		switch {
 		case !s.FollowsTenant():
 		case s.IsSynced():
 			anySynced = true
-		case s.IsAsked():
+		case s.IsRequired():
 			return
 		}
 	}
 	if anySynced {
-		t.markServed(n)
+		t.markServed(tenant)
 	}
 }

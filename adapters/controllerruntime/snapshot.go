@@ -9,33 +9,33 @@ import (
 )
 
 // A roster is this replica's tenants at one moment.
-type roster struct {
+type snapshot struct {
 	namespaces []string
 	// unknown says why namespaces means nothing, and partial why it lacks some tenants.
 	unknown, partial error
 	// standings is set only in the last roster, when the Lifecycle can no longer be asked.
-	standings map[string]standing
+	statuses map[string]servingStatus
 }
 
 // roster returns the tenants now, or those at the end once the last cache has stopped.
 // It asks namespaces for their names, which may leave out those that are of no interest.
-func (t *Tenants) roster(namespaces func() []string) *roster {
+func (t *Tenants) snapshot(namespaces func() []string) *snapshot {
 	before := t.lifecycle.Health()
-	r := &roster{namespaces: namespaces()}
-	r.unknown, r.partial = t.rosterFaults()
+	r := &snapshot{namespaces: namespaces()}
+	r.unknown, r.partial = t.snapshotErrors()
 	if !before.Synced {
 		r.unknown = errUnknownTenants()
 	}
-	if last := t.lastRoster.Load(); last != nil {
+	if last := t.finalSnapshot.Load(); last != nil {
 		return last
 	}
 	return r
 }
 
-// rosterFaults returns those that a roster would have now.
-func (t *Tenants) rosterFaults() (unknown, partial error) {
+// snapshotErrors returns those that a roster would have now.
+func (t *Tenants) snapshotErrors() (unknown, partial error) {
 	health := t.lifecycle.Health()
-	switch last := t.lastRoster.Load(); {
+	switch last := t.finalSnapshot.Load(); {
 	case last != nil:
 		return last.unknown, last.partial
 	case !health.Synced || !health.Running:
@@ -48,17 +48,17 @@ func (t *Tenants) rosterFaults() (unknown, partial error) {
 	return nil, nil
 }
 
-// keepRoster is called before the Lifecycle shuts down, for the webhooks that read after that.
-func (t *Tenants) keepRoster() {
-	if t.lastRoster.Load() != nil {
+// saveFinalSnapshot is called before the Lifecycle shuts down, for the webhooks that read after that.
+func (t *Tenants) saveFinalSnapshot() {
+	if t.finalSnapshot.Load() != nil {
 		return
 	}
-	last := *t.roster(t.lifecycle.Desired)
-	last.standings = make(map[string]standing, len(last.namespaces))
+	last := *t.snapshot(t.lifecycle.Desired)
+	last.statuses = make(map[string]servingStatus, len(last.namespaces))
 	for _, namespace := range last.namespaces {
-		last.standings[namespace] = t.standingOf(namespace)
+		last.statuses[namespace] = t.servingStatusOf(namespace)
 	}
-	t.lastRoster.Store(&last)
+	t.finalSnapshot.Store(&last)
 }
 
 // allLists is the work that a tenant holds up while it cannot be read.

@@ -9,7 +9,7 @@ import (
 )
 
 // An engine runs the Lifecycle from when the first cache starts until the last one stops.
-type engine struct {
+type runner struct {
 	mu     sync.Mutex
 	caches int
 	cancel context.CancelFunc // nil before the start
@@ -19,7 +19,7 @@ type engine struct {
 
 // join fails if the engine has stopped. Otherwise the caller must call leave.
 func (g *Group) join(ctx context.Context) error {
-	e := &g.engine
+	e := &g.runner
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.cancel != nil && e.caches == 0 {
@@ -39,7 +39,7 @@ func (g *Group) join(ctx context.Context) error {
 
 // leave reports whether the engine is over. If so, it has waited for that.
 func (g *Group) leave() (isOver bool) {
-	e := &g.engine
+	e := &g.runner
 	e.mu.Lock()
 	e.caches--
 	isOver = e.caches == 0 || e.ended.IsDone()
