@@ -19,19 +19,21 @@ import (
 	"github.com/tenure/tenure/resolver/shard"
 )
 
-// An assembly is what the Options ask for that needs a server. It is made with the first
-// cache, which brings the rest.Config, and does not change after that.
+// An assembly holds the source and the clients that the Options ask for. They need a rest.Config, so
+// they are made with the first cache, and do not change after that.
 type assembly struct {
+	// mu is held while a cache fills in the fields.
 	mu     sync.Mutex
 	source lifecycle.Source[string]
 	// direct reads and writes without a cache.
 	direct client.Client
-	// holder is nil without Options.Rights. It is made before there is a server, and so has a
-	// client that is filled in later.
+	// holder is nil without Options.Rights. New makes it before there is a rest.Config, so it gets
+	// holderClient, which the first cache fills in.
 	holder       *rights.Holder
 	holderClient struct{ dynamic.Interface }
 }
 
+// newHolder makes the subscriber of Options.Rights, and keeps it in the assembly.
 func (t *Tenants) newHolder() (_ *rights.Holder, err error) {
 	opts := t.opts.Rights
 	if opts.Finished == nil {
@@ -41,7 +43,7 @@ func (t *Tenants) newHolder() (_ *rights.Holder, err error) {
 	return t.assembly.holder, err
 }
 
-// assemble does nothing for any cache but the first.
+// assemble fills in the assembly from the first cache. It does nothing for later caches.
 func (t *Tenants) assemble(c *caches.Cache) (err error) {
 	a := &t.assembly
 	a.mu.Lock()
@@ -49,7 +51,8 @@ func (t *Tenants) assemble(c *caches.Cache) (err error) {
 	if a.source != nil {
 		return nil
 	}
-	a.direct, err = client.New(c.Config(), client.Options{HTTPClient: c.HTTPClient, Scheme: c.Scheme, Mapper: c.Mapper})
+	opts := client.Options{HTTPClient: c.HTTPClient, Scheme: c.Scheme, Mapper: c.Mapper}
+	a.direct, err = client.New(c.Config(), opts)
 	if err != nil {
 		return err
 	}
@@ -61,6 +64,8 @@ func (t *Tenants) assemble(c *caches.Cache) (err error) {
 	return err
 }
 
+// newSource returns the source of the tenants, wrapped for offboarding and then for shards if the
+// Options ask for those.
 func (t *Tenants) newSource(c *caches.Cache) (source lifecycle.Source[string], err error) {
 	source = t.opts.Source
 	if source == nil {
@@ -68,7 +73,8 @@ func (t *Tenants) newSource(c *caches.Cache) (source lifecycle.Source[string], e
 		if err != nil {
 			return nil, err
 		}
-		source = resolver.Namespaces(server.Resource(corev1.SchemeGroupVersion.WithResource("namespaces")), t.opts.Selector)
+		namespaces := server.Resource(corev1.SchemeGroupVersion.WithResource("namespaces"))
+		source = resolver.Namespaces(namespaces, t.opts.Selector)
 	}
 	if t.opts.offboards() {
 		source, err = t.withOffboarding(c, source)
@@ -86,7 +92,11 @@ func (t *Tenants) newSource(c *caches.Cache) (source lifecycle.Source[string], e
 }
 
 func (t *Tenants) withOffboarding(c *caches.Cache, source lifecycle.Source[string]) (lifecycle.Source[string], error) {
-	opts := offboard.Options[string]{GracePeriod: t.opts.GracePeriod, DrainTimeout: t.opts.DrainTimeout, Departed: t.depart}
+	opts := offboard.Options[string]{
+		GracePeriod:  t.opts.GracePeriod,
+		DrainTimeout: t.opts.DrainTimeout,
+		Departed:     t.depart,
+	}
 	if len(t.opts.Finalizers) > 0 {
 		opts.Drain = t.drainFinalizers
 	}
@@ -95,12 +105,14 @@ func (t *Tenants) withOffboarding(c *caches.Cache, source lifecycle.Source[strin
 		if err != nil {
 			return nil, err
 		}
-		opts.Records, opts.Name = core.ConfigMaps(records.Namespace), records.Name
+		opts.Records = core.ConfigMaps(records.Namespace)
+		opts.Name = records.Name
 	}
 	return offboard.New(source, opts)
 }
 
-// depart releases the rights while the record still stands, so that a crash cannot lose that step.
+// depart is the offboard source's Departed. It releases a deselected tenant's RoleBinding, and then
+// calls Options.Departed. The tenant's record still exists then, so a crash loses neither step.
 func (t *Tenants) depart(ctx context.Context, d offboard.Departure[string]) error {
 	if holder := t.assembly.holder; holder != nil && d.Reason == offboard.Deselected {
 		if err := holder.Release(ctx, d.Key); err != nil {
@@ -115,8 +127,9 @@ func (t *Tenants) depart(ctx context.Context, d offboard.Departure[string]) erro
 
 type clientKey struct{}
 
-// ClientOf returns a client for the context of a call of Options.Departed, and nil for any other.
-// It has the manager's scheme, and no cache, since the tenant is no longer watched.
+// ClientOf returns the client for Options.Departed to use, given the context of that call. The client
+// has the manager's scheme, and no cache, since the tenant is no longer watched. For any other context
+// ClientOf returns nil.
 func ClientOf(ctx context.Context) client.Client {
 	c, _ := ctx.Value(clientKey{}).(client.Client)
 	return c

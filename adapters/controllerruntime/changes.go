@@ -10,14 +10,14 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// Changes returns a source for a controller's WatchesRawSource. It enqueues what requests returns
-// for a namespace, once the cache reflects that it has joined or left, on whichever replica. At
-// first it does so for each that has already joined, or for "" if none has. It may fire more than
-// once for a change.
+// Changes returns a source for a controller's WatchesRawSource. Whenever a namespace has joined or
+// left, on whichever replica, and the cache reflects that, the source calls requests with the
+// namespace and enqueues the result. When the controller starts, it does so for each namespace that
+// has already joined, or for "" if none has. It may fire more than once for a change.
 //
-// A request whose reconcile has listed across namespaces runs again without it. Use it for a
-// result that no object's event would ask for, as when the last tenant left while the operator
-// was down. The requests of a namespace that has left are dropped, so return one that has no
+// A request whose reconcile has listed across namespaces runs again without this source. Use it for a
+// result that no object's event would ask for, as when the last tenant left while the operator was
+// down. The requests of a namespace that has left are dropped, so return a request that has no
 // namespace, or a pinned one.
 func Changes[R comparable](t *Tenants, requests func(namespace string) []R) source.TypedSource[R] {
 	return source.TypedFunc[R](func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[R]) error {
@@ -32,7 +32,8 @@ func Changes[R comparable](t *Tenants, requests func(namespace string) []R) sour
 				queue.Add(req)
 			}
 		}
-		context.AfterFunc(ctx, t.listeners.add(fire))
+		removeListener := t.listeners.add(fire)
+		context.AfterFunc(ctx, removeListener)
 		hasFired := false
 		for namespace, tenant := range t.running.All() {
 			if tenant.hasJoined.Load() {
@@ -47,44 +48,51 @@ func Changes[R comparable](t *Tenants, requests func(namespace string) []R) sour
 	})
 }
 
-// observe follows the Lifecycle's events.
+// observe receives the Lifecycle's events. It passes them on to the tenant if that runs, and queues an
+// announcement if the event changes what a List over all namespaces needs.
 func (t *Tenants) observe(e lifecycle.Event[string]) {
 	t.progress.Notify()
 	was, is := e.Old, e.New
-	tenant, isRunning := t.running.Get(e.Key)
-	if isRunning && was.Draining && !is.Draining && is.Cause == 0 {
-		t.undoDrain(tenant)
+	if tenant, isRunning := t.running.Get(e.Key); isRunning {
+		isDrainCalledOff := was.Draining && !is.Draining && is.Cause == 0
+		if isDrainCalledOff {
+			t.undoDrain(tenant)
+		}
+		if is.Terminating && !was.Terminating {
+			t.onTerminating(tenant)
+		}
+		if e.Subscriber == CacheSubscriber && is.Err != nil {
+			t.updateUnserved(tenant)
+		}
 	}
-	if isRunning && is.Terminating && !was.Terminating {
-		t.onTerminating(tenant)
-	}
-	if isRunning && e.Subscriber == CacheSubscriber && is.Err != nil {
-		t.updateUnserved(tenant)
-	}
-	if hasLeft(e) || was.Draining != is.Draining || was.Terminating != is.Terminating || was.Held != is.Held {
+	hasDepartureChanged := was.Draining != is.Draining || was.Terminating != is.Terminating || was.Held != is.Held
+	if hasLeft(e) || hasDepartureChanged {
 		t.changed.Add(e.Key)
 	}
 }
 
-// hasLeft is true once a namespace's cache has stopped, or its stop is stuck. The key
-// itself may stay Stopping for long after that, while its departure is retried.
+// hasLeft reports whether e says that a namespace's cache has stopped, or that its stop is stuck,
+// other than at shutdown. It does not wait for the key to be Stopped, because the key stays Stopping
+// for as long as its departure is retried.
 func hasLeft(e lifecycle.Event[string]) bool {
-	s := e.New
+	status := e.New
 	switch {
-	case s.Cause == lifecycle.CauseShutdown:
+	case status.Cause == lifecycle.CauseShutdown:
 		return false
 	case e.Subscriber == CacheSubscriber:
-		return s.Phase == lifecycle.Stopped
+		return status.Phase == lifecycle.Stopped
 	}
-	return e.Subscriber == "" && s.Phase == lifecycle.Stopping && s.Stuck
+	return e.Subscriber == "" && status.Phase == lifecycle.Stopping && status.Stuck
 }
 
-// announceJoin first waits for the kinds that do not hold up a namespace's start, or for ctx to end.
+// announceJoin queues the announcement that a tenant has joined. It first blocks until each of the
+// tenant's kinds has synced or failed, since those that are only read have not held up its start. It
+// announces nothing if ctx ends first.
 func (t *Tenants) announceJoin(ctx context.Context, tenant *tenantRun) {
 	all, _ := t.group.Collections(tenant.name)
-	for _, s := range all {
-		if s.FollowsTenant() {
-			s.Await(ctx)
+	for _, collection := range all {
+		if collection.FollowsTenant() {
+			collection.Await(ctx)
 		}
 	}
 	if ctx.Err() == nil {
@@ -93,14 +101,19 @@ func (t *Tenants) announceJoin(ctx context.Context, tenant *tenantRun) {
 	}
 }
 
-// onKindSynced is told of a kind that syncs late, and gets "" for one that follows no tenant.
+// onKindSynced queues an announcement when a kind syncs after its tenant has joined. namespace is ""
+// for a kind that does not follow the tenants. It runs under a lock of the cache, and must not block.
 func (t *Tenants) onKindSynced(namespace string) {
-	if tenant, ok := t.running.Get(namespace); namespace == "" || ok && tenant.hasJoined.Load() {
+	tenant, isRunning := t.running.Get(namespace)
+	hasJoined := isRunning && tenant.hasJoined.Load()
+	if namespace == "" || hasJoined {
 		t.changed.Add(namespace)
 	}
 }
 
-// announce tells all that depends on the tenants that a namespace has changed.
+// announceChange is the worker of the queue t.changed. It brings the tenant's status up to date, and
+// queues the requests that the change concerns: those that have listed across namespaces, those that
+// are parked for the namespace, and those of the sources from Changes.
 func (t *Tenants) announceChange(_ context.Context, namespace string) error {
 	if tenant, ok := t.running.Get(namespace); ok {
 		t.updateUnserved(tenant)

@@ -13,7 +13,8 @@ import (
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
 )
 
-// controller-runtime v0.24 lacks these fields, so they are found by name.
+// These fields of controller-runtime's client options are found by reflection, because v0.24 lacks
+// them.
 const (
 	enableField  = "EnableReadYourWritesConsistency"
 	disableField = "DisableReadYourWritesConsistency"
@@ -31,8 +32,9 @@ func (t *Tenants) NewClient(config *rest.Config, opts client.Options) (client.Cl
 	return t.consistent(nil)(config, opts)
 }
 
-// consistent takes nil for client.New. It turns controller-runtime's own barrier off, which has one
-// resource version for all namespaces, and waits for events from those that are not watched.
+// consistent wraps newClient, or client.New if that is nil, so that its clients have our
+// read-your-writes consistency in place of controller-runtime's. That one cannot work here: it keeps
+// one resource version for all namespaces, and waits for events from those that are not watched.
 func (t *Tenants) consistent(newClient client.NewClientFunc) client.NewClientFunc {
 	if newClient == nil {
 		newClient = client.New
@@ -41,23 +43,24 @@ func (t *Tenants) consistent(newClient client.NewClientFunc) client.NewClientFun
 		if opts.Cache == nil || opts.Cache.Reader == nil {
 			return newClient(config, opts)
 		}
-		own := *opts.Cache
-		enabled := reflect.ValueOf(&own).Elem().FieldByName(enableField)
+		cacheOpts := *opts.Cache
+		enabled := reflect.ValueOf(&cacheOpts).Elem().FieldByName(enableField)
 		if !enabled.IsValid() || enabled.IsNil() || !enabled.Elem().Bool() {
 			return newClient(config, opts)
 		}
 		enabled.SetZero()
-		own.Reader = consistentReader{own.Reader, t.group}
-		opts.Cache = &own
+		cacheOpts.Reader = consistentReader{cache: cacheOpts.Reader, group: t.group}
+		opts.Cache = &cacheOpts
 		c, err := newClient(config, opts)
 		if err != nil || ptr.Deref(opts.DryRun, false) {
 			return c, err
 		}
-		return trackingClient{c, t.group}, nil
+		return trackingClient{Client: c, group: t.group}, nil
 	}
 }
 
-// isConsistencyDisabled takes a pointer to the options of one call.
+// isConsistencyDisabled reports whether the options of one call, such as client.GetOptions, exempt it
+// from read-your-writes consistency.
 func isConsistencyDisabled[O any](opts *O) bool {
 	disabled := reflect.ValueOf(opts).Elem().FieldByName(disableField)
 	return disabled.IsValid() && disabled.Bool()
@@ -69,7 +72,8 @@ type consistentReader struct {
 	group *caches.Group
 }
 
-// caches returns all of them for a reader that hides which one it has.
+// caches returns the caches whose pending writes a read must wait for. If the user has wrapped the
+// cache, there is no telling which one it is, so that is all of them.
 func (r consistentReader) caches() []*caches.Cache {
 	if c, ok := r.cache.(*tenantCache); ok {
 		return []*caches.Cache{c.Cache}
@@ -79,17 +83,24 @@ func (r consistentReader) caches() []*caches.Cache {
 
 func (r consistentReader) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
 	read := caches.Read{Of: out, Key: key, Do: func() error { return r.cache.Get(ctx, key, out, opts...) }}
-	if key.Name == "" || len(opts) > 0 && isConsistencyDisabled((&client.GetOptions{}).ApplyOptions(opts)) {
+	isDisabled := len(opts) > 0 && isConsistencyDisabled((&client.GetOptions{}).ApplyOptions(opts))
+	// An empty name matches no object, but ReadAfterWrites would take it for a List.
+	if key.Name == "" || isDisabled {
 		return read.Do()
 	}
 	return caches.ReadAfterWrites(ctx, r.caches(), read)
 }
 
-// List gives a caller that accepts a partial result what there is of a namespace that is behind.
+// List waits for the pending writes, and then lists. If a namespace's cache is behind for too long, a
+// caller that accepts a partial result gets what the cache has, and any other gets an error.
 func (r consistentReader) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
 	l := &listing{isInMapFunction: isInMapFunction}
 	options := l.parse(opts)
-	read := caches.Read{Of: out, Key: client.ObjectKey{Namespace: options.Namespace}, Do: func() error { return r.cache.List(ctx, out, opts...) }}
+	read := caches.Read{
+		Of:  out,
+		Key: client.ObjectKey{Namespace: options.Namespace},
+		Do:  func() error { return r.cache.List(ctx, out, opts...) },
+	}
 	if len(opts) > 0 && isConsistencyDisabled(&options) {
 		return read.Do()
 	}
@@ -100,7 +111,9 @@ func (r consistentReader) List(ctx context.Context, out client.ObjectList, opts 
 	}
 	err := caches.ReadAfterWrites(ctx, r.caches(), read)
 	if err == nil && l.skipped != nil {
-		l.skipped.Namespaces = slices.Compact(slices.Sorted(slices.Values(append(l.skipped.Namespaces, behind...))))
+		l.skipped.Namespaces = append(l.skipped.Namespaces, behind...)
+		slices.Sort(l.skipped.Namespaces)
+		l.skipped.Namespaces = slices.Compact(l.skipped.Namespaces)
 	}
 	if options.Namespace == "" && errors.Is(err, caches.ErrBehind) {
 		reconcileCallFrom(ctx).fail(err)

@@ -13,8 +13,10 @@ type wiredController interface {
 	isWorking() bool
 	// isElected reports whether it runs only on the replica that wins the manager's election.
 	isElected() bool
+	// wake queues the requests that are parked for namespace, and wakeAll those of every namespace.
 	wake(namespace string)
 	wakeAll()
+	// requeueListingRequests queues the requests whose last reconcile listed across namespaces.
 	requeueListingRequests()
 	// forget drops what is kept about the deleted objects of a tenant that has left.
 	forget(namespace string)
@@ -28,8 +30,8 @@ type controllerState[R comparable] struct {
 	elected     bool
 	unregister  func()
 	working     atomic.Bool
-	// queue is the controller's own, without the watch that watchedqueue.go puts on it. It is
-	// set before any request is reconciled.
+	// queue is the controller's queue, without the watchedQueue around it. It is set before any
+	// request is reconciled.
 	queue workqueue.TypedRateLimitingInterface[R]
 
 	listingRequests listingRequests[R]
@@ -41,9 +43,14 @@ type controllerState[R comparable] struct {
 func (c *controllerState[R]) isWorking() bool { return c.working.Load() }
 func (c *controllerState[R]) isElected() bool { return c.elected }
 
-// onWorkerRequest is called whenever a worker asks for a request.
+// onWorkerRequest is called whenever a worker asks the queue for a request. The first call shows that
+// the controller has started, which drains and markIfHealthy wait for.
 func (c *controllerState[R]) onWorkerRequest() {
-	if c.working.Load() || c.working.Swap(true) {
+	if c.working.Load() {
+		return
+	}
+	wasWorking := c.working.Swap(true)
+	if wasWorking {
 		return
 	}
 	t := c.tenants
@@ -55,24 +62,36 @@ func (c *controllerState[R]) onWorkerRequest() {
 	}
 }
 
-// onAdd is called before a request is queued.
+// onAdd is called before a request is queued. If a handler is receiving a deletion just now, it
+// records that the request stands for one.
 func (c *controllerState[R]) onAdd(req R) {
-	t, namespace := c.tenants, c.namespaceOf(req)
+	t := c.tenants
+	namespace := c.namespaceOf(req)
 	if key, ok := objectOf(req); ok && t.deleteEvents.has(key) {
 		c.listingRequests.onDeletionQueued(namespace, req)
 	}
-	if tenant, ok := t.running.Get(namespace); ok && tenant.delivering.Load() > 0 && c.willServe(tenant) && !c.queue.ShuttingDown() {
+	tenant, isRunning := t.running.Get(namespace)
+	if !isRunning || tenant.delivering.Load() == 0 {
+		return
+	}
+	if c.willServe(tenant) && !c.queue.ShuttingDown() {
 		addDeletion(tenant, c, req)
 	}
 }
 
-// willServe reports whether a stop of n may wait for the controller, whose handlers get events
-// before its workers start. An elected one may be only warming up on a standby, which never drains.
+// willServe reports whether the controller is sure to reconcile the tenant's requests, so that a stop
+// may wait for it. A controller's handlers receive events before its workers start, and an elected one
+// may be only warming up on a standby replica.
 func (c *controllerState[R]) willServe(tenant *tenantRun) bool {
-	return c.isWorking() || !c.elected || tenant.isDraining() && !c.tenants.leadership.isSharded()
+	if c.isWorking() || !c.elected {
+		return true
+	}
+	// Without shards only the leader drains, so its controllers are about to start.
+	return tenant.isDraining() && !c.tenants.leadership.isSharded()
 }
 
-// onShutDown follows the shutdown of the queue.
+// onShutDown is called once the queue has shut down. Stops and drains no longer wait for the
+// controller.
 func (c *controllerState[R]) onShutDown() {
 	c.unregister()
 	for _, tenant := range c.tenants.running.All() {
@@ -89,13 +108,15 @@ func (c *controllerState[R]) requeueNow(requests []R) {
 	}
 }
 
+// park keeps a request that cannot run now, until wake is called for its namespace.
 func (c *controllerState[R]) park(namespace string, req R) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.parked.add(namespace, req)
 }
 
-// wake queues the requests that are parked for namespace. Each is judged again in its turn.
+// wake queues the requests that are parked for namespace. Each is routed again when a worker takes it,
+// and so may be parked again.
 func (c *controllerState[R]) wake(namespace string) {
 	c.mu.Lock()
 	requests := c.parked.take(namespace)
@@ -130,14 +151,15 @@ func (c *controllerState[R]) requeueListingRequests() {
 
 func (c *controllerState[R]) forget(namespace string) { c.listingRequests.forget(namespace) }
 
+// wake queues the requests that any controller has parked for namespace.
 func (t *Tenants) wake(namespace string) {
 	for c := range t.controllers.all {
 		c.wake(namespace)
 	}
 }
 
-// controllersAreWorking reports whether every controller that is to run on this replica has
-// asked for its kinds. Under shards, an elected one may never run here.
+// controllersAreWorking reports whether every controller that is to run on this replica has started,
+// and so has asked the cache for its kinds. With shards, an elected one may never run here.
 func (t *Tenants) controllersAreWorking() bool {
 	for c := range t.controllers.all {
 		mayNeverRun := c.isElected() && t.leadership.isSharded()

@@ -13,27 +13,32 @@ import (
 // that reconciles the requests that are for no tenant.
 type leadership struct {
 	tenants *Tenants
-	// hasElection says that the manager has a leader election, and electsControllers that its
-	// controllers wait for that by default.
-	hasElection, electsControllers atomic.Bool
+	// hasElection says that the manager has a leader election.
+	hasElection atomic.Bool
+	// electsControllers says that the manager's controllers wait for that election by default.
+	electsControllers atomic.Bool
 
-	mu    sync.RWMutex
-	group string // of several shard sources, all replicas go by the first in order
-	terms map[string]*term
+	mu sync.RWMutex
+	// group names the shard source whose shard 0 decides, or is "" without shards. If there are
+	// several sources, all replicas choose the name that sorts first.
+	group string
+	terms map[string]*term // by group
 }
 
+// A term is a time for which this replica holds shard 0 of one group.
 type term struct {
 	ctx        context.Context
 	reconciles sync.WaitGroup
 }
 
-// Join implements shard.Leader.
+// Join implements shard.Leader. A shard source calls it when it starts.
 func (l *leadership) Join(group string) error {
 	if l.electsControllers.Load() {
-		return errors.New("the manager's leader election is on, so only one replica would reconcile, and only its share of the tenants; " +
-			"turn it off, or set Controller.NeedLeaderElection to false")
+		return errors.New("the manager's leader election is on, so only one replica would reconcile, " +
+			"and only its share of the tenants; turn it off, or set Controller.NeedLeaderElection to false")
 	}
-	if lc := l.tenants.lifecycle; l.hasElection.Load() {
+	if l.hasElection.Load() {
+		lc := l.tenants.lifecycle
 		// The shards say who takes a tenant's departure steps, whoever wins the election.
 		lc.Root().Go(func(ctx context.Context) error {
 			lc.Lead(ctx)
@@ -43,13 +48,15 @@ func (l *leadership) Join(group string) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.group == "" {
-		l.group, l.terms = group, map[string]*term{}
+		l.group = group
+		l.terms = map[string]*term{}
 	}
 	l.group = min(l.group, group)
 	return nil
 }
 
-// Lead blocks until ctx has ended and the reconciles that it admitted have returned.
+// Lead implements shard.Leader. It queues the requests that have waited for shard 0, and blocks until
+// ctx has ended and the reconciles that it admitted have returned.
 func (l *leadership) Lead(ctx context.Context, group string) {
 	current := &term{ctx: ctx}
 	l.mu.Lock()
@@ -79,7 +86,7 @@ func (l *leadership) isLeading() bool {
 	return l.current() != nil
 }
 
-// current returns nil unless this replica leads. l.mu is held.
+// current returns the term that runs, or nil unless this replica leads. The caller holds l.mu.
 func (l *leadership) current() *term {
 	if current := l.terms[l.group]; current != nil && current.ctx.Err() == nil {
 		return current
@@ -87,8 +94,8 @@ func (l *leadership) current() *term {
 	return nil
 }
 
-// do calls f with a child of ctx that ends with the term, and with the term's own context. It
-// reports whether this replica has led all the while.
+// do calls f if this replica leads. f gets a child of ctx that ends with the term, and the term's own
+// context. do reports whether f was called, and the term lasted until it returned.
 func (l *leadership) do(ctx context.Context, f func(inTerm, term context.Context)) bool {
 	l.mu.RLock()
 	current := l.current()

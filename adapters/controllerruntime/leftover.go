@@ -6,6 +6,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -15,7 +16,7 @@ import (
 // watchLag is how long the cache gets to show the next of the changes that the server has shown.
 const watchLag = 2 * time.Second
 
-// A leftover is an object that something waits for.
+// A leftover is an object that a drain or a stop waits for.
 type leftover struct {
 	collection caches.Collection
 	name       string
@@ -24,36 +25,49 @@ type leftover struct {
 
 // awaitLeftovers blocks until the cache has none of left that matches, and returns those that
 // remain if ctx ends first, or none goes for as long as patience.
-func (r *tenantRun) awaitLeftovers(ctx context.Context, left []leftover, patience time.Duration, matches func(client.Object) bool) []leftover {
-	remains := func(l leftover) bool {
+func newLeftover(collection caches.Collection, obj metav1.Object) leftover {
+	return leftover{collection: collection, name: obj.GetName(), uid: obj.GetUID()}
+}
+
+// awaitLeftovers blocks until each of left has gone from the cache, or no longer matches. It returns
+// those that remain if ctx ends first, or if none goes for as long as timeout.
+func (r *tenantRun) awaitLeftovers(
+	ctx context.Context, left []leftover, timeout time.Duration, matches func(client.Object) bool,
+) []leftover {
+	isGone := func(l leftover) bool {
 		obj, err := l.collection.Get(l.name)
 		if err != nil {
-			return !apierrors.IsNotFound(err)
+			return apierrors.IsNotFound(err)
 		}
-		return obj.GetUID() == l.uid && matches(obj)
+		return obj.GetUID() != l.uid || !matches(obj)
 	}
-	timer := time.NewTimer(patience)
+	timer := time.NewTimer(timeout)
 	defer timer.Stop()
-	for isPatient := true; ; {
-		next, before := r.changed.Next(), len(left)
-		if isPatient { // looking at the first alone keeps each event's cost constant
-			for len(left) > 0 && !remains(left[0]) {
+	hasTimedOut := false
+	for {
+		changed := r.changed.Next()
+		before := len(left)
+		if hasTimedOut {
+			left = slices.DeleteFunc(left, isGone)
+		} else {
+			// Looking only at the front keeps the cost of each event constant.
+			for len(left) > 0 && isGone(left[0]) {
 				left = left[1:]
 			}
-		} else {
-			left = slices.DeleteFunc(left, func(l leftover) bool { return !remains(l) })
 		}
-		if len(left) == 0 || !isPatient && len(left) == before {
+		switch {
+		case len(left) == 0:
+			return left
+		case len(left) < before:
+			timer.Reset(timeout)
+		case hasTimedOut:
 			return left
 		}
-		if len(left) < before {
-			timer.Reset(patience)
-		}
 		select {
-		case <-next:
-			isPatient = true
+		case <-changed:
+			hasTimedOut = false
 		case <-timer.C:
-			isPatient = false
+			hasTimedOut = true
 		case <-ctx.Done():
 			return left
 		}

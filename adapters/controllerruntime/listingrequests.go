@@ -4,20 +4,21 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// listers are a controller's requests whose last reconcile listed across namespaces. The zero value
-// is ready to use.
+// listingRequests are a controller's requests whose last reconcile listed across namespaces. They run
+// again when the tenants change. The zero value is ready to use.
 //
 // The reconcile of a deleted object may list too, so such requests would pile up as objects come and
 // go. Only the last of each namespace is kept, which is enough to build a shared result again.
 type listingRequests[R comparable] struct {
-	mu          sync.Mutex
-	live        map[R]bool
+	mu sync.Mutex
+	// live has the requests that have listed, and are not for a deleted object.
+	live map[R]bool
+	// lastDeleted has, by namespace, the last request that has listed and is for a deleted object.
 	lastDeleted map[string]R
 	// deleted has, by namespace, the requests that are queued for an object's deletion.
 	deleted map[string]map[R]bool
@@ -30,6 +31,7 @@ func (l *listingRequests[R]) onDeletionQueued(namespace string, req R) {
 	l.markDeleted(namespace, req)
 }
 
+// markDeleted adds req to l.deleted. The caller holds l.mu.
 func (l *listingRequests[R]) markDeleted(namespace string, req R) {
 	if l.deleted == nil {
 		l.deleted = map[string]map[R]bool{}
@@ -40,15 +42,17 @@ func (l *listingRequests[R]) markDeleted(namespace string, req R) {
 	l.deleted[namespace][req] = true
 }
 
-// begin is called before each reconcile, which may no longer list.
+// begin is called before each reconcile of req. It forgets the request, since this reconcile may not
+// list.
 func (l *listingRequests[R]) begin(req R) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.live, req)
 }
 
-// add notes a List. exists is asked, without the lock, whether an object of any kind has the name
-// of one that was deleted, as an owner often has its child's.
+// add records that the reconcile of req lists across namespaces. If req was queued for a deletion, add
+// calls exists, without the lock, to ask whether an object of any kind still has that name, as an
+// owner often has its child's. If so, the request counts as live.
 func (l *listingRequests[R]) add(namespace string, req R, exists func() bool) {
 	l.mu.Lock()
 	isDeleted := l.deleted[namespace][req]
@@ -70,7 +74,8 @@ func (l *listingRequests[R]) add(namespace string, req R, exists func() bool) {
 	}
 }
 
-// finish is called after a reconcile that is not requeued.
+// finish is called after a reconcile that is not requeued. The request is then no longer queued for a
+// deletion.
 func (l *listingRequests[R]) finish(namespace string, req R) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -80,7 +85,8 @@ func (l *listingRequests[R]) finish(namespace string, req R) {
 	}
 }
 
-// take forgets them until they have listed again, so that a burst of changes queues each once.
+// take returns the requests to run again. It forgets them until they have listed again, so that a
+// burst of changes queues each once.
 func (l *listingRequests[R]) take() []R {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -92,6 +98,7 @@ func (l *listingRequests[R]) take() []R {
 	return requests
 }
 
+// forget drops the requests for the deleted objects of a tenant that has left.
 func (l *listingRequests[R]) forget(namespace string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -99,43 +106,8 @@ func (l *listingRequests[R]) forget(namespace string) {
 	delete(l.lastDeleted, namespace)
 }
 
-// objectOf returns the object that req names, unless it is of a type of the user's.
+// objectOf returns the object that req names. It reports false for a request type of the user's.
 func objectOf[R comparable](req R) (client.ObjectKey, bool) {
 	named, ok := any(req).(reconcile.Request)
 	return named.NamespacedName, ok
-}
-
-// vanishing has the objects whose delete event a handler is receiving. The zero value is ready to use.
-type deleteEvents struct {
-	count atomic.Int32 // spares most requests the lock
-	mu    sync.Mutex
-	keys  map[client.ObjectKey]int
-}
-
-func (v *deleteEvents) add(key client.ObjectKey) (remove func()) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.keys == nil {
-		v.keys = map[client.ObjectKey]int{}
-	}
-	v.keys[key]++
-	v.count.Add(1)
-	return func() {
-		v.mu.Lock()
-		defer v.mu.Unlock()
-		v.count.Add(-1)
-		v.keys[key]--
-		if v.keys[key] == 0 {
-			delete(v.keys, key)
-		}
-	}
-}
-
-func (v *deleteEvents) has(key client.ObjectKey) bool {
-	if v.count.Load() == 0 {
-		return false
-	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return v.keys[key] > 0
 }

@@ -31,7 +31,8 @@ func (t *Tenants) NewManager(config *rest.Config, opts manager.Options) (manager
 	if opts.NewCache == nil {
 		opts.NewCache = t.NewCache
 	}
-	if len(t.opts.Finalizers) > 0 && config != nil { // manager.New has the error for nil
+	// A nil config is left for manager.New to refuse.
+	if len(t.opts.Finalizers) > 0 && config != nil {
 		var err error
 		config, opts.Client.HTTPClient, err = t.withWriteGuard(config, opts.Client.HTTPClient)
 		if err != nil {
@@ -59,10 +60,11 @@ func (t *Tenants) NewManager(config *rest.Config, opts manager.Options) (manager
 			return nil
 		}))
 	}
-	isPrivate := opts.Metrics.FilterProvider != nil || t.opts.ShowTenants
+	showsTenants := opts.Metrics.FilterProvider != nil || t.opts.ShowTenants
+	page := statuspage.Status(t.lifecycle, statuspage.Options{CountsOnly: !showsTenants})
 	err = errors.Join(err,
 		mgr.AddReadyzCheck("tenants", t.Ready),
-		mgr.AddMetricsServerExtraHandler("/tenants", statuspage.Status(t.lifecycle, statuspage.Options{CountsOnly: !isPrivate})),
+		mgr.AddMetricsServerExtraHandler("/tenants", page),
 	)
 	if err != nil {
 		return nil, err
@@ -70,7 +72,8 @@ func (t *Tenants) NewManager(config *rest.Config, opts manager.Options) (manager
 	return &tenantManager{Manager: mgr, tenants: t, hasElection: opts.LeaderElection}, nil
 }
 
-// A tenantManager sees every controller, because controller.New adds it to its manager.
+// A tenantManager is a manager that wires each controller. It sees them all, because controller.New
+// adds a controller to its manager.
 type tenantManager struct {
 	manager.Manager
 	tenants     *Tenants
@@ -82,8 +85,11 @@ func (m *tenantManager) Add(r manager.Runnable) error {
 	if !isController(r) {
 		return m.Manager.Add(r)
 	}
-	elected, says := r.(manager.LeaderElectionRunnable)
-	undo, err := m.tenants.wire(r, m.hasElection && (!says || elected.NeedLeaderElection()))
+	isElected := m.hasElection
+	if runnable, ok := r.(manager.LeaderElectionRunnable); ok && isElected {
+		isElected = runnable.NeedLeaderElection()
+	}
+	undo, err := m.tenants.wire(r, isElected)
 	if err != nil {
 		return cannotWire(err)
 	}

@@ -90,10 +90,12 @@ type Records struct {
 // KindsOf returns a list of kinds for [Options], as in KindsOf(&corev1.Secret{}).
 func KindsOf(objects ...client.Object) []client.Object { return objects }
 
+// offboards reports whether the Options need an offboard source.
 func (o *Options) offboards() bool {
 	return len(o.Finalizers) > 0 || o.Records != Records{} || o.Departed != nil
 }
 
+// holdsRights reports whether the Options need a rights.Holder.
 func (o *Options) holdsRights() bool {
 	return o.Rights.Binding != "" || o.Rights.Finalizer != "" || o.Rights.Finished != nil
 }
@@ -127,16 +129,18 @@ func (o *Options) validate() error {
 	return err
 }
 
-// finalizerProblems accepts all that a custom resource may have, which includes a name such as
-// "things.example.com/v1/cleanup". It refuses what shows that a list was not split or trimmed.
+// finalizerProblems says what is wrong with a finalizer's name. It accepts all that a custom resource
+// may have, which includes a name such as "things.example.com/v1/cleanup". It refuses what shows that
+// a list of names was not split or trimmed.
 func finalizerProblems(name string) []string {
-	if name == "" || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`,;"'`, r) }) {
+	isInvalid := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`,;"'`, r) }
+	if name == "" || strings.ContainsFunc(name, isInvalid) {
 		return []string{`must be one name, such as "example.com/thing"`}
 	}
 	return nil
 }
 
-// invalid returns nil if there are no problems.
+// invalid returns the error for an option whose value has problems, or nil if it has none.
 func invalid(option, value string, problems []string) error {
 	if len(problems) == 0 {
 		return nil

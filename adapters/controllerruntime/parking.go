@@ -7,7 +7,10 @@ import (
 )
 
 // A generation of parked requests is closed once it is both this large and this old.
-const fullGeneration, oldGeneration = 10_000, time.Hour
+const (
+	fullGeneration = 10_000
+	oldGeneration  = time.Hour
+)
 
 // parking holds the requests that cannot run on this replica now, by namespace. It has no
 // timer. The zero value is ready to use.
@@ -22,10 +25,12 @@ type parking[R comparable] struct {
 
 func (p *parking[R]) add(namespace string, req R) {
 	if p.size >= fullGeneration && time.Since(p.openedAt) >= oldGeneration {
-		p.previous, p.current, p.size = p.current, nil, 0
+		p.previous = p.current
+		p.size = 0
 	}
 	if p.size == 0 {
-		p.current, p.openedAt = map[string]map[R]bool{}, time.Now()
+		p.current = map[string]map[R]bool{}
+		p.openedAt = time.Now()
 	}
 	if p.current[namespace] == nil {
 		p.current[namespace] = map[R]bool{}
@@ -46,7 +51,7 @@ func (p *parking[R]) take(namespace string) []R {
 	return requests
 }
 
-// namespaces may return one twice.
+// namespaces returns the namespaces that have parked requests. It may return one twice.
 func (p *parking[R]) namespaces() []string {
 	return slices.AppendSeq(slices.Collect(maps.Keys(p.previous)), maps.Keys(p.current))
 }

@@ -24,11 +24,16 @@ type QueueOptions struct {
 //
 // Priorities stay strict. The objects that a controller finds at boot have a low one,
 // so they wait while every worker has other work.
-func (t *Tenants) FairQueue(opts QueueOptions) func(string, workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
+func (t *Tenants) FairQueue(
+	opts QueueOptions,
+) func(string, workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
 	return FairQueueTyped(t, requestNamespace, opts)
 }
 
-// FairQueueTyped is [Tenants.FairQueue] for a request type of your own.
+// FairQueueTyped is [Tenants.FairQueue] for a request type of your own. Set its result as NewQueue in
+// controller.TypedOptions. namespaceOf returns the namespace that a request is for, or "" if it has
+// none: pass the same function as to [WrapTyped]. The manager gives this queue to a controller whose
+// reconciler is from WrapTyped, so call FairQueueTyped only to set its options.
 func FairQueueTyped[R comparable](
 	t *Tenants, namespaceOf func(R) string, opts QueueOptions,
 ) func(string, workqueue.TypedRateLimiter[R]) workqueue.TypedRateLimitingInterface[R] {

@@ -29,6 +29,7 @@ import (
 // Without the right to list in the whole cluster, it makes a request for each of those.
 func (t *Tenants) Reader() client.Reader { return serverReader{t} }
 
+// A serverReader is the reader that Tenants.Reader returns.
 type serverReader struct{ tenants *Tenants }
 
 func (r serverReader) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
@@ -60,8 +61,10 @@ func (r serverReader) List(ctx context.Context, out client.ObjectList, opts ...c
 	l := &serverListing{tenants: r.tenants}
 	l.options.ApplyOptions(opts)
 	l.remote, err = c.RemoteOf(ctx, out)
+	if err != nil {
+		return err
+	}
 	switch {
-	case err != nil:
 	case l.remote.IsClusterScoped():
 		err = l.addOne(ctx, "")
 	case l.options.Namespace != "":
@@ -96,9 +99,10 @@ func (r serverReader) isUncached(c *caches.Cache, obj runtime.Object) bool {
 	})
 }
 
-// patiently repeats a request that is refused for a little over a second, because the server's
-// authorizer lags behind a new RoleBinding.
+// retryIfForbidden repeats request while the server answers 403, for a little over a second, because
+// the server's authorizer lags behind a new RoleBinding.
 func retryIfForbidden(ctx context.Context, request func() error) error {
 	backoff := wait.Backoff{Duration: 10 * time.Millisecond, Factor: 2, Steps: 8}
-	return retry.OnError(backoff, func(err error) bool { return apierrors.IsForbidden(err) && ctx.Err() == nil }, request)
+	isRetriable := func(err error) bool { return apierrors.IsForbidden(err) && ctx.Err() == nil }
+	return retry.OnError(backoff, isRetriable, request)
 }

@@ -9,15 +9,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 )
 
-// Ready is a check for manager.AddReadyzCheck. It passes once each initial
-// namespace has synced or failed once, so one bad tenant never fails it.
+// Ready is a check for manager.AddReadyzCheck, which [Tenants.NewManager] adds. It passes once each
+// initial namespace has synced or failed once, so one bad tenant never fails it.
 //
 // Controllers add their kinds after the cache has started, so it covers only the kinds
 // that IndexField or GetInformer declared before. [Tenants.Watching] covers others.
 // It fails if the cache's Start has failed. WaitForCacheSync returns true then, because
 // a manager reads Start's error only afterwards.
 func (t *Tenants) Ready(*http.Request) error {
-	switch health := t.lifecycle.Health(); {
+	health := t.lifecycle.Health()
+	switch {
 	case len(t.group.Caches()) == 0:
 		return errNoCache
 	case !health.Running:
@@ -45,9 +46,14 @@ func (t *Tenants) Ready(*http.Request) error {
 func (t *Tenants) Watching(kinds ...client.Object) healthz.Checker {
 	return func(*http.Request) error {
 		c, err := t.firstCache()
-		for i := 0; err == nil && i < len(kinds); i++ {
-			err = c.CheckRights(context.Background(), kinds[i])
+		if err != nil {
+			return err
 		}
-		return err
+		for _, kind := range kinds {
+			if err := c.CheckRights(context.Background(), kind); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
 }

@@ -3,25 +3,16 @@ package controllerruntime
 import (
 	"context"
 	"errors"
-	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/signals"
-	"github.com/tenure/tenure/lifecycle"
 )
 
-// These are the delays of a request that no event will bring back.
-const (
-	shortestRequeue = 10 * time.Millisecond
-	recordRequeue   = 250 * time.Millisecond
-	startingRequeue = time.Second
-	unknownRequeue  = 5 * time.Second
-)
-
-// Wrap ties r to the life of each request's namespace. [Tenants.NewManager] does that for every
-// controller, and [Tenants.Wire] for others, so it is needed only where they fail. Wrapping twice does no harm.
+// Wrap returns a reconciler that calls r only while the request's namespace runs as a tenant.
+// [Tenants.NewManager] wraps every controller's reconciler, and [Tenants.Wire] that of an unmanaged
+// one, so call Wrap only if they return an error that asks for it. Wrapping twice does no harm.
 //
 // The requests of a namespace that is no tenant are dropped, and those of one that is starting
 // wait. A tenant's stop cancels the contexts of its reconciles, and waits for those in flight.
@@ -35,12 +26,14 @@ func (t *Tenants) Wrap(r reconcile.Reconciler) reconcile.Reconciler {
 
 func requestNamespace(req reconcile.Request) string { return req.Namespace }
 
-// WrapTyped is [Tenants.Wrap] for a request type of your own, and every controller of such a type
-// needs it as its outermost reconciler. namespaceOf returns "" for a request that has none.
+// WrapTyped is [Tenants.Wrap] for a request type of your own. Give its result to the controller as its
+// reconciler, with no other wrapper around it, or the manager refuses the controller. namespaceOf
+// returns the namespace that a request is for, or "" if it has none.
 func WrapTyped[R comparable](t *Tenants, namespaceOf func(R) string, r reconcile.TypedReconciler[R]) reconcile.TypedReconciler[R] {
 	return newWrapped(t, namespaceOf, r)
 }
 
+// A wrapped is the reconciler that Wrap and WrapTyped return.
 type wrapped[R comparable] struct {
 	tenants     *Tenants
 	namespaceOf func(R) string
@@ -52,19 +45,26 @@ func newWrapped[R comparable](t *Tenants, namespaceOf func(R) string, r reconcil
 	return &wrapped[R]{tenants: t, namespaceOf: namespaceOf, inner: r}
 }
 
+// Reconcile runs the request in its tenant or outside the tenants, or else postpones or drops it.
 func (w *wrapped[R]) Reconcile(ctx context.Context, req R) (reconcile.Result, error) {
 	if _, err := w.tenants.firstCache(); err != nil {
 		return reconcile.Result{}, err
 	}
 	a := &attempt[R]{wrapped: w, req: req, namespace: w.namespaceOf(req)}
-	if outer := reconcileCallFrom(ctx); outer.isFor(w.tenants, a.namespace) {
+	if reconcileCallFrom(ctx).isFor(w.tenants, a.namespace) {
+		// The reconciler is wrapped twice, and the outer wrapper has admitted the request.
 		return w.inner.Reconcile(ctx, req)
 	}
 	if w.state != nil {
 		w.state.listingRequests.begin(req)
 	}
-	if !a.runInTenant(ctx) && !a.runOutsideTenants(ctx) {
-		a.result, a.err = reconcile.Result{RequeueAfter: a.postpone()}, nil
+	isComplete := a.runInTenant(ctx)
+	if !a.hasRun {
+		isComplete = a.runOutsideTenants(ctx)
+	}
+	if !isComplete {
+		a.result = reconcile.Result{RequeueAfter: a.postpone()}
+		a.err = nil
 	}
 	if w.state != nil && a.err == nil && a.result.IsZero() {
 		w.state.listingRequests.finish(a.namespace, req)
@@ -77,43 +77,50 @@ type attempt[R comparable] struct {
 	*wrapped[R]
 	req          R
 	namespace    string
-	hasRun       bool
+	hasRun       bool // the reconciler has been called
 	awaitsRecord bool // its tenant's record has yet to say that it is served
 	result       reconcile.Result
 	err          error
 }
 
-// runInTenant reports whether the request has been reconciled as a tenant's, and was not cut short.
+// runInTenant calls the reconciler if the request's tenant runs and admits it. It reports whether it
+// has done so, and the tenant's stop did not cut the reconcile short.
 func (a *attempt[R]) runInTenant(ctx context.Context) (isComplete bool) {
 	tenant, ok := a.tenants.running.Get(a.namespace)
 	if !ok {
 		return false
 	}
-	p, serial, ok := a.enter(tenant)
+	admitted, serial, ok := a.enter(tenant)
 	if !ok {
 		return false
 	}
-	defer func() { a.leave(tenant, serial, isComplete) }() // also after a panic
-	if !a.tenants.markServed(tenant) && p.stopCtx == nil {
+	// This is deferred so that a reconciler's panic does not leave the request in flight.
+	defer func() { a.leave(tenant, serial, isComplete) }()
+
+	isRecorded := a.tenants.markServed(tenant)
+	if stopCtx := admitted.stopCtx; stopCtx != nil {
+		// The scope has stopped and runs nothing more, so the reconcile is tied to the stop itself.
+		withStopValues := withFallback{Context: ctx, fallback: context.WithoutCancel(stopCtx)}
+		inStop, cancel := signals.Either(withStopValues, stopCtx)
+		defer cancel()
+		a.run(inStop, ctx, stopCtx)
+		return stopCtx.Err() == nil
+	}
+	if !isRecorded {
 		a.awaitsRecord = true
 		return false
 	}
-
-	if p.stopCtx != nil {
-		bound, cancel := signals.Either(withFallback{ctx, context.WithoutCancel(p.stopCtx)}, p.stopCtx)
-		defer cancel()
-		a.run(bound, ctx, p.stopCtx)
-		return p.stopCtx.Err() == nil
-	}
-	_ = p.scope.Do(ctx, func(inScope context.Context) error { // it fails only if the scope has stopped
-		a.run(inScope, ctx, p.scope.Context())
+	// Do fails only if the scope has stopped, and a.hasRun then stays false.
+	_ = admitted.scope.Do(ctx, func(inScope context.Context) error {
+		a.run(inScope, ctx, admitted.scope.Context())
 		return nil
 	})
-	return a.hasRun && p.scope.Context().Err() == nil
+	return a.hasRun && admitted.scope.Context().Err() == nil
 }
 
-// withFallback gives a reconcile in a tenant's stop the values of that stop, so that
-// lifecycle.CauseOf and lifecycle.Gone answer for the tenant.
+// withFallback is a context that asks fallback for the values that it lacks. It gives a reconcile
+// during a tenant's stop the values of that stop, so that lifecycle.CauseOf and lifecycle.Gone answer
+// for the tenant, while the controller's own values, such as its logger, come first.
 type withFallback struct {
 	context.Context
 	fallback context.Context
@@ -126,24 +133,27 @@ func (c withFallback) Value(key any) any {
 	return c.fallback.Value(key)
 }
 
-// enter also returns the serial of the request's mark, or zero if it is no deletion.
-func (a *attempt[R]) enter(tenant *tenantRun) (p admission, serial int, ok bool) {
+// enter counts the request as in flight if the tenant admits it, and the caller must then call leave.
+// serial is that of the request's deletion, or zero if it stands for none.
+func (a *attempt[R]) enter(tenant *tenantRun) (admitted admission, serial int, ok bool) {
 	tenant.mu.Lock()
 	defer tenant.mu.Unlock()
-	m := deletionOf(tenant, a.state, a.req)
-	p, ok = tenant.admits(m != nil, a.state != nil)
+	d := deletionOf(tenant, a.state, a.req)
+	admitted, ok = tenant.admits(d != nil, a.state != nil)
 	if ok {
 		tenant.inFlight++
 		tenant.isClean = false
 	}
-	if m != nil {
-		serial = m.serial
+	if d != nil {
+		serial = d.serial
 	}
-	return p, serial, ok
+	return admitted, serial, ok
 }
 
+// leave ends what enter began, and records the outcome if the request stands for a deletion.
 func (a *attempt[R]) leave(tenant *tenantRun, serial int, isComplete bool) {
-	isDone := isComplete && (a.err == nil || errors.Is(a.err, reconcile.TerminalError(nil)))
+	needsNoRetry := a.err == nil || errors.Is(a.err, reconcile.TerminalError(nil))
+	isDone := isComplete && needsNoRetry
 	defer a.tenants.onActivity(tenant)
 	tenant.mu.Lock()
 	defer tenant.mu.Unlock()
@@ -154,11 +164,10 @@ func (a *attempt[R]) leave(tenant *tenantRun, serial int, isComplete bool) {
 	finishDeletionTry(tenant, a.state, a.req, serial, isDone)
 }
 
-// runOutsideTenants is runInTenant for a request that needs no tenant.
+// runOutsideTenants calls the reconciler if the request needs no tenant, and is this replica's to
+// reconcile. It reports whether it has done so, and the loss of shard 0 did not cut the reconcile
+// short.
 func (a *attempt[R]) runOutsideTenants(ctx context.Context) (isComplete bool) {
-	if a.hasRun {
-		return false
-	}
 	switch a.route() {
 	case routeOutsideTenants:
 		a.run(ctx, ctx)
@@ -166,105 +175,30 @@ func (a *attempt[R]) runOutsideTenants(ctx context.Context) (isComplete bool) {
 	case routeToShardZero:
 		isComplete = a.tenants.leadership.do(ctx, func(inTerm, term context.Context) { a.run(inTerm, ctx, term) })
 	}
-	if isComplete && caches.IsNotWatched(a.err, a.namespace) { // it was for a kind of a tenant that has left
-		a.result, a.err = reconcile.Result{}, nil
+	if isComplete && caches.IsNotWatched(a.err, a.namespace) {
+		// The request was for a kind that is watched only while the namespace is a tenant, so drop it.
+		a.result = reconcile.Result{}
+		a.err = nil
 	}
 	return isComplete
 }
 
-// run calls the reconciler with the values of ctx, in a context that lasts until a parent ends.
+// run calls the reconciler, and keeps its outcome in a. The reconciler's context has the values of
+// ctx. It outlasts the call, until one of parents ends, unless ctx has a deadline.
 func (a *attempt[R]) run(ctx context.Context, parents ...context.Context) {
 	a.hasRun = true
 	c := &reconcileCall{tenants: a.tenants, namespace: a.namespace}
-	if state, req := a.state, a.req; state != nil {
+	if a.state != nil {
+		// The closure may outlast the attempt, so it takes only what it needs.
+		state, req := a.state, a.req
 		c.onList = func() { state.onList(req) }
 	}
 	ctx, c.cancel = a.tenants.contexts.Outlast(context.WithValue(ctx, reconcileCallKey{}, c), parents...)
 	defer func() {
 		if failure := c.end(); failure != nil {
-			a.result, a.err = reconcile.Result{}, failure
+			a.result = reconcile.Result{}
+			a.err = failure
 		}
 	}()
 	a.result, a.err = a.inner.Reconcile(ctx, a.req)
-}
-
-// A route says what becomes of a request now.
-type route int
-
-const (
-	routeToTenant       route = iota
-	routeOutsideTenants       // it runs outside the tenants
-	routeToShardZero          // the same, and this replica holds that shard
-	routeToParking            // it waits for a change of its namespace, or of shard 0
-	routeUnknown              // it is not known whether its namespace is a tenant
-	routeToDrop
-)
-
-func (a *attempt[R]) route() route {
-	t := a.tenants
-	if tenant, ok := t.running.Get(a.namespace); ok {
-		tenant.mu.Lock()
-		_, admits := tenant.admits(deletionOf(tenant, a.state, a.req) != nil, a.state != nil)
-		tenant.mu.Unlock()
-		if admits {
-			return routeToTenant
-		}
-		if tenant.isDraining() && tenant.cache.Context().Err() == nil {
-			return routeToParking
-		}
-	}
-	needsNoTenant := a.namespace == "" || t.group.IsPinned(a.namespace)
-	if needsNoTenant && !t.leadership.isSharded() {
-		return routeOutsideTenants
-	}
-	// An elected controller runs on one replica, and so must do the work of all shards.
-	isElected := a.state != nil && a.state.elected && t.leadership.isSharded()
-	switch desire := t.lifecycle.Desire(a.namespace); {
-	case isElected && (needsNoTenant || desire == lifecycle.HeldElsewhere):
-		return routeOutsideTenants
-	case desire == lifecycle.Desired || desire == lifecycle.HeldElsewhere:
-		return routeToParking
-	case needsNoTenant && t.leadership.isLeading():
-		return routeToShardZero
-	case needsNoTenant:
-		return routeToParking
-	case desire == lifecycle.Unknown && !t.lifecycle.Health().ShutDown:
-		return routeUnknown
-	}
-	return routeToDrop
-}
-
-// postpone deals with a request that has not been reconciled to its end, and returns the delay
-// after which the controller must queue it again, or zero.
-func (a *attempt[R]) postpone() time.Duration {
-	if a.awaitsRecord {
-		return recordRequeue
-	}
-	switch a.route() {
-	case routeToDrop:
-		return 0
-	case routeUnknown:
-		return unknownRequeue
-	case routeToParking:
-	default: // its route has changed just now
-		return shortestRequeue
-	}
-	if a.state == nil {
-		return a.pollDelay()
-	}
-	a.state.park(a.namespace, a.req)
-	if a.route() != routeToParking { // the change came before the request was parked
-		a.state.wake(a.namespace)
-	}
-	return 0
-}
-
-// pollDelay is for a controller whose queue is out of reach. A request for a namespace that is
-// starting waits as long again as it has been.
-func (a *attempt[R]) pollDelay() time.Duration {
-	status, _ := a.tenants.lifecycle.Status(a.namespace)
-	if !status.Desired {
-		return unknownRequeue
-	}
-	return min(max(time.Since(status.Since), shortestRequeue), startingRequeue)
 }

@@ -5,7 +5,8 @@ import (
 	"sync"
 )
 
-// A registry holds things that come and go. The zero value is ready to use.
+// A registry is a set of values that are added and removed while others iterate over them. The zero
+// value is ready to use.
 type registry[T any] struct {
 	mu      sync.Mutex
 	entries []*T // copied on write
@@ -22,7 +23,7 @@ func (r *registry[T]) add(value T) (remove func()) {
 	}
 }
 
-// all yields the values without the lock.
+// all yields the values that were there when it was called. It holds no lock while it yields.
 func (r *registry[T]) all(yield func(T) bool) {
 	r.mu.Lock()
 	entries := r.entries

@@ -23,11 +23,12 @@ type remover struct {
 	finalizers []string
 
 	objects     dynamic.ResourceInterface // nil until it is needed
-	cannotPatch bool
+	cannotPatch bool                      // the server has refused a patch, and accepted an update
 }
 
-// strip changes nothing, and reports so, if obj is no longer the server's version. The object may
-// then be one that is being deleted, whose finalizers are the reconciler's to remove.
+// strip removes the finalizers from obj. If obj is no longer the server's version, it changes nothing
+// and reports isOutdated. It must not retry on that conflict, because the object may now be one that
+// is being deleted, whose finalizers are the reconciler's to remove. The drain's next round decides.
 func (r *remover) strip(ctx context.Context, obj metav1.Object) (isOutdated bool, err error) {
 	if r.objects == nil {
 		r.objects, err = r.collection.Client()
@@ -35,9 +36,11 @@ func (r *remover) strip(ctx context.Context, obj metav1.Object) (isOutdated bool
 			return false, err
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, stallTimeout) // so that one request cannot stall a drain
+	// One request that hangs must not stall the drain.
+	ctx, cancel := context.WithTimeout(ctx, stallTimeout)
 	defer cancel()
-	kept := slices.DeleteFunc(slices.Clone(obj.GetFinalizers()), func(name string) bool { return slices.Contains(r.finalizers, name) })
+	isOurs := func(name string) bool { return slices.Contains(r.finalizers, name) }
+	kept := slices.DeleteFunc(slices.Clone(obj.GetFinalizers()), isOurs)
 	if !r.cannotPatch {
 		err = r.patch(ctx, obj, kept)
 	}
@@ -54,12 +57,16 @@ func (r *remover) strip(ctx context.Context, obj metav1.Object) (isOutdated bool
 	return isOutdated, nil
 }
 
+// patch sets the finalizers of obj to kept. The patch has a resource version, so it fails with a
+// conflict if the object has changed.
 func (r *remover) patch(ctx context.Context, obj metav1.Object, kept []string) error {
 	type metadata struct {
 		ResourceVersion string   `json:"resourceVersion"`
 		Finalizers      []string `json:"finalizers"`
 	}
-	patch, err := json.Marshal(map[string]metadata{"metadata": {obj.GetResourceVersion(), kept}})
+	patch, err := json.Marshal(map[string]metadata{
+		"metadata": {ResourceVersion: obj.GetResourceVersion(), Finalizers: kept},
+	})
 	if err != nil {
 		return err
 	}
@@ -70,9 +77,11 @@ func (r *remover) patch(ctx context.Context, obj metav1.Object, kept []string) e
 	return r.checkStripped(patched)
 }
 
-// update lists the object by its name, which spares the right to get it.
+// update does what patch does, for an operator that may only update. It reads the whole object with a
+// list by name, so that it needs no right to get.
 func (r *remover) update(ctx context.Context, obj metav1.Object, kept []string) (isOutdated bool, err error) {
-	list, err := r.objects.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", obj.GetName()).String()})
+	byName := fields.OneTermEqualSelector(metav1.ObjectNameField, obj.GetName())
+	list, err := r.objects.List(ctx, metav1.ListOptions{FieldSelector: byName.String()})
 	if err != nil {
 		return false, err
 	}
@@ -91,6 +100,7 @@ func (r *remover) update(ctx context.Context, obj metav1.Object, kept []string) 
 	return true, nil
 }
 
+// checkStripped fails if the object that the server has stored still has one of the finalizers.
 func (r *remover) checkStripped(stored metav1.Object) error {
 	if hasAnyFinalizer(stored, r.finalizers) {
 		return errors.New("the server kept one, as when a webhook adds it")

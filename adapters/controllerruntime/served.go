@@ -8,30 +8,36 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A standing says whether a result that is built from all tenants can do without one.
+// A servingStatus is what decides whether a List over all namespaces can do without a tenant.
 type servingStatus struct {
 	history lifecycle.History
-	// unserved has the resources that the tenant is known never to have granted. isNew says that
-	// nothing has been read in it but what its present cache holds.
-	unserved                  []string
-	isNew                     bool
-	isDraining, isTerminating bool
+	// unserved has the resources that the tenant is known never to have granted.
+	unserved []string
+	// isNew says that the tenant had never been served before its present run, so nothing has been
+	// read in it but what its cache now holds.
+	isNew         bool
+	isDraining    bool
+	isTerminating bool
 }
 
 func (t *Tenants) servingStatusOf(namespace string) servingStatus {
-	status, _ := t.lifecycle.Status(namespace) // it comes first, as shutdown may begin at any time
-	if last := t.finalSnapshot.Load(); last != nil {
-		return last.statuses[namespace]
+	// The status is read before the final snapshot is looked for, as shutdown may begin at any time.
+	status, _ := t.lifecycle.Status(namespace)
+	if final := t.finalSnapshot.Load(); final != nil {
+		return final.statuses[namespace]
 	}
 	tenant, isRunning := t.running.Get(namespace)
 	return servingStatus{
-		history: status.History, unserved: status.Unserved,
-		isNew:      isRunning && tenant.wasNeverServed && status.History != lifecycle.Served,
-		isDraining: status.Draining, isTerminating: status.Terminating,
+		history:       status.History,
+		unserved:      status.Unserved,
+		isNew:         isRunning && tenant.wasNeverServed && status.History != lifecycle.Served,
+		isDraining:    status.Draining,
+		isTerminating: status.Terminating,
 	}
 }
 
-// mayBeLeftOut is asked about a tenant in which resource cannot be read, because of err.
+// mayBeLeftOut reports whether a List of resource may leave the tenant out, given that err keeps it
+// from being read there.
 func (s servingStatus) mayBeLeftOut(resource string, err error) bool {
 	switch {
 	case s.history == lifecycle.NeverServed, s.isDraining, slices.Contains(s.unserved, resource):
@@ -55,14 +61,17 @@ func (t *Tenants) updateUnserved(tenant *tenantRun) {
 	}
 	all, _ := t.group.Collections(tenant.name)
 	unserved := slices.Clone(was.unserved)
-	for _, s := range all {
-		if mayAdd && s.FollowsTenant() && s.IsRefused() && !slices.Contains(unserved, s.Resource()) {
-			unserved = append(unserved, s.Resource())
+	for _, collection := range all {
+		isRefused := mayAdd && collection.FollowsTenant() && collection.IsRefused()
+		if isRefused && !slices.Contains(unserved, collection.Resource()) {
+			unserved = append(unserved, collection.Resource())
 		}
 	}
-	for _, s := range all { // one form of a kind may have synced before its rights went
-		if s.IsSynced() {
-			unserved = slices.DeleteFunc(unserved, func(resource string) bool { return resource == s.Resource() })
+	// This is a second loop, because one form of a kind, such as its metadata, may have synced before
+	// another was refused. The kind has then been granted.
+	for _, collection := range all {
+		if collection.IsSynced() {
+			unserved = slices.DeleteFunc(unserved, func(resource string) bool { return resource == collection.Resource() })
 		}
 	}
 	if !slices.Equal(unserved, was.unserved) {
@@ -70,8 +79,8 @@ func (t *Tenants) updateUnserved(tenant *tenantRun) {
 	}
 }
 
-// markServed says that lists over all namespaces need n from now on, and that it needs a drain.
-// It reports false until n's record says so too.
+// markServed records that Lists over all namespaces need the tenant from now on, and that it needs a
+// drain. It reports false until the tenant's record says so too.
 func (t *Tenants) markServed(tenant *tenantRun) bool {
 	if !tenant.isServed.Load() {
 		t.updateUnserved(tenant)
@@ -80,20 +89,23 @@ func (t *Tenants) markServed(tenant *tenantRun) bool {
 	return tenant.isServed.Load()
 }
 
-// markIfHealthy counts a tenant as served although it has nothing to reconcile. That must wait
-// until the controllers have named their kinds, or a tenant that forbids them would pass.
+// markIfHealthy marks a tenant as served once its required kinds have synced, even if it has nothing
+// to reconcile. That must wait until the controllers have named their kinds, or a tenant that forbids
+// them would pass.
 func (t *Tenants) markIfHealthy(tenant *tenantRun) {
 	if tenant.isServed.Load() || !t.controllersAreWorking() {
 		return
 	}
 	all, _ := t.group.Collections(tenant.name)
 	anySynced := false
-	for _, s := range all {
+	for _, collection := range all {
+		if !collection.FollowsTenant() {
+			continue
+		}
 		switch {
-		case !s.FollowsTenant():
-		case s.IsSynced():
+		case collection.IsSynced():
 			anySynced = true
-		case s.IsRequired():
+		case collection.IsRequired():
 			return
 		}
 	}

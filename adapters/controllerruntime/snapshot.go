@@ -2,42 +2,45 @@ package controllerruntime
 
 import (
 	"fmt"
-	"sync"
 
 	"github.com/tenure/tenure/informerset"
-	"github.com/tenure/tenure/lifecycle"
 )
 
-// A roster is this replica's tenants at one moment.
+// A snapshot is this replica's tenants at one moment.
 type snapshot struct {
 	namespaces []string
-	// unknown says why namespaces means nothing, and partial why it lacks some tenants.
-	unknown, partial error
-	// standings is set only in the last roster, when the Lifecycle can no longer be asked.
+	// unknown is set if the tenants are not known, and namespaces then means nothing.
+	unknown error
+	// partial is set if namespaces lacks some tenants, such as another replica's.
+	partial error
+	// statuses is set only in the final snapshot, for when the Lifecycle can no longer be asked.
 	statuses map[string]servingStatus
 }
 
-// roster returns the tenants now, or those at the end once the last cache has stopped.
-// It asks namespaces for their names, which may leave out those that are of no interest.
+// snapshot returns the tenants now, or the final snapshot once the last cache has stopped. It calls
+// namespaces for their names, which may leave out those that are of no interest.
 func (t *Tenants) snapshot(namespaces func() []string) *snapshot {
+	// The names are complete only if the source had synced before they were read.
 	before := t.lifecycle.Health()
-	r := &snapshot{namespaces: namespaces()}
-	r.unknown, r.partial = t.snapshotErrors()
+	s := &snapshot{namespaces: namespaces()}
+	s.unknown, s.partial = t.snapshotErrors()
 	if !before.Synced {
-		r.unknown = errUnknownTenants()
+		s.unknown = errUnknownTenants()
 	}
-	if last := t.finalSnapshot.Load(); last != nil {
-		return last
+	// This comes last, because shutdown may have begun while the names were read.
+	if final := t.finalSnapshot.Load(); final != nil {
+		return final
 	}
-	return r
+	return s
 }
 
-// snapshotErrors returns those that a roster would have now.
+// snapshotErrors returns the errors that a snapshot would have now.
 func (t *Tenants) snapshotErrors() (unknown, partial error) {
 	health := t.lifecycle.Health()
-	switch last := t.finalSnapshot.Load(); {
-	case last != nil:
-		return last.unknown, last.partial
+	final := t.finalSnapshot.Load()
+	switch {
+	case final != nil:
+		return final.unknown, final.partial
 	case !health.Synced || !health.Running:
 		return errUnknownTenants(), nil
 	case health.Elsewhere > 0:
@@ -48,47 +51,16 @@ func (t *Tenants) snapshotErrors() (unknown, partial error) {
 	return nil, nil
 }
 
-// saveFinalSnapshot is called before the Lifecycle shuts down, for the webhooks that read after that.
+// saveFinalSnapshot is called just before the Lifecycle shuts down. It keeps the tenants for the
+// webhooks that read after that.
 func (t *Tenants) saveFinalSnapshot() {
 	if t.finalSnapshot.Load() != nil {
 		return
 	}
-	last := *t.snapshot(t.lifecycle.Desired)
-	last.statuses = make(map[string]servingStatus, len(last.namespaces))
-	for _, namespace := range last.namespaces {
-		last.statuses[namespace] = t.servingStatusOf(namespace)
+	final := *t.snapshot(t.lifecycle.Desired)
+	final.statuses = make(map[string]servingStatus, len(final.namespaces))
+	for _, namespace := range final.namespaces {
+		final.statuses[namespace] = t.servingStatusOf(namespace)
 	}
-	t.finalSnapshot.Store(&last)
-}
-
-// allLists is the work that a tenant holds up while it cannot be read.
-const allLists = "lists over all namespaces"
-
-// holdups are the tenants that status names as keeping lists from being complete.
-type holdups struct {
-	mu    sync.Mutex
-	named map[string]bool
-}
-
-// report keeps the first cause, so that lists which keep failing cost little.
-func (h *holdups) report(l *lifecycle.Lifecycle[string], namespace string, cause error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.named[namespace] {
-		return
-	}
-	if h.named == nil {
-		h.named = map[string]bool{}
-	}
-	h.named[namespace] = true
-	l.ReportHoldup(namespace, allLists, cause)
-}
-
-func (h *holdups) clear(l *lifecycle.Lifecycle[string], namespace string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.named[namespace] {
-		delete(h.named, namespace)
-		l.ReportHoldup(namespace, allLists, nil)
-	}
+	t.finalSnapshot.Store(&final)
 }

@@ -15,21 +15,18 @@ import (
 )
 
 const (
-	// stuckAfter gives the reconcilers time to remove their finalizers, and spaces the looks out.
+	// stuckAfter is how long after any activity a terminating tenant is checked for stuck objects. It
+	// gives the reconcilers time to remove their finalizers, and spaces the checks out.
 	stuckAfter   = 3 * time.Second
 	stuckWorkers = 2
+	// probeTimeout bounds the request that shows whether the operator has lost its rights.
 	probeTimeout = 5 * time.Second
 )
 
+// onTerminating starts the checks for stuck objects in a tenant whose namespace is being deleted.
 func (t *Tenants) onTerminating(tenant *tenantRun) {
 	tenant.isTerminating.Store(true)
 	t.onActivity(tenant)
-}
-
-func (r *tenantRun) lastFailure() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.failure
 }
 
 // reportStuck shows in a terminating tenant's status what keeps its namespace from going. Nothing
@@ -45,30 +42,40 @@ func (t *Tenants) reportStuck(ctx context.Context, namespace string) error {
 	return nil
 }
 
-// whatIsStuck returns nil unless objects wait for a finalizer, and there is a reason to think that
-// it will stay. Without Options.Finalizers, any finalizer may be the operator's.
+// whatIsStuck returns an error that names an object, if objects wait for a finalizer and there is a
+// reason to think that it will stay: the operator has lost its rights, or the reconcile fails.
 func (t *Tenants) whatIsStuck(ctx context.Context, tenant *tenantRun) error {
 	all, _ := t.group.Collections(tenant.name)
 	slices.SortFunc(all, func(a, b caches.Collection) int { return strings.Compare(a.Kind(), b.Kind()) })
-	for _, s := range all {
-		waiting, _ := s.Objects() // status has a kind that cannot be read
+	for _, collection := range all {
+		// If the kind cannot be read, status already says so.
+		waiting, _ := collection.Objects()
 		waiting = slices.DeleteFunc(waiting, func(obj client.Object) bool { return !t.awaitsFinalizer(obj) })
 		if len(waiting) == 0 {
 			continue
 		}
-		why := refusalOf(ctx, s)
+		why := refusalOf(ctx, collection)
 		if why == nil {
 			why = tenant.lastFailure()
 		}
-		if why != nil {
-			first := slices.MinFunc(waiting, func(a, b client.Object) int { return strings.Compare(a.GetName(), b.GetName()) })
-			return fmt.Errorf("the namespace is being deleted, and waits for %d objects of kind %s, such as %s with the finalizers %q: %w",
-				len(waiting), s.Kind(), first.GetName(), first.GetFinalizers(), why)
+		if why == nil {
+			continue
 		}
+		first := slices.MinFunc(waiting, func(a, b client.Object) int {
+			return strings.Compare(a.GetName(), b.GetName())
+		})
+		what := fmt.Sprintf("%d objects of kind %s, such as", len(waiting), collection.Kind())
+		if len(waiting) == 1 {
+			what = fmt.Sprintf("1 object of kind %s,", collection.Kind())
+		}
+		return fmt.Errorf("the namespace is being deleted, and waits for %s %s with the finalizers %q: %w",
+			what, first.GetName(), first.GetFinalizers(), why)
 	}
 	return nil
 }
 
+// awaitsFinalizer reports whether obj is being deleted, and holds a finalizer of the operator's.
+// Without Options.Finalizers, any finalizer may be the operator's.
 func (t *Tenants) awaitsFinalizer(obj client.Object) bool {
 	if obj.GetDeletionTimestamp() == nil || len(obj.GetFinalizers()) == 0 {
 		return false
@@ -77,10 +84,10 @@ func (t *Tenants) awaitsFinalizer(obj client.Object) bool {
 }
 
 // refusalOf returns the server's 403, if the operator has lost its rights to the objects.
-func refusalOf(ctx context.Context, s caches.Collection) error {
+func refusalOf(ctx context.Context, collection caches.Collection) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	objects, err := s.Client()
+	objects, err := collection.Client()
 	if err == nil {
 		_, err = objects.List(ctx, metav1.ListOptions{Limit: 1})
 	}

@@ -39,15 +39,17 @@ import (
 	"github.com/tenure/tenure/resolver/shard"
 )
 
-// CacheSubscriber is the cache's name on the Lifecycle. Register a subscriber
-// after it to read the cache while it starts and stops.
+// CacheSubscriber is the name under which the cache is registered on [Tenants.Lifecycle]. Pass it to
+// Register as a dependency of your own subscriber. In each tenant yours then starts after the cache
+// and stops before it, so it can read the cache in its Start and in its cleanups.
 const CacheSubscriber = "cache"
 
 // ErrKindAbsent is the error of a read while one of Options.OptionalKinds is not
 // installed. meta.IsNoMatchError is true of it too, and apierrors.IsNotFound is not.
 var ErrKindAbsent = caches.ErrKindAbsent
 
-var errNoCache = errors.New("controllerruntime: these Tenants have no cache; use their NewManager, or set manager.Options.NewCache to their NewCache")
+var errNoCache = errors.New("controllerruntime: these Tenants have no cache; " +
+	"use their NewManager, or set manager.Options.NewCache to their NewCache")
 
 // Tenants is the set of namespaces that one manager serves. Its methods are
 // safe for concurrent use.
@@ -66,16 +68,20 @@ type Tenants struct {
 	uncached      atomic.Pointer[[]client.Object] // the DisableFor of the manager's client
 
 	controllers registry[wiredController]
-	fairQueues  registry[func(namespace string)] // drop a namespace's requests
-	listeners   registry[func(namespace string)] // are the sources of Changes
+	fairQueues  registry[func(namespace string)] // each drops a namespace's requests from one queue
+	listeners   registry[func(namespace string)] // each fires one source from Changes
 
-	// changed and stuck have the namespaces to announce, and to look for stuck objects in.
-	changed, stuck *kit.Queue[string, string]
-	// progress follows each change of a namespace's state, and each start of a controller.
+	// changed has the namespaces whose change is yet to be announced.
+	changed *kit.Queue[string, string]
+	// stuck has the terminating namespaces to check for stuck objects.
+	stuck *kit.Queue[string, string]
+	// progress is notified after each change of a namespace's state, and when a controller starts or
+	// stops.
 	progress signals.Change
 }
 
-// New returns Tenants that do nothing until their manager or their cache is started.
+// New checks opts, and returns Tenants for one manager, which [Tenants.NewManager] makes. They make no
+// request until that manager, or a cache from [Tenants.NewCache], is started.
 func New(opts Options) (*Tenants, error) {
 	t, err := newTenants(opts)
 	if err != nil {
@@ -98,13 +104,18 @@ func newTenants(opts Options) (*Tenants, error) {
 	t.changed = kit.NewQueue(lc.Root(), "change of namespace", 1, t.announceChange)
 	t.stuck = kit.NewQueue(lc.Root(), "finalizers of namespace", stuckWorkers, t.reportStuck)
 	t.group = caches.NewGroup(lc, caches.Options{
-		ClusterWide: opts.ClusterWide, ClusterWideKinds: opts.ClusterWideKinds, OptionalKinds: opts.OptionalKinds,
-		Compact: opts.Compact, MaxBytesPerKey: opts.MaxBytesPerKey,
+		ClusterWide:      opts.ClusterWide,
+		ClusterWideKinds: opts.ClusterWideKinds,
+		OptionalKinds:    opts.OptionalKinds,
+		Compact:          opts.Compact,
+		MaxBytesPerKey:   opts.MaxBytesPerKey,
+
 		Run:      t.run,
 		Stopping: t.saveFinalSnapshot,
 		Synced:   t.onKindSynced,
 		Deliver:  t.deliver,
-		// A takeover would otherwise wait for as long as another tenant keeps the queue busy.
+		// The initial list gets a low priority. With shards, a takeover would then wait for as long as
+		// another tenant keeps the queue busy.
 		HasInitialList: func() bool { return !t.leadership.isSharded() },
 	})
 	lc.Observe(t.observe)
@@ -112,7 +123,8 @@ func newTenants(opts Options) (*Tenants, error) {
 	return t, t.register()
 }
 
-// register gives each tenant its subscribers.
+// register registers the subscribers, in the order in which they start: the holder of Options.Rights,
+// Options.Before, the cache, and the reconcilers.
 func (t *Tenants) register() (err error) {
 	var first []string
 	if t.opts.holdsRights() {
@@ -159,7 +171,7 @@ func (t *Tenants) NewCache(config *rest.Config, opts cache.Options) (cache.Cache
 	if err != nil {
 		return nil, fmt.Errorf("controllerruntime: %w", err)
 	}
-	return &tenantCache{c, t}, nil
+	return &tenantCache{Cache: c, tenants: t}, nil
 }
 
 // A tenantCache is a cache.Cache. list.go has its List.
@@ -168,7 +180,7 @@ type tenantCache struct {
 	tenants *Tenants
 }
 
-// firstCache is the manager's.
+// firstCache returns the cache that was made first, which is the manager's.
 func (t *Tenants) firstCache() (*caches.Cache, error) {
 	if all := t.group.Caches(); len(all) > 0 {
 		return all[0], nil
@@ -192,8 +204,8 @@ func (t *Tenants) Has(namespace string) (bool, error) {
 	if desire := t.lifecycle.Desire(namespace); desire != lifecycle.Unknown {
 		return desire != lifecycle.Undesired, nil
 	}
-	if last := t.finalSnapshot.Load(); last != nil && last.unknown == nil {
-		if _, isTenant := last.statuses[namespace]; isTenant || last.partial == nil {
+	if final := t.finalSnapshot.Load(); final != nil && final.unknown == nil {
+		if _, isTenant := final.statuses[namespace]; isTenant || final.partial == nil {
 			return isTenant, nil
 		}
 	}

@@ -14,8 +14,9 @@ import (
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
 )
 
-// A trackingClient tells the caches of each write that has succeeded. Reads do not wait for one in
-// flight, so a slow webhook holds up only its own caller.
+// A trackingClient tells the caches of each write that has succeeded, so that a consistentReader can
+// wait for it. Reads do not wait for a write in flight, so a slow webhook holds up only its own
+// caller.
 type trackingClient struct {
 	client.Client
 	group *caches.Group
@@ -26,7 +27,7 @@ func isTracked[O any](opts *O, dryRun []string) bool {
 	return len(dryRun) == 0 && !isConsistencyDisabled(opts)
 }
 
-// note fills in w's kind.
+// track tells the caches of w. It fills in w.Kind, and w.Response if that is nil.
 func (c trackingClient) track(w caches.Write) error {
 	kind, err := c.GroupVersionKindFor(w.Object)
 	if err != nil {
@@ -38,7 +39,7 @@ func (c trackingClient) track(w caches.Write) error {
 	return nil
 }
 
-// writeUnversioned makes a write whose answer has no resource version.
+// writeUnversioned makes and tracks a write whose response has no resource version, such as a deletion.
 func (c trackingClient) writeUnversioned(obj client.Object, write func() error) error {
 	kind, err := c.GroupVersionKindFor(obj)
 	if err != nil {
@@ -52,16 +53,18 @@ func (c trackingClient) writeUnversioned(obj client.Object, write func() error) 
 	return nil
 }
 
-// trackApplied takes a configuration that holds the answer, as an object does. was is nil unless that
-// answer is of another kind, as for a scale.
-func (c trackingClient) trackApplied(was client.Object, answer runtime.ApplyConfiguration) error {
-	answered, err := asObject(answer)
+// trackApplied tracks a server-side apply. The client has decoded the server's response into response.
+// target is the object that was written, or nil if the response is that object, as it is unless a
+// subresource such as a scale has a kind of its own.
+func (c trackingClient) trackApplied(target client.Object, response runtime.ApplyConfiguration) error {
+	obj, err := asObject(response)
 	if err != nil {
 		return fmt.Errorf("controllerruntime: the write has succeeded, but reads cannot wait for it: %w", err)
 	}
-	return c.track(caches.Write{Object: cmp.Or(was, answered), Response: answered})
+	return c.track(caches.Write{Object: cmp.Or(target, obj), Response: obj})
 }
 
+// asObject converts an apply configuration to an unstructured object.
 func asObject(applied runtime.ApplyConfiguration) (client.Object, error) {
 	data, err := json.Marshal(applied)
 	if err != nil {
@@ -113,15 +116,17 @@ func (c trackingClient) Delete(ctx context.Context, obj client.Object, opts ...c
 }
 
 func (trackingClient) DeleteAllOf(context.Context, client.Object, ...client.DeleteAllOfOption) error {
-	return errors.New("controllerruntime: reads cannot wait for DeleteAllOf, so it is refused with " + enableField + "; use List and Delete")
+	return errors.New("controllerruntime: reads cannot wait for DeleteAllOf, so it is refused with " +
+		enableField + "; use List and Delete")
 }
 
 func (c trackingClient) Status() client.SubResourceWriter { return c.SubResource("status") }
 
 func (c trackingClient) SubResource(name string) client.SubResourceClient {
-	return trackingSubResource{c.Client.SubResource(name), c, name}
+	return trackingSubResource{SubResourceClient: c.Client.SubResource(name), parent: c, name: name}
 }
 
+// A trackingSubResource is a trackingClient's client for one subresource.
 type trackingSubResource struct {
 	client.SubResourceClient
 	parent trackingClient
@@ -156,10 +161,11 @@ func (s trackingSubResource) Patch(ctx context.Context, obj client.Object, patch
 
 func (s trackingSubResource) Apply(ctx context.Context, obj runtime.ApplyConfiguration, opts ...client.SubResourceApplyOption) error {
 	options := (&client.SubResourceApplyOptions{}).ApplyOpts(opts)
-	var was client.Object
+	// With a body of its own, the response overwrites obj, so the target must be copied first.
+	var target client.Object
 	if options.SubResourceBody != nil {
 		var err error
-		was, err = asObject(obj)
+		target, err = asObject(obj)
 		if err != nil {
 			return err
 		}
@@ -167,5 +173,5 @@ func (s trackingSubResource) Apply(ctx context.Context, obj runtime.ApplyConfigu
 	if err := s.SubResourceClient.Apply(ctx, obj, opts...); err != nil || !isTracked(options, options.DryRun) {
 		return err
 	}
-	return s.parent.trackApplied(was, obj)
+	return s.parent.trackApplied(target, obj)
 }

@@ -7,12 +7,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 )
 
-// watch makes queue the controller's, and returns what the controller and its handlers use.
+// watch keeps queue as the controller's, and returns the wrapper that the controller and its handlers
+// use.
 func (c *controllerState[R]) watch(queue workqueue.TypedRateLimitingInterface[R]) workqueue.TypedRateLimitingInterface[R] {
 	c.queue = queue
-	watched := watchedQueue[R]{queue, c}
+	watched := watchedQueue[R]{TypedRateLimitingInterface: queue, state: c}
 	if priorities, ok := queue.(priorityqueue.PriorityQueue[R]); ok {
-		return watchedPriorityQueue[R]{watched, priorities}
+		return watchedPriorityQueue[R]{watchedQueue: watched, priorities: priorities}
 	}
 	return watched
 }
@@ -48,6 +49,7 @@ func (q watchedQueue[R]) ShutDown() {
 	q.state.onShutDown()
 }
 
+// A watchedPriorityQueue is a watchedQueue that also has the methods of a priority queue.
 type watchedPriorityQueue[R comparable] struct {
 	watchedQueue[R]
 	priorities priorityqueue.PriorityQueue[R]

@@ -21,11 +21,12 @@ import (
 const controllerRuntimePackages = "sigs.k8s.io/controller-runtime/pkg/"
 
 var errUnknownController = errors.New("it is not a controller of a controller-runtime version that tenure knows; " +
-	"make it with controller.NewUnmanaged, a reconciler from tenants.Wrap and tenants.FairQueue, and add manager.RunnableFunc(c.Start)")
+	"make it with controller.NewUnmanaged, a reconciler from tenants.Wrap and tenants.FairQueue, " +
+	"and add manager.RunnableFunc(c.Start)")
 
 type newQueueFunc[R comparable] = func(string, workqueue.TypedRateLimiter[R]) workqueue.TypedRateLimitingInterface[R]
 
-// controllerFields are the fields of one controller.
+// controllerFields are the settable fields Do and NewQueue of one controller.
 type controllerFields struct{ do, newQueue reflect.Value }
 
 // A wirable is a wrapped without its request type.
@@ -33,19 +34,24 @@ type wirable interface {
 	wire(fields controllerFields, isElected bool) (undo func(), err error)
 }
 
+// isController reports whether r has the methods of a controller. No interface can say so, because
+// their types depend on the request type.
 func isController(r manager.Runnable) bool {
 	v := reflect.ValueOf(r)
-	return v.IsValid() && v.MethodByName("Watch").IsValid() && v.MethodByName("Reconcile").IsValid() && v.MethodByName("GetLogger").IsValid()
+	has := func(method string) bool { return v.MethodByName(method).IsValid() }
+	return v.IsValid() && has("Watch") && has("Reconcile") && has("GetLogger")
 }
 
-// Wire does for a controller from controller.NewUnmanaged what the manager does for those that are
-// added to it. Call it just before you start the controller, because drains wait for that.
+// Wire ties a controller from controller.NewUnmanaged to the tenants, as the manager does for those
+// that are added to it. Call it just before you start the controller, because drains wait for each
+// wired controller to start. It fails for a request type of your own unless the reconciler is from
+// [WrapTyped].
 func (t *Tenants) Wire(c manager.Runnable) error {
 	_, err := t.wire(c, false)
 	return cannotWire(err)
 }
 
-// cannotWire returns nil for nil.
+// cannotWire adds context to an error of wire. It returns nil for nil.
 func cannotWire(err error) error {
 	if err == nil {
 		return nil
@@ -53,7 +59,8 @@ func cannotWire(err error) error {
 	return fmt.Errorf("controllerruntime: cannot tie a controller to the tenants: %w", err)
 }
 
-// wire ties a controller to the tenants. undo is for one that will never start.
+// wire ties a controller to the tenants. isElected says that it runs only on the manager's leader.
+// Call undo if the controller will never start, so that nothing waits for it.
 func (t *Tenants) wire(c manager.Runnable, isElected bool) (undo func(), err error) {
 	fields, ok := fieldsOf(reflect.ValueOf(c))
 	if !ok {
@@ -69,7 +76,8 @@ func (t *Tenants) wire(c manager.Runnable, isElected bool) (undo func(), err err
 		"give the controller controllerruntime.WrapTyped(tenants, namespaceOf, reconciler)", fields.do.Type())
 }
 
-// fieldsOf also looks within a type that embeds a controller.
+// fieldsOf finds the fields of the controller v, or of one that v embeds. It reports false if there is
+// none, or if they cannot be set.
 func fieldsOf(v reflect.Value) (controllerFields, bool) {
 	for v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface {
 		v = v.Elem()
@@ -78,7 +86,7 @@ func fieldsOf(v reflect.Value) (controllerFields, bool) {
 		return controllerFields{}, false
 	}
 	if strings.HasPrefix(v.Type().PkgPath(), controllerRuntimePackages) {
-		fields := controllerFields{v.FieldByName("Do"), v.FieldByName("NewQueue")}
+		fields := controllerFields{do: v.FieldByName("Do"), newQueue: v.FieldByName("NewQueue")}
 		return fields, fields.do.CanSet() && fields.newQueue.CanSet()
 	}
 	for i := range v.NumField() {
@@ -92,14 +100,16 @@ func fieldsOf(v reflect.Value) (controllerFields, bool) {
 	return controllerFields{}, false
 }
 
-// wire gives the controller a copy of w, because several controllers may share one reconciler.
+// wire sets the controller's reconciler and queue. The controller gets a copy of w, because several
+// controllers may share one reconciler.
 func (w *wrapped[R]) wire(fields controllerFields, isElected bool) (undo func(), err error) {
 	do, hasDo := fields.do.Addr().Interface().(*reconcile.TypedReconciler[R])
 	newQueue, hasNewQueue := fields.newQueue.Addr().Interface().(*newQueueFunc[R])
 	if !hasDo || !hasNewQueue {
 		return nil, errUnknownController
 	}
-	if w.state != nil { // the controller has been added before
+	if w.state != nil {
+		// The controller has been wired before.
 		return func() {}, nil
 	}
 	chosen, err := w.chooseQueue(*newQueue)
@@ -116,10 +126,12 @@ func (w *wrapped[R]) wire(fields controllerFields, isElected bool) (undo func(),
 	return own.state.unregister, nil
 }
 
-// chooseQueue returns the fair queue in place of controller-runtime's default.
+// chooseQueue returns the fair queue if given is controller-runtime's default, and otherwise given,
+// which is the user's own.
 func (w *wrapped[R]) chooseQueue(given newQueueFunc[R]) (newQueueFunc[R], error) {
 	// The field is never nil, so the default is known by the function that a new controller gets.
-	sample, err := controller.NewTypedUnmanaged("sample", controller.TypedOptions[R]{Reconciler: w, SkipNameValidation: new(true)})
+	opts := controller.TypedOptions[R]{Reconciler: w, SkipNameValidation: new(true)}
+	sample, err := controller.NewTypedUnmanaged("sample", opts)
 	if err != nil {
 		return nil, err
 	}
@@ -141,9 +153,11 @@ func (w *wrapped[R]) chooseQueue(given newQueueFunc[R]) (newQueueFunc[R], error)
 
 func nameOfFunc(f reflect.Value) string { return runtime.FuncForPC(f.Pointer()).Name() }
 
-// hasPriorities is false if the user has turned UsePriorityQueue off.
+// hasPriorities reports whether newQueue makes a priority queue. It does not if the user has turned
+// UsePriorityQueue off.
 func hasPriorities[R comparable](newQueue newQueueFunc[R]) bool {
-	sample := newQueue("", workqueue.DefaultTypedControllerRateLimiter[R]()) // one without a name has no metrics
+	// A queue without a name has no metrics.
+	sample := newQueue("", workqueue.DefaultTypedControllerRateLimiter[R]())
 	defer sample.ShutDown()
 	_, ok := sample.(priorityqueue.PriorityQueue[R])
 	return ok

@@ -23,14 +23,15 @@ type writeGuard struct {
 	next    http.RoundTripper
 }
 
-// guarded returns copies whose requests pass a writeGuard. httpClient may be nil.
+// withWriteGuard returns copies of config and httpClient whose requests pass a writeGuard. httpClient
+// may be nil.
 func (t *Tenants) withWriteGuard(config *rest.Config, httpClient *http.Client) (*rest.Config, *http.Client, error) {
 	server, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
 		return nil, nil, err
 	}
 	wrap := func(next http.RoundTripper) http.RoundTripper {
-		return writeGuard{t, strings.TrimSuffix(server.Path, "/"), next}
+		return writeGuard{tenants: t, prefix: strings.TrimSuffix(server.Path, "/"), next: next}
 	}
 	config = rest.CopyConfig(config)
 	config.Wrap(wrap)
@@ -60,7 +61,7 @@ func (g writeGuard) RoundTrip(req *http.Request) (*http.Response, error) {
 		return g.next.RoundTrip(req)
 	}
 	body, err := io.ReadAll(req.Body)
-	_ = req.Body.Close() // all of it has been read
+	_ = req.Body.Close()
 	if err == nil && g.mayAddFinalizer(w, body) {
 		err = tenant.cache.Confirm(req.Context())
 	}
@@ -75,7 +76,8 @@ func (g writeGuard) RoundTrip(req *http.Request) (*http.Response, error) {
 // A write is a request that creates or changes one namespaced object. The name of a new one is "".
 type write struct{ namespace, resource, name string }
 
-// writeOf leaves out all subresources but the status, through which built-in kinds take finalizers too.
+// writeOf parses req, and reports whether it is a write that can set finalizers. Of the subresources
+// only the status is, through which built-in kinds take finalizers too.
 func (g writeGuard) writeOf(req *http.Request) (w write, isWrite bool) {
 	isWrite = req.Method == http.MethodPost || req.Method == http.MethodPut || req.Method == http.MethodPatch
 	if !isWrite || req.Body == nil {
@@ -85,11 +87,13 @@ func (g writeGuard) writeOf(req *http.Request) (w write, isWrite bool) {
 	w.namespace, path, _ = strings.Cut(path, "/")
 	w.resource, path, _ = strings.Cut(path, "/")
 	w.name, path, _ = strings.Cut(path, "/")
-	return w, w.resource != "" && (path == "" || path == "status")
+	isObjectOrStatus := path == "" || path == "status"
+	return w, w.resource != "" && isObjectOrStatus
 }
 
-// mayAddFinalizer searches the bytes, since JSON, protobuf and each type of patch all spell a name
-// out. A false alarm costs at most a look at the namespace.
+// mayAddFinalizer reports whether the write may put one of Options.Finalizers on an object that lacks
+// it. It searches the bytes, since JSON, protobuf and each type of patch all spell a name out. A false
+// alarm costs at most one request for the namespace.
 func (g writeGuard) mayAddFinalizer(w write, body []byte) bool {
 	return slices.ContainsFunc(g.tenants.opts.Finalizers, func(finalizer string) bool {
 		return bytes.Contains(body, []byte(finalizer)) && !g.isUpdateOfHolder(w, body, finalizer)
@@ -100,12 +104,12 @@ func (g writeGuard) mayAddFinalizer(w write, body []byte) bool {
 // The server refuses it for any other object.
 func (g writeGuard) isUpdateOfHolder(w write, body []byte, finalizer string) bool {
 	all, _ := g.tenants.group.Collections(w.namespace)
-	return slices.ContainsFunc(all, func(s caches.Collection) bool {
-		resource, _, _ := strings.Cut(s.Resource(), ".")
+	return slices.ContainsFunc(all, func(collection caches.Collection) bool {
+		resource, _, _ := strings.Cut(collection.Resource(), ".")
 		if resource != w.resource {
 			return false
 		}
-		obj, err := s.Get(w.name)
+		obj, err := collection.Get(w.name)
 		if err != nil || obj.GetUID() == "" {
 			return false
 		}

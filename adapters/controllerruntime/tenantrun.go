@@ -13,46 +13,50 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A tenant is one run of a namespace's cache, and the gate that its reconciles pass.
-// deletions.go has the rest of its methods.
+// A tenantRun is one run of a namespace's cache. It decides which of the namespace's requests are
+// reconciled now, and counts those in flight.
 type tenantRun struct {
-	name  string
+	name string
+	// cache is the scope of the subscriber CacheSubscriber.
 	cache *lifecycle.Scope[string]
 	// reconcilers is the scope that its reconciles run in. It is nil until the cache is up.
 	reconcilers atomic.Pointer[lifecycle.Scope[string]]
-	// wasNeverServed is about the time before this run of its cache.
+	// wasNeverServed says that the tenant had never been served when this run began.
 	wasNeverServed bool
-	unservedMu     sync.Mutex // orders the changes to its unserved kinds
+	// unservedMu orders the changes to its unserved kinds.
+	unservedMu sync.Mutex
 
 	isServed      atomic.Bool  // something may have been built from its objects
 	hasJoined     atomic.Bool  // its join has been announced, or is about to be
 	isTerminating atomic.Bool  // its namespace is being deleted
 	wasStripped   atomic.Bool  // a drain has removed finalizers in it
-	delivering    atomic.Int32 // handlers that are receiving a deletion
-	// changed follows each event that a handler has received, and each reconcile.
+	delivering    atomic.Int32 // how many handlers are receiving a deletion
+	// changed is notified after each event that a handler has received, and after each reconcile.
 	changed signals.Change
 
 	mu        sync.Mutex
-	inFlight  int
-	drainMode drainMode       // counts only while it drains
+	inFlight  int             // how many reconciles run
+	drainMode drainMode       // matters only while it drains
 	isClean   bool            // its drain has finished, and no reconcile has run since
-	stopCtx   context.Context // set while its stop lets deletions be reconciled
-	failure   error           // of the last reconcile of a deletion
+	stopCtx   context.Context // set once its stop admits deletions, and ends when the stop waits no longer
+	failure   error           // the last error of a deletion's reconcile
 	deletions
 }
 
-// A gate says which requests of a draining tenant are reconciled.
+// A drainMode says which requests of a draining tenant are reconciled.
 type drainMode int
 
 const (
 	// admitDeletions keeps the reconcilers from putting back the finalizers that tenure removes.
 	admitDeletions drainMode = iota
+	// admitAll is for reconcilers that remove their finalizers themselves, and for a drain that has
+	// stalled.
 	admitAll
-	// sealed is for the time in which the server is asked what is left.
+	// admitNone pauses the reconciles while the server is asked what is left.
 	admitNone
 )
 
-// initialDrainMode is the one that a drain begins with.
+// initialDrainMode returns the mode that a drain begins with.
 func (t *Tenants) initialDrainMode() drainMode {
 	if len(t.opts.Finalizers) > 0 {
 		return admitDeletions
@@ -60,6 +64,8 @@ func (t *Tenants) initialDrainMode() drainMode {
 	return admitAll
 }
 
+// startCache is the Start of the subscriber CacheSubscriber. It starts every cache's watches in the
+// tenant.
 func (t *Tenants) startCache(ctx context.Context, scope *lifecycle.Scope[string]) error {
 	scope.SetServing(false)
 	before, _ := t.lifecycle.Status(scope.Key())
@@ -74,11 +80,15 @@ func (t *Tenants) startCache(ctx context.Context, scope *lifecycle.Scope[string]
 		return err
 	}
 	if status, _ := t.lifecycle.Status(scope.Key()); status.Terminating {
-		return fmt.Errorf("the namespace is being deleted and accepts no new RoleBinding, so objects that hold the operator's finalizers keep it from going: %w", err)
+		return fmt.Errorf("the namespace is being deleted and accepts no new RoleBinding, "+
+			"so objects that hold the operator's finalizers keep it from going: %w", err)
 	}
 	return err
 }
 
+// admitReconciles is the Start of the subscriber "reconcilers", which follows the cache. It makes
+// scope the one that the tenant's reconciles run in, and queues the requests that have waited for
+// that.
 func (t *Tenants) admitReconciles(_ context.Context, scope *lifecycle.Scope[string]) error {
 	scope.SetServing(false)
 	tenant, ok := t.running.Get(scope.Key())
@@ -104,37 +114,40 @@ func (t *Tenants) admitReconciles(_ context.Context, scope *lifecycle.Scope[stri
 	return nil
 }
 
-// replayShared gives handlers again the objects of a namespace that are cached whether it is a
-// tenant or not, for when their requests have been dropped or cut short.
+// replayShared replays to the handlers those objects of a namespace that are cached whether it is a
+// tenant or not. No new list brings them, and their requests may have been dropped or cut short.
 func (t *Tenants) replayShared(namespace string) {
 	all, _ := t.group.Collections(namespace)
-	for _, s := range all {
-		if !s.FollowsTenant() {
-			s.ReplayAll()
+	for _, collection := range all {
+		if !collection.FollowsTenant() {
+			collection.ReplayAll()
 		}
 	}
 }
 
-// A pass is what lets one reconcile through a tenant's gate.
+// An admission says where an admitted request runs.
 type admission struct {
 	scope *lifecycle.Scope[string]
 	// stopCtx is set if scope has stopped, and ends when the stop waits no longer.
 	stopCtx context.Context
 }
 
-// admits reports whether a request may run now. A controller that the manager has not wired cannot
-// tell its deletions, so any of its requests may be one. n.mu is held.
+// admits reports whether a request may run now, and where. isWired says that its controller is wired:
+// one that is not cannot tell its deletions, so a drain takes any of its requests for one. The caller
+// holds r.mu.
 func (r *tenantRun) admits(isDeletion, isWired bool) (admission, bool) {
 	scope := r.reconcilers.Load()
 	switch {
 	case scope == nil:
 		return admission{}, false
 	case scope.Context().Err() != nil:
-		return admission{scope, r.stopCtx}, isDeletion && r.stopCtx != nil && r.stopCtx.Err() == nil
-	case lifecycle.IsDraining(scope.Context()):
-		return admission{scope: scope}, r.drainMode == admitAll || r.drainMode == admitDeletions && (isDeletion || !isWired)
+		isStopWaiting := r.stopCtx != nil && r.stopCtx.Err() == nil
+		return admission{scope: scope, stopCtx: r.stopCtx}, isDeletion && isStopWaiting
+	case !lifecycle.IsDraining(scope.Context()) || r.drainMode == admitAll:
+		return admission{scope: scope}, true
 	}
-	return admission{scope: scope}, true
+	mayBeDeletion := isDeletion || !isWired
+	return admission{scope: scope}, r.drainMode == admitDeletions && mayBeDeletion
 }
 
 func (r *tenantRun) isDraining() bool { return lifecycle.IsDraining(r.cache.Context()) }
@@ -152,4 +165,11 @@ func (r *tenantRun) awaitIdle(ctx context.Context) error {
 		defer r.mu.Unlock()
 		return r.inFlight == 0
 	})
+}
+
+// lastFailure returns the last error of a deletion's reconcile, or nil if all have succeeded since.
+func (r *tenantRun) lastFailure() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.failure
 }
