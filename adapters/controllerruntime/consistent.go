@@ -81,7 +81,9 @@ func (r consistentReader) caches() []*caches.Cache {
 	return r.group.Caches()
 }
 
-func (r consistentReader) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
+func (r consistentReader) Get(
+	ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption,
+) error {
 	read := caches.Read{Of: out, Key: key, Do: func() error { return r.cache.Get(ctx, key, out, opts...) }}
 	isDisabled := len(opts) > 0 && isConsistencyDisabled((&client.GetOptions{}).ApplyOptions(opts))
 	// An empty name matches no object, but ReadAfterWrites would take it for a List.

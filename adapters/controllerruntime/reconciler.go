@@ -29,7 +29,9 @@ func requestNamespace(req reconcile.Request) string { return req.Namespace }
 // WrapTyped is [Tenants.Wrap] for a request type of your own. Give its result to the controller as its
 // reconciler, with no other wrapper around it, or the manager refuses the controller. namespaceOf
 // returns the namespace that a request is for, or "" if it has none.
-func WrapTyped[R comparable](t *Tenants, namespaceOf func(R) string, r reconcile.TypedReconciler[R]) reconcile.TypedReconciler[R] {
+func WrapTyped[R comparable](
+	t *Tenants, namespaceOf func(R) string, r reconcile.TypedReconciler[R],
+) reconcile.TypedReconciler[R] {
 	return newWrapped(t, namespaceOf, r)
 }
 

@@ -90,7 +90,9 @@ func (c trackingClient) Update(ctx context.Context, obj client.Object, opts ...c
 	return c.track(caches.Write{Object: obj})
 }
 
-func (c trackingClient) Patch(ctx context.Context, obj client.Object, patch client.Patch, opts ...client.PatchOption) error {
+func (c trackingClient) Patch(
+	ctx context.Context, obj client.Object, patch client.Patch, opts ...client.PatchOption,
+) error {
 	options := (&client.PatchOptions{}).ApplyOptions(opts)
 	if err := c.Client.Patch(ctx, obj, patch, opts...); err != nil || !isTracked(options, options.DryRun) {
 		return err
@@ -133,7 +135,9 @@ type trackingSubResource struct {
 	name   string
 }
 
-func (s trackingSubResource) Create(ctx context.Context, obj, body client.Object, opts ...client.SubResourceCreateOption) error {
+func (s trackingSubResource) Create(
+	ctx context.Context, obj, body client.Object, opts ...client.SubResourceCreateOption,
+) error {
 	options := (&client.SubResourceCreateOptions{}).ApplyOptions(opts)
 	write := func() error { return s.SubResourceClient.Create(ctx, obj, body, opts...) }
 	changesObject := s.name == "eviction" || s.name == "binding"
@@ -143,7 +147,9 @@ func (s trackingSubResource) Create(ctx context.Context, obj, body client.Object
 	return s.parent.writeUnversioned(obj, write)
 }
 
-func (s trackingSubResource) Update(ctx context.Context, obj client.Object, opts ...client.SubResourceUpdateOption) error {
+func (s trackingSubResource) Update(
+	ctx context.Context, obj client.Object, opts ...client.SubResourceUpdateOption,
+) error {
 	options := (&client.SubResourceUpdateOptions{}).ApplyOptions(opts)
 	if err := s.SubResourceClient.Update(ctx, obj, opts...); err != nil || !isTracked(options, options.DryRun) {
 		return err
@@ -151,7 +157,9 @@ func (s trackingSubResource) Update(ctx context.Context, obj client.Object, opts
 	return s.parent.track(caches.Write{Object: obj, Response: options.SubResourceBody})
 }
 
-func (s trackingSubResource) Patch(ctx context.Context, obj client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {
+func (s trackingSubResource) Patch(
+	ctx context.Context, obj client.Object, patch client.Patch, opts ...client.SubResourcePatchOption,
+) error {
 	options := (&client.SubResourcePatchOptions{}).ApplyOptions(opts)
 	if err := s.SubResourceClient.Patch(ctx, obj, patch, opts...); err != nil || !isTracked(options, options.DryRun) {
 		return err
@@ -159,7 +167,9 @@ func (s trackingSubResource) Patch(ctx context.Context, obj client.Object, patch
 	return s.parent.track(caches.Write{Object: obj, Response: options.SubResourceBody})
 }
 
-func (s trackingSubResource) Apply(ctx context.Context, obj runtime.ApplyConfiguration, opts ...client.SubResourceApplyOption) error {
+func (s trackingSubResource) Apply(
+	ctx context.Context, obj runtime.ApplyConfiguration, opts ...client.SubResourceApplyOption,
+) error {
 	options := (&client.SubResourceApplyOptions{}).ApplyOpts(opts)
 	// With a body of its own, the response overwrites obj, so the target must be copied first.
 	var target client.Object

@@ -9,7 +9,9 @@ import (
 
 // watch keeps queue as the controller's, and returns the wrapper that the controller and its handlers
 // use.
-func (c *controllerState[R]) watch(queue workqueue.TypedRateLimitingInterface[R]) workqueue.TypedRateLimitingInterface[R] {
+func (c *controllerState[R]) watch(
+	queue workqueue.TypedRateLimitingInterface[R],
+) workqueue.TypedRateLimitingInterface[R] {
 	c.queue = queue
 	watched := watchedQueue[R]{TypedRateLimitingInterface: queue, state: c}
 	if priorities, ok := queue.(priorityqueue.PriorityQueue[R]); ok {

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
+// sweepInterval is how often Delete looks for objects that are left.
 const sweepInterval = 100 * time.Millisecond
 
 // Deselect removes the label with the given key from namespace, which must have it. undo puts it
@@ -44,6 +45,7 @@ func (c *Cluster) Deselect(t testing.TB, namespace, key string) (undo func()) {
 	}
 }
 
+// edit applies change to the Namespace object, and retries on a conflict.
 func (c *Cluster) edit(namespace string, change func(*corev1.Namespace) error) error {
 	ctx, cancel := newContext()
 	defer cancel()
@@ -79,13 +81,15 @@ func (c *Cluster) Delete(t testing.TB, namespace string) (undo func()) {
 		t.Helper()
 		ctx, cancel := newContext()
 		defer cancel()
-		next := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace, Labels: old.Labels, Annotations: old.Annotations}}
+		next := &corev1.Namespace{
+			ObjectMeta: metav1.ObjectMeta{Name: namespace, Labels: old.Labels, Annotations: old.Annotations},
+		}
 		_, err := c.namespaces.Create(ctx, next, metav1.CreateOptions{})
 		must(t, "create "+namespace+" again", err)
 	}
 }
 
-// delete blocks until the namespace is gone, or ctx ends.
+// delete deletes the namespace and what is in it. It blocks until the namespace is gone, or ctx ends.
 func (c *Cluster) delete(ctx context.Context, namespace string) error {
 	if err := c.namespaces.Delete(ctx, namespace, metav1.DeleteOptions{}); err != nil {
 		return err
@@ -96,7 +100,8 @@ func (c *Cluster) delete(ctx context.Context, namespace string) error {
 		if err == nil {
 			err = c.finalize(ctx, namespace)
 		}
-		if ctx.Err() == nil { // A try that the deadline has cut short does not say what is in the way.
+		// A try that the deadline has cut short does not say what is in the way.
+		if ctx.Err() == nil {
 			obstacle = err
 		}
 		return err == nil, nil
@@ -114,18 +119,23 @@ func (c *Cluster) sweep(ctx context.Context, namespace string) error {
 		return err
 	}
 	// No kubelet confirms that a Pod has stopped, and no garbage collector removes a finalizer of its own.
-	now := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), PropagationPolicy: new(metav1.DeletePropagationBackground)}
+	atOnce := metav1.DeleteOptions{
+		GracePeriodSeconds: new(int64(0)),
+		PropagationPolicy:  new(metav1.DeletePropagationBackground),
+	}
 	var left []error
 	for _, resource := range resources {
 		objects := c.objects.Resource(resource).Namespace(namespace)
 		list, err := objects.List(ctx, metav1.ListOptions{})
 		if err != nil {
-			left = append(left, client.IgnoreNotFound(err)) // Another test may have removed its CRD.
+			// Another test may have removed the kind's CRD.
+			left = append(left, client.IgnoreNotFound(err))
 			continue
 		}
 		for _, obj := range list.Items {
-			err := client.IgnoreNotFound(objects.Delete(ctx, obj.Name, now))
-			left = append(left, err, fmt.Errorf("%s %s is left, with the finalizers %q", resource.GroupResource(), obj.Name, obj.Finalizers))
+			err := client.IgnoreNotFound(objects.Delete(ctx, obj.Name, atOnce))
+			left = append(left, err, fmt.Errorf("%s %s is left, with the finalizers %q",
+				resource.GroupResource(), obj.Name, obj.Finalizers))
 		}
 	}
 	return errors.Join(left...)
@@ -137,7 +147,8 @@ func (c *Cluster) deletableResources() ([]schema.GroupVersionResource, error) {
 	if err != nil {
 		return nil, err
 	}
-	found, err := discovery.GroupVersionResources(discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "delete"}}, lists))
+	deletable := discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "delete"}}, lists)
+	found, err := discovery.GroupVersionResources(deletable)
 	if err != nil {
 		return nil, err
 	}
@@ -152,13 +163,16 @@ func (c *Cluster) deletableResources() ([]schema.GroupVersionResource, error) {
 	return slices.Concat(rights, others), nil
 }
 
-// finalize returns nil once the namespace is gone.
+// finalize removes the namespace controller's own finalizer from the namespace. It returns nil only if
+// the namespace is then gone.
 func (c *Cluster) finalize(ctx context.Context, namespace string) error {
 	ns, err := c.namespaces.Get(ctx, namespace, metav1.GetOptions{})
 	if err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	ns.Spec.Finalizers = slices.DeleteFunc(ns.Spec.Finalizers, func(name corev1.FinalizerName) bool { return name == corev1.FinalizerKubernetes })
+	ns.Spec.Finalizers = slices.DeleteFunc(ns.Spec.Finalizers, func(name corev1.FinalizerName) bool {
+		return name == corev1.FinalizerKubernetes
+	})
 	if _, err := c.namespaces.Finalize(ctx, ns, metav1.UpdateOptions{}); err != nil {
 		return client.IgnoreNotFound(err)
 	}

@@ -26,6 +26,7 @@ func newFaults() *faults {
 	return &faults{byNamespace: map[string][]*fault{}, watches: map[*watchBody]string{}}
 }
 
+// add puts f in force. If it forbids, that ends the open watches in its namespace.
 func (fs *faults) add(f *fault) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
@@ -42,7 +43,8 @@ func (fs *faults) remove(f *fault) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	close(f.undone)
-	fs.byNamespace[f.namespace] = slices.DeleteFunc(fs.byNamespace[f.namespace], func(other *fault) bool { return other == f })
+	isF := func(other *fault) bool { return other == f }
+	fs.byNamespace[f.namespace] = slices.DeleteFunc(fs.byNamespace[f.namespace], isF)
 }
 
 func (fs *faults) in(namespace string) []*fault {
@@ -71,7 +73,8 @@ func (fs *faults) hold(ctx context.Context, namespace string) error {
 	return nil
 }
 
-// track ends w at once if its namespace was forbidden while it was being opened.
+// track keeps an open watch, so that a later Forbid can end it. It ends the watch at once if its
+// namespace was forbidden while it was being opened.
 func (fs *faults) track(w *watchBody, namespace string) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()

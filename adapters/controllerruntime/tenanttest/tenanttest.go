@@ -26,8 +26,9 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// patience is long so that a busy machine fails no test. Only a failure uses it up.
-const patience = time.Minute
+// timeout bounds each change. It is long so that a busy machine fails no test, and only a failure uses
+// it up.
+const timeout = time.Minute
 
 // A Cluster is one manager's view of an API server. It is safe for concurrent use, so parallel
 // tests can share one if each has tenants of its own.
@@ -57,8 +58,9 @@ func New(t testing.TB, admin *rest.Config) *Cluster {
 	return c
 }
 
+// connect makes the Cluster's own clients, which no fault affects.
 func (c *Cluster) connect(admin *rest.Config) error {
-	// A deletion lists every kind, including the deprecated ones.
+	// A deletion lists every kind, including the deprecated ones, so turn off rate limits and warnings.
 	admin = rest.CopyConfig(admin)
 	admin.QPS = -1
 	admin.RateLimiter = nil
@@ -101,7 +103,8 @@ func (c *Cluster) Forbid(t testing.TB, namespace string) (undo func()) {
 	configMaps := c.objectsAsNobody.Resource(corev1.SchemeGroupVersion.WithResource("configmaps"))
 	_, err := configMaps.Namespace(namespace).List(ctx, metav1.ListOptions{Limit: 1})
 	if err == nil {
-		t.Fatalf("tenanttest: cannot forbid %s, because the server lets any user in; start it with RBAC, as envtest does by default", namespace)
+		t.Fatalf("tenanttest: cannot forbid %s, because the server lets any user in; "+
+			"start it with RBAC, as envtest does by default", namespace)
 	}
 	// A config that may not impersonate gets a 403 as well, which fails the request all the same.
 	if !apierrors.IsForbidden(err) {
@@ -122,6 +125,7 @@ func (c *Cluster) Slow(t testing.TB, namespace string, delay time.Duration) (und
 	return c.add(t, &fault{namespace: namespace, delay: delay})
 }
 
+// add puts f in force until undo is called or t ends.
 func (c *Cluster) add(t testing.TB, f *fault) (undo func()) {
 	c.faults.add(f)
 	undo = sync.OnceFunc(func() { c.faults.remove(f) })
@@ -129,9 +133,10 @@ func (c *Cluster) add(t testing.TB, f *fault) (undo func()) {
 	return undo
 }
 
-// newContext does not descend from the test's, which has ended by the time that a cleanup calls an undo.
+// newContext returns the context for one change. It does not descend from the test's, which has ended
+// by the time that a cleanup calls an undo.
 func newContext() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.Background(), patience)
+	return context.WithTimeout(context.Background(), timeout)
 }
 
 func checkName(t testing.TB, namespace string) {

@@ -30,7 +30,8 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	if err := t.faults.hold(req.Context(), namespace); err != nil {
 		if req.Body != nil {
-			_ = req.Body.Close() // A RoundTripper must, and the context's error is the one that matters.
+			// A RoundTripper must close the body, even if it fails.
+			_ = req.Body.Close()
 		}
 		return nil, err
 	}
@@ -43,7 +44,8 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return t.next.RoundTrip(req)
 }
 
-// namespaceOf returns "" for the Namespace object itself, and for its subresources.
+// namespaceOf returns the namespace that a request is within. That is "" for a request across all
+// namespaces, and for one about the Namespace object itself or its subresources.
 func namespaceOf(req *http.Request) string {
 	_, below, _ := strings.Cut(req.URL.Path, "/namespaces/")
 	namespace, below, _ := strings.Cut(below, "/")
@@ -53,7 +55,8 @@ func namespaceOf(req *http.Request) string {
 	return namespace
 }
 
-// asNobody replaces any impersonation that req has, whose groups could bring rights with them.
+// asNobody returns a copy of req that impersonates nobody. It replaces any impersonation that req has,
+// whose groups could bring rights with them.
 func asNobody(req *http.Request) *http.Request {
 	req = req.Clone(req.Context())
 	for name := range req.Header {
@@ -79,7 +82,8 @@ func (t *transport) watch(req *http.Request, namespace string) (*http.Response, 
 	return resp, nil
 }
 
-// A watchBody can be ended so that its reader takes it for a watch that has timed out.
+// A watchBody is the body of an open watch. Once it has been ended, its reader takes it for a watch
+// that has timed out.
 type watchBody struct {
 	body    io.ReadCloser
 	faults  *faults

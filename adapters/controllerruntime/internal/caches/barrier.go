@@ -10,71 +10,94 @@ import (
 // A barrier says what the store must show before the writes to one object are in it. A wait for
 // an event would not do, because a write may cause none, and a relist may swallow it.
 type barrier struct {
-	// at is the time of the oldest write that the store may lack, and oldest its value of reaches.
-	at     time.Time
+	// at is the time of the oldest write that the store may lack.
+	at time.Time
+	// oldest is what reaches was after that write.
 	oldest uint64
 
-	// reaches is the revision of a version that the selectors accept, so its event is sure to come.
+	// reaches is a revision that the store must reach. It is that of a version which the selectors
+	// accept, so its event is sure to come.
 	reaches uint64
 	// leaves is a revision at which the object is gone, or refused by the selectors. No event comes
 	// for that unless the store has had the object.
 	leaves uint64
-	// wasCached says that the store has had it, so it cannot appear later in an older version.
+	// wasCached says that the store has had the object, so it cannot appear later in an older version.
 	wasCached bool
 
-	// Only the server can settle these two.
-	mayBeSelected bool // at leaves, by a selector that cannot be applied here
-	mayBeGone     bool // by a write whose answer had no revision, such as a deletion
+	// mayBeSelected says that a selector which only the server can apply may accept the object at
+	// leaves.
+	mayBeSelected bool
+	// mayBeGone says that a write whose response had no new revision, such as a deletion, may have
+	// removed the object. Only the server can tell.
+	mayBeGone bool
 }
 
 // A verdict says what a read must do about a barrier.
 type verdict int
 
 const (
+	// passed says that the store has the writes, so the barrier can go.
 	passed verdict = iota
-	// lingers lets a read go ahead, but the barrier must stay in case an older version turns up.
+	// passedForNow lets a read go ahead, but the barrier must stay in case an older version arrives.
 	passedForNow
+	// mustWait says that an event has yet to come.
 	mustWait
+	// mustAsk says that only the server knows whether an event has yet to come.
 	mustAsk
+	// unreadable says that the store cannot be read, so the read fails by itself.
 	unreadable
 )
 
-// judge takes the store's revision, and then whether it holds the object.
+// blocks reports whether a read cannot go ahead yet.
+func (v verdict) blocks() bool { return v == mustWait || v == mustAsk }
+
+// judge returns the verdict for a store at revision. isCached says whether the store has the object,
+// and must have been read after the revision.
 func (b barrier) judge(revision uint64, isCached bool) verdict {
+	if revision < b.reaches {
+		return mustWait
+	}
 	isBehind := revision < b.leaves
+	if isCached {
+		switch {
+		case b.mayBeGone:
+			return mustAsk
+		case isBehind:
+			return mustWait
+		}
+		return passed
+	}
+	mayHaveLeft := isBehind || b.mayBeGone
 	switch {
-	case revision < b.reaches:
-		return mustWait
-	case isCached && b.mayBeGone, !isCached && isBehind && b.mayBeSelected:
+	case isBehind && b.mayBeSelected:
 		return mustAsk
-	case isCached && isBehind:
-		return mustWait
-	case !isCached && !b.wasCached && (isBehind || b.mayBeGone):
+	case mayHaveLeft && !b.wasCached:
 		return passedForNow
 	}
 	return passed
 }
 
-// resolvedBy returns b without its doubts.
-func (b barrier) resolvedBy(answer serverState) barrier {
+// resolvedBy returns b with the server's answer in place of mayBeSelected and mayBeGone.
+func (b barrier) resolvedBy(state serverState) barrier {
 	b.mayBeSelected = false
 	b.mayBeGone = false
-	if answer.isFound {
-		b.reaches = max(b.reaches, answer.revision)
+	if state.isFound {
+		b.reaches = max(b.reaches, state.revision)
 		b.leaves = 0
 	} else {
-		b.leaves = max(b.leaves, answer.revision)
+		b.leaves = max(b.leaves, state.revision)
 	}
 	return b
 }
 
-// barriers are those of one part. The zero value is empty.
+// barriers are those of one part, by namespace and name. The zero value is empty.
 type barriers struct {
 	mu          sync.Mutex
 	byNamespace map[string]map[string]barrier
 }
 
-// change calls edit with an object's barrier, or with a new one. It takes the store's revision.
+// change calls edit, under the lock, with an object's barrier or with a new one. revision is the
+// store's. If the store has the oldest write so far, the barrier's age counts from now.
 func (all *barriers) change(key client.ObjectKey, revision uint64, edit func(*barrier)) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -93,13 +116,16 @@ func (all *barriers) change(key client.ObjectKey, revision uint64, edit func(*ba
 	all.byNamespace[key.Namespace][key.Name] = b
 }
 
-// replace keeps a barrier that a later write has changed. next is nil to remove it.
+// replace puts next in place of an object's barrier, or removes that if next is nil. It does nothing
+// unless the barrier still equals old, since a later write may have changed it.
 func (all *barriers) replace(key client.ObjectKey, old barrier, next *barrier) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	byName := all.byNamespace[key.Namespace]
+	if byName[key.Name] != old {
+		return
+	}
 	switch {
-	case byName[key.Name] != old:
 	case next != nil:
 		byName[key.Name] = *next
 	case len(byName) > 1:
@@ -109,7 +135,7 @@ func (all *barriers) replace(key client.ObjectKey, old barrier, next *barrier) {
 	}
 }
 
-// drop reports whether namespace had any.
+// drop removes the barriers of namespace, and reports whether it had any.
 func (all *barriers) drop(namespace string) bool {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -120,7 +146,8 @@ func (all *barriers) drop(namespace string) bool {
 
 func (all *barriers) dropLocked(namespace string) {
 	delete(all.byNamespace, namespace)
-	if len(all.byNamespace) == 0 { // a map never shrinks, and a visit to it costs what it once held
+	if len(all.byNamespace) == 0 {
+		// A map never shrinks, and ranging over it costs as much as when it was full.
 		all.byNamespace = nil
 	}
 }
@@ -132,7 +159,7 @@ func (all *barriers) has(key client.ObjectKey) bool {
 	return has
 }
 
-// each calls f under the lock, with those that a read of key must wait for. An empty name or
+// each calls f, under the lock, with each barrier that a read of key must wait for. An empty name or
 // namespace stands for all.
 func (all *barriers) each(key client.ObjectKey, f func(client.ObjectKey, barrier)) {
 	all.mu.Lock()

@@ -16,7 +16,7 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A Cache has the methods of cache.Cache but List. This file has its life, kinds.go its
+// A Cache has all methods of cache.Cache but List. This file has its start and stop, kinds.go its
 // informers, and read.go and query.go its reads.
 type Cache struct {
 	settings
@@ -25,13 +25,15 @@ type Cache struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	// started is released once reads may begin. tried follows when each kind has synced or
-	// failed in each initial namespace, and synced when no cluster-scoped kind is missing.
-	started, tried, synced, ended signals.Latch
-	wasStarted                    atomic.Bool
-	isFrozen                      atomic.Bool // it has been told to stop, and reads get what it last held
-	hasFailed                     atomic.Bool // Start has ended unasked, with an error
-	types                         sync.Map    // from the reflect.Type of a typed object to its kindID
+	started signals.Latch // reads may begin
+	tried   signals.Latch // each kind has synced or failed in each initial namespace
+	synced  signals.Latch // in addition, each required cluster-scoped kind has synced
+	ended   signals.Latch // Start has returned
+
+	wasStarted atomic.Bool
+	isFrozen   atomic.Bool // it has been told to stop, and reads get what it last held
+	hasFailed  atomic.Bool // Start has returned an error, although its context had not ended
+	types      sync.Map    // from the reflect.Type of a typed object to its kindID
 
 	mu    sync.RWMutex
 	kinds map[kindID]*Informer
@@ -45,13 +47,18 @@ func (g *Group) NewCache(config *rest.Config, opts cache.Options, prepare func(*
 		return nil, err
 	}
 	c := &Cache{
-		settings: s, group: g, kinds: map[kindID]*Informer{},
-		started: signals.NewLatch("start"), tried: signals.NewLatch("attempt"), synced: signals.NewLatch("sync"), ended: signals.NewLatch("end"),
+		settings: s,
+		group:    g,
+		started:  signals.NewLatch("start"),
+		tried:    signals.NewLatch("attempt"),
+		synced:   signals.NewLatch("sync"),
+		ended:    signals.NewLatch("end"),
+		kinds:    map[kindID]*Informer{},
 	}
 	if err := prepare(c); err != nil {
 		return nil, err
 	}
-	c.ctx, c.cancel = context.WithCancel(g.lifecycle.Root().Context()) // Start cancels it
+	c.ctx, c.cancel = context.WithCancel(g.lifecycle.Root().Context())
 	g.runner.mu.Lock()
 	defer g.runner.mu.Unlock()
 	caches := append(slices.Clone(g.Caches()), c)
@@ -62,7 +69,8 @@ func (g *Group) NewCache(config *rest.Config, opts cache.Options, prepare func(*
 // Start blocks until ctx ends and, unless another cache goes on, every namespace has stopped.
 // Reads then get what the cache last held, because a manager stops its webhooks after its caches.
 func (c *Cache) Start(ctx context.Context) (err error) {
-	if c.wasStarted.Swap(true) {
+	wasStarted := c.wasStarted.Swap(true)
+	if wasStarted {
 		return errors.New("controllerruntime: informer already started: the cache was started twice")
 	}
 	defer func() {
@@ -77,12 +85,17 @@ func (c *Cache) Start(ctx context.Context) (err error) {
 	pinErr := c.pinKeys()
 	c.started.Release()
 	g.inBackground(c.awaitFirstSync)
-	if pinErr == nil && !g.runner.ended.Wait(ctx, nil) {
-		c.freeze()
+	if pinErr == nil {
+		hasLifecycleEnded := g.runner.ended.Wait(ctx, nil)
+		if !hasLifecycleEnded {
+			c.freeze()
+		}
 	}
-	if g.leave() {
+	isOver := g.leave()
+	if isOver {
 		return errors.Join(g.runner.err, pinErr)
 	}
+	// The Lifecycle runs on for other caches, so this one must stop its own watches.
 	for _, inf := range c.informers() {
 		inf.markRemoved()
 		inf.uninstall(context.WithoutCancel(ctx))
@@ -90,9 +103,11 @@ func (c *Cache) Start(ctx context.Context) (err error) {
 	return pinErr
 }
 
-// pinKeys blocks until the root scope runs.
+// pinKeys starts the keys of the pinned Set: the cache's pinned namespaces, and clusterKey. It blocks
+// until the root scope runs.
 func (c *Cache) pinKeys() (err error) {
-	g, done := c.group, make(chan struct{})
+	g := c.group
+	done := make(chan struct{})
 	started := g.inBackground(func() {
 		defer close(done)
 		for _, key := range append(slices.Collect(maps.Keys(c.pinned)), clusterKey) {
@@ -105,17 +120,19 @@ func (c *Cache) pinKeys() (err error) {
 	return err
 }
 
+// freeze keeps what the cache holds readable after its namespaces have stopped.
 func (c *Cache) freeze() {
 	c.isFrozen.Store(true)
 	for _, inf := range c.informers() {
-		if p := inf.parts.Load(); p != nil {
-			for _, part := range p.all {
+		if parts := inf.parts.Load(); parts != nil {
+			for _, part := range parts.all {
 				part.view.Freeze()
 			}
 		}
 	}
 }
 
+// awaitFirstSync releases c.tried and then c.synced. It blocks until then, or until the cache stops.
 func (c *Cache) awaitFirstSync() {
 	if c.group.lifecycle.WaitReady(c.ctx) != nil {
 		return
@@ -138,8 +155,8 @@ func (c *Cache) awaitFirstSync() {
 	}
 }
 
-// WaitForCacheSync is also true once Start has failed: a manager reads that error
-// only afterwards, and would otherwise hang in silence.
+// WaitForCacheSync implements cache.Informers. It also returns true once Start has failed, because a
+// manager reads that error only afterwards, and would otherwise hang in silence.
 func (c *Cache) WaitForCacheSync(ctx context.Context) bool {
 	if c.syncWaitsFor(ctx) {
 		return false
@@ -147,11 +164,12 @@ func (c *Cache) WaitForCacheSync(ctx context.Context) bool {
 	return c.synced.Wait(ctx, c.ended.Done()) || c.hasFailed.Load()
 }
 
-// syncWaitsFor reports whether ctx is a subscriber's, which the first sync is
-// still waiting for.
+// syncWaitsFor reports whether ctx is that of a subscriber's Start which the first sync is still
+// waiting for. Such a caller must not wait for that sync.
 func (c *Cache) syncWaitsFor(ctx context.Context) bool {
+	// With a context that has ended, WaitReady answers at once.
 	ended, cancel := context.WithCancel(ctx)
-	cancel() // WaitReady then answers at once.
+	cancel()
 	return errors.Is(c.group.lifecycle.WaitReady(ended), lifecycle.ErrSelfWait)
 }
 
@@ -172,10 +190,12 @@ func (c *Cache) Ready() error {
 		return errors.New("the initial namespaces are still starting")
 	}
 	for _, inf := range c.informers() {
-		if p := inf.parts.Load(); p != nil && p.whole != nil && inf.isRequired.Load() && !inf.synced.IsDone() {
-			if err := inf.checkRights(p.whole, clusterKey); err != nil {
-				return fmt.Errorf("the cache has not synced: %w", err)
-			}
+		parts := inf.parts.Load()
+		if parts == nil || parts.whole == nil || !inf.isRequired.Load() || inf.synced.IsDone() {
+			continue
+		}
+		if err := inf.checkRights(parts.whole, clusterKey); err != nil {
+			return fmt.Errorf("the cache has not synced: %w", err)
 		}
 	}
 	return nil

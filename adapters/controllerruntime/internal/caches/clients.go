@@ -18,37 +18,14 @@ import (
 	"github.com/tenure/tenure/informerset"
 )
 
-// A form is the Go shape in which a kind is cached. Each has its own watch.
-type form int
-
-const (
-	typed form = iota
-	unstructuredForm
-	metadataOnly
-)
-
-type kindID struct {
-	gvk  schema.GroupVersionKind
-	form form
-}
-
-func formOf(obj runtime.Object) form {
-	switch obj.(type) {
-	case runtime.Unstructured:
-		return unstructuredForm
-	case *metav1.PartialObjectMetadata, *metav1.PartialObjectMetadataList:
-		return metadataOnly
-	}
-	return typed
-}
-
 // requests lists and watches one kind. An empty namespace means that it has none.
 type requests struct {
 	// informerset looks for a field of this name, to find the server and the rate limiter.
 	client  rest.Interface
 	list    listFunc
 	watches *wire.Client
-	failed  func(error)
+	// failed is called with the error of each list or watch that a View makes.
+	failed func(error)
 }
 
 type listFunc func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error)
@@ -57,9 +34,12 @@ const (
 	protobufOrJSON = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 
 	asMetadata     = ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
-	metadataAccept = runtime.ContentTypeProtobuf + asMetadata + "," + runtime.ContentTypeJSON + asMetadata + "," + runtime.ContentTypeJSON
+	metadataAccept = runtime.ContentTypeProtobuf + asMetadata + "," +
+		runtime.ContentTypeJSON + asMetadata + "," +
+		runtime.ContentTypeJSON
 )
 
+// requestsFor makes the clients for one kind in one form.
 func (s *settings) requestsFor(id kindID, resource schema.GroupVersionResource) (requests, error) {
 	if id.form == typed {
 		return s.typedRequests(id, resource)
@@ -81,13 +61,17 @@ func (s *settings) requestsFor(id kindID, resource schema.GroupVersionResource) 
 	return s.withWatches(r, metadata.ConfigFor(s.config), resource, metadataAccept)
 }
 
+// listsOf adapts the Namespace method of a dynamic or metadata client to a listFunc.
 func listsOf[L runtime.Object, C informerset.Client[L]](in func(namespace string) C) listFunc {
 	return func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error) {
 		return in(namespace).List(ctx, opts)
 	}
 }
 
-func (s *settings) withWatches(r requests, config *rest.Config, resource schema.GroupVersionResource, accept string) (_ requests, err error) {
+// withWatches returns r with a client for its watches, which send accept as their Accept header.
+func (s *settings) withWatches(
+	r requests, config *rest.Config, resource schema.GroupVersionResource, accept string,
+) (_ requests, err error) {
 	r.watches, err = wire.NewClient(config, s.HTTPClient, resource, accept)
 	return r, err
 }
@@ -96,6 +80,8 @@ func (s *settings) untypedClient() (*rest.RESTClient, error) {
 	return rest.UnversionedRESTClientForConfigAndClient(dynamic.ConfigFor(s.config), s.HTTPClient)
 }
 
+// typedRequests makes the clients for a kind that is cached as its Go type. An object that does not
+// fit that type arrives as a malformed.
 func (s *settings) typedRequests(id kindID, resource schema.GroupVersionResource) (requests, error) {
 	emptyList, err := s.Scheme.New(id.gvk.GroupVersion().WithKind(id.gvk.Kind + "List"))
 	if err != nil {
@@ -109,10 +95,14 @@ func (s *settings) typedRequests(id kindID, resource schema.GroupVersionResource
 	r := requests{client: c}
 	r.list = func(ctx context.Context, namespace string, opts metav1.ListOptions) (runtime.Object, error) {
 		list := emptyList.DeepCopyObject()
-		err := c.Get().NamespaceIfScoped(namespace, namespace != "").Resource(resource.Resource).
-			SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion).Do(ctx).Into(list)
-		if apart := (*partlyDecodedList)(nil); errors.As(err, &apart) {
-			return apart.list, nil
+		err := c.Get().
+			NamespaceIfScoped(namespace, namespace != "").
+			Resource(resource.Resource).
+			SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion).
+			Do(ctx).
+			Into(list)
+		if partly, ok := errors.AsType[*partlyDecodedList](err); ok {
+			return partly.list, nil
 		}
 		return list, err
 	}
@@ -122,7 +112,7 @@ func (s *settings) typedRequests(id kindID, resource schema.GroupVersionResource
 	return s.withWatches(r, config, resource, runtime.ContentTypeJSON)
 }
 
-// namespaceClient is an informerset.Client.
+// A namespaceClient is the informerset.Client of one kind in one namespace.
 type namespaceClient struct {
 	*requests
 	namespace string
@@ -130,23 +120,25 @@ type namespaceClient struct {
 }
 
 func (r *requests) in(namespace string, config cache.Config) namespaceClient {
-	return namespaceClient{r, namespace, *config.EnableWatchBookmarks}
+	return namespaceClient{requests: r, namespace: namespace, bookmarks: *config.EnableWatchBookmarks}
 }
 
 func (c namespaceClient) List(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 	list, err := c.list(ctx, c.namespace, opts)
-	c.note(ctx, err)
+	c.reportFailure(ctx, err)
 	return list, err
 }
 
 func (c namespaceClient) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-	opts.AllowWatchBookmarks = c.bookmarks || opts.SendInitialEvents != nil // one ends a watch-list
+	// A watch-list always needs bookmarks, because one marks the end of its initial events.
+	opts.AllowWatchBookmarks = c.bookmarks || opts.SendInitialEvents != nil
 	w, err := c.watches.Watch(ctx, c.namespace, opts)
-	c.note(ctx, err)
+	c.reportFailure(ctx, err)
 	return w, err
 }
 
-func (c namespaceClient) note(ctx context.Context, err error) {
+// reportFailure passes err to c.failed, unless it is nil or the request was cancelled.
+func (c namespaceClient) reportFailure(ctx context.Context, err error) {
 	if err != nil && ctx.Err() == nil {
 		c.failed(err)
 	}

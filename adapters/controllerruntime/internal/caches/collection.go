@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/lifecycle"
 )
 
 // pageSize bounds the memory of a list of metadata.
@@ -26,12 +27,13 @@ type Collection struct {
 	namespace string
 }
 
-// Slices returns one for each kind that some cache watches in namespace. The error names the
-// optional kinds that are not watched, although they may be installed.
+// Collections returns a Collection for each kind that some cache watches in namespace. The error names
+// the optional kinds that are not watched, although they may be installed.
 func (g *Group) Collections(namespace string) (all []Collection, unknown error) {
 	for inf := range g.informers {
-		if s, err := inf.collection(namespace); err == nil {
-			all = append(all, s)
+		collection, err := inf.collection(namespace)
+		if err == nil {
+			all = append(all, collection)
 		} else if errors.Is(err, informerset.ErrNotSynced) {
 			unknown = errors.Join(unknown, err)
 		}
@@ -39,8 +41,8 @@ func (g *Group) Collections(namespace string) (all []Collection, unknown error) 
 	return all, unknown
 }
 
-// CollectionsOf returns a Slice for each form in which kind is cached, such as typed or as metadata.
-// It starts the kind's watches if there is none, and returns none for a kind that is absent.
+// CollectionsOf returns a Collection for each form in which kind is cached, such as typed or as
+// metadata. It starts the kind's watches if there is none, and returns none for a kind that is absent.
 func (c *Cache) CollectionsOf(ctx context.Context, kind client.Object, namespace string) (all []Collection, err error) {
 	id, err := c.identify(kind)
 	if err != nil {
@@ -55,8 +57,9 @@ func (c *Cache) CollectionsOf(ctx context.Context, kind client.Object, namespace
 		forms = append(forms, inf)
 	}
 	for _, inf := range forms {
-		if s, err := inf.collection(namespace); err == nil {
-			all = append(all, s)
+		collection, err := inf.collection(namespace)
+		if err == nil {
+			all = append(all, collection)
 		} else if !errors.Is(err, ErrKindAbsent) {
 			return nil, err
 		}
@@ -64,25 +67,27 @@ func (c *Cache) CollectionsOf(ctx context.Context, kind client.Object, namespace
 	return all, nil
 }
 
+// collection returns the kind's Collection in namespace. It fails if the kind is not served, or is not
+// watched there.
 func (inf *Informer) collection(namespace string) (Collection, error) {
-	p := inf.parts.Load()
-	if p == nil {
+	parts := inf.parts.Load()
+	if parts == nil {
 		return Collection{}, inf.notServedError()
 	}
-	part, _ := p.locate(namespace)
-	if part == nil || p.clusterScoped {
+	part, _ := parts.locate(namespace)
+	if part == nil || parts.clusterScoped {
 		return Collection{}, inf.notWatchedHereError(namespace)
 	}
 	if only := selectedNamespace(part.config.FieldSelector); only != "" && only != namespace {
 		return Collection{}, inf.notWatchedHereError(namespace)
 	}
-	return Collection{informer: inf, parts: p, part: part, namespace: namespace}, nil
+	return Collection{informer: inf, parts: parts, part: part, namespace: namespace}, nil
 }
 
 // Kind names the kind of the objects.
 func (c Collection) Kind() string { return c.informer.id.gvk.Kind }
 
-// Resource names the kind as rights do.
+// Resource names the kind as RBAC does.
 func (c Collection) Resource() string { return c.part.resource }
 
 // IsRequired reports whether a controller, a handler or an index needs the kind. Otherwise it has
@@ -97,10 +102,10 @@ func (c Collection) IsPinned() bool {
 	return !c.FollowsTenant() && c.informer.cache.pinned[c.namespace]
 }
 
-// IsSynced reports whether the Slice can be read.
+// IsSynced reports whether the Collection can be read.
 func (c Collection) IsSynced() bool { return c.part.readError(c.key()) == nil }
 
-// IsRefused reports whether the Slice cannot be read, because the server forbids its watch.
+// IsRefused reports whether the Collection cannot be read, because the server forbids its watch.
 func (c Collection) IsRefused() bool { return apierrors.IsForbidden(c.part.readError(c.key())) }
 
 // Await blocks until the kind has synced or failed in a namespace that runs, or ctx ends.
@@ -109,7 +114,7 @@ func (c Collection) Await(ctx context.Context) { _ = c.part.view.Wait(ctx, c.key
 // Objects returns the cache's own objects, which must not be changed. They may be packed, as an Event's.
 func (c Collection) Objects() ([]client.Object, error) { return c.part.list(c.key(), c.namespace, nil) }
 
-// Get returns one of Objects.
+// Get returns the one of Objects that has the name.
 func (c Collection) Get(name string) (client.Object, error) {
 	return c.part.view.Get(c.key(), c.part.nameOf(c.namespace, name))
 }
@@ -123,7 +128,8 @@ func (c Collection) IsMalformed(name string) bool {
 // Replay gives objects to the handlers again, as new ones. It does not wait.
 func (c Collection) Replay(objs ...client.Object) { c.part.view.Replay(c.key(), objs...) }
 
-// ReplayAll is Replay for every object. The handlers get those of a kind that has yet to sync anyway.
+// ReplayAll is Replay for every object. It does nothing if the kind has yet to sync, since the
+// handlers will then receive its objects anyway.
 func (c Collection) ReplayAll() {
 	objs, _ := c.Objects()
 	c.Replay(objs...)
@@ -157,7 +163,8 @@ func (c Collection) EachOnServer(ctx context.Context, f func(metav1.Object)) err
 	}
 }
 
-// Client returns one for the objects, which does not decode them.
+// Client returns a client for the Collection on the server. It does not decode objects into their Go
+// type, so it also works for malformed ones.
 func (c Collection) Client() (dynamic.ResourceInterface, error) {
 	untyped, err := c.informer.cache.untypedClient()
 	if err != nil {
@@ -166,7 +173,7 @@ func (c Collection) Client() (dynamic.ResourceInterface, error) {
 	return dynamic.New(untyped).Resource(c.parts.resource).Namespace(c.namespace), nil
 }
 
-// String names the place in status.
+// String names the Collection in status.
 func (c Collection) String() string {
 	if c.namespace == "" {
 		return c.part.resource
@@ -182,4 +189,31 @@ func (c Collection) key() string {
 
 func (c Collection) object(name string) client.ObjectKey {
 	return client.ObjectKey{Namespace: c.namespace, Name: name}
+}
+
+// isWatched reports whether the store will show a write to the collection. It will not in a namespace
+// that is no tenant here, once that has stopped. If the namespace becomes a tenant later, its first
+// list is later than the write.
+func (c Collection) isWatched() bool {
+	switch {
+	case c.informer.IsStopped() || c.informer.parts.Load() != c.parts:
+		return false
+	case c.part.key != "" || c.part.readError(c.key()) == nil:
+		return true
+	}
+	return c.informer.cache.group.lifecycle.Desire(c.namespace) == lifecycle.Desired
+}
+
+// revision returns how far the store has come.
+func (c Collection) revision() uint64 { return c.part.view.Revision(c.key()) }
+
+// cached returns the store's object, or nil if the store lacks it or it is malformed. It fails if the
+// store cannot be read.
+func (c Collection) cached(name string) (client.Object, error) {
+	obj, err := c.part.view.Get(c.key(), c.part.nameOf(c.namespace, name))
+	if err == nil || apierrors.IsNotFound(err) {
+		return obj, nil
+	}
+	// err may be about this object alone, so ask about the store.
+	return nil, c.part.readError(c.key())
 }

@@ -11,9 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
-
-	"github.com/tenure/tenure/adapters/controllerruntime/internal/wire"
 )
 
 // A malformed stands in for an object that does not fit its Go type, such as a
@@ -24,15 +23,20 @@ type malformed struct {
 	err error
 }
 
-// typedConfig takes an empty object of the kind, or an empty list.
+// typedConfig returns the config for the clients of a typed kind. empty is an empty object of the
+// kind, or an empty list.
 func (s *settings) typedConfig(gvk schema.GroupVersionKind, empty runtime.Object) *rest.Config {
-	config, version := rest.CopyConfig(s.config), gvk.GroupVersion()
-	config.GroupVersion, config.APIPath = &version, wire.APIPath(gvk.Group)
+	config := rest.CopyConfig(s.config)
+	config.GroupVersion = new(gvk.GroupVersion())
+	config.APIPath = dynamic.LegacyAPIPathResolverFunc(gvk)
 	config.NegotiatedSerializer = forgivingCodecs{serializer.NewCodecFactory(s.Scheme).WithoutConversion()}
-	_, generated := empty.(interface{ Unmarshal([]byte) error })
-	if builtIn := !strings.Contains(gvk.Group, ".") || strings.HasSuffix(gvk.Group, ".k8s.io"); !generated {
-		config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, ""
-	} else if builtIn && config.ContentType == "" {
+	_, canDecodeProtobuf := empty.(interface{ Unmarshal([]byte) error })
+	isBuiltIn := !strings.Contains(gvk.Group, ".") || strings.HasSuffix(gvk.Group, ".k8s.io")
+	switch {
+	case !canDecodeProtobuf:
+		config.ContentType = runtime.ContentTypeJSON
+		config.AcceptContentTypes = ""
+	case config.ContentType == "" && isBuiltIn:
 		config.AcceptContentTypes = protobufOrJSON
 	}
 	return config
@@ -42,47 +46,62 @@ func asksForProtobuf(config *rest.Config) bool {
 	return strings.HasPrefix(cmp.Or(config.AcceptContentTypes, config.ContentType), runtime.ContentTypeProtobuf)
 }
 
+// forgivingCodecs is a serializer whose decoders are forgivingDecoders.
 type forgivingCodecs struct{ runtime.NegotiatedSerializer }
 
 func (c forgivingCodecs) DecoderToVersion(d runtime.Decoder, version runtime.GroupVersioner) runtime.Decoder {
 	return forgivingDecoder{c.NegotiatedSerializer.DecoderToVersion(d, version)}
 }
 
-// A forgivingDecoder takes a list apart only once it has failed as a whole.
+// A forgivingDecoder decodes an object that does not fit its Go type to a malformed. It decodes a
+// list's items one by one only once the list has failed as a whole.
 type forgivingDecoder struct{ runtime.Decoder }
 
-func (d forgivingDecoder) Decode(data []byte, defaults *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
+func (d forgivingDecoder) Decode(
+	data []byte, defaults *schema.GroupVersionKind, into runtime.Object,
+) (runtime.Object, *schema.GroupVersionKind, error) {
 	obj, gvk, err := d.Decoder.Decode(data, defaults, into)
 	if err == nil || gvk == nil || runtime.IsNotRegisteredError(err) {
 		return obj, gvk, err
 	}
+	itemKind, isList := strings.CutSuffix(gvk.Kind, "List")
+	if isList && into != nil {
+		return nil, gvk, d.decodeItems(data, gvk.GroupVersion().WithKind(itemKind), err)
+	}
+	bad := &malformed{err: err}
+	metadataErr := json.Unmarshal(data, &bad.PartialObjectMetadata)
+	if metadataErr != nil || bad.Name == "" {
+		return nil, gvk, err
+	}
+	return bad, gvk, nil
+}
+
+// decodeItems decodes the items of a list that has failed as a whole with listErr. It returns a
+// *partlyDecodedList if that works, and otherwise an error that includes listErr.
+func (d forgivingDecoder) decodeItems(data []byte, itemKind schema.GroupVersionKind, listErr error) error {
 	var parsed struct {
 		Metadata json.RawMessage
 		Items    []json.RawMessage
 	}
-	kind, isList := strings.CutSuffix(gvk.Kind, "List")
-	if !isList || into == nil {
-		bad := &malformed{err: err}
-		if json.Unmarshal(data, &bad.PartialObjectMetadata) != nil || bad.Name == "" {
-			return nil, gvk, err
-		}
-		return bad, gvk, nil
+	if err := json.Unmarshal(data, &parsed); err != nil {
+		return listErr
 	}
-	list, itemKind := &metainternalversion.List{}, gvk.GroupVersion().WithKind(kind)
-	if json.Unmarshal(data, &parsed) != nil || json.Unmarshal(parsed.Metadata, &list.ListMeta) != nil {
-		return nil, gvk, err
+	list := &metainternalversion.List{}
+	if err := json.Unmarshal(parsed.Metadata, &list.ListMeta); err != nil {
+		return listErr
 	}
 	for _, raw := range parsed.Items {
-		item, _, itemErr := d.Decode(raw, &itemKind, nil)
-		if itemErr != nil {
-			return nil, gvk, errors.Join(err, itemErr)
+		item, _, err := d.Decode(raw, &itemKind, nil)
+		if err != nil {
+			return errors.Join(listErr, err)
 		}
 		list.Items = append(list.Items, item)
 	}
-	return nil, gvk, &partlyDecodedList{list}
+	return &partlyDecodedList{list}
 }
 
-// partlyDecodedList carries such a list past rest.Result.Into, which returns only an error.
+// A partlyDecodedList holds a list in which some items are malformed. It is an error so that it can
+// pass through rest.Result.Into, which returns nothing else.
 type partlyDecodedList struct{ list runtime.Object }
 
 func (*partlyDecodedList) Error() string { return "the list has malformed items" }

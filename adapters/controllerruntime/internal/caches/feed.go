@@ -15,8 +15,11 @@ import (
 	"github.com/tenure/tenure/informerset"
 )
 
+// feedOptions returns the options of one View's feed. An optional feed does not hold up the start of
+// its namespace.
 func (s *settings) feedOptions(id kindID, config cache.Config, optional bool) informerset.FeedOptions[client.Object] {
-	selectors, packer := selectorsOf(config), s.packerFor(id, config)
+	selectors := selectorsOf(config)
+	packer := s.packerFor(id, config)
 	return informerset.FeedOptions[client.Object]{
 		LabelSelector: selectors.LabelSelector,
 		FieldSelector: selectors.FieldSelector,
@@ -28,13 +31,14 @@ func (s *settings) feedOptions(id kindID, config cache.Config, optional bool) in
 			}
 			return packer.Pack(obj), nil
 		},
-		// This is only to skip a rate limit, because short lists are quicker as plain ones.
-		// A watch-list turns bookmarks on.
+		// A watch-list is used only to get round a rate limiter, because a short list is quicker as a
+		// plain one. It needs bookmarks, so it is not used if the user has turned those off.
 		WatchList: s.config.RateLimiter != nil && *config.EnableWatchBookmarks,
 	}
 }
 
-// packerFor returns nil for a kind whose reads make no copy that a decoding could replace.
+// packerFor returns the Packer for Options.Compact, or nil if the kind's objects stay whole. They do
+// if reads make no copy that a decoding could replace.
 func (s *settings) packerFor(id kindID, config cache.Config) *packed.Packer {
 	if !s.compact || *config.UnsafeDisableDeepCopy {
 		return nil
@@ -42,11 +46,13 @@ func (s *settings) packerFor(id kindID, config cache.Config) *packed.Packer {
 	isUntouched := config.Transform == nil
 	switch id.form {
 	case unstructuredForm:
-		return packed.New(&unstructured.Unstructured{}, false) // a raw field may have 1.0, which would come back as an integer
+		// These are never exact, as a raw field may have 1.0, which would come back as an integer.
+		return packed.New(&unstructured.Unstructured{}, false)
 	case metadataOnly:
 		return packed.New(&metav1.PartialObjectMetadata{}, isUntouched)
 	}
-	made, _ := s.Scheme.New(id.gvk) // a kind that it lacks has failed before
+	// A kind that the Scheme lacks has been refused before.
+	made, _ := s.Scheme.New(id.gvk)
 	empty, ok := made.(client.Object)
 	if !ok {
 		return nil
@@ -55,21 +61,14 @@ func (s *settings) packerFor(id kindID, config cache.Config) *packed.Packer {
 	return packed.New(empty, isUntouched && isBuiltIn && asksForProtobuf(s.typedConfig(id.gvk, empty)))
 }
 
-func selectorsOf(config cache.Config) (opts metav1.ListOptions) {
-	if config.LabelSelector != nil {
-		opts.LabelSelector = config.LabelSelector.String()
-	}
-	if config.FieldSelector != nil {
-		opts.FieldSelector = config.FieldSelector.String()
-	}
-	return opts
-}
-
+// transform turns what the server has sent into what the cache holds. It fails for a malformed object,
+// and for one that the user's Transform refuses.
 func transform(id kindID, config cache.Config, raw runtime.Object) (_ client.Object, err error) {
 	if bad, ok := raw.(*malformed); ok {
 		return nil, bad.err
 	}
-	if id.form == metadataOnly { // the server calls them all PartialObjectMetadata
+	if id.form == metadataOnly {
+		// The server gives them all the kind PartialObjectMetadata.
 		raw.GetObjectKind().SetGroupVersionKind(id.gvk)
 	}
 	var out any = raw

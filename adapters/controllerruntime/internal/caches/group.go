@@ -26,9 +26,12 @@ type Event = informerset.Event[string, client.Object]
 
 // Options configure a Group. The functions are all required.
 type Options struct {
-	ClusterWide, Compact            bool
-	MaxBytesPerKey                  int64
-	ClusterWideKinds, OptionalKinds []client.Object
+	// These are the fields of the same names in controllerruntime.Options.
+	ClusterWide      bool
+	ClusterWideKinds []client.Object
+	OptionalKinds    []client.Object
+	Compact          bool
+	MaxBytesPerKey   int64
 
 	// Run runs the Lifecycle, from when the first cache starts until the last one stops.
 	Run func(ctx context.Context) error
@@ -39,23 +42,27 @@ type Options struct {
 	Synced func(namespace string)
 	// Deliver must call handle, which gives an event to one handler.
 	Deliver func(e Event, handle func(Event))
-	// HasInitialList says whether handlers are told that their first objects are such.
+	// HasInitialList reports whether handlers receive their first objects with isInInitialList set.
 	HasInitialList func() bool
 }
 
 // A Group is the caches that share the tenants of one Lifecycle.
 type Group struct {
-	opts        Options
-	lifecycle   *lifecycle.Lifecycle[string]
-	runner      runner
-	caches      atomic.Pointer[[]*Cache] // copied on write, under the engine's lock
+	opts      Options
+	lifecycle *lifecycle.Lifecycle[string]
+	runner    runner
+	caches    atomic.Pointer[[]*Cache] // copied on write, under the runner's lock
+	// discoveries has the optional kinds to ask the server about.
 	discoveries *kit.Queue[string, *Informer]
-	sweeps      *kit.Queue[string, Collection] // those that have barriers
+	// sweeps has the collections that have barriers.
+	sweeps *kit.Queue[string, Collection]
 
+	// tenants has a key for each tenant.
 	tenants *informerset.Set[string]
 	// pinned holds what does not follow the tenants: cluster-scoped kinds, and the namespaces
 	// that cache.Options name. It runs in the root scope, so the tenants' cleanups can read it.
-	pinned       *informerset.Set[string]
+	pinned *informerset.Set[string]
+	// pinnedSynced is notified when a kind has synced in one of the keys of pinned.
 	pinnedSynced signals.Change
 }
 
@@ -63,14 +70,22 @@ type Group struct {
 func NewGroup(lc *lifecycle.Lifecycle[string], opts Options) *Group {
 	g := &Group{opts: opts, lifecycle: lc, runner: runner{ended: signals.NewLatch("lifecycle")}}
 	g.caches.Store(&[]*Cache{})
-	g.discoveries = kit.NewQueue(lc.Root(), "optional kind", discoveryWorkers, func(ctx context.Context, inf *Informer) error { return inf.look(ctx) })
+	rediscover := func(ctx context.Context, inf *Informer) error { return inf.rediscover(ctx) }
+	g.discoveries = kit.NewQueue(lc.Root(), "optional kind", discoveryWorkers, rediscover)
 	g.sweeps = kit.NewQueue(lc.Root(), "writes to", sweepWorkers, g.sweep)
-	g.tenants = informerset.New(informerset.Options[string]{Tolerant: true, Synced: opts.Synced, MaxBytesPerKey: opts.MaxBytesPerKey})
+	g.tenants = informerset.New(informerset.Options[string]{
+		Tolerant:       true,
+		Synced:         opts.Synced,
+		MaxBytesPerKey: opts.MaxBytesPerKey,
+	})
 	g.tenants.Bind(lc)
-	g.pinned = informerset.New(informerset.Options[string]{Tolerant: true, Synced: func(string) {
-		g.pinnedSynced.Notify()
-		opts.Synced("")
-	}})
+	g.pinned = informerset.New(informerset.Options[string]{
+		Tolerant: true,
+		Synced: func(string) {
+			g.pinnedSynced.Notify()
+			opts.Synced("")
+		},
+	})
 	return g
 }
 
@@ -83,7 +98,8 @@ func (g *Group) Start(ctx context.Context, scope *lifecycle.Scope[string]) error
 	return g.tenants.Start(ctx, scope)
 }
 
-// Caches returns them in the order that they were made. The caller must not change the slice.
+// Caches returns the Group's caches, in the order that they were made. The caller must not change the
+// slice.
 func (g *Group) Caches() []*Cache { return *g.caches.Load() }
 
 // IsPinned reports whether cache.Options name namespace, which is then watched whether it is
@@ -95,14 +111,16 @@ func (g *Group) IsPinned(namespace string) bool {
 // Holds reports whether an object of any kind is cached under key.
 func (g *Group) Holds(key client.ObjectKey) bool {
 	for inf := range g.informers {
-		p := inf.parts.Load()
-		if p == nil || p.clusterScoped != (key.Namespace == "") {
+		parts := inf.parts.Load()
+		if parts == nil || parts.clusterScoped != (key.Namespace == "") {
 			continue
 		}
-		if part, in := p.locate(key.Namespace); part != nil {
-			if _, err := part.view.Get(in, part.nameOf(key.Namespace, key.Name)); err == nil {
-				return true
-			}
+		part, viewKey := parts.locate(key.Namespace)
+		if part == nil {
+			continue
+		}
+		if _, err := part.view.Get(viewKey, part.nameOf(key.Namespace, key.Name)); err == nil {
+			return true
 		}
 	}
 	return false
@@ -111,13 +129,15 @@ func (g *Group) Holds(key client.ObjectKey) bool {
 // ReplayPinned gives handlers, as new, every object that does not follow the tenants.
 func (g *Group) ReplayPinned() {
 	for inf := range g.informers {
-		for _, p := range inf.parts.Load().pinnedParts() {
-			objs, _ := p.view.List(p.key) // the handlers get those of a kind that has yet to sync anyway
-			p.view.Replay(p.key, objs...)
+		for _, part := range inf.parts.Load().pinnedParts() {
+			// If the kind has yet to sync, the handlers will receive its objects anyway.
+			objs, _ := part.view.List(part.key)
+			part.view.Replay(part.key, objs...)
 		}
 	}
 }
 
+// informers yields the Informers of all caches.
 func (g *Group) informers(yield func(*Informer) bool) {
 	for _, c := range g.Caches() {
 		for _, inf := range c.informers() {
@@ -128,8 +148,8 @@ func (g *Group) informers(yield func(*Informer) bool) {
 	}
 }
 
-// inBackground runs f on a goroutine of the root scope, once the Lifecycle runs. f must return
-// when its cache's context ends.
+// inBackground runs f on a goroutine of the root scope, once the Lifecycle runs. f must return when
+// its cache's context ends. It reports false, and does not run f, if the root scope has stopped.
 func (g *Group) inBackground(f func()) (started bool) {
 	return g.lifecycle.Root().Go(func(context.Context) error {
 		f()

@@ -11,8 +11,8 @@ import (
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/packed"
 )
 
-// AddIndexers takes controller-runtime's convention, in which a field's values
-// begin with a namespace. Here each namespace has an index of its own.
+// AddIndexers implements cache.Informer. It expects controller-runtime's convention, in which each
+// value of a field's index begins with a namespace.
 func (inf *Informer) AddIndexers(indexers toolscache.Indexers) error {
 	var errs []error
 	for name, index := range indexers {
@@ -21,19 +21,23 @@ func (inf *Informer) AddIndexers(indexers toolscache.Indexers) error {
 	return errors.Join(errs...)
 }
 
-// withoutNamespaces drops the values that no field selector could ask for.
+// withoutNamespaces takes the namespace off each value of index, because here each namespace has an
+// index of its own. It drops the values that no field selector could ask for.
 func withoutNamespaces(index toolscache.IndexFunc) client.IndexerFunc {
 	if index == nil {
-		return nil // for the View to refuse
+		// addIndex refuses a nil function.
+		return nil
 	}
 	return func(obj client.Object) (bare []string) {
 		values, err := index(obj)
 		if err != nil {
-			panic(err) // as in client-go; the View makes it the error of the query
+			// client-go panics too. The View recovers, and makes it the error of the query.
+			panic(err)
 		}
 		for _, value := range values {
 			namespace, rest, ok := strings.Cut(value, "/")
-			if ok && (namespace == obj.GetNamespace() || namespace == "__all_namespaces") {
+			isReachable := namespace == obj.GetNamespace() || namespace == "__all_namespaces"
+			if ok && isReachable {
 				bare = append(bare, rest)
 			}
 		}
@@ -41,6 +45,7 @@ func withoutNamespaces(index toolscache.IndexFunc) client.IndexerFunc {
 	}
 }
 
+// addIndex adds an index to the kind's Views, and keeps it for those that are installed later.
 func (inf *Informer) addIndex(name string, values client.IndexerFunc) error {
 	if inf.IsStopped() {
 		return inf.stoppedError()
@@ -53,8 +58,8 @@ func (inf *Informer) addIndex(name string, values client.IndexerFunc) error {
 	if _, taken := inf.indexes.Load(name); taken {
 		return fmt.Errorf("controllerruntime: indexer conflict: duplicate index %q of %s", name, inf.id.gvk.Kind)
 	}
-	if p := inf.parts.Load(); p != nil {
-		if err := p.index(name, values); err != nil {
+	if parts := inf.parts.Load(); parts != nil {
+		if err := parts.index(name, values); err != nil {
 			return err
 		}
 	}
@@ -62,8 +67,8 @@ func (inf *Informer) addIndex(name string, values client.IndexerFunc) error {
 	return nil
 }
 
-// index adds an index to each part. One that spans namespaces gets it a second
-// time, with the namespace in its values.
+// index adds an index to each part. ofWhole gets unpacked objects. A part that spans namespaces gets
+// the index a second time, with the namespace in its values.
 func (p *partSet) index(name string, ofWhole client.IndexerFunc) (err error) {
 	values := func(obj client.Object) []string { return ofWhole(packed.Share(obj)) }
 	for _, part := range p.all {
@@ -80,12 +85,19 @@ func (p *partSet) indexNamespaces() error {
 	if p.whole == nil || !p.whole.spanning {
 		return nil
 	}
-	return p.whole.view.AddIndex(namespaceIndex, func(obj client.Object) []string { return []string{obj.GetNamespace()} })
+	return p.whole.view.AddIndex(namespaceIndex, func(obj client.Object) []string {
+		return []string{obj.GetNamespace()}
+	})
 }
 
-// No user's index can have a name that begins like these.
-const inNamespace, namespaceIndex = "\x00in ", "\x00namespace"
+// These name the indexes of a part that spans namespaces. They begin with a NUL, so that they clash
+// with no index of the user's.
+const (
+	inNamespace    = "\x00in " // the prefix of an index whose values are qualified
+	namespaceIndex = "\x00namespace"
+)
 
+// qualified puts the object's namespace in front of each value.
 func qualified(values client.IndexerFunc) client.IndexerFunc {
 	return func(obj client.Object) (all []string) {
 		for _, value := range values(obj) {
@@ -95,4 +107,5 @@ func qualified(values client.IndexerFunc) client.IndexerFunc {
 	}
 }
 
+// fieldIndex returns the name of a field's index, as in controller-runtime.
 func fieldIndex(field string) string { return "field:" + field }

@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/signals"
-	"github.com/tenure/tenure/informerset"
 )
 
 // An Informer is one kind across all namespaces. It implements cache.Informer.
@@ -27,12 +26,13 @@ type Informer struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	parts         atomic.Pointer[partSet] // nil while an optional kind is not served
-	discoveryErr  atomic.Pointer[error]   // why it is not known whether an optional kind is installed
-	tried, synced signals.Latch
-	isRequired    atomic.Bool
-	isRemoved     atomic.Bool
-	indexes       sync.Map // from name to client.IndexerFunc
+	parts        atomic.Pointer[partSet] // nil while an optional kind is not served
+	discoveryErr atomic.Pointer[error]   // why it is not known whether an optional kind is installed
+	tried        signals.Latch           // each initial namespace has synced or failed
+	synced       signals.Latch           // in addition, a watch on the whole cluster has synced
+	isRequired   atomic.Bool             // a controller, a handler or an index needs the kind
+	isRemoved    atomic.Bool
+	indexes      sync.Map // from name to client.IndexerFunc
 
 	mu            sync.Mutex // for changes to parts, indexes and registrations
 	registrations map[*registration]bool
@@ -40,14 +40,19 @@ type Informer struct {
 
 func newInformer(c *Cache, id kindID) *Informer {
 	inf := &Informer{
-		cache: c, id: id, declaredAt: time.Now(), registrations: map[*registration]bool{},
-		tried: signals.NewLatch(id.gvk.String()), synced: signals.NewLatch(id.gvk.String()),
+		cache:         c,
+		id:            id,
+		declaredAt:    time.Now(),
+		tried:         signals.NewLatch(id.gvk.String()),
+		synced:        signals.NewLatch(id.gvk.String()),
+		registrations: map[*registration]bool{},
 	}
-	inf.ctx, inf.cancel = context.WithCancel(c.ctx) // markRemoved cancels it
+	inf.ctx, inf.cancel = context.WithCancel(c.ctx)
 	return inf
 }
 
-// start takes a nil mapping for an optional kind that is not served.
+// start starts the kind's watches, and the wait for its first sync. mapping is nil for an optional
+// kind that is not served, which is then looked for in the background.
 func (inf *Informer) start(mapping *meta.RESTMapping, u use) error {
 	g := inf.cache.group
 	if mapping == nil {
@@ -55,21 +60,7 @@ func (inf *Informer) start(mapping *meta.RESTMapping, u use) error {
 	} else if err := inf.install(mapping, u); err != nil {
 		return err
 	}
-	g.inBackground(func() {
-		probes := map[*part]*informerset.Registration{}
-		if p := inf.parts.Load(); p != nil {
-			for _, part := range p.all {
-				probes[part] = part.view.Handle(func(context.Context, Event) {})
-				defer probes[part].Remove()
-			}
-		}
-		if inf.awaitAttempts(inf.ctx, probes) {
-			inf.tried.Release()
-		}
-		if inf.tried.IsDone() && inf.awaitWhole(inf.ctx, probes) {
-			inf.synced.Release()
-		}
-	})
+	g.inBackground(inf.awaitFirstSync)
 	return nil
 }
 
@@ -80,31 +71,33 @@ func (inf *Informer) install(mapping *meta.RESTMapping, u use) error {
 	if inf.isRemoved.Load() {
 		return nil
 	}
-	p, err := inf.watch(mapping, u)
+	parts, err := inf.watch(mapping, u)
 	if err != nil {
 		return err
 	}
-	err = p.indexNamespaces()
+	err = parts.indexNamespaces()
 	for name, values := range inf.indexes.Range {
-		err = errors.Join(err, p.index(name.(string), values.(client.IndexerFunc)))
+		err = errors.Join(err, parts.index(name.(string), values.(client.IndexerFunc)))
 	}
-	inf.parts.Store(p)
+	inf.parts.Store(parts)
 	for r := range inf.registrations {
-		r.attach(p)
+		r.attach(parts)
 	}
 	return err
 }
 
-// uninstall blocks until the handlers have returned.
+// uninstall stops the watches, and blocks until the handlers have returned. A removed Informer keeps
+// its closed parts, so that reads fail as for a kind that is not watched, and not as for one that is
+// absent.
 func (inf *Informer) uninstall(ctx context.Context) {
 	inf.mu.Lock()
-	p := inf.parts.Load()
+	parts := inf.parts.Load()
 	if !inf.isRemoved.Load() {
 		inf.parts.Store(nil)
 	}
 	inf.mu.Unlock()
-	if p != nil {
-		p.close(ctx)
+	if parts != nil {
+		parts.close(ctx)
 	}
 }
 
@@ -115,10 +108,14 @@ func (inf *Informer) markRemoved() {
 
 func (inf *Informer) isOptional() bool { return inf.cache.optional[inf.id.gvk.GroupKind()] }
 
-// requestFailed returns what to call with the error of a list or a watch.
+// requestFailed returns the function to call with the error of a list or a watch. It passes that to
+// the user's DefaultWatchErrorHandler, and takes a 404 as a hint that an optional kind has gone.
 func (inf *Informer) requestFailed(resource string) func(error) {
-	// Handlers such as client-go's default take names from it. It never runs.
-	named := toolscache.NewReflectorWithOptions(&toolscache.ListWatch{}, nil, nil, toolscache.ReflectorOptions{Name: resource, TypeDescription: inf.id.gvk.String()})
+	// An error handler is given a Reflector, from which client-go's default takes names. It never runs.
+	named := toolscache.NewReflectorWithOptions(&toolscache.ListWatch{}, nil, nil, toolscache.ReflectorOptions{
+		Name:            resource,
+		TypeDescription: inf.id.gvk.String(),
+	})
 	return func(err error) {
 		if apierrors.IsNotFound(err) && inf.isOptional() {
 			inf.cache.group.discoveries.AddAfter(inf, discoveryDelay)

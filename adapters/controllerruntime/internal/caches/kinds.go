@@ -9,8 +9,10 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
@@ -29,7 +31,9 @@ const (
 )
 
 // GetInformer implements cache.Informers.
-func (c *Cache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {
+func (c *Cache) GetInformer(
+	ctx context.Context, obj client.Object, opts ...cache.InformerGetOption,
+) (cache.Informer, error) {
 	id, err := c.identify(obj)
 	if err != nil {
 		return nil, err
@@ -38,14 +42,18 @@ func (c *Cache) GetInformer(ctx context.Context, obj client.Object, opts ...cach
 }
 
 // GetInformerForKind implements cache.Informers.
-func (c *Cache) GetInformerForKind(ctx context.Context, gvk schema.GroupVersionKind, opts ...cache.InformerGetOption) (cache.Informer, error) {
+func (c *Cache) GetInformerForKind(
+	ctx context.Context, gvk schema.GroupVersionKind, opts ...cache.InformerGetOption,
+) (cache.Informer, error) {
 	obj, err := c.Scheme.New(gvk)
 	if err != nil {
 		return nil, err
 	}
-	return c.getInformer(ctx, kindID{gvk, formOf(obj)}, opts)
+	return c.getInformer(ctx, kindID{gvk: gvk, form: formOf(obj)}, opts)
 }
 
+// getInformer declares the kind as required. Once the cache has started, it blocks until the kind has
+// synced or ctx ends, unless opts say not to.
 func (c *Cache) getInformer(ctx context.Context, id kindID, opts []cache.InformerGetOption) (cache.Informer, error) {
 	inf, err := c.declare(ctx, id, required)
 	if err != nil {
@@ -55,14 +63,15 @@ func (c *Cache) getInformer(ctx context.Context, id kindID, opts []cache.Informe
 	for _, opt := range opts {
 		opt(&get)
 	}
-	if !c.started.IsDone() || inf.HasSynced() || get.BlockUntilSynced != nil && !*get.BlockUntilSynced {
+	if !c.started.IsDone() || inf.HasSynced() || !ptr.Deref(get.BlockUntilSynced, true) {
 		return inf, nil
 	}
-	if p := inf.parts.Load(); p != nil && p.tenants != nil && c.syncWaitsFor(ctx) {
+	if parts := inf.parts.Load(); parts != nil && parts.tenants != nil && c.syncWaitsFor(ctx) {
 		return inf, nil
 	}
 	if !inf.synced.Wait(ctx, c.ended.Done()) {
-		return nil, apierrors.NewTimeoutError(fmt.Sprintf("gave up waiting for the informer of %s to sync", id.gvk.Kind), 0)
+		message := fmt.Sprintf("gave up waiting for the informer of %s to sync", id.gvk.Kind)
+		return nil, apierrors.NewTimeoutError(message, 0)
 	}
 	return inf, nil
 }
@@ -80,7 +89,7 @@ func (c *Cache) IndexField(ctx context.Context, obj client.Object, field string,
 	return inf.addIndex(fieldIndex(field), extract)
 }
 
-// RemoveInformer does not wait for handlers, so one of them may call it.
+// RemoveInformer implements cache.Informers. It does not wait for handlers, so one of them may call it.
 func (c *Cache) RemoveInformer(ctx context.Context, obj client.Object) error {
 	id, err := c.identify(obj)
 	if err != nil {
@@ -97,18 +106,21 @@ func (c *Cache) RemoveInformer(ctx context.Context, obj client.Object) error {
 	if c.started.IsDone() {
 		c.group.inBackground(func() { inf.uninstall(c.ctx) })
 	} else {
-		inf.uninstall(ctx) // at once, or it would gate the first namespaces
+		// Work in the background begins only with the cache, and the first namespaces would then wait
+		// for this kind.
+		inf.uninstall(ctx)
 	}
 	return nil
 }
 
-// identify remembers typed objects, because asking the Scheme is a good part of a Get.
+// identify returns the kind and the form of obj. It remembers those of typed objects, because asking
+// the Scheme is a good part of the time of a Get.
 func (c *Cache) identify(obj runtime.Object) (kindID, error) {
 	if id, ok := c.types.Load(reflect.TypeOf(obj)); ok && !reflect.ValueOf(obj).IsNil() {
 		return id.(kindID), nil
 	}
 	gvk, err := apiutil.GVKForObject(obj, c.Scheme)
-	id := kindID{gvk, formOf(obj)}
+	id := kindID{gvk: gvk, form: formOf(obj)}
 	if err == nil && id.form == typed {
 		if gvks, _, _ := c.Scheme.ObjectKinds(obj); len(gvks) == 1 {
 			c.types.Store(reflect.TypeOf(obj), id)
@@ -124,6 +136,7 @@ func (c *Cache) identifyItems(list client.ObjectList) (kindID, error) {
 	return id, err
 }
 
+// find returns id's Informer, or nil.
 func (c *Cache) find(id kindID) *Informer {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -148,13 +161,16 @@ func (c *Cache) declare(ctx context.Context, id kindID, u use) (inf *Informer, e
 	return inf, err
 }
 
+// add makes and starts id's Informer, unless another goroutine has done so meanwhile.
 func (c *Cache) add(ctx context.Context, id kindID, u use) (*Informer, error) {
-	mapping, err := c.Mapper.RESTMapping(id.gvk.GroupKind(), id.gvk.Version) // may ask the server
+	// These may ask the server, so they come before the lock is taken.
+	mapping, err := c.Mapper.RESTMapping(id.gvk.GroupKind(), id.gvk.Version)
 	var discoveryErr error
-	if err != nil && c.optional[id.gvk.GroupKind()] {
+	if err != nil {
+		if !c.optional[id.gvk.GroupKind()] {
+			return nil, err
+		}
 		mapping, discoveryErr = c.discover(ctx, id.gvk, nil)
-	} else if err != nil {
-		return nil, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -172,4 +188,29 @@ func (c *Cache) add(ctx context.Context, id kindID, u use) (*Informer, error) {
 	}
 	c.kinds[id] = inf
 	return inf, nil
+}
+
+// A form is the Go shape in which a kind is cached. Each has its own watch.
+type form int
+
+const (
+	typed form = iota
+	unstructuredForm
+	metadataOnly
+)
+
+// A kindID names one Informer of a cache.
+type kindID struct {
+	gvk  schema.GroupVersionKind
+	form form
+}
+
+func formOf(obj runtime.Object) form {
+	switch obj.(type) {
+	case runtime.Unstructured:
+		return unstructuredForm
+	case *metav1.PartialObjectMetadata, *metav1.PartialObjectMetadataList:
+		return metadataOnly
+	}
+	return typed
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -14,16 +13,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"github.com/tenure/tenure/adapters/controllerruntime/internal/wire"
 	"github.com/tenure/tenure/informerset"
 )
 
 const (
 	// discoveryInterval is how often the server is asked for an optional kind that it lacks.
 	discoveryInterval = 10 * time.Second
-	// discoveryDelay lets one look answer the 404s of many tenants.
+	// discoveryDelay is how long after a 404 the server is asked, so that one request answers the 404s
+	// of many tenants.
 	discoveryDelay   = 500 * time.Millisecond
 	discoveryWorkers = 4
 )
@@ -31,20 +31,23 @@ const (
 // ErrKindAbsent is the error of a read of an optional kind that is proven not to be installed.
 var ErrKindAbsent = errors.New("the kind is not installed")
 
-// notServedError is the error of a read while k has no parts.
+// notServedError returns the error of a read while the Informer has no parts.
 func (inf *Informer) notServedError() error {
 	return notServedError(inf.id.gvk, *inf.discoveryErr.Load())
 }
 
-// unserved takes a nil doubt for a kind that is proven to be absent.
+// notServedError returns the error of a read of an optional kind that is not served. discoveryErr is
+// nil if the kind is proven to be absent.
 func notServedError(gvk schema.GroupVersionKind, discoveryErr error) error {
 	if discoveryErr != nil {
 		return fmt.Errorf("%s: %w: %w", gvk.Kind, informerset.ErrNotSynced, neverNotFound(discoveryErr))
 	}
-	return fmt.Errorf("%w: %w", ErrKindAbsent, &meta.NoKindMatchError{GroupKind: gvk.GroupKind(), SearchedVersions: []string{gvk.Version}})
+	noMatch := &meta.NoKindMatchError{GroupKind: gvk.GroupKind(), SearchedVersions: []string{gvk.Version}}
+	return fmt.Errorf("%w: %w", ErrKindAbsent, noMatch)
 }
 
-// neverNotFound flattens a 404 that is not about an object, which readers would take for one.
+// neverNotFound turns a 404 into an error with only its text. A reader would otherwise take a 404 that
+// is about the kind for one about its object.
 func neverNotFound(err error) error {
 	if apierrors.IsNotFound(err) {
 		return errors.New(err.Error())
@@ -54,8 +57,9 @@ func neverNotFound(err error) error {
 
 func (inf *Informer) setDiscoveryErr(err error) { inf.discoveryErr.Store(&err) }
 
-// look starts or stops an optional kind's watches. Its error shows in status, and is retried.
-func (inf *Informer) look(ctx context.Context) error {
+// rediscover asks the server about an optional kind, and starts or stops its watches to match. While
+// the kind is not watched, it schedules its next call. Its error shows in status, and is retried.
+func (inf *Informer) rediscover(ctx context.Context) error {
 	if inf.IsStopped() {
 		return nil
 	}
@@ -65,7 +69,8 @@ func (inf *Informer) look(ctx context.Context) error {
 		err = inf.install(mapping, onlyRead)
 	}
 	inf.setDiscoveryErr(err)
-	if mapping == nil && err == nil && watched != nil {
+	isAbsent := mapping == nil && err == nil
+	if isAbsent && watched != nil {
 		watched.uninstalled.Store(true)
 		inf.uninstall(ctx)
 	}
@@ -75,8 +80,9 @@ func (inf *Informer) look(ctx context.Context) error {
 	return err
 }
 
-// discover asks the server, because a RESTMapper never forgets a kind. It returns nil and no
-// error only for a kind that is proven not to be installed. k may be nil.
+// discover asks the server for the kind's mapping, because a RESTMapper never forgets a kind. It
+// returns nil and no error only for a kind that is proven not to be installed. inf is the kind's
+// Informer, or nil if it has none.
 func (c *Cache) discover(ctx context.Context, gvk schema.GroupVersionKind, inf *Informer) (*meta.RESTMapping, error) {
 	ctx, cancel := context.WithTimeout(ctx, discoveryInterval)
 	defer cancel()
@@ -86,18 +92,23 @@ func (c *Cache) discover(ctx context.Context, gvk schema.GroupVersionKind, inf *
 	}
 	server := client.RESTClient()
 	mapping, err := mappingOf(ctx, server, gvk)
-	if mapping != nil || err != nil && !apierrors.IsNotFound(err) {
-		return mapping, err
+	if mapping != nil {
+		return mapping, nil
+	}
+	if err != nil && !apierrors.IsNotFound(err) {
+		return nil, err
 	}
 
 	resource, _ := meta.UnsafeGuessKindToResource(gvk)
 	var watched *partSet
+	wasProvenAbsent := false
 	if inf != nil {
 		watched = inf.parts.Load()
+		wasProvenAbsent = *inf.discoveryErr.Load() == nil
 	}
 	if watched != nil {
 		resource = watched.resource
-	} else if isStillAbsent := inf != nil && *inf.discoveryErr.Load() == nil; isStillAbsent || c.watchesAnotherVersion(gvk) {
+	} else if wasProvenAbsent || c.watchesAnotherVersion(gvk) {
 		return nil, nil
 	}
 	if err := proveUnserved(ctx, server, gvk); err != nil {
@@ -106,8 +117,9 @@ func (c *Cache) discover(ctx context.Context, gvk schema.GroupVersionKind, inf *
 	return nil, proveUndefined(ctx, server, resource.GroupResource(), watched)
 }
 
-// watchesAnotherVersion is true in an operator that names two versions of a kind, and uses the one
-// that is served. Its objects are then in the cache.
+// watchesAnotherVersion reports whether the cache watches the kind in another version, as in an
+// operator that names two versions and uses the one that is served. The kind's objects are then in the
+// cache.
 func (c *Cache) watchesAnotherVersion(gvk schema.GroupVersionKind) bool {
 	return slices.ContainsFunc(c.informers(), func(inf *Informer) bool {
 		return inf.id.gvk.GroupKind() == gvk.GroupKind() && inf.id.gvk != gvk && inf.parts.Load() != nil
@@ -117,12 +129,17 @@ func (c *Cache) watchesAnotherVersion(gvk schema.GroupVersionKind) bool {
 // mappingOf returns nil if the server has gvk's group and version, but not its kind.
 func mappingOf(ctx context.Context, server rest.Interface, gvk schema.GroupVersionKind) (*meta.RESTMapping, error) {
 	var served metav1.APIResourceList
-	if err := server.Get().AbsPath(path.Join(wire.APIPath(gvk.Group), gvk.Group, gvk.Version)).Do(ctx).Into(&served); err != nil {
+	request := server.Get().AbsPath(dynamic.LegacyAPIPathResolverFunc(gvk), gvk.Group, gvk.Version)
+	if err := request.Do(ctx).Into(&served); err != nil {
 		return nil, err
 	}
 	for _, resource := range served.APIResources {
 		if resource.Kind == gvk.Kind && !strings.Contains(resource.Name, "/") {
-			mapping := &meta.RESTMapping{Resource: gvk.GroupVersion().WithResource(resource.Name), GroupVersionKind: gvk, Scope: meta.RESTScopeRoot}
+			mapping := &meta.RESTMapping{
+				Resource:         gvk.GroupVersion().WithResource(resource.Name),
+				GroupVersionKind: gvk,
+				Scope:            meta.RESTScopeRoot,
+			}
 			if resource.Namespaced {
 				mapping.Scope = meta.RESTScopeNamespace
 			}
@@ -147,7 +164,8 @@ func proveUnserved(ctx context.Context, server rest.Interface, gvk schema.GroupV
 		return nil
 	}
 	for _, version := range all.Groups[i].Versions {
-		switch mapping, err := mappingOf(ctx, server, gvk.GroupKind().WithVersion(version.Version)); {
+		mapping, err := mappingOf(ctx, server, gvk.GroupKind().WithVersion(version.Version))
+		switch {
 		case err != nil:
 			return fmt.Errorf("discover %s: %w", version.GroupVersion, err)
 		case mapping != nil:
@@ -157,26 +175,20 @@ func proveUnserved(ctx context.Context, server rest.Interface, gvk schema.GroupV
 	return nil
 }
 
-// proveUndefined is needed because discovery also omits a CRD that serves no version, whose
-// objects remain. watched may be nil.
+// proveUndefined returns nil if the resource has no CRD. Discovery cannot show that, because it also
+// omits a CRD that serves no version, whose objects remain. watched is the kind's parts, or nil.
 func proveUndefined(ctx context.Context, server rest.Interface, resource schema.GroupResource, watched *partSet) error {
-	err := server.Get().AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", resource.String()).Do(ctx).Error()
+	const crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+	err := server.Get().AbsPath(crds, resource.String()).Do(ctx).Error()
 	switch {
 	case err == nil:
 		return fmt.Errorf("the CRD %s exists, but serves no version", resource)
 	case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err):
 		return nil
 	case apierrors.IsForbidden(err) && watched.isEmpty():
-		return nil // the deletion of a CRD deletes its objects first, and the watches have seen that
+		// The deletion of a CRD deletes its objects first, and the watches have seen that.
+		return nil
 	}
 	// The cause is not wrapped, because its 403 or 404 says nothing about the kind's objects.
 	return errors.New("the kind is not served, but its objects may remain: " + err.Error())
-}
-
-// isEmpty reports whether no object is cached. p may be nil.
-func (p *partSet) isEmpty() bool {
-	return p == nil || !slices.ContainsFunc(p.all, func(part *part) bool {
-		objs, _ := part.view.ListSynced()
-		return len(objs) > 0
-	})
 }

@@ -16,12 +16,17 @@ import (
 	"github.com/tenure/tenure/informerset"
 )
 
-// parts are the Views of one kind. No two of them hold the same namespace.
+// A partSet is the parts of one kind. No two of them hold the same namespace.
 type partSet struct {
-	all           []*part
-	tenants       *part
-	pinned        map[string]*part
-	whole         *part // if set, it is the only one
+	all []*part
+	// tenants has a key for each tenant. It is nil if the kind is not watched in them.
+	tenants *part
+	// pinned has a part for each namespace that cache.Options name for the kind.
+	pinned map[string]*part
+	// whole is set if one watch serves the whole kind, as for a cluster-scoped one. It is then the
+	// only part.
+	whole *part
+
 	resource      schema.GroupVersionResource
 	requests      requests
 	clusterScoped bool
@@ -38,70 +43,93 @@ type part struct {
 	barriers barriers
 }
 
-// watch starts the kind wherever the settings place it.
+// watch starts the kind's watches wherever the settings place it.
 func (inf *Informer) watch(mapping *meta.RESTMapping, u use) (_ *partSet, err error) {
-	c, g, resource := inf.cache, inf.cache.group, mapping.Resource.GroupResource().String()
+	c, g := inf.cache, inf.cache.group
+	resource := mapping.Resource.GroupResource().String()
 	requests, err := c.requestsFor(inf.id, mapping.Resource)
 	if err != nil {
 		return nil, err
 	}
 	requests.failed = inf.requestFailed(resource)
-	p := &partSet{resource: mapping.Resource, requests: requests, clusterScoped: isClusterScoped(mapping), pinned: map[string]*part{}}
-	add := func(set *informerset.Set[string], key string, config cache.Config, feed informerset.Feed[string, client.Object]) *part {
+	parts := &partSet{
+		pinned:        map[string]*part{},
+		resource:      mapping.Resource,
+		requests:      requests,
+		clusterScoped: isClusterScoped(mapping),
+	}
+
+	// add starts a View. If that fails, it adds the error to err, and leaves the part out of parts.all.
+	add := func(set *informerset.Set[string], key string, config cache.Config, feed objectFeed) *part {
 		view, watchErr := informerset.Watch(set, resource, feed)
 		err = errors.Join(err, watchErr)
 		added := &part{view: view, config: config, resource: resource, key: key}
 		if watchErr == nil {
-			p.all = append(p.all, added)
+			parts.all = append(parts.all, added)
 		}
 		return added
 	}
+	// pin starts a View that watches namespace, and runs in only one key of the pinned Set.
 	pin := func(key, namespace string, config cache.Config) *part {
-		feed := informerset.Reflector(func(string) namespaceClient { return requests.in(namespace, config) }, c.feedOptions(inf.id, config, true))
+		clientFor := func(string) namespaceClient { return requests.in(namespace, config) }
+		feed := informerset.Reflector(clientFor, c.feedOptions(inf.id, config, true))
 		return add(g.pinned, key, config, feed.Only(func(other string) bool { return other == key }))
 	}
 
+	if parts.clusterScoped {
+		parts.whole = pin(clusterKey, "", c.wholeConfig(inf.id.gvk))
+		return parts, err
+	}
 	configs := c.configsByNamespace(inf.id.gvk)
-	switch config := c.wholeConfig(inf.id.gvk); {
-	case p.clusterScoped:
-		p.whole = pin(clusterKey, "", config)
-		return p, err
-	case len(configs) == 0:
-		p.whole = pin(clusterKey, selectedNamespace(config.FieldSelector), config)
-		p.whole.spanning = true
-		return p, err
+	if len(configs) == 0 {
+		config := c.wholeConfig(inf.id.gvk)
+		parts.whole = pin(clusterKey, selectedNamespace(config.FieldSelector), config)
+		parts.whole.spanning = true
+		return parts, err
+	}
+	isNotPinned := func(namespace string) bool {
+		_, isPinned := configs[namespace]
+		return !isPinned
 	}
 	for namespace, config := range configs {
-		if namespace != cache.AllNamespaces {
-			p.pinned[namespace] = pin(namespace, namespace, config)
-			continue
+		if namespace == cache.AllNamespaces {
+			feed := inf.tenantsFeed(&requests, config, u)
+			parts.tenants = add(g.tenants, "", config, feed.Only(isNotPinned))
+		} else {
+			parts.pinned[namespace] = pin(namespace, namespace, config)
 		}
-		clientFor := func(namespace string) namespaceClient { return requests.in(namespace, config) }
-		opts := c.feedOptions(inf.id, config, u == onlyRead || inf.isOptional())
-		feed := informerset.Reflector(clientFor, opts)
-		if g.opts.ClusterWide || c.clusterWide[inf.id.gvk.GroupKind()] {
-			feed = informerset.ClusterWide(clientFor, opts)
-		}
-		p.tenants = add(g.tenants, "", config, feed.Only(func(namespace string) bool {
-			_, pinned := configs[namespace]
-			return !pinned
-		}))
 	}
 	if err != nil {
-		p.close(context.Background())
+		parts.close(context.Background())
 		return nil, err
 	}
-	return p, nil
+	return parts, nil
 }
 
-// close blocks until the handlers have returned.
+type objectFeed = informerset.Feed[string, client.Object]
+
+// tenantsFeed returns the feed for the kind in the tenants: a watch in each, or one on the whole
+// cluster.
+func (inf *Informer) tenantsFeed(r *requests, config cache.Config, u use) objectFeed {
+	c := inf.cache
+	clientFor := func(namespace string) namespaceClient { return r.in(namespace, config) }
+	opts := c.feedOptions(inf.id, config, u == onlyRead || inf.isOptional())
+	if c.group.opts.ClusterWide || c.clusterWide[inf.id.gvk.GroupKind()] {
+		return informerset.ClusterWide(clientFor, opts)
+	}
+	return informerset.Reflector(clientFor, opts)
+}
+
+// close stops the Views, and blocks until the handlers have returned.
 func (p *partSet) close(ctx context.Context) {
 	for _, part := range p.all {
-		_ = part.view.Close(ctx) // a handler's panic on an object that is gone has nowhere to show
+		// The error would be a handler's panic on an object that is gone, and no status is left to
+		// show it.
+		_ = part.view.Close(ctx)
 	}
 }
 
-// pinnedParts returns all but the tenants'. p may be nil.
+// pinnedParts returns all parts but that of the tenants. p may be nil.
 func (p *partSet) pinnedParts() []*part {
 	if p == nil {
 		return nil
@@ -109,7 +137,8 @@ func (p *partSet) pinnedParts() []*part {
 	return slices.DeleteFunc(slices.Clone(p.all), func(part *part) bool { return part == p.tenants })
 }
 
-// locate returns the part that holds namespace and its key there, or nil.
+// locate returns the part that holds namespace, and the View's key for it. The part is nil if the kind
+// is not watched there.
 func (p *partSet) locate(namespace string) (*part, string) {
 	if p.whole != nil {
 		return p.whole, clusterKey
@@ -120,6 +149,7 @@ func (p *partSet) locate(namespace string) (*part, string) {
 	return p.tenants, namespace
 }
 
+// nameOf returns the name under which the View holds an object.
 func (p *part) nameOf(namespace, name string) string {
 	if p.spanning {
 		return namespace + "/" + name
@@ -127,7 +157,7 @@ func (p *part) nameOf(namespace, name string) string {
 	return name
 }
 
-// readError returns nil if key can be read.
+// readError returns why key cannot be read, or nil if it can. It gets a name that no object has.
 func (p *part) readError(key string) error {
 	_, err := p.view.Get(key, p.nameOf("", ""))
 	return client.IgnoreNotFound(err)
@@ -148,12 +178,20 @@ func (p *part) list(key, namespace string, terms []informerset.Term) ([]client.O
 	return p.view.ByIndexes(key, narrowed...)
 }
 
-// wait blocks until key has synced, or is known to be in trouble. A nil error asks
-// for another read.
+// wait blocks until key has synced or failed, or ctx ends. If it returns nil, the caller should read
+// again.
 func (p *part) wait(ctx context.Context, key string) error {
 	err := p.view.Wait(ctx, key)
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return fmt.Errorf("%w: %w", apierrors.NewTimeoutError("gave up waiting for the cache to sync", 0), err)
 	}
 	return err
+}
+
+// isEmpty reports whether no object is cached. p may be nil.
+func (p *partSet) isEmpty() bool {
+	return p == nil || !slices.ContainsFunc(p.all, func(part *part) bool {
+		objs, _ := part.view.ListSynced()
+		return len(objs) > 0
+	})
 }

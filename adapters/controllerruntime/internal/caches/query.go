@@ -8,10 +8,8 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/selection"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure/tenure/informerset"
@@ -27,7 +25,7 @@ type Query struct {
 	found    []runtime.Object
 }
 
-// NewQuery starts the kind's watches if it is new.
+// NewQuery returns a Query for the items of list. It starts the kind's watches if it is new.
 func (c *Cache) NewQuery(ctx context.Context, list client.ObjectList, opts client.ListOptions) (*Query, error) {
 	id, err := c.identifyItems(list)
 	if err != nil {
@@ -41,6 +39,7 @@ func (c *Cache) NewQuery(ctx context.Context, list client.ObjectList, opts clien
 	return q, q.parse()
 }
 
+// parse turns the field selector into index terms. It refuses what controller-runtime's cache does.
 func (q *Query) parse() error {
 	if q.Continue != "" {
 		return errors.New("continue list option is not supported by the cache")
@@ -62,14 +61,10 @@ func (q *Query) parse() error {
 	return nil
 }
 
-func isInexact(r fields.Requirement) bool {
-	return r.Operator != selection.Equals && r.Operator != selection.DoubleEquals
-}
-
 // Kind names the kind of the objects.
 func (q *Query) Kind() string { return q.informer.id.gvk.Kind }
 
-// Resource names the kind as rights do.
+// Resource names the kind as RBAC does.
 func (q *Query) Resource() string { return q.parts.resource.GroupResource().String() }
 
 // IsClusterScoped reports whether the objects have no namespace.
@@ -91,15 +86,17 @@ func (q *Query) IsPinned(namespace string) bool {
 	return q.parts.whole != nil || q.parts.pinned[namespace] != nil
 }
 
-// Narrow returns the tenants in which Add may find something or fail, and whether others can be
-// read. It reports false if every tenant must be asked.
+// Narrow uses the indexes to find the tenants in which Add may find something or fail. hasLeftOut says
+// that there are others, which can be read and have no match. ok is false if every tenant must be
+// asked.
 func (q *Query) Narrow() (tenants []string, hasLeftOut, ok bool) {
 	if len(q.terms) == 0 {
 		return nil, false, false
 	}
 	tenants, hasLeftOut, err := q.parts.tenants.view.KeysByIndex(q.terms...)
 	// A View that is closed, or about to be, has lost its streams although the tenants are up.
-	isClosing := q.informer.cache.isFrozen.Load() || q.informer.isRemoved.Load() || q.informer.parts.Load() != q.parts
+	inf := q.informer
+	isClosing := inf.cache.isFrozen.Load() || inf.isRemoved.Load() || inf.parts.Load() != q.parts
 	return tenants, hasLeftOut, err == nil && !isClosing
 }
 
@@ -129,7 +126,8 @@ func (q *Query) Add(namespace string) error {
 	if err != nil {
 		return q.informer.explainReadError(part, namespace, err)
 	}
-	if q.parts.clusterScoped && namespace != "" { // none of them is in one
+	if q.parts.clusterScoped && namespace != "" {
+		// No cluster-scoped object is in a namespace.
 		return nil
 	}
 	if q.found == nil {
@@ -160,7 +158,7 @@ func (q *Query) AwaitAndAdd(ctx context.Context, namespace string) error {
 	return q.Add(namespace)
 }
 
-// ReadError returns the error that Add would, for a namespace that the kind is watched in.
+// ReadError returns why a namespace that the kind is watched in cannot be read, or nil if it can.
 func (q *Query) ReadError(namespace string) error {
 	part, key := q.parts.locate(namespace)
 	return part.readError(key)
@@ -174,6 +172,7 @@ func (q *Query) Check(namespace string) error {
 
 // Into puts the objects into list.
 func (q *Query) Into(list client.ObjectList) error {
-	list.SetContinue("continue-not-supported") // controller-runtime's marker
+	// controller-runtime's cache sets the same token.
+	list.SetContinue("continue-not-supported")
 	return meta.SetList(list, q.found)
 }

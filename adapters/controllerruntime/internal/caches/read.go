@@ -35,13 +35,14 @@ func (c *Cache) reader(ctx context.Context, id kindID) (*Informer, *partSet, err
 	case !c.started.IsDone():
 		return nil, nil, &cache.ErrCacheNotStarted{}
 	}
-	if p := inf.parts.Load(); p != nil {
-		return inf, p, nil
+	if parts := inf.parts.Load(); parts != nil {
+		return inf, parts, nil
 	}
 	return nil, nil, inf.notServedError()
 }
 
-// Get implements client.Reader.
+// Get implements client.Reader. If the kind has yet to sync in a namespace that runs, it blocks until
+// it has synced or failed, or ctx ends.
 func (c *Cache) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
 	id, err := c.identify(out)
 	if err != nil {
@@ -51,24 +52,27 @@ func (c *Cache) Get(ctx context.Context, key client.ObjectKey, out client.Object
 	if err != nil {
 		return err
 	}
-	part, in := parts.locate(key.Namespace)
+	part, viewKey := parts.locate(key.Namespace)
 	if part == nil {
 		return inf.notWatchedHereError(key.Namespace)
 	}
 	name := part.nameOf(key.Namespace, key.Name)
 	if strings.Contains(key.Name, "/") {
-		name = part.nameOf("", "") // no object has either name, and the View would split this one
+		// No object has such a name, but the View would split it and might find one. So ask for the
+		// empty name, which no object has either.
+		name = part.nameOf("", "")
 	}
-	obj, err := part.view.Get(in, name)
+	obj, err := part.view.Get(viewKey, name)
 	if err != nil && errors.Is(err, informerset.ErrNotSynced) {
-		err = part.wait(ctx, in)
+		err = part.wait(ctx, viewKey)
 		if err == nil {
-			obj, err = part.view.Get(in, name)
+			obj, err = part.view.Get(viewKey, name)
 		}
 	}
-	if err != nil && apierrors.IsNotFound(err) {
-		return id.notFound(key.Name)
-	} else if err != nil {
+	if err != nil {
+		if apierrors.IsNotFound(err) {
+			return id.notFound(key.Name)
+		}
 		return inf.explainReadError(part, key.Namespace, err)
 	}
 	var share *bool
@@ -78,6 +82,7 @@ func (c *Cache) Get(ctx context.Context, key client.ObjectKey, out client.Object
 	return assign(out, inf.export(part, obj, share))
 }
 
+// assign makes out a shallow copy of obj.
 func assign(out client.Object, obj runtime.Object) error {
 	from, to := reflect.ValueOf(obj), reflect.ValueOf(out)
 	if from.Type() != to.Type() {
@@ -87,7 +92,8 @@ func assign(out client.Object, obj runtime.Object) error {
 	return nil
 }
 
-// export returns what a reader gets for obj.
+// export returns what a reader gets for obj: a copy, unless the cache's settings or the read's own
+// share turn that off.
 func (inf *Informer) export(from *part, obj client.Object, share *bool) runtime.Object {
 	if *from.config.UnsafeDisableDeepCopy || ptr.Deref(share, false) {
 		return packed.Share(obj)
@@ -101,8 +107,11 @@ func (id kindID) notFound(name string) error {
 	return apierrors.NewNotFound(schema.GroupResource{Group: id.gvk.Group, Resource: id.gvk.Kind}, name)
 }
 
+// notWatchedHereError returns the error of a read in a namespace that the settings leave out for this
+// kind.
 func (inf *Informer) notWatchedHereError(namespace string) error {
-	return fmt.Errorf("%s in namespace %q: %w: ByObject.Namespaces leaves it out", inf.id.gvk.Kind, namespace, informerset.ErrNotWatched)
+	return fmt.Errorf("%s in namespace %q: %w: ByObject.Namespaces leaves it out",
+		inf.id.gvk.Kind, namespace, informerset.ErrNotWatched)
 }
 
 // explainReadError returns what the reader of one namespace is told.
@@ -111,14 +120,16 @@ func (inf *Informer) explainReadError(p *part, namespace string, err error) erro
 	case namespace == "" || p.key != "":
 		return err
 	case errors.Is(err, informerset.ErrNotWatched):
-		return notWatchedError{err, namespace}
+		return notWatchedError{error: err, namespace: namespace}
 	case errors.Is(err, informerset.ErrNotSynced) && inf.cache.group.lifecycle.Desire(namespace) == lifecycle.Unknown:
-		// err holds the source's trouble, which may name other tenants.
-		return fmt.Errorf("%s: %w: it is not known whether %s is a tenant", p.resource, informerset.ErrNotSynced, namespace)
+		// err holds the source's error, which may name other tenants.
+		return fmt.Errorf("%s: %w: it is not known whether %s is a tenant",
+			p.resource, informerset.ErrNotSynced, namespace)
 	}
 	return err
 }
 
+// A notWatchedError is an informerset.ErrNotWatched that says which namespace was read.
 type notWatchedError struct {
 	error
 	namespace string

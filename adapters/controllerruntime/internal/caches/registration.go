@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	toolscache "k8s.io/client-go/tools/cache"
@@ -22,27 +24,35 @@ import (
 type registration struct {
 	informer *Informer
 	handler  toolscache.ResourceEventHandler
-	period   *time.Duration // of its resync, if not each part's
+	period   *time.Duration // between its resyncs; nil for the SyncPeriod of each part
 	synced   signals.Latch
-	remove   context.CancelFunc                  // ends its goroutines
-	on       map[*part]*informerset.Registration // guarded by the informer's lock
+	remove   context.CancelFunc // ends its resyncs
+	// byPart has its handler on each View. The Informer's lock guards the field, and attach replaces
+	// the map as a whole.
+	byPart map[*part]*informerset.Registration
 }
 
 func (r *registration) HasSynced() bool                          { return r.synced.IsDone() }
 func (r *registration) HasSyncedChecker() toolscache.DoneChecker { return r.synced }
 
 // AddEventHandler implements cache.Informer.
-func (inf *Informer) AddEventHandler(h toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
+func (inf *Informer) AddEventHandler(
+	h toolscache.ResourceEventHandler,
+) (toolscache.ResourceEventHandlerRegistration, error) {
 	return inf.AddEventHandlerWithOptions(h, toolscache.HandlerOptions{})
 }
 
 // AddEventHandlerWithResyncPeriod implements cache.Informer.
-func (inf *Informer) AddEventHandlerWithResyncPeriod(h toolscache.ResourceEventHandler, period time.Duration) (toolscache.ResourceEventHandlerRegistration, error) {
+func (inf *Informer) AddEventHandlerWithResyncPeriod(
+	h toolscache.ResourceEventHandler, period time.Duration,
+) (toolscache.ResourceEventHandlerRegistration, error) {
 	return inf.AddEventHandlerWithOptions(h, toolscache.HandlerOptions{ResyncPeriod: &period})
 }
 
 // AddEventHandlerWithOptions implements cache.Informer.
-func (inf *Informer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler, opts toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
+func (inf *Informer) AddEventHandlerWithOptions(
+	h toolscache.ResourceEventHandler, opts toolscache.HandlerOptions,
+) (toolscache.ResourceEventHandlerRegistration, error) {
 	if h == nil {
 		return nil, errors.New("controllerruntime: the event handler is nil")
 	}
@@ -52,15 +62,22 @@ func (inf *Informer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandle
 	if inf.IsStopped() {
 		return nil, inf.stoppedError()
 	}
-	ctx, remove := context.WithCancel(inf.ctx) // RemoveEventHandler cancels it
-	r := &registration{informer: inf, handler: h, period: opts.ResyncPeriod, synced: signals.NewLatch("handler of " + inf.id.gvk.String()), remove: remove}
+	ctx, remove := context.WithCancel(inf.ctx)
+	r := &registration{
+		informer: inf,
+		handler:  h,
+		period:   opts.ResyncPeriod,
+		synced:   signals.NewLatch("handler of " + inf.id.gvk.String()),
+		remove:   remove,
+	}
 	inf.mu.Lock()
 	defer inf.mu.Unlock()
 	inf.registrations[r] = true
 	r.attach(inf.parts.Load())
-	g, on := inf.cache.group, r.on
+	g := inf.cache.group
+	byPart := r.byPart
 	g.inBackground(func() {
-		if inf.awaitAttempts(inf.ctx, on) && inf.awaitWhole(inf.ctx, on) {
+		if inf.awaitAttempts(inf.ctx, byPart) && inf.awaitWhole(inf.ctx, byPart) {
 			r.synced.Release()
 		}
 	})
@@ -70,19 +87,20 @@ func (inf *Informer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandle
 	return r, nil
 }
 
-// attach is called under the informer's lock. p may be nil.
+// attach adds the handler to each of the parts. p may be nil. The caller holds the Informer's lock.
 func (r *registration) attach(p *partSet) {
-	r.on = map[*part]*informerset.Registration{}
+	r.byPart = map[*part]*informerset.Registration{}
 	if p == nil {
 		return
 	}
 	for _, part := range p.all {
-		r.on[part] = part.view.HandleIndependently(func(_ context.Context, e Event) {
+		r.byPart[part] = part.view.HandleIndependently(func(_ context.Context, e Event) {
 			if e.Type == informerset.LeftScope && p.uninstalled.Load() {
+				// The kind's CRD has gone, so its objects really are deleted.
 				e.Type = informerset.Deleted
 			}
-			// A reconciler would take LeftScope for a deletion. The Views of an informer that
-			// has been removed close in the background.
+			// LeftScope is not delivered, because a reconciler would take it for a deletion. Nor are
+			// the events of a removed Informer, whose Views close in the background.
 			if e.Type != informerset.LeftScope && !r.informer.isRemoved.Load() {
 				r.informer.cache.group.opts.Deliver(e, r.handle)
 			}
@@ -90,23 +108,29 @@ func (r *registration) attach(p *partSet) {
 	}
 }
 
+// handle calls the handler's methods for one event.
 func (r *registration) handle(e Event) {
 	e = unpacked(e)
 	switch {
 	case e.Type == informerset.Added:
-		// The initial list gets a low priority. A tenant that joins would then wait for as long
-		// as another keeps the queue busy.
-		r.handler.OnAdd(e.Object, e.Initial && !r.synced.IsDone() && r.informer.cache.group.opts.HasInitialList())
+		// controller-runtime gives the initial list a low priority. The objects of a tenant that joins
+		// later are not marked so, or they would wait for as long as another keeps the queue busy.
+		isInitial := e.Initial && !r.synced.IsDone() && r.informer.cache.group.opts.HasInitialList()
+		r.handler.OnAdd(e.Object, isInitial)
 	case e.Type == informerset.Deleted:
 		r.handler.OnDelete(e.Object)
-	case !e.Replayed || e.Old != e.Object: // a replay may have been coalesced with a change
+	case !e.Replayed || e.Old != e.Object:
+		// This is an update, or a replay that has been coalesced with one.
 		r.handler.OnUpdate(e.Old, e.Object)
 	}
 	if e.Replayed {
-		r.handler.OnAdd(e.Object, false) // predicates would drop an update that changes nothing
+		// A replay is delivered as a creation, because predicates would drop an update that changes
+		// nothing.
+		r.handler.OnAdd(e.Object, false)
 	}
 }
 
+// unpacked returns e with whole objects. If Old and Object were the same pointer, they still are.
 func unpacked(e Event) Event {
 	isUnchanged := e.Old == e.Object
 	e.Object = packed.Share(e.Object)
@@ -126,7 +150,7 @@ func (inf *Informer) RemoveEventHandler(handle toolscache.ResourceEventHandlerRe
 	inf.mu.Lock()
 	defer inf.mu.Unlock()
 	delete(inf.registrations, r)
-	for _, handler := range r.on {
+	for _, handler := range r.byPart {
 		handler.Remove()
 	}
 	r.remove()
@@ -138,7 +162,8 @@ func (r *registration) periods() []time.Duration {
 	if r.period != nil {
 		return []time.Duration{*r.period}
 	}
-	c, gvk := r.informer.cache, r.informer.id.gvk
+	c := r.informer.cache
+	gvk := r.informer.id.gvk
 	periods := []time.Duration{*c.wholeConfig(gvk).SyncPeriod}
 	for _, config := range c.configsByNamespace(gvk) {
 		periods = append(periods, *config.SyncPeriod)
@@ -147,12 +172,14 @@ func (r *registration) periods() []time.Duration {
 	return slices.Compact(periods)
 }
 
-// resyncEvery serves the parts that have this period, until ctx ends.
+// resyncEvery resyncs the handler in the parts that have this period. It blocks until ctx ends, unless
+// the period turns resyncs off.
 func (r *registration) resyncEvery(ctx context.Context, period time.Duration) {
 	if period <= 0 {
 		return
 	}
-	// client-go's floor, and controller-runtime's jitter, which must not overflow.
+	// The floor of a second is client-go's, and the jitter of a tenth is controller-runtime's. The
+	// ceiling keeps that from overflowing.
 	every := min(max(period, time.Second), math.MaxInt64/2)
 	ticker := time.NewTicker(every - every/10 + rand.N(every/5)) //nolint:gosec // jitter needs no secrecy
 	defer ticker.Stop()
@@ -166,13 +193,25 @@ func (r *registration) resyncEvery(ctx context.Context, period time.Duration) {
 	}
 }
 
-func (r *registration) resync(wanted func(*part) bool) {
+// resync resyncs the handler in each part that isDue accepts.
+func (r *registration) resync(isDue func(*part) bool) {
 	r.informer.mu.Lock()
-	on := r.on
+	byPart := r.byPart
 	r.informer.mu.Unlock()
-	for part, handler := range on {
-		if wanted(part) {
+	for part, handler := range byPart {
+		if isDue(part) {
 			handler.Resync()
 		}
 	}
+}
+
+var errStockBarrier = errors.New("controllerruntime: controller-runtime's own EnableReadYourWritesConsistency " +
+	"hangs on this cache; make the client with the Tenants' NewManager or NewClient")
+
+// isStockBarrier reports whether h is the handler through which controller-runtime's own
+// read-your-writes client waits for its writes.
+func isStockBarrier(h toolscache.ResourceEventHandler) bool {
+	const stockPackage = "controller-runtime/pkg/client/internal/consistencyhandler"
+	t := reflect.TypeOf(h)
+	return t.Kind() == reflect.Pointer && strings.HasSuffix(t.Elem().PkgPath(), stockPackage)
 }

@@ -9,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -45,13 +44,17 @@ func (c *Cache) RemoteOf(ctx context.Context, obj runtime.Object) (r *Remote, er
 	if err != nil {
 		return nil, err
 	}
-	r.resource, r.clusterScoped = mapping.Resource.GroupResource().String(), isClusterScoped(mapping)
+	r.resource = mapping.Resource.GroupResource().String()
+	r.clusterScoped = isClusterScoped(mapping)
 	r.requests, err = c.requestsFor(r.id, mapping.Resource)
 	return r, err
 }
 
+// mapping returns the kind's mapping. For an optional kind that is not watched it asks the server,
+// since the RESTMapper may remember a kind that has gone.
 func (r *Remote) mapping(ctx context.Context) (*meta.RESTMapping, error) {
-	c, gvk := r.cache, r.id.gvk
+	c := r.cache
+	gvk := r.id.gvk
 	isWatched := r.informer != nil && r.informer.parts.Load() != nil
 	if isWatched || !c.optional[gvk.GroupKind()] {
 		return c.Mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
@@ -65,20 +68,28 @@ func (r *Remote) mapping(ctx context.Context) (*meta.RESTMapping, error) {
 
 // GetIfCurrent reports whether it has read the object from a cache that is known to be
 // current. It never waits, and starts no watch.
-func (c *Cache) GetIfCurrent(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) bool {
-	id, _ := c.identify(out) // the caller's next read fails with the same error
+func (c *Cache) GetIfCurrent(
+	ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption,
+) bool {
+	// If this fails, so does the read from the server that follows.
+	id, _ := c.identify(out)
 	inf := c.find(id)
 	if inf == nil || c.isFrozen.Load() {
 		return false
 	}
-	p := inf.parts.Load()
-	if p == nil {
+	parts := inf.parts.Load()
+	if parts == nil {
 		return false
 	}
-	part, in := p.locate(key.Namespace)
-	return part != nil && c.isHealthy(part, in) && c.Get(ctx, key, out, opts...) == nil
+	part, viewKey := parts.locate(key.Namespace)
+	if part == nil || !c.isHealthy(part, viewKey) {
+		return false
+	}
+	return c.Get(ctx, key, out, opts...) == nil
 }
 
+// isHealthy reports whether key can be read in p, and status shows no problem that could make it
+// stale. The problems of a pinned part show in the Lifecycle's Health.
 func (c *Cache) isHealthy(p *part, key string) bool {
 	lc := c.group.lifecycle
 	if p.readError(key) != nil {
@@ -91,13 +102,13 @@ func (c *Cache) isHealthy(p *part, key string) bool {
 	return status.Phase == lifecycle.Active
 }
 
-// Resource names the kind as rights do.
+// Resource names the kind as RBAC does.
 func (r *Remote) Resource() string { return r.resource }
 
 // IsClusterScoped reports whether the objects have no namespace.
 func (r *Remote) IsClusterScoped() bool { return r.clusterScoped }
 
-// Places returns the namespaces that the kind is pinned in, and whether it is watched in the
+// Namespaces returns the namespaces that the kind is pinned in, and whether it is watched in the
 // tenants too. The name "" stands for the whole cluster.
 func (r *Remote) Namespaces() (pinned []string, followsTenants bool) {
 	configs := r.cache.configsByNamespace(r.id.gvk)
@@ -109,23 +120,25 @@ func (r *Remote) Namespaces() (pinned []string, followsTenants bool) {
 	return slices.Collect(maps.Keys(configs)), followsTenants
 }
 
-// configIn gives a namespace that the kind is not watched in the settings of a tenant.
+// configIn returns the kind's settings in namespace. A namespace that the kind is not watched in gets
+// those of a tenant.
 func (r *Remote) configIn(namespace string) cache.Config {
 	configs := r.cache.configsByNamespace(r.id.gvk)
-	for _, place := range []string{namespace, cache.AllNamespaces} {
-		if config, ok := configs[place]; ok && !r.clusterScoped {
+	for _, name := range []string{namespace, cache.AllNamespaces} {
+		if config, ok := configs[name]; ok && !r.clusterScoped {
 			return config
 		}
 	}
 	return r.cache.wholeConfig(r.id.gvk)
 }
 
-// Get needs only the right to list, as the cache does.
+// Get reads one object into out. It uses a list, so that it needs no more rights than the cache has.
 func (r *Remote) Get(ctx context.Context, key client.ObjectKey, out client.Object) error {
 	if r.clusterScoped {
 		key.Namespace = ""
 	}
-	if key.Name == "" || key.Namespace == "" && !r.clusterScoped {
+	lacksNamespace := key.Namespace == "" && !r.clusterScoped
+	if key.Name == "" || lacksNamespace {
 		return r.id.notFound(key.Name)
 	}
 	config := r.configIn(key.Namespace)
@@ -133,7 +146,7 @@ func (r *Remote) Get(ctx context.Context, key client.ObjectKey, out client.Objec
 	if err != nil {
 		return err
 	}
-	// Not every server knows field selectors.
+	// The name is checked again, because not every server knows field selectors.
 	i := slices.IndexFunc(objs, func(obj client.Object) bool { return obj.GetName() == key.Name })
 	if i < 0 {
 		return r.id.notFound(key.Name)
@@ -148,7 +161,7 @@ func (r *Remote) Get(ctx context.Context, key client.ObjectKey, out client.Objec
 // A Page is one answer to a list.
 type Page struct {
 	Objects []client.Object
-	// Malformed has the namespace of each object that was left out, because it is.
+	// Malformed has the namespace of each object that was left out for being malformed.
 	Malformed []string
 	// Continue is the server's token for the next page.
 	Continue string
@@ -162,7 +175,8 @@ func (r *Remote) List(ctx context.Context, namespace string, options client.List
 		namespace = selectedNamespace(config.FieldSelector)
 	}
 	opts := selectorsOf(config)
-	opts.Limit, opts.Continue = options.Limit, options.Continue
+	opts.Limit = options.Limit
+	opts.Continue = options.Continue
 	if options.LabelSelector != nil {
 		opts.LabelSelector = both(opts.LabelSelector, options.LabelSelector.String())
 	}
@@ -175,7 +189,8 @@ func (r *Remote) List(ctx context.Context, namespace string, options client.List
 		if options.LabelSelector != nil && !options.LabelSelector.Matches(labels.Set(raw.GetLabels())) {
 			continue
 		}
-		switch obj, refusal := r.admit(config, raw); {
+		obj, refusal := r.admit(config, raw)
+		switch {
 		case refusal != nil:
 			page.Malformed = append(page.Malformed, raw.GetNamespace())
 		case !slices.ContainsFunc(matches, func(m fieldMatch) bool { return !m.matches(obj) }):
@@ -185,58 +200,16 @@ func (r *Remote) List(ctx context.Context, namespace string, options client.List
 	return page, err
 }
 
-// A fieldMatch is a term of a field selector that is checked here.
-type fieldMatch struct {
-	value  string
-	values client.IndexerFunc
-}
-
-func (m fieldMatch) matches(obj client.Object) bool { return slices.Contains(m.values(obj), m.value) }
-
-// splitFields returns what can be checked here, and the selector that the server needs.
-func (r *Remote) splitFields(selector fields.Selector) (matches []fieldMatch, forServer string) {
-	if selector == nil {
-		return nil, ""
-	}
-	for _, term := range selector.Requirements() {
-		if isInexact(term) {
-			forServer = both(forServer, fields.OneTermNotEqualSelector(term.Field, term.Value).String())
-			continue
-		}
-		if r.informer != nil {
-			if values, isIndexed := r.informer.indexes.Load(fieldIndex(term.Field)); isIndexed {
-				matches = append(matches, fieldMatch{term.Value, values.(client.IndexerFunc)})
-				continue
-			}
-		}
-		forServer = both(forServer, fields.OneTermEqualSelector(term.Field, term.Value).String())
-		if term.Field == "metadata.name" {
-			matches = append(matches, fieldMatch{value: term.Value, values: func(obj client.Object) []string { return []string{obj.GetName()} }})
-		}
-	}
-	return matches, forServer
-}
-
-// selectorsNaming asks for the one object with that name, if the cache's selectors accept it.
-func selectorsNaming(config cache.Config, name string) metav1.ListOptions {
-	opts := selectorsOf(config)
-	opts.FieldSelector = both(opts.FieldSelector, fields.OneTermEqualSelector("metadata.name", name).String())
-	return opts
-}
-
-// both joins two selectors, of which either may be empty.
-func both(a, b string) string {
-	if a == "" || b == "" {
-		return a + b
-	}
-	return a + "," + b
-}
-
-func (r *Remote) request(ctx context.Context, namespace string, config cache.Config, opts metav1.ListOptions) (objs []client.Object, next string, err error) {
+// request makes one list, and returns the objects that the cache's label selector accepts, and the
+// continue token.
+func (r *Remote) request(
+	ctx context.Context, namespace string, config cache.Config, opts metav1.ListOptions,
+) (objs []client.Object, next string, err error) {
 	list, err := r.requests.list(ctx, namespace, opts)
 	if apierrors.IsNotFound(err) {
 		return nil, "", fmt.Errorf("list %s: %w", r.id.gvk.Kind, neverNotFound(err))
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, "", err
 	}
 	err = meta.EachListItemWithAlloc(list, func(item runtime.Object) error {
@@ -259,7 +232,7 @@ func (r *Remote) request(ctx context.Context, namespace string, config cache.Con
 	return objs, page.GetContinue(), nil
 }
 
-// admit makes of raw what the cache would.
+// admit transforms raw as the cache would, and sets its kind as a read of the cache does.
 func (r *Remote) admit(config cache.Config, raw runtime.Object) (client.Object, error) {
 	obj, err := transform(r.id, config, raw)
 	if err == nil {

@@ -8,46 +8,51 @@ import (
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/signals"
 )
 
-// An engine runs the Lifecycle from when the first cache starts until the last one stops.
+// A runner runs the Lifecycle from when the first cache starts until the last one stops.
 type runner struct {
 	mu     sync.Mutex
-	caches int
-	cancel context.CancelFunc // nil before the start
-	ended  signals.Latch
-	err    error // set before it has ended
+	caches int                // how many have joined and not left
+	cancel context.CancelFunc // ends the Lifecycle's Run; nil before the start
+	ended  signals.Latch      // Run has returned
+	err    error              // Run's result, set before ended is released
 }
 
-// join fails if the engine has stopped. Otherwise the caller must call leave.
+// join counts a cache that starts, and starts the Lifecycle for the first. It fails if the Lifecycle
+// has stopped with the last cache. Otherwise the caller must call leave.
 func (g *Group) join(ctx context.Context) error {
-	e := &g.runner
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.cancel != nil && e.caches == 0 {
-		return errors.New("controllerruntime: these Tenants have stopped with their last cache; each manager needs Tenants of its own")
+	r := &g.runner
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	hasStarted := r.cancel != nil
+	if hasStarted && r.caches == 0 {
+		return errors.New("controllerruntime: these Tenants have stopped with their last cache; " +
+			"each manager needs Tenants of its own")
 	}
-	e.caches++
-	if e.cancel != nil {
+	r.caches++
+	if hasStarted {
 		return nil
 	}
-	ctx, e.cancel = context.WithCancel(context.WithoutCancel(ctx)) // the last leave cancels it
+	// The Lifecycle may outlast this cache, so only the last call of leave cancels it.
+	ctx, r.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
-		defer e.ended.Release()
-		e.err = g.opts.Run(ctx)
+		defer r.ended.Release()
+		r.err = g.opts.Run(ctx)
 	}()
 	return nil
 }
 
-// leave reports whether the engine is over. If so, it has waited for that.
+// leave counts a cache that stops. If it is the last, or the Lifecycle has ended by itself, leave
+// blocks until the Lifecycle has shut down, and reports true.
 func (g *Group) leave() (isOver bool) {
-	e := &g.runner
-	e.mu.Lock()
-	e.caches--
-	isOver = e.caches == 0 || e.ended.IsDone()
-	e.mu.Unlock()
+	r := &g.runner
+	r.mu.Lock()
+	r.caches--
+	isOver = r.caches == 0 || r.ended.IsDone()
+	r.mu.Unlock()
 	if isOver {
 		g.opts.Stopping()
-		e.cancel()
-		<-e.ended.Done()
+		r.cancel()
+		<-r.ended.Done()
 	}
 	return isOver
 }

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
@@ -23,12 +22,12 @@ const defaultSyncPeriod = 10 * time.Hour
 // settings are cache.Options with their defaults filled in.
 type settings struct {
 	cache.Options
-	config                *rest.Config
-	byKind                map[schema.GroupVersionKind]cache.ByObject
-	optional, clusterWide map[schema.GroupKind]bool
-	compact               bool
-
-	pinned map[string]bool // namespaces that some kind is watched in, tenants or not
+	config      *rest.Config
+	byKind      map[schema.GroupVersionKind]cache.ByObject
+	optional    map[schema.GroupKind]bool // Options.OptionalKinds
+	clusterWide map[schema.GroupKind]bool // Options.ClusterWideKinds
+	compact     bool
+	pinned      map[string]bool // the namespaces that some kind is watched in, tenants or not
 }
 
 func newSettings(config *rest.Config, opts cache.Options, own Options) (s settings, err error) {
@@ -38,13 +37,19 @@ func newSettings(config *rest.Config, opts cache.Options, own Options) (s settin
 	case opts.NewInformer != nil:
 		return s, errors.New("cache.Options.NewInformer is not supported; this cache runs no SharedIndexInformer")
 	}
-	s = settings{Options: opts, config: rest.CopyConfig(config), byKind: map[schema.GroupVersionKind]cache.ByObject{}, pinned: map[string]bool{}}
-	s.compact = own.Compact
+	s = settings{
+		Options: opts,
+		config:  rest.CopyConfig(config),
+		byKind:  map[schema.GroupVersionKind]cache.ByObject{},
+		compact: own.Compact,
+		pinned:  map[string]bool{},
+	}
 	s.config.UserAgent = cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
 	// In controller-runtime QPS limits each kind in each namespace, and so never
 	// binds. Here namespaces share a client, and would queue behind each other.
 	s.config.QPS = -1
-	s.Scheme, s.DefaultNamespaces = cmp.Or(opts.Scheme, scheme.Scheme), maps.Clone(opts.DefaultNamespaces)
+	s.Scheme = cmp.Or(opts.Scheme, scheme.Scheme)
+	s.DefaultNamespaces = maps.Clone(opts.DefaultNamespaces)
 	if s.HTTPClient == nil {
 		s.HTTPClient, err = rest.HTTPClientFor(s.config)
 		if err != nil {
@@ -89,6 +94,7 @@ func (s *settings) kindsOf(objs []client.Object) (map[schema.GroupKind]bool, err
 	return kinds, nil
 }
 
+// pin adds the named namespaces to s.pinned. It fails for a name that no namespace can have.
 func (s *settings) pin(namespaces map[string]cache.Config) error {
 	for name := range namespaces {
 		if name == cache.AllNamespaces {
@@ -109,18 +115,8 @@ func (s *settings) pinSelected(selector fields.Selector) {
 	}
 }
 
-// selectedNamespace returns "" unless selector allows the objects of only one namespace.
-func selectedNamespace(selector fields.Selector) string {
-	if selector == nil {
-		return ""
-	}
-	namespace, _ := selector.RequiresExactMatch("metadata.namespace")
-	if len(validation.IsDNS1123Label(namespace)) > 0 {
-		return ""
-	}
-	return namespace
-}
-
+// addKind takes one entry of cache.Options.ByObject. Its errors are those of controller-runtime's
+// cache.
 func (s *settings) addKind(obj client.Object, byObject cache.ByObject) error {
 	gvk, err := apiutil.GVKForObject(obj, s.Scheme)
 	if err != nil {
@@ -132,31 +128,33 @@ func (s *settings) addKind(obj client.Object, byObject cache.ByObject) error {
 	if byObject.Namespaces == nil {
 		return nil
 	}
-	switch mapping, err := s.Mapper.RESTMapping(gvk.GroupKind(), gvk.Version); {
-	case err != nil && s.optional[gvk.GroupKind()]:
-	case err != nil:
+	mapping, err := s.Mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
+	if err != nil && !s.optional[gvk.GroupKind()] {
 		return fmt.Errorf("failed to determine if %T is namespaced: %w", obj, err)
-	case isClusterScoped(mapping):
+	}
+	if err == nil && isClusterScoped(mapping) {
 		return fmt.Errorf("type %T is not namespaced, but its ByObject.Namespaces setting is not nil", obj)
 	}
 	return s.pin(byObject.Namespaces)
 }
 
-// configsByNamespace returns where a namespaced kind is watched, by namespace, with
-// cache.AllNamespaces for the tenants. None means that one watch serves all.
+// configsByNamespace returns the settings of a namespaced kind in each namespace that it is watched
+// in, with cache.AllNamespaces for the tenants. An empty result means that one watch serves the whole
+// kind. The caller may change the map.
 func (s *settings) configsByNamespace(gvk schema.GroupVersionKind) map[string]cache.Config {
-	named, configs := s.byKind[gvk].Namespaces, map[string]cache.Config{}
+	named := s.byKind[gvk].Namespaces
 	if named == nil && selectedNamespace(s.wholeConfig(gvk).FieldSelector) == "" {
 		named = map[string]cache.Config{cache.AllNamespaces: {}}
 		maps.Copy(named, s.DefaultNamespaces)
 	}
+	configs := map[string]cache.Config{}
 	for namespace, own := range named {
 		configs[namespace] = s.configOf(gvk, own, s.DefaultNamespaces[namespace])
 	}
 	return configs
 }
 
-// wholeConfig is that of a kind which one watch serves.
+// wholeConfig returns the settings of a kind that one watch serves.
 func (s *settings) wholeConfig(gvk schema.GroupVersionKind) cache.Config {
 	return s.configOf(gvk, cache.Config{}, cache.Config{})
 }
@@ -165,22 +163,29 @@ func (s *settings) wholeConfig(gvk schema.GroupVersionKind) cache.Config {
 // user has set a RateLimiter.
 func (s *settings) Config() *rest.Config { return s.config }
 
-// configOf takes each setting from the first that has it, in controller-runtime's
-// order. Its pointers are never nil.
+// configOf merges the settings of a kind in one namespace. own is from ByObject.Namespaces, and
+// ofNamespace from DefaultNamespaces. Each setting comes from the first that has it, in
+// controller-runtime's order. The pointers of the result are never nil.
 func (s *settings) configOf(gvk schema.GroupVersionKind, own, ofNamespace cache.Config) cache.Config {
-	inf, c := s.byKind[gvk], own
-	for _, next := range []cache.Config{
-		{
-			LabelSelector: inf.Label, FieldSelector: inf.Field, Transform: inf.Transform,
-			UnsafeDisableDeepCopy: inf.UnsafeDisableDeepCopy, EnableWatchBookmarks: inf.EnableWatchBookmarks, SyncPeriod: inf.SyncPeriod,
-		},
-		ofNamespace,
-		{
-			LabelSelector: s.DefaultLabelSelector, FieldSelector: s.DefaultFieldSelector, Transform: s.DefaultTransform,
-			UnsafeDisableDeepCopy: s.DefaultUnsafeDisableDeepCopy, EnableWatchBookmarks: s.DefaultEnableWatchBookmarks, SyncPeriod: s.SyncPeriod,
-		},
-		{UnsafeDisableDeepCopy: ptr.To(false), EnableWatchBookmarks: ptr.To(true), SyncPeriod: ptr.To(defaultSyncPeriod)},
-	} {
+	byObject := s.byKind[gvk]
+	ofKind := cache.Config{
+		LabelSelector:         byObject.Label,
+		FieldSelector:         byObject.Field,
+		Transform:             byObject.Transform,
+		UnsafeDisableDeepCopy: byObject.UnsafeDisableDeepCopy,
+		EnableWatchBookmarks:  byObject.EnableWatchBookmarks,
+		SyncPeriod:            byObject.SyncPeriod,
+	}
+	ofCache := cache.Config{
+		LabelSelector:         s.DefaultLabelSelector,
+		FieldSelector:         s.DefaultFieldSelector,
+		Transform:             s.DefaultTransform,
+		UnsafeDisableDeepCopy: cmp.Or(s.DefaultUnsafeDisableDeepCopy, new(false)),
+		EnableWatchBookmarks:  cmp.Or(s.DefaultEnableWatchBookmarks, new(true)),
+		SyncPeriod:            cmp.Or(s.SyncPeriod, new(defaultSyncPeriod)),
+	}
+	c := own
+	for _, next := range []cache.Config{ofKind, ofNamespace, ofCache} {
 		if c.LabelSelector == nil {
 			c.LabelSelector = next.LabelSelector
 		}

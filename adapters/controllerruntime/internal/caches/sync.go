@@ -2,23 +2,18 @@ package caches
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"math"
-	"net/http"
-	"slices"
 	"time"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure/tenure/informerset"
 )
 
 const (
-	// A controller has 2 minutes for two waits, of two rounds each if a namespace hangs.
+	// progressInterval is how long a first sync may go without progress. A controller has 2 minutes
+	// for two such waits, and each takes two intervals if a namespace hangs.
 	progressInterval = 15 * time.Second
-	// The server checks rights first, so a request that has no answer for this long has them.
+	// authorizationTimeout is how long a refusal may take. The server checks rights first, so a
+	// request that has had no answer for this long is taken to be allowed.
 	authorizationTimeout = 10 * time.Second
 )
 
@@ -28,8 +23,10 @@ func (inf *Informer) awaitAttempts(ctx context.Context, handlers map[*part]*info
 	if !inf.cache.started.Wait(ctx, nil) {
 		return false
 	}
-	if p := inf.parts.Load(); p != nil && p.tenants != nil && inf.cache.group.lifecycle.WaitReady(ctx) != nil {
-		return false
+	if parts := inf.parts.Load(); parts != nil && parts.tenants != nil {
+		if err := inf.cache.group.lifecycle.WaitReady(ctx); err != nil {
+			return false
+		}
 	}
 	waitWhileProgressing(ctx, handlers)
 	return ctx.Err() == nil
@@ -38,23 +35,27 @@ func (inf *Informer) awaitAttempts(ctx context.Context, handlers map[*part]*info
 // awaitWhole blocks until a kind that is watched in the whole cluster has synced and been
 // received, since its failure is no one tenant's. It reports false if ctx ends first.
 func (inf *Informer) awaitWhole(ctx context.Context, handlers map[*part]*informerset.Registration) bool {
-	p := inf.parts.Load()
-	if inf.isOptional() || p.whole == nil {
+	parts := inf.parts.Load()
+	if inf.isOptional() || parts.whole == nil {
 		return true
 	}
-	if inf.cache.group.pinnedSynced.Await(ctx, func() bool { return p.whole.readError(clusterKey) == nil }) != nil {
+	isSynced := func() bool { return parts.whole.readError(clusterKey) == nil }
+	if err := inf.cache.group.pinnedSynced.Await(ctx, isSynced); err != nil {
 		return false
 	}
-	return handlers[p.whole].Wait(ctx) == nil
+	return handlers[parts.whole].Wait(ctx) == nil
 }
 
-// waitWhileProgressing counts namespaces that hang as failed, or one of them would
-// make a controller time out and end the manager.
+// waitWhileProgressing blocks until the handlers have received each namespace that has not failed, or
+// ctx ends. It gives up once an interval passes in which no further namespace syncs. Otherwise one
+// that hangs would make a controller time out, which ends the manager.
 func waitWhileProgressing(ctx context.Context, handlers map[*part]*informerset.Registration) {
-	for before := math.MaxInt; ; {
+	before := math.MaxInt
+	for {
 		round, cancel := context.WithTimeout(ctx, progressInterval)
 		for _, handler := range handlers {
-			_ = handler.Wait(round) // a namespace that failed is in the Lifecycle's status
+			// The error of a namespace that has failed is in the Lifecycle's status.
+			_ = handler.Wait(round)
 		}
 		timedOut := round.Err() != nil && ctx.Err() == nil
 		cancel()
@@ -73,53 +74,22 @@ func waitWhileProgressing(ctx context.Context, handlers map[*part]*informerset.R
 	}
 }
 
-// CheckRights starts kind's watches if need be. It fails unless the server is known to allow
-// them in some tenant, and wherever else the kind is watched. Its errors name no tenant.
-func (c *Cache) CheckRights(ctx context.Context, kind client.Object) error {
-	id, err := c.identify(kind)
-	if err != nil {
-		return err
-	}
-	inf, err := c.declare(ctx, id, required)
-	if err != nil {
-		return err
-	}
-	p := inf.parts.Load()
-	for _, part := range p.pinnedParts() {
-		err = errors.Join(err, inf.checkRights(part, part.key))
-	}
-	if p != nil && p.tenants != nil {
-		tenants := slices.DeleteFunc(c.group.lifecycle.Desired(), func(namespace string) bool { return p.pinned[namespace] != nil })
-		err = errors.Join(err, inf.checkRights(p.tenants, tenants...))
-	}
-	return err
-}
-
-// checkRights returns nil if there are no keys, or a request in one has got past authorization.
-func (inf *Informer) checkRights(p *part, keys ...string) error {
-	isRefused := false
-	for _, key := range keys {
-		err := p.readError(key)
-		code := statusCode(err)
-		if err == nil || code >= http.StatusTooManyRequests {
-			return nil
+// awaitFirstSync releases inf.tried and then inf.synced. It blocks until then, or until the Informer
+// stops.
+func (inf *Informer) awaitFirstSync() {
+	// The waits go by what a handler has received, so each part gets one that does nothing.
+	probes := map[*part]*informerset.Registration{}
+	if parts := inf.parts.Load(); parts != nil {
+		for _, part := range parts.all {
+			probes[part] = part.view.Handle(func(context.Context, Event) {})
+			defer probes[part].Remove()
 		}
-		isRefused = isRefused || code == http.StatusForbidden || code == http.StatusUnauthorized
 	}
-	switch {
-	case isRefused:
-		return fmt.Errorf("the server refuses to list or watch %s", p.resource)
-	case len(keys) > 0 && time.Since(inf.declaredAt) < authorizationTimeout:
-		return fmt.Errorf("the server has not yet answered for %s", p.resource)
+	if !inf.awaitAttempts(inf.ctx, probes) {
+		return
 	}
-	return nil
-}
-
-// statusCode returns zero unless err holds an answer of the server.
-func statusCode(err error) int32 {
-	var status apierrors.APIStatus
-	if !errors.As(err, &status) {
-		return 0
+	inf.tried.Release()
+	if inf.awaitWhole(inf.ctx, probes) {
+		inf.synced.Release()
 	}
-	return status.Status().Code
 }

@@ -13,23 +13,24 @@ import (
 type Write struct {
 	Kind   schema.GroupKind
 	Object client.Object
-	// Answer has the new resource version. It is Object, unless a subresource has a body of its own.
+	// Response has the new resource version. It is Object, unless a subresource has a body of its own.
 	Response   client.Object
 	IsCreation bool
 }
 
-// configsByNamespace returns where an object would be cached, in any form or version.
+// collectionsOf returns the watched collections in which an object would be cached, in any form or
+// version.
 func (g *Group) collectionsOf(kind schema.GroupKind, namespace string) (all []Collection) {
 	for inf := range g.informers {
-		p := inf.parts.Load()
-		if p == nil || inf.id.gvk.GroupKind() != kind {
+		parts := inf.parts.Load()
+		if parts == nil || inf.id.gvk.GroupKind() != kind {
 			continue
 		}
-		found := Collection{informer: inf, parts: p}
-		if !p.clusterScoped {
+		found := Collection{informer: inf, parts: parts}
+		if !parts.clusterScoped {
 			found.namespace = namespace
 		}
-		found.part, _ = p.locate(found.namespace)
+		found.part, _ = parts.locate(found.namespace)
 		if found.part != nil && found.isWatched() {
 			all = append(all, found)
 		}
@@ -37,23 +38,28 @@ func (g *Group) collectionsOf(kind schema.GroupKind, namespace string) (all []Co
 	return all
 }
 
-func (g *Group) updateBarrier(p Collection, name string, edit func(*barrier)) {
-	p.part.barriers.change(p.object(name), p.revision(), edit)
-	g.sweeps.AddAfter(p, sweepInterval)
+// updateBarrier calls edit with the barrier of an object, and schedules the sweep that removes it.
+func (g *Group) updateBarrier(c Collection, name string, edit func(*barrier)) {
+	c.part.barriers.change(c.object(name), c.revision(), edit)
+	g.sweeps.AddAfter(c, sweepInterval)
 }
 
 // TrackWrite makes later calls of ReadAfterWrites wait for w, which has succeeded.
 func (g *Group) TrackWrite(w Write) {
-	obj, revision := w.Object, revisionOf(w.Response.GetResourceVersion())
-	// The write that takes the last finalizer deletes the object, and answers with its old version.
+	obj := w.Object
+	revision := revisionOf(w.Response.GetResourceVersion())
+	// The write that removes the last finalizer deletes the object, and its response has the old
+	// version.
 	mayBeGone := obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0
-	for _, p := range g.collectionsOf(w.Kind, obj.GetNamespace()) {
-		isSelected, isSure := p.selects(w)
-		cached, _ := p.cached(obj.GetName())
-		if w.IsCreation && isSure && !isSelected && cached == nil {
+	for _, c := range g.collectionsOf(w.Kind, obj.GetNamespace()) {
+		isSelected, isSure := c.selects(w)
+		cached, _ := c.cached(obj.GetName())
+		isRefused := isSure && !isSelected
+		if w.IsCreation && isRefused && cached == nil {
+			// The store will never have this object.
 			continue
 		}
-		g.updateBarrier(p, obj.GetName(), func(b *barrier) {
+		g.updateBarrier(c, obj.GetName(), func(b *barrier) {
 			if isSelected {
 				b.reaches = max(b.reaches, revision)
 			} else {
@@ -61,35 +67,41 @@ func (g *Group) TrackWrite(w Write) {
 			}
 			b.wasCached = b.wasCached || cached != nil || b.reaches > 0
 			b.mayBeSelected = b.mayBeSelected || !isSure
-			b.mayBeGone = b.mayBeGone && !w.IsCreation || mayBeGone
+			if w.IsCreation {
+				// A creation shows that any earlier deletion is complete.
+				b.mayBeGone = false
+			}
+			b.mayBeGone = b.mayBeGone || mayBeGone
 		})
 	}
 }
 
-// PrepareUnversionedWrite comes before a write whose answer has no resource version, such as a deletion.
-// It returns what to call once that has succeeded.
+// PrepareUnversionedWrite is called before a write whose response has no resource version, such as a
+// deletion, to see which stores have the object then. Call the result once the write has succeeded.
 func (g *Group) PrepareUnversionedWrite(kind schema.GroupKind, obj client.Object) (succeeded func()) {
-	holders := slices.DeleteFunc(g.collectionsOf(kind, obj.GetNamespace()), func(p Collection) bool {
-		cached, _ := p.cached(obj.GetName())
+	holders := slices.DeleteFunc(g.collectionsOf(kind, obj.GetNamespace()), func(c Collection) bool {
+		cached, _ := c.cached(obj.GetName())
 		return cached == nil
 	})
 	return func() {
-		for _, p := range g.collectionsOf(kind, obj.GetNamespace()) {
-			g.updateBarrier(p, obj.GetName(), func(b *barrier) {
-				b.wasCached = b.wasCached || slices.Contains(holders, p)
+		for _, c := range g.collectionsOf(kind, obj.GetNamespace()) {
+			g.updateBarrier(c, obj.GetName(), func(b *barrier) {
+				b.wasCached = b.wasCached || slices.Contains(holders, c)
 				b.mayBeGone = true
 			})
 		}
 	}
 }
 
-// selects reports whether the place's selectors are known to accept the written object, and whether
-// that can be known here at all.
-// Each kind has its own rules for fields other than the name and the namespace.
+// selects reports whether the Collection's selectors are known to accept the written object, and
+// whether that can be known without the server. It cannot for fields other than the name and the
+// namespace, because each kind has its own rules for those.
 func (c Collection) selects(w Write) (isSelected, isSure bool) {
-	obj, config := w.Object, c.part.config
+	obj := w.Object
+	config := c.part.config
 	if config.LabelSelector != nil && !config.LabelSelector.Empty() {
-		if w.Response != obj { // the caller's labels may be anything
+		if w.Response != obj {
+			// The server has not sent obj back, so its labels are only what the caller had.
 			return false, false
 		}
 		if !config.LabelSelector.Matches(labels.Set(obj.GetLabels())) {
@@ -104,7 +116,11 @@ func (c Collection) selects(w Write) (isSelected, isSure bool) {
 	for _, term := range config.FieldSelector.Requirements() {
 		if !known.Has(term.Field) {
 			isSure = false
-		} else if (known[term.Field] == term.Value) == isInexact(term) {
+			continue
+		}
+		isEqual := known[term.Field] == term.Value
+		mustBeEqual := !isInexact(term)
+		if isEqual != mustBeEqual {
 			return false, true
 		}
 	}

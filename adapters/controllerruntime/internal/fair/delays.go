@@ -9,7 +9,7 @@ import (
 // delays holds the items that are not ready yet. The Queue's lock guards it.
 type delays[T comparable] struct {
 	items byReadyAt[T]
-	added uint64
+	added uint64 // how many were ever added, which gives each its serial
 	// timer fires no later than the first item falls due. It may fire for an item that has
 	// been removed, which does no harm.
 	timer *time.Timer
@@ -23,7 +23,9 @@ func newDelays[T comparable]() delays[T] {
 
 func (d *delays[T]) add(it *item[T], delay time.Duration) {
 	d.added++
-	it.delayed, it.readyAt, it.serial = true, time.Now().Add(delay), d.added
+	it.delayed = true
+	it.readyAt = time.Now().Add(delay)
+	it.serial = d.added
 	heap.Push(&d.items, it)
 	if it.index == 0 {
 		d.timer.Reset(delay)
@@ -60,7 +62,11 @@ func (q *Queue[T]) endDelays() {
 			return
 		}
 		q.mu.Lock()
-		for it := q.delays.takeDue(); it != nil; it = q.delays.takeDue() {
+		for {
+			it := q.delays.takeDue()
+			if it == nil {
+				break
+			}
 			q.schedule(it, 0)
 		}
 		q.mu.Unlock()
@@ -80,7 +86,8 @@ func (h *byReadyAt[T]) Less(i, j int) bool {
 func (h *byReadyAt[T]) Swap(i, j int) {
 	items := *h
 	items[i], items[j] = items[j], items[i]
-	items[i].index, items[j].index = i, j
+	items[i].index = i
+	items[j].index = j
 }
 
 func (h *byReadyAt[T]) Push(value any) {
@@ -90,7 +97,8 @@ func (h *byReadyAt[T]) Push(value any) {
 }
 
 func (h *byReadyAt[T]) Pop() any {
-	items, last := *h, len(*h)-1
+	items := *h
+	last := len(items) - 1
 	it := items[last]
 	items[last] = nil
 	*h = items[:last]

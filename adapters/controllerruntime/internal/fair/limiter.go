@@ -26,8 +26,8 @@ func withOwnBuckets[T comparable](limiter workqueue.TypedRateLimiter[T]) workque
 	return limiter
 }
 
-// partsOf uses reflection, because client-go does not export the parts. It returns nil if a
-// later version keeps them in another form.
+// partsOf returns the limiters that a MaxOf combines. It uses reflection, because client-go does not
+// export them, and returns nil if a later version keeps them in another form.
 func partsOf[T comparable](limiter *workqueue.TypedMaxOfRateLimiter[T]) []workqueue.TypedRateLimiter[T] {
 	for _, field := range reflect.ValueOf(limiter).Elem().Fields() {
 		if field.Type() == reflect.TypeFor[[]workqueue.TypedRateLimiter[T]]() {

@@ -8,6 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 )
 
+// measureEvery is how often the gauges of unfinished work are set, as in client-go.
 const measureEvery = 500 * time.Millisecond
 
 // metrics are the series that controller-runtime's queue of the same name would have.
@@ -23,18 +24,23 @@ type depthByPriority interface {
 	Dec(priority int)
 }
 
-// stockDefaults gets the provider of metrics, which controller-runtime does not
-// export, from the options of a queue of its own.
+// stockDefaults returns the default options of controller-runtime's priority queue. They hold its
+// provider of metrics, which it does not export, so they are taken from a queue that is made only for
+// this.
 func stockDefaults[T comparable]() (defaults *priorityqueue.Opts[T]) {
-	priorityqueue.New("", func(opts *priorityqueue.Opts[T]) { defaults = opts }).ShutDown()
+	sample := priorityqueue.New("", func(opts *priorityqueue.Opts[T]) { defaults = opts })
+	sample.ShutDown()
 	return defaults
 }
 
 func newMetrics(provider workqueue.MetricsProvider, name string) metrics {
 	m := metrics{
-		adds: provider.NewAddsMetric(name), retries: provider.NewRetriesMetric(name),
-		latency: provider.NewLatencyMetric(name), work: provider.NewWorkDurationMetric(name),
-		unfinished: provider.NewUnfinishedWorkSecondsMetric(name), longest: provider.NewLongestRunningProcessorSecondsMetric(name),
+		adds:       provider.NewAddsMetric(name),
+		retries:    provider.NewRetriesMetric(name),
+		latency:    provider.NewLatencyMetric(name),
+		work:       provider.NewWorkDurationMetric(name),
+		unfinished: provider.NewUnfinishedWorkSecondsMetric(name),
+		longest:    provider.NewLongestRunningProcessorSecondsMetric(name),
 	}
 	// The method's result has an internal type, so no interface here can name it.
 	if method := reflect.ValueOf(provider).MethodByName("NewDepthMetricWithPriority"); method.IsValid() {
@@ -46,12 +52,13 @@ func newMetrics(provider workqueue.MetricsProvider, name string) metrics {
 	return m
 }
 
+// A plainDepth is the depth of a provider that does not count it by priority.
 type plainDepth struct{ gauge workqueue.GaugeMetric }
 
 func (d plainDepth) Inc(int) { d.gauge.Inc() }
 func (d plainDepth) Dec(int) { d.gauge.Dec() }
 
-// measureUnfinished runs until the queue is shut down.
+// measureUnfinished keeps the gauges of the work in flight up to date, until the Queue is shut down.
 func (q *Queue[T]) measureUnfinished() {
 	ticker := time.NewTicker(measureEvery)
 	defer ticker.Stop()
@@ -64,7 +71,9 @@ func (q *Queue[T]) measureUnfinished() {
 		var total, longest time.Duration
 		q.mu.Lock()
 		for _, work := range q.inFlight {
-			total, longest = total+time.Since(work.since), max(longest, time.Since(work.since))
+			elapsed := time.Since(work.since)
+			total += elapsed
+			longest = max(longest, elapsed)
 		}
 		q.mu.Unlock()
 		q.metrics.unfinished.Set(total.Seconds())

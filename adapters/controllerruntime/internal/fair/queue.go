@@ -15,7 +15,7 @@ import (
 
 // A Queue implements priorityqueue.PriorityQueue.
 type Queue[T comparable] struct {
-	// OnShutDown is called once, if it is set before the Queue is used.
+	// OnShutDown is called at the first ShutDown, unless it is nil. Set it before the Queue is used.
 	OnShutDown func()
 
 	limiter   workqueue.TypedRateLimiter[T]
@@ -25,15 +25,16 @@ type Queue[T comparable] struct {
 	closed    chan struct{}
 	running   sync.WaitGroup // the Queue's two goroutines, which ShutDown waits for
 
+	// mu guards the fields below. The unexported methods that do not take it need it to be held.
 	mu       sync.Mutex
-	changed  sync.Cond
+	changed  sync.Cond // signalled when an item can be handed out, and at shutdown
 	tenants  map[string]*tenant[T]
 	inFlight map[T]work[T]
 	rounds   rounds[T]
 	delays   delays[T]
-	ready    int
-	idle     int // calls of Get that wait
-	workers  int // the most that were ever idle or busy at once
+	ready    int // how many items are queued and not delayed
+	idle     int // how many calls of Get are waiting
+	workers  int // the most that were ever idle or busy at once, which is the controller's number
 	shutDown bool
 }
 
@@ -41,7 +42,7 @@ type Queue[T comparable] struct {
 type tenant[T comparable] struct {
 	name     string
 	queued   map[T]*item[T]
-	limited  map[T]bool
+	limited  map[T]bool                    // the keys that the limiter has a backoff for
 	limiter  workqueue.TypedRateLimiter[T] // nil until one of its keys is rate limited
 	inFlight int
 }
@@ -61,6 +62,7 @@ type item[T comparable] struct {
 	place *list.Element
 }
 
+// work is one key that is in flight.
 type work[T comparable] struct {
 	tenant *tenant[T]
 	since  time.Time
@@ -71,14 +73,22 @@ type work[T comparable] struct {
 //
 // limiter may be nil. If it is one of client-go's token buckets, or a MaxOf that has some,
 // each tenant gets buckets of its own with the same rate and burst.
-func New[T comparable](name string, limiter workqueue.TypedRateLimiter[T], tenantOf func(T) string, perTenant int) *Queue[T] {
+func New[T comparable](
+	name string, limiter workqueue.TypedRateLimiter[T], tenantOf func(T) string, perTenant int,
+) *Queue[T] {
 	defaults := stockDefaults[T]()
 	if limiter == nil {
 		limiter = defaults.RateLimiter
 	}
 	q := &Queue[T]{
-		limiter: limiter, tenantOf: tenantOf, perTenant: perTenant, metrics: newMetrics(defaults.MetricProvider, name),
-		closed: make(chan struct{}), tenants: map[string]*tenant[T]{}, inFlight: map[T]work[T]{}, delays: newDelays[T](),
+		limiter:   limiter,
+		tenantOf:  tenantOf,
+		perTenant: perTenant,
+		metrics:   newMetrics(defaults.MetricProvider, name),
+		closed:    make(chan struct{}),
+		tenants:   map[string]*tenant[T]{},
+		inFlight:  map[T]work[T]{},
+		delays:    newDelays[T](),
 	}
 	q.changed.L = &q.mu
 	q.running.Go(q.measureUnfinished)
@@ -99,10 +109,12 @@ func (q *Queue[T]) AddRateLimited(key T) {
 	q.AddWithOpts(priorityqueue.AddOpts{RateLimited: true}, key)
 }
 
-// AddWithOpts gives a key that is already queued the higher priority and the shorter delay.
+// AddWithOpts queues keys. A key that is already queued keeps the higher priority and the shorter
+// delay.
 func (q *Queue[T]) AddWithOpts(opts priorityqueue.AddOpts, keys ...T) {
 	for _, key := range keys {
-		name, delay := q.tenantOf(key), opts.After
+		name := q.tenantOf(key)
+		delay := opts.After
 		if opts.RateLimited {
 			allowed := q.limiterOf(name).When(key)
 			if delay == 0 || allowed < delay {
@@ -113,7 +125,8 @@ func (q *Queue[T]) AddWithOpts(opts priorityqueue.AddOpts, keys ...T) {
 	}
 }
 
-// limiterOf returns a tenant's limiter. That may be the user's code, so it is called without the lock.
+// limiterOf returns a tenant's limiter. That may be the user's code, so the caller must use it without
+// the lock.
 func (q *Queue[T]) limiterOf(name string) workqueue.TypedRateLimiter[T] {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -149,7 +162,8 @@ func (q *Queue[T]) add(name string, key T, priority int, delay time.Duration, li
 	if delay > 0 {
 		q.metrics.retries.Inc()
 	}
-	switch it := t.queued[key]; {
+	it := t.queued[key]
+	switch {
 	case it == nil:
 		t.queued[key] = &item[T]{key: key, tenant: t, priority: priority}
 		q.schedule(t.queued[key], delay)
@@ -168,6 +182,7 @@ func (q *Queue[T]) add(name string, key T, priority int, delay time.Duration, li
 	}
 }
 
+// schedule delays an item, or makes it ready if delay is not positive.
 func (q *Queue[T]) schedule(it *item[T], delay time.Duration) {
 	if delay > 0 {
 		q.delays.add(it, delay)
@@ -180,6 +195,7 @@ func (q *Queue[T]) schedule(it *item[T], delay time.Duration) {
 	q.offer(it)
 }
 
+// offer puts a ready item in its lane. If its key is in flight, Done does that later.
 func (q *Queue[T]) offer(it *item[T]) {
 	if _, busy := q.inFlight[it.key]; !busy {
 		q.rounds.push(it)
@@ -187,12 +203,14 @@ func (q *Queue[T]) offer(it *item[T]) {
 	}
 }
 
+// wake wakes one waiting Get, if there is an item for it.
 func (q *Queue[T]) wake() {
 	if q.idle > 0 && q.next() != nil {
 		q.changed.Signal()
 	}
 }
 
+// next returns the lane whose turn it is, among the tenants that are below their cap, or nil.
 func (q *Queue[T]) next() *lane[T] {
 	if q.perTenant > 0 {
 		return q.rounds.next(q.perTenant)
@@ -213,22 +231,25 @@ func (q *Queue[T]) GetWithPriority() (key T, priority int, shutDown bool) {
 	q.idle++
 	q.workers = max(q.workers, q.idle+len(q.inFlight))
 	lane := q.next()
-	for ; lane == nil && !q.shutDown; lane = q.next() {
+	for lane == nil && !q.shutDown {
 		q.changed.Wait()
+		lane = q.next()
 	}
 	q.idle--
 	if q.shutDown {
 		return key, 0, true
 	}
-	it, now := q.rounds.take(lane), time.Now()
+	it := q.rounds.take(lane)
+	now := time.Now()
 	q.dequeue(it)
 	q.metrics.latency.Observe(now.Sub(it.readyAt).Seconds())
-	q.inFlight[it.key] = work[T]{it.tenant, now}
+	q.inFlight[it.key] = work[T]{tenant: it.tenant, since: now}
 	it.tenant.inFlight++
 	q.wake()
 	return it.key, it.priority, false
 }
 
+// dequeue removes an item, whether it is delayed or ready.
 func (q *Queue[T]) dequeue(it *item[T]) {
 	delete(it.tenant.queued, it.key)
 	if it.delayed {
@@ -258,6 +279,7 @@ func (q *Queue[T]) Done(key T) {
 	q.wake()
 }
 
+// tidy forgets t if it has nothing queued, in flight or in backoff.
 func (q *Queue[T]) tidy(t *tenant[T]) {
 	if len(t.queued)+len(t.limited)+t.inFlight == 0 {
 		delete(q.tenants, t.name)
@@ -283,6 +305,7 @@ func (q *Queue[T]) Drop(name string) {
 	}
 }
 
+// clear is the part of Drop that needs the lock. It returns the keys that have a backoff.
 func (q *Queue[T]) clear(name string) (limited map[T]bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -293,13 +316,14 @@ func (q *Queue[T]) clear(name string) (limited map[T]bool) {
 	for _, it := range t.queued {
 		q.dequeue(it)
 	}
-	limited, t.limited = t.limited, map[T]bool{}
+	limited = t.limited
+	t.limited = map[T]bool{}
 	t.limiter = nil
 	q.tidy(t)
 	return limited
 }
 
-// NumRequeues asks the limiter.
+// NumRequeues returns how often the limiter has delayed key since it was last forgotten.
 func (q *Queue[T]) NumRequeues(key T) int { return q.limiter.NumRequeues(key) }
 
 // Len counts the keys that are queued and not delayed.

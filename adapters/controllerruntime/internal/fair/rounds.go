@@ -12,6 +12,7 @@ type rounds[T comparable] struct {
 	levels []*level[T] // highest priority first
 }
 
+// A level is the lanes of one priority. The front of its ring has the next turn.
 type level[T comparable] struct {
 	priority int
 	ring     list.List // of *lane[T]
@@ -19,6 +20,7 @@ type level[T comparable] struct {
 	last     *lane[T] // the one just served, if it has more
 }
 
+// A lane is one tenant's ready items of one priority. It exists only while it has some.
 type lane[T comparable] struct {
 	level  *level[T]
 	tenant *tenant[T]
@@ -26,10 +28,14 @@ type lane[T comparable] struct {
 	items  list.List // of *item[T]
 }
 
+// find returns the index of a priority's level, or where to insert that.
 func (r *rounds[T]) find(priority int) (int, bool) {
-	return slices.BinarySearchFunc(r.levels, priority, func(l *level[T], p int) int { return cmp.Compare(p, l.priority) })
+	return slices.BinarySearchFunc(r.levels, priority, func(l *level[T], priority int) int {
+		return cmp.Compare(priority, l.priority)
+	})
 }
 
+// push puts an item at the end of its lane.
 func (r *rounds[T]) push(it *item[T]) {
 	i, found := r.find(it.priority)
 	if !found {
@@ -40,7 +46,8 @@ func (r *rounds[T]) push(it *item[T]) {
 	if it.lane == nil {
 		it.lane = &lane[T]{level: level, tenant: it.tenant}
 		level.lanes[it.tenant] = it.lane
-		if level.last != nil { // A newcomer goes ahead of the lane that has just had its turn.
+		if level.last != nil {
+			// A new lane goes ahead of the one that has just had its turn.
 			it.lane.place = level.ring.InsertBefore(it.lane, level.last.place)
 		} else {
 			it.lane.place = level.ring.PushBack(it.lane)
@@ -49,7 +56,8 @@ func (r *rounds[T]) push(it *item[T]) {
 	it.place = it.lane.items.PushBack(it)
 }
 
-// remove does nothing for an item that is in no lane.
+// remove takes an item out of its lane, and drops a lane or a level that is then empty. It does
+// nothing for an item that is in no lane.
 func (r *rounds[T]) remove(it *item[T]) {
 	lane := it.lane
 	if lane == nil {
@@ -72,12 +80,12 @@ func (r *rounds[T]) remove(it *item[T]) {
 	}
 }
 
-// next returns the lane whose turn it is, or nil. It passes over the tenants that
-// have most items in flight, of which there cannot be more than workers.
-func (r *rounds[T]) next(most int) *lane[T] {
+// next returns the lane whose turn it is, or nil. It passes over the tenants that have limit keys in
+// flight. That is cheap, as there cannot be more such tenants than workers.
+func (r *rounds[T]) next(limit int) *lane[T] {
 	for _, level := range r.levels {
 		for place := level.ring.Front(); place != nil; place = place.Next() {
-			if lane := place.Value.(*lane[T]); lane.tenant.inFlight < most {
+			if lane := place.Value.(*lane[T]); lane.tenant.inFlight < limit {
 				return lane
 			}
 		}
@@ -85,7 +93,7 @@ func (r *rounds[T]) next(most int) *lane[T] {
 	return nil
 }
 
-// take ends the lane's turn.
+// take removes and returns the lane's first item, and moves the lane to the end of the ring.
 func (r *rounds[T]) take(lane *lane[T]) *item[T] {
 	it := lane.items.Front().Value.(*item[T])
 	lane.level.ring.MoveToBack(lane.place)

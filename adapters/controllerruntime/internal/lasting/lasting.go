@@ -23,25 +23,29 @@ type Keeper struct {
 // A family is the contexts that have one parent.
 type family struct {
 	done  <-chan struct{}
-	stop  func() bool
+	stop  func() bool // stops the wait for the parent's end
 	links map[*link]bool
 }
 
 // A link is a Keeper's hold on one context. The Keeper's lock guards it.
 type link struct {
 	families []*family
-	// cancel is nil once the context is out of use. A goroutine that is blocked on its Done
-	// channel holds that channel alone, so the link then closes the channel itself.
+	// cancel is nil once the context is unreachable. A goroutine may still be blocked on its Done
+	// channel, which does not keep the context reachable, so the link then closes the channel itself.
 	cancel context.CancelCauseFunc
-	done   weak.Pointer[byte]
+	// done points to that channel, without keeping it alive.
+	done weak.Pointer[byte]
 }
 
-// A handle is what callers and derived contexts hold, so it is unreachable when they all are.
+// A handle is the context that Outlast returns. Callers and derived contexts hold it, and the Keeper
+// does not, so it becomes unreachable when nothing uses the context any more.
 type handle struct{ context.Context }
 
-// Outlast returns a context with the values of ctx that ends with cancel or with one of
-// parents, but not with ctx. The caller need not call cancel. A ctx that has a deadline was
-// meant to end, and so the result is then an ordinary child of it.
+// Outlast returns a context that has the values of ctx. It ends when the returned function is called
+// or one of parents ends, but not when ctx does. The caller need not call that function.
+//
+// A ctx that has a deadline was meant to end, so the result is then an ordinary child of it. So it is
+// if ctx has already ended.
 func (k *Keeper) Outlast(ctx context.Context, parents ...context.Context) (context.Context, context.CancelCauseFunc) {
 	if _, hasDeadline := ctx.Deadline(); hasDeadline || ctx.Err() != nil {
 		return context.WithCancelCause(ctx)
@@ -57,6 +61,7 @@ func (k *Keeper) Outlast(ctx context.Context, parents ...context.Context) (conte
 	return h, func(cause error) { k.end(l, cause) }
 }
 
+// add makes l a member of each parent's family.
 func (k *Keeper) add(l *link, parents []context.Context) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -89,6 +94,8 @@ func (k *Keeper) end(l *link, cause error) {
 	k.endLocked(l, cause)
 }
 
+// endLocked cancels l's context, and forgets it. It does nothing for a link that has been unlinked.
+// The caller holds k.mu.
 func (k *Keeper) endLocked(l *link, cause error) {
 	if l.cancel != nil {
 		l.cancel(cause)
@@ -98,20 +105,22 @@ func (k *Keeper) endLocked(l *link, cause error) {
 	k.unlink(l)
 }
 
-// weaken is called when a context is unreachable, though its channel may not be.
+// weaken is called by the garbage collector when a context's handle is unreachable. It drops the
+// Keeper's only strong reference to the context, so that its channel can be collected too.
 func (k *Keeper) weaken(l *link) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	l.cancel = nil
 }
 
-// forget is called when the channel is unreachable too.
+// forget is called by the garbage collector when a context's channel is unreachable too.
 func (k *Keeper) forget(l *link) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.unlink(l)
 }
 
+// unlink takes l out of its families, and drops those that are then empty. The caller holds k.mu.
 func (k *Keeper) unlink(l *link) {
 	for _, f := range l.families {
 		delete(f.links, l)
@@ -123,8 +132,12 @@ func (k *Keeper) unlink(l *link) {
 	*l = link{}
 }
 
-// addressOf returns the pointer that a channel is, because packages weak and runtime take no
-// channels. channelAt is its inverse.
-func addressOf(c <-chan struct{}) *byte { return *(**byte)(unsafe.Pointer(&c)) } //nolint:gosec // it is never read through
+// addressOf returns the pointer that a channel is, because packages weak and runtime take no channels.
+func addressOf(c <-chan struct{}) *byte {
+	return *(**byte)(unsafe.Pointer(&c)) //nolint:gosec // it is never read through
+}
 
-func channelAt(p *byte) chan struct{} { return *(*chan struct{})(unsafe.Pointer(&p)) } //nolint:gosec // p came from addressOf
+// channelAt is the inverse of addressOf.
+func channelAt(p *byte) chan struct{} {
+	return *(*chan struct{})(unsafe.Pointer(&p)) //nolint:gosec // p came from addressOf
+}

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
+// A format is an encoding that objects are kept in.
 type format interface {
 	encode(obj client.Object) ([]byte, error)
 	// keepRest puts into packed what the encoding leaves out.
@@ -16,6 +17,7 @@ type format interface {
 	decode(packed *object) (client.Object, error)
 }
 
+// A message is an object that has protobuf methods.
 type message interface {
 	client.Object
 	Size() int
@@ -23,7 +25,8 @@ type message interface {
 	Unmarshal([]byte) error
 }
 
-// formatOf takes whether objects are still needed once they are encoded.
+// formatOf returns the format for objects like empty, and reports false if they have none. areKept
+// says that the objects are still used once they are encoded.
 func formatOf(empty client.Object, areKept bool) (format, bool) {
 	switch empty := empty.(type) {
 	case *unstructured.Unstructured:
@@ -31,7 +34,7 @@ func formatOf(empty client.Object, areKept bool) (format, bool) {
 	case message:
 		// A custom resource has these methods too, but they are those of its ObjectMeta.
 		areItsOwn := empty.Size() > new(metav1.ObjectMeta).Size()
-		return protobufFormat{reflect.TypeOf(empty).Elem(), areKept}, areItsOwn
+		return protobufFormat{of: reflect.TypeOf(empty).Elem(), areKept: areKept}, areItsOwn
 	}
 	return nil, false
 }
@@ -42,7 +45,9 @@ type protobufFormat struct {
 }
 
 func (f protobufFormat) encode(obj client.Object) ([]byte, error) {
-	if f.areKept { // Marshal leaves its text in each Quantity, which reflect.DeepEqual would see
+	if f.areKept {
+		// Marshal caches the text of each Quantity in it, which reflect.DeepEqual would see as a
+		// change.
 		return obj.DeepCopyObject().(message).Marshal()
 	}
 	return obj.(message).Marshal()

@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// An object never changes.
+// An object is a packed object: its encoding, and the metadata that the cache reads. It never changes.
 type object struct {
 	metav1.PartialObjectMetadata
 	data   []byte
@@ -21,13 +21,13 @@ type object struct {
 type Packer struct {
 	of       reflect.Type
 	format   format
-	verifies bool
+	verifies bool // Pack decodes each object, to check that nothing is lost
 	recent   recent
 }
 
-// New returns nil unless objects like empty are unstructured, or have an encoding in protobuf.
-// isExact says that they come straight from the same encoding. Otherwise each is decoded once
-// to see whether anything would be lost, such as a fraction of a second.
+// New returns a Packer for objects like empty, or nil unless they are unstructured or have an encoding
+// in protobuf. isExact says that they come straight from that same encoding. Otherwise Pack decodes
+// each once, to see whether anything would be lost, such as a fraction of a second.
 func New(empty client.Object, isExact bool) *Packer {
 	format, ok := formatOf(empty, !isExact)
 	if !ok {
@@ -36,7 +36,8 @@ func New(empty client.Object, isExact bool) *Packer {
 	return &Packer{of: reflect.TypeOf(empty), format: format, verifies: !isExact}
 }
 
-// Pack returns obj itself if it would not be the same when unpacked. It takes obj over.
+// Pack returns obj packed, or obj itself if it would not be the same when unpacked. The caller must
+// not change obj afterwards.
 func (p *Packer) Pack(obj client.Object) client.Object {
 	if p == nil || reflect.TypeOf(obj) != p.of {
 		return obj

@@ -14,6 +14,7 @@ type recent struct {
 	ring weak.Pointer[ring]
 }
 
+// A ring holds the last entries. next is the index of the oldest, which is overwritten next.
 type ring struct {
 	entries [32]entry
 	next    int
@@ -24,7 +25,7 @@ type entry struct {
 	whole  client.Object
 }
 
-// get returns nil if the object is not there.
+// get returns the whole object for packed, or nil if it is not there.
 func (r *recent) get(packed *object) client.Object {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -48,6 +49,6 @@ func (r *recent) put(packed *object, whole client.Object) {
 		current = &ring{}
 		r.ring = weak.Make(current)
 	}
-	current.entries[current.next] = entry{packed, whole}
+	current.entries[current.next] = entry{packed: packed, whole: whole}
 	current.next = (current.next + 1) % len(current.entries)
 }

@@ -6,30 +6,32 @@ import (
 	"sync/atomic"
 )
 
-// A Latch stays released once it is. It implements client-go's cache.DoneChecker.
+// A Latch is an event that happens once, and that any number of goroutines can wait for. It implements
+// client-go's cache.DoneChecker.
 type Latch struct {
 	name     string
 	released context.Context
-	// Release may be called more than once.
+	// Release releases the Latch for good. It may be called more than once.
 	Release context.CancelFunc
 }
 
 // NewLatch returns a Latch that has not been released.
 func NewLatch(name string) Latch {
 	released, release := context.WithCancel(context.Background())
-	return Latch{name, released, release}
+	return Latch{name: name, released: released, Release: release}
 }
 
 // Name says what the Latch waits for.
 func (l Latch) Name() string { return l.name }
 
-// Done closes at the release.
+// Done returns a channel that closes at the release.
 func (l Latch) Done() <-chan struct{} { return l.released.Done() }
 
 // IsDone reports whether the Latch has been released.
 func (l Latch) IsDone() bool { return l.released.Err() != nil }
 
-// Wait blocks until the release, and reports false if ctx or abort ends first. abort may be nil.
+// Wait blocks until the release, until ctx ends or until abort closes. It reports whether the Latch
+// has been released. abort may be nil.
 func (l Latch) Wait(ctx context.Context, abort <-chan struct{}) bool {
 	select {
 	case <-l.Done():
@@ -57,12 +59,14 @@ func Either(ctx, other context.Context) (context.Context, context.CancelFunc) {
 // A Change wakes all who wait for some state to change. The zero value is ready to use.
 type Change struct{ next atomic.Pointer[chan struct{}] }
 
-// Notify follows a change to the state. It costs one atomic read while nobody waits.
+// Notify wakes all who wait. Call it after each change to the state. It costs one atomic read while
+// nobody waits.
 func (c *Change) Notify() {
 	if c.next.Load() == nil {
 		return
 	}
-	if next := c.next.Swap(nil); next != nil {
+	next := c.next.Swap(nil)
+	if next != nil {
 		close(*next)
 	}
 }

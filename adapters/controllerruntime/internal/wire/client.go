@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 )
 
@@ -26,49 +27,50 @@ type Client struct {
 	accept   string
 }
 
-// NewClient takes the objects' decoders from config. accept is the header of that name, and may
-// ask for protobuf and JSON only.
-func NewClient(config *rest.Config, httpClient *http.Client, resource schema.GroupVersionResource, accept string) (*Client, error) {
+// NewClient returns a Client that decodes objects with the serializer of config. accept is the Accept
+// header of its requests, and may ask only for protobuf and JSON.
+func NewClient(
+	config *rest.Config, httpClient *http.Client, resource schema.GroupVersionResource, accept string,
+) (*Client, error) {
 	config = rest.CopyConfig(config)
 	version := resource.GroupVersion()
 	config.GroupVersion = &version
-	config.APIPath = APIPath(resource.Group)
-	noting := *httpClient
-	noting.Transport = answerNoter{cmp.Or(httpClient.Transport, http.DefaultTransport)}
-	client, err := rest.RESTClientForConfigAndClient(config, &noting)
+	config.APIPath = dynamic.LegacyAPIPathResolverFunc(version.WithKind(""))
+	capturing := *httpClient
+	capturing.Transport = responseCapturer{cmp.Or(httpClient.Transport, http.DefaultTransport)}
+	client, err := rest.RESTClientForConfigAndClient(config, &capturing)
 	if err != nil {
 		return nil, err
 	}
-	return &Client{client, runtime.NewClientNegotiator(config.NegotiatedSerializer, version), resource.Resource, accept}, nil
+	return &Client{
+		client:   client,
+		decoders: runtime.NewClientNegotiator(config.NegotiatedSerializer, version),
+		resource: resource.Resource,
+		accept:   accept,
+	}, nil
 }
 
-// APIPath returns the path under which a server has group.
-func APIPath(group string) string {
-	if group == "" {
-		return "/api"
-	}
-	return "/apis"
-}
-
-// Watch takes "" for all namespaces, or none. As in client-go, it skips the rate limiter, and
-// answers a connection that was cut with an empty watch.
+// Watch opens a watch in namespace, which is "" for all namespaces and for a cluster-scoped resource.
+// As in client-go, it skips the rate limiter, and returns an empty watch if the connection was cut.
 func (c *Client) Watch(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error) {
 	opts.Watch = true
-	var answer *http.Response
+	var response *http.Response
 	body, err := c.client.Get().
 		NamespaceIfScoped(namespace, namespace != "").
 		Resource(c.resource).
 		SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion).
 		SetHeader("Accept", c.accept).
 		Throttle(nil).
-		Stream(context.WithValue(ctx, answerKey{}, &answer))
+		Stream(context.WithValue(ctx, responseKey{}, &response))
 	if utilnet.IsProbableEOF(err) {
 		return watch.NewEmptyWatch(), nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	contentType := answer.Header.Get("Content-Type")
-	answer.Header = nil // the transport keeps the answer for as long as the watch lasts
+	contentType := response.Header.Get("Content-Type")
+	// The transport keeps the response for as long as the watch lasts, so free its headers.
+	response.Header = nil
 	w := &stream{body: peeker{ReadCloser: body}}
 	if err := c.chooseFormat(w, contentType); err != nil {
 		return nil, errors.Join(fmt.Errorf("the watch has the content type %q: %w", contentType, err), body.Close())
@@ -76,8 +78,10 @@ func (c *Client) Watch(ctx context.Context, namespace string, opts metav1.ListOp
 	return w, nil
 }
 
+// chooseFormat gives w the framing and the decoder for contentType. As in client-go, an empty one
+// means JSON.
 func (c *Client) chooseFormat(w *stream, contentType string) error {
-	mediaType, params, err := mime.ParseMediaType(cmp.Or(contentType, runtime.ContentTypeJSON)) // as in client-go
+	mediaType, params, err := mime.ParseMediaType(cmp.Or(contentType, runtime.ContentTypeJSON))
 	if err != nil {
 		return err
 	}
@@ -93,15 +97,16 @@ func (c *Client) chooseFormat(w *stream, contentType string) error {
 	return err
 }
 
-type answerKey struct{}
+type responseKey struct{}
 
-// An answerNoter passes on the whole answer, of which rest.Request.Stream gives only the body.
-type answerNoter struct{ next http.RoundTripper }
+// A responseCapturer is a transport that stores each response where the request's context says,
+// because rest.Request.Stream returns only the body.
+type responseCapturer struct{ next http.RoundTripper }
 
-func (t answerNoter) RoundTrip(req *http.Request) (*http.Response, error) {
+func (t responseCapturer) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(req)
-	if noted, ok := req.Context().Value(answerKey{}).(**http.Response); ok {
-		*noted = resp
+	if captured, ok := req.Context().Value(responseKey{}).(**http.Response); ok {
+		*captured = resp
 	}
 	return resp, err
 }

@@ -17,7 +17,7 @@ const largestEvent = 16 << 20
 type frames interface {
 	// next blocks until a whole event has come.
 	next() (metav1.WatchEvent, error)
-	// isAhead reports whether more than that has been read from the body.
+	// isAhead reports whether a part of a later event has already been read from the body.
 	isAhead() bool
 }
 
@@ -52,9 +52,10 @@ type jsonFrames struct {
 func (f *jsonFrames) next() (event metav1.WatchEvent, err error) {
 	unread := &io.LimitedReader{R: io.MultiReader(bytes.NewReader(f.ahead), f.body), N: largestEvent}
 	decoder := json.NewDecoder(unread)
-	if err := decoder.Decode(&event); err != nil && unread.N == 0 {
-		return event, streaming.ErrObjectTooLarge
-	} else if err != nil {
+	if err := decoder.Decode(&event); err != nil {
+		if unread.N == 0 {
+			return event, streaming.ErrObjectTooLarge
+		}
 		return event, err
 	}
 	if end := decoder.InputOffset(); end <= int64(len(f.ahead)) {
@@ -62,7 +63,8 @@ func (f *jsonFrames) next() (event metav1.WatchEvent, err error) {
 	} else {
 		f.ahead, err = io.ReadAll(decoder.Buffered())
 	}
-	f.ahead = bytes.TrimLeft(f.ahead, " \t\r\n") // this gives nil if nothing is left
+	// TrimLeft returns nil if nothing is left, which frees the buffer.
+	f.ahead = bytes.TrimLeft(f.ahead, " \t\r\n")
 	return event, err
 }
 

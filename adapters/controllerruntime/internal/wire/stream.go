@@ -38,8 +38,8 @@ func (s *stream) Await() {
 type peeker struct {
 	io.ReadCloser
 	first  [1]byte
-	peeked int
-	err    error
+	peeked int   // 1 if first has yet to be passed on, and otherwise 0
+	err    error // of the read that tried to fill first
 }
 
 func (p *peeker) Read(buf []byte) (int, error) {
@@ -60,7 +60,8 @@ func (s *stream) Next() (watch.Event, bool) {
 	if err == nil {
 		return watch.Event{Type: kind, Object: obj}, true
 	}
-	hasEnded := s.isStopped.Load() || errors.Is(err, io.ErrUnexpectedEOF) || utilnet.IsProbableEOF(err) || utilnet.IsTimeout(err)
+	isCut := errors.Is(err, io.ErrUnexpectedEOF) || utilnet.IsProbableEOF(err) || utilnet.IsTimeout(err)
+	hasEnded := s.isStopped.Load() || isCut
 	s.Close()
 	if hasEnded {
 		return watch.Event{}, false
@@ -69,6 +70,7 @@ func (s *stream) Next() (watch.Event, bool) {
 	return watch.Event{Type: watch.Error, Object: status}, true
 }
 
+// reporter returns what client-go turns the errors of a watch into events with.
 func reporter() watch.Reporter {
 	return apierrors.NewClientErrorReporter(http.StatusInternalServerError, http.MethodGet, "ClientWatchDecoding")
 }
@@ -93,17 +95,21 @@ func (s *stream) Decode() (watch.EventType, runtime.Object, error) {
 
 // Close implements watch.Decoder. It ends a call of Next, from any goroutine.
 func (s *stream) Close() {
-	if !s.isStopped.Swap(true) {
-		_ = s.body.Close() // nothing more is wanted of it
+	wasStopped := s.isStopped.Swap(true)
+	if !wasStopped {
+		_ = s.body.Close()
 	}
 }
 
-// ResultChan is for a caller that does not know Next, and starts the goroutine that it saves.
+// ResultChan implements watch.Interface, for a caller that does not know Next. It starts the goroutine
+// that Next does without.
 func (s *stream) ResultChan() <-chan watch.Event {
 	s.wrapping.Do(func() { s.wrapper = watch.NewStreamWatcher(s, reporter()) })
 	return s.wrapper.ResultChan()
 }
 
+// Stop implements watch.Interface. A later ResultChan returns a closed channel, and starts no
+// goroutine.
 func (s *stream) Stop() {
 	s.Close()
 	s.wrapping.Do(func() { s.wrapper = watch.NewEmptyWatch() })
