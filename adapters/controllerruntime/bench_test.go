@@ -3,10 +3,7 @@ package controllerruntime_test
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
-	"net/http"
-	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,33 +15,11 @@ import (
 	"github.com/tenure/tenure/resolver"
 )
 
-// A crowdServer is a stubServer that also answers for all of its namespaces at once.
-type crowdServer []string
-
-func (s crowdServer) RoundTrip(req *http.Request) (*http.Response, error) {
-	query := req.URL.Query()
-	if strings.Contains(req.URL.Path, "/namespaces/") || query.Has("watch") && !query.Has("sendInitialEvents") {
-		return stubServer{}.RoundTrip(req)
-	}
-	var items []string
-	for _, namespace := range s {
-		items = append(items, fmt.Sprintf(`{"metadata":{"namespace":%q,"name":"settings","uid":"1","resourceVersion":"1"}}`, namespace))
-	}
-	code, body := http.StatusOK, `{"apiVersion":"v1","kind":"ConfigMapList","metadata":{"resourceVersion":"1"},"items":[`+strings.Join(items, ",")+`]}`
-	if query.Has("watch") {
-		code, body = http.StatusBadRequest, failure("BadRequest", http.StatusBadRequest)
-	}
-	return &http.Response{StatusCode: code, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(strings.NewReader(body))}, nil
-}
-
 // BenchmarkIndexedList finds one object among all namespaces, as a map function does. The tests of
 // this package run on one processor, so its time includes the garbage collector's.
 func BenchmarkIndexedList(b *testing.B) {
 	for _, n := range []int{2_000, 20_000} {
-		var namespaces []string
-		for i := range n {
-			namespaces = append(namespaces, fmt.Sprint("tenant-", i))
-		}
+		namespaces := tenantNames(n)
 		tenure := func(opts controllerruntime.Options) cache.NewCacheFunc {
 			opts.Source = resolver.Static(namespaces...)
 			opts.Lifecycle.Logger = slog.New(slog.DiscardHandler)
@@ -56,22 +31,23 @@ func BenchmarkIndexedList(b *testing.B) {
 				return tenants.NewCache(config, cacheOpts)
 			}
 		}
-		b.Run(fmt.Sprint(n, "/controller-runtime"), func(b *testing.B) { benchIndexedList(b, namespaces, cache.New) })
-		b.Run(fmt.Sprint(n, "/Roles"), func(b *testing.B) { benchIndexedList(b, namespaces, tenure(controllerruntime.Options{})) })
-		b.Run(fmt.Sprint(n, "/ClusterWide"), func(b *testing.B) {
-			benchIndexedList(b, namespaces, tenure(controllerruntime.Options{ClusterWide: true}))
-		})
+		run := func(name string, newCache cache.NewCacheFunc) {
+			b.Run(fmt.Sprint(n, "/", name), func(b *testing.B) { benchIndexedList(b, namespaces, newCache) })
+		}
+		run("controller-runtime", cache.New)
+		run("Roles", tenure(controllerruntime.Options{}))
+		run("ClusterWide", tenure(controllerruntime.Options{ClusterWide: true}))
 	}
 }
 
 func benchIndexedList(b *testing.B, namespaces []string, newCache cache.NewCacheFunc) {
-	c, err := newCache(&rest.Config{Host: "stub.invalid", Transport: crowdServer(namespaces), QPS: -1}, cache.Options{Mapper: stubMapper()})
-	if err != nil {
-		b.Fatal(err)
+	server := newFakeServer()
+	for _, namespace := range namespaces {
+		server.putConfigMap(namespace, "settings")
 	}
-	if err := c.IndexField(b.Context(), &corev1.ConfigMap{}, "home", byNamespace); err != nil {
-		b.Fatal(err)
-	}
+	c, err := newCache(server.config(), cache.Options{Mapper: fakeMapper()})
+	must(b, err)
+	must(b, c.IndexField(b.Context(), &corev1.ConfigMap{}, "home", byNamespace))
 	ctx, stop := context.WithCancel(b.Context())
 	done := make(chan error)
 	go func() { done <- c.Start(ctx) }()
@@ -82,7 +58,8 @@ func benchIndexedList(b *testing.B, namespaces []string, newCache cache.NewCache
 	c.WaitForCacheSync(ctx)
 	find := func(i int) {
 		var list corev1.ConfigMapList
-		if err := c.List(ctx, &list, client.MatchingFields{"home": namespaces[i%len(namespaces)]}); err != nil || len(list.Items) != 1 {
+		err := c.List(ctx, &list, client.MatchingFields{"home": namespaces[i%len(namespaces)]})
+		if err != nil || len(list.Items) != 1 {
 			b.Fatalf("found %d objects: %v", len(list.Items), err)
 		}
 	}

@@ -22,7 +22,9 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	c, err := tenants.NewCache(stubServer{}.config(), cache.Options{Mapper: stubMapper()})
+	server := newFakeServer()
+	server.putConfigMap("team-a", "settings")
+	c, err := tenants.NewCache(server.config(), cache.Options{Mapper: fakeMapper()})
 	if err != nil {
 		log.Fatal(err)
 	}

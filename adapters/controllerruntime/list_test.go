@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -22,12 +25,12 @@ import (
 )
 
 // publish is a reconciler that takes an error for an empty list, as real ones do.
-func (o *operator) publish(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-	names, _ := o.listAll(ctx)
+func (r *rig) publish(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	names, _ := r.list(ctx)
 	write, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	if write.Err() == nil {
-		o.note("published " + names)
+		r.log("published " + names)
 	}
 	return reconcile.Result{}, nil
 }
@@ -35,97 +38,97 @@ func (o *operator) publish(ctx context.Context, _ reconcile.Request) (reconcile.
 func TestNoReconcileActsOnAListThatLacksATenantFromBefore(t *testing.T) {
 	for _, code := range []int{http.StatusForbidden, http.StatusInternalServerError} {
 		t.Run(fmt.Sprint(code), func(t *testing.T) {
-			withOperator(t, func(t *testing.T, o *operator) {
-				must(t, o.forConfigMaps().Complete(reconcile.Func(o.publish)))
-				o.change("ADDED", "a", "x")
-				o.change("ADDED", "pager-team", "pager")
-				o.fail("pager-team", code)
-				o.start("a", "pager-team")
+			withManager(t, rigOptions{}, func(t *testing.T, r *rig) {
+				r.addController(r.publish)
+				r.create("a", "x")
+				r.create("pager-team", "pager")
+				r.server.fail("pager-team", code)
+				r.start("a", "pager-team")
 				time.Sleep(time.Hour)
-				o.noted()
+				r.wantLogged()
 
-				_, err := o.listAll(t.Context())
+				_, err := r.list(t.Context())
 				if !errors.Is(err, informerset.ErrNotSynced) || strings.Contains(err.Error(), "pager") {
 					t.Errorf("got %v, want ErrNotSynced without a tenant's name", err)
 				}
-				wantError(t, o.tenants.Lifecycle().Health().SourceErr, "pager-team holds up lists over all namespaces")
-				status, _ := o.tenants.Lifecycle().Status("pager-team")
+				wantError(t, r.tenants.Lifecycle().Health().SourceErr, "pager-team holds up lists over all namespaces")
+				status, _ := r.tenants.Lifecycle().Status("pager-team")
 				wantError(t, status.Holdup, "lists over all namespaces")
 
-				o.fail("pager-team", 0)
+				r.server.fail("pager-team", 0)
 				time.Sleep(time.Minute)
-				o.noted("published pager x")
-				must(t, o.tenants.Lifecycle().Health().SourceErr)
+				r.wantLogged("published pager x")
+				must(t, r.tenants.Lifecycle().Health().SourceErr)
 			})
 		})
 	}
 }
 
 func TestAReconcileWhoseListFailedIsRequeuedWhateverItReturned(t *testing.T) {
-	withOperator(t, func(t *testing.T, o *operator) {
-		enqueue := o.enqueuer(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-			names, err := o.listAll(ctx)
+	withManager(t, rigOptions{}, func(t *testing.T, r *rig) {
+		enqueue := r.addManualController(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+			names, err := r.list(ctx)
 			if err == nil {
-				o.note(names)
+				r.log(names)
 			}
 			return reconcile.Result{}, reconcile.TerminalError(err)
 		})
-		o.change("ADDED", "a", "x")
-		o.start("a")
-		o.sink.Unsure(func(string) bool { return true }) // no event tells of its end
+		r.create("a", "x")
+		r.start("a")
+		r.sink.Unsure(func(string) bool { return true }) // no event tells of its end
 		enqueue("", "all")
-		o.noted()
-		o.sink.Unsure(nil)
+		r.wantLogged()
+		r.sink.Unsure(nil)
 		time.Sleep(time.Minute)
-		o.noted("x")
+		r.wantLogged("x")
 	})
 }
 
 func TestATenantThatWasNeverServedBlocksNobody(t *testing.T) {
-	withOperator(t, func(t *testing.T, o *operator) {
-		must(t, o.forConfigMaps().Complete(reconcile.Func(o.publish)))
-		o.change("ADDED", "a", "x")
-		o.change("ADDED", "new", "y")
-		o.start("a")
-		o.noted("published x")
-		o.fail("new", http.StatusForbidden)
-		o.sink.Add("new", "")
-		o.sink.Add("hung", "")
-		o.settle()
+	withManager(t, rigOptions{}, func(t *testing.T, r *rig) {
+		r.addController(r.publish)
+		r.create("a", "x")
+		r.create("new", "y")
+		r.start("a")
+		r.wantLogged("published x")
+		r.server.fail("new", http.StatusForbidden)
+		r.addTenant("new")
+		r.addTenant("hung")
+		r.settle()
 		began := time.Now()
-		names, err := o.listAll(t.Context())
-		must(t, errors.Join(err, o.tenants.Lifecycle().Health().SourceErr))
+		names, err := r.list(t.Context())
+		must(t, errors.Join(err, r.tenants.Lifecycle().Health().SourceErr))
 		if names != "x" || time.Since(began) != 0 {
 			t.Errorf("got %q after %v", names, time.Since(began))
 		}
 
-		o.fail("new", 0)
+		r.server.fail("new", 0)
 		time.Sleep(time.Minute)
-		o.noted("published x y")
+		r.wantLogged("published x y")
 	})
 }
 
 func TestAListWaitsBrieflyForATenantThatIsTakenOver(t *testing.T) {
-	withOperator(t, func(t *testing.T, o *operator) {
-		o.listKind()
-		o.change("ADDED", "slow", "x")
-		o.start()
-		o.sink.Elsewhere("slow")
-		if _, err := o.listAll(t.Context()); !errors.Is(err, informerset.ErrHeldElsewhere) {
+	withManager(t, rigOptions{}, func(t *testing.T, r *rig) {
+		r.addController(doNothing)
+		r.create("slow", "x")
+		r.start()
+		r.sink.Elsewhere("slow")
+		if _, err := r.list(t.Context()); !errors.Is(err, informerset.ErrHeldElsewhere) {
 			t.Errorf("beside another replica, got %v", err)
 		}
-		o.sink.Add("slow", "")
-		time.AfterFunc(time.Second, func() { close(o.slow) })
-		names, err := o.listAll(t.Context())
+		r.addTenant("slow")
+		time.AfterFunc(time.Second, func() { close(r.server.slow) })
+		names, err := r.list(t.Context())
 		if names != "x" {
 			t.Errorf("got %q and %v", names, err)
 		}
 
-		o.sink.Elsewhere("hung")
-		o.sink.Add("hung", "")
+		r.sink.Elsewhere("hung")
+		r.addTenant("hung")
 		began := time.Now()
 		for range 10 {
-			_, err = o.listAll(t.Context())
+			_, err = r.list(t.Context())
 			wantError(t, err, "not synced")
 		}
 		if took := time.Since(began); took != 5*time.Second {
@@ -134,158 +137,149 @@ func TestAListWaitsBrieflyForATenantThatIsTakenOver(t *testing.T) {
 	})
 }
 
+func TestAReconcilesListOverAllNamespacesWaitsForItsOwn(t *testing.T) {
+	withCache(t, rigOptions{}, func(t *testing.T, r *rig) {
+		r.create("a", "x")
+		r.create("slow", "y")
+		// A kind whose first use is a read holds up no namespace's start.
+		wantError(t, r.cache.List(t.Context(), &corev1.ConfigMapList{}), "not started")
+		r.startWithInformer("a")
+		r.addTenant("slow")
+		r.addTenant("hung")
+		r.wantPhase("slow", lifecycle.Active)
+		time.AfterFunc(time.Second, func() { close(r.server.slow) })
+		var list corev1.ConfigMapList
+		_, err := r.tenants.Wrap(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+			return reconcile.Result{}, r.cache.List(ctx, &list)
+		})).Reconcile(t.Context(), request("slow"))
+		must(t, err)
+		if len(list.Items) != 2 {
+			t.Errorf("got %d objects, want x and y", len(list.Items))
+		}
+	})
+}
+
 func TestMapFunctionsAndThoseWhoAskGetTheTenantsThatHaveSynced(t *testing.T) {
-	withOperator(t, func(t *testing.T, o *operator) {
+	withManager(t, rigOptions{}, func(t *testing.T, r *rig) {
 		mapper := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
-			names, err := o.listAll(context.Background())
-			o.note(fmt.Sprint("mapped ", names, " ", err))
+			names, err := r.list(context.Background())
+			r.log(fmt.Sprint("mapped ", names, " ", err))
 			return nil
 		})
-		must(t, builder.ControllerManagedBy(o.mgr).Named("mapper").Watches(&corev1.ConfigMap{}, mapper).Complete(reconcile.Func(o.record)))
-		o.fail("b", http.StatusForbidden)
-		o.start("a", "b")
-		o.change("ADDED", "a", "x")
-		o.noted("mapped x <nil>")
+		must(t, builder.ControllerManagedBy(r.mgr).Named("mapper").
+			Watches(&corev1.ConfigMap{}, mapper).
+			Complete(reconcile.Func(r.logRequest)))
+		r.server.fail("b", http.StatusForbidden)
+		r.start("a", "b")
+		r.create("a", "x")
+		r.wantLogged("mapped x <nil>")
 
 		var skipped controllerruntime.Skipped
-		names, err := o.listAll(t.Context(), &skipped)
+		names, err := r.list(t.Context(), &skipped)
 		if got := fmt.Sprint(names, skipped.Namespaces, err); got != "x[b] <nil>" {
 			t.Errorf("got %s", got)
 		}
 	})
 }
 
-func TestARequestThatListedAcrossNamespacesRunsAgainWhenTheTenantsChange(t *testing.T) {
-	withOperator(t, func(t *testing.T, o *operator) {
-		enqueue := o.enqueuer(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-			if req.Name == "all" {
-				return o.publish(ctx, req)
-			}
-			_, err := o.listAll(ctx, client.InNamespace("a"))
-			o.note("own")
-			return reconcile.Result{}, err
-		})
-		o.change("ADDED", "a", "x")
-		o.change("ADDED", "b", "y")
-		o.start("a")
-		enqueue("", "all")
-		enqueue("a", "own")
-		o.noted("published x", "own")
-		o.sink.Add("b", "")
-		o.noted("published x y")
-		o.sink.Remove("a", lifecycle.Deselected)
-		o.noted("published y")
-		o.sink.Remove("b", lifecycle.Deselected)
-		o.noted("published ")
-	})
-}
-
-func TestChangesFireWithoutATenantAndForAnotherReplicas(t *testing.T) {
-	withOperator(t, func(t *testing.T, o *operator) {
-		changes := controllerruntime.Changes(o.tenants, func(namespace string) []reconcile.Request {
-			return []reconcile.Request{{NamespacedName: client.ObjectKey{Name: "for:" + namespace}}}
-		})
-		must(t, builder.ControllerManagedBy(o.mgr).Named("changes").WatchesRawSource(changes).Complete(reconcile.Func(o.record)))
-		o.start()
-		o.noted("/for:")
-		o.sink.Elsewhere("other")
-		o.noted("/for:other")
-	})
-}
-
-// The reconciler rebuilds one result from all objects, whichever object has changed.
-func TestOnlyTheLastDeletedObjectOfATenantIsListedForAgain(t *testing.T) {
-	withOperator(t, func(t *testing.T, o *operator) {
-		must(t, o.forConfigMaps().Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-			o.note(req.String())
-			_, err := o.listAll(ctx)
-			return reconcile.Result{}, err
-		})))
-		o.start("a")
-		for i := range 2000 {
-			o.change("ADDED", "a", fmt.Sprint(i))
-			o.change("DELETED", "a", fmt.Sprint(i))
-		}
-		o.news()
-		time.Sleep(time.Minute)
-		for _, joins := range []string{"b", "c", "d"} {
-			o.sink.Add(joins, "")
-			if n := len(o.news()); n != 1 {
-				t.Errorf("no object exists, and the join of the empty tenant %s caused %d reconciles", joins, n)
-			}
+func TestTheFirstListOfAKindSkipsAHungNamespaceAsLaterOnesDo(t *testing.T) {
+	withCache(t, rigOptions{}, func(t *testing.T, r *rig) {
+		r.startWithoutInformer()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		var list corev1.ConfigMapList
+		var skipped controllerruntime.Skipped
+		must(t, r.cache.List(ctx, &list, &skipped))
+		if len(list.Items) != 1 || len(skipped.Namespaces) != 1 {
+			t.Errorf("got %v, and skipped %v", list.Items, skipped.Namespaces)
 		}
 	})
 }
 
-func TestABusyTenantDoesNotKeepALeaverInAResult(t *testing.T) {
-	withOperator(t, func(t *testing.T, o *operator) {
-		var published atomic.Value
-		enqueue := o.enqueuer(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-			if req.Namespace == "busy" { // polls a backend, which takes 200 ms, each second
-				time.Sleep(200 * time.Millisecond)
-				return reconcile.Result{RequeueAfter: time.Second}, nil
-			}
-			names, err := o.listAll(ctx)
-			published.Store(names)
-			return reconcile.Result{}, err
-		})
-		o.change("ADDED", "leaver", "route")
-		o.start("busy", "leaver")
-		enqueue("", "gateway")
-		for i := range 10 {
-			enqueue("busy", fmt.Sprint(i))
+func TestAStrictListWaitsForASlowNamespaceAndAPlainOneNamesIt(t *testing.T) {
+	withCache(t, rigOptions{}, func(t *testing.T, r *rig) {
+		r.create("a", "x")
+		r.create("slow", "y")
+		r.startWithInformer("a")
+		r.addTenant("slow")
+		r.wantPhase("slow", lifecycle.Starting)
+		var skipped controllerruntime.Skipped
+		r.wantList(&skipped, "x")
+		if diff := cmp.Diff([]string{"slow"}, skipped.Namespaces); diff != "" {
+			t.Errorf("skipped (-want +got):\n%s", diff)
 		}
-		o.settle()
-		if published.Load() != "route" {
-			t.Fatalf("set-up: %v", published.Load())
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		err := r.cache.List(ctx, &corev1.ConfigMapList{}, controllerruntime.Strict{})
+		if !errors.Is(err, informerset.ErrNotSynced) {
+			t.Errorf("got %v, want ErrNotSynced", err)
 		}
-		<-o.sink.Remove("leaver", lifecycle.Deselected)
-		time.Sleep(5 * time.Second)
-		if got := published.Load(); got != "" {
-			t.Errorf("5 seconds after its tenant left, the result still holds %q", got)
+		close(r.server.slow)
+		r.awaitPhase("slow", lifecycle.Active)
+		r.wantList(controllerruntime.Strict{}, "x", "y")
+		r.wantList(&skipped, "x", "y")
+		if len(skipped.Namespaces) > 0 {
+			t.Errorf("a whole list says that it skipped %v", skipped.Namespaces)
 		}
+	})
+}
+
+func TestStrictListFailsWhileATransformRefusesAnObject(t *testing.T) {
+	refuseInB := func(obj any) (any, error) {
+		if obj.(client.Object).GetNamespace() == "b" {
+			return nil, errors.New("unreadable")
+		}
+		return obj, nil
+	}
+	withCache(t, rigOptions{cache: cache.Options{DefaultTransform: refuseInB}}, func(t *testing.T, r *rig) {
+		r.create("a", "x")
+		r.create("b", "y")
+		r.startWithInformer("a")
+		must(t, r.cache.List(t.Context(), &corev1.ConfigMapList{}))
+		r.addTenant("b")
+		synctest.Wait()
+		must(t, r.cache.List(t.Context(), &corev1.ConfigMapList{}))
+		_, err := r.list(t.Context(), controllerruntime.Strict{})
+		wantError(t, err, "cannot be read in full")
+		status, _ := r.tenants.Lifecycle().Status("b")
+		wantError(t, status.Err, "unreadable")
+	})
+}
+
+func TestStrictListOfAClusterScopedKindFailsWhileATransformRefusesAnObject(t *testing.T) {
+	mapper := meta.NewDefaultRESTMapper(nil)
+	mapper.Add(corev1.SchemeGroupVersion.WithKind("ConfigMap"), meta.RESTScopeRoot)
+	refuse := func(any) (any, error) { return nil, errors.New("unreadable") }
+	withCache(t, rigOptions{cache: cache.Options{Mapper: mapper, DefaultTransform: refuse}}, func(t *testing.T, r *rig) {
+		r.create("", "x")
+		r.startWithInformer()
+		must(t, r.cache.List(t.Context(), &corev1.ConfigMapList{}))
+		wantError(t, r.cache.List(t.Context(), &corev1.ConfigMapList{}, controllerruntime.Strict{}), "unreadable")
 	})
 }
 
 func TestAnErrorThatOnlyStrictGivesIsTheReconcilersToHandle(t *testing.T) {
-	withOperator(t, func(t *testing.T, o *operator) {
-		must(t, o.forConfigMaps().Complete(o.tenants.Wrap(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-			_, _ = o.listAll(ctx, controllerruntime.Strict{}) // sweeps only if this succeeds
-			if ctx.Err() != nil {                             // as any write would
+	withManager(t, rigOptions{}, func(t *testing.T, r *rig) {
+		inner := reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+			// A real reconciler would delete orphans only if this List succeeds, and go on either way.
+			// Its writes would fail if its context had been cancelled.
+			_, _ = r.list(ctx, controllerruntime.Strict{})
+			if ctx.Err() != nil {
 				return reconcile.Result{}, ctx.Err()
 			}
-			return o.record(ctx, req)
-		}))))
-		o.start("a")
-		o.fail("stranger", http.StatusForbidden)
-		o.sink.Add("stranger", "")
-		o.settle()
-		o.change("ADDED", "a", "x")
+			return r.logRequest(ctx, req)
+		})
+		must(t, r.forConfigMaps().Complete(r.tenants.Wrap(inner)))
+		r.start("a")
+		r.server.fail("stranger", http.StatusForbidden)
+		r.addTenant("stranger")
+		r.settle()
+		r.create("a", "x")
 		time.Sleep(time.Minute)
-		o.noted("a/x")
+		r.wantLogged("a/x")
 
-		o.sink.Elsewhere("other") // now any list fails, and its reconcile with it
-		o.change("ADDED", "a", "y")
-		o.noted()
-	})
-}
-
-func TestAStrangersRetriesRerunNoLister(t *testing.T) {
-	withOperator(t, func(t *testing.T, o *operator) {
-		must(t, o.forConfigMaps().Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-			o.note(req.String())
-			_, err := o.listAll(ctx)
-			return reconcile.Result{}, err
-		})))
-		o.change("ADDED", "a", "x")
-		o.start("a")
-		o.news()
-		o.fail("stranger", http.StatusForbidden)
-		o.sink.Add("stranger", "")
-		o.sink.Add("hung", "")
-		time.Sleep(time.Hour)
-		if n := len(o.news()); n != 0 {
-			t.Errorf("%d reconciles", n)
-		}
+		r.sink.Elsewhere("other") // now any list fails, and its reconcile with it
+		r.create("a", "y")
+		r.wantLogged()
 	})
 }

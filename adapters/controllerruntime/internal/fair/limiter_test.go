@@ -46,12 +46,13 @@ type wrapper struct{ limiter }
 
 func TestOneTenantsFailuresDoNotDelayAnothersRetry(t *testing.T) {
 	stock := workqueue.DefaultTypedControllerRateLimiter[string]
+	nested := func() limiter { return workqueue.NewTypedMaxOfRateLimiter(newBucket(), stock()) }
 	for name, test := range map[string]struct {
 		build func() limiter
 		want  time.Duration
 	}{
 		"client-go's default": {stock, 5 * time.Millisecond},
-		"nested":              {func() limiter { return workqueue.NewTypedMaxOfRateLimiter(newBucket(), stock()) }, 5 * time.Millisecond},
+		"nested":              {nested, 5 * time.Millisecond},
 		"a bucket alone":      {newBucket, 0},
 		"the user's own":      {func() limiter { return wrapper{stock()} }, 290100 * time.Millisecond},
 	} {

@@ -53,6 +53,7 @@ func takeAll(q queue) (keys []string) {
 	return keys
 }
 
+// series returns the value of each metric of the queue with that name.
 func series(t *testing.T, name string) map[string]float64 {
 	families, err := registry.Registry.Gather()
 	equal(t, nil, err)
@@ -64,7 +65,9 @@ func series(t *testing.T, name string) map[string]float64 {
 				if len(labels) > 2 {
 					id += labels[2].GetValue()
 				}
-				values[id] = m.GetCounter().GetValue() + m.GetGauge().GetValue() + float64(m.GetHistogram().GetSampleCount())
+				// A metric has only one of these, and the others are zero.
+				values[id] = m.GetCounter().GetValue() + m.GetGauge().GetValue() +
+					float64(m.GetHistogram().GetSampleCount())
 			}
 		}
 	}
@@ -75,7 +78,8 @@ func TestWithOneTenantItAgreesWithTheStockQueue(t *testing.T) {
 	for seed := range uint64(30) {
 		synctest.Test(t, func(t *testing.T) {
 			name := fmt.Sprint("queue", queues.Add(1))
-			stock, fair := priorityqueue.New[string]("stock"+name), New("fair"+name, nil, func(string) string { return "" }, 0)
+			stock := priorityqueue.New[string]("stock" + name)
+			fair := New("fair"+name, nil, func(string) string { return "" }, 0)
 			defer stock.ShutDown()
 			defer fair.ShutDown()
 			random := rand.New(rand.NewPCG(seed, 0)) //nolint:gosec // repeatable
@@ -85,17 +89,21 @@ func TestWithOneTenantItAgreesWithTheStockQueue(t *testing.T) {
 				if random.IntN(3) == 0 {
 					opts.After = time.Duration(random.IntN(1e8))
 				}
-				action, pause := random.IntN(10), time.Duration(random.IntN(1e7))
+				action := random.IntN(10)
+				pause := time.Duration(random.IntN(1e7))
 				var got [2]string
 				for i, q := range []queue{stock, fair} {
 					switch action {
 					case 0:
 						q.Forget(key)
-					case 1: // not in order: the stock queue keeps a place for a key whose delay is cut short
+					case 1:
+						// The order within a priority is not compared, because the stock queue keeps
+						// the place of a key whose delay is cut short.
 						taken := map[string]int{}
 						for q.Len() > 0 {
 							key, priority, _ := q.GetWithPriority()
-							taken[key], got[i] = priority, fmt.Sprint(got[i], priority, " ")
+							taken[key] = priority
+							got[i] = fmt.Sprint(got[i], priority, " ")
 							q.Done(key)
 						}
 						got[i] += fmt.Sprint(taken)
@@ -151,7 +159,11 @@ func TestHungReconcilesLeaveWorkersForOthers(t *testing.T) {
 			q.AddWithOpts(priorityqueue.AddOpts{Priority: new(1)}, "hung/1", "hung/2", "hung/3", "hung/4", "hung/5")
 			for range 4 {
 				go func() {
-					for key, over := q.Get(); !over; key, over = q.Get() {
+					for {
+						key, isShutDown := q.Get()
+						if isShutDown {
+							return
+						}
 						if tenantOf(key) == "hung" {
 							hung.Add(1)
 							<-release
@@ -224,7 +236,8 @@ func TestDelayedKeysThatFallDueTogetherCostFewGoroutines(t *testing.T) {
 
 func TestEachDelayedKeyIsReadyAtItsOwnTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q, began := newQueue(t, 0), time.Now()
+		q := newQueue(t, 0)
+		began := time.Now()
 		q.AddAfter("a/last", time.Hour)
 		q.AddAfter("a/hurried", 2*time.Hour)
 		q.AddAfter("gone/first", time.Second)
@@ -246,17 +259,22 @@ func TestEachDelayedKeyIsReadyAtItsOwnTime(t *testing.T) {
 
 const workers = 4
 
+// contenders runs a benchmark on controller-runtime's queue and on ours.
 func contenders(b *testing.B, run func(*testing.B, queue)) {
 	b.Run("stock", func(b *testing.B) { run(b, priorityqueue.New[string]("stock")) })
 	b.Run("fair", func(b *testing.B) { run(b, New("fair", nil, tenantOf, 0)) })
 }
 
-// serve returns a function that shuts q down and waits for its workers.
+// serve starts workers on q. It returns a function that shuts q down and waits for them.
 func serve(q workqueue.TypedInterface[string], reconcile func(key string)) (stop func()) {
 	var running sync.WaitGroup
 	for range workers {
 		running.Go(func() {
-			for key, over := q.Get(); !over; key, over = q.Get() {
+			for {
+				key, isShutDown := q.Get()
+				if isShutDown {
+					return
+				}
 				reconcile(key)
 				q.Done(key)
 			}

@@ -32,8 +32,10 @@ func (k *Keeper) count() (held, weakly int) {
 // collectUntil runs the garbage collector, whose cleanups no fake clock can drive.
 func collectUntil(t *testing.T, k *Keeper, wantHeld, wantWeakly int) {
 	t.Helper()
-	for giveUp := time.Now().Add(time.Minute); ; runtime.Gosched() {
+	giveUp := time.Now().Add(time.Minute)
+	for {
 		runtime.GC()
+		runtime.Gosched()
 		held, weakly := k.count()
 		if held == wantHeld && weakly == wantWeakly {
 			return
@@ -57,7 +59,10 @@ func TestOnlyTheContextsInUseAreKeptAndAllOfThoseEnd(t *testing.T) {
 		_, cancel := context.WithCancel(outlast())
 		cancel()
 	}
-	whole, channel, called := outlast(), outlast().Done(), make(chan struct{})
+	// These three stay in use: one as a whole, one by its channel alone, and one by an AfterFunc.
+	whole := outlast()
+	channel := outlast().Done()
+	called := make(chan struct{})
 	context.AfterFunc(outlast(), func() { close(called) })
 	collectUntil(t, &k, 3, 1)
 	select {

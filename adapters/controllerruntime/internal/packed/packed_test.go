@@ -20,9 +20,15 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func pod(edit func(*corev1.Pod)) *corev1.Pod {
 	p := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "p", Labels: map[string]string{"app": "web"}, CreationTimestamp: metav1.Unix(1e9, 0)},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:         "a",
+			Name:              "p",
+			Labels:            map[string]string{"app": "web"},
+			CreationTimestamp: metav1.Unix(1e9, 0),
+		},
 		Spec: corev1.PodSpec{Containers: []corev1.Container{{
-			Name: "c", Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{"cpu": resource.MustParse("100m")}},
+			Name:      "c",
+			Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{"cpu": resource.MustParse("100m")}},
 		}}},
 	}
 	edit(p)
@@ -34,13 +40,15 @@ func thing(spec any) *unstructured.Unstructured {
 }
 
 func TestAnObjectComesBackTheSameOrIsNotPacked(t *testing.T) {
+	deployment := metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}
 	for name, c := range map[string]struct {
 		obj      client.Object
 		isPacked bool
 	}{
 		"a Pod": {pod(func(*corev1.Pod) {}), true},
 		"with a volume's size": {pod(func(p *corev1.Pod) {
-			p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("64Mi"))}}}}
+			emptyDir := &corev1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("64Mi"))}
+			p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: emptyDir}}}
 		}), true},
 		"with its kind":            {pod(func(p *corev1.Pod) { p.APIVersion, p.Kind = "v1", "Pod" }), true},
 		"with emptied annotations": {pod(func(p *corev1.Pod) { p.Annotations = map[string]string{} }), true},
@@ -48,7 +56,7 @@ func TestAnObjectComesBackTheSameOrIsNotPacked(t *testing.T) {
 		"with emptied managers":    {pod(func(p *corev1.Pod) { p.ManagedFields = []metav1.ManagedFieldsEntry{} }), true},
 		"with another empty map":   {pod(func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{} }), false},
 		"with nanoseconds":         {pod(func(p *corev1.Pod) { p.CreationTimestamp.Time = time.Unix(1e9, 1) }), false},
-		"metadata":                 {&metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}}, true},
+		"metadata":                 {&metav1.PartialObjectMetadata{TypeMeta: deployment}, true},
 		"unstructured":             {thing([]any{int64(1 << 62), 0.5, nil, "<é>", map[string]any{}, []any{}}), true},
 		"with a whole float":       {thing(2.0), false},
 		"with invalid text":        {thing("\xff"), false},

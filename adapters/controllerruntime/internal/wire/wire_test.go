@@ -43,12 +43,15 @@ type server struct {
 }
 
 func (s server) RoundTrip(*http.Request) (*http.Response, error) {
-	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {s.contentType}}, Body: s.body()}, nil
+	header := http.Header{"Content-Type": {s.contentType}}
+	return &http.Response{StatusCode: http.StatusOK, Header: header, Body: s.body()}, nil
 }
 
 func (s server) watch(t *testing.T) (watch.Interface, error) {
-	config := &rest.Config{Host: "stub.invalid", ContentConfig: rest.ContentConfig{NegotiatedSerializer: scheme.Codecs.WithoutConversion()}}
-	c, err := wire.NewClient(config, &http.Client{Transport: s}, corev1.SchemeGroupVersion.WithResource("configmaps"), s.contentType)
+	config := &rest.Config{Host: "stub.invalid"}
+	config.NegotiatedSerializer = scheme.Codecs.WithoutConversion()
+	resource := corev1.SchemeGroupVersion.WithResource("configmaps")
+	c, err := wire.NewClient(config, &http.Client{Transport: s}, resource, s.contentType)
 	must(t, err)
 	return c.Watch(t.Context(), "a", metav1.ListOptions{})
 }
@@ -86,7 +89,10 @@ func encode(t *testing.T, contentType string, events ...watch.Event) []byte {
 }
 
 func sized(size int) watch.Event {
-	obj := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(size)}, Data: map[string]string{"a": strings.Repeat("x", size)}}
+	obj := &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(size)},
+		Data:       map[string]string{"a": strings.Repeat("x", size)},
+	}
 	return watch.Event{Type: watch.Modified, Object: obj}
 }
 
@@ -120,7 +126,8 @@ func TestEventsEqualThoseOfClientGoHoweverTheBytesArrive(t *testing.T) {
 			"cut in the middle": func(r io.Reader) io.Reader { return io.LimitReader(r, 72_000) },
 		} {
 			s := server{contentType, func() io.ReadCloser { return io.NopCloser(arrive(bytes.NewReader(whole))) }}
-			stock, err := kubernetes.NewForConfigOrDie(&rest.Config{Host: "stub.invalid", Transport: s}).CoreV1().ConfigMaps("a").Watch(t.Context(), metav1.ListOptions{})
+			clientset := kubernetes.NewForConfigOrDie(&rest.Config{Host: "stub.invalid", Transport: s})
+			stock, err := clientset.CoreV1().ConfigMaps("a").Watch(t.Context(), metav1.ListOptions{})
 			must(t, err)
 			want := drain(stock)
 			if len(want) < 4 {
@@ -135,16 +142,18 @@ func TestEventsEqualThoseOfClientGoHoweverTheBytesArrive(t *testing.T) {
 
 func TestABrokenStreamEndsWithOneError(t *testing.T) {
 	inEachFormat(t, func(t *testing.T, contentType string) {
+		odd := watch.Event{Type: "ODD", Object: &corev1.ConfigMap{}}
 		for cause, body := range map[string]io.Reader{
 			"stream error: reset": iotest.ErrReader(errors.New("stream error: reset")),
 			"maximum allowed":     bytes.NewReader(encode(t, contentType, sized(17<<20))),
-			"ODD":                 bytes.NewReader(encode(t, contentType, watch.Event{Type: "ODD", Object: &corev1.ConfigMap{}})),
+			"ODD":                 bytes.NewReader(encode(t, contentType, odd)),
 		} {
 			events := readAll(server{contentType, func() io.ReadCloser { return io.NopCloser(body) }}.open(t))
 			if len(events) != 1 {
 				t.Fatalf("%s: got %d events", cause, len(events))
 			}
-			if err := apierrors.FromObject(events[0].Object); !apierrors.HasStatusCause(err, "ClientWatchDecoding") || !strings.Contains(err.Error(), cause) {
+			err := apierrors.FromObject(events[0].Object)
+			if !apierrors.HasStatusCause(err, "ClientWatchDecoding") || !strings.Contains(err.Error(), cause) {
 				t.Errorf("%s: got %v", cause, err)
 			}
 		}
@@ -190,8 +199,10 @@ func TestAnIdleWatchKeepsNoBufferOfALargeEvent(t *testing.T) {
 			for range watches {
 				w := s.open(t)
 				go func() {
-					for isOpen := true; isOpen; _, isOpen = w.Next() {
+					isOpen := true
+					for isOpen {
 						w.Await()
+						_, isOpen = w.Next()
 					}
 				}()
 			}
