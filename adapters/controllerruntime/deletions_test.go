@@ -5,14 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
@@ -160,4 +164,54 @@ func TestAReconcilerThatPanicsDoesNotHoldUpAStop(t *testing.T) {
 			t.Errorf("the stop took %v", took)
 		}
 	})
+}
+
+func TestAReconcileDuringAStopHasTheValuesOfTheStopAndOfItsController(t *testing.T) {
+	for departure, wantGone := range map[lifecycle.Departure]bool{lifecycle.Deleted: true, lifecycle.Deselected: false} {
+		t.Run(fmt.Sprint(departure), func(t *testing.T) {
+			withManager(t, rigOptions{}, func(t *testing.T, r *rig) {
+				logger := funcr.New(func(_, line string) { r.log(line) }, funcr.Options{})
+				type observation struct {
+					cause          lifecycle.Cause
+					isGone         bool
+					hasReconcileID bool
+					err            error
+				}
+				var last observation
+				observe := func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+					last = observation{
+						cause:          lifecycle.CauseOf(ctx),
+						isGone:         lifecycle.Gone(ctx),
+						hasReconcileID: controller.ReconcileIDFromContext(ctx) != "",
+						err:            ctx.Err(),
+					}
+					log.FromContext(ctx).Info("from the reconciler")
+					return reconcile.Result{}, nil
+				}
+				must(t, r.forConfigMaps().
+					WithLogConstructor(func(*reconcile.Request) logr.Logger { return logger }).
+					Complete(reconcile.Func(observe)))
+				r.create("a", "x")
+				r.start("a")
+				if want := (observation{hasReconcileID: true}); last != want {
+					t.Errorf("before the stop: got %+v, want %+v", last, want)
+				}
+
+				// The cache sees the deletion only once the tenant's scope has stopped.
+				notifyCache := r.server.deleteConfigMap("a", "x")
+				stopped := r.sink.Remove("a", departure)
+				r.takeLog()
+				r.wantPhase("a", lifecycle.Stopping)
+				notifyCache()
+				<-stopped
+				want := observation{cause: lifecycle.CauseRemoved, isGone: wantGone, hasReconcileID: true}
+				if last != want {
+					t.Errorf("during the stop: got %+v, want %+v", last, want)
+				}
+				if lines := strings.Join(r.takeLog(), "\n"); !strings.Contains(lines, "from the reconciler") {
+					t.Errorf("the controller's logger got %q", lines)
+				}
+			})
+		})
+	}
 }
