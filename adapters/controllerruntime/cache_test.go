@@ -4,17 +4,22 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
 	"github.com/tenure/tenure/informerset"
@@ -135,4 +140,44 @@ func TestAReadInAHungNamespaceFailsAndFreesItsWorker(t *testing.T) {
 			t.Errorf("the reads took %v", took)
 		}
 	})
+}
+
+func TestTheCacheAsksForProtobufWhereControllerRuntimeDoes(t *testing.T) {
+	register := func(gvk schema.GroupVersionKind, scheme *runtime.Scheme) {
+		scheme.AddKnownTypeWithName(gvk, &corev1.ConfigMap{})
+		scheme.AddKnownTypeWithName(gvk.GroupVersion().WithKind(gvk.Kind+"List"), &corev1.ConfigMapList{})
+	}
+	kindIn := func(group string) schema.GroupVersionKind {
+		return schema.GroupVersionKind{Group: group, Version: "v1", Kind: "ConfigMap"}
+	}
+	must(t, apiutil.AddToProtobufScheme(func(scheme *runtime.Scheme) error {
+		register(kindIn("aggregated.example.com"), scheme)
+		return nil
+	}))
+	for name, test := range map[string]struct{ group, contentType, want string }{
+		"built in":                 {group: "", want: runtime.ContentTypeProtobuf},
+		"with JSON in the config":  {group: "", contentType: runtime.ContentTypeJSON, want: runtime.ContentTypeJSON},
+		"custom":                   {group: "example.com", want: runtime.ContentTypeJSON},
+		"custom, under k8s.io":     {group: "gateway.networking.k8s.io", want: runtime.ContentTypeJSON},
+		"from AddToProtobufScheme": {group: "aggregated.example.com", want: runtime.ContentTypeProtobuf},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scheme := runtime.NewScheme()
+			register(kindIn(test.group), scheme)
+			mapper := meta.NewDefaultRESTMapper(nil)
+			mapper.Add(kindIn(test.group), meta.RESTScopeNamespace)
+			opts := rigOptions{
+				cache:      cache.Options{Scheme: scheme, Mapper: mapper},
+				editConfig: func(config *rest.Config) { config.ContentType = test.contentType },
+			}
+			withCache(t, opts, func(t *testing.T, r *rig) {
+				r.server.onRequest = func(req *http.Request) {
+					preferred, _, _ := strings.Cut(req.Header.Get("Accept"), ",")
+					r.log(preferred)
+				}
+				r.startWithInformer("a")
+				r.wantLogged(test.want)
+			})
+		})
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 )
 
 // A malformed stands in for an object that does not fit its Go type, such as a
@@ -31,17 +32,33 @@ func (s *settings) typedConfig(gvk schema.GroupVersionKind, empty runtime.Object
 	config.APIPath = dynamic.LegacyAPIPathResolverFunc(gvk)
 	config.NegotiatedSerializer = forgivingCodecs{serializer.NewCodecFactory(s.Scheme).WithoutConversion()}
 	_, canDecodeProtobuf := empty.(interface{ Unmarshal([]byte) error })
-	isBuiltIn := !strings.Contains(gvk.Group, ".") || strings.HasSuffix(gvk.Group, ".k8s.io")
 	switch {
 	case !canDecodeProtobuf:
 		config.ContentType = runtime.ContentTypeJSON
 		config.AcceptContentTypes = ""
-	case config.ContentType == "" && isBuiltIn:
+	case config.ContentType == "" && s.isServedInProtobuf(gvk):
 		config.AcceptContentTypes = protobufOrJSON
 	}
 	return config
 }
 
+// isServedInProtobuf reports whether controller-runtime's own clients use protobuf for the kind: the
+// built-in kinds, and those that the user has given to apiutil.AddToProtobufScheme. It sends no
+// request.
+//
+// We cannot use apiutil's client itself, because that has its own decoder, and apiutil does not export
+// its choice. But a client without any codec names its content type when it fails to encode a body.
+func (s *settings) isServedInProtobuf(gvk schema.GroupVersionKind) bool {
+	noCodecs := serializer.CodecFactory{}
+	probe, err := apiutil.RESTClientForGVK(gvk, false, false, &rest.Config{}, noCodecs, s.HTTPClient)
+	if err != nil {
+		return false
+	}
+	missing, ok := errors.AsType[runtime.NegotiateError](probe.Post().Body(&metav1.Status{}).Error())
+	return ok && missing.ContentType == runtime.ContentTypeProtobuf
+}
+
+// asksForProtobuf reports whether the clients of config prefer protobuf.
 func asksForProtobuf(config *rest.Config) bool {
 	return strings.HasPrefix(cmp.Or(config.AcceptContentTypes, config.ContentType), runtime.ContentTypeProtobuf)
 }
