@@ -38,12 +38,19 @@ type fakeServer struct {
 	revision  int
 	objects   map[collection]map[string]metav1.ObjectMeta // by name
 	watches   map[collection][]*watchBody
-	requested map[string]bool // the namespaces that have had a request
-	failing   map[string]int  // the status code that a namespace answers with
+	history   map[collection][]event // for a watch that begins after a list
+	requested map[string]bool        // the namespaces that have had a request
+	failing   map[string]int         // the status code that a namespace answers with
 }
 
 // A collection is a resource in one namespace. The namespace "" stands for all of them.
 type collection struct{ resource, namespace string }
+
+// An event is one change of an object.
+type event struct {
+	kind watch.EventType
+	obj  metav1.ObjectMeta
+}
 
 func newFakeServer() *fakeServer {
 	return &fakeServer{
@@ -51,6 +58,7 @@ func newFakeServer() *fakeServer {
 		revision:  1,
 		objects:   map[collection]map[string]metav1.ObjectMeta{},
 		watches:   map[collection][]*watchBody{},
+		history:   map[collection][]event{},
 		requested: map[string]bool{},
 		failing:   map[string]int{},
 	}
@@ -110,7 +118,7 @@ func (s *fakeServer) deleteConfigMap(namespace, name string) (notify func()) {
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.broadcast(c, watch.Deleted, obj)
+		s.broadcast(c, event{watch.Deleted, obj})
 	}
 }
 
@@ -233,25 +241,24 @@ func (s *fakeServer) put(resource string, obj metav1.ObjectMeta) metav1.ObjectMe
 	if s.objects[c] == nil {
 		s.objects[c] = map[string]metav1.ObjectMeta{}
 	}
-	event := watch.Added
+	kind := watch.Added
 	if _, exists := s.objects[c][obj.Name]; exists {
-		event = watch.Modified
+		kind = watch.Modified
 	}
 	obj.UID = types.UID(obj.Name)
 	obj.ResourceVersion = s.nextVersion()
 	s.objects[c][obj.Name] = obj
-	s.broadcast(c, event, obj)
+	s.broadcast(c, event{kind, obj})
 	return obj
 }
 
 // broadcast sends an event to the watches on c, and to those on all namespaces. The caller holds s.mu.
-func (s *fakeServer) broadcast(c collection, event watch.EventType, obj metav1.ObjectMeta) {
-	watches := s.watches[c]
-	if c.namespace != "" {
-		watches = slices.Concat(watches, s.watches[collection{resource: c.resource}])
-	}
-	for _, w := range watches {
-		w.send(event, metav1.PartialObjectMetadata{TypeMeta: w.kind, ObjectMeta: obj})
+func (s *fakeServer) broadcast(c collection, e event) {
+	for _, watched := range slices.Compact([]collection{c, {resource: c.resource}}) {
+		s.history[watched] = append(s.history[watched], e)
+		for _, w := range s.watches[watched] {
+			w.send(e.kind, metav1.PartialObjectMetadata{TypeMeta: w.kind, ObjectMeta: e.obj})
+		}
 	}
 }
 
@@ -278,14 +285,20 @@ func (s *fakeServer) list(c collection, kind metav1.TypeMeta) metav1.PartialObje
 	return list
 }
 
-// watch opens a watch on c. It sends no past events, only the initial ones of a watch-list. The caller
-// holds s.mu.
+// watch opens a watch on c. It begins with the events since the request's resource version, or with
+// the initial ones of a watch-list. The caller holds s.mu.
 func (s *fakeServer) watch(req *http.Request, c collection, kind metav1.TypeMeta) *watchBody {
 	w := &watchBody{kind: kind, hasMore: make(chan struct{}, 1)}
 	w.ctx, w.cancel = context.WithCancel(req.Context())
 	s.watches[c] = append(s.watches[c], w)
 	query := req.URL.Query()
 	if !query.Has("sendInitialEvents") {
+		since, _ := strconv.Atoi(query.Get("resourceVersion"))
+		for _, e := range s.history[c] {
+			if revision, _ := strconv.Atoi(e.obj.ResourceVersion); revision > since {
+				w.send(e.kind, metav1.PartialObjectMetadata{TypeMeta: kind, ObjectMeta: e.obj})
+			}
+		}
 		return w
 	}
 	list := s.list(c, kind)
