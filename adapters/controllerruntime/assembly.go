@@ -91,6 +91,7 @@ func (t *Tenants) newSource(c *caches.Cache) (source lifecycle.Source[string], e
 	return source, nil
 }
 
+// withOffboarding wraps source in one that drains, records and departs its tenants.
 func (t *Tenants) withOffboarding(c *caches.Cache, source lifecycle.Source[string]) (lifecycle.Source[string], error) {
 	opts := offboard.Options[string]{
 		GracePeriod:  t.opts.GracePeriod,

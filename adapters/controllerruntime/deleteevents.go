@@ -15,30 +15,31 @@ type deleteEvents struct {
 	keys  map[client.ObjectKey]int // how many handlers are receiving each
 }
 
-func (v *deleteEvents) add(key client.ObjectKey) (remove func()) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.keys == nil {
-		v.keys = map[client.ObjectKey]int{}
+// add records that a handler is receiving the deletion of key, until remove is called.
+func (d *deleteEvents) add(key client.ObjectKey) (remove func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.keys == nil {
+		d.keys = map[client.ObjectKey]int{}
 	}
-	v.keys[key]++
-	v.count.Add(1)
+	d.keys[key]++
+	d.count.Add(1)
 	return func() {
-		v.mu.Lock()
-		defer v.mu.Unlock()
-		v.count.Add(-1)
-		v.keys[key]--
-		if v.keys[key] == 0 {
-			delete(v.keys, key)
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.count.Add(-1)
+		d.keys[key]--
+		if d.keys[key] == 0 {
+			delete(d.keys, key)
 		}
 	}
 }
 
-func (v *deleteEvents) has(key client.ObjectKey) bool {
-	if v.count.Load() == 0 {
+func (d *deleteEvents) has(key client.ObjectKey) bool {
+	if d.count.Load() == 0 {
 		return false
 	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return v.keys[key] > 0
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.keys[key] > 0
 }

@@ -74,12 +74,14 @@ func (l *leadership) Lead(ctx context.Context, group string) {
 	current.reconciles.Wait()
 }
 
+// isSharded reports whether a shard source has joined.
 func (l *leadership) isSharded() bool {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	return l.group != ""
 }
 
+// isLeading reports whether this replica holds shard 0.
 func (l *leadership) isLeading() bool {
 	l.mu.RLock()
 	defer l.mu.RUnlock()

@@ -23,8 +23,6 @@ type leftover struct {
 	uid        types.UID
 }
 
-// awaitLeftovers blocks until the cache has none of left that matches, and returns those that
-// remain if ctx ends first, or none goes for as long as patience.
 func newLeftover(collection caches.Collection, obj metav1.Object) leftover {
 	return leftover{collection: collection, name: obj.GetName(), uid: obj.GetUID()}
 }

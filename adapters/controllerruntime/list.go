@@ -95,7 +95,10 @@ func (l *listing) listClusterScoped(ctx context.Context, out client.ObjectList) 
 // acceptsPartial reports whether the caller takes a result that lacks some tenants. It may walk the
 // stack, so call it only once something is missing.
 func (l *listing) acceptsPartial() bool {
-	return !l.isStrict && (l.skipped != nil || l.isInMapFunction())
+	if l.isStrict {
+		return false
+	}
+	return l.skipped != nil || l.isInMapFunction()
 }
 
 // addAll adds every namespace that the kind is watched in.
@@ -192,7 +195,11 @@ func (l *listing) add(ctx context.Context, namespace string) {
 		}
 		return
 	}
-	isOnlyStrict := l.isStrict && (isRead || !l.isEssential(namespace, err))
+	// A plain List would do without a malformed object, and without a tenant that is not essential.
+	isOnlyStrict := false
+	if l.isStrict {
+		isOnlyStrict = isRead || !l.isEssential(namespace, err)
+	}
 	wasOnlyStrict := l.failure == nil || l.failsOnlyStrictly
 	l.failsOnlyStrictly = isOnlyStrict && wasOnlyStrict
 	l.failure = err

@@ -102,6 +102,7 @@ func (o *Options) holdsRights() bool {
 
 func (o *Options) validate() error {
 	selector, err := resolver.ParseSelector(o.Selector)
+	hasOffboardTimes := o.GracePeriod != 0 || o.DrainTimeout != 0
 	switch {
 	case err != nil:
 		return err
@@ -111,7 +112,7 @@ func (o *Options) validate() error {
 		return errors.New("Options.ClusterWideKinds or OptionalKinds holds a nil")
 	case o.GracePeriod < 0 || o.DrainTimeout < 0:
 		return errors.New("Options.GracePeriod or DrainTimeout is negative")
-	case !o.offboards() && (o.GracePeriod != 0 || o.DrainTimeout != 0):
+	case hasOffboardTimes && !o.offboards():
 		return errors.New("Options.GracePeriod and DrainTimeout need Options.Finalizers, Records or Departed")
 	case o.holdsRights() && o.Rights.Finished == nil && len(o.Finalizers) == 0:
 		return errors.New("Options.Rights needs Options.Finalizers, to know when a namespace is finished with")

@@ -40,7 +40,7 @@ type wrapped[R comparable] struct {
 	tenants     *Tenants
 	namespaceOf func(R) string
 	inner       reconcile.TypedReconciler[R]
-	state       *controllerState[R] // nil unless the Tenants' manager has wired it
+	state       *controllerState[R] // nil unless its controller is wired
 }
 
 func newWrapped[R comparable](t *Tenants, namespaceOf func(R) string, r reconcile.TypedReconciler[R]) *wrapped[R] {

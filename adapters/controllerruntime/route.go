@@ -24,8 +24,8 @@ const (
 	routeToDrop
 )
 
-// route decides what becomes of the request. The answer may be out of date at once, so callers that
-// act on it check again.
+// route decides what becomes of the request. It holds no lock when it returns, so the answer may be
+// out of date at once.
 func (a *attempt[R]) route() route {
 	t := a.tenants
 	if tenant, ok := t.running.Get(a.namespace); ok {
@@ -47,9 +47,9 @@ func (a *attempt[R]) route() route {
 	// An elected controller runs on one replica, and so must do the work of all shards.
 	isElected := a.state != nil && a.state.elected && t.leadership.isSharded()
 	desire := t.lifecycle.Desire(a.namespace)
-	mayBeAnotherReplicas := needsNoTenant || desire == lifecycle.HeldElsewhere
+	isForAnyShard := needsNoTenant || desire == lifecycle.HeldElsewhere
 	switch {
-	case isElected && mayBeAnotherReplicas:
+	case isElected && isForAnyShard:
 		return routeOutsideTenants
 	case desire == lifecycle.Desired || desire == lifecycle.HeldElsewhere:
 		return routeToParking

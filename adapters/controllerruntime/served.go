@@ -20,6 +20,7 @@ type servingStatus struct {
 	isTerminating bool
 }
 
+// servingStatusOf returns a tenant's status now, or its final one once the last cache has stopped.
 func (t *Tenants) servingStatusOf(namespace string) servingStatus {
 	// The status is read before the final snapshot is looked for, as shutdown may begin at any time.
 	status, _ := t.lifecycle.Status(namespace)
@@ -71,7 +72,8 @@ func (t *Tenants) updateUnserved(tenant *tenantRun) {
 	// another was refused. The kind has then been granted.
 	for _, collection := range all {
 		if collection.IsSynced() {
-			unserved = slices.DeleteFunc(unserved, func(resource string) bool { return resource == collection.Resource() })
+			granted := collection.Resource()
+			unserved = slices.DeleteFunc(unserved, func(resource string) bool { return resource == granted })
 		}
 	}
 	if !slices.Equal(unserved, was.unserved) {

@@ -152,10 +152,10 @@ func (r *tenantRun) admits(isDeletion, isWired bool) (admission, bool) {
 
 func (r *tenantRun) isDraining() bool { return lifecycle.IsDraining(r.cache.Context()) }
 
-func (r *tenantRun) setDrainMode(g drainMode) {
+func (r *tenantRun) setDrainMode(mode drainMode) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.drainMode = g
+	r.drainMode = mode
 }
 
 // awaitIdle blocks until no reconcile is in flight, or ctx ends.

@@ -76,6 +76,7 @@ func (s *settings) withWatches(
 	return r, err
 }
 
+// untypedClient returns a client that speaks JSON, for use by a dynamic client.
 func (s *settings) untypedClient() (*rest.RESTClient, error) {
 	return rest.UnversionedRESTClientForConfigAndClient(dynamic.ConfigFor(s.config), s.HTTPClient)
 }

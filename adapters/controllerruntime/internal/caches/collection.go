@@ -187,6 +187,7 @@ func (c Collection) key() string {
 	return key
 }
 
+// object returns the key of the Collection's object with that name.
 func (c Collection) object(name string) client.ObjectKey {
 	return client.ObjectKey{Namespace: c.namespace, Name: name}
 }

@@ -101,6 +101,7 @@ func (inf *Informer) uninstall(ctx context.Context) {
 	}
 }
 
+// markRemoved stops the Informer's goroutines and its events. Its watches go on until uninstall.
 func (inf *Informer) markRemoved() {
 	inf.isRemoved.Store(true)
 	inf.cancel()

@@ -24,7 +24,7 @@ import (
 type use bool
 
 const (
-	// asked is the use of a kind that a controller, a handler or an index needs.
+	// required is the use of a kind that a controller, a handler or an index needs.
 	required use = true
 	// onlyRead is that of any other. Such a kind holds up no namespace's start.
 	onlyRead use = false

@@ -71,6 +71,7 @@ func selectorsOf(config cache.Config) (opts metav1.ListOptions) {
 	return opts
 }
 
+// isInexact reports whether a term asks for anything but equality.
 func isInexact(r fields.Requirement) bool {
 	return r.Operator != selection.Equals && r.Operator != selection.DoubleEquals
 }

@@ -149,6 +149,7 @@ func (q *Queue[T]) ensureTenant(name string) *tenant[T] {
 	return t
 }
 
+// add queues one key of the tenant name. limited says that the limiter now has a backoff for it.
 func (q *Queue[T]) add(name string, key T, priority int, delay time.Duration, limited bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
