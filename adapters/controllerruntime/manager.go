@@ -80,6 +80,18 @@ type tenantManager struct {
 	hasElection bool
 }
 
+// Start blocks until ctx has ended and the manager has stopped. Unlike the manager's own, it also
+// returns if ctx ends before the caches have synced, as while namespaces cannot be listed.
+func (m *tenantManager) Start(ctx context.Context) error {
+	stop := context.AfterFunc(ctx, func() {
+		for _, c := range m.tenants.group.Caches() {
+			c.GiveUpSync()
+		}
+	})
+	defer stop()
+	return m.Manager.Start(ctx)
+}
+
 // Add wires r if it is a controller, and then adds it to the manager.
 func (m *tenantManager) Add(r manager.Runnable) error {
 	if !isController(r) {

@@ -42,6 +42,28 @@ func TestANamespaceThatNeverSyncsHoldsUpReadinessForOneAttempt(t *testing.T) {
 	})
 }
 
+func TestAManagerStopsAlthoughItsSourceHasNeverSynced(t *testing.T) {
+	withManager(t, rigOptions{}, func(t *testing.T, r *rig) {
+		r.server.putConfigMap("a", "one")
+		r.addController(r.logRequest)
+		ctx, cancel := context.WithCancel(t.Context())
+		stopped := make(chan error)
+		go func() { stopped <- r.mgr.Start(ctx) }()
+		sink := <-r.sinks
+		sink.Report(errors.New("namespaces are forbidden"))
+		time.Sleep(time.Minute)
+		wantError(t, r.tenants.Ready(nil), "")
+
+		began := time.Now()
+		cancel()
+		must(t, <-stopped)
+		if waited := time.Since(began); waited != 0 {
+			t.Errorf("the stop took %v", waited)
+		}
+		r.wantLogged()
+	})
+}
+
 func TestWatchingFailsWhileAKindIsRefusedEverywhere(t *testing.T) {
 	withCache(t, rigOptions{}, func(t *testing.T, r *rig) {
 		both := r.tenants.Watching(&corev1.ConfigMap{}, &corev1.Secret{})

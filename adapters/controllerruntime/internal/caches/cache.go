@@ -29,10 +29,10 @@ type Cache struct {
 	tried   signals.Latch // each kind has synced or failed in each initial namespace
 	synced  signals.Latch // in addition, each required cluster-scoped kind has synced
 	ended   signals.Latch // Start has returned
+	givenUp signals.Latch // Start has failed, or the manager has been told to stop
 
 	wasStarted atomic.Bool
 	isFrozen   atomic.Bool // it has been told to stop, and reads get what it last held
-	hasFailed  atomic.Bool // Start has returned an error, although its context had not ended
 	types      sync.Map    // from the reflect.Type of a typed object to its kindID
 
 	mu    sync.RWMutex
@@ -53,6 +53,7 @@ func (g *Group) NewCache(config *rest.Config, opts cache.Options, prepare func(*
 		tried:    signals.NewLatch("attempt"),
 		synced:   signals.NewLatch("sync"),
 		ended:    signals.NewLatch("end"),
+		givenUp:  signals.NewLatch("giving up"),
 		kinds:    map[kindID]*Informer{},
 	}
 	if err := prepare(c); err != nil {
@@ -74,7 +75,9 @@ func (c *Cache) Start(ctx context.Context) (err error) {
 		return errors.New("controllerruntime: informer already started: the cache was started twice")
 	}
 	defer func() {
-		c.hasFailed.Store(err != nil && ctx.Err() == nil)
+		if err != nil && ctx.Err() == nil {
+			c.GiveUpSync()
+		}
 		c.cancel()
 		c.ended.Release()
 	}()
@@ -155,13 +158,23 @@ func (c *Cache) awaitFirstSync() {
 	}
 }
 
-// WaitForCacheSync implements cache.Informers. It also returns true once Start has failed, because a
-// manager reads that error only afterwards, and would otherwise hang in silence.
+// GiveUpSync ends every wait in WaitForCacheSync, which then returns true. A manager leaves its
+// wait for the caches in no other way: it reads the error of Start only afterwards, and ignores the
+// end of its context. Reads of what has not synced still fail.
+func (c *Cache) GiveUpSync() { c.givenUp.Release() }
+
+// WaitForCacheSync implements cache.Informers. It also returns true after GiveUpSync.
 func (c *Cache) WaitForCacheSync(ctx context.Context) bool {
 	if c.syncWaitsFor(ctx) {
 		return false
 	}
-	return c.synced.Wait(ctx, c.ended.Done()) || c.hasFailed.Load()
+	select {
+	case <-c.synced.Done():
+	case <-c.givenUp.Done():
+	case <-c.ended.Done():
+	case <-ctx.Done():
+	}
+	return c.synced.IsDone() || c.givenUp.IsDone()
 }
 
 // syncWaitsFor reports whether ctx is that of a subscriber's Start which the first sync is still
