@@ -29,8 +29,10 @@ func Namespace(key, version string) *corev1.ObjectReference {
 //
 // about returns the object that a key's Events are about, or nil for no Event. Call Record before
 // l runs. It works in l's root scope, until that stops or stop is called.
-func Record[K comparable](l *lifecycle.Lifecycle[K], to Recorder, about func(key K, version string) *corev1.ObjectReference) (stop func()) {
-	r := &recording[K]{lifecycle: l, to: to, about: about, book: newBook[K](), wake: make(chan struct{}, 1)}
+func Record[K comparable](
+	l *lifecycle.Lifecycle[K], to Recorder, about func(key K, version string) *corev1.ObjectReference,
+) (stop func()) {
+	r := &recording[K]{lifecycle: l, to: to, about: about, tracker: newTracker[K](), wake: make(chan struct{}, 1)}
 	stopObserving := l.Observe(r.observe)
 	stopped := make(chan struct{})
 	l.Root().Go(func(ctx context.Context) error {

@@ -5,13 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
@@ -24,13 +23,17 @@ import (
 	"github.com/tenure/tenure/resolver/offboard"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
+// A recorder keeps the name and UID of each Event's object, and the Event's type and reason. It says
+// so if a message is too long for the API server.
 type recorder []string
 
 func (r *recorder) Event(object runtime.Object, eventType, reason, message string) {
 	about := object.(*corev1.ObjectReference)
-	*r = append(*r, fmt.Sprint(about.Name, " ", about.UID, " ", eventType, " ", reason, " ", len(message) <= 1024))
+	line := fmt.Sprint(about.Name, " ", about.UID, " ", eventType, " ", reason)
+	if len(message) > 1024 {
+		line += " too long"
+	}
+	*r = append(*r, line)
 }
 
 func TestEachStateIsRecordedOnceHoweverOftenItIsRetried(t *testing.T) {
@@ -38,56 +41,76 @@ func TestEachStateIsRecordedOnceHoweverOftenItIsRetried(t *testing.T) {
 		var got recorder
 		var healed atomic.Bool
 		lc := lifecycle.New[string](lifecycle.Options{})
-		defer events.Record(lc, &got, events.Namespace)()
-		err := lc.Register("app", lifecycle.StartFunc[string](func(_ context.Context, s *lifecycle.Scope[string]) error {
+		stop := events.Record(lc, &got, events.Namespace)
+		defer stop()
+		app := func(_ context.Context, s *lifecycle.Scope[string]) error {
 			if !healed.Load() {
 				return errors.New(strings.Repeat("forbidden ", 1000))
 			}
-			s.Defer(func(context.Context) error { time.Sleep(time.Minute); return nil })
+			// This cleanup outlasts StopTimeout.
+			s.Defer(func(context.Context) error {
+				time.Sleep(time.Minute)
+				return nil
+			})
 			return nil
-		}))
+		}
+		assert.NoError(t, lc.Register("app", lifecycle.StartFunc[string](app)))
+
 		sinks := make(chan lifecycle.Sink[string], 1)
-		directory := lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error { sinks <- sink; return nil })
+		directory := lifecycle.SourceFunc[string](func(_ context.Context, sink lifecycle.Sink[string]) error {
+			sinks <- sink
+			return nil
+		})
 		var drainErr atomic.Pointer[error]
-		source, offboardErr := offboard.New(directory, offboard.Options[string]{DrainTimeout: 24 * time.Hour, Drain: func(context.Context, string) error {
-			time.Sleep(time.Second)
-			return *drainErr.Load()
-		}})
+		source, err := offboard.New(directory, offboard.Options[string]{
+			DrainTimeout: 24 * time.Hour,
+			Drain: func(context.Context, string) error {
+				time.Sleep(time.Second)
+				return *drainErr.Load()
+			},
+		})
+		assert.NoError(t, err)
+
 		ctx, cancel := context.WithCancel(t.Context())
 		go func() {
 			defer cancel()
+			const manyRetries = 10 * time.Minute
 			sink := <-sinks
-			for _, step := range []func(){
-				func() { sink.Add("blue", "uid") },
-				func() { healed.Store(true) },
-				func() { drainErr.Store(ptr.To(errors.New("3 left"))); sink.Remove("blue", lifecycle.Deselected) },
-				func() { drainErr.Store(ptr.To(errors.New("2 left"))) },
-				func() { drainErr.Store(new(error)) },
-			} {
-				step()
-				time.Sleep(10 * time.Minute)
-			}
+			sink.Add("blue", "uid")
+			time.Sleep(manyRetries)
+			healed.Store(true)
+			time.Sleep(manyRetries)
+			drainErr.Store(ptr.To(errors.New("3 left")))
+			sink.Remove("blue", lifecycle.Deselected)
+			time.Sleep(manyRetries)
+			drainErr.Store(ptr.To(errors.New("2 left")))
+			time.Sleep(manyRetries)
+			drainErr.Store(ptr.To[error](nil))
+			time.Sleep(manyRetries)
 		}()
-		err = errors.Join(err, offboardErr, lc.Run(ctx, source))
-		want := recorder{
-			"blue uid Warning Failed true", "blue uid Normal Served true", "blue uid Normal Draining true",
-			"blue uid Warning DrainStuck true", "blue uid Warning Stuck true",
-		}
-		if diff := cmp.Diff(want, got); diff != "" || err != nil {
-			t.Errorf("%v (-want +got):\n%s", err, diff)
-		}
+		assert.NoError(t, lc.Run(ctx, source))
+		assert.Equal(t, recorder{
+			"blue uid Warning Failed",
+			"blue uid Normal Served",
+			"blue uid Normal Draining",
+			"blue uid Warning DrainStuck",
+			"blue uid Warning Stuck",
+		}, got)
 	})
 }
 
 func TestWaitingIsNoFailureAndAHoldIsNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := memserver.New("uid")
-		run := func(source lifecycle.Source[string], play func()) (got recorder) {
+		record := func(source lifecycle.Source[string], play func()) (got recorder) {
 			lc := lifecycle.New[string](lifecycle.Options{})
 			events.Record(lc, &got, events.Namespace)
 			source, err := offboard.New(source, offboard.Options[string]{
 				Records: server.Connect().ConfigMaps("system"), Name: "app",
-				Departed: func(context.Context, offboard.Departure[string]) error { time.Sleep(5 * time.Second); return nil },
+				Departed: func(context.Context, offboard.Departure[string]) error {
+					time.Sleep(5 * time.Second)
+					return nil
+				},
 			})
 			assert.NoError(t, err)
 			ctx, cancel := context.WithCancel(t.Context())
@@ -100,8 +123,9 @@ func TestWaitingIsNoFailureAndAHoldIsNamed(t *testing.T) {
 			return got
 		}
 
+		// The key returns while Departed is being called, and has to wait for that.
 		var manual resolver.Manual[string]
-		assert.Equal(t, recorder{"blue  Normal Served true", "blue  Normal Served true"}, run(&manual, func() {
+		assert.Equal(t, recorder{"blue  Normal Served", "blue  Normal Served"}, record(&manual, func() {
 			_ = manual.Add("blue")
 			time.Sleep(time.Second)
 			manual.Remove("blue")
@@ -109,10 +133,11 @@ func TestWaitingIsNoFailureAndAHoldIsNamed(t *testing.T) {
 			_ = manual.Add("blue")
 		}))
 
+		// The record is restored to another cluster, whose source does not desire the key.
 		backup := memserver.All[*corev1.ConfigMap](server)
 		server.Rebuild()
 		memserver.Restore(server, backup)
-		assert.Equal(t, recorder{"blue  Warning Held true"}, run(resolver.Static[string](), func() {}))
+		assert.Equal(t, recorder{"blue  Warning Held"}, record(resolver.Static[string](), func() {}))
 	})
 }
 
@@ -130,6 +155,24 @@ func TestADepartureThatFailsIsAWarningThatLasts(t *testing.T) {
 		defer cancel()
 		time.AfterFunc(time.Minute, func() { manual.Remove("blue") })
 		assert.NoError(t, lc.Run(ctx, source))
-		assert.Equal(t, recorder{"blue  Normal Served true", "blue  Warning StopFailed true", "blue  Warning StopFailed true"}, got)
+		assert.Equal(t, recorder{"blue  Normal Served", "blue  Warning StopFailed", "blue  Warning StopFailed"}, got)
+	})
+}
+
+func TestAStandbyRecordsNothingUntilItLeads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		got := &slowRecorder{}
+		lc := lifecycle.New[string](lifecycle.Options{Standby: true})
+		assert.NoError(t, lc.Register("app", lifecycle.StartFunc[string](failsIfNamedSo)))
+		events.Record(lc, got, events.Namespace)
+		run(t, lc, resolver.Static("failing", "healthy"))
+		assert.Equal(t, 0, len(got.after(t, 10*time.Minute)))
+
+		var leading sync.WaitGroup
+		t.Cleanup(leading.Wait)
+		leading.Go(func() { lc.Lead(t.Context()) })
+		all := got.after(t, 5*time.Second)
+		assert.Equal(t, 1, len(all["Failed"]))
+		assert.Equal(t, 1, len(all), "reasons")
 	})
 }

@@ -10,46 +10,50 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// The API server takes a note of up to 1 KiB.
+// longestMessage is in bytes. The API server takes a note of up to 1 KiB.
 const longestMessage = 1000
 
-const served = "Served"
+const reasonServed = "Served"
 
 // A notice is what an Event would say of a key's state. The zero value says nothing.
 type notice struct {
 	reason    string
-	predicate string // of a sentence whose subject is the key
-	err       error  // nil unless it is a Warning
+	predicate string // the words that follow "The tenant X" in the message
+	err       error  // nil unless the Event is a Warning
 	isCrash   bool   // the key has failed while it ran
 	object    *corev1.ObjectReference
 }
 
-// noticeOf says nothing of a state that will pass by itself.
+// noticeOf describes a key's state. It returns the zero notice for a state that will pass by itself,
+// such as an ordinary start or stop.
 func noticeOf(s lifecycle.State) notice {
-	n := notice{err: s.Err}
+	saying := func(reason, predicate string) notice {
+		return notice{reason: reason, predicate: predicate, err: s.Err}
+	}
+	hasErr := s.Err != nil
 	switch {
 	case s.Stuck:
-		n.reason, n.predicate = "Stuck", "has a start, a stop or a departure that has outlasted its deadline"
+		return saying("Stuck", "has a start, a stop or a departure that has outlasted its deadline")
 	case s.Held:
-		n.reason, n.predicate = "Held", "is neither served nor drained"
-	case s.Phase == lifecycle.Stopping && s.Err != nil && !s.NextRetry.IsZero():
-		n.reason, n.predicate = "StopFailed", "has a cleanup or a departure that has failed"
+		return saying("Held", "is neither served nor drained")
+	case s.Phase == lifecycle.Stopping && hasErr && !s.NextRetry.IsZero():
+		return saying("StopFailed", "has a cleanup or a departure that has failed")
 	case s.Cause != 0:
+		// The key is stopping, or has just stopped.
 		return notice{}
-	case s.Phase == lifecycle.Failed || s.Phase == lifecycle.Pending && s.Err != nil:
-		n.reason, n.predicate = "Failed", "is not served"
-	case s.Draining && s.Err != nil:
-		n.reason, n.predicate = "DrainStuck", "has a drain that is in trouble"
+	case s.Phase == lifecycle.Failed, s.Phase == lifecycle.Pending && hasErr:
+		return saying("Failed", "is not served")
+	case s.Draining && hasErr:
+		return saying("DrainStuck", "has a drain that is in trouble")
 	case s.Draining:
-		n.reason, n.predicate = "Draining", "was deselected, and is served until its work is done"
+		return saying("Draining", "was deselected, and is served until its work is done")
 	case s.Phase == lifecycle.Degraded:
-		n.reason, n.predicate = "Degraded", "is served, with a problem"
+		return saying("Degraded", "is served, with a problem")
 	case s.Phase == lifecycle.Active:
-		n.reason, n.predicate = served, "is served"
+		return saying(reasonServed, "is served")
 	default:
 		return notice{}
 	}
-	return n
 }
 
 func (n notice) isWarning() bool { return n.err != nil }
@@ -61,11 +65,12 @@ func (n notice) eventType() string {
 	return corev1.EventTypeNormal
 }
 
-// message names the key, because the Event's object may be one that many keys share.
+// message returns the Event's text. That names the key, because many keys may share the Event's object.
 func (n notice) message(name string) string {
 	message := fmt.Sprintf("The tenant %s %s", name, n.predicate)
 	if n.isWarning() {
 		message += ": " + problems.Clip(n.err, longestMessage-len(message))
 	}
-	return strings.ReplaceAll(message, "\n", " ") // kubectl shows it in a table
+	// The message must be one line, because kubectl shows it in a table.
+	return strings.ReplaceAll(message, "\n", " ")
 }

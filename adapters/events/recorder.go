@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// A Recorder is the part of client-go's record.EventRecorder that is needed. [V1] makes one of the
-// other sort of recorder.
+// A Recorder is the part of client-go's record.EventRecorder that Record needs. [V1] adapts a
+// recorder of the API events.k8s.io/v1.
 type Recorder interface {
 	Event(object runtime.Object, eventType, reason, message string)
 }
@@ -25,7 +25,8 @@ func V1(r V1Recorder) Recorder { return v1{r} }
 type v1 struct{ V1Recorder }
 
 func (r v1) Event(object runtime.Object, eventType, reason, message string) {
-	// The recorder merges Events that differ only in their notes, and keeps the oldest note.
+	// The recorder merges Events that differ only in their notes, and keeps the oldest note. A checksum
+	// in the action keeps different messages apart.
 	action := fmt.Sprintf("Serve-%08x", crc32.ChecksumIEEE([]byte(message)))
 	r.Eventf(object, nil, eventType, reason, action, "%s", message)
 }

@@ -15,24 +15,30 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// standbyPoll is how often a standby looks whether it leads. No key need change when it begins to.
-const standbyPoll = 2 * time.Second
+const (
+	// standbyPoll is how often a standby checks whether it leads. It has to poll, because observers
+	// are called only when a key changes.
+	standbyPoll = 2 * time.Second
+	// panicTopic is the topic under which the root scope reports a recorder's panic.
+	panicTopic = "recording Events"
+	// longestName is in bytes. It has room for a Secret's name and a namespace's.
+	longestName = 320
+)
 
-// topic is that of a recorder's panic, in the root scope.
-const topic = "recording Events"
-
-// A recording is one call of Record. Its observer fills the book, and its goroutine empties it.
+// A recording is one call of Record. Its observer gives the keys' changes to the tracker, and its
+// goroutine gives the tracker's Events to the Recorder.
 type recording[K comparable] struct {
 	lifecycle *lifecycle.Lifecycle[K]
 	to        Recorder
 	about     func(key K, version string) *corev1.ObjectReference
-	wake      chan struct{}
+	wake      chan struct{} // tells the goroutine that the tracker has changed
 
 	mu         sync.Mutex
-	book       *book[K]
+	tracker    *tracker[K]
 	wasStandby bool
 }
 
+// observe receives the Lifecycle's changes. Only those of a whole key can get an Event.
 func (r *recording[K]) observe(e lifecycle.Event[K]) {
 	if e.Subscriber != "" {
 		return
@@ -41,7 +47,7 @@ func (r *recording[K]) observe(e lifecycle.Event[K]) {
 	if e.New.Phase == lifecycle.Stopped {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.book.forget(e.Key)
+		r.tracker.forget(e.Key)
 		return
 	}
 	n := noticeOf(e.New)
@@ -54,71 +60,75 @@ func (r *recording[K]) observe(e lifecycle.Event[K]) {
 	n.object = r.about(e.Key, status.Version)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.book.note(e.Key, n)
+	r.tracker.update(e.Key, n)
 }
 
-// run blocks until ctx ends or stopped is closed.
+// run records Events as they become due. It blocks until ctx ends or stopped is closed.
 func (r *recording[K]) run(ctx context.Context, stopped <-chan struct{}) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	defer r.lifecycle.Root().Report(topic, nil)
+	defer r.lifecycle.Root().Report(panicTopic, nil)
 	for ctx.Err() == nil {
 		select {
 		case <-stopped:
 			return
-		case <-ctx.Done(): // one more round records what the keys' stops have brought
+		case <-ctx.Done():
+			// One last round records the Events that the keys' stops have added.
 		case <-r.wake:
 		case <-timer.C:
 		}
 		timer.Stop()
-		if next := r.recordDue(); !next.IsZero() {
+		next := r.recordDue()
+		if !next.IsZero() {
 			timer.Reset(time.Until(next))
 		}
 	}
 }
 
-// recordDue returns when to call it again, or zero if nothing will be due.
+// recordDue records the Events that are due. It returns when to call it again, or zero if nothing
+// will be due until a key changes.
 func (r *recording[K]) recordDue() time.Time {
-	if r.isStandingBy() {
+	isStandby := r.lifecycle.Health().Standby
+	r.setStandby(isStandby)
+	if isStandby {
 		return time.Now().Add(standbyPoll)
 	}
 	for {
 		r.mu.Lock()
-		e, next := r.book.take(time.Now())
+		e, retryAt := r.tracker.take(time.Now())
 		r.mu.Unlock()
 		if e == nil {
-			return next
+			return retryAt
 		}
 		err := panics.Catch(func() error {
 			r.record(e)
 			return nil
 		})
-		r.lifecycle.Root().Report(topic, err)
+		r.lifecycle.Root().Report(panicTopic, err)
 	}
 }
 
-// isStandingBy drops what a standby would record, since it may take a key that fails on the leader for
-// served. Once it leads, the Warnings that are true are due at once.
-func (r *recording[K]) isStandingBy() bool {
-	isStandby := r.lifecycle.Health().Standby
+// setStandby drops the Events of a standby, because a key that is served there may be failing on the
+// leader. Once the standby leads, each key that is in trouble gets a Warning at once.
+func (r *recording[K]) setStandby(isStandby bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
 	case isStandby:
-		r.book.backlog.clear()
+		r.tracker.backlog.clear()
 	case r.wasStandby:
-		r.book.warnAgain()
+		r.tracker.warnAgain()
 	}
 	r.wasStandby = isStandby
-	return isStandby
 }
 
+// record gives e to the Recorder. That is user code, so the lock must not be held.
 func (r *recording[K]) record(e *event[K]) {
-	const longestName = 320 // bytes: a Secret's name and a namespace's
 	if e.object == nil {
 		return
 	}
-	if e.isRepeat() { // observers are not told when only a problem's text changes
+	if e.isRepeat() {
+		// Observers are not called when only a problem's text changes, so the status may have a newer one.
 		status, _ := r.lifecycle.Status(e.key)
 		if status.Err == nil {
 			return
@@ -128,7 +138,8 @@ func (r *recording[K]) record(e *event[K]) {
 	name := problems.Clip(errors.New(fmt.Sprint(e.key)), longestName)
 	object := e.object.DeepCopy()
 	if object.Name != name && object.FieldPath == "" {
-		object.FieldPath = name // keys may share an object, and a recorder merges the Events of equal references
+		// A recorder merges the Events of equal references. This keeps apart the keys that share an object.
+		object.FieldPath = name
 	}
 	r.to.Event(object, e.eventType(), e.reason, e.message(name))
 }
