@@ -16,37 +16,41 @@ import (
 	"github.com/tenure/tenure/lifecycle/kit"
 )
 
-// A hold is a Holder's work in one namespace that it serves. Its queue has one item.
+// A hold is a Holder's work in one namespace that it serves. It watches the binding and its Role, and
+// reconciles them as a pair. Its queue has one item, so reconciles never overlap.
 type hold struct {
 	pair
 	scope *lifecycle.Scope[string]
 	queue *kit.Queue[string, string]
 
-	watchedRole  atomic.Pointer[string] // nil until followRole is first called
-	stopWatching context.CancelFunc
-	awaitsLead   atomic.Bool // nothing has changed since a standby found the pair loose
-	// outdate ends the latest reconcile's call of Finished.
-	outdate atomic.Pointer[context.CancelFunc]
+	watchedRole   atomic.Pointer[string] // nil until followRole is first called
+	stopRoleWatch context.CancelFunc
+	// awaitsLead says that a standby has found a finalizer missing, and that nothing has changed since.
+	// Until the standby leads, a reconcile then needs no request.
+	awaitsLead atomic.Bool
+	// cancelFinished ends the latest reconcile's call of Options.Finished.
+	cancelFinished atomic.Pointer[context.CancelFunc]
 }
 
 // Start implements lifecycle.Subscriber. It fails until the finalizers are in place,
 // or it is known that there is no binding yet.
 func (h *Holder) Start(ctx context.Context, scope *lifecycle.Scope[string]) error {
-	held := &hold{pair: pair{Holder: h, namespace: scope.Key()}, scope: scope, stopWatching: func() {}}
+	held := &hold{pair: pair{Holder: h, namespace: scope.Key()}, scope: scope, stopRoleWatch: func() {}}
 	sweeper := h.sweeperOf(scope.Lifecycle())
 	sweeper.holdBegan(scope.Key())
 	scope.Defer(func(ctx context.Context) error {
 		sweeper.holdEnded(scope.Key(), lifecycle.CauseOf(ctx))
 		return nil
 	})
-	scope.Defer(held.leave)
+	scope.Defer(held.releaseIfDeselected)
 
 	status, _ := scope.Lifecycle().Status(scope.Key())
 	found, err := held.read(ctx, gate.Request{Class: gate.NewKey, Failures: status.Failures})
-	if err == nil && !found.isGoing() && !held.isOnStandby() {
-		err = held.takeIfOwn(ctx, found)
+	if err == nil && !found.isBeingDeleted() && !held.isOnStandby() {
+		err = held.confirmAndTake(ctx, found)
 	}
-	if err != nil && !h.holds(found.binding) { // Otherwise it must stay up, to notice a revocation.
+	// If the binding already has the finalizer, the hold must run despite an error, to notice a revocation.
+	if err != nil && !h.hasFinalizer(found.binding) {
 		return err
 	}
 	held.queue = kit.NewQueue(scope, "rolebinding", 1, held.reconcile)
@@ -55,17 +59,18 @@ func (h *Holder) Start(ctx context.Context, scope *lifecycle.Scope[string]) erro
 	return nil
 }
 
-// leave is the hold's cleanup.
-func (h *hold) leave(ctx context.Context) error {
+// releaseIfDeselected is the hold's cleanup. A stop for any other reason releases nothing.
+func (h *hold) releaseIfDeselected(ctx context.Context) error {
 	if lifecycle.DepartureOf(ctx) != lifecycle.Deselected {
 		return nil
 	}
 	return h.readAndRelease(ctx)
 }
 
-// takeIfOwn leaves alone the pair of the next namespace with this name, which may be no tenant.
-func (h *hold) takeIfOwn(ctx context.Context, found snapshot) error {
-	if h.isLoose(found.binding) || h.isLoose(found.role) {
+// confirmAndTake adds the finalizers that are missing. It first confirms that the namespace is still the
+// scope's tenant, because a new namespace with the same name may be no tenant at all.
+func (h *hold) confirmAndTake(ctx context.Context, found snapshot) error {
+	if h.lacksAnyFinalizer(found) {
 		if err := h.scope.Confirm(ctx); err != nil {
 			return err
 		}
@@ -77,27 +82,29 @@ func (h *hold) takeIfOwn(ctx context.Context, found snapshot) error {
 // nobody led would never be recorded, and so never be released.
 func (h *hold) isOnStandby() bool { return h.scope.Lifecycle().Health().Standby }
 
-// takeOnceLeading takes the pair, or on a standby asks again later unless the leader has.
+// takeOnceLeading adds the finalizers that are missing. A standby instead polls until it leads, or until
+// the leader has added them.
 func (h *hold) takeOnceLeading(ctx context.Context, found snapshot) error {
 	if !h.isOnStandby() {
-		return h.takeIfOwn(ctx, found)
+		return h.confirmAndTake(ctx, found)
 	}
-	if h.isLoose(found.binding) || h.isLoose(found.role) {
+	if h.lacksAnyFinalizer(found) {
 		h.awaitsLead.Store(true)
-		h.queue.AddAfter(h.opts.Binding, askEvery)
+		h.queue.AddAfter(h.opts.Binding, pollEvery)
 	}
 	return found.roleErr
 }
 
+// reconcile reads the pair. It keeps the finalizers in place until the binding or its Role is deleted.
 func (h *hold) reconcile(ctx context.Context, _ string) error {
 	if h.awaitsLead.Load() && h.isOnStandby() {
-		h.queue.AddAfter(h.opts.Binding, askEvery)
+		h.queue.AddAfter(h.opts.Binding, pollEvery)
 		return nil
 	}
 	h.awaitsLead.Store(false)
-	current, outdate := context.WithCancel(ctx)
-	defer outdate()
-	h.outdate.Store(&outdate)
+	untilChange, cancel := context.WithCancel(ctx)
+	defer cancel()
+	h.cancelFinished.Store(&cancel)
 
 	found, err := h.read(ctx, gate.Request{Class: gate.Repair})
 	if err != nil {
@@ -106,31 +113,37 @@ func (h *hold) reconcile(ctx context.Context, _ string) error {
 	h.followRole()
 	formerErr := h.releaseFormerRole(ctx)
 	switch {
-	case !found.isGoing():
+	case !found.isBeingDeleted():
 		err = h.takeOnceLeading(ctx, found)
-	case h.holds(found.binding) || h.holds(found.role):
-		err = h.letGo(ctx, current, found)
+	case h.hasFinalizer(found.binding) || h.hasFinalizer(found.role):
+		err = h.handleDeletion(ctx, untilChange, found)
 	}
 	return errors.Join(err, formerErr)
 }
 
-// letGo deals with a pair of which a part is being deleted. In a terminating namespace it blocks
-// in Finished until current ends, as that does when found may be out of date.
-func (h *hold) letGo(ctx, current context.Context, found snapshot) error {
-	namespace, err := h.findNext(ctx, namespaceKind, "", h.namespace)
-	switch {
-	case err != nil:
+// handleDeletion is called when the binding or its Role is being deleted. Outside a terminating namespace
+// that is a revocation, which wins at once. Inside one, handleDeletion blocks in Options.Finished, whose
+// context is untilChange. That ends when either object changes, because found is then out of date.
+func (h *hold) handleDeletion(ctx, untilChange context.Context, found snapshot) error {
+	namespace, err := h.findUrgently(ctx, namespaceKind, "", h.namespace)
+	if err != nil {
 		return err
-	case !isGoing(namespace) && !isGoing(found.binding):
+	}
+	isRevocation := !isBeingDeleted(namespace)
+	if isRevocation && !isBeingDeleted(found.binding) {
 		return h.revokeRole(ctx, found)
-	case !isGoing(namespace), h.isOfNoUse(found):
+	}
+	if isRevocation || h.isOfNoUse(found) {
 		return h.release(ctx, found)
 	}
-	switch err := h.opts.Finished(current, h.namespace); {
+
+	err = h.opts.Finished(untilChange, h.namespace)
+	switch {
 	case err == nil, apierrors.IsForbidden(err):
 		return h.readAndRelease(ctx)
-	case current.Err() != nil:
-		return nil // Another reconcile follows, unless the scope is stopping.
+	case untilChange.Err() != nil:
+		// Another reconcile follows, unless the scope is stopping.
+		return nil
 	default:
 		return fmt.Errorf("kept until the namespace is finished with: %w", err)
 	}
@@ -141,12 +154,12 @@ func (h *hold) followRole() {
 	if h.watchesRole(h.role) {
 		return
 	}
-	h.stopWatching()
+	h.stopRoleWatch()
 	role := h.role
 	h.watchedRole.Store(&role)
 	if h.role != "" {
 		var ctx context.Context
-		ctx, h.stopWatching = context.WithCancel(h.scope.Context())
+		ctx, h.stopRoleWatch = context.WithCancel(h.scope.Context())
 		h.watch(ctx, roleKind, h.role)
 	}
 }
@@ -156,37 +169,43 @@ func (h *hold) watchesRole(name string) bool {
 	return watched != nil && *watched == name
 }
 
-// watch asks for a reconcile whenever an object may need one, until ctx ends.
+// watch starts a goroutine in the scope, which asks for a reconcile whenever the named object may need one.
+// The goroutine runs until ctx ends.
 func (h *hold) watch(ctx context.Context, kind, name string) {
 	h.scope.Go(func(context.Context) error {
 		topic := kind + " " + name
 		defer h.scope.Report(topic, nil)
-		opts := listwatch.Options{FieldSelector: named(name), Class: gate.Repair}
+		opts := listwatch.Options{FieldSelector: byName(name), Class: gate.Repair}
 		listwatch.Run(ctx, h.resource(kind, h.namespace), opts, trigger{hold: h, name: name, topic: topic})
 		return nil
 	})
 }
 
-// changed cancels before it adds, so that a reconcile follows each one that it cuts short.
-func (h *hold) changed() {
-	if outdate := h.outdate.Load(); outdate != nil {
-		(*outdate)()
+// requestReconcile is called when either object has changed. It cancels Options.Finished before it adds
+// to the queue, so that every reconcile that it cuts short is followed by another.
+func (h *hold) requestReconcile() {
+	if cancel := h.cancelFinished.Load(); cancel != nil {
+		(*cancel)()
 	}
 	h.awaitsLead.Store(false)
 	h.queue.Add(h.opts.Binding)
 }
 
-// A trigger is a listwatch.Sink that asks for a reconcile, unless its object is in order. That
-// spares four in ten requests at boot, and those that would follow each relist.
+// A trigger is the listwatch.Sink of a hold's watch. It asks for a reconcile, unless its object is in order.
+// That spares four in ten requests at boot, and those that would follow each relist.
 type trigger struct {
 	hold        *hold
 	name, topic string
 }
 
-// Keep reports whether obj is the watched object, and is in order.
+// Keep reports whether obj is the watched object, and is in order: it has the finalizer, and is not being
+// deleted. A binding must also have subjects, and name the Role that is watched.
 func (t trigger) Keep(obj runtime.Object) (inOrder bool) {
 	found, ok := obj.(object)
-	if !ok || found.GetName() != t.name || !t.hold.holds(found) || isGoing(found) {
+	if !ok || found.GetName() != t.name {
+		return false
+	}
+	if !t.hold.hasFinalizer(found) || isBeingDeleted(found) {
 		return false
 	}
 	if found.GetKind() == bindingKind {
@@ -197,16 +216,17 @@ func (t trigger) Keep(obj runtime.Object) (inOrder bool) {
 
 func (t trigger) Replace(inOrder []bool) {
 	if !slices.Contains(inOrder, true) {
-		t.hold.changed()
+		t.hold.requestReconcile()
 	}
 }
 
+// Put also asks for a reconcile when the leader has added the finalizer, so that a standby stops polling.
 func (t trigger) Put(obj runtime.Object) {
 	if !t.Keep(obj) || t.hold.awaitsLead.Load() {
-		t.hold.changed()
+		t.hold.requestReconcile()
 	}
 }
 
-func (t trigger) Delete(runtime.Object) { t.hold.changed() }
+func (t trigger) Delete(runtime.Object) { t.hold.requestReconcile() }
 func (t trigger) Watching()             { t.Trouble(nil) }
 func (t trigger) Trouble(err error)     { t.hold.scope.Report(t.topic, err) }

@@ -31,21 +31,23 @@ const (
 )
 
 func (h *Holder) resource(kind, namespace string) dynamic.ResourceInterface {
-	group := "rbac.authorization.k8s.io"
-	if kind == namespaceKind {
-		group = ""
+	resource := schema.GroupVersionResource{Version: "v1", Resource: strings.ToLower(kind) + "s"}
+	if kind != namespaceKind {
+		resource.Group = "rbac.authorization.k8s.io"
 	}
-	return h.client.Resource(schema.GroupVersionResource{Group: group, Version: "v1", Resource: strings.ToLower(kind) + "s"}).Namespace(namespace)
+	return h.client.Resource(resource).Namespace(namespace)
 }
 
-func named(name string) string { return fields.OneTermEqualSelector("metadata.name", name).String() }
+// byName returns the field selector for one name.
+func byName(name string) string { return fields.OneTermEqualSelector("metadata.name", name).String() }
 
-// find lists, which spares a right. It checks the name, because a fake or a proxy may ignore
-// the field selector.
+// find returns the named object, or nil if there is none. It blocks until the request's turn at the server's
+// gate. It lists, so that the Holder needs no right to get. It checks the name, so that no other object gets
+// the finalizer if a proxy or client-go's fake ignores the field selector.
 func (h *Holder) find(ctx context.Context, turn gate.Request, kind, namespace, name string) (found object, err error) {
 	client := h.resource(kind, namespace)
 	err = listwatch.Do(ctx, client, turn, func(ctx context.Context) error {
-		list, err := client.List(ctx, metav1.ListOptions{FieldSelector: named(name)})
+		list, err := client.List(ctx, metav1.ListOptions{FieldSelector: byName(name)})
 		if err != nil {
 			return err
 		}
@@ -59,37 +61,49 @@ func (h *Holder) find(ctx context.Context, turn gate.Request, kind, namespace, n
 	return found, err
 }
 
-// findNext is find within a piece of work that has had its turn at the gate, and so goes first.
-func (h *Holder) findNext(ctx context.Context, kind, namespace, name string) (object, error) {
+// findUrgently is find for work that has already had its turn at the gate, and so goes ahead of new work.
+func (h *Holder) findUrgently(ctx context.Context, kind, namespace, name string) (object, error) {
 	return h.find(ctx, gate.Request{Class: gate.Urgent}, kind, namespace, name)
 }
 
-// mark adds or removes the finalizer. It reports whether the server made changes of its own.
-func (h *Holder) mark(ctx context.Context, obj object, held bool) (stamped bool, err error) {
-	if obj == nil || h.holds(obj) == held || held && isGoing(obj) {
+// addFinalizer does nothing to an object that is missing, is being deleted or has the finalizer already.
+// stamped is as for setFinalizers.
+func (h *Holder) addFinalizer(ctx context.Context, obj object) (stamped bool, err error) {
+	if !h.lacksFinalizer(obj) || isBeingDeleted(obj) {
 		return false, nil
 	}
-	finalizers := slices.DeleteFunc(obj.GetFinalizers(), func(name string) bool { return name == h.opts.Finalizer })
-	if held {
-		finalizers = append(finalizers, h.opts.Finalizer)
-	}
-	return h.setFinalizers(ctx, obj, finalizers, metav1.PatchOptions{})
+	return h.setFinalizers(ctx, obj, append(obj.GetFinalizers(), h.opts.Finalizer), metav1.PatchOptions{})
 }
 
-// isStamped reports whether a webhook adds to each edit of obj. Its patch changes nothing,
-// because fakes ignore a dry run.
+// removeFinalizer does nothing to an object that is missing or lacks the finalizer.
+func (h *Holder) removeFinalizer(ctx context.Context, obj object) error {
+	if !h.hasFinalizer(obj) {
+		return nil
+	}
+	others := slices.DeleteFunc(obj.GetFinalizers(), func(name string) bool { return name == h.opts.Finalizer })
+	_, err := h.setFinalizers(ctx, obj, others, metav1.PatchOptions{})
+	return err
+}
+
+// isStamped reports whether a webhook adds to each edit of obj. It finds out with the dry run of a patch
+// that changes nothing.
 func (h *Holder) isStamped(ctx context.Context, obj object) (bool, error) {
 	return h.setFinalizers(ctx, obj, obj.GetFinalizers(), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
 }
 
-// setFinalizers fails with a conflict if obj has changed since it was read, and succeeds if
-// it is gone.
-func (h *Holder) setFinalizers(ctx context.Context, obj object, finalizers []string, opts metav1.PatchOptions) (stamped bool, err error) {
+// setFinalizers replaces the finalizers of obj. It fails with a conflict if obj has changed since it was
+// read, and succeeds if obj is gone. stamped says that the server changed something else as well, as a
+// mutating webhook does.
+func (h *Holder) setFinalizers(
+	ctx context.Context, obj object, finalizers []string, opts metav1.PatchOptions,
+) (stamped bool, err error) {
 	type metadata struct {
 		ResourceVersion string   `json:"resourceVersion"`
 		Finalizers      []string `json:"finalizers"`
 	}
-	patch, err := json.Marshal(map[string]metadata{"metadata": {obj.GetResourceVersion(), finalizers}})
+	patch, err := json.Marshal(map[string]metadata{
+		"metadata": {ResourceVersion: obj.GetResourceVersion(), Finalizers: finalizers},
+	})
 	if err != nil {
 		return false, err
 	}
@@ -108,13 +122,14 @@ func (h *Holder) setFinalizers(ctx context.Context, obj object, finalizers []str
 	return !equality.Semantic.DeepEqual(contentOf(obj), contentOf(patched)), nil
 }
 
-// confirmGone returns nil if a patch's 404 was about obj. The server gives the same code when it
+// confirmGone returns nil if a patch got its 404 because obj is gone. The server gives the same code when it
 // checks the edit of a binding for escalation, and cannot find the Role.
 func (h *Holder) confirmGone(ctx context.Context, obj object, notFound error) error {
 	if isAboutNamespace(notFound) {
-		return nil // The namespace was deleted by force, and what it left can neither be edited nor hold it up.
+		// The namespace was deleted by force. What it left can neither be edited nor hold it up.
+		return nil
 	}
-	found, err := h.findNext(ctx, obj.GetKind(), obj.GetNamespace(), obj.GetName())
+	found, err := h.findUrgently(ctx, obj.GetKind(), obj.GetNamespace(), obj.GetName())
 	if err != nil || found == nil {
 		return err
 	}
@@ -139,15 +154,17 @@ func contentOf(obj object) object {
 	return obj
 }
 
-func (h *Holder) holds(obj object) bool {
+func (h *Holder) hasFinalizer(obj object) bool {
 	return obj != nil && slices.Contains(obj.GetFinalizers(), h.opts.Finalizer)
 }
 
-func (h *Holder) isLoose(obj object) bool { return obj != nil && !h.holds(obj) }
+// lacksFinalizer reports whether obj exists without the finalizer.
+func (h *Holder) lacksFinalizer(obj object) bool { return obj != nil && !h.hasFinalizer(obj) }
 
-func isGoing(obj object) bool { return obj != nil && obj.GetDeletionTimestamp() != nil }
+func isBeingDeleted(obj object) bool { return obj != nil && obj.GetDeletionTimestamp() != nil }
 
-// roleOf returns "" if there is no binding, or it names a ClusterRole.
+// roleOf returns the name of the Role that binding names. That is "" if there is no binding, or it names a
+// ClusterRole.
 func roleOf(binding object) string {
 	if binding == nil {
 		return ""

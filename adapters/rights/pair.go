@@ -9,32 +9,36 @@ import (
 	"github.com/tenure/tenure/internal/gate"
 )
 
-// A pair takes and releases the binding and the Role of one namespace, in an order that leaves
-// neither stranded. It is not safe for concurrent use.
+// A pair is the binding and the Role of one namespace. To take the pair is to add the finalizer to both, and
+// to release it is to remove that. Both are done in an order that lets the next process finish after a crash.
+// A pair is not safe for concurrent use.
 type pair struct {
 	*Holder
 	namespace string
 
 	wasRead    bool
-	role       string // the one that the binding named when it was last read
-	formerRole string // one that the binding no longer names, and that may still be held
+	role       string // the Role that the binding named when it was last read
+	formerRole string // a Role that the binding no longer names, and that may still have the finalizer
 	stamped    bool   // a webhook has been seen to add to an edit of the binding
 }
 
-// A snapshot is what one read has found.
+// A snapshot is what one read has found. An object that does not exist is nil.
 type snapshot struct {
 	binding, role object
 	// roleErr is kept apart, because some decisions must not wait for the Role.
 	roleErr error
 }
 
-func (s snapshot) isGoing() bool { return isGoing(s.binding) || isGoing(s.role) }
+// isBeingDeleted reports whether either object is.
+func (s snapshot) isBeingDeleted() bool { return isBeingDeleted(s.binding) || isBeingDeleted(s.role) }
 
+// lacksRole reports whether the binding names a Role that is known not to exist.
 func (s snapshot) lacksRole() bool {
 	return roleOf(s.binding) != "" && s.role == nil && s.roleErr == nil
 }
 
-// read begins each piece of work, and blocks until it is that work's turn at the server's gate.
+// read fetches the binding and its Role, and notes if the binding has stopped naming a Role. Each piece of
+// work begins with it, so it blocks until that work's turn at the server's gate.
 func (p *pair) read(ctx context.Context, turn gate.Request) (snapshot, error) {
 	binding, err := p.find(ctx, turn, bindingKind, p.namespace, p.opts.Binding)
 	if err != nil {
@@ -42,44 +46,51 @@ func (p *pair) read(ctx context.Context, turn gate.Request) (snapshot, error) {
 	}
 	switch {
 	case binding == nil && !p.wasRead:
-		// An earlier process may have died between the binding and the Role. Nothing names
-		// that Role now, but it usually has the binding's name.
+		// An earlier process may have died after it released the binding, and before the Role.
+		// Nothing names that Role now, but it usually has the binding's name.
 		p.formerRole = p.opts.Binding
 	case p.role != "" && p.role != roleOf(binding):
 		p.formerRole = p.role
 	}
-	p.wasRead, p.role = true, roleOf(binding)
+	p.wasRead = true
+	p.role = roleOf(binding)
 	if p.formerRole == p.role {
 		p.formerRole = ""
 	}
 	found := snapshot{binding: binding}
 	if p.role != "" {
-		found.role, found.roleErr = p.findNext(ctx, roleKind, p.namespace, p.role)
+		found.role, found.roleErr = p.findUrgently(ctx, roleKind, p.namespace, p.role)
 	}
 	return found, nil
+}
+
+// lacksAnyFinalizer reports whether either object exists without the finalizer.
+func (p *pair) lacksAnyFinalizer(s snapshot) bool {
+	return p.lacksFinalizer(s.binding) || p.lacksFinalizer(s.role)
 }
 
 // isOfNoUse reports whether keeping the pair could not help the program in a terminating
 // namespace: the binding grants nothing, or nothing keeps its Role.
 func (p *pair) isOfNoUse(s snapshot) bool {
-	roleIsLoose := roleOf(s.binding) != "" && s.roleErr == nil && !p.holds(s.role)
-	return roleIsLoose || !hasSubjects(s.binding)
+	roleIsUnprotected := roleOf(s.binding) != "" && s.roleErr == nil && !p.hasFinalizer(s.role)
+	return roleIsUnprotected || !hasSubjects(s.binding)
 }
 
-// take marks the binding first, because that is what names the Role.
+// take adds the finalizer to the binding first, because only the binding says which Role to release later.
 func (p *pair) take(ctx context.Context, s snapshot) error {
 	if s.roleErr != nil {
 		return s.roleErr
 	}
-	stamped, err := p.mark(ctx, s.binding, true)
+	stamped, err := p.addFinalizer(ctx, s.binding)
 	p.stamped = p.stamped || stamped
 	switch {
 	case apierrors.IsNotFound(err) && s.lacksRole():
-		return nil // A stamped binding cannot be edited until the watch finds its Role.
+		// A binding that a webhook stamps cannot be edited without its Role. The watch waits for that.
+		return nil
 	case err != nil:
 		return err
 	}
-	_, err = p.mark(ctx, s.role, true)
+	_, err = p.addFinalizer(ctx, s.role)
 	return err
 }
 
@@ -91,36 +102,39 @@ func (p *pair) readAndRelease(ctx context.Context) error {
 	return errors.Join(p.release(ctx, found), p.releaseFormerRole(ctx))
 }
 
-// release lets the binding go last if it can, so that the Role can be found again after a crash.
+// release removes both finalizers. The binding goes last if it can, so that the Role can be found again
+// after a crash.
 func (p *pair) release(ctx context.Context, s snapshot) error {
-	if s.roleErr != nil && !apierrors.IsForbidden(s.roleErr) { // A Role that may not be read was never held.
+	// A Role that the Holder may not read never got the finalizer.
+	if s.roleErr != nil && !apierrors.IsForbidden(s.roleErr) {
 		return s.roleErr
 	}
-	first, second := s.role, s.binding
-	switch bindingFirst, err := p.bindingGoesFirst(ctx, s); {
-	case err != nil:
+	bindingFirst, err := p.bindingGoesFirst(ctx, s)
+	if err != nil {
 		return err
-	case bindingFirst:
+	}
+	first, second := s.role, s.binding
+	if bindingFirst {
 		first, second = second, first
 	}
-	if _, err := p.mark(ctx, first, false); err != nil {
+	if err := p.removeFinalizer(ctx, first); err != nil {
 		return err
 	}
-	_, err := p.mark(ctx, second, false)
-	return err
+	return p.removeFinalizer(ctx, second)
 }
 
-// revokeRole releases the Role, and leaves the binding held unless it could not be released later.
-// Trouble with the binding does not hold the revocation up, unless reading it again will end that.
+// revokeRole releases a Role that is being deleted. The binding keeps its finalizer, unless that could not be
+// removed once the Role has gone. An error from the binding does not hold the revocation up, except for a
+// conflict, which the next read will resolve.
 func (p *pair) revokeRole(ctx context.Context, s snapshot) error {
 	bindingFirst, err := p.bindingGoesFirst(ctx, s)
 	if bindingFirst {
-		_, err = p.mark(ctx, s.binding, false)
+		err = p.removeFinalizer(ctx, s.binding)
 	}
 	if apierrors.IsConflict(err) {
 		return err
 	}
-	_, roleErr := p.mark(ctx, s.role, false)
+	roleErr := p.removeFinalizer(ctx, s.role)
 	return errors.Join(err, roleErr)
 }
 
@@ -129,7 +143,7 @@ func (p *pair) revokeRole(ctx context.Context, s snapshot) error {
 // A webhook that stamps each edit changes more than those.
 func (p *pair) bindingGoesFirst(ctx context.Context, s snapshot) (bool, error) {
 	switch {
-	case !p.holds(s.binding) || !p.holds(s.role):
+	case !p.hasFinalizer(s.binding) || !p.hasFinalizer(s.role):
 		return false, nil
 	case p.stamped:
 		return true, nil
@@ -137,16 +151,16 @@ func (p *pair) bindingGoesFirst(ctx context.Context, s snapshot) (bool, error) {
 	return p.isStamped(ctx, s.binding)
 }
 
-// releaseFormerRole lets go of a Role that has outlived its binding, and so grants nothing.
+// releaseFormerRole releases a Role that the binding no longer names, and that therefore grants nothing.
 func (p *pair) releaseFormerRole(ctx context.Context) error {
 	if p.formerRole == "" {
 		return nil
 	}
-	role, err := p.findNext(ctx, roleKind, p.namespace, p.formerRole)
+	role, err := p.findUrgently(ctx, roleKind, p.namespace, p.formerRole)
 	if err != nil && !apierrors.IsForbidden(err) {
 		return err
 	}
-	if _, err := p.mark(ctx, role, false); err != nil {
+	if err := p.removeFinalizer(ctx, role); err != nil {
 		return err
 	}
 	p.formerRole = ""

@@ -36,8 +36,8 @@ type Options struct {
 	// Finalizer is the name to put on it, such as "example.com/rights".
 	Finalizer string
 	// Finished is called for a terminating namespace that this replica serves, and returns
-	// nil once none of the program's finalizers is left there. It may block until ctx ends,
-	// as that does at a stop, and before another call if the binding or its Role has changed.
+	// nil once none of the program's finalizers is left there. It may block until ctx ends.
+	// That happens at a stop, and when the binding or its Role changes, which leads to another call.
 	//
 	// An error is retried, unless apierrors.IsForbidden is true of it. That says that the
 	// rights are of no use, and the Holder releases them for good. So return such an error
@@ -56,7 +56,8 @@ type Holder struct {
 	sweepers map[*lifecycle.Lifecycle[string]]*sweeper
 }
 
-// preparer is embedded under this name, so that it stays out of the API.
+// preparer tells the Lifecycle that a key for which only the Holder has started was never served. It is
+// embedded under this name, so that it stays out of the API.
 type preparer = claims.Preparer[lifecycle.Subscriber[string]]
 
 // New returns a Holder. It does not use client until the Holder's Lifecycle runs.
@@ -78,6 +79,7 @@ func New(client dynamic.Interface, opts Options) (*Holder, error) {
 // that the Holder is not started for. If a wrapper hides Bind, that begins with the first Start.
 func (h *Holder) Bind(lc *lifecycle.Lifecycle[string]) { h.sweeperOf(lc) }
 
+// sweeperOf returns the sweeper of lc, which it starts at the first call.
 func (h *Holder) sweeperOf(lc *lifecycle.Lifecycle[string]) *sweeper {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -14,58 +14,66 @@ import (
 )
 
 const (
-	// reportTime is how long the namespace controller gets to say what is left, from when it
-	// has deleted the binding. Test clusters have none.
-	reportTime = 30 * time.Second
-	// A namespace that waits for something else is looked at less often as it gets older.
-	shortestWait, longestWait = time.Second, 5 * time.Minute
+	// reportTimeout is how long the namespace controller gets to report what is left in a namespace,
+	// from when it has deleted the binding. A test cluster has no such controller, and never reports.
+	reportTimeout = 30 * time.Second
+	// shortestWait and longestWait bound the time between two looks at a terminating namespace that
+	// waits for something else. That time grows with the age of the deletion.
+	shortestWait = time.Second
+	longestWait  = 5 * time.Minute
 )
 
-// A stray is a namespace without a hold that may have to be released, and the reasons why.
+// A stray is a pair that no hold looks after, and that may have to be released. Its flags are the reasons.
 type stray struct {
 	pair
-	left       bool // its key has been removed, and no hold saw to that
-	deleted    bool // its binding is held, and is being deleted
-	unfinished bool // a release has failed, perhaps after the binding had gone
+	keyRemoved     bool // the key has been removed while no hold ran
+	bindingDeleted bool // the binding has the finalizer, and is being deleted
+	releaseFailed  bool // a release has failed, perhaps after the binding had gone
 }
 
-// sweep releases the pair, or returns how long to wait before the next try.
+func (st *stray) hasReason() bool { return st.keyRemoved || st.bindingDeleted || st.releaseFailed }
+
+// sweep releases what is no longer needed. If the pair must be kept for now, it returns how long to wait
+// before the next try.
 func (st *stray) sweep(ctx context.Context) (wait time.Duration, err error) {
 	found, err := st.read(ctx, gate.Request{Class: gate.Repair})
 	switch {
 	case apierrors.IsForbidden(err):
-		return 0, nil // The program has no rights there, and may never have had any.
+		// The program has no rights there, and may never have had any.
+		return 0, nil
 	case err != nil:
 		return 0, err
-	case !st.left && !isGoing(found.binding):
-		return 0, st.finish(st.releaseFormerRole(ctx))
+	case !st.keyRemoved && !isBeingDeleted(found.binding):
+		// The binding is gone or is to stay, so at most a former Role is left to release.
+		err = st.releaseFormerRole(ctx)
+		st.releaseFailed = err != nil
+		return 0, err
 	}
-	if found.isGoing() && st.holds(found.binding) && !st.isOfNoUse(found) {
-		namespace, err := st.findNext(ctx, namespaceKind, "", st.namespace)
+
+	protectsRights := st.hasFinalizer(found.binding) && !st.isOfNoUse(found)
+	if found.isBeingDeleted() && protectsRights {
+		namespace, err := st.findUrgently(ctx, namespaceKind, "", st.namespace)
 		if err != nil {
 			return 0, err
 		}
-		if isGoing(namespace) && mayBeServed(namespace, found) {
+		if isBeingDeleted(namespace) && mayBeServed(namespace, found) {
 			age := time.Since(namespace.GetDeletionTimestamp().Time)
 			return min(max(age/4, shortestWait), longestWait), nil
 		}
 	}
-	return 0, st.finish(errors.Join(st.release(ctx, found), st.releaseFormerRole(ctx)))
+	err = errors.Join(st.release(ctx, found), st.releaseFormerRole(ctx))
+	st.releaseFailed = err != nil
+	return 0, err
 }
 
-// finish notes the outcome of a release, and returns it.
-func (st *stray) finish(err error) error {
-	st.unfinished = err != nil
-	return err
-}
-
-// mayBeServed reports whether another process could still need the rights in a terminating
-// namespace. Desire cannot tell: a standby finds a namespace without its label Undesired, while the
-// leader serves it until it is gone. So the pair is kept while the namespace controller reports
-// anything else in the way, and waiting then delays nothing.
+// mayBeServed reports whether another process could still need the rights in a terminating namespace.
+// Lifecycle.Desire cannot tell: a standby finds a namespace without its label Undesired, while the leader
+// serves it until it is gone. So the pair is kept for as long as the namespace controller reports anything
+// else in the way. The namespace could not go yet anyway, so that delays nothing.
 func mayBeServed(namespace object, found snapshot) bool {
 	var typed corev1.Namespace
-	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(namespace.Object, &typed) // Without a status, reportTime decides.
+	// A status that cannot be converted counts as no report.
+	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(namespace.Object, &typed)
 	hasReport := false
 	for _, condition := range typed.Status.Conditions {
 		switch condition.Type {
@@ -75,7 +83,8 @@ func mayBeServed(namespace object, found snapshot) bool {
 				return true
 			}
 		case corev1.NamespaceDeletionContentFailure, corev1.NamespaceDeletionDiscoveryFailure:
-			if condition.Status == corev1.ConditionTrue { // The report may lack some kinds.
+			// After such a failure, the report may lack some kinds.
+			if condition.Status == corev1.ConditionTrue {
 				return true
 			}
 		}
@@ -83,12 +92,12 @@ func mayBeServed(namespace object, found snapshot) bool {
 	if hasReport {
 		return false
 	}
-	return !isGoing(found.binding) || time.Since(found.binding.GetDeletionTimestamp().Time) < reportTime
+	return !isBeingDeleted(found.binding) || time.Since(found.binding.GetDeletionTimestamp().Time) < reportTimeout
 }
 
-// namesOnlyRights reads a message such as "Some resources are remaining: configmaps. has 2 resource
-// instances, roles.rbac.authorization.k8s.io has 1 resource instances". It does not ask whose Roles
-// they are, so that the Holders of two programs do not wait for each other.
+// namesOnlyRights reports whether only RBAC objects are left, by a message such as "Some resources are
+// remaining: configmaps. has 2 resource instances, roles.rbac.authorization.k8s.io has 1 resource instances".
+// It does not ask whose they are, so that the Holders of two programs do not wait for each other.
 func namesOnlyRights(message string) bool {
 	const count = " has "
 	return strings.Count(message, count) == strings.Count(message, ".rbac.authorization.k8s.io"+count)

@@ -15,12 +15,12 @@ import (
 
 const (
 	sweepWorkers = 4
-	// askEvery is the time between questions to the Lifecycle, which has no event for a
-	// change of Desire. They cost no request.
-	askEvery = time.Second
+	// pollEvery is how often to ask the Lifecycle about a key's Desire, or whether this replica leads.
+	// It has no event for either, and asking costs no request.
+	pollEvery = time.Second
 )
 
-// A sweeper releases the namespaces that no hold will, as after a crash. It works in the root
+// A sweeper releases the pairs that no hold will, as after a crash. It works in the root
 // scope, which cancels it and waits for it. It never looks for live bindings to release, so a
 // mistake in a selector costs no tenant its protection.
 type sweeper struct {
@@ -30,57 +30,69 @@ type sweeper struct {
 
 	mu      sync.Mutex
 	running map[string]bool   // the namespaces that have a hold in this process
-	settled map[string]bool   // those whose removal has been seen to, until their key has stopped
-	strays  map[string]*stray // all but those that a worker has taken out
+	handled map[string]bool   // those whose removal a hold or a stray has dealt with, until their key has stopped
+	strays  map[string]*stray // by namespace, except while a worker has taken one out
 }
 
+// startSweeper starts the sweeper's workers and its cluster-wide watch in the root scope of lc.
 func startSweeper(h *Holder, lc *lifecycle.Lifecycle[string]) *sweeper {
-	s := &sweeper{holder: h, lc: lc, running: map[string]bool{}, settled: map[string]bool{}, strays: map[string]*stray{}}
+	s := &sweeper{
+		holder:  h,
+		lc:      lc,
+		running: map[string]bool{},
+		handled: map[string]bool{},
+		strays:  map[string]*stray{},
+	}
 	s.queue = kit.NewQueue(lc.Root(), "rights: release", sweepWorkers, s.reconcile)
 	lc.Observe(s.observe)
 	lc.Root().Go(func(ctx context.Context) error {
-		opts := listwatch.Options{FieldSelector: named(h.opts.Binding), Small: true}
+		opts := listwatch.Options{FieldSelector: byName(h.opts.Binding), Small: true}
 		listwatch.Run(ctx, h.resource(bindingKind, ""), opts, deletions{s})
 		return nil
 	})
 	return s
 }
 
+// holdBegan tells the sweeper to leave a namespace to its hold.
 func (s *sweeper) holdBegan(namespace string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.running[namespace] = true
-	delete(s.settled, namespace)
+	delete(s.handled, namespace)
 }
 
+// holdEnded is called after a hold's own cleanup. If that was for a removal, the sweeper need not repeat it.
 func (s *sweeper) holdEnded(namespace string, cause lifecycle.Cause) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.running, namespace)
 	if cause == lifecycle.CauseRemoved {
-		s.settled[namespace] = true
+		s.handled[namespace] = true
 	}
 }
 
+// observe makes a stray of each key that is removed while it has no hold.
 func (s *sweeper) observe(e lifecycle.Event[string]) {
 	if e.New.Cause != lifecycle.CauseRemoved {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if hasLeft(e) && !s.running[e.Key] && !s.settled[e.Key] {
-		s.enqueue(e.Key).left = true
-		s.settled[e.Key] = true
+	isLookedAfter := s.running[e.Key] || s.handled[e.Key]
+	if isOwnRemoval(e) && !isLookedAfter {
+		s.enqueue(e.Key).keyRemoved = true
+		s.handled[e.Key] = true
 	}
 	if e.Subscriber == "" && e.New.Phase == lifecycle.Stopped {
-		delete(s.settled, e.Key)
+		delete(s.handled, e.Key)
 	}
 }
 
-// hasLeft reports whether a removal is this replica's own. A departure that this replica carries
-// out passes through Stopping. One that it leaves to another, which may yet drain the key, goes from
-// Pending to Stopped. So does a key that was waiting to start, but its subscribers were Pending too.
-func hasLeft(e lifecycle.Event[string]) bool {
+// isOwnRemoval reports whether it is for this replica to release a key that has been removed. A departure
+// that this replica carries out passes through Stopping. One that it leaves to another replica, which may yet
+// drain the key, goes from Pending to Stopped. So does a key that was waiting to start, and that is told
+// apart by its subscribers, which were Pending too.
+func isOwnRemoval(e lifecycle.Event[string]) bool {
 	wasPending := e.Old.Phase == lifecycle.Pending
 	if e.Subscriber != "" {
 		return wasPending
@@ -88,7 +100,8 @@ func hasLeft(e lifecycle.Event[string]) bool {
 	return e.New.Phase == lifecycle.Stopping || !wasPending
 }
 
-// enqueue needs the lock. The caller gives the stray its reason before it unlocks.
+// enqueue queues a namespace and returns its stray, which it creates if need be. The caller holds s.mu, and
+// gives the stray its reason before it unlocks.
 func (s *sweeper) enqueue(namespace string) *stray {
 	if s.strays[namespace] == nil {
 		s.strays[namespace] = &stray{pair: pair{Holder: s.holder, namespace: namespace}}
@@ -97,14 +110,17 @@ func (s *sweeper) enqueue(namespace string) *stray {
 	return s.strays[namespace]
 }
 
+// reconcile sweeps one stray. It takes the stray out of the map for that, so that its requests need no lock.
 func (s *sweeper) reconcile(ctx context.Context, namespace string) error {
 	st := s.takeIfDue(namespace)
 	if st == nil {
 		return nil
 	}
 	wait, err := st.sweep(ctx)
-	if apierrors.IsConflict(err) { // Every replica sweeps, so that is no trouble.
-		wait, err = shortestWait, nil
+	if apierrors.IsConflict(err) {
+		// Every replica sweeps, so a conflict is to be expected, and is not reported.
+		wait = shortestWait
+		err = nil
 	}
 	if wait > 0 {
 		s.queue.AddAfter(namespace, wait)
@@ -115,8 +131,8 @@ func (s *sweeper) reconcile(ctx context.Context, namespace string) error {
 	return err
 }
 
-// takeIfDue takes a stray out if no replica should serve it. It forgets one that has lost its
-// reasons, and has any other asked about again.
+// takeIfDue takes a stray out of the map and returns it, if no replica should serve its namespace. Otherwise
+// it returns nil, and either forgets a stray that has lost its reasons, or queues it again.
 func (s *sweeper) takeIfDue(namespace string) *stray {
 	desire := s.lc.Desire(namespace)
 	s.mu.Lock()
@@ -126,27 +142,29 @@ func (s *sweeper) takeIfDue(namespace string) *stray {
 		return nil
 	}
 	if desire == lifecycle.Desired || desire == lifecycle.HeldElsewhere {
-		st.left, st.unfinished = false, false // It is in the care of a hold.
+		// A hold looks after the namespace, here or on another replica.
+		st.keyRemoved = false
+		st.releaseFailed = false
 	}
 	switch {
-	case !st.left && !st.deleted && !st.unfinished:
+	case !st.hasReason():
 		delete(s.strays, namespace)
 		return nil
 	case desire != lifecycle.Undesired || s.running[namespace]:
-		s.queue.AddAfter(namespace, askEvery)
+		s.queue.AddAfter(namespace, pollEvery)
 		return nil
 	}
 	delete(s.strays, namespace)
 	return st
 }
 
-// putBack adds the reasons that have come up while st was out.
+// putBack returns st to the map, with any reasons that have come up while it was out.
 func (s *sweeper) putBack(st *stray) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if newer := s.strays[st.namespace]; newer != nil {
-		st.left = st.left || newer.left
-		st.deleted = st.deleted || newer.deleted
+		st.keyRemoved = st.keyRemoved || newer.keyRemoved
+		st.bindingDeleted = st.bindingDeleted || newer.bindingDeleted
 	}
 	s.strays[st.namespace] = st
 }
@@ -155,10 +173,13 @@ func (s *sweeper) putBack(st *stray) {
 // binding is held and is being deleted.
 type deletions struct{ *sweeper }
 
-// Keep returns "" for any other binding.
+// Keep returns the namespace of a binding that has the finalizer and is being deleted, and "" for any other.
 func (d deletions) Keep(obj runtime.Object) (namespace string) {
 	binding, ok := obj.(object)
-	if ok && binding.GetName() == d.holder.opts.Binding && isGoing(binding) && d.holder.holds(binding) {
+	if !ok || binding.GetName() != d.holder.opts.Binding {
+		return ""
+	}
+	if isBeingDeleted(binding) && d.holder.hasFinalizer(binding) {
 		return binding.GetNamespace()
 	}
 	return ""
@@ -168,11 +189,11 @@ func (d deletions) Replace(namespaces []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, st := range d.strays {
-		st.deleted = false
+		st.bindingDeleted = false
 	}
 	for _, namespace := range namespaces {
 		if namespace != "" {
-			d.enqueue(namespace).deleted = true
+			d.enqueue(namespace).bindingDeleted = true
 		}
 	}
 }
@@ -185,7 +206,7 @@ func (d deletions) Put(obj runtime.Object) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.enqueue(namespace).deleted = true
+	d.enqueue(namespace).bindingDeleted = true
 }
 
 func (d deletions) Delete(obj runtime.Object) {
@@ -196,14 +217,14 @@ func (d deletions) Delete(obj runtime.Object) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.strays[binding.GetNamespace()] != nil {
-		d.enqueue(binding.GetNamespace()).deleted = false
+		d.enqueue(binding.GetNamespace()).bindingDeleted = false
 	}
 }
 
 func (d deletions) Watching() { d.Trouble(nil) }
 
-// Trouble leaves out a refusal, because a program may have its rights in each namespace only. The
-// watch is still retried, in case they are granted later.
+// Trouble reports the watch's errors in the root scope. It leaves out a refusal, because a program may have
+// its rights in each namespace only. The watch is still retried, in case they are granted later.
 func (d deletions) Trouble(err error) {
 	if apierrors.IsForbidden(err) {
 		err = nil

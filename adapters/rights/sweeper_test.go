@@ -2,17 +2,11 @@ package rights_test
 
 import (
 	"context"
-	"errors"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/internal/memserver"
@@ -28,41 +22,37 @@ const (
 )
 
 // afterCrash calls test with both objects held, and no process.
-func afterCrash(t *testing.T, test func(*tenant)) {
-	inTenant(t, func(w *tenant) {
-		w.shutDown()
-		test(w)
+func afterCrash(t *testing.T, test func(*fixture)) {
+	inTenant(t, func(f *fixture) {
+		f.shutDown()
+		test(f)
 	})
 }
 
 // report plays the namespace controller, which says what is left in a terminating namespace.
-func (w *tenant) report(message string) {
-	w.edit("namespaces", func(obj *unstructured.Unstructured) {
-		status, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&corev1.NamespaceStatus{
-			Conditions: []corev1.NamespaceCondition{{Type: corev1.NamespaceContentRemaining, Status: corev1.ConditionTrue, Message: message}},
-		})
-		assert.NoError(w, err)
-		obj.Object["status"] = status
-	})
+func (f *fixture) report(message string) {
+	namespace := f.get("namespaces").(*corev1.Namespace)
+	namespace.Status.Conditions = []corev1.NamespaceCondition{
+		{Type: corev1.NamespaceContentRemaining, Status: corev1.ConditionTrue, Message: message},
+	}
+	f.server.Put(namespace)
 }
 
-// recorded returns a source that keeps its records on server, and desires keys.
-func (w *tenant) recorded(server *memserver.Server, drain func(context.Context, string) error, keys ...string) lifecycle.Source[string] {
+// recorded returns a source that keeps records, and desires keys.
+func (f *fixture) recorded(drain func(context.Context, string) error, keys ...string) lifecycle.Source[string] {
 	source, err := offboard.New(resolver.Static(keys...), offboard.Options[string]{
-		Records: server.Connect().ConfigMaps("system"), Name: "app", GracePeriod: 5 * time.Minute,
+		Records: f.server.Connect().ConfigMaps("system"), Name: "app", GracePeriod: 5 * time.Minute,
 		Drain: drain, Departed: func(context.Context, offboard.Departure[string]) error { return nil },
 	})
-	assert.NoError(w, err)
+	assert.NoError(f, err)
 	return source
 }
 
 // leaveRecord serves the tenant in a process that then ends.
-func (w *tenant) leaveRecord() *memserver.Server {
-	server := memserver.New("cluster")
-	w.run(lifecycle.Options{}, w.recorded(server, nil, "blue"))
-	w.holds("rolebindings", "roles")
-	w.shutDown()
-	return server
+func (f *fixture) leaveRecord() {
+	f.run(lifecycle.Options{}, f.recorded(nil, "blue"))
+	f.expectHeld("rolebindings", "roles")
+	f.shutDown()
 }
 
 // A sinkSource gives its Sink to the test.
@@ -74,172 +64,162 @@ func (s sinkSource) Run(ctx context.Context, sink lifecycle.Sink[string]) error 
 	return nil
 }
 
-func (w *tenant) runWithSink(opts lifecycle.Options) lifecycle.Sink[string] {
+func (f *fixture) runWithSink(opts lifecycle.Options) lifecycle.Sink[string] {
 	source := make(sinkSource)
-	w.run(opts, source)
+	f.run(opts, source)
 	return <-source
 }
 
 func TestARecordedTenantThatLeftDuringACrashIsReleased(t *testing.T) {
-	withTenant(t, func(w *tenant) {
-		w.run(lifecycle.Options{}, w.recorded(w.leaveRecord(), nil))
-		w.holds("rolebindings", "roles") // It is in its grace period.
+	withTenant(t, func(f *fixture) {
+		f.leaveRecord()
+		f.run(lifecycle.Options{}, f.recorded(nil))
+		f.expectHeld("rolebindings", "roles") // It is in its grace period.
 		time.Sleep(10 * time.Minute)
-		w.holds()
+		f.expectHeld()
 	})
 }
 
 func TestATenantThatLeavesWhileItsStartFailsIsReleased(t *testing.T) {
-	withTenant(t, func(w *tenant) {
-		w.failPatches("roles", errors.New("the server is busy"))
-		w.run(lifecycle.Options{}, nil)
-		assert.ErrorContains(w, w.lc.Add(w.Context(), "blue"), "the server is busy")
+	withTenant(t, func(f *fixture) {
+		f.failPatches("roles", errBusy)
+		f.run(lifecycle.Options{}, nil)
+		assert.ErrorContains(f, f.lc.Add(f.Context(), "blue"), "the server is busy")
 		synctest.Wait() // The failed Start is rolled back, and its retry is not due yet.
-		assert.NoError(w, w.lc.Remove(w.Context(), "blue"))
-		w.holds()
-		assert.Equal(w, []string{"rolebindings"}, w.releases())
+		assert.NoError(f, f.lc.Remove(f.Context(), "blue"))
+		f.expectHeld()
+		assert.Equal(f, []string{"rolebindings"}, f.releases())
 	})
 }
 
 func TestATenantThatLeavesBeforeItsTurnToStartIsReleased(t *testing.T) {
-	afterCrash(t, func(w *tenant) {
+	afterCrash(t, func(f *fixture) {
 		proceed := make(chan struct{})
-		w.client.PrependReactor("list", "rolebindings", func(action clienttesting.Action) (bool, runtime.Object, error) {
-			if action.GetNamespace() == "slow" {
+		f.conn.Intercept(func(_ context.Context, request memserver.Request) error {
+			if request.Namespace == "slow" {
 				<-proceed
 			}
-			return false, nil, nil
+			return nil
 		})
-		sink := w.runWithSink(lifecycle.Options{MaxConcurrentStarts: 1})
+		sink := f.runWithSink(lifecycle.Options{MaxConcurrentStarts: 1})
 		sink.Add("slow", "")
 		sink.Add("blue", "")
-		status, _ := w.lc.Status("blue")
-		assert.Equal(w, lifecycle.Pending, status.Phase)
+		status, _ := f.lc.Status("blue")
+		assert.Equal(f, lifecycle.Pending, status.Phase)
 		sink.Remove("blue", lifecycle.Deselected)
 		close(proceed)
 		sink.Synced()
-		w.holds()
+		f.expectHeld()
 	})
 }
 
 func TestAReleaseByTheHoldIsNotRepeated(t *testing.T) {
-	inTenant(t, func(w *tenant) {
-		w.client.ClearActions()
-		assert.NoError(w, w.lc.Remove(w.Context(), "blue"))
+	inTenant(t, func(f *fixture) {
+		f.conn.Requests()
+		assert.NoError(f, f.lc.Remove(f.Context(), "blue"))
 		time.Sleep(time.Minute)
-		var verbs []string
-		for _, action := range w.client.Actions() {
-			verbs = append(verbs, action.GetVerb())
-		}
-		assert.Equal(w, []string{"list", "list", "patch", "patch", "patch"}, verbs)
+		// Each object is read and patched. The third patch is the dry run.
+		assert.Equal(f, map[string]int{"list": 2, "patch": 3}, f.conn.Requests())
 	})
 }
 
 func TestAnUnrecordedTenantIsReleasedOnlyOnceItsBindingIsDeleted(t *testing.T) {
-	afterCrash(t, func(w *tenant) {
-		w.run(lifecycle.Options{}, resolver.Static[string]())
-		w.holds("rolebindings", "roles")
-		w.delete("rolebindings")
-		w.holds()
+	afterCrash(t, func(f *fixture) {
+		f.run(lifecycle.Options{}, resolver.Static[string]())
+		f.expectHeld("rolebindings", "roles")
+		f.delete("rolebindings")
+		f.expectHeld()
 	})
 }
 
 func TestNothingIsSweptUntilTheSourceHasSynced(t *testing.T) {
-	afterCrash(t, func(w *tenant) {
-		w.delete("namespaces", "roles", "rolebindings")
-		sink := w.runWithSink(lifecycle.Options{})
-		w.holds("rolebindings", "roles")
+	afterCrash(t, func(f *fixture) {
+		f.delete("namespaces", "roles", "rolebindings")
+		sink := f.runWithSink(lifecycle.Options{})
+		f.expectHeld("rolebindings", "roles")
 		sink.Synced()
-		w.holds()
+		f.expectHeld()
 	})
 }
 
 func TestAnotherShardsTenantIsNotSwept(t *testing.T) {
-	afterCrash(t, func(w *tenant) {
-		sink := w.runWithSink(lifecycle.Options{})
+	afterCrash(t, func(f *fixture) {
+		sink := f.runWithSink(lifecycle.Options{})
 		sink.Add("blue", "")
 		sink.Synced()
-		w.holds("rolebindings", "roles")
+		f.expectHeld("rolebindings", "roles")
 		sink.Elsewhere("blue")
-		w.delete("namespaces", "roles", "rolebindings")
-		w.holds("rolebindings", "roles")
-		assert.Equal(w, lifecycle.HeldElsewhere, w.lc.Desire("blue"))
+		f.delete("namespaces", "roles", "rolebindings")
+		f.expectHeld("rolebindings", "roles")
+		assert.Equal(f, lifecycle.HeldElsewhere, f.lc.Desire("blue"))
 		sink.Remove("blue", lifecycle.Deselected)
-		w.holds()
+		f.expectHeld()
 	})
 }
 
 func TestAStandbyReleasesNothingThatTheLeaderDrains(t *testing.T) {
-	withTenant(t, func(w *tenant) {
-		server := w.leaveRecord()
+	withTenant(t, func(f *fixture) {
+		f.leaveRecord()
 		drain := func(ctx context.Context, _ string) error {
 			<-ctx.Done()
 			return ctx.Err()
 		}
 		// This replica leads for a part of the grace period, and so has a key that stops.
-		w.run(lifecycle.Options{Standby: true}, w.recorded(server, drain))
-		standby := w.lc
-		term, cancel := context.WithTimeout(w.Context(), time.Minute)
+		f.run(lifecycle.Options{Standby: true}, f.recorded(drain))
+		standby := f.lc
+		term, cancel := context.WithTimeout(f.Context(), time.Minute)
 		defer cancel()
 		standby.Lead(term)
-		w.holds("rolebindings", "roles")
+		f.expectHeld("rolebindings", "roles")
 
-		w.run(lifecycle.Options{}, w.recorded(server, drain))
+		f.run(lifecycle.Options{}, f.recorded(drain))
 		time.Sleep(10 * time.Minute)
-		status, _ := w.lc.Status("blue")
-		assert.Equal(w, true, status.Draining)
-		assert.Equal(w, lifecycle.Undesired, standby.Desire("blue"))
+		status, _ := f.lc.Status("blue")
+		assert.Equal(f, true, status.Draining)
+		assert.Equal(f, lifecycle.Undesired, standby.Desire("blue"))
 
-		w.delete("namespaces", "roles", "rolebindings")
+		f.delete("namespaces", "roles", "rolebindings")
 		time.Sleep(5 * time.Second)
-		w.report(thingsToo)
+		f.report(thingsToo)
 		time.Sleep(10 * time.Minute)
-		w.holds("rolebindings", "roles")
-		assert.Equal(w, nil, standby.Health().SourceErr)
+		f.expectHeld("rolebindings", "roles")
+		assert.Equal(f, nil, standby.Health().SourceErr)
 
-		w.shutDown()
-		w.report(onlyRights)
+		f.shutDown()
+		f.report(onlyRights)
 		time.Sleep(5 * time.Minute)
-		w.holds()
+		f.expectHeld()
 	})
 }
 
 func TestASweepGoesOnWithTheRoleAfterTheBindingHasGone(t *testing.T) {
-	afterCrash(t, func(w *tenant) {
-		w.stamps.Store(true)
-		w.failPatches("roles", errors.New("the server is busy"))
-		w.delete("rolebindings")
-		w.run(lifecycle.Options{}, resolver.Static[string]())
-		w.holds("roles")
-		w.remove("rolebindings")
-		w.holds("roles")
-		assert.ErrorContains(w, w.lc.Health().SourceErr, "rights: release blue: the server is busy")
-		w.failPatches("roles", nil)
-		w.holds()
-		assert.Equal(w, nil, w.lc.Health().SourceErr)
+	afterCrash(t, func(f *fixture) {
+		f.stamps.Store(true)
+		f.failPatches("roles", errBusy)
+		f.delete("rolebindings")
+		f.run(lifecycle.Options{}, resolver.Static[string]())
+		f.expectHeld("roles")
+		f.remove("rolebindings")
+		f.expectHeld("roles")
+		assert.ErrorContains(f, f.lc.Health().SourceErr, "rights: release blue: the server is busy")
+		f.failPatches("roles", nil)
+		f.expectHeld()
+		assert.Equal(f, nil, f.lc.Health().SourceErr)
 	})
 }
 
 func TestOnlyARefusalOfTheClusterWideWatchIsNoTrouble(t *testing.T) {
-	afterCrash(t, func(w *tenant) {
-		var isRefused, isAllowed atomic.Bool
-		w.client.PrependReactor("list", "rolebindings", func(action clienttesting.Action) (bool, runtime.Object, error) {
-			switch {
-			case action.GetNamespace() != metav1.NamespaceAll || isAllowed.Load():
-				return false, nil, nil
-			case isRefused.Load():
-				return true, nil, errForbidden
-			}
-			return true, nil, errors.New("the server is busy")
-		})
-		w.delete("rolebindings")
-		w.run(lifecycle.Options{}, resolver.Static[string]())
-		w.holds("rolebindings", "roles")
-		assert.ErrorContains(w, w.lc.Health().SourceErr, "the server is busy")
-		isRefused.Store(true)
-		w.holds("rolebindings", "roles")
-		assert.Equal(w, nil, w.lc.Health().SourceErr)
-		isAllowed.Store(true)
-		w.holds()
+	afterCrash(t, func(f *fixture) {
+		clusterWideList := memserver.Request{Verb: "list", Resource: "rolebindings"}
+		f.fail(clusterWideList, errBusy)
+		f.delete("rolebindings")
+		f.run(lifecycle.Options{}, resolver.Static[string]())
+		f.expectHeld("rolebindings", "roles")
+		assert.ErrorContains(f, f.lc.Health().SourceErr, "the server is busy")
+		f.fail(clusterWideList, errForbidden)
+		f.expectHeld("rolebindings", "roles")
+		assert.Equal(f, nil, f.lc.Health().SourceErr)
+		f.fail(clusterWideList, nil)
+		f.expectHeld()
 	})
 }

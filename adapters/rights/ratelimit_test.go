@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -18,7 +19,6 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"github.com/tenure/tenure/adapters/rights"
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
@@ -114,26 +114,14 @@ func TestThreeHundredTenantsAreAllHeldAtFiveRequestsASecond(t *testing.T) {
 		config.QPS = 5
 		client, err := dynamic.NewForConfig(config)
 		assert.NoError(t, err)
-		holder, err := rights.New(client, rights.Options{
-			Binding: "app", Finalizer: finalizer, Finished: func(context.Context, string) error { return nil },
-		})
-		assert.NoError(t, err)
-		lc := lifecycle.New[string](lifecycle.Options{})
-		assert.NoError(t, lc.Register("rights", holder))
-		var tenants []string
-		for i := range n {
-			tenants = append(tenants, fmt.Sprint("tenant-", i))
-		}
+		lc := withHolder(t, client, lifecycle.Options{})
 		began := time.Now()
-		start(t, lc, resolver.Static(tenants...))
+		start(t, lc, tenants(n))
 
 		assert.NoError(t, lc.WaitReady(t.Context()))
 		t.Log("all had started after", time.Since(began))
 		time.Sleep(time.Until(began.Add(7 * time.Minute)))
-		for status := range lc.All() {
-			assert.Equal(t, 0, status.Failures, status.Key)
-			assert.Equal(t, lifecycle.Active, status.Phase, status.Key, fmt.Sprint(status.Err))
-		}
+		expectAllActive(t, lc)
 		held := 0
 		for range server.held.Range {
 			held++
@@ -143,4 +131,46 @@ func TestThreeHundredTenantsAreAllHeldAtFiveRequestsASecond(t *testing.T) {
 		// Each object costs a read, a patch and the list of its watch. The cluster-wide watch has one list.
 		assert.Equal(t, 6*n+1, server.requests.Load())
 	})
+}
+
+// A quietServer has no RoleBindings, and watches that stay silent. As a transport it fires no trace.
+type quietServer struct{}
+
+func (quietServer) RoundTrip(req *http.Request) (*http.Response, error) {
+	body := io.NopCloser(strings.NewReader(`{"kind":"RoleBindingList","metadata":{"resourceVersion":"1"}}`))
+	if req.URL.Query().Has("watch") {
+		body, _ = io.Pipe()
+	}
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Body: body}, nil
+}
+
+func TestManyTenantsStartUnderTheDefaultRateLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const n = 600
+		client, err := dynamic.NewForConfig(&rest.Config{Host: "http://memory.invalid", Transport: quietServer{}})
+		assert.NoError(t, err)
+		lc := withHolder(t, client, lifecycle.Options{StartTimeout: 20 * time.Second})
+		start(t, lc, tenants(n))
+
+		const listsPerTenant = 3
+		time.Sleep(listsPerTenant * n * time.Second / time.Duration(rest.DefaultQPS))
+		expectAllActive(t, lc)
+	})
+}
+
+func tenants(count int) lifecycle.Source[string] {
+	var names []string
+	for i := range count {
+		names = append(names, fmt.Sprint("tenant-", i))
+	}
+	return resolver.Static(names...)
+}
+
+// expectAllActive checks that every key has started at its first attempt.
+func expectAllActive(t *testing.T, lc *lifecycle.Lifecycle[string]) {
+	t.Helper()
+	for status := range lc.All() {
+		assert.Equal(t, 0, status.Failures, status.Key)
+		assert.Equal(t, lifecycle.Active, status.Phase, status.Key, fmt.Sprint(status.Err))
+	}
 }
