@@ -14,7 +14,10 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-const prefix, subscriberLabel = "tenure_", "subscriber"
+const (
+	prefix          = "tenure_"
+	subscriberLabel = "subscriber"
+)
 
 // Options configure a collector. The zero value works.
 type Options struct {
@@ -36,7 +39,7 @@ func New[K comparable](l *lifecycle.Lifecycle[K], opts Options) prometheus.Colle
 	return collectors{c.starts, c.stops, c.failures, c.retries, newKeyGauges(l, opts), newHealthGauges(l, opts)}
 }
 
-// collectors are registered as one.
+// collectors is several collectors that are registered as one.
 type collectors []prometheus.Collector
 
 func (all collectors) Describe(out chan<- *prometheus.Desc) {
@@ -51,9 +54,11 @@ func (all collectors) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// gauges describe series that are read from the status at each scrape, so that none can go stale.
+// gauges holds the descriptions of series that are read from the Lifecycle at each scrape, so that none can
+// go stale. A collector embeds it for its Describe method.
 type gauges []*prometheus.Desc
 
+// add describes one more series, and returns the description.
 func (g *gauges) add(name, help string, labels ...string) *prometheus.Desc {
 	desc := prometheus.NewDesc(prefix+name, help, labels, nil)
 	*g = append(*g, desc)
@@ -66,10 +71,12 @@ func (g *gauges) Describe(out chan<- *prometheus.Desc) {
 	}
 }
 
+// gauge returns one sample of a series.
 func gauge[N int | int64 | float64](desc *prometheus.Desc, value N, labels ...string) prometheus.Metric {
 	return prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 }
 
+// validLabel replaces the bytes that are not UTF-8, which Prometheus refuses in a label's value.
 func validLabel(value string) string { return strings.ToValidUTF8(value, "\uFFFD") }
 
 func oneIf(condition bool) int {

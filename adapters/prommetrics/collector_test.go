@@ -3,73 +3,16 @@ package prommetrics_test
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
-	"go.uber.org/goleak"
 
 	"github.com/tenure/tenure/adapters/prommetrics"
 	"github.com/tenure/tenure/lifecycle"
 )
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func start(t *testing.T, opts prommetrics.Options, app lifecycle.Funcs[string]) (*lifecycle.Lifecycle[string], *prometheus.Registry) {
-	lc, registry := lifecycle.New[string](lifecycle.Options{}), prometheus.NewPedanticRegistry()
-	if err := errors.Join(lc.Register("app", app), registry.Register(prommetrics.New(lc, opts))); err != nil {
-		t.Fatal(err)
-	}
-	done := make(chan error)
-	go func() { done <- lc.Run(t.Context(), nil) }()
-	t.Cleanup(func() {
-		if err := <-done; err != nil {
-			t.Error(err)
-		}
-	})
-	return lc, registry
-}
-
-// scrape returns the series that are not zero and whose name begins with prefix,
-// as "name label-values". A histogram gives its count and its sum.
-func scrape(t *testing.T, registry *prometheus.Registry, prefix string) map[string]float64 {
-	t.Helper()
-	synctest.Wait()
-	families, err := registry.Gather()
-	if err != nil {
-		t.Fatal(err)
-	}
-	series := map[string]float64{}
-	for _, family := range families {
-		for _, m := range family.GetMetric() {
-			name := family.GetName()
-			for _, label := range m.GetLabel() {
-				name += " " + label.GetValue()
-			}
-			for suffix, value := range map[string]float64{
-				"":       m.GetGauge().GetValue() + m.GetCounter().GetValue(),
-				" count": float64(m.GetHistogram().GetSampleCount()), " sum": m.GetHistogram().GetSampleSum(),
-			} {
-				if value != 0 && strings.HasPrefix(name, prefix) {
-					series[name+suffix] = value
-				}
-			}
-		}
-	}
-	return series
-}
-
-func expect(t *testing.T, registry *prometheus.Registry, prefix string, want map[string]float64) {
-	t.Helper()
-	if diff := cmp.Diff(want, scrape(t, registry, prefix)); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
-}
 
 func failsOnce(takes time.Duration) func(context.Context, string) error {
 	failed := false
@@ -85,7 +28,8 @@ func failsOnce(takes time.Duration) func(context.Context, string) error {
 
 func TestStartsFailuresAndRetriesAreCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		lc, registry := start(t, prommetrics.Options{}, lifecycle.Funcs[string]{Add: failsOnce(2 * time.Second), Remove: failsOnce(0)})
+		app := lifecycle.Funcs[string]{Add: failsOnce(2 * time.Second), Remove: failsOnce(0)}
+		lc, registry := run(t, prommetrics.Options{}, app, nil)
 		if err := lc.Add(t.Context(), "a"); err == nil {
 			t.Fatal("the first start succeeded")
 		}
@@ -94,11 +38,19 @@ func TestStartsFailuresAndRetriesAreCounted(t *testing.T) {
 		got := scrape(t, registry, "")
 		delete(got, "tenure_stop_duration_seconds app sum") // a jittered backoff
 		want := map[string]float64{
-			"tenure_keys Active": 1, "tenure_ready": 1, "tenure_source_synced": 1, "tenure_source_healthy": 1, "tenure_shared_work_healthy": 1,
-			"tenure_failures_total app": 2, "tenure_retries_total start app": 1, "tenure_retries_total cleanup app": 1,
-			"tenure_start_duration_seconds failure app count": 1, "tenure_start_duration_seconds failure app sum": 2,
-			"tenure_start_duration_seconds success app count": 1, "tenure_start_duration_seconds success app sum": 2,
-			"tenure_stop_duration_seconds app count": 1,
+			"tenure_keys Active":                              1,
+			"tenure_ready":                                    1,
+			"tenure_source_synced":                            1,
+			"tenure_source_healthy":                           1,
+			"tenure_shared_work_healthy":                      1,
+			"tenure_failures_total app":                       2,
+			"tenure_retries_total start app":                  1,
+			"tenure_retries_total cleanup app":                1,
+			"tenure_start_duration_seconds failure app count": 1,
+			"tenure_start_duration_seconds failure app sum":   2,
+			"tenure_start_duration_seconds success app count": 1,
+			"tenure_start_duration_seconds success app sum":   2,
+			"tenure_stop_duration_seconds app count":          1,
 		}
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Error(diff)
@@ -108,10 +60,11 @@ func TestStartsFailuresAndRetriesAreCounted(t *testing.T) {
 
 func TestAStuckStopShowsUntilItEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		lc, registry := start(t, prommetrics.Options{}, lifecycle.Funcs[string]{Remove: func(context.Context, string) error {
+		app := lifecycle.Funcs[string]{Remove: func(context.Context, string) error {
 			time.Sleep(time.Minute)
 			return nil
-		}})
+		}}
+		lc, registry := run(t, prommetrics.Options{}, app, nil)
 		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 		defer cancel()
 		if err := errors.Join(lc.Add(ctx, "a"), lc.Remove(ctx, "a")); !errors.Is(err, context.DeadlineExceeded) {
@@ -120,19 +73,28 @@ func TestAStuckStopShowsUntilItEnds(t *testing.T) {
 		expect(t, registry, "tenure_stuck", map[string]float64{"tenure_stuck_stops app": 1})
 		time.Sleep(time.Minute)
 		expect(t, registry, "tenure_stuck", map[string]float64{})
-		expect(t, registry, "tenure_stop", map[string]float64{"tenure_stop_duration_seconds app count": 1, "tenure_stop_duration_seconds app sum": 60})
+		expect(t, registry, "tenure_stop", map[string]float64{
+			"tenure_stop_duration_seconds app count": 1,
+			"tenure_stop_duration_seconds app sum":   60,
+		})
 	})
 }
 
 func TestARemovedKeyLeavesNoSeries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		opts := prommetrics.Options{KeyLabel: true, Shards: func() []int { return []int{0, 5} }}
-		lc, registry := start(t, opts, lifecycle.Funcs[string]{})
+		lc, registry := run(t, opts, lifecycle.Funcs[string]{}, nil)
 		if err := errors.Join(lc.Add(t.Context(), "a"), lc.Add(t.Context(), "\xff"), lc.Add(t.Context(), "\xfe")); err != nil {
 			t.Fatal(err)
 		}
-		expect(t, registry, "tenure_key_", map[string]float64{"tenure_key_phase a Active": 1, "tenure_key_phase \uFFFD Active": 1})
-		expect(t, registry, "tenure_shard", map[string]float64{"tenure_shard_held 0": 1, "tenure_shard_held 5": 1})
+		expect(t, registry, "tenure_key_", map[string]float64{
+			"tenure_key_phase a Active":      1,
+			"tenure_key_phase \uFFFD Active": 1,
+		})
+		expect(t, registry, "tenure_shard", map[string]float64{
+			"tenure_shard_held 0": 1,
+			"tenure_shard_held 5": 1,
+		})
 		if problems, err := testutil.GatherAndLint(registry); len(problems) > 0 || err != nil {
 			t.Errorf("Prometheus's conventions: %v, %v", problems, err)
 		}
@@ -145,12 +107,46 @@ func TestARemovedKeyLeavesNoSeries(t *testing.T) {
 	})
 }
 
-func Example() {
-	lc := lifecycle.New[string](lifecycle.Options{})
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(prommetrics.New(lc, prommetrics.Options{}))
+func TestCachedBytesNameNoKeyUnlessAsked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, registry := follow(t, prommetrics.Options{}, twoKeys)
+		expect(t, registry, "tenure_cached", map[string]float64{"tenure_cached_bytes": 700, "tenure_cached_objects": 2})
+		expect(t, registry, "tenure_largest", map[string]float64{"tenure_largest_key_cached_bytes": 400})
+		expect(t, registry, "tenure_key_", map[string]float64{})
 
-	families, _ := registry.Gather()
-	fmt.Println(families[0].GetName())
-	// Output: tenure_cached_bytes
+		_, registry = follow(t, prommetrics.Options{KeyLabel: true}, twoKeys)
+		expect(t, registry, "tenure_key_cached", map[string]float64{
+			"tenure_key_cached_bytes red":  300,
+			"tenure_key_cached_bytes blue": 400,
+		})
+	})
+}
+
+func TestAHoldupAndTheRootsTroubleAreNotTheSources(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lc, registry := follow(t, prommetrics.Options{}, twoKeys)
+		expect(t, registry, "tenure_incomplete", map[string]float64{})
+		lc.ReportHoldup("red", "lists", errors.New("forbidden"))
+		expect(t, registry, "tenure_incomplete", map[string]float64{"tenure_incomplete_lists": 1})
+		expect(t, registry, "tenure_list", map[string]float64{"tenure_list_holdups": 1})
+		expect(t, registry, "tenure_shared", map[string]float64{"tenure_shared_work_healthy": 1})
+		lc.Root().Report("nodes", errors.New("forbidden"))
+		expect(t, registry, "tenure_shared", map[string]float64{})
+		expect(t, registry, "tenure_unhealthy", map[string]float64{})
+
+		_, registry = follow(t, prommetrics.Options{}, func(_ context.Context, sink lifecycle.Sink[string]) error {
+			sink.Report(errors.New("forbidden"))
+			return nil
+		})
+		expect(t, registry, "tenure_unhealthy", map[string]float64{"tenure_unhealthy_sources": 1})
+
+		lc, registry = follow(t, prommetrics.Options{}, func(_ context.Context, sink lifecycle.Sink[string]) error {
+			sink.Add("", "")
+			return nil
+		})
+		expect(t, registry, "tenure_unhealthy", map[string]float64{})
+		expect(t, registry, "tenure_sources", map[string]float64{"tenure_sources_with_bad_input": 1})
+		lc.StandBy()
+		expect(t, registry, "tenure_standby", map[string]float64{"tenure_standby": 1})
+	})
 }

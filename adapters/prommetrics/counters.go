@@ -18,41 +18,66 @@ func newCounters[K comparable]() *counters[K] {
 	}
 	histogram := func(name, help string, labels ...string) *prometheus.HistogramVec {
 		buckets := []float64{.001, .005, .025, .1, .25, 1, 2.5, 10, 30, 120}
-		return prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: prefix + name, Help: help, Buckets: buckets}, labels)
+		opts := prometheus.HistogramOpts{Name: prefix + name, Help: help, Buckets: buckets}
+		return prometheus.NewHistogramVec(opts, labels)
 	}
 	return &counters[K]{
-		starts:   histogram("start_duration_seconds", "How long a subscriber's start took for one key.", subscriberLabel, "result"),
+		starts: histogram("start_duration_seconds", "How long a subscriber's start took for one key.",
+			subscriberLabel, "result"),
 		stops:    histogram("stop_duration_seconds", "How long a subscriber's stop took for one key.", subscriberLabel),
 		failures: counter("failures_total", "Starts, goroutines and cleanups that failed.", subscriberLabel),
 		retries:  counter("retries_total", "Starts and cleanups that were tried again.", subscriberLabel, "operation"),
 	}
 }
 
+// count receives the Lifecycle's changes. It counts those of subscribers, which a key's own only sum up.
 func (c *counters[K]) count(e lifecycle.Event[K]) {
 	if e.Subscriber == "" {
 		return
 	}
-	subscriber, failures := validLabel(e.Subscriber), max(0, e.New.Failures-e.Old.Failures)
-	c.failures.WithLabelValues(subscriber).Add(float64(failures))
-	starts, cleanups := c.retries.WithLabelValues(subscriber, "start"), c.retries.WithLabelValues(subscriber, "cleanup")
-	if !e.Old.NextRetry.IsZero() && e.New.NextRetry.IsZero() && e.New.Phase != lifecycle.Stopped {
-		if e.New.Phase == lifecycle.Stopping {
-			cleanups.Inc()
-		} else {
-			starts.Inc()
-		}
-	}
+	subscriber := validLabel(e.Subscriber)
+	newFailures := max(0, e.New.Failures-e.Old.Failures)
+	c.failures.WithLabelValues(subscriber).Add(float64(newFailures))
+	c.countRetry(subscriber, e)
 
-	switch took := e.New.Since.Sub(e.Old.Since).Seconds(); {
-	case e.Old.Phase == e.New.Phase:
-	case e.Old.Phase == lifecycle.Stopping:
-		c.stops.WithLabelValues(subscriber).Observe(took)
-	case e.Old.Phase != lifecycle.Starting:
-	case e.New.Phase != lifecycle.Stopping:
-		c.starts.WithLabelValues(subscriber, "success").Observe(took)
-	case failures > 0:
-		c.starts.WithLabelValues(subscriber, "failure").Observe(took)
+	if e.Old.Phase == e.New.Phase {
+		return
+	}
+	seconds := e.New.Since.Sub(e.Old.Since).Seconds()
+	switch e.Old.Phase {
+	case lifecycle.Starting:
+		c.starts.WithLabelValues(subscriber, startResult(e.New.Phase, newFailures)).Observe(seconds)
+	case lifecycle.Stopping:
+		c.stops.WithLabelValues(subscriber).Observe(seconds)
+	}
+}
+
+// countRetry counts the retry that e begins, if it begins one.
+func (c *counters[K]) countRetry(subscriber string, e lifecycle.Event[K]) {
+	// Looking both series up creates them, so that they are there at zero before the first retry.
+	starts := c.retries.WithLabelValues(subscriber, "start")
+	cleanups := c.retries.WithLabelValues(subscriber, "cleanup")
+
+	waitHasEnded := !e.Old.NextRetry.IsZero() && e.New.NextRetry.IsZero()
+	if !waitHasEnded || e.New.Phase == lifecycle.Stopped {
+		return
+	}
+	if e.New.Phase == lifecycle.Stopping {
+		cleanups.Inc()
+	} else {
+		starts.Inc()
+	}
+}
+
+// startResult says how a start has ended, from the phase that follows it. A start that fails or is
+// cancelled is followed by Stopping, in which its cleanups run.
+func startResult(next lifecycle.Phase, newFailures int) string {
+	switch {
+	case next != lifecycle.Stopping:
+		return "success"
+	case newFailures > 0:
+		return "failure"
 	default:
-		c.starts.WithLabelValues(subscriber, "cancelled").Observe(took)
+		return "cancelled"
 	}
 }

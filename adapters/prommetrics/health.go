@@ -29,13 +29,16 @@ func newHealthGauges[K comparable](l *lifecycle.Lifecycle[K], opts Options) *hea
 	g.healthy = g.add("source_healthy", "Whether there is no trouble but that of single keys.")
 	g.rootHealthy = g.add("shared_work_healthy", "Whether the root scope reports no trouble.")
 	g.held = g.add("held_departures", "Departures that look like an accident, and wait to be confirmed.")
-	g.incomplete = g.add("incomplete_lists", "Whether a list over all keys lacks some, and so fails. Other replicas' keys do not count.")
+	g.incomplete = g.add("incomplete_lists",
+		"Whether a list over all keys lacks some, and so fails. Other replicas' keys do not count.")
 	g.holdups = g.add("list_holdups", "Keys that hold up lists over all keys.")
-	g.unhealthySources = g.add("unhealthy_sources", "Sources that are in trouble or have not synced. Clusters and bad input do not count.")
+	g.unhealthySources = g.add("unhealthy_sources",
+		"Sources that are in trouble or have not synced. Clusters and bad input do not count.")
 	g.badInput = g.add("sources_with_bad_input", "Sources that work, but cannot use some object or key.")
 	g.clusters = g.add("clusters", "The outer keys of a Nest.")
 	g.unhealthyClusters = g.add("unhealthy_clusters", "The outer keys of a Nest that are in trouble or have not synced.")
-	g.clusterHealthy = g.add("cluster_healthy", "Whether an outer key of a Nest has synced and reports no trouble.", "cluster")
+	g.clusterHealthy = g.add("cluster_healthy", "Whether an outer key of a Nest has synced and reports no trouble.",
+		"cluster")
 	g.shard = g.add("shard_held", "A shard that this replica holds. Always 1.", "shard")
 	return g
 }
@@ -58,12 +61,14 @@ func (g *healthGauges[K]) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
+// collectSources sends the series of the sources, and those of the clusters, which are a Nest's outer keys.
 func (g *healthGauges[K]) collectSources(out chan<- prometheus.Metric) {
 	var unhealthySources, badInput, clusters, unhealthyClusters int
 	// Clusters that print alike share a series, which is 0 if either is unhealthy.
 	isUnhealthyByName := map[string]bool{}
 	for _, source := range g.lifecycle.Sources() {
-		isUnhealthy := !source.Synced || source.Err != nil && !source.OnlyInput
+		isInTrouble := source.Err != nil && !source.OnlyInput
+		isUnhealthy := !source.Synced || isInTrouble
 		badInput += oneIf(source.OnlyInput)
 		if !source.Outer {
 			unhealthySources += oneIf(isUnhealthy)

@@ -12,7 +12,7 @@ import (
 type keyGauges[K comparable] struct {
 	gauges
 	lifecycle *lifecycle.Lifecycle[K]
-	namesKeys bool
+	keyLabel  bool
 
 	phases, stuckStops                        *prometheus.Desc
 	draining, longestDrain, failingDepartures *prometheus.Desc
@@ -21,7 +21,7 @@ type keyGauges[K comparable] struct {
 }
 
 func newKeyGauges[K comparable](l *lifecycle.Lifecycle[K], opts Options) *keyGauges[K] {
-	g := &keyGauges[K]{lifecycle: l, namesKeys: opts.KeyLabel}
+	g := &keyGauges[K]{lifecycle: l, keyLabel: opts.KeyLabel}
 	g.phases = g.add("keys", "Keys in each phase.", "phase")
 	g.stuckStops = g.add("stuck_stops", "Stops that have outlasted their deadline, and are not over.", subscriberLabel)
 	g.draining = g.add("draining_keys", "Keys that have been deselected, and run on to finish their work.")
@@ -43,17 +43,21 @@ type tally struct {
 	draining, failingDepartures int
 	longestDrain                time.Duration
 	cached                      lifecycle.Usage
-	largest                     int64
+	largest                     int64 // in bytes
 }
 
 func (g *keyGauges[K]) Collect(out chan<- prometheus.Metric) {
 	t := tally{phases: map[lifecycle.Phase]int{}, stuckStops: map[string]int{}}
-	named := map[string]bool{}
+	hasSeries := map[string]bool{}
 	for b := range g.lifecycle.Briefs() {
 		g.count(&t, b)
-		// Two keys that print alike would fail the whole scrape.
-		if name := validLabel(b.Name); g.namesKeys && !named[name] {
-			named[name] = true
+		if !g.keyLabel {
+			continue
+		}
+		// Of two keys that print alike only the first gets series, because duplicates fail the whole scrape.
+		name := validLabel(b.Name)
+		if !hasSeries[name] {
+			hasSeries[name] = true
 			out <- gauge(g.keyPhase, 1, name, b.Phase.String())
 			out <- gauge(g.keyFailures, b.Failures, name)
 			out <- gauge(g.keyBytes, b.Usage.Bytes, name)
@@ -74,6 +78,7 @@ func (g *keyGauges[K]) Collect(out chan<- prometheus.Metric) {
 	out <- gauge(g.largest, t.largest)
 }
 
+// count adds one key to t.
 func (g *keyGauges[K]) count(t *tally, b lifecycle.Brief[K]) {
 	isFirst := len(t.phases) == 0
 	t.phases[b.Phase]++
@@ -86,7 +91,9 @@ func (g *keyGauges[K]) count(t *tally, b lifecycle.Brief[K]) {
 	t.cached.Bytes += b.Usage.Bytes
 	t.largest = max(t.largest, b.Usage.Bytes)
 
-	if b.Stuck || isFirst { // the first key gives each subscriber a series
+	// Only a key's full status has its subscribers. That of the first key is read even if it is not stuck,
+	// so that each subscriber has a series at zero.
+	if b.Stuck || isFirst {
 		status, _ := g.lifecycle.Status(b.Key)
 		for _, sub := range status.Subscribers {
 			t.stuckStops[validLabel(sub.Name)] += oneIf(sub.Stuck && sub.Phase == lifecycle.Stopping)

@@ -13,8 +13,11 @@ import (
 // pageSize keeps a browser quick, and an answer small, at any number of keys.
 const pageSize = 200
 
-// The orders of the keys.
-const byTrouble, byBytes = "trouble", "bytes"
+// These are the values of the parameter sort.
+const (
+	byTrouble = "trouble"
+	byBytes   = "bytes"
+)
 
 // A query is what a request asks for. Its fields are exported for the template.
 type query struct {
@@ -23,40 +26,49 @@ type query struct {
 	html                        bool
 }
 
-func parseQuery(req *http.Request) (q query, err error) {
+// parseQuery returns an error, for the client, that names the first parameter that is wrong.
+func parseQuery(req *http.Request) (query, error) {
 	values := req.URL.Query()
-	q.Key = strings.TrimSpace(values.Get("key"))
-	var format string
-	for _, choice := range []struct {
-		name  string
-		of    []string
-		value *string
-	}{
-		{"format", []string{"json", "html"}, &format},
-		{"phase", phaseNames(), &q.Phase},
-		{"mark", markNames(), &q.Mark},
-		{"sort", []string{byTrouble, byBytes}, &q.Sort},
-	} {
-		*choice.value, err = oneOf(choice.name, values.Get(choice.name), choice.of)
-		if err != nil {
-			return q, err
-		}
+	format, formatErr := oneOf(values, "format", []string{"json", "html"})
+	phase, phaseErr := oneOf(values, "phase", phaseNames())
+	mark, markErr := oneOf(values, "mark", markNames())
+	sort, sortErr := oneOf(values, "sort", []string{byTrouble, byBytes})
+	limit, limitErr := wholeNumber(values, "limit")
+	offset, offsetErr := wholeNumber(values, "offset")
+	sourceOffset, sourceOffsetErr := wholeNumber(values, "sourceOffset")
+	if err := cmp.Or(formatErr, phaseErr, markErr, sortErr, limitErr, offsetErr, sourceOffsetErr); err != nil {
+		return query{}, err
 	}
-	for name, number := range map[string]*int{"limit": &q.Limit, "offset": &q.Offset, "sourceOffset": &q.SourceOffset} {
-		text := cmp.Or(values.Get(name), "0")
-		n, err := strconv.ParseUint(text, 10, 29)
-		if err != nil {
-			return q, fmt.Errorf("%s must be a whole number, not %q", name, text)
-		}
-		*number = int(n)
+	if format == "" && strings.Contains(req.Header.Get("Accept"), "text/html") {
+		format = "html"
 	}
-	q.Limit = cmp.Or(q.Limit, pageSize)
-	q.html = format == "html" || format == "" && strings.Contains(req.Header.Get("Accept"), "text/html")
-	return q, nil
+	return query{
+		Key:          strings.TrimSpace(values.Get("key")),
+		Phase:        phase,
+		Mark:         mark,
+		Sort:         sort,
+		Limit:        cmp.Or(limit, pageSize),
+		Offset:       offset,
+		SourceOffset: sourceOffset,
+		html:         format == "html",
+	}, nil
 }
 
-// oneOf returns the choice that text names in any case, or "" for no text.
-func oneOf(name, text string, choices []string) (string, error) {
+// wholeNumber returns the value of a parameter, or 0 if it is absent.
+func wholeNumber(values url.Values, name string) (int, error) {
+	// With this many bits, twice the sum of an offset and a limit still fits a 32-bit int.
+	const bits = 29
+	text := cmp.Or(values.Get(name), "0")
+	n, err := strconv.ParseUint(text, 10, bits)
+	if err != nil {
+		return 0, fmt.Errorf("%s must be a whole number, not %q", name, text)
+	}
+	return int(n), nil
+}
+
+// oneOf returns the choice that a parameter names, in upper or lower case, or "" if it is absent.
+func oneOf(values url.Values, name string, choices []string) (string, error) {
+	text := values.Get(name)
 	if text == "" {
 		return "", nil
 	}
@@ -86,20 +98,20 @@ func (q query) link() string {
 	return "?" + values.Encode()
 }
 
-// Turn returns the link to the page of keys that is so many further on.
-func (q query) Turn(pages int) string {
+// KeyPageLink returns the link to the page of keys that is so many further on, or back if that is negative.
+func (q query) KeyPageLink(pages int) string {
 	q.Offset = max(0, q.Offset+pages*q.Limit)
 	return q.link()
 }
 
-// TurnSources is Turn for the sources.
-func (q query) TurnSources(pages int) string {
+// SourcePageLink is KeyPageLink for the sources.
+func (q query) SourcePageLink(pages int) string {
 	q.SourceOffset = max(0, q.SourceOffset+pages*pageSize)
 	return q.link()
 }
 
-// AsJSON returns the link to the same answer as JSON.
-func (q query) AsJSON() string {
+// JSONLink returns the link to the same answer as JSON.
+func (q query) JSONLink() string {
 	q.html = false
 	return q.link()
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A report is the JSON answer. Its names are part of the API.
+// A report is the JSON answer. The names of its fields are part of the API.
 type report struct {
 	Ready       bool              `json:"ready"`
 	NotReady    string            `json:"notReady,omitempty"`
@@ -32,12 +32,14 @@ type report struct {
 	Next    string       `json:"next,omitempty"`
 }
 
+// A sizeReport is one of the keys that cache the most.
 type sizeReport struct {
 	Key     string `json:"key"`
 	Objects int64  `json:"objects"`
 	Bytes   int64  `json:"bytes"`
 }
 
+// A keyReport is one key's row.
 type keyReport struct {
 	Key            string    `json:"key"`
 	Version        string    `json:"version,omitempty"`
@@ -62,6 +64,7 @@ type subscriberReport struct {
 	stateReport
 }
 
+// A stateReport is a lifecycle.State, of a key or of one of its subscribers.
 type stateReport struct {
 	Phase     string    `json:"phase"`
 	Since     time.Time `json:"since,omitzero"`
@@ -80,22 +83,20 @@ func newSummary(health lifecycle.Health) report {
 		NotReady:    notReady,
 		Standby:     health.Standby,
 		Synced:      health.Synced,
-		SourceError: text(health.SourceErr),
-		RootError:   text(health.RootErr),
-		HeldError:   text(health.HeldErr),
+		SourceError: errorText(health.SourceErr),
+		RootError:   errorText(health.RootErr),
+		HeldError:   errorText(health.HeldErr),
 		Elsewhere:   health.Elsewhere,
 		Keys:        []keyReport{},
 	}
 }
 
-// newCounts returns a report that holds no name.
-func newCounts[K comparable](l *lifecycle.Lifecycle[K]) report {
+// newCountsOnlyReport returns the report for Options.CountsOnly, which holds no name and no error's text.
+func newCountsOnlyReport[K comparable](l *lifecycle.Lifecycle[K]) report {
 	health := l.Health()
-	for _, err := range []*error{&health.SourceErr, &health.RootErr, &health.HeldErr} {
-		if *err != nil {
-			*err = errors.New("there is an error, which the log has")
-		}
-	}
+	health.SourceErr = redact(health.SourceErr)
+	health.RootErr = redact(health.RootErr)
+	health.HeldErr = redact(health.HeldErr)
 	r := newSummary(health)
 	r.CountsOnly = true
 	r.sourceCounts = countSources(l.Sources())
@@ -103,6 +104,15 @@ func newCounts[K comparable](l *lifecycle.Lifecycle[K]) report {
 	return r
 }
 
+// redact hides the text of an error, which could name a tenant.
+func redact(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New("there is an error, which the log has")
+}
+
+// newReport returns the full report, with the pages of sources and keys that q asks for.
 func newReport[K comparable](l *lifecycle.Lifecycle[K], q query) report {
 	r := newSummary(l.Health())
 
@@ -110,23 +120,25 @@ func newReport[K comparable](l *lifecycle.Lifecycle[K], q query) report {
 	r.sourceCounts = countSources(sources)
 	r.Sources = pageOfSources(sources, q.SourceOffset)
 	if q.SourceOffset+pageSize < len(sources) {
-		r.NextSources = q.TurnSources(1)
+		r.NextSources = q.SourcePageLink(1)
 	}
 
 	s := takeSurvey(l, q)
 	r.counts = s.counts
 	r.Matched = s.matched
 	if q.Offset+q.Limit < s.matched {
-		r.Next = q.Turn(1)
+		r.Next = q.KeyPageLink(1)
 	}
 	for _, row := range s.largest {
 		r.Largest = append(r.Largest, sizeReport{Key: row.name, Objects: row.usage.Objects, Bytes: row.usage.Bytes})
 	}
 
-	var stacks map[string][]stack // a profile costs time for each goroutine, so only if needed
+	// A goroutine profile costs time for each goroutine, so one is taken only if a key is stuck.
+	var stacks map[string][]stack
 	for _, row := range s.page {
 		status, ok := l.Status(row.key)
-		if !ok { // it has gone since the survey
+		if !ok {
+			// The key has stopped since the survey.
 			continue
 		}
 		key := describeKey(row, status)
@@ -134,7 +146,7 @@ func newReport[K comparable](l *lifecycle.Lifecycle[K], q query) report {
 			if stacks == nil {
 				stacks = stacksByKey()
 			}
-			key.Stacks = culpritsFirst(stacks[row.name], status.Subscribers)
+			key.Stacks = stuckFirst(stacks[row.name], status.Subscribers)
 		}
 		r.Keys = append(r.Keys, key)
 	}
@@ -152,30 +164,38 @@ func describeKey[K comparable](row row[K], s lifecycle.Status[K]) keyReport {
 		Terminating:    s.Terminating,
 		Held:           s.Held,
 		DepartureFails: row.departureFails,
-		Holdup:         text(s.Holdup),
+		Holdup:         errorText(s.Holdup),
 		Queued:         s.Queued,
 		Objects:        s.Usage.Objects,
 		Bytes:          s.Usage.Bytes,
-		stateReport:    describe(s.State),
+		stateReport:    describeState(s.State),
 		Subscribers:    make([]subscriberReport, len(s.Subscribers)),
 	}
 	for i, sub := range s.Subscribers {
-		key.Subscribers[i] = subscriberReport{sub.Name, describe(sub.State)}
+		key.Subscribers[i] = subscriberReport{Name: sub.Name, stateReport: describeState(sub.State)}
 	}
 	return key
 }
 
-func describe(s lifecycle.State) stateReport {
-	r := stateReport{Phase: s.Phase.String(), Since: s.Since, Failures: s.Failures, NextRetry: s.NextRetry, Error: text(s.Err), Stuck: s.Stuck}
+func describeState(s lifecycle.State) stateReport {
+	r := stateReport{
+		Phase:     s.Phase.String(),
+		Since:     s.Since,
+		Failures:  s.Failures,
+		NextRetry: s.NextRetry,
+		Error:     errorText(s.Err),
+		Stuck:     s.Stuck,
+	}
 	if s.Cause != 0 {
 		r.Cause = s.Cause.String()
 	}
 	return r
 }
 
-func text(err error) string {
+func errorText(err error) string {
 	if err == nil {
 		return ""
 	}
-	return fmt.Sprint(err) // which survives a nil pointer
+	// Unlike a call of Error, fmt survives an error that is a nil pointer.
+	return fmt.Sprint(err)
 }

@@ -15,12 +15,12 @@ type sourceReport struct {
 	Error   string `json:"error,omitempty"`
 }
 
-// IsWell is for the template.
-func (s sourceReport) IsWell() bool { return s.Synced && s.Error == "" }
+// IsHealthy is isHealthy for the template, which sees only the report.
+func (s sourceReport) IsHealthy() bool { return s.Synced && s.Error == "" }
 
-func isWell(s lifecycle.SourceStatus) bool { return s.Synced && s.Err == nil }
+func isHealthy(s lifecycle.SourceStatus) bool { return s.Synced && s.Err == nil }
 
-// sourceCounts name no source.
+// sourceCounts are the part of a report about sources that names none of them.
 type sourceCounts struct {
 	TotalSources     int `json:"totalSources"`
 	UnhealthySources int `json:"unhealthySources"`
@@ -29,24 +29,26 @@ type sourceCounts struct {
 func countSources(all []lifecycle.SourceStatus) sourceCounts {
 	c := sourceCounts{TotalSources: len(all)}
 	for _, s := range all {
-		if !isWell(s) {
+		if !isHealthy(s) {
 			c.UnhealthySources++
 		}
 	}
 	return c
 }
 
-// pageOfSources sorts all, with those in trouble first and clusters after the other sources.
+// pageOfSources returns the page that begins at offset. It sorts all in place, with those in trouble first,
+// and clusters after the other sources.
 func pageOfSources(all []lifecycle.SourceStatus, offset int) (page []sourceReport) {
 	slices.SortStableFunc(all, func(a, b lifecycle.SourceStatus) int {
-		return cmp.Or(falseFirst(isWell(a), isWell(b)), falseFirst(a.Outer, b.Outer), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(falseFirst(isHealthy(a), isHealthy(b)), falseFirst(a.Outer, b.Outer), cmp.Compare(a.Name, b.Name))
 	})
 	for _, s := range all[min(offset, len(all)):min(offset+pageSize, len(all))] {
-		page = append(page, sourceReport{Name: s.Name, Cluster: s.Outer, Synced: s.Synced, Error: text(s.Err)})
+		page = append(page, sourceReport{Name: s.Name, Cluster: s.Outer, Synced: s.Synced, Error: errorText(s.Err)})
 	}
 	return page
 }
 
+// falseFirst is cmp.Compare for booleans.
 func falseFirst(a, b bool) int {
 	switch {
 	case a == b:

@@ -7,7 +7,7 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A stack is where some of a key's goroutines stand.
+// A stack is the call stack that some of a key's goroutines have in common.
 type stack struct {
 	Subscriber string `json:"subscriber"`
 	Goroutines int    `json:"goroutines"`
@@ -16,10 +16,12 @@ type stack struct {
 	Stuck bool `json:"stuck"`
 }
 
+// stacksByKey takes a goroutine profile, and groups it by the key in each goroutine's labels.
 func stacksByKey() map[string][]stack {
 	byKey := map[string][]stack{}
 	for _, g := range stacks.Labelled() {
-		if key, ok := g.Label(lifecycle.ProfileLabelKey); ok && g.Frames != "" {
+		key, ok := g.Label(lifecycle.ProfileLabelKey)
+		if ok && g.Frames != "" {
 			subscriber, _ := g.Label(lifecycle.ProfileLabelSubscriber)
 			byKey[key] = append(byKey[key], stack{Subscriber: subscriber, Goroutines: g.Count, Frames: g.Frames})
 		}
@@ -27,15 +29,18 @@ func stacksByKey() map[string][]stack {
 	return byKey
 }
 
-func culpritsFirst(all []stack, subscribers []lifecycle.SubscriberStatus) []stack {
-	var culprits, others []stack
+// stuckFirst marks the stacks of the subscribers that are stuck, and puts them before the others.
+func stuckFirst(all []stack, subscribers []lifecycle.SubscriberStatus) []stack {
+	var stuck, others []stack
 	for _, s := range all {
-		s.Stuck = slices.ContainsFunc(subscribers, func(sub lifecycle.SubscriberStatus) bool { return sub.Stuck && sub.Name == s.Subscriber })
+		s.Stuck = slices.ContainsFunc(subscribers, func(sub lifecycle.SubscriberStatus) bool {
+			return sub.Stuck && sub.Name == s.Subscriber
+		})
 		if s.Stuck {
-			culprits = append(culprits, s)
+			stuck = append(stuck, s)
 		} else {
 			others = append(others, s)
 		}
 	}
-	return append(culprits, others...)
+	return append(stuck, others...)
 }

@@ -39,25 +39,25 @@ func Status[K comparable](l *lifecycle.Lifecycle[K], opts Options) http.Handler 
 		}
 		var r report
 		if opts.CountsOnly {
-			r = newCounts(l)
+			r = newCountsOnlyReport(l)
 		} else {
 			r = newReport(l, q)
 		}
 		if opts.Details != nil {
 			r.Details = opts.Details()
 		}
-		h := w.Header()
-		h.Set("Cache-Control", "no-store")
-		h.Set("Vary", "Accept")
-		h.Set("X-Content-Type-Options", "nosniff")
-		// A write fails only when the client has gone.
+		header := w.Header()
+		header.Set("Cache-Control", "no-store")
+		header.Set("Vary", "Accept")
+		header.Set("X-Content-Type-Options", "nosniff")
+		// The errors of the writes are ignored, because one fails only when the client has gone.
 		if !q.html {
-			h.Set("Content-Type", "application/json")
+			header.Set("Content-Type", "application/json")
 			_ = json.NewEncoder(w).Encode(r)
 			return
 		}
-		h.Set("Content-Type", "text/html; charset=utf-8")
-		h.Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'")
-		_ = page.Execute(w, view{r, q})
+		header.Set("Content-Type", "text/html; charset=utf-8")
+		header.Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'")
+		_ = page.Execute(w, view{report: r, Query: q})
 	})
 }

@@ -32,6 +32,7 @@ func Ready[K comparable](l *lifecycle.Lifecycle[K]) http.Handler {
 
 const shuttingDown = "shutting down"
 
+// whyNotReady returns "" if the Lifecycle is ready.
 func whyNotReady(h lifecycle.Health) string {
 	switch {
 	case h.ShutDown:
@@ -48,6 +49,7 @@ func whyNotReady(h lifecycle.Health) string {
 	return ""
 }
 
+// probe answers 503 with the text that problem returns, or 200 if that is empty.
 func probe(problem func() string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")

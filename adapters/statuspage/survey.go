@@ -8,12 +8,15 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// mostLargest is how many of the largest keys a report names.
-const mostLargest = 5
+// largestShown is how many of the largest keys a report names.
+const largestShown = 5
 
 // phases returns those that a key can be in, the most troubled first.
 func phases() [6]lifecycle.Phase {
-	return [...]lifecycle.Phase{lifecycle.Failed, lifecycle.Degraded, lifecycle.Stopping, lifecycle.Starting, lifecycle.Pending, lifecycle.Active}
+	return [...]lifecycle.Phase{
+		lifecycle.Failed, lifecycle.Degraded, lifecycle.Stopping,
+		lifecycle.Starting, lifecycle.Pending, lifecycle.Active,
+	}
 }
 
 func phaseNames() (names []string) {
@@ -23,7 +26,7 @@ func phaseNames() (names []string) {
 	return names
 }
 
-// A mark is something that a key may be beside its phase.
+// A mark is a condition that a key may have beside its phase.
 type mark struct {
 	name  string
 	isSet bool
@@ -47,7 +50,7 @@ func markNames() (names []string) {
 	return names
 }
 
-// A row is what it takes to sort a key.
+// A row holds what is needed to sort a key. The key's full status is fetched only if it is on the page.
 type row[K comparable] struct {
 	key            K
 	name           string
@@ -56,11 +59,10 @@ type row[K comparable] struct {
 	departureFails bool
 }
 
-// rankOf puts what is rare and needs a person before the failures, of which an outage has
-// thousands. Held keys come in crowds too, and the page explains them at its top.
+// rankOf says where a key goes in the order of trouble. What is rare and needs a person comes before the
+// failures, of which an outage has thousands. Held keys can be as many, and the page explains them at its
+// top, so they and the keys that drain come just after the Degraded ones.
 func rankOf[K comparable](b *lifecycle.Brief[K]) int {
-	order := phases()
-	rank := 2 * slices.Index(order[:], b.Phase)
 	switch {
 	case b.Stuck:
 		return -3
@@ -69,9 +71,15 @@ func rankOf[K comparable](b *lifecycle.Brief[K]) int {
 	case b.DepartureFails:
 		return -1
 	case b.Held, b.Draining:
-		return min(rank, 2*slices.Index(order[:], lifecycle.Degraded)+1)
+		return min(rankOfPhase(b.Phase), rankOfPhase(lifecycle.Degraded)+1)
 	}
-	return rank
+	return rankOfPhase(b.Phase)
+}
+
+// rankOfPhase returns an even number, which leaves a rank free between any two phases.
+func rankOfPhase(phase lifecycle.Phase) int {
+	order := phases()
+	return 2 * slices.Index(order[:], phase)
 }
 
 func moreTroubled[K comparable](a, b row[K]) int {
@@ -82,7 +90,7 @@ func larger[K comparable](a, b row[K]) int {
 	return cmp.Or(cmp.Compare(b.usage.Bytes, a.usage.Bytes), cmp.Compare(a.name, b.name))
 }
 
-// A shortlist keeps the first rows in an order, with memory for only twice their number.
+// A shortlist keeps the first length rows in an order, and needs memory for only twice as many.
 type shortlist[K comparable] struct {
 	length int
 	order  func(a, b row[K]) int
@@ -101,14 +109,14 @@ func (s *shortlist[K]) sorted() []row[K] {
 	return s.rows[:min(s.length, len(s.rows))]
 }
 
-// A survey is one pass over all keys.
+// A survey is the result of one pass over all keys.
 type survey[K comparable] struct {
 	counts
-	matched       int
+	matched       int // how many keys match the query, on all pages
 	page, largest []row[K]
 }
 
-// counts name no key.
+// counts are the part of a report about keys that names none of them.
 type counts struct {
 	Total  int            `json:"total"`
 	Phases map[string]int `json:"phases"`
@@ -116,15 +124,15 @@ type counts struct {
 	Bytes  int64          `json:"bytes"`
 }
 
-// takeSurvey allocates in proportion to the end of the page that q asks for, whatever the number
-// of keys.
+// takeSurvey counts all keys, and finds the largest and the page that q asks for. It allocates in proportion
+// to the end of that page, whatever the number of keys.
 func takeSurvey[K comparable](l *lifecycle.Lifecycle[K], q query) survey[K] {
 	s := survey[K]{counts: counts{Phases: zeroes(phaseNames()), Marks: zeroes(markNames())}}
 	matches := shortlist[K]{length: q.Offset + q.Limit, order: moreTroubled[K]}
 	if q.Sort == byBytes {
 		matches.order = larger[K]
 	}
-	largest := shortlist[K]{length: mostLargest, order: larger[K]}
+	largest := shortlist[K]{length: largestShown, order: larger[K]}
 
 	for b := range l.Briefs() {
 		phase := b.Phase.String()
@@ -154,6 +162,7 @@ func takeSurvey[K comparable](l *lifecycle.Lifecycle[K], q query) survey[K] {
 	return s
 }
 
+// zeroes returns a count of zero for each name, so that the JSON has them all.
 func zeroes(names []string) map[string]int {
 	all := map[string]int{}
 	for _, name := range names {
