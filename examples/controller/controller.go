@@ -19,6 +19,7 @@ import (
 
 const entriesAnnotation = "example.com/entries"
 
+// A controller keeps entriesAnnotation up to date on each ConfigMap in the View.
 type controller struct {
 	client     kubernetes.Interface
 	configMaps *informerset.View[string, *corev1.ConfigMap]
@@ -26,8 +27,13 @@ type controller struct {
 }
 
 func newController(client kubernetes.Interface, configMaps *informerset.View[string, *corev1.ConfigMap]) *controller {
-	c := &controller{client, configMaps, workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[cache.ObjectName]())}
+	c := &controller{
+		client:     client,
+		configMaps: configMaps,
+		queue:      workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[cache.ObjectName]()),
+	}
 	configMaps.Handle(func(_ context.Context, e informerset.Event[string, *corev1.ConfigMap]) {
+		// LeftScope says that the object's namespace is no longer served, so there is nothing to sync.
 		if e.Type != informerset.LeftScope {
 			c.queue.Add(cache.MetaObjectToName(e.Object))
 		}
@@ -44,8 +50,10 @@ func (c *controller) run(ctx context.Context) error {
 		if shutDown {
 			return nil
 		}
-		switch err := c.sync(ctx, name); {
-		case err == nil, errors.Is(err, informerset.ErrNotWatched): // its namespace has left
+		err := c.sync(ctx, name)
+		switch {
+		case err == nil, errors.Is(err, informerset.ErrNotWatched):
+			// ErrNotWatched says that the namespace has left, so a retry would be of no use.
 			c.queue.Forget(name)
 		default:
 			slog.WarnContext(ctx, "will retry", "configmap", name, "err", err)
@@ -55,6 +63,7 @@ func (c *controller) run(ctx context.Context) error {
 	}
 }
 
+// sync annotates one ConfigMap. It makes its lister afresh, because each namespace has a cache of its own.
 func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	indexer, err := c.configMaps.Indexer(name.Namespace)
 	if err != nil {
@@ -62,8 +71,10 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	}
 	configMap, err := listers.NewConfigMapLister(indexer).ConfigMaps(name.Namespace).Get(name.Name)
 	if apierrors.IsNotFound(err) {
-		return nil // really deleted
-	} else if err != nil {
+		// The ConfigMap has really been deleted. For a namespace that is not served, Indexer fails instead.
+		return nil
+	}
+	if err != nil {
 		return err
 	}
 	entries := strconv.Itoa(len(configMap.Data) + len(configMap.BinaryData))

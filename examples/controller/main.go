@@ -50,7 +50,7 @@ func run(ctx context.Context, path, selector string) error {
 		return err
 	}
 
-	// The one factory has become one for each namespace.
+	// An ordinary controller has one informer factory. This one has a factory for each namespace.
 	factories := informerset.NewFactories(func(namespace string) (informers.SharedInformerFactory, error) {
 		return informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(namespace)), nil
 	})
@@ -58,9 +58,13 @@ func run(ctx context.Context, path, selector string) error {
 		return f.Core().V1().ConfigMaps().Informer()
 	}
 	set := informerset.New(informerset.Options[string]{})
-	configMaps, err := informerset.Watch(set, "configmaps", informerset.FromFactory(factories, pick, informerset.FeedOptions[*corev1.ConfigMap]{}))
+	feed := informerset.FromFactory(factories, pick, informerset.FeedOptions[*corev1.ConfigMap]{})
+	configMaps, err := informerset.Watch(set, "configmaps", feed)
+	if err != nil {
+		return err
+	}
 	lc := lifecycle.New[string](lifecycle.Options{Logger: slog.Default()})
-	if err := errors.Join(err, lc.Register("informers", set)); err != nil {
+	if err := lc.Register("informers", set); err != nil {
 		return err
 	}
 

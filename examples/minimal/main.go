@@ -3,7 +3,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -33,8 +32,11 @@ func run(path string) error {
 		return err
 	}
 	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return err
+	}
 	lc := lifecycle.New[string](lifecycle.Options{Logger: slog.Default()})
-	if err := errors.Join(err, lc.Register("greeter", lifecycle.StartFunc[string](greet))); err != nil {
+	if err := lc.Register("greeter", lifecycle.StartFunc[string](greet)); err != nil {
 		return err
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -42,6 +44,7 @@ func run(path string) error {
 	return lc.Run(ctx, resolver.Namespaces(client.CoreV1().Namespaces(), "example.com/greet=true"))
 }
 
+// greet is called when a namespace starts. What it defers is called when that namespace stops.
 func greet(_ context.Context, s *lifecycle.Scope[string]) error {
 	fmt.Println("hello,", s.Key())
 	s.Defer(func(ctx context.Context) error {

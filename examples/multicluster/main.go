@@ -45,12 +45,18 @@ func main() {
 	flags := flag.NewFlagSet("multicluster", flag.ExitOnError)
 	flags.StringVar(&opts.kubeconfig, "kubeconfig", "", "the hub's `file` (required)")
 	flags.StringVar(&opts.namespace, "namespace", "tenure-clusters", "the hub's `namespace` that holds the Secrets")
-	flags.StringVar(&opts.format, "format", "", "the `tool` that writes those Secrets: cluster-api, istio or argo-cd (default: none)")
-	flags.StringVar(&opts.clusters, "clusters", "", "label `selector` for those Secrets (default: the tool's label, or "+defaultClusters+")")
-	flags.StringVar(&opts.selector, "selector", "example.com/managed=true", "label `selector` for the namespaces to serve")
-	flags.BoolVar(&opts.rotate, "rotate-in-place", false, "take a cluster's new credentials without stopping its tenants")
-	flags.StringVar(&opts.status, "status", "", "`address` for /status and /metrics, such as 127.0.0.1:8080 (default: no port)")
-	_ = flags.Parse(os.Args[1:]) // exits on an error
+	flags.StringVar(&opts.format, "format", "",
+		"the `tool` that writes those Secrets: cluster-api, istio or argo-cd (default: none)")
+	flags.StringVar(&opts.clusters, "clusters", "",
+		"label `selector` for those Secrets (default: the tool's label, or "+defaultClusters+")")
+	flags.StringVar(&opts.selector, "selector", "example.com/managed=true",
+		"label `selector` for the namespaces to serve")
+	flags.BoolVar(&opts.rotate, "rotate-in-place", false,
+		"take a cluster's new credentials without stopping its tenants")
+	flags.StringVar(&opts.status, "status", "",
+		"`address` for /status and /metrics, such as 127.0.0.1:8080 (default: no port)")
+	// Parse exits on an error.
+	_ = flags.Parse(os.Args[1:])
 	if flags.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "multicluster: unexpected argument %q\n", flags.Arg(0))
 		os.Exit(2)
@@ -70,24 +76,31 @@ func run(ctx context.Context, opts options, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	if _, err := resolver.ParseSelector(opts.selector); err != nil { // now, rather than in each cluster
+	// A bad selector is refused now. Otherwise it would fail in each cluster.
+	if _, err := resolver.ParseSelector(opts.selector); err != nil {
 		return fmt.Errorf("-selector: %w", err)
 	}
 	tenants := lifecycle.New[tenant](lifecycle.Options{Logger: log})
-	var clients kit.Values[kubeconfig.Cluster, *corev1client.CoreV1Client] // each outlives its tenants
-	source := resolver.Nest(secrets, func(scope *lifecycle.Scope[kubeconfig.Cluster]) (lifecycle.Source[string], error) {
+
+	// openCluster is called for each cluster, and returns the source of its tenants. The client
+	// that it keeps lasts until they have all stopped.
+	var clients kit.Values[kubeconfig.Cluster, *corev1client.CoreV1Client]
+	openCluster := func(scope *lifecycle.Scope[kubeconfig.Cluster]) (lifecycle.Source[string], error) {
 		config, err := secrets.Config(scope)
 		if err != nil {
 			return nil, err
 		}
-		config.QPS, config.Burst = 200, 400 // each tenant's start is a list
+		// Each tenant's start makes a list request, so the default rate would make a boot slow.
+		config.QPS = 200
+		config.Burst = 400
 		client, err := corev1client.NewForConfig(config)
 		if err != nil {
 			return nil, err
 		}
 		clients.Put(scope, client)
 		return resolver.Namespaces(client.Namespaces(), opts.selector), nil
-	})
+	}
+	source := resolver.Nest(secrets, openCluster)
 	configMapsOf := func(t tenant) corev1client.ConfigMapInterface {
 		client, _ := clients.Get(t.Outer)
 		return client.ConfigMaps(t.Inner)
@@ -99,7 +112,7 @@ func run(ctx context.Context, opts options, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	serve := func(_ context.Context, scope *lifecycle.Scope[tenant]) error {
+	logTenant := func(_ context.Context, scope *lifecycle.Scope[tenant]) error {
 		cluster := strings.TrimPrefix(scope.Key().Outer.String(), opts.namespace+"/")
 		log := log.With("tenant", cluster+"/"+scope.Key().Inner)
 		log.Info("start")
@@ -114,7 +127,7 @@ func run(ctx context.Context, opts options, log *slog.Logger) error {
 	}
 	err = errors.Join(
 		tenants.Register("informers", set),
-		tenants.Register("log", lifecycle.StartFunc[tenant](serve), "informers"),
+		tenants.Register("log", lifecycle.StartFunc[tenant](logTenant), "informers"),
 	)
 	if err != nil {
 		return err
@@ -143,6 +156,7 @@ func run(ctx context.Context, opts options, log *slog.Logger) error {
 	return group.Wait()
 }
 
+// hubSecrets returns the source of the clusters, which follows the Secrets in the hub.
 func hubSecrets(opts options) (*kubeconfig.Source, error) {
 	config, err := hubconfig.Load(opts.kubeconfig)
 	if err != nil {

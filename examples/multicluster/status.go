@@ -11,7 +11,8 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// newStatusHandler must be called before tenants runs, to count from the start.
+// newStatusHandler serves /status and /metrics. It must be called before tenants runs, so that the metrics
+// count from the start.
 func newStatusHandler(tenants *lifecycle.Lifecycle[tenant]) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(prommetrics.New(tenants, prommetrics.Options{}))

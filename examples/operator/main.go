@@ -42,27 +42,40 @@ type options struct {
 	leaseNamespace, stateNamespace, holdBinding string
 }
 
+// finalizes reports whether the flags ask for a finalizer on each source.
 func (o options) finalizes() bool {
-	return o.holdBinding != "" || o.stateNamespace != "" && !o.recordsOnly
+	recordsImplyFinalizers := o.stateNamespace != "" && !o.recordsOnly
+	return recordsImplyFinalizers || o.holdBinding != ""
 }
 
 func main() {
 	var opts options
 	flags := flag.NewFlagSet("operator", flag.ExitOnError)
 	flags.StringVar(&opts.kubeconfig, "kubeconfig", "", "the cluster's `file` (required)")
-	flags.StringVar(&opts.selector, "selector", "example.com/managed=true", "label `selector` for the namespaces to serve")
+	flags.StringVar(&opts.selector, "selector", "example.com/managed=true",
+		"label `selector` for the namespaces to serve")
 	flags.StringVar(&opts.probes, "probes", "", "`address` for /readyz; none by default")
-	flags.StringVar(&opts.metrics, "metrics", "", "`address` for /metrics and the status page /tenants; none by default")
-	flags.BoolVar(&opts.showTenants, "show-tenants", false, "let anyone who can reach /tenants read the tenants' names and errors")
-	flags.Var(&opts.maxBytes, "max-bytes-per-tenant", "the most memory for one tenant's cache, as a `quantity` such as 64Mi (default 1Gi, or a third of a smaller container)")
-	flags.BoolVar(&opts.clusterWide, "cluster-wide", false, "serve all tenants from one watch, which needs a ClusterRole")
+	flags.StringVar(&opts.metrics, "metrics", "",
+		"`address` for /metrics and the status page /tenants; none by default")
+	flags.BoolVar(&opts.showTenants, "show-tenants", false,
+		"let anyone who can reach /tenants read the tenants' names and errors")
+	flags.Var(&opts.maxBytes, "max-bytes-per-tenant",
+		"the most memory for one tenant's cache, as a `quantity` such as 64Mi "+
+			"(default 1Gi, or a third of a smaller container)")
+	flags.BoolVar(&opts.clusterWide, "cluster-wide", false,
+		"serve all tenants from one watch, which needs a ClusterRole")
 	flags.BoolVar(&opts.leaderElect, "leader-elect", false, "let only one replica reconcile")
 	flags.IntVar(&opts.shards, "shards", 0, "split the tenants between replicas, in this `number` of shards")
-	flags.StringVar(&opts.leaseNamespace, "lease-namespace", "tenure-system", "the `namespace` of the Leases, for shards or an election")
-	flags.StringVar(&opts.stateNamespace, "state-namespace", "", "keep finalizers, drain them when a tenant leaves, and record the tenants in this `namespace`")
-	flags.BoolVar(&opts.recordsOnly, "records-only", false, "with -state-namespace, keep no finalizers unless -hold-binding is set")
-	flags.StringVar(&opts.holdBinding, "hold-binding", "", "keep the RoleBinding of this `name` until a tenant has no finalizer left")
-	_ = flags.Parse(os.Args[1:]) // exits on an error
+	flags.StringVar(&opts.leaseNamespace, "lease-namespace", "tenure-system",
+		"the `namespace` of the Leases, for shards or an election")
+	flags.StringVar(&opts.stateNamespace, "state-namespace", "",
+		"keep finalizers, drain them when a tenant leaves, and record the tenants in this `namespace`")
+	flags.BoolVar(&opts.recordsOnly, "records-only", false,
+		"with -state-namespace, keep no finalizers unless -hold-binding is set")
+	flags.StringVar(&opts.holdBinding, "hold-binding", "",
+		"keep the RoleBinding of this `name` until a tenant has no finalizer left")
+	// Parse exits on an error.
+	_ = flags.Parse(os.Args[1:])
 	if flags.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "operator: unexpected argument %q\n", flags.Arg(0))
 		os.Exit(2)
@@ -118,6 +131,7 @@ func newManager(config *rest.Config, opts options) (ctrl.Manager, *controllerrun
 	return mgr, tenants, nil
 }
 
+// tenantOptions turns the flags into tenure's options.
 func tenantOptions(opts options) controllerruntime.Options {
 	all := controllerruntime.Options{
 		Selector:       opts.selector,

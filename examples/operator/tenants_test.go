@@ -103,7 +103,11 @@ func startServer(t *testing.T) *rest.Config {
 		t.Skip("KUBEBUILDER_ASSETS is not set: run `make test`, or set it to what hack/testbins.sh prints")
 	}
 	ctrl.SetLogger(logr.Discard()) // Otherwise envtest prints a stack to complain of having none.
-	env := &envtest.Environment{UseExistingCluster: new(false), ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: time.Minute}
+	env := &envtest.Environment{
+		UseExistingCluster:       new(false),
+		ControlPlaneStartTimeout: 2 * time.Minute,
+		ControlPlaneStopTimeout:  time.Minute,
+	}
 	env.ControlPlane.GetAPIServer().Configure().
 		Set("advertise-address", "127.0.0.1").
 		Set("endpoint-reconciler-type", "none")
@@ -124,7 +128,10 @@ type operator struct {
 func startOperator(t *testing.T, admin *rest.Config) *operator {
 	t.Helper()
 	cluster := tenanttest.New(t, admin)
-	mgr, tenants, err := newManager(cluster.Config(), options{selector: managedLabel + "=true", stateNamespace: metav1.NamespaceDefault})
+	mgr, tenants, err := newManager(cluster.Config(), options{
+		selector:       managedLabel + "=true",
+		stateNamespace: metav1.NamespaceDefault,
+	})
 	must(t, err)
 	// A tenant that starts before the controller does would otherwise have no kind to be forbidden yet.
 	_, err = mgr.GetCache().GetInformer(t.Context(), &corev1.ConfigMap{})
@@ -139,7 +146,9 @@ func startOperator(t *testing.T, admin *rest.Config) *operator {
 
 func (o *operator) addTenant(t *testing.T, namespace string) {
 	t.Helper()
-	must(t, o.admin.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace, Labels: map[string]string{managedLabel: "true"}}}))
+	must(t, o.admin.Create(t.Context(), &corev1.Namespace{
+		ObjectMeta: metav1.ObjectMeta{Name: namespace, Labels: map[string]string{managedLabel: "true"}},
+	}))
 	o.addSource(t, namespace, "first")
 }
 
@@ -166,21 +175,26 @@ func (o *operator) awaitPhase(t *testing.T, namespace string, phase lifecycle.Ph
 
 func (o *operator) awaitMirror(t *testing.T, namespace, value string) {
 	t.Helper()
-	o.await(t, namespace, "source-mirror", "the value "+value, func(mirror *corev1.ConfigMap) bool { return mirror.Data["value"] == value })
+	o.await(t, namespace, "source-mirror", "the value "+value, func(mirror *corev1.ConfigMap) bool {
+		return mirror.Data["value"] == value
+	})
 }
 
 func (o *operator) awaitFinalizers(t *testing.T, namespace string, want ...string) {
 	t.Helper()
-	o.await(t, namespace, "source", fmt.Sprint("the finalizers ", want), func(source *corev1.ConfigMap) bool { return slices.Equal(source.Finalizers, want) })
+	o.await(t, namespace, "source", fmt.Sprint("the finalizers ", want), func(source *corev1.ConfigMap) bool {
+		return slices.Equal(source.Finalizers, want)
+	})
 }
 
 func (o *operator) await(t *testing.T, namespace, name, what string, has func(*corev1.ConfigMap) bool) {
 	t.Helper()
-	err := wait.PollUntilContextTimeout(t.Context(), 25*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
-		var found corev1.ConfigMap
-		err := o.admin.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &found)
-		return err == nil && has(&found), client.IgnoreNotFound(err)
-	})
+	err := wait.PollUntilContextTimeout(t.Context(), 25*time.Millisecond, time.Minute, true,
+		func(ctx context.Context) (bool, error) {
+			var found corev1.ConfigMap
+			err := o.admin.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &found)
+			return err == nil && has(&found), client.IgnoreNotFound(err)
+		})
 	if err != nil {
 		t.Fatalf("%s/%s did not get %s: %v", namespace, name, what, err)
 	}
