@@ -104,7 +104,10 @@ func servePipes(t *testing.T) (*pipeServer, *rest.Config) {
 		serving.Wait()
 		assert.NoError(t, server.Close())
 	})
-	return s, &rest.Config{Host: "http://memory.invalid", Transport: &http.Transport{DialContext: s.dial, Protocols: &protocols}}
+	return s, &rest.Config{
+		Host:      "http://memory.invalid",
+		Transport: &http.Transport{DialContext: s.dial, Protocols: &protocols},
+	}
 }
 
 func TestThreeHundredTenantsAreAllHeldAtFiveRequestsASecond(t *testing.T) {
@@ -141,7 +144,11 @@ func (quietServer) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL.Query().Has("watch") {
 		body, _ = io.Pipe()
 	}
-	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Body: body}, nil
+	return &http.Response{
+		StatusCode: http.StatusOK,
+		Header:     http.Header{"Content-Type": {"application/json"}},
+		Body:       body,
+	}, nil
 }
 
 func TestManyTenantsStartUnderTheDefaultRateLimit(t *testing.T) {

@@ -57,7 +57,8 @@ func Status[K comparable](l *lifecycle.Lifecycle[K], opts Options) http.Handler 
 			return
 		}
 		header.Set("Content-Type", "text/html; charset=utf-8")
-		header.Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'")
+		header.Set("Content-Security-Policy",
+			"default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'")
 		_ = page.Execute(w, view{report: r, Query: q})
 	})
 }
