@@ -29,8 +29,9 @@ import (
 	"github.com/tenure/tenure/adapters/controllerruntime"
 )
 
-// A diffWorld is two labelled namespaces with the same three ConfigMaps.
-type diffWorld struct {
+// A comparison runs controller-runtime's cache beside ours, on two labelled namespaces with the same three
+// ConfigMaps.
+type comparison struct {
 	*fixture
 	a, b string
 	// own has tenure's options, but for the source.
@@ -39,19 +40,21 @@ type diffWorld struct {
 
 // eachWay runs test with each way in which tenure can hold objects.
 func eachWay(t *testing.T, test func(*testing.T, controllerruntime.Options)) {
+	var subtests sync.WaitGroup
+	defer subtests.Wait()
 	for name, own := range map[string]controllerruntime.Options{
 		"plain":                    {},
 		"compact":                  {Compact: true},
 		"compact and cluster-wide": {Compact: true, ClusterWide: true},
 	} {
-		t.Run(name, func(t *testing.T) { test(t, own) })
+		concurrently(t, &subtests, name, func(t *testing.T) { test(t, own) })
 	}
 }
 
-func diffNewWorld(t *testing.T, own controllerruntime.Options) diffWorld {
+func newComparison(t *testing.T, own controllerruntime.Options) comparison {
 	t.Helper()
 	f := &fixture{T: t, cluster: shared, id: shared.Name("diff")}
-	w := diffWorld{f, shared.Name("diff"), shared.Name("diff"), own}
+	w := comparison{fixture: f, a: shared.Name("diff"), b: shared.Name("diff"), own: own}
 	for _, namespace := range []string{w.a, w.b} {
 		f.createNamespace(namespace)
 		f.label(namespace)
@@ -62,24 +65,26 @@ func diffNewWorld(t *testing.T, own controllerruntime.Options) diffWorld {
 	return w
 }
 
-func (w diffWorld) caches(t *testing.T, opts cache.Options) (theirs, ours cache.Cache) {
+func (w comparison) caches(t *testing.T, opts cache.Options) (theirs, ours cache.Cache) {
 	t.Helper()
-	w.own.Selector = tenantLabel + "=" + w.id
+	w.own.Selector = w.selector()
 	w.own.Lifecycle.Logger = slog.New(slog.DiscardHandler)
 	tenants, err := controllerruntime.New(w.own)
 	must(t, err)
 	ours, err = tenants.NewCache(shared.Admin, opts)
 	must(t, err)
 	opts.DefaultNamespaces = map[string]cache.Config{w.a: {}, w.b: {}}
-	opts.NewInformer = diffDrainingInformer
+	opts.NewInformer = newDrainingInformer
 	theirs, err = cache.New(shared.Admin, opts)
 	must(t, err)
 	return theirs, ours
 }
 
-// diffDrainingInformer is for controller-runtime's cache, whose metadata watches
+// newDrainingInformer is for controller-runtime's cache, whose metadata watches
 // leak a goroutine if they are stopped with an event unread.
-func diffDrainingInformer(lw toolscache.ListerWatcher, obj runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+func newDrainingInformer(
+	lw toolscache.ListerWatcher, obj runtime.Object, resync time.Duration, indexers toolscache.Indexers,
+) toolscache.SharedIndexInformer {
 	inner := toolscache.ToListerWatcherWithContext(lw)
 	return toolscache.NewSharedIndexInformer(&toolscache.ListWatch{
 		ListWithContextFunc: inner.ListWithContext,
@@ -88,38 +93,33 @@ func diffDrainingInformer(lw toolscache.ListerWatcher, obj runtime.Object, resyn
 			if err != nil {
 				return nil, err
 			}
-			return diffDrainingWatch{w}, nil
+			return drainingWatch{w}, nil
 		},
 	}, obj, resync, indexers)
 }
 
-type diffDrainingWatch struct{ apiwatch.Interface }
+type drainingWatch struct{ apiwatch.Interface }
 
-func (w diffDrainingWatch) Stop() {
+func (w drainingWatch) Stop() {
 	w.Interface.Stop()
-	for open := true; open; {
-		_, open = <-w.ResultChan()
+	for range w.ResultChan() {
+		// The events are discarded.
 	}
 }
 
-func diffStart(t *testing.T, c cache.Cache) (stop func()) {
+func startCache(t *testing.T, c cache.Cache) (stop func()) {
 	t.Helper()
+	stopCache := runInBackground(t, c.Start)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	done := make(chan error, 1)
-	go func() { done <- c.Start(ctx) }()
-	stop = sync.OnceFunc(func() {
-		cancel()
-		must(t, <-done)
-	})
-	t.Cleanup(stop)
+	defer cancel()
 	if !c.WaitForCacheSync(ctx) {
 		t.Fatal("the cache did not sync")
 	}
-	return stop
+	return func() { must(t, stopCache()) }
 }
 
-// diffForms returns an empty object and list of a core kind in each form.
-func diffForms(obj client.Object, list client.ObjectList, kind string) (objs []client.Object, lists []client.ObjectList) {
+// formsOf returns an empty object and list of a core kind in each form.
+func formsOf(obj client.Object, list client.ObjectList, kind string) (objs []client.Object, lists []client.ObjectList) {
 	objs = []client.Object{obj, &unstructured.Unstructured{}, &metav1.PartialObjectMetadata{}}
 	lists = []client.ObjectList{list, &unstructured.UnstructuredList{}, &metav1.PartialObjectMetadataList{}}
 	for i := 1; i < len(objs); i++ {
@@ -129,8 +129,8 @@ func diffForms(obj client.Object, list client.ObjectList, kind string) (objs []c
 	return objs, lists
 }
 
-// A diffAnswer is all that a caller can tell of one read.
-type diffAnswer struct {
+// A readResult is all that a caller can tell of one read.
+type readResult struct {
 	Objects       []client.Object
 	Count         int
 	Continue, Err string
@@ -138,52 +138,64 @@ type diffAnswer struct {
 	NotFound      bool
 }
 
-func diffFailure(err error) diffAnswer {
+func resultOf(err error) readResult {
 	if err == nil {
-		return diffAnswer{}
+		return readResult{}
 	}
-	return diffAnswer{Err: strings.ToLower(err.Error()), ErrType: fmt.Sprintf("%T", err), NotFound: apierrors.IsNotFound(err)}
+	return readResult{
+		Err:      strings.ToLower(err.Error()),
+		ErrType:  fmt.Sprintf("%T", err),
+		NotFound: apierrors.IsNotFound(err),
+	}
 }
 
-func diffList(t *testing.T, c cache.Cache, empty client.ObjectList, opts ...client.ListOption) diffAnswer {
+func listResult(t *testing.T, c cache.Cache, empty client.ObjectList, opts ...client.ListOption) readResult {
 	t.Helper()
 	list := empty.DeepCopyObject().(client.ObjectList)
-	answer := diffFailure(c.List(t.Context(), list, opts...))
+	answer := resultOf(c.List(t.Context(), list, opts...))
 	items, err := meta.ExtractList(list)
 	must(t, err)
-	answer.Count, answer.Continue = len(items), list.GetContinue()
+	answer.Count = len(items)
+	answer.Continue = list.GetContinue()
 	if (&client.ListOptions{}).ApplyOptions(opts).Limit > 0 {
-		return answer // which objects make the limit is chance
+		// It is left to chance which objects are within the limit.
+		return answer
 	}
 	for _, item := range items {
 		answer.Objects = append(answer.Objects, item.(client.Object))
 	}
-	slices.SortFunc(answer.Objects, func(a, b client.Object) int { return strings.Compare(string(a.GetUID()), string(b.GetUID())) })
+	slices.SortFunc(answer.Objects, func(a, b client.Object) int {
+		return strings.Compare(string(a.GetUID()), string(b.GetUID()))
+	})
 	return answer
 }
 
-func (w diffWorld) reads(t *testing.T, c cache.Cache) map[string]diffAnswer {
+// reads makes every sort of read, and returns the results by a description of each.
+func (w comparison) reads(t *testing.T, c cache.Cache) map[string]readResult {
 	t.Helper()
-	answers := map[string]diffAnswer{}
+	answers := map[string]readResult{}
 	get := func(empty client.Object, namespace, name string) {
 		obj := empty.DeepCopyObject().(client.Object)
-		answer := diffFailure(c.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: name}, obj))
+		answer := resultOf(c.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: name}, obj))
 		answer.Objects = []client.Object{obj}
 		answers[fmt.Sprintf("get %T %s/%s", obj, namespace, name)] = answer
 	}
-	objs, lists := diffForms(&corev1.ConfigMap{}, &corev1.ConfigMapList{}, "ConfigMap")
+	objs, lists := formsOf(&corev1.ConfigMap{}, &corev1.ConfigMapList{}, "ConfigMap")
 	for i, list := range lists {
 		for _, name := range []string{"one", "two", "three", "absent", "", w.a + "/one"} {
 			get(objs[i], w.a, name)
 		}
 		for name, opt := range map[string]client.ListOption{
-			"all":           &client.ListOptions{},
-			"label":         client.MatchingLabels{"colour": "red"},
-			"no label":      client.MatchingLabels{"colour": "green"},
-			"field":         client.MatchingFields{"size": "l"},
-			"no field":      client.MatchingFields{"size": "xl"},
-			"two fields":    client.MatchingFields{"size": "l", "colour": "red"},
-			"both":          &client.ListOptions{LabelSelector: labels.Set{"colour": "red"}.AsSelector(), FieldSelector: fields.OneTermEqualSelector("size", "l")},
+			"all":        &client.ListOptions{},
+			"label":      client.MatchingLabels{"colour": "red"},
+			"no label":   client.MatchingLabels{"colour": "green"},
+			"field":      client.MatchingFields{"size": "l"},
+			"no field":   client.MatchingFields{"size": "xl"},
+			"two fields": client.MatchingFields{"size": "l", "colour": "red"},
+			"both": &client.ListOptions{
+				LabelSelector: labels.Set{"colour": "red"}.AsSelector(),
+				FieldSelector: fields.OneTermEqualSelector("size", "l"),
+			},
 			"missing index": client.MatchingFields{"weight": "1"},
 			"inexact":       client.MatchingFieldsSelector{Selector: fields.OneTermNotEqualSelector("size", "l")},
 			"every field":   client.MatchingFieldsSelector{Selector: fields.Everything()},
@@ -193,31 +205,33 @@ func (w diffWorld) reads(t *testing.T, c cache.Cache) map[string]diffAnswer {
 			"shared":        client.UnsafeDisableDeepCopy,
 		} {
 			for _, namespace := range []string{"", w.b} {
-				answers[fmt.Sprintf("list %T %s in %q", list, name, namespace)] = diffList(t, c, list, opt, client.InNamespace(namespace))
+				read := fmt.Sprintf("list %T %s in %q", list, name, namespace)
+				answers[read] = listResult(t, c, list, opt, client.InNamespace(namespace))
 			}
 		}
 	}
-	objs, lists = diffForms(&corev1.Namespace{}, &corev1.NamespaceList{}, "Namespace")
+	objs, lists = formsOf(&corev1.Namespace{}, &corev1.NamespaceList{}, "Namespace")
 	for i, list := range lists {
 		get(objs[i], "", w.a)
 		get(objs[i], "ignored", w.a)
 		get(objs[i], "", "absent")
 		for _, namespace := range []string{"", w.a} {
-			answers[fmt.Sprintf("list cluster %T in %q", list, namespace)] = diffList(t, c, list, client.MatchingLabels{tenantLabel: w.id}, client.InNamespace(namespace))
+			read := fmt.Sprintf("list cluster %T in %q", list, namespace)
+			answers[read] = listResult(t, c, list, client.MatchingLabels{tenantLabel: w.id}, client.InNamespace(namespace))
 		}
 	}
 	return answers
 }
 
-func diffStamp(stamp string) toolscache.TransformFunc {
+func stampWith(stamp string) toolscache.TransformFunc {
 	return func(obj any) (any, error) {
 		obj.(client.Object).SetAnnotations(map[string]string{"stamp": stamp})
 		return obj, nil
 	}
 }
 
-// diffShares reports whether two reads return the same memory.
-func diffShares(t *testing.T, c cache.Cache, key client.ObjectKey, opts ...client.GetOption) bool {
+// sharesMemory reports whether two reads return the same memory.
+func sharesMemory(t *testing.T, c cache.Cache, key client.ObjectKey, opts ...client.GetOption) bool {
 	t.Helper()
 	var first, second corev1.ConfigMap
 	must(t, errors.Join(c.Get(t.Context(), key, &first, opts...), c.Get(t.Context(), key, &second, opts...)))
@@ -230,7 +244,7 @@ func TestCacheReadsMatchControllerRuntime(t *testing.T) {
 }
 
 func readsMatch(t *testing.T, own controllerruntime.Options) {
-	w := diffNewWorld(t, own)
+	w := newComparison(t, own)
 	red, large := labels.Set{"colour": "red"}.AsSelector(), labels.Set{"size": "l"}.AsSelector()
 	notOne := fields.OneTermNotEqualSelector("metadata.name", "one")
 	byConfigMap := func(by cache.ByObject) map[client.Object]cache.ByObject {
@@ -244,41 +258,49 @@ func readsMatch(t *testing.T, own controllerruntime.Options) {
 		"plain":                     {count: 6},
 		"fails on missing informer": {opts: cache.Options{ReaderFailOnMissingInformer: true}, count: 6},
 		"defaults": {opts: cache.Options{
-			DefaultLabelSelector: red, DefaultFieldSelector: notOne, DefaultTransform: diffStamp("default"), DefaultUnsafeDisableDeepCopy: new(true),
+			DefaultLabelSelector: red, DefaultFieldSelector: notOne,
+			DefaultTransform: stampWith("default"), DefaultUnsafeDisableDeepCopy: new(true),
 		}, count: 2, shares: true},
 		"by object overrides": {opts: cache.Options{
 			DefaultLabelSelector: red, DefaultFieldSelector: fields.OneTermEqualSelector("metadata.name", "one"),
-			DefaultTransform: diffStamp("default"), DefaultUnsafeDisableDeepCopy: new(true),
-			ByObject: byConfigMap(cache.ByObject{Label: large, Field: notOne, Transform: diffStamp("own"), UnsafeDisableDeepCopy: new(false)}),
+			DefaultTransform: stampWith("default"), DefaultUnsafeDisableDeepCopy: new(true),
+			ByObject: byConfigMap(cache.ByObject{
+				Label:                 large,
+				Field:                 notOne,
+				Transform:             stampWith("own"),
+				UnsafeDisableDeepCopy: new(false),
+			}),
 		}, count: 4},
 		"by object inherits": {opts: cache.Options{
-			DefaultFieldSelector: notOne, DefaultTransform: diffStamp("default"),
+			DefaultFieldSelector: notOne, DefaultTransform: stampWith("default"),
 			ByObject: byConfigMap(cache.ByObject{Label: red, UnsafeDisableDeepCopy: new(true)}),
 		}, count: 2, shares: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			theirs, ours := w.caches(t, test.opts)
-			var before, after []map[string]diffAnswer
+			var before, after []map[string]readResult
 			for _, c := range []cache.Cache{theirs, ours} {
-				objs, _ := diffForms(&corev1.ConfigMap{}, &corev1.ConfigMapList{}, "ConfigMap")
+				objs, _ := formsOf(&corev1.ConfigMap{}, &corev1.ConfigMapList{}, "ConfigMap")
 				index := func(label string) {
 					for _, obj := range objs {
-						must(t, c.IndexField(t.Context(), obj, label, func(obj client.Object) []string { return []string{obj.GetLabels()[label]} }))
+						must(t, c.IndexField(t.Context(), obj, label, func(obj client.Object) []string {
+							return []string{obj.GetLabels()[label]}
+						}))
 					}
 				}
 				index("size")
 				key := client.ObjectKey{Namespace: w.a, Name: "two"}
-				before = append(before, map[string]diffAnswer{
-					"get":         diffFailure(c.Get(t.Context(), key, &corev1.ConfigMap{})),
-					"list":        diffList(t, c, &corev1.ConfigMapList{}),
-					"no informer": diffList(t, c, &corev1.SecretList{}),
+				before = append(before, map[string]readResult{
+					"get":         resultOf(c.Get(t.Context(), key, &corev1.ConfigMap{})),
+					"list":        listResult(t, c, &corev1.ConfigMapList{}),
+					"no informer": listResult(t, c, &corev1.SecretList{}),
 				})
-				diffStart(t, c)
+				startCache(t, c)
 				index("colour")
 				after = append(after, w.reads(t, c))
-				must(t, differ("count", test.count, diffList(t, c, &corev1.ConfigMapList{}).Count))
-				must(t, differ("shared by default", test.shares, diffShares(t, c, key)))
-				must(t, differ("shared on request", true, diffShares(t, c, key, client.UnsafeDisableDeepCopy)))
+				must(t, differ("count", test.count, listResult(t, c, &corev1.ConfigMapList{}).Count))
+				must(t, differ("shared by default", test.shares, sharesMemory(t, c, key)))
+				must(t, differ("shared on request", true, sharesMemory(t, c, key, client.UnsafeDisableDeepCopy)))
 			}
 			must(t, differ("reads before Start", before[0], before[1]))
 			for read, want := range after[0] {
@@ -290,8 +312,8 @@ func readsMatch(t *testing.T, own controllerruntime.Options) {
 	}
 }
 
-// diffListen journals the events of one ConfigMap, and waits for no sync.
-func diffListen(t *testing.T, informer cache.Informer) (*journal, toolscache.ResourceEventHandlerRegistration) {
+// listenToOne journals the events of one ConfigMap, and waits for no sync.
+func listenToOne(t *testing.T, informer cache.Informer) (*journal, toolscache.ResourceEventHandlerRegistration) {
 	t.Helper()
 	j := &journal{}
 	note := func(raw any, what string) {
@@ -316,43 +338,51 @@ func TestCacheInformersMatchControllerRuntime(t *testing.T) {
 func informersMatch(t *testing.T, own controllerruntime.Options) {
 	for i, name := range []string{"controller-runtime", "tenure"} {
 		t.Run(name, func(t *testing.T) {
-			w := diffNewWorld(t, own)
+			w := newComparison(t, own)
 			theirs, ours := w.caches(t, cache.Options{})
 			c, ctx := []cache.Cache{theirs, ours}[i], t.Context()
 			informer, err := c.GetInformer(ctx, &corev1.ConfigMap{})
 			must(t, err)
-			early, earlyHandle := diffListen(t, informer)
-			must(t, differ("synced or stopped before Start", false, informer.HasSynced() || earlyHandle.HasSynced() || informer.IsStopped()))
-			stop := diffStart(t, c)
+			early, earlyHandle := listenToOne(t, informer)
+			must(t, differ("synced before Start", false, informer.HasSynced() || earlyHandle.HasSynced()))
+			must(t, differ("stopped before Start", false, informer.IsStopped()))
+			stop := startCache(t, c)
 			must(t, differ("synced", true, informer.HasSynced()))
 
 			informer, err = c.GetInformerForKind(ctx, corev1.SchemeGroupVersion.WithKind("ConfigMap"))
 			must(t, err)
-			late, lateHandle := diffListen(t, informer)
+			late, lateHandle := listenToOne(t, informer)
 			eventually(t, func() error {
 				return differ("handlers synced", true, earlyHandle.HasSynced() && lateHandle.HasSynced())
 			})
 			<-lateHandle.HasSyncedChecker().Done()
-			story := []string{"add initial=true red"}
-			must(t, errors.Join(early.heard(w.a, story...), late.heard(w.a, story...), late.heard(w.b, story...)))
+			events := []string{"add initial=true red"}
+			must(t, early.recorded(w.a, events...))
+			must(t, late.recorded(w.a, events...))
+			must(t, late.recorded(w.b, events...))
 
 			must(t, informer.RemoveEventHandler(earlyHandle))
 			must(t, informer.RemoveEventHandler(earlyHandle))
 			w.put(w.a, "one", map[string]string{"colour": "green"})
 			w.delete(w.a, "one")
 			w.put(w.a, "one", map[string]string{"colour": "pink"})
-			story = append(story, "update from red green", "delete green", "add initial=false pink")
-			eventually(t, func() error { return late.heard(w.a, story...) })
-			must(t, early.heard(w.a, story[0]))
+			events = append(events, "update from red green", "delete green", "add initial=false pink")
+			eventually(t, func() error { return late.recorded(w.a, events...) })
+			must(t, early.recorded(w.a, events[0]))
 
 			byName := toolscache.Indexers{"field:name": func(raw any) ([]string, error) {
 				obj := raw.(client.Object)
-				return []string{obj.GetNamespace() + "/" + obj.GetName(), "__all_namespaces/" + obj.GetName(), "bare", "elsewhere/x"}, nil
+				return []string{
+					obj.GetNamespace() + "/" + obj.GetName(),
+					"__all_namespaces/" + obj.GetName(),
+					"bare",
+					"elsewhere/x",
+				}, nil
 			}}
 			must(t, informer.AddIndexers(byName))
 			must(t, differ("a second index of one name is refused", true, informer.AddIndexers(byName) != nil))
 			for value, want := range map[string]int{"two": 2, "": 0, "bare": 0, "x": 0} {
-				got := diffList(t, c, &corev1.ConfigMapList{}, client.MatchingFields{"name": value})
+				got := listResult(t, c, &corev1.ConfigMapList{}, client.MatchingFields{"name": value})
 				must(t, errors.Join(differ("error", "", got.Err), differ("objects named "+value, want, got.Count)))
 			}
 
@@ -361,9 +391,10 @@ func informersMatch(t *testing.T, own controllerruntime.Options) {
 			eventually(t, func() error { return differ("stopped", true, informer.IsStopped()) })
 			_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{})
 			must(t, differ("a stopped informer refuses handlers", true, err != nil))
-			must(t, differ("a stopped informer refuses indexes", true, informer.AddIndexers(toolscache.Indexers{"other": byName["field:name"]}) != nil))
-			must(t, differ("objects of a new informer", 6, diffList(t, c, &corev1.ConfigMapList{}).Count))
-			must(t, late.heard(w.a, story...))
+			must(t, differ("a stopped informer refuses indexes", true,
+				informer.AddIndexers(toolscache.Indexers{"other": byName["field:name"]}) != nil))
+			must(t, differ("objects of a new informer", 6, listResult(t, c, &corev1.ConfigMapList{}).Count))
+			must(t, late.recorded(w.a, events...))
 			informer, err = c.GetInformer(ctx, &corev1.ConfigMap{})
 			must(t, err)
 			must(t, differ("the new informer has stopped", false, informer.IsStopped()))
@@ -373,7 +404,7 @@ func informersMatch(t *testing.T, own controllerruntime.Options) {
 			var resynced atomic.Bool
 			theirs, ours = w.caches(t, cache.Options{SyncPeriod: new(time.Second)})
 			c = []cache.Cache{theirs, ours}[i]
-			diffStart(t, c)
+			startCache(t, c)
 			informer, err = c.GetInformer(ctx, &corev1.ConfigMap{})
 			must(t, err)
 			_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{UpdateFunc: func(old, obj any) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -36,16 +37,15 @@ func TestEachFailingTenantOfALargeBootGetsAnEvent(t *testing.T) {
 			return events.V1(broadcaster.NewRecorder(scheme.Scheme, "test"))
 		},
 	}
+	var subtests sync.WaitGroup
+	defer subtests.Wait()
 	for name, newRecorder := range recorders {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+		concurrently(t, &subtests, name, func(t *testing.T) {
 			config := rest.CopyConfig(shared.Admin)
-			config.QPS, config.Burst = rest.DefaultQPS, rest.DefaultBurst
-			kube, err := kubernetes.NewForConfig(config)
-			must(t, err)
-			hub := shared.Name("hub")
-			_, err = shared.CreateNamespace(t.Context(), hub, nil)
-			must(t, err)
+			config.QPS = rest.DefaultQPS
+			config.Burst = rest.DefaultBurst
+			kube := clientOf(t, config)
+			hub := newNamespace(t)
 
 			// Three failing tenants share each Secret.
 			type key = resolver.Nested[string, string]
@@ -63,12 +63,11 @@ func TestEachFailingTenantOfALargeBootGetsAnEvent(t *testing.T) {
 			events.Record(lc, newRecorder(t, kube), func(k key, _ string) *corev1.ObjectReference {
 				return &corev1.ObjectReference{APIVersion: "v1", Kind: "Secret", Namespace: hub, Name: k.Outer}
 			})
-			ran := make(chan error)
-			go func() { ran <- lc.Run(t.Context(), resolver.Static(keys...)) }()
-			t.Cleanup(func() { must(t, <-ran) })
+			runLifecycle(t, lc, resolver.Static(keys...))
 
 			eventually(t, func() error {
-				list, err := shared.Client.CoreV1().Events(hub).List(t.Context(), metav1.ListOptions{FieldSelector: "type=Warning"})
+				list, err := shared.Client.CoreV1().Events(hub).
+					List(t.Context(), metav1.ListOptions{FieldSelector: "type=Warning"})
 				must(t, err)
 				messages := map[string]bool{}
 				for _, e := range list.Items {
@@ -76,7 +75,8 @@ func TestEachFailingTenantOfALargeBootGetsAnEvent(t *testing.T) {
 				}
 				return errors.Join(
 					differ("Warnings", 30, len(messages)),
-					differ("one names its tenant", true, messages["The tenant cluster-1/tenant-399 is not served: subscriber app: forbidden"]),
+					differ("one names its tenant", true,
+						messages["The tenant cluster-1/tenant-399 is not served: subscriber app: forbidden"]),
 				)
 			})
 		})

@@ -32,7 +32,7 @@ const selectedLabel = "example.com/selected-by"
 // Every follower must match the server after each fault, because the next
 // fault's relist would repair a difference. Each fault comes only once, because
 // the stock informer's backoff doubles each time.
-func testFeedsAgreeWithAStockInformer(t *testing.T, cluster *testcluster.Cluster, restart func()) {
+func testFeedsAgreeWithAStockInformer(t *testing.T, cluster *testcluster.Cluster, restart restartFunc) {
 	seed := *differentialSeed
 	if seed == 0 {
 		seed = rand.Uint64() //nolint:gosec // not a secret
@@ -76,7 +76,7 @@ func testFeedsAgreeWithAStockInformer(t *testing.T, cluster *testcluster.Cluster
 		var faulted sync.WaitGroup
 		errs := make([]error, len(followers))
 		for i, f := range followers {
-			faulted.Go(func() { errs[i] = f.suffer(fault.mode) })
+			faulted.Go(func() { errs[i] = f.injectFault(fault.mode) })
 		}
 		faulted.Wait()
 		must(t, errors.Join(errs...))
@@ -93,7 +93,9 @@ func testFeedsAgreeWithAStockInformer(t *testing.T, cluster *testcluster.Cluster
 	writeAndCompare("the restart")
 
 	for _, f := range followers {
-		paged := slices.ContainsFunc(f.proxy.Requests(), func(r testcluster.Request) bool { return r.Query.Has("continue") })
+		paged := slices.ContainsFunc(f.proxy.Requests(), func(r testcluster.Request) bool {
+			return r.Query.Has("continue")
+		})
 		if f.pages && !paged {
 			t.Errorf("%s never asked for a second page", f.name)
 		}
@@ -119,9 +121,9 @@ type follower struct {
 	agrees func(want versions) error
 }
 
-// suffer keeps the proxy in mode until a request for ConfigMaps has met it.
+// injectFault keeps the proxy in mode until a request for ConfigMaps has met it.
 // After a 410, the second page of the relist expires too.
-func (f *follower) suffer(mode testcluster.Mode) error {
+func (f *follower) injectFault(mode testcluster.Mode) error {
 	if mode == testcluster.Gone {
 		f.proxy.ExpireNextPage()
 	}
@@ -180,7 +182,9 @@ func (w *randomWriter) followWithView(kind feedKind) *follower {
 	feed := informerset.Reflector(f.client.CoreV1().ConfigMaps, opts)
 	switch kind {
 	case listFeed:
-		feed = informerset.Reflector(func(namespace string) pagingClient { return pagingClient{f.client.CoreV1().ConfigMaps(namespace)} }, opts)
+		feed = informerset.Reflector(func(namespace string) pagingClient {
+			return pagingClient{f.client.CoreV1().ConfigMaps(namespace)}
+		}, opts)
 	case clusterWideFeed:
 		feed = informerset.ClusterWide(f.client.CoreV1().ConfigMaps, opts)
 	}
@@ -198,7 +202,11 @@ func (w *randomWriter) followWithView(kind feedKind) *follower {
 				err = errors.Join(err, fmt.Errorf("%s is not Active: %+v", namespace, status))
 			}
 		}
-		return errors.Join(err, differVersions("its View", want, versionsOf(objs)), differVersions("its handler", want, mirror.versions()))
+		return errors.Join(
+			err,
+			differVersions("its View", want, versionsOf(objs)),
+			differVersions("its handler", want, mirror.versions()),
+		)
 	}
 	return f
 }
@@ -235,10 +243,14 @@ func (m *handlerMirror) handle(_ context.Context, e informerset.Event[string, *c
 	defer m.mu.Unlock()
 	key := path.Join(e.Key, e.Object.Name)
 	last, held := m.objects[key]
+	follows := func() bool {
+		isSameObject := e.Object.UID == last.UID && e.Old.ResourceVersion == last.ResourceVersion
+		return isSameObject && revision(e.Object) > revision(last)
+	}
 	switch {
-	case e.Type == informerset.LeftScope || held == (e.Type == informerset.Added):
+	case e.Type == informerset.LeftScope, held == (e.Type == informerset.Added):
 		m.t.Errorf("%s: %v %s, and the handler holds it: %t", m.name, e.Type, key, held)
-	case e.Type == informerset.Updated && (e.Old.ResourceVersion != last.ResourceVersion || e.Object.UID != last.UID || revision(e.Object) <= revision(last)):
+	case e.Type == informerset.Updated && !follows():
 		m.t.Errorf("%s: %s is Updated from %s to %s (UID %s), but the handler last received %s (UID %s)",
 			m.name, key, e.Old.ResourceVersion, e.Object.ResourceVersion, e.Object.UID, last.ResourceVersion, last.UID)
 	}
@@ -276,7 +288,8 @@ const (
 )
 
 func newRandomWriter(t *testing.T, cluster *testcluster.Cluster, seed uint64) *randomWriter {
-	w := &randomWriter{T: t, cluster: cluster, random: rand.New(rand.NewPCG(seed, 0)), id: cluster.Name("writer")} //nolint:gosec // not a secret
+	random := rand.New(rand.NewPCG(seed, 0)) //nolint:gosec // not a secret
+	w := &randomWriter{T: t, cluster: cluster, random: random, id: cluster.Name("writer")}
 	for range 3 {
 		namespace := cluster.Name("tenant")
 		_, err := cluster.CreateNamespace(t.Context(), namespace, nil)
@@ -320,7 +333,8 @@ func (w *randomWriter) write() {
 
 func (w *randomWriter) onServer() versions {
 	w.Helper()
-	list, err := w.cluster.Client.CoreV1().ConfigMaps(metav1.NamespaceAll).List(w.Context(), metav1.ListOptions{LabelSelector: w.selector()})
+	list, err := w.cluster.Client.CoreV1().ConfigMaps(metav1.NamespaceAll).
+		List(w.Context(), metav1.ListOptions{LabelSelector: w.selector()})
 	must(w.T, err)
 	var objs []*corev1.ConfigMap
 	for i := range list.Items {

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
-	"k8s.io/client-go/informers"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/metadata/metadatainformer"
 	"k8s.io/client-go/tools/cache"
@@ -19,41 +18,30 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// contents is a watched of any type.
-type contents interface {
-	holds(namespace string, want ...string) error
-	heard(namespace string, want ...string) error
-}
-
 func TestEveryFeedTellsTheWholeStory(t *testing.T) {
 	t.Parallel()
 	resource := corev1.SchemeGroupVersion.WithResource("configmaps")
 	feeds := map[string]func(*fixture) contents{
-		"typed factory": func(f *fixture) contents {
-			factories := informerset.NewFactories(func(ns string) (informers.SharedInformerFactory, error) {
-				return informers.NewSharedInformerFactoryWithOptions(f.client, 0, informers.WithNamespace(ns)), nil
-			})
-			return watch(f, informerset.FromFactory(factories, func(factory informers.SharedInformerFactory) cache.SharedIndexInformer {
-				return factory.Core().V1().ConfigMaps().Informer()
-			}, configMapOptions{}))
-		},
+		"typed factory": (*fixture).watchThroughFactories,
 		"dynamic factory": func(f *fixture) contents {
 			client := dynamic.NewForConfigOrDie(f.config)
 			factories := informerset.NewFactories(func(ns string) (dynamicinformer.DynamicSharedInformerFactory, error) {
 				return dynamicinformer.NewFilteredDynamicSharedInformerFactory(client, 0, ns, nil), nil
 			})
-			return watch(f, informerset.FromFactory(factories, func(factory dynamicinformer.DynamicSharedInformerFactory) cache.SharedIndexInformer {
+			pick := func(factory dynamicinformer.DynamicSharedInformerFactory) cache.SharedIndexInformer {
 				return factory.ForResource(resource).Informer()
-			}, informerset.FeedOptions[*unstructured.Unstructured]{}))
+			}
+			return watch(f, informerset.FromFactory(factories, pick, informerset.FeedOptions[*unstructured.Unstructured]{}))
 		},
 		"metadata factory": func(f *fixture) contents {
 			client := metadata.NewForConfigOrDie(f.config)
 			factories := informerset.NewFactories(func(ns string) (metadatainformer.SharedInformerFactory, error) {
 				return metadatainformer.NewFilteredSharedInformerFactory(client, 0, ns, nil), nil
 			})
-			return watch(f, informerset.FromFactory(factories, func(factory metadatainformer.SharedInformerFactory) cache.SharedIndexInformer {
+			pick := func(factory metadatainformer.SharedInformerFactory) cache.SharedIndexInformer {
 				return factory.ForResource(resource).Informer()
-			}, informerset.FeedOptions[*metav1.PartialObjectMetadata]{}))
+			}
+			return watch(f, informerset.FromFactory(factories, pick, informerset.FeedOptions[*metav1.PartialObjectMetadata]{}))
 		},
 	}
 	for _, watchList := range []bool{false, true} {
@@ -86,13 +74,13 @@ func TestEveryFeedTellsTheWholeStory(t *testing.T) {
 			f.put(ns, "b", nil)
 			f.put(ns, "a", map[string]string{"edited": "yes"})
 			f.delete(ns, "b")
-			story := []string{"Added a", "Added b", "Updated a", "Deleted b"}
-			eventually(t, func() error { return view.heard(ns, story...) })
+			events := []string{"Added a", "Added b", "Updated a", "Deleted b"}
+			eventually(t, func() error { return view.recorded(ns, events...) })
 			must(t, view.holds(ns, "a"))
 
 			f.unlabel(ns)
 			f.await(ns, lifecycle.Stopped)
-			must(t, view.heard(ns, append(story, "LeftScope a: removed")...))
+			must(t, view.recorded(ns, append(events, "LeftScope a: removed")...))
 			if err := view.holds(ns); !errors.Is(err, informerset.ErrNotWatched) {
 				t.Errorf("a read after removal returned %v, want ErrNotWatched", err)
 			}
@@ -102,7 +90,7 @@ func TestEveryFeedTellsTheWholeStory(t *testing.T) {
 			f.awaitWatches(neighbour, 1)
 
 			must(t, f.shutDown())
-			must(t, view.heard(neighbour, "Added other"))
+			must(t, view.recorded(neighbour, "Added other"))
 			f.awaitWatches(neighbour, 0)
 			f.awaitWatches("", 0)
 		})
@@ -117,16 +105,20 @@ func TestSelectorsAndWatchListReachTheServer(t *testing.T) {
 			const byLabel, byField = "colour=red", "metadata.name!=skipped"
 			red := map[string]string{"colour": "red"}
 			f := newFixture(t, shared, lifecycle.Options{})
-			view := f.watchConfigMaps(configMapOptions{LabelSelector: byLabel, FieldSelector: byField, WatchList: watchList})
+			view := f.watchConfigMaps(configMapOptions{
+				LabelSelector: byLabel,
+				FieldSelector: byField,
+				WatchList:     watchList,
+			})
 			ns := f.tenant("plain")
 			f.put(ns, "skipped", red)
-			f.put(ns, "wanted", red)
+			f.put(ns, "selected", red)
 			f.label(ns)
 			f.run()
 			f.await(ns, lifecycle.Active)
 
 			f.put(ns, "plain", red)
-			f.put(ns, "wanted", nil)
+			f.put(ns, "selected", nil)
 			eventually(t, func() error { return view.holds(ns, "plain") })
 
 			var requests []string
@@ -134,7 +126,10 @@ func TestSelectorsAndWatchListReachTheServer(t *testing.T) {
 				if r.Namespace != ns {
 					continue
 				}
-				must(t, differ("selectors", []string{byLabel, byField}, []string{r.Query.Get("labelSelector"), r.Query.Get("fieldSelector")}))
+				must(t, differ("selectors", []string{byLabel, byField}, []string{
+					r.Query.Get("labelSelector"),
+					r.Query.Get("fieldSelector"),
+				}))
 				switch {
 				case r.Query.Has("sendInitialEvents"):
 					requests = append(requests, "watch-list")

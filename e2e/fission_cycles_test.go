@@ -85,10 +85,7 @@ func TestFissionStaysFlatThroughLabelCycles(t *testing.T) {
 	var after usage
 	eventually(t, func() error {
 		after = r.usage()
-		if after.goroutines > before.goroutines || after.sockets > before.sockets || after.heapBytes > before.heapBytes+heapAllowance {
-			return fmt.Errorf("usage grew from %+v to %+v", before, after)
-		}
-		return nil
+		return checkGrowth(before, after, usage{heapBytes: heapAllowance})
 	})
 	t.Logf("after %d cycles: %+v; after %d: %+v", warmUp, before, cycles, after)
 
@@ -110,21 +107,25 @@ func createWorkloads(t *testing.T, namespace string) {
 	t.Helper()
 	ctx := t.Context()
 	get := func(resource, name string) *unstructured.Unstructured {
-		objects := shared.Dynamic.Resource(schema.GroupVersionResource{Group: "fission.io", Version: "v1", Resource: resource})
+		objects := shared.Dynamic.Resource(schema.GroupVersionResource{
+			Group:    "fission.io",
+			Version:  "v1",
+			Resource: resource,
+		})
 		obj, err := objects.Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
 		must(t, err)
 		return obj
 	}
-	must(t, shared.Apply(ctx, namespace, fmt.Sprintf(builderPodManifest, namespace, get("environments", "go").GetResourceVersion())))
-	_, err := shared.Client.CoreV1().Pods(namespace).Patch(ctx, "builder", types.MergePatchType, []byte(readyPatch), metav1.PatchOptions{}, "status")
+	must(t, shared.Apply(ctx, namespace, fmt.Sprintf(builderPodManifest, namespace,
+		get("environments", "go").GetResourceVersion())))
+	_, err := shared.Client.CoreV1().Pods(namespace).
+		Patch(ctx, "builder", types.MergePatchType, []byte(readyPatch), metav1.PatchOptions{}, "status")
 	must(t, err)
 	for function, executorType := range map[string]string{"report": "newdeploy", "resize": "container"} {
-		must(t, shared.Apply(ctx, namespace, fmt.Sprintf(deploymentManifest, function, executorType, get("functions", function).GetUID())))
+		must(t, shared.Apply(ctx, namespace, fmt.Sprintf(deploymentManifest, function, executorType,
+			get("functions", function).GetUID())))
 	}
 }
-
-// usage is what the example's process holds. Its sockets are those to the API server.
-type usage struct{ goroutines, heapBytes, sockets int }
 
 func (r *fissionRun) usage() (u usage) {
 	r.Helper()
@@ -136,6 +137,7 @@ func (r *fissionRun) usage() (u usage) {
 	return u
 }
 
+// profileFigure returns the number that follows prefix in one of the example's pprof profiles.
 func (r *fissionRun) profileFigure(profile, prefix string) int {
 	r.Helper()
 	_, text := r.request(http.MethodGet, r.admin+"/debug/pprof/"+profile)

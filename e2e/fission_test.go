@@ -3,12 +3,13 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"strings"
 	"syscall"
 	"testing"
+
+	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/e2e/internal/testcluster"
 )
@@ -34,31 +35,36 @@ type fissionRun struct {
 	*testing.T
 	*testcluster.Process
 	proxy         *testcluster.Proxy
-	routes, admin string
+	routes, admin string // the URLs of its two servers
 }
 
+// startFission runs the example on the shared server, behind a proxy.
 func startFission(t *testing.T, args ...string) *fissionRun {
 	t.Helper()
-	must(t, shared.ApplyFile(t.Context(), "", fissionDeploy+"cluster.yaml"))
-	account, err := shared.Account(t.Context(), "tenure-system", "tenure-fission")
+	proxy := newProxy(t, shared)
+	r := runFission(t, proxy.Config(installFission(t, shared).Config), args...)
+	r.proxy = proxy
+	return r
+}
+
+// installFission applies the shipped account and its cluster-wide rights.
+func installFission(t *testing.T, cluster *testcluster.Cluster) *testcluster.Account {
+	t.Helper()
+	must(t, cluster.ApplyFile(t.Context(), "", fissionDeploy+"cluster.yaml"))
+	account, err := cluster.Account(t.Context(), "tenure-system", "tenure-fission")
 	must(t, err)
-	r := &fissionRun{T: t, proxy: newProxy(t, shared)}
-	kubeconfig, err := shared.Kubeconfig(r.proxy.Config(account.Config))
+	return account
+}
+
+// runFission returns once the example listens.
+func runFission(t *testing.T, config *rest.Config, args ...string) *fissionRun {
+	t.Helper()
+	kubeconfig, err := shared.Kubeconfig(config)
 	must(t, err)
 	args = append([]string{"-kubeconfig", kubeconfig, "-listen", "127.0.0.1:0", "-admin", "127.0.0.1:0"}, args...)
-	r.Process, err = shared.Run(t.Context(), fissionExample, args...)
-	must(t, err)
-	t.Cleanup(func() {
-		_ = r.Wait() // the end of the test's context has killed it, if the test did not stop it
-		if t.Failed() {
-			output := r.Output()
-			t.Logf("the end of the example's output:\n%s", output[max(0, len(output)-32<<10):])
-		}
-	})
-	addresses, err := r.Await(t.Context(), `msg=listening routes=(\S+) admin=(\S+)\n`)
-	must(t, err)
-	r.routes, r.admin = "http://"+addresses[1], "http://"+addresses[2]
-	return r
+	process := runProgram(t, fissionExample, args...)
+	addresses := awaitOutput(t, process, `msg=listening routes=(\S+) admin=(\S+)\n`)
+	return &fissionRun{T: t, Process: process, routes: "http://" + addresses[1], admin: "http://" + addresses[2]}
 }
 
 // createFissionTenant makes a namespace with the route /<namespace>/<route>.
@@ -75,15 +81,12 @@ func createFissionTenant(t *testing.T, namespace, route string, labels map[strin
 
 func (r *fissionRun) request(method, url string) (code int, body string) {
 	r.Helper()
-	req, err := http.NewRequestWithContext(r.Context(), method, url, nil)
+	code, body, err := fetch(r.T, method, url)
 	must(r.T, err)
-	resp, err := http.DefaultClient.Do(req)
-	must(r.T, err)
-	content, err := io.ReadAll(resp.Body)
-	must(r.T, errors.Join(err, resp.Body.Close()))
-	return resp.StatusCode, string(content)
+	return code, body
 }
 
+// serves returns an error unless the route with this prefix leads to the function "hello" in namespace.
 func (r *fissionRun) serves(namespace, prefix string) error {
 	code, body := r.request(http.MethodGet, r.routes+prefix+"/world")
 	want := fmt.Sprintf(`200 {"namespace":%q,"function":"hello","path":"/world"}`, namespace)
@@ -111,6 +114,7 @@ func firstCalls(namespace string) []string {
 	}
 }
 
+// releases returns what each host logs when a namespace stops.
 func releases(namespace, cause string) (lines []string) {
 	for _, component := range []string{"router", "poolmgr", "newdeploy", "container", "environments", "packages"} {
 		lines = append(lines, hostLine("namespace released", component, namespace, "cause="+cause))
@@ -157,7 +161,8 @@ func TestFissionExampleFollowsTheLabel(t *testing.T) {
 		}
 		must(t, shared.Unlabel(ctx, ns, label))
 		eventually(t, func() error {
-			return errors.Join(r.answers(http.MethodGet, old, http.StatusNotFound), r.logged(from, releases(ns, "removed")...),
+			return errors.Join(r.answers(http.MethodGet, old, http.StatusNotFound),
+				r.logged(from, releases(ns, "removed")...),
 				differ("goroutines", nil, r.stacksOf(ns)), differ("watches", 0, r.proxy.OpenWatches(ns)))
 		})
 	}
@@ -166,8 +171,7 @@ func TestFissionExampleFollowsTheLabel(t *testing.T) {
 	eventually(t, func() error { return r.serves(ns, old) })
 	must(t, shared.DeleteNamespace(ctx, ns))
 	createFissionTenant(t, ns, "new", managed, false)
-	_, err := r.Await(ctx, ns+`.*is forbidden`)
-	must(t, err)
+	awaitOutput(t, r.Process, ns+`.*is forbidden`)
 	must(t, shared.ApplyFile(ctx, ns, fissionDeploy+"tenant.yaml"))
 	eventually(t, func() error { return r.serves(ns, "/"+ns+"/new") })
 	must(t, r.answers(http.MethodGet, old, http.StatusNotFound))
@@ -188,8 +192,7 @@ func TestFissionExampleRoutesWithTheRoutersRightsAlone(t *testing.T) {
 	createFissionTenant(t, ns, "own", map[string]string{tenantLabel: ns}, true)
 	must(t, shared.Apply(ctx, ns, routerRights))
 	r := startFission(t, "-selector", tenantLabel+"="+ns)
-	_, err := r.Await(ctx, ns+`.*is forbidden`)
-	must(t, err)
+	awaitOutput(t, r.Process, ns+`.*is forbidden`)
 	eventually(t, func() error { return r.serves(ns, "/hello") })
 
 	must(t, shared.ApplyFile(ctx, ns, fissionDeploy+"tenant.yaml"))
@@ -218,8 +221,7 @@ func TestFissionExampleExitsCleanlyOnASignal(t *testing.T) {
 
 			must(t, r.proxy.Set(test.mode))
 			if test.mode == testcluster.Refuse {
-				_, err := r.Await(t.Context(), ns+`.*connection refused`)
-				must(t, err)
+				awaitOutput(t, r.Process, ns+`.*connection refused`)
 				must(t, r.serves(ns, "/hello"))
 			}
 			must(t, r.Stop(test.signal))
@@ -230,16 +232,29 @@ func TestFissionExampleExitsCleanlyOnASignal(t *testing.T) {
 
 func TestFissionExampleExitCodeSaysWhetherItWorked(t *testing.T) {
 	t.Parallel()
-	tour, err := shared.Run(t.Context(), fissionExample)
-	must(t, err)
-	if err := tour.Wait(); err != nil {
-		t.Errorf("the tour ended with %v:\n%s", err, tour.Output())
-	}
+	tour := runProgram(t, fissionExample)
+	must(t, tour.Wait())
 
 	absent := t.TempDir() + "/absent"
-	failing, err := shared.Run(t.Context(), fissionExample, "-kubeconfig", absent)
-	must(t, err)
-	if err := failing.Wait(); err == nil || !strings.Contains(failing.Output(), absent) {
-		t.Errorf("with a missing kubeconfig it ended with %v:\n%s", err, failing.Output())
+	expectFailure(t, runProgram(t, fissionExample, "-kubeconfig", absent), absent)
+}
+
+func TestFissionExampleServesProbesStatusAndMetrics(t *testing.T) {
+	t.Parallel()
+	served, refused := shared.Name("tenant"), shared.Name("tenant")
+	createFissionTenant(t, served, "own", map[string]string{tenantLabel: served}, true)
+	createFissionTenant(t, refused, "own", map[string]string{tenantLabel: served}, false)
+	r := startFission(t, "-selector", tenantLabel+"="+served)
+	// Until the router has started, it answers 503 for every path.
+	eventually(t, func() error { return r.answers(http.MethodGet, "/unknown", http.StatusNotFound) })
+	for path, patterns := range map[string][]string{
+		"/healthz": nil,
+		"/readyz":  nil, // although one tenant fails
+		"/status":  {`"` + served + `"`, `"` + refused + `"`, "is forbidden"},
+		"/metrics": {`tenure_keys{phase="Active"} 1`, `tenure_keys{phase="Failed"} 1`, "tenure_ready 1"},
+	} {
+		awaitPage(t, r.admin+path, patterns...)
+		must(t, r.answers(http.MethodGet, path, http.StatusNotFound))
 	}
+	must(t, r.Stop(syscall.SIGTERM))
 }

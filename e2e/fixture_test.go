@@ -3,13 +3,10 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,7 +34,7 @@ type fixture struct {
 
 	lc   *lifecycle.Lifecycle[string]
 	live *resolver.Resolver[string]
-	// manual wants keys beside those that carry the label.
+	// manual desires keys beside those that carry the label.
 	manual resolver.Manual[string]
 	// shutDown ends Run and returns its error. It is set by run.
 	shutDown func() error
@@ -49,32 +46,62 @@ func newFixture(t *testing.T, cluster *testcluster.Cluster, opts lifecycle.Optio
 	var err error
 	f.account, err = cluster.NewAccount(t.Context())
 	must(t, err)
-	_, err = f.account.Grant(t.Context(), "", testcluster.ListWatch("", "namespaces"))
-	must(t, err)
+	f.allow("", "namespaces")
 	f.proxy = newProxy(t, cluster)
 	f.connect(f.proxy.Config(f.account.Config))
 	return f
 }
 
-func (f *fixture) connect(config *rest.Config) {
-	f.Helper()
-	client, err := kubernetes.NewForConfig(config)
-	must(f.T, err)
-	f.config, f.client = config, client
+// newFixtureWithoutRights returns a program that may not even see the namespaces.
+func newFixtureWithoutRights(t *testing.T) *fixture {
+	t.Helper()
+	f := &fixture{T: t, cluster: shared, id: shared.Name("program"), lc: lifecycle.New[string](lifecycle.Options{})}
+	var err error
+	f.account, err = shared.NewAccount(t.Context())
+	must(t, err)
+	f.connect(f.account.Config)
+	return f
 }
 
-// run starts the Lifecycle, which must have shut down cleanly when the test ends.
-func (f *fixture) run() {
+// connect makes a new client, and is needed after each change to f.config.
+func (f *fixture) connect(config *rest.Config) {
 	f.Helper()
-	f.live = resolver.New(resolver.Namespaces(f.client.CoreV1().Namespaces(), tenantLabel+"="+f.id), &f.manual)
-	ctx, cancel := context.WithCancel(f.Context())
+	f.config = config
+	f.client = clientOf(f.T, config)
+}
+
+// selector selects the program's tenants.
+func (f *fixture) selector() string { return tenantLabel + "=" + f.id }
+
+// labelled returns a new source of the namespaces that have the program's label.
+func (f *fixture) labelled() lifecycle.Source[string] {
+	return resolver.Namespaces(f.client.CoreV1().Namespaces(), f.selector())
+}
+
+// runInBackground calls run on a goroutine. Its context ends with the test, or at stop, which waits for
+// run and returns its error. The test fails unless that is nil.
+func runInBackground(t *testing.T, run func(context.Context) error) (stop func() error) {
+	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error, 1)
-	go func() { done <- f.lc.Run(ctx, f.live) }()
-	f.shutDown = sync.OnceValue(func() error {
+	go func() { done <- run(ctx) }()
+	stop = sync.OnceValue(func() error {
 		cancel()
 		return <-done
 	})
-	f.Cleanup(func() { must(f.T, f.shutDown()) })
+	t.Cleanup(func() { must(t, stop()) })
+	return stop
+}
+
+// runLifecycle is runInBackground for a Lifecycle. It does not wait for that to be ready.
+func runLifecycle[K comparable](t *testing.T, lc *lifecycle.Lifecycle[K], source lifecycle.Source[K]) (stop func() error) {
+	return runInBackground(t, func(ctx context.Context) error { return lc.Run(ctx, source) })
+}
+
+// run starts the Lifecycle, and waits until it is ready. It must have shut down cleanly when the test ends.
+func (f *fixture) run() {
+	f.Helper()
+	f.live = resolver.New(f.labelled(), &f.manual)
+	f.shutDown = runLifecycle(f.T, f.lc, f.live)
 	eventually(f.T, func() error {
 		if health := f.lc.Health(); !health.Ready {
 			return fmt.Errorf("not ready: %+v", health)
@@ -102,11 +129,34 @@ func (f *fixture) createNamespace(name string, configMaps ...string) (uid string
 	return string(created)
 }
 
+// grant lets the program list and watch the ConfigMaps in namespace, or in all for "".
 func (f *fixture) grant(namespace string) (revoke func(context.Context) error) {
 	f.Helper()
-	revoke, err := f.account.Grant(f.Context(), namespace, testcluster.ListWatch("", "configmaps"))
-	must(f.T, err)
-	return revoke
+	return f.allow(namespace, "configmaps")
+}
+
+// allow is grant for any core resources.
+func (f *fixture) allow(namespace string, resources ...string) (revoke func(context.Context) error) {
+	f.Helper()
+	return grantRule(f.T, f.account, namespace, testcluster.ListWatch("", resources...))
+}
+
+// allowVerbs is grant for any verbs on a core resource.
+func (f *fixture) allowVerbs(namespace, resource string, verbs ...string) {
+	f.Helper()
+	grantRule(f.T, f.account, namespace, testcluster.Rule("", resource, verbs...))
+}
+
+// labelledNamespaces creates n empty namespaces with the program's label and no rights.
+func (f *fixture) labelledNamespaces(n int) (names []string) {
+	f.Helper()
+	for range n {
+		name := f.cluster.Name("tenant")
+		_, err := f.cluster.CreateNamespace(f.Context(), name, map[string]string{tenantLabel: f.id})
+		must(f.T, err)
+		names = append(names, name)
+	}
+	return names
 }
 
 // put creates or replaces a ConfigMap.
@@ -139,9 +189,11 @@ func (f *fixture) unlabel(namespace string) {
 // await waits for a phase. Stopped means that the Lifecycle has forgotten the key.
 func (f *fixture) await(namespace string, want lifecycle.Phase) (status lifecycle.Status[string]) {
 	f.Helper()
+	wantKnown := want != lifecycle.Stopped
 	eventually(f.T, func() error {
-		var known bool
-		if status, known = f.lc.Status(namespace); status.Phase != want || known == (want == lifecycle.Stopped) {
+		var isKnown bool
+		status, isKnown = f.lc.Status(namespace)
+		if status.Phase != want || isKnown != wantKnown {
 			return fmt.Errorf("%s is not %v: %+v", namespace, want, status)
 		}
 		return nil
@@ -154,7 +206,26 @@ func (f *fixture) awaitWatches(namespace string, want int) {
 	eventually(f.T, func() error { return differ("open watches", want, f.proxy.OpenWatches(namespace)) })
 }
 
-// A watched is a View, and what a handler on it has heard.
+// recordRuns registers a subscriber that notes its starts and stops.
+func (f *fixture) recordRuns() *journal {
+	f.Helper()
+	runs := &journal{}
+	must(f.T, f.lc.Register("recorder", lifecycle.Funcs[string]{
+		Add: func(_ context.Context, namespace string) error {
+			runs.note(namespace, "start")
+			return nil
+		},
+		Remove: func(ctx context.Context, namespace string) error {
+			runs.note(namespace, "stop: %v", lifecycle.CauseOf(ctx))
+			return nil
+		},
+	}))
+	return runs
+}
+
+type configMapOptions = informerset.FeedOptions[*corev1.ConfigMap]
+
+// A watched is a View, and a journal of the events that a handler on it has received.
 type watched[T metav1.Object] struct {
 	*informerset.View[string, T]
 	journal
@@ -195,68 +266,4 @@ func (w *watched[T]) holds(namespace string, want ...string) error {
 	}
 	slices.Sort(names)
 	return differ("objects", want, names)
-}
-
-// A journal records what happened in each namespace.
-type journal struct {
-	mu    sync.Mutex
-	lines map[string][]string
-}
-
-func (j *journal) note(namespace, format string, args ...any) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.lines == nil {
-		j.lines = map[string][]string{}
-	}
-	j.lines[namespace] = append(j.lines[namespace], fmt.Sprintf(format, args...))
-}
-
-func (j *journal) heard(namespace string, want ...string) error {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return differ("events", want, j.lines[namespace])
-}
-
-func newProxy(t *testing.T, cluster *testcluster.Cluster) *testcluster.Proxy {
-	t.Helper()
-	proxy, err := cluster.NewProxy()
-	must(t, err)
-	t.Cleanup(func() { must(t, proxy.Close()) })
-	return proxy
-}
-
-func newRelay(t *testing.T) *testcluster.Relay {
-	t.Helper()
-	relay, err := shared.NewRelay()
-	must(t, err)
-	t.Cleanup(func() { must(t, relay.Close()) })
-	return relay
-}
-
-func heapAndGoroutines() (heap, goroutines int) {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC() // the second empties sync.Pools
-	runtime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc), runtime.NumGoroutine() //nolint:gosec // it fits
-}
-
-func differ[T any](what string, want, got T) error {
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		return fmt.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-	return nil
-}
-
-func eventually(t *testing.T, check func() error) {
-	t.Helper()
-	must(t, testcluster.Eventually(t.Context(), check))
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -3,10 +3,8 @@ package e2e
 import (
 	"context"
 	"encoding/json"
-	"encoding/pem"
 	"errors"
 	"fmt"
-	"net/http/httptest"
 	"slices"
 	"strconv"
 	"sync"
@@ -53,11 +51,10 @@ func newHolderProgram(t *testing.T, cluster *testcluster.Cluster) *holderProgram
 // grantHolder grants what the manual asks for.
 func (p *holderProgram) grantHolder(namespace string) {
 	p.Helper()
-	_, err := p.account.Grant(p.Context(), namespace, rbacv1.PolicyRule{
+	grantRule(p.T, p.account, namespace, rbacv1.PolicyRule{
 		APIGroups: []string{rbacv1.GroupName}, Resources: []string{"rolebindings", "roles"},
 		ResourceNames: []string{p.id}, Verbs: []string{"list", "watch", "patch"},
 	})
-	must(p.T, err)
 }
 
 // start begins a new process, which remembers nothing of the last.
@@ -75,11 +72,13 @@ func (p *holderProgram) start() {
 	p.run()
 }
 
+// finish is the Holder's Options.Finished.
 func (p *holderProgram) finish(ctx context.Context, namespace string) error {
 	if p.isBusy.Load() {
 		return errors.New("the program is busy")
 	}
-	_, err := p.client.CoreV1().ConfigMaps(namespace).Patch(ctx, "work", types.MergePatchType, []byte(dropFinalizers), metav1.PatchOptions{})
+	_, err := p.client.CoreV1().ConfigMaps(namespace).
+		Patch(ctx, "work", types.MergePatchType, []byte(dropFinalizers), metav1.PatchOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
@@ -89,7 +88,7 @@ func (p *holderProgram) finish(ctx context.Context, namespace string) error {
 func (p *holderProgram) createRole(namespace string) error {
 	_, err := p.cluster.Client.RbacV1().Roles(namespace).Create(p.Context(), &rbacv1.Role{
 		ObjectMeta: metav1.ObjectMeta{Name: p.id},
-		Rules:      []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"patch"}}},
+		Rules:      []rbacv1.PolicyRule{testcluster.Rule("", "configmaps", "patch")},
 	}, metav1.CreateOptions{})
 	return err
 }
@@ -98,7 +97,7 @@ func (p *holderProgram) createBinding(namespace string) error {
 	_, err := p.cluster.Client.RbacV1().RoleBindings(namespace).Create(p.Context(), &rbacv1.RoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: p.id},
 		RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: p.id},
-		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: metav1.NamespaceDefault, Name: p.account.Name()}},
+		Subjects:   p.account.Subjects(),
 	}, metav1.CreateOptions{})
 	return err
 }
@@ -132,7 +131,8 @@ func (p *holderProgram) objects(namespace, resource string) dynamic.ResourceInte
 
 func (p *holderProgram) patchRights(namespace, resource, patch string) {
 	p.Helper()
-	_, err := p.objects(namespace, resource).Patch(p.Context(), p.id, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	_, err := p.objects(namespace, resource).Patch(p.Context(), p.id, types.MergePatchType, []byte(patch),
+		metav1.PatchOptions{})
 	must(p.T, err)
 }
 
@@ -153,14 +153,17 @@ func (p *holderProgram) terminate(namespace string) {
 	p.deleteRights(namespace, "roles", "rolebindings")
 }
 
-// awaitRights takes each object that exists as its resource, and "held" if it has the finalizer.
+// awaitRights waits until exactly these of the binding and the Role exist. Each is given as its resource,
+// followed by " held" if it has the finalizer.
 func (p *holderProgram) awaitRights(namespace string, want ...string) {
 	p.Helper()
 	eventually(p.T, func() error {
 		var got []string
 		for _, resource := range []string{"rolebindings", "roles"} {
-			switch obj, err := p.objects(namespace, resource).Get(p.Context(), p.id, metav1.GetOptions{}); {
+			obj, err := p.objects(namespace, resource).Get(p.Context(), p.id, metav1.GetOptions{})
+			switch {
 			case apierrors.IsNotFound(err):
+				continue
 			case err != nil:
 				return err
 			case slices.Contains(obj.GetFinalizers(), holderFinalizer):
@@ -177,7 +180,8 @@ func (p *holderProgram) awaitRights(namespace string, want ...string) {
 func (p *holderProgram) awaitAccess(namespace string, allowed bool) {
 	p.Helper()
 	eventually(p.T, func() error {
-		_, err := p.client.CoreV1().ConfigMaps(namespace).Patch(p.Context(), "absent", types.MergePatchType, []byte("{}"), metav1.PatchOptions{})
+		_, err := p.client.CoreV1().ConfigMaps(namespace).
+			Patch(p.Context(), "absent", types.MergePatchType, []byte("{}"), metav1.PatchOptions{})
 		return differ("access", allowed, !apierrors.IsForbidden(err))
 	})
 }
@@ -193,7 +197,7 @@ func (p *holderProgram) workIsLeft(namespace string) bool {
 func (p *holderProgram) stampBindings() {
 	p.Helper()
 	var edits atomic.Int64
-	server := httptest.NewTLSServer(&admission.Webhook{Handler: admission.HandlerFunc(func(_ context.Context, req admission.Request) admission.Response {
+	stamp := admission.HandlerFunc(func(_ context.Context, req admission.Request) admission.Response {
 		var binding unstructured.Unstructured
 		err := json.Unmarshal(req.Object.Raw, &binding)
 		binding.SetAnnotations(map[string]string{"example.com/edit": strconv.FormatInt(edits.Add(1), 10)})
@@ -202,22 +206,20 @@ func (p *holderProgram) stampBindings() {
 			return admission.Denied(err.Error())
 		}
 		return admission.PatchResponseFromRaw(req.Object.Raw, stamped)
-	})})
-	p.Cleanup(server.Close)
-	_, err := p.cluster.Client.AdmissionregistrationV1().MutatingWebhookConfigurations().Create(p.Context(), &admissionregistrationv1.MutatingWebhookConfiguration{
+	})
+	config := &admissionregistrationv1.MutatingWebhookConfiguration{
 		ObjectMeta: metav1.ObjectMeta{Name: p.id},
 		Webhooks: []admissionregistrationv1.MutatingWebhook{{
-			Name: "stamp.example.com", AdmissionReviewVersions: []string{"v1"}, SideEffects: new(admissionregistrationv1.SideEffectClassNone),
-			ClientConfig: admissionregistrationv1.WebhookClientConfig{
-				URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}),
-			},
-			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{tenantLabel: p.id}},
-			Rules: []admissionregistrationv1.RuleWithOperations{{
-				Operations: []admissionregistrationv1.OperationType{admissionregistrationv1.Update},
-				Rule:       admissionregistrationv1.Rule{APIGroups: []string{rbacv1.GroupName}, APIVersions: []string{"v1"}, Resources: []string{"rolebindings"}},
-			}},
+			Name:                    "stamp.example.com",
+			AdmissionReviewVersions: []string{"v1"},
+			SideEffects:             new(admissionregistrationv1.SideEffectClassNone),
+			ClientConfig:            serveWebhook(p.T, &admission.Webhook{Handler: stamp}),
+			NamespaceSelector:       &metav1.LabelSelector{MatchLabels: map[string]string{tenantLabel: p.id}},
+			Rules:                   webhookRules(admissionregistrationv1.Update, rbacv1.GroupName, "rolebindings"),
 		}},
-	}, metav1.CreateOptions{})
+	}
+	webhooks := p.cluster.Client.AdmissionregistrationV1().MutatingWebhookConfigurations()
+	_, err := webhooks.Create(p.Context(), config, metav1.CreateOptions{})
 	must(p.T, err)
 	probe, err := p.newTenant()
 	must(p.T, err)
@@ -291,21 +293,9 @@ func TestHolderCannotReleaseAStampedBindingThatGrantsItNothing(t *testing.T) {
 }
 
 func TestHolderLetsGoAfterACrash(t *testing.T) {
-	cluster, err := testcluster.Start()
-	must(t, err)
-	t.Cleanup(func() { must(t, cluster.Stop()) })
-	isReal, wait, err := cluster.RunNamespaceController(t.Context(), true)
-	must(t, err)
-	t.Cleanup(wait)
-	namespaces := cluster.Client.CoreV1().Namespaces()
-	awaitGone := func(name string) {
-		t.Helper()
-		eventually(t, func() error {
-			_, err := namespaces.Get(t.Context(), name, metav1.GetOptions{})
-			return differ(name+" is gone", true, apierrors.IsNotFound(err))
-		})
-	}
-
+	t.Parallel()
+	cluster := startCluster(t)
+	isReal, _ := startNamespaceController(t, cluster)
 	p := newHolderProgram(t, cluster)
 	p.start()
 	deleted, busy, revoked, live := p.heldTenant(), p.heldTenant(), p.heldTenant(), p.heldTenant()
@@ -320,14 +310,15 @@ func TestHolderLetsGoAfterACrash(t *testing.T) {
 
 	p.start()
 	p.awaitRights(revoked, "roles")
-	awaitGone(deleted)
+	awaitNamespaceGone(t, cluster, deleted)
 	p.awaitRights(live, "rolebindings held", "roles held")
 	if isReal { // The stand-in does not report what is left.
 		p.awaitRights(busy, "rolebindings held", "roles held")
 		must(t, p.finish(t.Context(), busy)) // as a leader would, which this process cannot see
 		p.awaitRights(busy)
 	}
-	must(t, errors.Join(p.lc.Health().SourceErr, differ("cluster-wide watches, with that of namespaces", 2, p.proxy.OpenWatches(""))))
+	must(t, p.lc.Health().SourceErr)
+	must(t, differ("cluster-wide watches, with that of namespaces", 2, p.proxy.OpenWatches("")))
 }
 
 func TestHolderWorksWithRightsInEachNamespaceOnly(t *testing.T) {
@@ -339,14 +330,18 @@ func TestHolderWorksWithRightsInEachNamespaceOnly(t *testing.T) {
 	p.start()
 	p.awaitRights(namespace, "rolebindings held", "roles held")
 	eventually(t, func() error {
-		isElsewhere := func(r testcluster.Request) bool { return r.Path != "/apis/rbac.authorization.k8s.io/v1/rolebindings" }
-		return differ("the refused list has been retried", true, len(slices.DeleteFunc(p.proxy.Requests(), isElsewhere)) > 1)
+		isElsewhere := func(r testcluster.Request) bool {
+			return r.Path != "/apis/rbac.authorization.k8s.io/v1/rolebindings"
+		}
+		return differ("the refused list has been retried", true,
+			len(slices.DeleteFunc(p.proxy.Requests(), isElsewhere)) > 1)
 	})
 	must(t, p.lc.Health().SourceErr)
 	p.unlabel(namespace)
 	p.awaitRights(namespace, "rolebindings", "roles")
 }
 
+// It is not parallel, because the gate admits more dials when a busy machine makes each one slow.
 func TestHolderDialsAFewTimesAfterItsConnectionsAreCut(t *testing.T) {
 	const n = 300
 	p := newHolderProgram(t, shared)
@@ -378,7 +373,7 @@ func TestHolderDialsAFewTimesAfterItsConnectionsAreCut(t *testing.T) {
 	_, inAll := p.proxy.Connections()
 	t.Logf("%d dials at boot, and %d after the cut", atBoot, inAll-atBoot)
 	if atBoot > 20 || inAll-atBoot > 20 {
-		t.Error("that is over 20")
+		t.Error("want at most 20 each time")
 	}
 }
 
@@ -413,5 +408,6 @@ func TestHolderDoesNotKeepABindingThatIsDeletedBeforeItsNamespace(t *testing.T) 
 	p.awaitAccess(namespace, false)
 	must(t, differ("work is left", true, p.workIsLeft(namespace)))
 	err := p.createBinding(namespace)
-	must(t, differ(fmt.Sprint("a new binding is refused: ", err), true, apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)))
+	must(t, differ(fmt.Sprint("a new binding is refused: ", err), true,
+		apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)))
 }

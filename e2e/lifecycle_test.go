@@ -5,15 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"runtime/pprof"
 	"slices"
 	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/tenure/tenure/adapters/fission"
@@ -22,25 +18,6 @@ import (
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 )
-
-type configMapOptions = informerset.FeedOptions[*corev1.ConfigMap]
-
-// recordRuns registers a subscriber that notes its starts and stops.
-func (f *fixture) recordRuns() *journal {
-	f.Helper()
-	runs := &journal{}
-	must(f.T, f.lc.Register("recorder", lifecycle.Funcs[string]{
-		Add: func(_ context.Context, namespace string) error {
-			runs.note(namespace, "start")
-			return nil
-		},
-		Remove: func(ctx context.Context, namespace string) error {
-			runs.note(namespace, "stop: %v", lifecycle.CauseOf(ctx))
-			return nil
-		},
-	}))
-	return runs
-}
 
 func TestLabelStartsANamespace(t *testing.T) {
 	t.Parallel()
@@ -55,7 +32,7 @@ func TestLabelStartsANamespace(t *testing.T) {
 	must(t, err)
 	must(t, differ("version", string(uid), f.await(late, lifecycle.Active).Version))
 	f.await(early, lifecycle.Active)
-	must(t, errors.Join(runs.heard(early, "start"), runs.heard(late, "start"), runs.heard(bystander)))
+	must(t, errors.Join(runs.recorded(early, "start"), runs.recorded(late, "start"), runs.recorded(bystander)))
 	must(t, differ("live", []bool{true, true, false}, []bool{f.live.Has(early), f.live.Has(late), f.live.Has(bystander)}))
 
 	// The list has as many pages as the other tests' namespaces fill.
@@ -64,7 +41,7 @@ func TestLabelStartsANamespace(t *testing.T) {
 	must(t, differ("requests for namespaces, a list and a watch", 2, len(requests)))
 
 	must(t, f.shutDown())
-	must(t, runs.heard(late, "start", "stop: shutdown"))
+	must(t, runs.recorded(late, "start", "stop: shutdown"))
 }
 
 func TestRelabelledNamespaceStartsAgain(t *testing.T) {
@@ -88,49 +65,7 @@ func TestRelabelledNamespaceStartsAgain(t *testing.T) {
 	f.label(ns)
 	f.await(ns, lifecycle.Active)
 	eventually(t, func() error { return configMaps.holds(ns, "new") })
-	must(t, runs.heard(ns, "start", "stop: removed", "start"))
-}
-
-func TestRecreatedNamespaceInheritsNothing(t *testing.T) {
-	t.Parallel()
-	f := newFixture(t, shared, lifecycle.Options{})
-	runs, configMaps := f.recordRuns(), f.watchConfigMaps(configMapOptions{WatchList: true})
-	ns := f.tenant("old")
-	f.label(ns)
-	f.run()
-	f.await(ns, lifecycle.Active)
-
-	// The program sees neither the deletion nor the creation, only the new UID.
-	must(t, f.proxy.Set(testcluster.Refuse))
-	must(t, shared.DeleteNamespace(t.Context(), ns))
-	uid := f.createNamespace(ns, "new")
-	f.grant(ns)
-	f.label(ns)
-	must(t, f.proxy.Set(testcluster.Gone))
-	eventually(t, func() error { return runs.heard(ns, "start", "stop: restarted", "start") })
-	must(t, f.proxy.Set(testcluster.Pass))
-
-	must(t, differ("version", uid, f.await(ns, lifecycle.Active).Version))
-	must(t, configMaps.holds(ns, "new"))
-}
-
-func TestTerminatingNamespaceRunsUntilItIsGone(t *testing.T) {
-	t.Parallel()
-	f := newFixture(t, shared, lifecycle.Options{})
-	runs := f.recordRuns()
-	ns, marker := f.tenant(), f.tenant()
-	f.label(ns)
-	f.run()
-
-	must(t, shared.Client.CoreV1().Namespaces().Delete(t.Context(), ns, metav1.DeleteOptions{}))
-	f.label(marker) // on the same watch, so it arrives after the above
-	f.await(marker, lifecycle.Active)
-	must(t, differ("live", true, f.live.Has(ns)))
-	must(t, runs.heard(ns, "start"))
-
-	must(t, shared.DeleteNamespace(t.Context(), ns))
-	f.await(ns, lifecycle.Stopped)
-	must(t, runs.heard(ns, "start", "stop: removed"))
+	must(t, runs.recorded(ns, "start", "stop: removed", "start"))
 }
 
 func TestTrackOnlyKeepsAnUnlabelledNamespaceUntilItIsDeleted(t *testing.T) {
@@ -148,36 +83,13 @@ func TestTrackOnlyKeepsAnUnlabelledNamespaceUntilItIsDeleted(t *testing.T) {
 		return differ("retained", true, status.Retained)
 	})
 	must(t, differ("snapshot", nil, f.live.Snapshot()))
-	f.put(ns, "heard", nil)
-	eventually(t, func() error { return configMaps.holds(ns, "heard") })
+	f.put(ns, "later", nil)
+	eventually(t, func() error { return configMaps.holds(ns, "later") })
 
 	must(t, shared.DeleteNamespace(t.Context(), ns))
 	f.await(ns, lifecycle.Stopped)
 	f.awaitWatches(ns, 0)
-	must(t, runs.heard(ns, "start", "stop: removed"))
-}
-
-func TestForbiddenNamespaceFailsAloneAndHeals(t *testing.T) {
-	t.Parallel()
-	f := newFixture(t, shared, lifecycle.Options{})
-	configMaps := f.watchConfigMaps(configMapOptions{})
-	healthy, forbidden := f.tenant(), shared.Name("tenant")
-	f.createNamespace(forbidden, "a")
-	f.label(healthy)
-	f.label(forbidden)
-	f.run()
-
-	f.await(healthy, lifecycle.Active)
-	if err := f.await(forbidden, lifecycle.Failed).Err; !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "configmaps") {
-		t.Errorf("the status holds %v, want the 403 and the resource", err)
-	}
-	if _, err := configMaps.List(forbidden); !errors.Is(err, informerset.ErrNotSynced) {
-		t.Errorf("List returned %v, want ErrNotSynced", err)
-	}
-
-	f.grant(forbidden)
-	f.await(forbidden, lifecycle.Active)
-	must(t, configMaps.holds(forbidden, "a"))
+	must(t, runs.recorded(ns, "start", "stop: removed"))
 }
 
 // Not parallel: goleak would see the other tests' goroutines.
@@ -185,8 +97,7 @@ func TestNoGoroutineOrWatchSurvivesRemoveNamespace(t *testing.T) {
 	f := newFixture(t, shared, lifecycle.Options{})
 	first, ns := f.tenant(), f.tenant()
 	for _, tenant := range []string{first, ns} {
-		_, err := f.account.Grant(t.Context(), tenant, testcluster.ListWatch("fission.io", "functions", "httptriggers"))
-		must(t, err)
+		grantRule(t, f.account, tenant, testcluster.ListWatch("fission.io", "functions", "httptriggers"))
 		must(t, shared.ApplyFile(t.Context(), tenant, "examples/fission/deploy/hello.yaml"))
 	}
 	// Without the proxy, whose goroutines are in this process too.
@@ -235,23 +146,6 @@ func (f *fixture) awaitServerWatches(resource string, want int) {
 		}
 		return fmt.Errorf("the server has had no watch on %s", resource)
 	})
-}
-
-// stacksOf returns the stacks of the goroutines that key's scopes began.
-func stacksOf(t *testing.T, key string) (stacks []string) {
-	t.Helper()
-	var profile strings.Builder
-	must(t, pprof.Lookup("goroutine").WriteTo(&profile, 1))
-	return stacksIn(profile.String(), key)
-}
-
-func stacksIn(profile, key string) (stacks []string) {
-	for stack := range strings.SplitSeq(profile, "\n\n") {
-		if strings.Contains(stack, fmt.Sprintf("%q:%q", lifecycle.ProfileLabelKey, key)) {
-			stacks = append(stacks, stack)
-		}
-	}
-	return stacks
 }
 
 type silentHost struct{}

@@ -1,5 +1,8 @@
-// Package e2e tests tenure and its examples against a real API server. Most
-// tests share one, and run in parallel on namespaces and labels of their own.
+// Package e2e tests tenure and its examples against a real API server. Most tests share one, and run in
+// parallel on namespaces and labels of their own. Those that stop the server, or need a namespace
+// controller, start their own.
+//
+// A test that is not parallel adds all of its time to the run, so its comment says why it must be alone.
 package e2e
 
 import (
@@ -23,7 +26,8 @@ type withSharedCluster struct{ tests *testing.M }
 
 func (w withSharedCluster) Run() (code int) {
 	var err error
-	if shared, err = testcluster.Start(); err == nil {
+	shared, err = testcluster.Start()
+	if err == nil {
 		code = w.tests.Run()
 		err = shared.Stop()
 	}

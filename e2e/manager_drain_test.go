@@ -4,23 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
+	"net/http"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
 	"github.com/tenure/tenure/lifecycle"
@@ -28,80 +29,14 @@ import (
 	"github.com/tenure/tenure/resolver/offboard"
 )
 
-const ourFinalizer, otherFinalizer = "example.com/ours", "example.com/other"
-
-func withFinalizers(o *controllerruntime.Options, _ *ctrl.Options) {
-	o.Finalizers, o.GracePeriod = []string{ourFinalizer}, time.Millisecond
-}
-
-// mayWrite grants what a reconciler needs to keep a finalizer.
-func (m *managerFixture) mayWrite(namespace, verb, group, resource string) (revoke func(context.Context) error) {
-	m.Helper()
-	revoke, err := m.account.Grant(m.Context(), namespace, rbacv1.PolicyRule{
-		APIGroups: []string{group}, Resources: []string{resource}, Verbs: []string{"list", "watch", verb},
-	})
-	must(m.T, err)
-	return revoke
-}
-
-// finalizer returns an ordinary reconciler. It calls before, which may block or fail, ahead of each write.
-func (m *managerFixture) finalizer(kind client.Object, before func(context.Context, client.Object) error) reconcile.Func {
-	return func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-		c, obj := m.mgr.GetClient(), kind.DeepCopyObject().(client.Object)
-		if err := c.Get(ctx, req.NamespacedName, obj); err != nil {
-			return ctrl.Result{}, client.IgnoreNotFound(err)
-		}
-		old, change := obj.DeepCopyObject().(client.Object), controllerutil.AddFinalizer
-		if obj.GetDeletionTimestamp() != nil || lifecycle.IsDraining(ctx) && m.removesWhenDraining {
-			change = controllerutil.RemoveFinalizer
-		}
-		if !change(obj, ourFinalizer) {
-			return ctrl.Result{}, nil
-		}
-		if err := before(ctx, obj); err != nil {
-			return ctrl.Result{}, err
-		}
-		return ctrl.Result{}, c.Patch(ctx, obj, client.MergeFrom(old))
-	}
-}
-
-func atOnce(context.Context, client.Object) error { return nil }
-
-// awaitFinalizers takes each object that has any as "name finalizer...".
-func (m *managerFixture) awaitFinalizers(namespace string, resource schema.GroupVersionResource, want ...string) {
-	m.Helper()
-	eventually(m.T, func() error {
-		list, err := shared.Dynamic.Resource(resource).Namespace(namespace).List(m.Context(), metav1.ListOptions{})
-		must(m.T, err)
-		var got []string
-		for _, obj := range list.Items {
-			if finalizers := obj.GetFinalizers(); len(finalizers) > 0 {
-				got = append(got, obj.GetName()+" "+strings.Join(slices.Sorted(slices.Values(finalizers)), " "))
-			}
-		}
-		return differ("finalizers", want, got)
-	})
-}
-
-func coreResource(name string) schema.GroupVersionResource {
-	return corev1.SchemeGroupVersion.WithResource(name)
-}
-
-func (m *managerFixture) awaitDraining(namespace string) {
-	m.Helper()
-	eventually(m.T, func() error {
-		status, _ := m.lc.Status(namespace)
-		return differ("draining", true, status.Draining)
-	})
-}
-
 func TestFinalizersAloneDrainEveryKindAndLeaveDeletionsToTheReconciler(t *testing.T) {
 	t.Parallel()
 	m := newManagerFixture(t, withFinalizers)
 	ns := m.served("deleted", "live")
 	m.mayWrite(ns, "patch", "", "configmaps")
 	m.mayWrite(ns, "patch", "", "secrets")
-	must(t, shared.Apply(t.Context(), ns, `{apiVersion: v1, kind: Secret, metadata: {name: key, finalizers: [`+otherFinalizer+`]}}`))
+	must(t, shared.Apply(t.Context(), ns,
+		`{apiVersion: v1, kind: Secret, metadata: {name: key, finalizers: [`+otherFinalizer+`]}}`))
 	var mayCleanUp, isCleanedUp atomic.Bool
 	cleanUp := func(_ context.Context, obj client.Object) error {
 		if obj.GetDeletionTimestamp() == nil {
@@ -187,7 +122,8 @@ func TestADrainEndsForAKindThatIsWatchedAsMetadataOrDoesNotDecode(t *testing.T) 
 					return
 				}
 				var err error
-				o.Source, err = offboard.New(resolver.Namespaces(shared.Client.CoreV1().Namespaces(), o.Selector), offboard.Options[string]{
+				labelled := resolver.Namespaces(shared.Client.CoreV1().Namespaces(), o.Selector)
+				o.Source, err = offboard.New(labelled, offboard.Options[string]{
 					GracePeriod: time.Millisecond,
 					Drain: func(ctx context.Context, namespace string) error {
 						return m.tenants.Drain(ctx, namespace, []string{ourFinalizer}, &corev1.ConfigMap{}, &Timer{})
@@ -201,12 +137,14 @@ func TestADrainEndsForAKindThatIsWatchedAsMetadataOrDoesNotDecode(t *testing.T) 
 			kind.install()
 			kind.put(ns, "good", "1h")
 			must(t, shared.Apply(t.Context(), ns, fmt.Sprintf(
-				`{apiVersion: %s/v1, kind: Timer, metadata: {name: bad, finalizers: [%s]}, every: "1 day"}`, kind.group, ourFinalizer)))
+				`{apiVersion: %s/v1, kind: Timer, metadata: {name: bad, finalizers: [%s]}, every: "1 day"}`,
+				kind.group, ourFinalizer)))
 			m.mayWrite(ns, "patch", "", "configmaps")
 			m.mayWrite(ns, "patch", kind.group, "timers")
 			must(t, ctrl.NewControllerManagedBy(m.mgr).Named(m.id).For(&corev1.ConfigMap{}, builder.OnlyMetadata).
 				Complete(m.finalizer(&corev1.ConfigMap{}, atOnce)))
-			must(t, ctrl.NewControllerManagedBy(m.mgr).Named(m.id+"-timers").For(&Timer{}).Complete(m.finalizer(&Timer{}, atOnce)))
+			must(t, ctrl.NewControllerManagedBy(m.mgr).Named(m.id+"-timers").For(&Timer{}).
+				Complete(m.finalizer(&Timer{}, atOnce)))
 			m.start()
 			m.awaitFinalizers(ns, coreResource("configmaps"), "x "+ourFinalizer)
 			m.awaitFinalizers(ns, resource, "bad "+ourFinalizer, "good "+ourFinalizer)
@@ -235,38 +173,198 @@ func TestADrainNeedsRightsOnlyToTheKindsThatHoldFinalizers(t *testing.T) {
 	m.awaitFinalizers(ns, coreResource("configmaps"))
 }
 
-func TestStatusNamesWhatIsStuckInATerminatingTenantThatHasLostItsRights(t *testing.T) {
+func TestADrainLetsAControllerFinalizeThatIsOnlyWrapped(t *testing.T) {
 	t.Parallel()
-	m := newManagerFixture(t)
-	ns := m.forbidden("held")
-	revoke := m.mayWrite(ns, "patch", "", "configmaps")
-	must(t, m.controller().Complete(m.finalizer(&corev1.ConfigMap{}, atOnce)))
+	m := newManagerFixture(t, withFinalizers)
+	ns := m.served("deleted", "live")
+	m.mayWrite(ns, "patch", "", "configmaps")
+	var isDown atomic.Bool
+	c, err := controller.NewUnmanaged(m.id, controller.Options{
+		NewQueue:   m.tenants.FairQueue(controllerruntime.QueueOptions{}),
+		Reconciler: m.tenants.Wrap(m.finalizer(&corev1.ConfigMap{}, failsWhile(&isDown))),
+	})
+	must(t, err)
+	must(t, c.Watch(source.Kind[client.Object](m.mgr.GetCache(), &corev1.ConfigMap{}, &handler.EnqueueRequestForObject{})))
+	must(t, m.mgr.Add(manager.RunnableFunc(c.Start)))
 	m.start()
-	m.awaitFinalizers(ns, coreResource("configmaps"), "held "+ourFinalizer)
-	m.awaitWatches(ns, 1)
-	must(t, shared.Client.CoreV1().Namespaces().Delete(t.Context(), ns, metav1.DeleteOptions{}))
-	must(t, revoke(t.Context()))
-	m.delete(ns, "held")
-
-	text := fmt.Sprint(m.await(ns, lifecycle.Degraded).Err)
-	for _, words := range []string{"is being deleted", "ConfigMap", "held", ourFinalizer, "forbidden"} {
-		if !strings.Contains(text, words) {
-			t.Errorf("status lacks %q: %s", words, text)
-		}
-	}
+	m.awaitFinalizers(ns, coreResource("configmaps"), "deleted "+ourFinalizer, "live "+ourFinalizer)
+	m.drainWithADeletionStuck(ns, "deleted", &isDown)
+	isDown.Store(false)
+	m.await(ns, lifecycle.Stopped)
+	m.awaitFinalizers(ns, coreResource("configmaps"))
 }
 
-func TestStatusSaysAfterARestartThatAForbiddenTenantIsBeingDeleted(t *testing.T) {
+func TestACalledOffDrainPutsBackEveryFinalizerIfTheWatchLags(t *testing.T) {
 	t.Parallel()
-	m := newManagerFixture(t)
-	ns := m.forbidden()
-	must(t, shared.Client.CoreV1().Namespaces().Delete(t.Context(), ns, metav1.DeleteOptions{}))
-	m.served("x")
-	must(t, m.controller().Complete(m.record()))
+	var isDown atomic.Bool
+	m, lag := newLaggingFixture(t, withFinalizers)
+	ns := m.served("live")
+	m.mayWrite(ns, "patch", "", "configmaps")
+	must(t, shared.Apply(t.Context(), ns,
+		`{apiVersion: v1, kind: ConfigMap, metadata: {name: deleted, finalizers: [`+ourFinalizer+`]}}`))
+	m.delete(ns, "deleted")
+	isDown.Store(true)
+	must(t, m.controller().WithEventFilter(predicate.GenerationChangedPredicate{}).
+		Complete(m.finalizer(&corev1.ConfigMap{}, failsWhile(&isDown))))
 	m.start()
+	m.awaitFinalizers(ns, coreResource("configmaps"), "deleted "+ourFinalizer, "live "+ourFinalizer)
 	eventually(t, func() error {
-		status, _ := m.lc.Status(ns)
-		return differ("status says so", true, status.Terminating && strings.Contains(fmt.Sprint(status.Err), "is being deleted"))
+		var live corev1.ConfigMap
+		return errors.Join(m.get(ns, "live", &live), differ("cached finalizers", 1, len(live.Finalizers)))
 	})
-	must(t, m.lists(&corev1.ConfigMapList{}, []string{"x"})) // it can never be read again, and so must block nobody
+
+	catchUp := lag("/api/v1/namespaces/" + ns + "/configmaps")
+	m.unlabel(ns)
+	m.awaitFinalizers(ns, coreResource("configmaps"), "deleted "+ourFinalizer)
+	m.label(ns)
+	m.await(m.served(), lifecycle.Active) // time enough for a replay of the outdated object
+	catchUp()
+	m.awaitFinalizers(ns, coreResource("configmaps"), "deleted "+ourFinalizer, "live "+ourFinalizer)
+}
+
+// An owner whose child is stuck is live, and so should have been let go.
+func TestADrainThatTimesOutLeavesNoFinalizerOnLiveObjects(t *testing.T) {
+	t.Parallel()
+	m := newManagerFixture(t, withFinalizers, withDrainTimeout(5*time.Second))
+	ns := m.served("owner", "bystander")
+	m.mayWrite(ns, "patch", "", "configmaps")
+	m.mayWrite(ns, "patch", "", "secrets")
+	m.putSecret(ns, "child", metav1.OwnerReference{
+		APIVersion: "v1",
+		Kind:       "ConfigMap",
+		Name:       "owner",
+		UID:        "uid",
+		Controller: new(true),
+	})
+	var isDown atomic.Bool
+	isDown.Store(true)
+	must(t, m.controller().Owns(&corev1.Secret{}).Complete(m.finalizer(&corev1.ConfigMap{}, atOnce)))
+	must(t, ctrl.NewControllerManagedBy(m.mgr).Named(m.id+"-secrets").For(&corev1.Secret{}).
+		Complete(m.finalizer(&corev1.Secret{}, failsWhile(&isDown))))
+	m.start()
+	m.awaitFinalizers(ns, coreResource("configmaps"), "bystander "+ourFinalizer, "owner "+ourFinalizer)
+	m.awaitFinalizers(ns, coreResource("secrets"), "child "+ourFinalizer)
+	must(t, shared.Client.CoreV1().Secrets(ns).Delete(t.Context(), "child", metav1.DeleteOptions{}))
+	m.unlabel(ns)
+	m.await(ns, lifecycle.Stopped)
+	m.awaitFinalizers(ns, coreResource("configmaps"))
+}
+
+// The user unlabels a namespace and empties it. The reconciler cleans up on NotFound.
+func TestDeletionsSeenDuringADrainAreReconciled(t *testing.T) {
+	t.Parallel()
+	m := newManagerFixture(t, withFinalizers)
+	ns := m.served("slow")
+	m.mayWrite(ns, "patch", "", "configmaps")
+	m.allow(ns, "secrets")
+	for i := range 20 {
+		m.putSecret(ns, fmt.Sprint("s", i))
+	}
+	var isDown atomic.Bool
+	var cleaned sync.Map
+	count := func() (n int) {
+		for range cleaned.Range {
+			n++
+		}
+		return n
+	}
+	must(t, m.controller().Complete(m.finalizer(&corev1.ConfigMap{}, failsWhile(&isDown))))
+	must(t, ctrl.NewControllerManagedBy(m.mgr).Named(m.id+"-secrets").For(&corev1.Secret{}).
+		Complete(reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+			if err := m.mgr.GetClient().Get(ctx, req.NamespacedName, &corev1.Secret{}); !apierrors.IsNotFound(err) {
+				return ctrl.Result{}, err
+			}
+			time.Sleep(100 * time.Millisecond) // a cleanup takes longer than the rest of the drain
+			cleaned.Store(req.Name, true)
+			return ctrl.Result{}, nil
+		})))
+	m.start()
+	m.awaitFinalizers(ns, coreResource("configmaps"), "slow "+ourFinalizer)
+	m.drainWithADeletionStuck(ns, "slow", &isDown)
+	must(t, shared.Client.CoreV1().Secrets(ns).DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	eventually(t, func() error { return differ("a cleanup has run", true, count() > 0) })
+	isDown.Store(false)
+	m.await(ns, lifecycle.Stopped)
+	must(t, differ("deletions reconciled", 20, count()))
+}
+
+// A type of the user's embeds a controller, and starts it only once some feature is on.
+type gatedController struct{ controller.Controller }
+
+func (gatedController) Start(ctx context.Context) error {
+	<-ctx.Done()
+	return nil
+}
+
+func TestAControllerThatHasNotStartedKeepsNoOtherKindFromBeingDrained(t *testing.T) {
+	t.Parallel()
+	m := newManagerFixture(t, withFinalizers, withDrainTimeout(5*time.Second))
+	ns := m.served("x")
+	m.mayWrite(ns, "patch", "", "configmaps")
+	must(t, m.controller().Complete(m.finalizer(&corev1.ConfigMap{}, atOnce)))
+	c, err := controller.NewUnmanaged(m.id+"-gated", controller.Options{Reconciler: m.record()})
+	must(t, err)
+	must(t, m.mgr.Add(gatedController{c}))
+	m.start()
+	m.awaitFinalizers(ns, coreResource("configmaps"), "x "+ourFinalizer)
+	m.unlabel(ns)
+	m.await(ns, lifecycle.Stopped)
+	m.awaitFinalizers(ns, coreResource("configmaps"))
+}
+
+// A backup that takes no time: the finalizer of "db" creates "backup", and waits for its reconciler.
+func TestAFinalizerThatWaitsForALiveObjectsReconcileFinishesInADrain(t *testing.T) {
+	t.Parallel()
+	m := newManagerFixture(t, withFinalizers, withDrainTimeout(30*time.Second))
+	ns := m.served("db")
+	m.mayWrite(ns, "patch", "", "configmaps")
+	m.mayWrite(ns, "create", "", "secrets")
+	var isDown, isBackedUp atomic.Bool
+	must(t, m.controller().Complete(m.finalizer(&corev1.ConfigMap{}, func(ctx context.Context, obj client.Object) error {
+		if obj.GetDeletionTimestamp() == nil || isBackedUp.Load() {
+			return nil
+		}
+		if !isDown.Load() {
+			backup := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: ns, Name: "backup"}}
+			_ = m.mgr.GetClient().Create(ctx, backup) // it may exist
+		}
+		return errors.New("waiting for the backup")
+	})))
+	must(t, ctrl.NewControllerManagedBy(m.mgr).Named(m.id+"-backups").For(&corev1.Secret{}).
+		Complete(reconcile.Func(func(context.Context, ctrl.Request) (ctrl.Result, error) {
+			isBackedUp.Store(true)
+			return ctrl.Result{}, nil
+		})))
+	m.start()
+	m.awaitFinalizers(ns, coreResource("configmaps"), "db "+ourFinalizer)
+	m.drainWithADeletionStuck(ns, "db", &isDown)
+	isDown.Store(false)
+	m.await(ns, lifecycle.Stopped)
+	m.awaitFinalizers(ns, coreResource("configmaps"))
+}
+
+func TestTheLastRemovalOfADrainThatTimesOutIsTriedAgain(t *testing.T) {
+	t.Parallel()
+	m := newManagerFixture(t, withFinalizers, withDrainTimeout(time.Second))
+	ns := m.served("x")
+	m.mayWrite(ns, "patch", "", "configmaps")
+	must(t, m.controller().Complete(m.finalizer(&corev1.ConfigMap{}, atOnce)))
+	m.start()
+	m.awaitFinalizers(ns, coreResource("configmaps"), "x "+ourFinalizer)
+	var removalsAtStop atomic.Int32
+	m.refuseWith(http.StatusBadGateway, func(req *http.Request) bool {
+		status, _ := m.lc.Status(ns)
+		if req.Method != http.MethodPatch {
+			return false
+		}
+		// Every patch of the drain fails, and so does the first one at the stop.
+		if status.Phase != lifecycle.Stopping {
+			return true
+		}
+		return removalsAtStop.Add(1) == 1
+	})
+	m.unlabel(ns)
+	m.await(ns, lifecycle.Stopped)
+	m.awaitFinalizers(ns, coreResource("configmaps"))
+	must(t, differ("the removals at the stop", 2, int(removalsAtStop.Load())))
 }

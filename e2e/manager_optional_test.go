@@ -1,18 +1,16 @@
 package e2e
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -26,12 +24,30 @@ func withOptionalTimers(o *controllerruntime.Options, _ *ctrl.Options) {
 	o.OptionalKinds = controllerruntime.KindsOf(&Timer{})
 }
 
-// patchCRD applies a JSON patch.
-func (k timers) patchCRD(patch string) {
-	k.Helper()
-	crds := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
-	_, err := shared.Dynamic.Resource(crds).Patch(k.Context(), "timers."+k.group, types.JSONPatchType, []byte(patch), metav1.PatchOptions{})
-	must(k.T, err)
+func TestManagerFollowsAnOptionalKindAsItComesAndGoes(t *testing.T) {
+	t.Parallel()
+	kind := newTimers(t)
+	m := newManagerFixture(t, kind.addToScheme, withOptionalTimers)
+	tenant, barred := m.served("a"), m.served()
+	kind.allow(m, tenant)
+	must(t, m.controller().Watches(&Timer{}, &handler.EnqueueRequestForObject{}).Complete(m.record()))
+	m.start()
+	m.awaitReconciles(tenant, "a")
+	m.refused(controllerruntime.ErrKindAbsent, m.get(tenant, "hourly", &Timer{}))
+
+	kind.install()
+	kind.put(tenant, "hourly", "1h")
+	m.awaitReconciles(tenant, "hourly")
+	err := m.get(barred, "hourly", &Timer{})
+	if errors.Is(err, controllerruntime.ErrKindAbsent) || !apierrors.IsForbidden(err) {
+		t.Errorf("without the right, a read returned %v", err)
+	}
+
+	kind.uninstall()
+	eventually(t, func() error {
+		return differ("absent", true, errors.Is(m.get(tenant, "hourly", &Timer{}), controllerruntime.ErrKindAbsent))
+	})
+	m.await(tenant, lifecycle.Active)
 }
 
 func TestAnOutageOfAnOptionalKindIsNoUninstallation(t *testing.T) {
@@ -39,8 +55,11 @@ func TestAnOutageOfAnOptionalKindIsNoUninstallation(t *testing.T) {
 	const (
 		unserve = `{"op": "replace", "path": "/spec/versions/0/served", "value": false}`
 		serve   = `[{"op": "replace", "path": "/spec/versions/0/served", "value": true}]`
-		addV2   = `{"op": "add", "path": "/spec/versions/-", "value": {"name": "v2", "served": true, "storage": false, "schema": {"openAPIV3Schema": {"type": "object"}}}}`
+		addV2   = `{"op": "add", "path": "/spec/versions/-", "value": {"name": "v2", "served": true, "storage": false,
+			"schema": {"openAPIV3Schema": {"type": "object"}}}}`
 	)
+	var subtests sync.WaitGroup
+	defer subtests.Wait()
 	for words, outage := range map[string]func(*managerFixture, timers){
 		"in version v2":          func(_ *managerFixture, kind timers) { kind.patchCRD("[" + unserve + "," + addV2 + "]") },
 		"its objects may remain": func(_ *managerFixture, kind timers) { kind.patchCRD("[" + unserve + "]") },
@@ -48,11 +67,9 @@ func TestAnOutageOfAnOptionalKindIsNoUninstallation(t *testing.T) {
 			m.refuseWith(http.StatusNotFound, func(req *http.Request) bool { return req.URL.Path != "/api/v1/namespaces" })
 		},
 	} {
-		t.Run(words, func(t *testing.T) {
-			t.Parallel()
+		concurrently(t, &subtests, words, func(t *testing.T) {
 			kind := newTimers(t)
 			m := newManagerFixture(t, kind.addToScheme, withOptionalTimers, withFinalizers)
-			m.reads = context.WithoutCancel(t.Context()) // backoffs come on top of the usual time
 			ns := m.served()
 			kind.install()
 			kind.put(ns, "hourly", "1h")
@@ -62,7 +79,9 @@ func TestAnOutageOfAnOptionalKindIsNoUninstallation(t *testing.T) {
 			informer, err := m.mgr.GetCache().GetInformer(m.reads, &Timer{})
 			must(t, err)
 			var deletes atomic.Int32
-			_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{DeleteFunc: func(any) { deletes.Add(1) }})
+			_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{DeleteFunc: func(any) {
+				deletes.Add(1)
+			}})
 			must(t, err)
 			m.awaitFinalizers(ns, kind.resource("v1"), "hourly "+ourFinalizer)
 
@@ -76,7 +95,8 @@ func TestAnOutageOfAnOptionalKindIsNoUninstallation(t *testing.T) {
 			m.unlabel(ns)
 			eventually(t, func() error {
 				status, _ := m.lc.Status(ns)
-				return differ("the drain has failed", true, status.Draining && strings.Contains(fmt.Sprint(status.Err), "drain: Timer"))
+				hasFailed := status.Draining && strings.Contains(fmt.Sprint(status.Err), "drain: Timer")
+				return differ("the drain has failed", true, hasFailed)
 			})
 
 			m.refuse.Store(nil)
@@ -96,15 +116,20 @@ func TestAManagerStartsWhileAnOptionalKindsAPIIsDown(t *testing.T) {
 	kind.install()
 	kind.put(ns, "hourly", "1h")
 	kind.allow(m, ns)
-	m.refuseWith(http.StatusServiceUnavailable, func(req *http.Request) bool { return strings.HasPrefix(req.URL.Path, "/apis") })
+	m.refuseWith(http.StatusServiceUnavailable, func(req *http.Request) bool {
+		return strings.HasPrefix(req.URL.Path, "/apis")
+	})
 	must(t, m.controller().Watches(&Timer{}, &handler.EnqueueRequestForObject{}).Complete(m.record()))
 	_, err := m.mgr.GetCache().GetInformer(m.reads, &Timer{})
 	must(t, err)
-	m.refuseWith(http.StatusServiceUnavailable, func(req *http.Request) bool { return strings.Contains(req.URL.Path, kind.group) })
+	m.refuseWith(http.StatusServiceUnavailable, func(req *http.Request) bool {
+		return strings.Contains(req.URL.Path, kind.group)
+	})
 	m.start()
 	m.awaitReconciles(ns, "a")
 	eventually(t, func() error {
-		return differ("status names the kind", true, strings.Contains(fmt.Sprint(m.lc.Health().SourceErr), "Timer."+kind.group))
+		return differ("status names the kind", true,
+			strings.Contains(fmt.Sprint(m.lc.Health().SourceErr), "Timer."+kind.group))
 	})
 	err = m.get(ns, "hourly", &Timer{})
 	m.refused(informerset.ErrNotSynced, err)

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
@@ -15,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
-	"github.com/tenure/tenure/e2e/internal/testcluster"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -23,7 +21,9 @@ func TestManagerReaderGetsFromTheCacheAndListsByItsIndexes(t *testing.T) {
 	t.Parallel()
 	m := newManagerFixture(t)
 	tenant, outside := m.served("a", "b"), m.tenant("a", "b")
-	must(t, m.mgr.GetFieldIndexer().IndexField(m.reads, &corev1.ConfigMap{}, "name", func(obj client.Object) []string { return []string{obj.GetName()} }))
+	must(t, m.mgr.GetFieldIndexer().IndexField(m.reads, &corev1.ConfigMap{}, "name", func(obj client.Object) []string {
+		return []string{obj.GetName()}
+	}))
 	m.start()
 	m.await(tenant, lifecycle.Active)
 	m.awaitWatches(tenant, 1)
@@ -32,7 +32,8 @@ func TestManagerReaderGetsFromTheCacheAndListsByItsIndexes(t *testing.T) {
 		must(t, m.tenants.Reader().List(m.reads, &list, client.InNamespace(namespace), client.MatchingFields{"name": "b"}))
 		before := len(m.proxy.Requests())
 		must(t, m.tenants.Reader().Get(m.reads, client.ObjectKey{Namespace: namespace, Name: "a"}, &corev1.ConfigMap{}))
-		must(t, errors.Join(differ("found", 1, len(list.Items)), differ("requests", requests, len(m.proxy.Requests())-before)))
+		must(t, differ("found", 1, len(list.Items)))
+		must(t, differ("requests", requests, len(m.proxy.Requests())-before))
 	}
 }
 
@@ -45,8 +46,7 @@ func TestReaderStartsNoWatchAndReadsAnUncachedKindAsTheClientDoes(t *testing.T) 
 	ns := m.served("other")
 	m.put(ns, "x", map[string]string{"ours": "true"})
 	m.putSecret(ns, "key")
-	_, err := m.account.Grant(t.Context(), ns, rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"get"}})
-	must(t, err)
+	m.allowVerbs(ns, "secrets", "get")
 	m.start()
 	get := func(name string, into client.Object) error {
 		return m.tenants.Reader().Get(m.reads, client.ObjectKey{Namespace: ns, Name: name}, into)
@@ -98,40 +98,43 @@ func TestReaderPagesThroughTheTenantsWithOrWithoutAClusterRole(t *testing.T) {
 	m.start()
 	pages := func(opts ...client.ListOption) (names map[string]int) {
 		names = map[string]int{}
-		for token, isFirst := "", true; token != "" || isFirst; isFirst = false {
+		limit := new(client.ListOptions).ApplyOptions(opts).Limit
+		token := ""
+		for {
 			var list corev1.ConfigMapList
 			must(t, m.tenants.Reader().List(m.reads, &list, append(opts, client.Continue(token))...))
-			must(t, differ("the page is within its limit", true, int64(len(list.Items)) <= (&client.ListOptions{}).ApplyOptions(opts).Limit))
+			must(t, differ("the page is within its limit", true, int64(len(list.Items)) <= limit))
 			for _, item := range list.Items {
 				names[item.Name]++
 			}
 			token = list.Continue
+			if token == "" {
+				return names
+			}
 		}
-		return names
 	}
 	all := map[string]int{"a": 1, "b": 1, "c": 1, "d": 1, "e": 1, "f": 1}
-	must(t, differ("in one namespace", map[string]int{"a": 1, "b": 1, "c": 1}, pages(client.InNamespace(first), client.Limit(2))))
+	must(t, differ("in one namespace", map[string]int{"a": 1, "b": 1, "c": 1},
+		pages(client.InNamespace(first), client.Limit(2))))
 	must(t, differ("with Roles", all, pages(client.Limit(2))))
-	_, err := m.account.Grant(t.Context(), "", testcluster.ListWatch("", "configmaps"))
-	must(t, err)
+	m.allow("", "configmaps")
 	must(t, differ("with a ClusterRole", all, pages(client.Limit(50))))
 }
 
 func TestReaderReturnsNoOtherObjectFromAServerThatIgnoresFieldSelectors(t *testing.T) {
 	t.Parallel()
-	m := newFixtureWith(t, func(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
+	newManager := func(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
 		config = rest.CopyConfig(config)
-		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-			return roundTripFunc(func(req *http.Request) (*http.Response, error) {
-				req = req.Clone(req.Context())
-				query := req.URL.Query()
-				query.Del("fieldSelector")
-				req.URL.RawQuery = query.Encode()
-				return next.RoundTrip(req)
-			})
+		intercept(config, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			req = req.Clone(req.Context())
+			query := req.URL.Query()
+			query.Del("fieldSelector")
+			req.URL.RawQuery = query.Encode()
+			return next.RoundTrip(req)
 		})
 		return tenants.NewManager(config, opts)
-	})
+	}
+	m := newFixtureWith(t, newManager)
 	ns := m.tenant("a", "b")
 	var got corev1.ConfigMap
 	must(t, m.tenants.Reader().Get(m.reads, client.ObjectKey{Namespace: ns, Name: "b"}, &got))

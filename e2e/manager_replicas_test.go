@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -10,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -21,64 +19,61 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
-	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/e2e/internal/testcluster"
 	"github.com/tenure/tenure/lifecycle"
-	"github.com/tenure/tenure/resolver"
 	"github.com/tenure/tenure/resolver/offboard"
 	"github.com/tenure/tenure/resolver/shard"
 )
 
-// A replicated is a program whose managers come and go, and keep their Lease and records in home.
-type replicated struct {
+// A replicatedProgram is a program whose managers come and go, and keep their Lease and records in home.
+type replicatedProgram struct {
 	*managerFixture
 	home string
 }
 
-func newReplicated(t *testing.T) replicated {
+func newReplicatedProgram(t *testing.T) replicatedProgram {
 	t.Helper()
-	p := replicated{&managerFixture{fixture: newFixture(t, shared, lifecycle.Options{}), reads: t.Context()}, newNamespace(t)}
+	m := &managerFixture{fixture: newFixture(t, shared, lifecycle.Options{}), reads: t.Context()}
+	p := replicatedProgram{managerFixture: m, home: newNamespace(t)}
 	for group, resource := range map[string]string{"": "configmaps", "coordination.k8s.io": "leases"} {
-		_, err := p.account.Grant(t.Context(), p.home, rbacv1.PolicyRule{
-			APIGroups: []string{group}, Resources: []string{resource}, Verbs: []string{"get", "list", "watch", "create", "update", "delete"},
-		})
-		must(t, err)
+		rule := testcluster.Rule(group, resource, "get", "list", "watch", "create", "update", "delete")
+		grantRule(t, p.account, p.home, rule)
 	}
 	return p
 }
 
 // launch starts a manager with a controller that records its requests.
-func (p replicated) launch(opts controllerruntime.Options, isElected bool) (stop func()) {
+func (p replicatedProgram) launch(opts controllerruntime.Options, isElected bool) (stop func()) {
 	p.Helper()
 	return p.boot(opts, ctrl.Options{LeaderElection: isElected}, func() { must(p.T, p.controller().Complete(p.record())) })
 }
 
 // boot starts a manager, and makes it the one that p stands for. setUp runs before its start.
-func (p replicated) boot(opts controllerruntime.Options, managerOpts ctrl.Options, setUp func()) (stop func()) {
+func (p replicatedProgram) boot(opts controllerruntime.Options, managerOpts ctrl.Options, setUp func()) (stop func()) {
 	p.Helper()
 	var err error
 	p.tenants, err = controllerruntime.New(opts)
 	must(p.T, err)
 	p.lc = p.tenants.Lifecycle()
-	managerOpts.Metrics, managerOpts.Controller.SkipNameValidation = metrics.Options{BindAddress: "0"}, new(true)
-	managerOpts.LeaderElectionID, managerOpts.LeaderElectionNamespace, managerOpts.LeaderElectionReleaseOnCancel = "app", p.home, true
-	managerOpts.LeaseDuration, managerOpts.RenewDeadline, managerOpts.RetryPeriod = new(time.Hour), new(time.Minute), new(200*time.Millisecond)
+	managerOpts.Metrics = metrics.Options{BindAddress: "0"}
+	managerOpts.Controller.SkipNameValidation = new(true)
+	managerOpts.LeaderElectionID = "app"
+	managerOpts.LeaderElectionNamespace = p.home
+	managerOpts.LeaderElectionReleaseOnCancel = true
+	// No busy machine can cost a leader such a Lease, and a standby takes a released one at once.
+	managerOpts.LeaseDuration = new(time.Hour)
+	managerOpts.RenewDeadline = new(time.Minute)
+	managerOpts.RetryPeriod = new(200 * time.Millisecond)
 	p.mgr, err = p.tenants.NewManager(p.config, managerOpts)
 	must(p.T, err)
 	setUp()
-	ctx, cancel := context.WithCancel(p.Context())
-	done, mgr := make(chan error, 1), p.mgr
-	go func() { done <- mgr.Start(ctx) }()
-	stop = sync.OnceFunc(func() {
-		cancel()
-		must(p.T, <-done)
-	})
-	p.Cleanup(stop)
+	stopManager := runInBackground(p.T, p.mgr.Start)
 	eventually(p.T, func() error { return p.tenants.Ready(nil) })
-	return stop
+	return func() { must(p.T, stopManager()) }
 }
 
 // awaitEntry waits until a tenant's record has an entry, or lacks it for "".
-func (p replicated) awaitEntry(namespace, entry, want string) {
+func (p replicatedProgram) awaitEntry(namespace, entry, want string) {
 	p.Helper()
 	eventually(p.T, func() error {
 		records, err := shared.Client.CoreV1().ConfigMaps(p.home).List(p.Context(), metav1.ListOptions{})
@@ -94,10 +89,10 @@ func (p replicated) awaitEntry(namespace, entry, want string) {
 
 func TestOnlyTheLeaderTakesTheStepsOfAnOffboardSourceThatTheUserBuilt(t *testing.T) {
 	t.Parallel()
-	p := newReplicated(t)
+	p := newReplicatedProgram(t)
 	var steps journal
 	launch := func(replica string) (stop func()) {
-		source, err := offboard.New(resolver.Namespaces(p.client.CoreV1().Namespaces(), tenantLabel+"="+p.id), offboard.Options[string]{
+		source, err := offboard.New(p.labelled(), offboard.Options[string]{
 			Records: p.client.CoreV1().ConfigMaps(p.home), Name: "app", GracePeriod: time.Millisecond,
 			Drain: func(_ context.Context, namespace string) error {
 				steps.note(namespace, "%s drains", replica)
@@ -124,53 +119,22 @@ func TestOnlyTheLeaderTakesTheStepsOfAnOffboardSourceThatTheUserBuilt(t *testing
 	leaves := func(namespace, replica string) {
 		t.Helper()
 		p.unlabel(namespace)
-		eventually(t, func() error { return steps.heard(namespace, replica+" drains", replica+" departs") })
+		eventually(t, func() error { return steps.recorded(namespace, replica+" drains", replica+" departs") })
 	}
 	leaves(tenants[0], "first")
 	leaves(tenants[1], "first")
 	must(t, first.WaitSettled(t.Context()))
 	stopFirst()
 	leaves(tenants[2], "second")
-	must(t, errors.Join(p.lc.WaitSettled(t.Context()), steps.heard(tenants[0], "first drains", "first departs"), steps.heard(tenants[3])))
+	must(t, p.lc.WaitSettled(t.Context()))
+	must(t, steps.recorded(tenants[0], "first drains", "first departs"))
+	must(t, steps.recorded(tenants[3]))
 }
 
-func TestRecordsTellARestartWhichTenantsAListNeeds(t *testing.T) {
-	t.Parallel()
-	p := newReplicated(t)
-	var departures journal
-	opts := controllerruntime.Options{
-		Selector: tenantLabel + "=" + p.id, Records: controllerruntime.Records{Namespace: p.home, Name: "app"}, GracePeriod: time.Millisecond,
-		Departed: func(ctx context.Context, d offboard.Departure[string]) error {
-			err := controllerruntime.ClientOf(ctx).List(ctx, &corev1.ConfigMapList{}, client.InNamespace(p.home))
-			departures.note(d.Key, "%s, %v", d.Reason, err)
-			return nil
-		},
-	}
-	good, revoked, leaves := p.served("good"), p.forbidden("revoked"), p.served()
-	revoke := p.grant(revoked)
-	stop := p.launch(opts, false)
-	p.awaitReconciles(good, "good")
-	p.awaitReconciles(revoked, "revoked")
-	never := p.forbidden("never")
-	p.await(never, lifecycle.Failed)
-	p.awaitEntry(never, "neverServed", "true")
-	p.awaitEntry(revoked, "neverServed", "")
-	must(t, p.lists(&corev1.ConfigMapList{}, []string{"good", "revoked"}))
-	stop()
-
-	must(t, revoke(t.Context()))
-	p.unlabel(leaves)
-	p.launch(opts, false)
-	p.refused(informerset.ErrNotSynced, p.lists(&corev1.ConfigMapList{}, nil))
-	p.grant(revoked)
-	eventually(t, func() error {
-		return errors.Join(p.lists(&corev1.ConfigMapList{}, []string{"good", "revoked"}), departures.heard(leaves, "deselected, <nil>"))
-	})
-}
-
-func (p replicated) recording() controllerruntime.Options {
+// withRecords returns options with records, a finalizer and next to no grace period.
+func (p replicatedProgram) withRecords() controllerruntime.Options {
 	return controllerruntime.Options{
-		Selector: tenantLabel + "=" + p.id, Finalizers: []string{ourFinalizer}, GracePeriod: time.Millisecond,
+		Selector: p.selector(), Finalizers: []string{ourFinalizer}, GracePeriod: time.Millisecond,
 		Records: controllerruntime.Records{Namespace: p.home, Name: "app"},
 	}
 }
@@ -178,24 +142,32 @@ func (p replicated) recording() controllerruntime.Options {
 // Two replicas have warm-up, a timeout and a second cache. The first stops in the middle of a drain.
 func TestADrainSurvivesATakeoverWithTheOtherFeaturesOn(t *testing.T) {
 	t.Parallel()
+	var subtests sync.WaitGroup
+	defer subtests.Wait()
 	for _, isSharded := range []bool{false, true} {
-		t.Run(fmt.Sprint("sharded=", isSharded), func(t *testing.T) {
-			t.Parallel()
-			p := newReplicated(t)
+		concurrently(t, &subtests, fmt.Sprint("sharded=", isSharded), func(t *testing.T) {
+			p := newReplicatedProgram(t)
 			p.mayWrite("", "patch", "", "configmaps")
 			p.mayWrite("", "patch", "", "secrets")
-			opts := p.recording()
+			opts := p.withRecords()
 			if isSharded {
-				opts.Shards, opts.ClusterWide = shard.Options{Namespace: p.home, Name: "app", Shards: 4}, true
+				opts.Shards = shard.Options{Namespace: p.home, Name: "app", Shards: 4}
+				opts.ClusterWide = true
 			}
-			managerOpts := ctrl.Options{LeaderElection: !isSharded, Controller: config.Controller{EnableWarmup: new(true), ReconciliationTimeout: time.Minute}}
+			managerOpts := ctrl.Options{
+				LeaderElection: !isSharded,
+				Controller:     config.Controller{EnableWarmup: new(true), ReconciliationTimeout: time.Minute},
+			}
 			var isDown atomic.Bool
 			setUp := func() {
 				m := &managerFixture{fixture: p.fixture, mgr: p.mgr} // p moves on to the next replica
 				second, err := p.tenants.NewCache(p.config, cache.Options{})
-				must(t, errors.Join(err, m.mgr.Add(second), m.controller().Complete(m.finalizer(&corev1.ConfigMap{}, failsWhile(&isDown)))))
+				must(t, err)
+				must(t, m.mgr.Add(second))
+				must(t, m.controller().Complete(m.finalizer(&corev1.ConfigMap{}, failsWhile(&isDown))))
 				secrets := source.Kind[client.Object](second, &corev1.Secret{}, &handler.EnqueueRequestForObject{})
-				must(t, ctrl.NewControllerManagedBy(m.mgr).Named("secrets").WatchesRawSource(secrets).Complete(m.finalizer(&corev1.Secret{}, atOnce)))
+				must(t, ctrl.NewControllerManagedBy(m.mgr).Named("secrets").WatchesRawSource(secrets).
+					Complete(m.finalizer(&corev1.Secret{}, atOnce)))
 			}
 			var all []string
 			for range 4 {

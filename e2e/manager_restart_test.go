@@ -1,29 +1,33 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
 	"github.com/tenure/tenure/adapters/rights"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver/offboard"
 )
 
-func (p replicated) addFinalizing() {
+func (p replicatedProgram) addFinalizing() {
 	must(p.T, p.controller().Complete(p.finalizer(&corev1.ConfigMap{}, atOnce)))
 }
 
 // heldNamespace has a binding that the holder can keep, and that alone grants the rights.
-func (p replicated) heldNamespace() (*holderProgram, string, controllerruntime.Options) {
+func (p replicatedProgram) heldNamespace() (*holderProgram, string, controllerruntime.Options) {
 	h := &holderProgram{fixture: p.fixture}
 	h.grantHolder("")
 	ns, err := h.newTenant()
@@ -32,13 +36,13 @@ func (p replicated) heldNamespace() (*holderProgram, string, controllerruntime.O
 	h.awaitAccess(ns, true)
 	p.put(ns, "x", nil)
 	return h, ns, controllerruntime.Options{
-		Selector: tenantLabel + "=" + p.id, Finalizers: []string{ourFinalizer},
+		Selector: p.selector(), Finalizers: []string{ourFinalizer},
 		Rights: rights.Options{Binding: p.id, Finalizer: holderFinalizer},
 	}
 }
 
 // awaitTrouble waits until a tenant's status has the words.
-func (p replicated) awaitTrouble(namespace, words string) {
+func (p replicatedProgram) awaitTrouble(namespace, words string) {
 	p.Helper()
 	eventually(p.T, func() error {
 		if status, _ := p.lc.Status(namespace); !strings.Contains(fmt.Sprint(status.Err), words) {
@@ -48,10 +52,49 @@ func (p replicated) awaitTrouble(namespace, words string) {
 	})
 }
 
+func TestRecordsTellARestartWhichTenantsAListNeeds(t *testing.T) {
+	t.Parallel()
+	p := newReplicatedProgram(t)
+	var departures journal
+	opts := controllerruntime.Options{
+		Selector:    p.selector(),
+		Records:     controllerruntime.Records{Namespace: p.home, Name: "app"},
+		GracePeriod: time.Millisecond,
+		Departed: func(ctx context.Context, d offboard.Departure[string]) error {
+			err := controllerruntime.ClientOf(ctx).List(ctx, &corev1.ConfigMapList{}, client.InNamespace(p.home))
+			departures.note(d.Key, "%s, %v", d.Reason, err)
+			return nil
+		},
+	}
+	good, revoked, leaves := p.served("good"), p.forbidden("revoked"), p.served()
+	revoke := p.grant(revoked)
+	stop := p.launch(opts, false)
+	p.awaitReconciles(good, "good")
+	p.awaitReconciles(revoked, "revoked")
+	never := p.forbidden("never")
+	p.await(never, lifecycle.Failed)
+	p.awaitEntry(never, "neverServed", "true")
+	p.awaitEntry(revoked, "neverServed", "")
+	must(t, p.lists(&corev1.ConfigMapList{}, []string{"good", "revoked"}))
+	stop()
+
+	must(t, revoke(t.Context()))
+	p.unlabel(leaves)
+	p.launch(opts, false)
+	p.refused(informerset.ErrNotSynced, p.lists(&corev1.ConfigMapList{}, nil))
+	p.grant(revoked)
+	eventually(t, func() error {
+		return errors.Join(
+			p.lists(&corev1.ConfigMapList{}, []string{"good", "revoked"}),
+			departures.recorded(leaves, "deselected, <nil>"),
+		)
+	})
+}
+
 // The rights are a ClusterRole on the finalized kind, and Roles for the others.
 func TestANamespaceThatHasOnlyTheClusterRoleBlocksNobodyAndDrains(t *testing.T) {
 	t.Parallel()
-	p := newReplicated(t)
+	p := newReplicatedProgram(t)
 	p.mayWrite("", "patch", "", "configmaps")
 	good := p.served()
 	p.allow(good, "secrets")
@@ -59,7 +102,7 @@ func TestANamespaceThatHasOnlyTheClusterRoleBlocksNobodyAndDrains(t *testing.T) 
 	setUp := func() {
 		must(t, p.controller().Owns(&corev1.Secret{}).Complete(p.finalizer(&corev1.ConfigMap{}, atOnce)))
 	}
-	stop := p.boot(p.recording(), ctrl.Options{}, setUp)
+	stop := p.boot(p.withRecords(), ctrl.Options{}, setUp)
 	p.awaitEntry(good, "state", "serving")
 	stranger := p.forbidden("x")
 	p.awaitFinalizers(stranger, coreResource("configmaps"), "x "+ourFinalizer)
@@ -67,7 +110,7 @@ func TestANamespaceThatHasOnlyTheClusterRoleBlocksNobodyAndDrains(t *testing.T) 
 	must(t, p.lists(&corev1.SecretList{}, []string{"key"}))
 	stop()
 
-	p.boot(p.recording(), ctrl.Options{}, setUp)
+	p.boot(p.withRecords(), ctrl.Options{}, setUp)
 	p.await(stranger, lifecycle.Degraded)
 	must(t, p.lists(&corev1.SecretList{}, []string{"key"}))
 	late := p.forbidden()
@@ -82,18 +125,16 @@ func TestANamespaceThatHasOnlyTheClusterRoleBlocksNobodyAndDrains(t *testing.T) 
 
 func TestATenantIsNotReconciledWhileItsRecordSaysThatItWasNeverServed(t *testing.T) {
 	t.Parallel()
-	p := newReplicated(t)
+	p := newReplicatedProgram(t)
 	var isDown atomic.Bool
-	p.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripFunc(func(req *http.Request) (*http.Response, error) {
-			if isDown.Load() && req.Method != http.MethodGet && strings.Contains(req.URL.Path, p.home) {
-				return nil, errors.New("the connection was reset")
-			}
-			return next.RoundTrip(req)
-		})
+	intercept(p.config, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if isDown.Load() && req.Method != http.MethodGet && strings.Contains(req.URL.Path, p.home) {
+			return nil, errors.New("the connection was reset")
+		}
+		return next.RoundTrip(req)
 	})
 	good := p.served("x")
-	p.launch(p.recording(), false)
+	p.launch(p.withRecords(), false)
 	p.awaitReconciles(good, "x")
 	ns := p.forbidden("x")
 	p.await(ns, lifecycle.Failed)
@@ -113,15 +154,15 @@ func TestATenantIsNotReconciledWhileItsRecordSaysThatItWasNeverServed(t *testing
 // Operators that wait for their webhook's certificate add their controllers after the start.
 func TestADrainAtBootWaitsForControllersThatAreAddedLater(t *testing.T) {
 	t.Parallel()
-	p := newReplicated(t)
+	p := newReplicatedProgram(t)
 	ns := p.served("x")
 	p.mayWrite(ns, "patch", "", "configmaps")
-	stop := p.boot(p.recording(), ctrl.Options{}, p.addFinalizing)
+	stop := p.boot(p.withRecords(), ctrl.Options{}, p.addFinalizing)
 	p.awaitFinalizers(ns, coreResource("configmaps"), "x "+ourFinalizer)
 	stop()
 	p.unlabel(ns)
 
-	p.boot(p.recording(), ctrl.Options{}, func() {})
+	p.boot(p.withRecords(), ctrl.Options{}, func() {})
 	p.awaitTrouble(ns, "no controller has started")
 	p.addFinalizing()
 	p.await(ns, lifecycle.Stopped)
@@ -130,7 +171,7 @@ func TestADrainAtBootWaitsForControllersThatAreAddedLater(t *testing.T) {
 
 func TestTheHolderWaitsForControllersThatAreAddedLaterAlsoInAPinnedTenant(t *testing.T) {
 	t.Parallel()
-	p := newReplicated(t)
+	p := newReplicatedProgram(t)
 	h, ns, opts := p.heldNamespace()
 	pinned := ctrl.Options{Cache: cache.Options{DefaultNamespaces: map[string]cache.Config{ns: {}}}}
 	stop := p.boot(opts, pinned, p.addFinalizing)
@@ -144,7 +185,8 @@ func TestTheHolderWaitsForControllersThatAreAddedLaterAlsoInAPinnedTenant(t *tes
 	p.addFinalizing()
 	eventually(t, func() error { // the holder is asking what is left
 		for _, request := range p.proxy.Requests() {
-			if request.Namespace == ns && request.Query.Get("limit") == "500" && strings.HasSuffix(request.Path, "/configmaps") {
+			isForConfigMaps := request.Namespace == ns && strings.HasSuffix(request.Path, "/configmaps")
+			if isForConfigMaps && request.Query.Get("limit") == "500" {
 				return nil
 			}
 		}
@@ -157,10 +199,10 @@ func TestTheHolderWaitsForControllersThatAreAddedLaterAlsoInAPinnedTenant(t *tes
 
 func TestTheFirstStartWithRecordsLeavesOutNoTenantThatAnEarlierReleaseServed(t *testing.T) {
 	t.Parallel()
-	p := newReplicated(t)
+	p := newReplicatedProgram(t)
 	good, revoked := p.served("good"), p.forbidden("revoked")
 	for range 2 {
-		stop := p.launch(p.recording(), false)
+		stop := p.launch(p.withRecords(), false)
 		p.awaitReconciles(good, "good")
 		p.await(revoked, lifecycle.Failed)
 		p.refused(informerset.ErrNotSynced, p.lists(&corev1.ConfigMapList{}, nil))

@@ -36,6 +36,7 @@ type writesFixture struct {
 	stuck atomic.Pointer[string]
 }
 
+// A lateBody is the body of a watch that obeys its fixture's lateBy and stuck.
 type lateBody struct {
 	io.ReadCloser
 	req *http.Request
@@ -63,27 +64,26 @@ func readsItsWrites(_ *controllerruntime.Options, opts *ctrl.Options) {
 	opts.Client.Cache = &client.CacheOptions{EnableReadYourWritesConsistency: new(true)}
 }
 
-func newWritesFixture(t *testing.T, tweaks ...func(*controllerruntime.Options, *ctrl.Options)) *writesFixture {
+func newWritesFixture(t *testing.T, tweaks ...tweak) *writesFixture {
 	w := &writesFixture{}
 	newManager := func(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
 		config.QPS = -1
-		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-			return roundTripFunc(func(req *http.Request) (*http.Response, error) {
-				resp, err := next.RoundTrip(req)
-				if err == nil && req.URL.Query().Has("watch") && !strings.HasSuffix(req.URL.Path, "/namespaces") {
-					resp.Body = lateBody{resp.Body, req, w}
-				}
-				return resp, err
-			})
+		intercept(config, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			resp, err := next.RoundTrip(req)
+			if err == nil && req.URL.Query().Has("watch") && !strings.HasSuffix(req.URL.Path, "/namespaces") {
+				resp.Body = lateBody{resp.Body, req, w}
+			}
+			return resp, err
 		})
 		return tenants.NewManager(config, opts)
 	}
 	w.managerFixture = newFixtureWith(t, newManager, append(tweaks, readsItsWrites)...)
 	w.Client = w.mgr.GetClient()
-	_, err := w.account.Grant(t.Context(), "", rbacv1.PolicyRule{
-		Verbs: []string{"get", "list", "watch", "create", "update", "patch", "delete"}, APIGroups: []string{""}, Resources: []string{"configmaps", "pods", "pods/status", "pods/binding"},
+	grantRule(t, w.account, "", rbacv1.PolicyRule{
+		Verbs:     []string{"get", "list", "watch", "create", "update", "patch", "delete"},
+		APIGroups: []string{""},
+		Resources: []string{"configmaps", "pods", "pods/status", "pods/binding"},
 	})
-	must(t, err)
 	return w
 }
 
@@ -98,9 +98,12 @@ func (w *writesFixture) serve() (a, b string) {
 }
 
 func configMapIn(namespace, name string) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{"ours": "yes"}}}
+	return &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{"ours": "yes"}},
+	}
 }
 
+// sees checks that a Get returns the version that was written.
 func (w *writesFixture) sees(written client.Object) {
 	w.Helper()
 	got := written.DeepCopyObject().(client.Object)
@@ -108,9 +111,11 @@ func (w *writesFixture) sees(written client.Object) {
 	must(w.T, differ("version of "+written.GetName(), written.GetResourceVersion(), got.GetResourceVersion()))
 }
 
+// lacks checks that a Get does not find the object.
 func (w *writesFixture) lacks(written client.Object) {
 	w.Helper()
-	if err := w.Get(w.reads, client.ObjectKeyFromObject(written), written.DeepCopyObject().(client.Object)); !apierrors.IsNotFound(err) {
+	err := w.Get(w.reads, client.ObjectKeyFromObject(written), written.DeepCopyObject().(client.Object))
+	if !apierrors.IsNotFound(err) {
 		w.Fatalf("a Get of %s returned %v, want a NotFound", written.GetName(), err)
 	}
 }
@@ -119,7 +124,8 @@ func TestReadsSeeEverySortOfWriteBehindALateWatch(t *testing.T) {
 	t.Parallel()
 	eachWay(t, func(t *testing.T, own controllerruntime.Options) {
 		w := newWritesFixture(t, func(opts *controllerruntime.Options, _ *ctrl.Options) {
-			opts.Compact, opts.ClusterWide = own.Compact, own.ClusterWide
+			opts.Compact = own.Compact
+			opts.ClusterWide = own.ClusterWide
 		})
 		a, _ := w.serve()
 		must(t, w.lists(&corev1.PodList{}, nil, client.InNamespace(a)))
@@ -144,7 +150,8 @@ func TestReadsSeeEverySortOfWriteBehindALateWatch(t *testing.T) {
 		must(t, w.Delete(ctx, obj))
 		must(t, w.Get(ctx, client.ObjectKeyFromObject(obj), obj))
 		must(t, differ("is being deleted", true, obj.DeletionTimestamp != nil))
-		must(t, w.Patch(ctx, obj, client.RawPatch("application/merge-patch+json", []byte(`{"metadata":{"finalizers":null}}`))))
+		must(t, w.Patch(ctx, obj, client.RawPatch("application/merge-patch+json",
+			[]byte(`{"metadata":{"finalizers":null}}`))))
 		w.lacks(obj)
 
 		must(t, w.Create(ctx, configMapIn(a, "brief")))
@@ -156,12 +163,18 @@ func TestReadsSeeEverySortOfWriteBehindALateWatch(t *testing.T) {
 			time.Sleep(20 * time.Millisecond)
 		}
 
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: a, Name: "p"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "c", Image: "i"}}}}
+		pod := &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: a, Name: "p"},
+			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "c", Image: "i"}}},
+		}
 		must(t, w.Create(ctx, pod))
 		pod.Status.Message = "written"
 		must(t, w.Status().Update(ctx, pod))
 		w.sees(pod)
-		must(t, w.SubResource("binding").Create(ctx, pod, &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: "p"}, Target: corev1.ObjectReference{Name: "n"}}))
+		must(t, w.SubResource("binding").Create(ctx, pod, &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: "p"},
+			Target:     corev1.ObjectReference{Name: "n"},
+		}))
 		must(t, w.Get(ctx, client.ObjectKeyFromObject(pod), pod))
 		must(t, differ("node", "n", pod.Spec.NodeName))
 		for _, grace := range []int64{30, 10} {
@@ -216,7 +229,9 @@ func TestWritesThatTheCacheWillNeverSeeHoldUpNoRead(t *testing.T) {
 func TestWritesUnderASelectorOnOtherFieldsAreSettledByTheServer(t *testing.T) {
 	t.Parallel()
 	w := newWritesFixture(t, func(_ *controllerruntime.Options, opts *ctrl.Options) {
-		opts.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.Pod{}: {Field: fields.OneTermEqualSelector("spec.nodeName", "ours")}}
+		opts.Cache.ByObject = map[client.Object]cache.ByObject{
+			&corev1.Pod{}: {Field: fields.OneTermEqualSelector("spec.nodeName", "ours")},
+		}
 	})
 	a, _ := w.serve()
 	podOn := func(node string) *corev1.Pod {
@@ -233,7 +248,7 @@ func TestAStoppingTenantStillReadsItsWrites(t *testing.T) {
 	t.Parallel()
 	w := newWritesFixture(t)
 	read := make(chan error, 2)
-	must(t, w.lc.Register("cleaner", lifecycle.StartFunc[string](func(_ context.Context, scope *lifecycle.Scope[string]) error {
+	start := func(_ context.Context, scope *lifecycle.Scope[string]) error {
 		scope.Defer(func(ctx context.Context) error {
 			if obj := configMapIn(scope.Key(), "last"); lifecycle.CauseOf(ctx) == lifecycle.CauseRemoved {
 				read <- errors.Join(w.Create(ctx, obj), w.Get(ctx, client.ObjectKeyFromObject(obj), obj))
@@ -241,7 +256,8 @@ func TestAStoppingTenantStillReadsItsWrites(t *testing.T) {
 			return nil
 		})
 		return nil
-	}), controllerruntime.CacheSubscriber))
+	}
+	must(t, w.lc.Register("cleaner", lifecycle.StartFunc[string](start), controllerruntime.CacheSubscriber))
 	a, _ := w.serve()
 	w.lateBy.Store(int64(300 * time.Millisecond))
 	w.unlabel(a)
@@ -252,7 +268,9 @@ func TestAStoppingTenantStillReadsItsWrites(t *testing.T) {
 func TestASecondCacheHoldsUpNoReadOfTheFirst(t *testing.T) {
 	t.Parallel()
 	w := newWritesFixture(t)
-	second, err := w.tenants.NewCache(w.mgr.GetConfig(), cache.Options{DefaultLabelSelector: labels.Set{"ours": "yes"}.AsSelector()})
+	second, err := w.tenants.NewCache(w.mgr.GetConfig(), cache.Options{
+		DefaultLabelSelector: labels.Set{"ours": "yes"}.AsSelector(),
+	})
 	must(t, errors.Join(err, w.mgr.Add(second)))
 	a, _ := w.serve()
 	eventually(t, func() error { return second.List(w.reads, &corev1.ConfigMapList{}) })
@@ -277,7 +295,8 @@ func TestAStuckWatchFailsOnlyTheReadsThatNeedItsWrite(t *testing.T) {
 	must(t, w.Create(w.reads, obj))
 	must(t, w.lists(&corev1.ConfigMapList{}, []string{"first"}, client.InNamespace(b)))
 	must(t, w.Get(w.reads, client.ObjectKey{Namespace: a, Name: "first"}, &corev1.ConfigMap{}))
-	must(t, w.lists(&corev1.ConfigMapList{}, []string{"first"}, client.InNamespace(a), client.DisableReadYourWritesConsistency))
+	must(t, w.lists(&corev1.ConfigMapList{}, []string{"first"}, client.InNamespace(a),
+		client.DisableReadYourWritesConsistency))
 
 	w.refused(informerset.ErrNotSynced, w.Get(w.reads, client.ObjectKeyFromObject(obj), &corev1.ConfigMap{}))
 	err := w.List(w.reads, &corev1.ConfigMapList{})
@@ -310,10 +329,11 @@ func TestControllerRuntimesOwnBarrierIsRefusedInsteadOfHanging(t *testing.T) {
 		t.Errorf("got %v, want an error that says what to do", err)
 	}
 
-	m = newFixtureWith(t, func(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
+	newManager := func(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
 		opts.NewClient = tenants.NewClient
 		return newPlainManager(tenants, config, opts)
-	}, readsItsWrites)
+	}
+	m = newFixtureWith(t, newManager, readsItsWrites)
 	m.served("first")
 	m.start()
 	must(t, m.lists(&corev1.ConfigMapList{}, []string{"first"}))

@@ -43,28 +43,29 @@ type multiclusterRun struct {
 }
 
 // join writes a Secret with a new token for cluster, behind a new proxy.
-func (r *multiclusterRun) join(name string, cluster *testcluster.Cluster, exec *clientcmdapi.ExecConfig) *testcluster.Proxy {
+func (r *multiclusterRun) join(
+	name string, cluster *testcluster.Cluster, exec *clientcmdapi.ExecConfig,
+) *testcluster.Proxy {
 	r.Helper()
 	must(r.T, cluster.ApplyFile(r.Context(), "", multiclusterDeploy+"member.yaml"))
 	account, err := cluster.Account(r.Context(), "tenure-system", "tenure-member")
 	must(r.T, err)
 	proxy := newProxy(r.T, cluster)
-	path, err := cluster.Kubeconfig(proxy.Config(account.Config))
-	must(r.T, err)
-	file, err := clientcmd.LoadFromFile(path)
-	must(r.T, err)
-	file.AuthInfos[file.Contexts[file.CurrentContext].AuthInfo].Exec = exec
-	content, err := clientcmd.Write(*file)
+	file := testcluster.KubeconfigOf(proxy.Config(account.Config))
+	file.AuthInfos["test"].Exec = exec
+	content, err := clientcmd.Write(file)
 	must(r.T, err)
 	encoded := base64.StdEncoding.EncodeToString(content)
 	r.credentials = append(r.credentials, account.Config.BearerToken, encoded)
-	must(r.T, shared.Apply(r.Context(), hubNamespace, fmt.Sprintf(kubeconfigManifest, name, cmp.Or(r.fleet, "true"), encoded)))
+	must(r.T, shared.Apply(r.Context(), hubNamespace,
+		fmt.Sprintf(kubeconfigManifest, name, cmp.Or(r.fleet, "true"), encoded)))
 	r.Cleanup(func() { _ = r.leave(name) }) // the test may have deleted it
 	return proxy
 }
 
 func (r *multiclusterRun) leave(name string) error {
-	return shared.Client.CoreV1().Secrets(hubNamespace).Delete(context.WithoutCancel(r.Context()), name, metav1.DeleteOptions{})
+	return shared.Client.CoreV1().Secrets(hubNamespace).
+		Delete(context.WithoutCancel(r.Context()), name, metav1.DeleteOptions{})
 }
 
 func (r *multiclusterRun) tenant(cluster *testcluster.Cluster, namespace, configMap string) {
@@ -87,25 +88,17 @@ func (r *multiclusterRun) start(flags ...string) {
 	path, err := shared.Kubeconfig(account.Config)
 	must(r.T, err)
 	flags = append(flags, "-kubeconfig", path, "-selector", tenantLabel+"="+r.id)
-	r.Process, err = shared.Run(r.Context(), multiclusterExample, flags...)
-	must(r.T, err)
-	r.Cleanup(func() {
-		_ = r.Wait() // the end of the test's context has killed it, if the test did not stop it
-		if r.Failed() {
-			r.Logf("the example's output:\n%s", r.Output())
-		}
-	})
+	r.Process = runProgram(r.T, multiclusterExample, flags...)
 }
 
 func (r *multiclusterRun) await(pattern string) {
 	r.Helper()
-	_, err := r.Await(r.Context(), pattern)
-	must(r.T, err)
+	awaitOutput(r.T, r.Process, pattern)
 }
 
-// story returns a function that waits until the tenant's whole log is the lines
+// logOf returns a function that waits until the tenant's whole log is the lines
 // of all its calls so far.
-func (r *multiclusterRun) story(tenant string) func(next ...string) {
+func (r *multiclusterRun) logOf(tenant string) func(next ...string) {
 	line := regexp.MustCompile(`msg=(\w+) tenant=` + tenant + `( .*)?\n`)
 	var want []string
 	return func(next ...string) {
@@ -125,9 +118,7 @@ func TestMulticlusterExampleFollowsSecretsAndLabels(t *testing.T) {
 	t.Parallel()
 	const added, left, removed = "configmap event=Added name=", "configmap event=LeftScope name=", "stop cause=removed"
 	ctx, east := t.Context(), shared
-	west, err := testcluster.Start()
-	must(t, err)
-	t.Cleanup(func() { must(t, west.Stop()) })
+	west := startCluster(t)
 	must(t, shared.ApplyFile(ctx, "", multiclusterDeploy+"hub.yaml"))
 
 	r, ns, other := &multiclusterRun{T: t, id: shared.Name("program")}, shared.Name("tenant"), shared.Name("tenant")
@@ -141,7 +132,7 @@ func TestMulticlusterExampleFollowsSecretsAndLabels(t *testing.T) {
 	r.start()
 
 	t.Log("one name runs apart in two clusters, beside clusters that do not answer")
-	inEast, inWest, otherInWest := r.story("east/"+ns), r.story("west/"+ns), r.story("west/"+other)
+	inEast, inWest, otherInWest := r.logOf("east/"+ns), r.logOf("west/"+ns), r.logOf("west/"+other)
 	inEast("start", added+"e")
 	inWest("start", added+"w")
 	otherInWest("start", added+"o")
@@ -150,7 +141,7 @@ func TestMulticlusterExampleFollowsSecretsAndLabels(t *testing.T) {
 
 	t.Log("a cluster that answers late is served")
 	must(t, silent.Set(testcluster.Pass))
-	inSilent := r.story("silent/" + other)
+	inSilent := r.logOf("silent/" + other)
 	inSilent("start", added+"o")
 
 	t.Log("unlabelling stops the name in one cluster")
@@ -185,7 +176,7 @@ func TestMulticlusterExampleFollowsSecretsAndLabels(t *testing.T) {
 	r.put(east, ns, "later")
 	inEast(added + "later")
 
-	must(t, differ("ports", nil, (&operatorRun{T: t, Process: r.Process}).ports()))
+	must(t, differ("ports", nil, listeningPorts(t, r.Process)))
 	must(t, r.Stop(syscall.SIGTERM))
 	inEast("stop cause=shutdown")
 	inSilent("stop cause=shutdown")
@@ -214,7 +205,8 @@ type fleetTool struct {
 func fleetTools() map[string]fleetTool {
 	return map[string]fleetTool{
 		"cluster-api": {
-			cluster: "north-kubeconfig", secret: "north-kubeconfig", label: "cluster.x-k8s.io/cluster-name=north", secretType: "cluster.x-k8s.io/secret",
+			cluster: "north-kubeconfig", secret: "north-kubeconfig",
+			label: "cluster.x-k8s.io/cluster-name=north", secretType: "cluster.x-k8s.io/secret",
 			entries: func(_ *rest.Config, kubeconfig string) map[string]string {
 				return map[string]string{"value": kubeconfig}
 			},
@@ -237,7 +229,10 @@ func fleetTools() map[string]fleetTool {
 					config.BearerToken, base64.StdEncoding.EncodeToString(config.CAData))}
 			},
 			neighbours: map[string]map[string]string{
-				"in-cluster": {"server": "https://kubernetes.default.svc", "config": `{"tlsClientConfig": {"insecure": false}}`},
+				"in-cluster": {
+					"server": "https://kubernetes.default.svc",
+					"config": `{"tlsClientConfig": {"insecure": false}}`,
+				},
 			},
 		},
 	}
@@ -263,10 +258,7 @@ func (r *multiclusterRun) enrol(tool fleetTool) {
 	r.Helper()
 	member, err := shared.Account(r.Context(), "tenure-system", "tenure-member")
 	must(r.T, err)
-	path, err := shared.Kubeconfig(member.Config)
-	must(r.T, err)
-	content, err := os.ReadFile(path) //nolint:gosec // the test has just written it
-	must(r.T, err)
+	content := kubeconfigText(r.T, member.Config)
 	r.write(tool, tool.secret, tool.entries(member.Config, string(content)))
 }
 
@@ -290,8 +282,8 @@ func TestMulticlusterExampleReadsTheSecretsOfOtherTools(t *testing.T) {
 				r.write(tool, name, entries)
 			}
 			r.start("-format", format, "-rotate-in-place", "-status", "127.0.0.1:0")
-			story := r.story(tool.cluster + "/" + ns)
-			story("start", added+"web")
+			expectLog := r.logOf(tool.cluster + "/" + ns)
+			expectLog("start", added+"web")
 			r.await(`msg=ready\n`)
 			r.awaitPage("/status", tool.cluster)
 			r.awaitPage("/metrics", `tenure_keys{phase="Active"} 1`)
@@ -299,7 +291,7 @@ func TestMulticlusterExampleReadsTheSecretsOfOtherTools(t *testing.T) {
 			t.Log("a new token stops nothing, and the Secret's deletion stops the tenant")
 			r.enrol(tool)
 			must(t, r.leave(tool.secret))
-			story(left+"web", "stop cause=removed")
+			expectLog(left+"web", "stop cause=removed")
 			must(t, r.Stop(syscall.SIGTERM))
 			for name := range tool.neighbours {
 				must(t, differ("whether the log names "+name, false, strings.Contains(r.Output(), name)))

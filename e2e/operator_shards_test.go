@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -42,15 +41,19 @@ func TestOperatorReplicasShareTheTenantsThroughAJoinAndTwoDeaths(t *testing.T) {
 	}
 	settle := func(value string, live int) {
 		t.Helper()
-		eventually(t, func() (err error) {
+		eventually(t, func() error {
 			busy := map[*operatorRun]bool{}
 			for _, namespace := range tenants {
 				found := watchers(namespace)
-				if err = errors.Join(err, differ("watchers", 1, len(found))); err == nil {
-					busy[found[0]], err = true, replicas[0].mirrors(namespace, "source-mirror="+value)
+				if len(found) == 0 {
+					return fmt.Errorf("no replica watches %s", namespace)
+				}
+				busy[found[0]] = true
+				if err := replicas[0].mirrors(namespace, "source-mirror="+value); err != nil {
+					return err
 				}
 			}
-			return errors.Join(err, differ("busy replicas", live, len(busy)))
+			return differ("busy replicas", live, len(busy))
 		})
 	}
 	// step also checks that only a tenant's watcher has written to it.

@@ -4,10 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -45,24 +42,17 @@ func startOperatorFrom(t *testing.T, in *installation, folder string, args ...st
 	t.Helper()
 	r := &operatorRun{T: t, cluster: in.cluster, in: in, proxy: newProxy(t, in.cluster)}
 	flags := in.flags(t, r.proxy)
-	if folder != operatorExample { // the released example lacks these
+	// The released example lacks these flags.
+	if folder != operatorExample {
 		flags = slices.DeleteFunc(flags, func(flag string) bool {
 			return strings.HasPrefix(flag, "-max-bytes-per-tenant=") || strings.HasPrefix(flag, "-records-only=")
 		})
 	}
-	var err error
-	r.Process, err = in.cluster.Run(t.Context(), folder, append(flags, args...)...)
-	must(t, err)
-	t.Cleanup(func() {
-		_ = r.Wait() // the end of the test's context has killed it, if the test did not stop it
-		if t.Failed() {
-			output := r.Output()
-			t.Logf("the end of the example's output:\n%s", output[max(0, len(output)-16<<10):])
-		}
-	})
+	r.Process = runProgram(t, folder, append(flags, args...)...)
 	return r
 }
 
+// tenant creates a namespace with the operator's rights and some sources, and without its label.
 func (r *operatorRun) tenant(sources ...string) string {
 	r.Helper()
 	namespace := r.cluster.Name("tenant")
@@ -75,6 +65,7 @@ func (r *operatorRun) tenant(sources ...string) string {
 	return namespace
 }
 
+// write creates or changes a source, which is a ConfigMap that the operator mirrors.
 func (r *operatorRun) write(namespace, name, value string) {
 	r.Helper()
 	must(r.T, r.cluster.Apply(r.Context(), namespace, fmt.Sprintf(sourceManifest, name, value)))
@@ -95,36 +86,6 @@ func (r *operatorRun) mirrors(namespace string, want ...string) error {
 	return differ("mirrors in "+namespace, want, got)
 }
 
-// ports returns the TCP ports that the process listens on, as Linux reports them.
-func (r *operatorRun) ports() (ports []uint64) {
-	r.Helper()
-	proc := fmt.Sprintf("/proc/%d/", r.PID())
-	descriptors, err := filepath.Glob(proc + "fd/*")
-	must(r.T, err)
-	open := map[string]bool{}
-	for _, descriptor := range descriptors {
-		if target, err := os.Readlink(descriptor); err == nil { // it may have closed since
-			open[target] = true
-		}
-	}
-	tables, err := filepath.Glob(proc + "net/tcp*")
-	must(r.T, err)
-	for _, table := range tables {
-		content, err := os.ReadFile(table) //nolint:gosec // a child process, under /proc
-		must(r.T, err)
-		for line := range strings.Lines(string(content)) {
-			const address, state, inode, listening = 1, 3, 9, "0A"
-			if row := strings.Fields(line); row[state] == listening && open["socket:["+row[inode]+"]"] {
-				_, hex, _ := strings.Cut(row[address], ":")
-				port, err := strconv.ParseUint(hex, 16, 16)
-				must(r.T, err)
-				ports = append(ports, port)
-			}
-		}
-	}
-	return ports
-}
-
 // This is the one test that uses the base without an overlay, and so its selector.
 func TestOperatorExampleFollowsTheLabel(t *testing.T) {
 	t.Parallel()
@@ -132,7 +93,8 @@ func TestOperatorExampleFollowsTheLabel(t *testing.T) {
 	ctx, r := t.Context(), startOperator(t, installBase(t, shared))
 	steady, ns := r.tenant("clock"), r.tenant("edited", "gone")
 	configMaps := shared.Client.CoreV1().ConfigMaps(ns)
-	_, err := configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "unlabelled"}}, metav1.CreateOptions{})
+	_, err := configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "unlabelled"}},
+		metav1.CreateOptions{})
 	must(t, err)
 	must(t, shared.Label(ctx, steady, label, "true"))
 	eventually(t, func() error { return r.mirrors(steady, "clock-mirror=first") })
@@ -162,7 +124,7 @@ func TestOperatorExampleFollowsTheLabel(t *testing.T) {
 	must(t, shared.Label(ctx, ns, label, "true"))
 	eventually(t, func() error { return r.mirrors(ns, "edited-mirror=third", "new-mirror=first") })
 
-	must(t, differ("ports", nil, r.ports()))
+	must(t, differ("ports", nil, listeningPorts(t, r.Process)))
 	must(t, r.Stop(syscall.SIGTERM))
 	must(t, r.mirrors(ns, "edited-mirror=third", "new-mirror=first"))
 	must(t, errors.Join(shared.Unlabel(ctx, steady, label), shared.Unlabel(ctx, ns, label)))
@@ -175,19 +137,10 @@ func TestOperatorExampleIsReadyBesideAForbiddenTenant(t *testing.T) {
 	must(t, err)
 	r := startOperator(t, install(t, shared, ns), "-probes", "127.0.0.1:0")
 	r.write(ns, "source", "first")
-	_, err = r.Await(ctx, ns+`.*is forbidden`)
-	must(t, err)
-	ports := r.ports()
+	awaitOutput(t, r.Process, ns+`.*is forbidden`)
+	ports := listeningPorts(t, r.Process)
 	must(t, differ("number of ports", 1, len(ports)))
-	eventually(t, func() error {
-		req, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/readyz", ports[0]), nil)
-		must(t, err)
-		resp, err := http.DefaultClient.Do(req)
-		if err != nil {
-			return err
-		}
-		return errors.Join(resp.Body.Close(), differ("readyz", http.StatusOK, resp.StatusCode))
-	})
+	awaitPage(t, fmt.Sprintf("http://127.0.0.1:%d/readyz", ports[0]))
 
 	must(t, r.in.grant(ctx, ns))
 	eventually(t, func() error { return r.mirrors(ns, "source-mirror=first") })
@@ -202,10 +155,6 @@ func TestOperatorExampleFailsOnBadArguments(t *testing.T) {
 		absent + ": ":                 {"-kubeconfig", absent},
 		`unexpected argument "stray"`: {"-kubeconfig", absent, "stray"},
 	} {
-		process, err := shared.Run(t.Context(), operatorExample, args...)
-		must(t, err)
-		if err := process.Wait(); err == nil || !strings.Contains(process.Output(), want) {
-			t.Errorf("with %q it ended with %v:\n%s", args, err, process.Output())
-		}
+		expectFailure(t, runProgram(t, operatorExample, args...), want)
 	}
 }

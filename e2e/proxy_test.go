@@ -60,3 +60,12 @@ func TestProxyPassesIdentityAndObeysItsMode(t *testing.T) {
 		t.Error("a list passed a proxy that cuts")
 	}
 }
+
+func (f *fixture) requestsIn(namespace string) (n int) {
+	for _, r := range f.proxy.Requests() {
+		if r.Namespace == namespace {
+			n++
+		}
+	}
+	return n
+}

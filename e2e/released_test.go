@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -27,11 +26,13 @@ func TestTheReleasedOperatorRunsBesideThisOneAndAfterIt(t *testing.T) {
 		t.Helper()
 		var own []string
 		eventually(t, func() error {
-			own = slices.DeleteFunc(slices.Clone(serving), func(ns string) bool { return holder.proxy.OpenWatches(ns) == 0 })
+			own = slices.DeleteFunc(slices.Clone(serving), func(ns string) bool {
+				return holder.proxy.OpenWatches(ns) == 0
+			})
 			return differ("the replica has two tenants", true, len(own) >= 2)
 		})
 		must(t, shared.Unlabel(ctx, own[0], tenantLabel))
-		o.deleteByForce(own[1])
+		must(t, shared.ForceDeleteNamespace(ctx, own[1]))
 		want = append(want, own[0]+" reason=deselected", own[1]+" reason=deleted")
 		serving = slices.DeleteFunc(serving, func(ns string) bool { return slices.Contains(own[:2], ns) })
 		var records []string
@@ -64,5 +65,6 @@ func TestTheReleasedOperatorRunsBesideThisOneAndAfterIt(t *testing.T) {
 	}
 	slices.Sort(got)
 	slices.Sort(want)
-	must(t, errors.Join(differ("departures", want, slices.Compact(got)), differ("a record is refused", false, regexp.MustCompile("left alone").MatchString(output))))
+	must(t, differ("departures", want, slices.Compact(got)))
+	must(t, differ("a record is refused", false, regexp.MustCompile("left alone").MatchString(output)))
 }

@@ -16,7 +16,6 @@ import (
 
 const (
 	mirrorFinalizer = "example.com/mirror"
-	rightsFinalizer = "example.com/rights"
 
 	// mostCallsForACause allows for calls of Departed that are repeated, as when a process is
 	// killed before it has erased the record.
@@ -32,7 +31,7 @@ func (s *storm) checkSettled(ctx context.Context) error {
 	return err
 }
 
-// checkHistory finds what no wait would repair.
+// checkHistory finds the faults that no wait would repair: a crash, a lost mirror or a false departure.
 func (s *storm) checkHistory() (err error) {
 	for _, replica := range s.replicas {
 		err = errors.Join(err, replica.checkProcesses())
@@ -108,7 +107,12 @@ func (n *stormTenant) checkIsGone(ctx context.Context) error {
 	for name, source := range sources {
 		left[name] = source.Finalizers
 	}
-	return errors.Join(err, bindingErr, listErr, fmt.Errorf("the deleted namespace is still there, with the finalizers %v", left))
+	return errors.Join(
+		err,
+		bindingErr,
+		listErr,
+		fmt.Errorf("the deleted namespace is still there, with the finalizers %v", left),
+	)
 }
 
 func (n *stormTenant) checkWatches() (err error) {
@@ -192,7 +196,7 @@ func (n *stormTenant) checkRights(ctx context.Context, isHeld bool) error {
 	if binding == nil {
 		return errors.Join(err, errors.New("there is no binding"))
 	}
-	return differ("the binding's finalizers", finalizersIf(isHeld, rightsFinalizer), binding.Finalizers)
+	return differ("the binding's finalizers", finalizersIf(isHeld, holderFinalizer), binding.Finalizers)
 }
 
 func (n *stormTenant) checkIsHeldOrHasLeft(ctx context.Context) error {
@@ -210,8 +214,8 @@ func (n *stormTenant) checkRevocationIsOver(ctx context.Context) error {
 	return err
 }
 
-func finalizersIf(isWanted bool, finalizer string) []string {
-	if isWanted {
+func finalizersIf(isExpected bool, finalizer string) []string {
+	if isExpected {
 		return []string{finalizer}
 	}
 	return nil
@@ -231,21 +235,21 @@ func (n *stormTenant) departedCalls() departedCalls {
 	return calls
 }
 
-// checkDeparturesHaveCauses allows no call at all without a cause.
+// checkDeparturesHaveCauses finds calls of Departed that nothing in the tenant's history explains.
 func (n *stormTenant) checkDeparturesHaveCauses() error {
 	calls := n.departedCalls()
-	switch {
-	case calls.all() > mostCallsForACause*(n.unlabellings+n.deletions):
-	case calls.gone() > mostCallsForACause*n.deletions:
-	case calls["replaced"] > mostCallsForACause*(n.creations-1):
-	default:
+	isExplained := calls.all() <= mostCallsForACause*(n.unlabellings+n.deletions) &&
+		calls.gone() <= mostCallsForACause*n.deletions &&
+		calls["replaced"] <= mostCallsForACause*(n.creations-1)
+	if isExplained {
 		return nil
 	}
-	return fmt.Errorf("it was created %d times, unlabelled %d times and deleted %d times, which does not explain the calls of Departed: %v",
+	return fmt.Errorf("it was created %d times, unlabelled %d times and deleted %d times, "+
+		"which does not explain the calls of Departed: %v",
 		n.creations, n.unlabellings, n.deletions, calls)
 }
 
-// checkDeparturesAreReported wants a call for each stay that has ended.
+// checkDeparturesAreReported checks that Departed was called for each stay that has ended.
 func (n *stormTenant) checkDeparturesAreReported() error {
 	ended, current := n.storm.records.stays(n.name)
 	var want []types.UID
@@ -264,7 +268,8 @@ func (n *stormTenant) checkDeparturesAreReported() error {
 		}
 	}
 	if calls := n.departedCalls(); calls.all() < len(ended) || calls.gone() < deleted {
-		return fmt.Errorf("it left %d times, at least %d of them by deletion, but the calls of Departed are %v", len(ended), deleted, calls)
+		return fmt.Errorf("it left %d times, at least %d of them by deletion, but the calls of Departed are %v",
+			len(ended), deleted, calls)
 	}
 	return nil
 }

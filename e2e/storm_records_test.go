@@ -15,7 +15,7 @@ import (
 )
 
 // stormRecords remembers every record that there has been. A tenant that comes and goes while no
-// replica works is owed no departure, so the model alone cannot tell which are.
+// replica works needs no departure, so the model alone cannot tell which tenants do.
 type stormRecords struct {
 	mu sync.Mutex
 	// hasEnded is true for a stay whose record has been erased, or now names another namespace.
@@ -55,12 +55,14 @@ func watchStormRecords(s *storm) *stormRecords {
 		for event := range watcher.ResultChan() {
 			record, ok := event.Object.(*corev1.ConfigMap)
 			if !ok {
-				s.note(s.name, fmt.Sprint("the watch of the records has failed, so the storm cannot settle: ", event.Object))
+				s.note(s.name, fmt.Sprint("the watch of the records has failed, so the storm cannot settle: ",
+					event.Object))
 				continue
 			}
-			// A tenant starts only once its record is complete, and is owed nothing before.
+			// A tenant starts only once its record is complete, and needs no departure before.
 			stay, isComplete := stayOf(record), record.Data["uid"] != ""
-			s.note(stay.name, fmt.Sprintf("record %s: %s of %.8s, complete: %t", event.Type, record.Data["state"], stay.namespace, isComplete))
+			s.note(stay.name, fmt.Sprintf("record %s: %s of %.8s, complete: %t", event.Type, record.Data["state"],
+				stay.namespace, isComplete))
 			if isComplete {
 				r.note(stay, event.Type == apiwatch.Deleted)
 			}
@@ -87,11 +89,12 @@ func (r *stormRecords) stays(name string) (ended, current []types.UID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for stay, hasEnded := range r.hasEnded {
-		switch {
-		case stay.name != name:
-		case hasEnded:
+		if stay.name != name {
+			continue
+		}
+		if hasEnded {
 			ended = append(ended, stay.namespace)
-		default:
+		} else {
 			current = append(current, stay.namespace)
 		}
 	}

@@ -26,11 +26,11 @@ var (
 
 // A stormReplica is like a pod: a series of processes, each started when the last has exited.
 type stormReplica struct {
-	storm *storm
-	name  string
-	dice  stormDice
-	proxy *testcluster.Proxy
-	flags []string
+	storm  *storm
+	name   string
+	random stormRandom
+	proxy  *testcluster.Proxy
+	flags  []string
 
 	mu sync.Mutex
 	// processes are all so far. Only the last may be running.
@@ -40,7 +40,7 @@ type stormReplica struct {
 	isCutOff  bool
 }
 
-// A stormProcess has what explains its exit. Its replica's lock guards that.
+// A stormProcess is a process, with the facts that may explain its exit. Its replica's lock guards those.
 type stormProcess struct {
 	*testcluster.Process
 	name      string
@@ -51,7 +51,7 @@ type stormProcess struct {
 func startStormReplica(s *storm, suffix string) *stormReplica {
 	t := s.t
 	r := &stormReplica{storm: s, name: s.name + "-" + suffix, proxy: newProxy(t, s.cluster)}
-	r.dice = newStormDice(r.name)
+	r.random = newStormRandom(r.name)
 	r.flags = s.in.flags(t, r.proxy)
 	must(t, r.start())
 
@@ -82,7 +82,7 @@ func (r *stormReplica) restartAfterExits() {
 	}
 }
 
-// last needs r.mu.
+// last returns the latest process. The caller holds r.mu.
 func (r *stormReplica) last() *stormProcess { return r.processes[len(r.processes)-1] }
 
 func (r *stormReplica) start() error {
@@ -93,7 +93,7 @@ func (r *stormReplica) start() error {
 }
 
 func (r *stormReplica) startLocked() error {
-	process, err := r.storm.cluster.Run(r.storm.t.Context(), operatorExample, r.flags...)
+	process, err := shared.Run(r.storm.t.Context(), operatorExample, r.flags...)
 	if err != nil {
 		return err
 	}
@@ -139,14 +139,14 @@ func (r *stormReplica) setProxy(mode testcluster.Mode) error {
 func (r *stormReplica) runRound(ctx context.Context) error {
 	for left := stormRoundLength; left > 0; {
 		// The longer faults outlast a grace period and a Lease.
-		calm := min(left, r.dice.between(2*time.Second, 14*time.Second))
-		length := min(left-calm, r.dice.between(0, 18*time.Second))
+		calm := min(left, r.random.between(2*time.Second, 14*time.Second))
+		length := min(left-calm, r.random.between(0, 18*time.Second))
 		left -= calm + length
 		if err := pauseInStorm(ctx, calm); err != nil || length == 0 {
 			return err
 		}
 		faults := []func(context.Context, time.Duration) error{r.outage, r.outage, r.restart, r.restart, r.restartInOutage}
-		if err := faults[r.dice.IntN(len(faults))](ctx, length); err != nil {
+		if err := faults[r.random.IntN(len(faults))](ctx, length); err != nil {
 			return err
 		}
 	}
@@ -159,7 +159,7 @@ func (r *stormReplica) outage(ctx context.Context, length time.Duration) error {
 
 func (r *stormReplica) restart(ctx context.Context, downtime time.Duration) error {
 	signals := []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM}
-	if err := r.stop(ctx, signals[r.dice.IntN(len(signals))]); err != nil {
+	if err := r.stop(ctx, signals[r.random.IntN(len(signals))]); err != nil {
 		return err
 	}
 	if err := pauseInStorm(ctx, downtime); err != nil {
@@ -187,7 +187,7 @@ func (r *stormReplica) whileCutOff(during func() error) error {
 		{"throttle", testcluster.Throttle},
 		{"throttle with Retry-After", testcluster.ThrottleRetryAfter},
 	}
-	outage := outages[r.dice.IntN(len(outages))]
+	outage := outages[r.random.IntN(len(outages))]
 	r.storm.note(r.name, "outage: "+outage.name)
 	defer r.storm.note(r.name, "outage is over")
 	return errors.Join(r.setProxy(outage.mode), during(), r.setProxy(testcluster.Pass))
@@ -221,14 +221,15 @@ func (p *stormProcess) checkExit() error {
 		return nil
 	}
 	err, output := p.Wait(), p.Output()
-	switch {
-	case err == nil && p.signal == syscall.SIGTERM:
-	case lostLeaseLine.MatchString(output): // A busy machine can cause that without an outage.
-	case p.wasCutOff && failedBootLine.MatchString(output): // No manager is made without discovery.
-	default:
-		return fmt.Errorf("it exited with %v, and its output ends:\n%s", fmt.Sprint(err), output[max(0, len(output)-2<<10):])
+	wasAskedToExit := err == nil && p.signal == syscall.SIGTERM
+	// A busy machine can cost a process its Lease without an outage.
+	hasLostLease := lostLeaseLine.MatchString(output)
+	// No manager can be made without discovery.
+	couldNotBoot := p.wasCutOff && failedBootLine.MatchString(output)
+	if wasAskedToExit || hasLostLease || couldNotBoot {
+		return nil
 	}
-	return nil
+	return fmt.Errorf("it exited with %v, and its output ends:\n%s", fmt.Sprint(err), tail(output, 2<<10))
 }
 
 func (p *stormProcess) checkOutput(elects bool) error {
@@ -244,8 +245,8 @@ func (p *stormProcess) checkOutput(elects bool) error {
 	return nil
 }
 
-// showWhatItIsDoing follows a failure. It ends the process, which then prints its goroutines.
-func (r *stormReplica) showWhatItIsDoing() {
+// dumpState is called after a failure. It ends the process, which then prints its goroutines.
+func (r *stormReplica) dumpState() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	t, p := r.storm.t, r.last()
@@ -255,7 +256,7 @@ func (r *stormReplica) showWhatItIsDoing() {
 		}
 	}
 	output := p.Output()
-	t.Logf("the end of the output of %s (-artifacts keeps all, and its goroutines):\n%s", p.name, output[max(0, len(output)-8<<10):])
+	t.Logf("the end of the output of %s (-artifacts keeps all, and its goroutines):\n%s", p.name, tail(output, 8<<10))
 	r.isStopped = true
 	_ = p.Stop(syscall.SIGQUIT) // its exit status says only that
 }

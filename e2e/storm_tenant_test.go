@@ -12,23 +12,23 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// A stormFate limits the ways in which a tenant may leave. The fewer there are, the more the model
+// A stormLeaving limits the ways in which a tenant may leave. The fewer there are, the more the model
 // knows about its departures.
-type stormFate int
+type stormLeaving int
 
 const (
-	staying   stormFate = iota // It never leaves.
-	deletable                  // It may be deleted, but never loses its label.
-	unsteady                   // It may be deleted, and may lose its label.
+	neverLeaves     stormLeaving = iota // It never leaves.
+	mayBeDeleted                        // It may be deleted, but never loses its label.
+	mayBeUnlabelled                     // It may be deleted, and may lose its label.
 )
 
 // A stormTenant changes the namespaces of one name, and is the model of what they should hold.
 // Its choice of steps depends only on the seed, and never on what the operator has done.
 type stormTenant struct {
-	storm *storm
-	name  string
-	fate  stormFate
-	dice  stormDice
+	storm   *storm
+	name    string
+	leaving stormLeaving
+	random  stormRandom
 
 	stormNamespace
 	writes, creations, unlabellings, deletions int
@@ -48,12 +48,12 @@ type stormNamespace struct {
 	seenMirrors map[string]types.UID
 }
 
-func newStormTenant(s *storm, name string, fate stormFate) *stormTenant {
-	return &stormTenant{storm: s, name: name, fate: fate, dice: newStormDice(name)}
+func newStormTenant(s *storm, name string, leaving stormLeaving) *stormTenant {
+	return &stormTenant{storm: s, name: name, leaving: leaving, random: newStormRandom(name)}
 }
 
 func (n *stormTenant) exists() bool       { return n.uid != "" }
-func (n *stormTenant) mayLoseLabel() bool { return n.fate == unsteady && n.isLabelled }
+func (n *stormTenant) mayLoseLabel() bool { return n.leaving == mayBeUnlabelled && n.isLabelled }
 
 // A stormStep is a change to a tenant.
 type stormStep struct {
@@ -84,7 +84,7 @@ func (n *stormTenant) possibleSteps() (steps []stormStep) {
 	add(1, mayRevoke, stormStep{"delete the binding", n.deleteBinding, short})
 	add(6, n.isRevoked, stormStep{"grant", n.grant, short})
 	// A terminating namespace accepts no new binding, so without rights its finalizers would stay.
-	add(1, n.fate != staying && !n.isRevoked, stormStep{"delete the namespace", n.deleteNamespace, long})
+	add(1, n.leaving != neverLeaves && !n.isRevoked, stormStep{"delete the namespace", n.deleteNamespace, long})
 	return steps
 }
 
@@ -93,11 +93,11 @@ func (n *stormTenant) runRound(ctx context.Context) error {
 	end := time.Now().Add(stormRoundLength)
 	for left := stormRoundLength; left > 0; {
 		steps := n.possibleSteps()
-		step := steps[n.dice.IntN(len(steps))]
+		step := steps[n.random.IntN(len(steps))]
 		if err := n.take(ctx, step); err != nil {
 			return err
 		}
-		pause := n.dice.between(0, step.longestPause)
+		pause := n.random.between(0, step.longestPause)
 		left -= pause
 		// A tenant that had to wait for the operator takes its last steps without pauses.
 		if err := pauseInStorm(ctx, min(pause, time.Until(end))); err != nil {
@@ -195,14 +195,15 @@ func (n *stormTenant) deleteSource(ctx context.Context) error {
 
 func (n *stormTenant) pickSource() string {
 	names := slices.Sorted(maps.Keys(n.sources))
-	return names[n.dice.IntN(len(names))]
+	return names[n.random.IntN(len(names))]
 }
 
 // emptyBinding revokes the rights at once, even while the operator is down.
 func (n *stormTenant) emptyBinding(ctx context.Context) error {
 	n.isRevoked = true
 	bindings := n.storm.cluster.Client.RbacV1().RoleBindings(n.name)
-	_, err := bindings.Patch(ctx, n.storm.in.account, types.MergePatchType, []byte(`{"subjects": null}`), metav1.PatchOptions{})
+	_, err := bindings.Patch(ctx, n.storm.in.account, types.MergePatchType, []byte(`{"subjects": null}`),
+		metav1.PatchOptions{})
 	return err
 }
 

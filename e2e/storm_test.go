@@ -34,6 +34,9 @@ type stormSetup struct {
 	elects, shards, clusterWide bool
 }
 
+// The storm changes the operator's tenants at random while its replicas are killed and cut off. The cluster
+// must then agree with a model.
+//
 // The seed fixes the steps of each tenant and the faults of each replica, but not how they
 // interleave, so a failure may take several tries to repeat. This is the long form, which also
 // keeps the output of every process:
@@ -43,19 +46,13 @@ type stormSetup struct {
 // The test is not parallel, because its ten processes would starve the other tests.
 func TestOperatorComesThroughAStorm(t *testing.T) {
 	t.Logf("-storm.seed=%d -storm.rounds=%d", *stormSeed, *stormRounds)
-	// A namespace controller would remove the namespaces that other tests keep terminating.
-	cluster, err := testcluster.Start()
-	must(t, err)
-	t.Cleanup(func() { must(t, cluster.Stop()) })
-	// The stand-in does not report what is left in a namespace. Without that report a standby lets
-	// go of the rights after 30 seconds, so a seed that leaves nobody leading for as long can fail.
-	isReal, wait, err := cluster.RunNamespaceController(t.Context(), true)
-	must(t, err)
-	t.Cleanup(wait)
-	t.Log("the namespace controller is kube-controller-manager's:", isReal)
+	cluster := startCluster(t)
+	// The stand-in does not report what is left in a namespace. Without that report a standby releases
+	// the rights after 30 seconds, so a seed that leaves nobody leading for as long can fail.
+	startNamespaceController(t, cluster)
 
-	// The runs mostly wait, so they all overlap, whatever -parallel says.
-	var runs sync.WaitGroup
+	var subtests sync.WaitGroup
+	defer subtests.Wait()
 	for _, setup := range []stormSetup{
 		{name: "single-roles"},
 		{name: "single-clusterwide", clusterWide: true},
@@ -64,11 +61,8 @@ func TestOperatorComesThroughAStorm(t *testing.T) {
 		{name: "sharded-roles", shards: true},
 		{name: "sharded-clusterwide", shards: true, clusterWide: true},
 	} {
-		runs.Go(func() {
-			t.Run(setup.name, func(t *testing.T) { newStorm(t, cluster, setup).run() })
-		})
+		concurrently(t, &subtests, setup.name, func(t *testing.T) { newStorm(t, cluster, setup).run() })
 	}
-	runs.Wait()
 }
 
 // A storm is one deployment of the example, with its tenants. The setup's name is also the id
@@ -91,8 +85,12 @@ func newStorm(t *testing.T, cluster *testcluster.Cluster, setup stormSetup) *sto
 
 	// Only four tenants ever lose their label. If five had at a boot, the operator could take that
 	// for a mistake in its selector, and hold their departures for an administrator to confirm.
-	for i, fate := range []stormFate{staying, staying, deletable, deletable, unsteady, unsteady, unsteady, unsteady} {
-		tenant := newStormTenant(s, fmt.Sprintf("%s-%d", s.name, i), fate)
+	for i, leaving := range []stormLeaving{
+		neverLeaves, neverLeaves,
+		mayBeDeleted, mayBeDeleted,
+		mayBeUnlabelled, mayBeUnlabelled, mayBeUnlabelled, mayBeUnlabelled,
+	} {
+		tenant := newStormTenant(s, fmt.Sprintf("%s-%d", s.name, i), leaving)
 		must(t, tenant.create(ctx))
 		s.tenants = append(s.tenants, tenant)
 	}
@@ -123,7 +121,7 @@ func (s *storm) run() {
 	defer func() {
 		if s.t.Failed() {
 			for _, replica := range s.replicas {
-				replica.showWhatItIsDoing()
+				replica.dumpState()
 			}
 		}
 	}()
@@ -177,16 +175,16 @@ func (s *storm) note(who, step string) {
 	s.t.Logf("%s %s: %s", time.Now().Format("15:04:05.000"), who, step)
 }
 
-// stormDice are the random numbers of one tenant or replica, which depend on no other's.
-type stormDice struct{ *rand.Rand }
+// A stormRandom gives the random numbers of one tenant or replica, which depend on no other's.
+type stormRandom struct{ *rand.Rand }
 
-func newStormDice(name string) stormDice {
+func newStormRandom(name string) stormRandom {
 	hash := fnv.New64a()
-	_, _ = hash.Write([]byte(name))                                   // it never fails
-	return stormDice{rand.New(rand.NewPCG(*stormSeed, hash.Sum64()))} //nolint:gosec // not a secret
+	_, _ = hash.Write([]byte(name))                                     // it never fails
+	return stormRandom{rand.New(rand.NewPCG(*stormSeed, hash.Sum64()))} //nolint:gosec // not a secret
 }
 
-func (d stormDice) between(least, most time.Duration) time.Duration {
+func (d stormRandom) between(least, most time.Duration) time.Duration {
 	return (least + time.Duration(d.Int64N(int64(most-least)))).Round(time.Millisecond)
 }
 
@@ -198,9 +196,10 @@ func awaitInStorm(ctx context.Context, check func() error) error {
 		if err == nil {
 			return nil
 		}
-		if time.Now().After(deadline) || pauseInStorm(ctx, 500*time.Millisecond) != nil {
+		if time.Now().After(deadline) || ctx.Err() != nil {
 			return fmt.Errorf("gave up waiting: %w", err)
 		}
+		time.Sleep(500 * time.Millisecond)
 	}
 }
 
@@ -211,12 +210,4 @@ func pauseInStorm(ctx context.Context, d time.Duration) error {
 	case <-time.After(d):
 		return nil
 	}
-}
-
-// about says what err concerns. It returns nil for nil.
-func about(subject string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", subject, err)
 }

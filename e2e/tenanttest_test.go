@@ -15,18 +15,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 
 	"github.com/tenure/tenure/adapters/controllerruntime/tenanttest"
 	"github.com/tenure/tenure/e2e/internal/testcluster"
 )
-
-func clientOf(t *testing.T, config *rest.Config) *kubernetes.Clientset {
-	t.Helper()
-	client, err := kubernetes.NewForConfig(config)
-	must(t, err)
-	return client
-}
 
 func listConfigMaps(ctx context.Context, client kubernetes.Interface, namespace string) error {
 	_, err := client.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{Limit: 1})
@@ -54,11 +46,18 @@ func TestTenanttestForbidsOneNamespaceAndEndsItsWatches(t *testing.T) {
 	must(t, shared.Apply(ctx, other, fmt.Sprintf(sourceManifest, "a", "b")))
 	must(t, differ("the event in another namespace", "ADDED", string((<-kept.ResultChan()).Type)))
 
-	must(t, isRefusalWith(listConfigMaps(ctx, client, ns), `cannot list resource "configmaps" in API group "" in the namespace "`+ns))
-	must(t, isRefusalWith(client.AppsV1().Deployments(ns).Delete(ctx, "a", metav1.DeleteOptions{}), `cannot delete resource "deployments"`))
+	must(t, isRefusalWith(listConfigMaps(ctx, client, ns),
+		`cannot list resource "configmaps" in API group "" in the namespace "`+ns))
+	must(t, isRefusalWith(client.AppsV1().Deployments(ns).Delete(ctx, "a", metav1.DeleteOptions{}),
+		`cannot delete resource "deployments"`))
 	_, getErr := client.CoreV1().Namespaces().Get(ctx, ns, metav1.GetOptions{})
-	_, patchErr := client.CoreV1().Namespaces().Patch(ctx, ns, types.MergePatchType, []byte("{}"), metav1.PatchOptions{}, "status")
-	must(t, errors.Join(getErr, patchErr, listConfigMaps(ctx, client, other), listConfigMaps(ctx, client, ""), listConfigMaps(ctx, shared.Client, ns)))
+	_, patchErr := client.CoreV1().Namespaces().Patch(ctx, ns, types.MergePatchType, []byte("{}"),
+		metav1.PatchOptions{}, "status")
+	must(t, getErr)
+	must(t, patchErr)
+	must(t, listConfigMaps(ctx, client, other))
+	must(t, listConfigMaps(ctx, client, ""))
+	must(t, listConfigMaps(ctx, shared.Client, ns))
 
 	first()
 	first()
@@ -75,16 +74,16 @@ func TestTenanttestWorksWithTheRightsOfAServiceAccount(t *testing.T) {
 	ctx, cluster, ns := t.Context(), tenanttest.New(t, shared.Admin), newNamespace(t)
 	account, err := shared.NewAccount(ctx)
 	must(t, err)
-	_, err = account.Grant(ctx, ns, testcluster.ListWatch("", "configmaps"))
-	must(t, err)
+	grantRule(t, account, ns, testcluster.ListWatch("", "configmaps"))
 	config := cluster.Config()
-	config.Impersonate.UserName = "system:serviceaccount:default:" + account.Name()
+	config.Impersonate.UserName = account.User()
 	client := clientOf(t, config)
 	must(t, errors.Join(listConfigMaps(ctx, client, ns), isRefusalWith(listConfigMaps(ctx, client, ""), account.Name())))
 
 	config.Impersonate.Groups = []string{"system:masters"}
 	cluster.Forbid(t, ns)
-	must(t, errors.Join(isRefusalWith(listConfigMaps(ctx, client, ns), ns), isRefusalWith(listConfigMaps(ctx, clientOf(t, config), ns), ns)))
+	must(t, isRefusalWith(listConfigMaps(ctx, client, ns), ns))
+	must(t, isRefusalWith(listConfigMaps(ctx, clientOf(t, config), ns), ns))
 }
 
 func TestTenanttestSlowsOneNamespace(t *testing.T) {
@@ -117,7 +116,10 @@ func TestTenanttestDeletesTheRightsFirstAndWaitsForFinalizers(t *testing.T) {
 	ns, err := p.newTenant()
 	must(t, err)
 	p.addWork(ns)
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "running"}, Spec: corev1.PodSpec{NodeName: "node", Containers: []corev1.Container{{Name: "c", Image: "c"}}}}
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "running"},
+		Spec:       corev1.PodSpec{NodeName: "node", Containers: []corev1.Container{{Name: "c", Image: "c"}}},
+	}
 	_, err = shared.Client.CoreV1().Pods(ns).Create(ctx, pod, metav1.CreateOptions{})
 	must(t, err)
 	namespaces, configMaps := shared.Client.CoreV1().Namespaces(), shared.Client.CoreV1().ConfigMaps(ns)
@@ -134,7 +136,8 @@ func TestTenanttestDeletesTheRightsFirstAndWaitsForFinalizers(t *testing.T) {
 		_, bindingErr := shared.Client.RbacV1().RoleBindings(ns).Get(ctx, p.id, metav1.GetOptions{})
 		_, namespaceErr := namespaces.Get(ctx, ns, metav1.GetOptions{})
 		_, patchErr := configMaps.Patch(ctx, "work", types.MergePatchType, []byte(dropFinalizers), metav1.PatchOptions{})
-		finalized <- errors.Join(err, namespaceErr, patchErr, differ("the binding is gone", true, apierrors.IsNotFound(bindingErr)))
+		finalized <- errors.Join(err, namespaceErr, patchErr,
+			differ("the binding is gone", true, apierrors.IsNotFound(bindingErr)))
 	}()
 	recreate := cluster.Delete(t, ns)
 	must(t, <-finalized)
@@ -151,15 +154,15 @@ func TestTenanttestDeletesTheRightsFirstAndWaitsForFinalizers(t *testing.T) {
 		differ("the Pod is gone", true, apierrors.IsNotFound(err))))
 }
 
-// A doomedTest keeps the message that would have ended a test.
-type doomedTest struct {
+// A fatalRecorder keeps the message that would have ended a test.
+type fatalRecorder struct {
 	testing.TB
 	message string
 }
 
-func (d *doomedTest) Fatal(args ...any) { d.Fatalf("%s", fmt.Sprint(args...)) }
+func (d *fatalRecorder) Fatal(args ...any) { d.Fatalf("%s", fmt.Sprint(args...)) }
 
-func (d *doomedTest) Fatalf(format string, args ...any) {
+func (d *fatalRecorder) Fatalf(format string, args ...any) {
 	d.message = fmt.Sprintf(format, args...)
 	runtime.Goexit()
 }
@@ -175,12 +178,12 @@ func TestTenanttestNamesBadInput(t *testing.T) {
 		`"absent" not found`:                       func(t testing.TB) { cluster.Delete(t, "absent") },
 		"may not be deleted":                       func(t testing.TB) { cluster.Delete(t, metav1.NamespaceDefault) },
 	} {
-		doomed := &doomedTest{TB: t}
+		recorder := &fatalRecorder{TB: t}
 		var test sync.WaitGroup
-		test.Go(func() { call(doomed) })
+		test.Go(func() { call(recorder) })
 		test.Wait()
-		if !strings.Contains(doomed.message, want) {
-			t.Errorf("the test ended with %q, want %q", doomed.message, want)
+		if !strings.Contains(recorder.message, want) {
+			t.Errorf("the test ended with %q, want %q", recorder.message, want)
 		}
 	}
 }

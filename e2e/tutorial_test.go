@@ -23,13 +23,12 @@ func TestTheTutorialPrintsWhatItSays(t *testing.T) {
 	must(t, shared.Apply(ctx, "", blocks["yaml"][0]))
 	kubeconfig, err := shared.Kubeconfig(shared.Admin)
 	must(t, err)
-	process, err := shared.Run(ctx, program, "-kubeconfig", kubeconfig, "-as", "system:serviceaccount:default:counter")
-	must(t, err)
-	t.Cleanup(func() { _ = process.Wait() }) // the end of the test's context kills it
+	process := runProgram(t, program, "-kubeconfig", kubeconfig, "-as", "system:serviceaccount:default:counter")
 
 	const label = "example.com/count"
 	colours := func(data string) error {
-		return shared.Apply(ctx, "blue", `{apiVersion: v1, kind: ConfigMap, metadata: {name: colours, labels: {`+label+`: "true"}}, data: `+data+`}`)
+		return shared.Apply(ctx, "blue",
+			`{apiVersion: v1, kind: ConfigMap, metadata: {name: colours, labels: {`+label+`: "true"}}, data: `+data+`}`)
 	}
 	steps := []func(){
 		func() {
@@ -46,8 +45,7 @@ subjects: [{kind: ServiceAccount, name: counter, namespace: default}]}`))
 		func() { must(t, shared.Unlabel(ctx, "blue", label)) },
 		func() {
 			must(t, shared.Label(ctx, "blue", label, "true"))
-			_, err := process.Await(ctx, "(?s)start blue.*start blue")
-			must(t, err)
+			awaitOutput(t, process, "(?s)start blue.*start blue")
 			must(t, process.Stop(os.Interrupt))
 		},
 	}
@@ -58,9 +56,6 @@ subjects: [{kind: ServiceAccount, name: counter, namespace: default}]}`))
 		for line := range strings.Lines(blocks["text"][i]) {
 			expected += "(?s:.*)" + strings.ReplaceAll(regexp.QuoteMeta(line), `\.\.\.`, ".*")
 		}
-		if _, err := process.Await(ctx, expected); err != nil {
-			t.Fatalf("%v\n%s", err, process.Output())
-		}
+		awaitOutput(t, process, expected)
 	}
-	t.Log(process.Output())
 }

@@ -1,6 +1,5 @@
-// Package testcluster runs a real kube-apiserver and etcd on loopback, with
-// RBAC on and Fission's CRDs installed. It returns errors instead of taking a
-// testing.TB, so that TestMain and benchmark programs can use it too.
+// Package testcluster runs a real kube-apiserver and etcd on loopback, with RBAC on. It returns errors
+// instead of taking a testing.TB, so that TestMain and benchmark programs can use it too.
 //
 // No controller runs unless asked for: no pod starts and no garbage is collected.
 package testcluster
@@ -36,18 +35,30 @@ type Cluster struct {
 
 	env     *envtest.Environment
 	applier client.Client
-	assets  string
-	root    string
-	dir     string
+	assets  string // the folder of the servers' binaries
+	root    string // the repository's folder
+	dir     string // a temporary folder, which Stop deletes
 	names   atomic.Int64
-	builds  sync.Map // package folder to the func that builds it once
+	builds  sync.Map // from a program's path to the function that builds it once
 }
 
-// Start runs the binaries in KUBEBUILDER_ASSETS, and installs the CRDs in
-// TENURE_FISSION_CRDS or else the project's own. The working directory must be
-// within the repository. admissionPlugins are enabled beside the server's default
-// ones. The caller must call Stop.
-func Start(admissionPlugins ...string) (*Cluster, error) {
+// Start runs the binaries in KUBEBUILDER_ASSETS, and installs Fission's CRDs: those in
+// TENURE_FISSION_CRDS, or else the project's own. The working directory must be within the repository.
+// The caller must call Stop.
+func Start() (*Cluster, error) {
+	c, err := StartWithoutCRDs()
+	if err != nil {
+		return nil, err
+	}
+	if err := c.installFissionCRDs(); err != nil {
+		return nil, errors.Join(fmt.Errorf("install Fission's CRDs: %w", err), c.Stop())
+	}
+	return c, nil
+}
+
+// StartWithoutCRDs is Start for a cluster that needs only the built-in kinds, and so starts and restarts
+// sooner. admissionPlugins are enabled beside the server's default ones.
+func StartWithoutCRDs(admissionPlugins ...string) (*Cluster, error) {
 	assets := os.Getenv("KUBEBUILDER_ASSETS")
 	if assets == "" {
 		return nil, errors.New("KUBEBUILDER_ASSETS is not set: run `make test`, or set it to what hack/testbins.sh prints")
@@ -61,22 +72,24 @@ func Start(admissionPlugins ...string) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{assets: assets, root: root, dir: dir}
-	if err := c.start(assets, admissionPlugins); err != nil {
+	if err := c.start(admissionPlugins); err != nil {
 		return nil, errors.Join(fmt.Errorf("start the test cluster: %w", err), c.Stop())
 	}
 	return c, nil
 }
 
-func (c *Cluster) start(assets string, admissionPlugins []string) (err error) {
-	log.SetLogger(logr.Discard()) // else envtest prints a stack to complain of having none
+// start runs both servers, and makes the administrator's clients.
+func (c *Cluster) start(admissionPlugins []string) (err error) {
+	// Otherwise envtest prints a stack to complain of having no logger.
+	log.SetLogger(logr.Discard())
 	etcd := &envtest.Etcd{DataDir: filepath.Join(c.dir, "etcd")}
-	etcd.Path, err = c.tether(filepath.Join(assets, "etcd"))
+	etcd.Path, err = c.tether(filepath.Join(c.assets, "etcd"))
 	if err != nil {
 		return err
 	}
 	// With a CertDir of our own, certificates and tokens outlive a restart.
 	server := &envtest.APIServer{CertDir: c.dir}
-	server.Path, err = c.tether(filepath.Join(assets, "kube-apiserver"))
+	server.Path, err = c.tether(filepath.Join(c.assets, "kube-apiserver"))
 	if err != nil {
 		return err
 	}
@@ -92,18 +105,12 @@ func (c *Cluster) start(assets string, admissionPlugins []string) (err error) {
 	c.env = &envtest.Environment{
 		ControlPlane:             envtest.ControlPlane{APIServer: server, Etcd: etcd},
 		UseExistingCluster:       new(false),
-		CRDDirectoryPaths:        []string{cmp.Or(os.Getenv("TENURE_FISSION_CRDS"), c.Path("examples/fission/deploy/crds.yaml"))},
-		CRDInstallOptions:        envtest.CRDInstallOptions{MaxTime: patience},
-		ErrorIfCRDPathMissing:    true,
 		ControlPlaneStartTimeout: 2 * time.Minute,
 		ControlPlaneStopTimeout:  patience,
 	}
 	c.Admin, err = c.env.Start()
 	if err != nil {
 		return err
-	}
-	if len(c.env.CRDs) == 0 {
-		return fmt.Errorf("no CRDs in %s", c.env.CRDDirectoryPaths[0])
 	}
 	c.Admin.QPS = -1
 	c.Client, err = kubernetes.NewForConfig(c.Admin)
@@ -115,6 +122,17 @@ func (c *Cluster) start(assets string, admissionPlugins []string) (err error) {
 		return err
 	}
 	c.applier, err = client.New(c.Admin, client.Options{})
+	return err
+}
+
+// installFissionCRDs blocks until the server serves the new kinds.
+func (c *Cluster) installFissionCRDs() error {
+	path := cmp.Or(os.Getenv("TENURE_FISSION_CRDS"), c.Path("examples/fission/deploy/crds.yaml"))
+	opts := envtest.CRDInstallOptions{Paths: []string{path}, ErrorIfPathMissing: true, MaxTime: patience}
+	crds, err := envtest.InstallCRDs(c.Admin, opts)
+	if err == nil && len(crds) == 0 {
+		return fmt.Errorf("no CRDs in %s", path)
+	}
 	return err
 }
 
@@ -137,13 +155,15 @@ func (c *Cluster) StartAPIServer() error { return c.env.ControlPlane.APIServer.S
 // SnapshotEtcd saves etcd's data. restore takes the cluster back to that state. Each stops
 // both servers, and returns when they are healthy again.
 func (c *Cluster) SnapshotEtcd() (restore func() error, err error) {
-	data, saved := c.env.ControlPlane.Etcd.DataDir, filepath.Join(c.dir, c.Name("snapshot"))
+	data := c.env.ControlPlane.Etcd.DataDir
+	saved := filepath.Join(c.dir, c.Name("snapshot"))
 	restore = func() error {
 		return c.whileStopped(func() error { return errors.Join(os.RemoveAll(data), os.CopyFS(data, os.DirFS(saved))) })
 	}
 	return restore, c.whileStopped(func() error { return os.CopyFS(saved, os.DirFS(data)) })
 }
 
+// whileStopped stops both servers, calls f, and starts them again.
 func (c *Cluster) whileStopped(f func() error) error {
 	etcd := c.env.ControlPlane.Etcd
 	if err := errors.Join(c.StopAPIServer(), etcd.Stop()); err != nil {
@@ -161,7 +181,7 @@ func (c *Cluster) Name(prefix string) string {
 // Path returns the absolute form of a path within the repository.
 func (c *Cluster) Path(relative string) string { return filepath.Join(c.root, relative) }
 
-// tether returns a path that runs binary for no longer than this process lives.
+// tether returns a path that runs binary through hack/tether.sh, which kills it if this process dies.
 func (c *Cluster) tether(binary string) (string, error) {
 	binary, err := filepath.Abs(binary)
 	if err != nil {

@@ -14,7 +14,8 @@ const patience = time.Minute
 func Eventually(ctx context.Context, check func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	for delay := time.Millisecond; ; delay = min(2*delay, 50*time.Millisecond) {
+	delay := time.Millisecond
+	for {
 		err := check()
 		if err == nil {
 			return nil
@@ -24,5 +25,6 @@ func Eventually(ctx context.Context, check func() error) error {
 			return fmt.Errorf("gave up waiting (%w): %w", ctx.Err(), err)
 		case <-time.After(delay):
 		}
+		delay = min(2*delay, 50*time.Millisecond)
 	}
 }

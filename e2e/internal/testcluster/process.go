@@ -18,17 +18,17 @@ import (
 // A Process is a running program of the repository.
 type Process struct {
 	cmd    *exec.Cmd
-	output output
+	output Log
 	exited chan struct{}
 	err    error // set before exited closes
 }
 
-// Run starts the main package in a folder of the repository, such as
-// "examples/fission", or in the file or folder at an absolute path, and kills it when ctx
-// ends. The first call builds it, with the race detector if this program has it. The caller
-// must call Stop or Wait.
-func (c *Cluster) Run(ctx context.Context, folder string, args ...string) (*Process, error) {
-	build, _ := c.builds.LoadOrStore(folder, sync.OnceValues(func() (string, error) { return c.build(folder) }))
+// Run starts a program, and kills it when ctx ends. path is a folder of the repository, such as
+// "examples/fission", or the absolute path of a folder or a Go file. The program may talk to any cluster.
+// The first call for a path builds it, with the race detector if this process has that. The caller must
+// call Stop or Wait.
+func (c *Cluster) Run(ctx context.Context, path string, args ...string) (*Process, error) {
+	build, _ := c.builds.LoadOrStore(path, sync.OnceValues(func() (string, error) { return c.build(path) }))
 	binary, err := build.(func() (string, error))()
 	if err != nil {
 		return nil, err
@@ -37,34 +37,43 @@ func (c *Cluster) Run(ctx context.Context, folder string, args ...string) (*Proc
 }
 
 func start(ctx context.Context, binary string, args ...string) (*Process, error) {
-	p := &Process{cmd: exec.CommandContext(ctx, binary, args...), exited: make(chan struct{})} //nolint:gosec // our own programs and servers
-	p.cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
-	p.cmd.Stdout, p.cmd.Stderr = &p.output, &p.output
-	if err := p.cmd.Start(); err != nil {
+	cmd := exec.CommandContext(ctx, binary, args...) //nolint:gosec // our own programs and servers
+	p := &Process{cmd: cmd, exited: make(chan struct{})}
+	// By default the race detector holds up each exit for a second.
+	cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
+	cmd.Stdout = &p.output
+	cmd.Stderr = &p.output
+	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	go func() {
 		defer close(p.exited)
-		p.err = p.cmd.Wait()
+		p.err = cmd.Wait()
 	}()
 	return p, nil
 }
 
-func (c *Cluster) build(folder string) (string, error) {
-	binary := filepath.Join(c.dir, c.Name(filepath.Base(folder)))
+// build returns the path of the program's binary.
+func (c *Cluster) build(path string) (string, error) {
+	binary := filepath.Join(c.dir, c.Name(filepath.Base(path)))
 	info, ok := debug.ReadBuildInfo()
-	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	dir, target := c.Path(folder), "."
-	if filepath.Ext(folder) == ".go" {
-		dir, target = c.Path("examples"), folder
-	} else if filepath.IsAbs(folder) {
-		dir = folder
+	hasRace := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	dir := c.Path(path)
+	target := "."
+	switch {
+	case filepath.Ext(path) == ".go":
+		// A lone file takes its dependencies from the module of the examples.
+		dir = c.Path("examples")
+		target = path
+	case filepath.IsAbs(path):
+		dir = path
 	}
 	// Leaving out debug information shortens the link.
-	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", race), "-buildvcs=false", "-ldflags=-w", "-o", binary, target) //nolint:gosec // our own paths
+	args := []string{"build", fmt.Sprintf("-race=%t", hasRace), "-buildvcs=false", "-ldflags=-w", "-o", binary, target}
+	cmd := exec.Command("go", args...) //nolint:gosec // our own paths
 	cmd.Dir = dir
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build %s: %w\n%s", folder, err, out)
+		return "", fmt.Errorf("build %s: %w\n%s", path, err, out)
 	}
 	return c.tether(binary)
 }
@@ -83,7 +92,8 @@ func (p *Process) Await(ctx context.Context, pattern string) (match []string, er
 		return nil, err
 	}
 	err = Eventually(ctx, func() error {
-		exited := p.HasExited() // first, so that the output below is complete
+		// This is asked first, so that the output below is complete if the process has exited.
+		exited := p.HasExited()
 		match = re.FindStringSubmatch(p.Output())
 		if match == nil && !exited {
 			return fmt.Errorf("no output matches %q", pattern)
@@ -98,7 +108,8 @@ func (p *Process) Await(ctx context.Context, pattern string) (match []string, er
 
 // Stop sends sig, unless the process has already exited, and then does as Wait.
 func (p *Process) Stop(sig os.Signal) error {
-	if err := p.cmd.Process.Signal(sig); err != nil && !errors.Is(err, os.ErrProcessDone) {
+	err := p.cmd.Process.Signal(sig)
+	if err != nil && !errors.Is(err, os.ErrProcessDone) {
 		return err
 	}
 	return p.Wait()
@@ -127,19 +138,20 @@ func (p *Process) HasExited() bool {
 	}
 }
 
-type output struct {
+// A Log is text that may be read while it is written. The zero value is empty.
+type Log struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (o *output) Write(b []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(b)
+func (l *Log) Write(b []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(b)
 }
 
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
+func (l *Log) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
 }

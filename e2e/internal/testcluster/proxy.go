@@ -13,12 +13,14 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 )
 
@@ -76,7 +78,7 @@ type Proxy struct {
 	mode     Mode
 	changed  chan struct{} // closed at each change of mode
 	requests []Request
-	watches  map[int]context.CancelFunc // by index in requests
+	watches  map[int]context.CancelFunc // end the open watches, by their index in requests
 	conns    map[net.Conn]struct{}
 	dials    int
 }
@@ -176,7 +178,7 @@ func (p *Proxy) ExpireNextPage() { p.expirePage.Store(true) }
 func (p *Proxy) Requests() []Request {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return append([]Request(nil), p.requests...)
+	return slices.Clone(p.requests)
 }
 
 // OpenWatches counts the watches within namespace, or with "" the cluster-wide ones.
@@ -215,11 +217,13 @@ func (p *Proxy) serve(listener net.Listener) {
 	}
 	p.server = server
 	p.running.Go(func() {
-		_ = server.ServeTLS(listener, "", "") // ends with stopServing
-		_ = listener.Close()                  // in case that came first
+		// ServeTLS returns when stopServing closes the server. It leaves the listener open if that came first.
+		_ = server.ServeTLS(listener, "", "")
+		_ = listener.Close()
 	})
 }
 
+// stopServing closes the listener and all connections, and waits for their goroutines.
 func (p *Proxy) stopServing() error {
 	if p.server == nil {
 		return nil
@@ -266,22 +270,36 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 	}
 	defer done()
 
-	switch mode := p.awaitFlow(ctx); {
+	mode := p.awaitFlow(ctx)
+	isResumedWatch := request.Watch && !query.Has("sendInitialEvents")
+	switch {
 	case mode == Cut || mode == Refuse:
 		p.closeConnections()
 	case mode == Throttle || mode == ThrottleRetryAfter:
 		if mode == ThrottleRetryAfter {
 			w.Header().Set("Retry-After", "1")
 		}
-		writeJSON(w, http.StatusTooManyRequests, status(apierrors.NewTooManyRequests("the proxy says: too many requests", 0)))
-	case mode == Gone && request.Watch && !query.Has("sendInitialEvents"):
+		refusal := apierrors.NewTooManyRequests("the proxy says: too many requests", 0)
+		writeJSON(w, http.StatusTooManyRequests, status(refusal))
+	case mode == Gone && isResumedWatch:
 		// Like the server, it accepts the watch and then sends the error.
-		writeJSON(w, http.StatusOK, map[string]any{"type": "ERROR", "object": status(apierrors.NewResourceExpired("too old resource version"))})
-	case query.Has("continue") && p.expirePage.Swap(false):
-		writeJSON(w, http.StatusGone, status(apierrors.NewResourceExpired("the provided continue parameter is too old")))
+		expired := status(apierrors.NewResourceExpired("too old resource version"))
+		writeJSON(w, http.StatusOK, errorEvent{Type: watch.Error, Object: expired})
+	case query.Has("continue"):
+		p.passPage(w, r.WithContext(ctx), answered)
 	default:
 		p.pass(w, r.WithContext(ctx), answered)
 	}
+}
+
+// passPage forwards the request for a later page of a list, unless ExpireNextPage has been called.
+func (p *Proxy) passPage(w http.ResponseWriter, r *http.Request, answered func(status int)) {
+	hasExpired := p.expirePage.Swap(false)
+	if hasExpired {
+		writeJSON(w, http.StatusGone, status(apierrors.NewResourceExpired("the provided continue parameter is too old")))
+		return
+	}
+	p.pass(w, r, answered)
 }
 
 // pass reads the request's body before it forwards it. The server may refuse a request without
@@ -302,7 +320,9 @@ func (p *Proxy) pass(w http.ResponseWriter, r *http.Request, answered func(statu
 	forward.ServeHTTP(w, r)
 }
 
-// record turns a request away during Refuse, when stopServing may be waiting.
+// record notes a request, and returns functions to call when the server has answered and when the answer has
+// ended. end is what EndWatches calls. During Refuse it reports false, because stopServing may be waiting for
+// the last request.
 func (p *Proxy) record(request Request, end context.CancelFunc) (answered func(status int), done func(), ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -320,13 +340,14 @@ func (p *Proxy) record(request Request, end context.CancelFunc) (answered func(s
 		defer p.mu.Unlock()
 		p.requests[i].Status = status
 	}
-	return answered, func() {
+	done = func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.requests[i].Open = false
 		delete(p.watches, i)
 		p.running.Done()
-	}, true
+	}
+	return answered, done, true
 }
 
 // awaitFlow blocks during Stall, until ctx ends, and returns the mode.
@@ -346,6 +367,8 @@ func (p *Proxy) awaitFlow(ctx context.Context) Mode {
 	}
 }
 
+// A stallingBody is an answer's body, which holds back what it has read during Stall. It ends cleanly when
+// ctx does.
 type stallingBody struct {
 	io.ReadCloser
 	proxy *Proxy
@@ -354,8 +377,10 @@ type stallingBody struct {
 
 func (b *stallingBody) Read(buf []byte) (int, error) {
 	n, err := b.ReadCloser.Read(buf)
-	if mode := b.proxy.awaitFlow(b.ctx); mode == Refuse || mode == Cut {
-		return 0, net.ErrClosed // what Stall held back must not slip out
+	mode := b.proxy.awaitFlow(b.ctx)
+	if mode == Refuse || mode == Cut {
+		// What Stall has held back must not slip out.
+		return 0, net.ErrClosed
 	}
 	if b.ctx.Err() != nil {
 		return 0, io.EOF
@@ -363,6 +388,8 @@ func (b *stallingBody) Read(buf []byte) (int, error) {
 	return n, err
 }
 
+// namespaceOf returns the namespace within which a path lies, or "" if it is cluster-wide or names a
+// namespace itself.
 func namespaceOf(path string) string {
 	_, below, _ := strings.Cut(path, "/namespaces/")
 	if namespace, _, within := strings.Cut(below, "/"); within {
@@ -371,9 +398,15 @@ func namespaceOf(path string) string {
 	return ""
 }
 
+// An errorEvent is how a watch brings an error.
+type errorEvent struct {
+	Type   watch.EventType `json:"type"`
+	Object metav1.Status   `json:"object"`
+}
+
 func status(err *apierrors.StatusError) metav1.Status {
 	s := err.Status()
-	s.APIVersion, s.Kind = "v1", "Status"
+	s.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
 	return s
 }
 

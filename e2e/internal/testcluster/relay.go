@@ -18,7 +18,7 @@ type Relay struct {
 	running  sync.WaitGroup
 
 	mu    sync.Mutex
-	conns map[net.Conn]*atomic.Bool // true once lost; nil after Close
+	conns map[net.Conn]*atomic.Bool // says whether each connection is lost; nil after Close
 	dials int
 }
 
@@ -31,7 +31,11 @@ func (c *Cluster) NewRelay() (*Relay, error) {
 	r := &Relay{listener: listener, conns: map[net.Conn]*atomic.Bool{}}
 	server := strings.Trim(strings.TrimPrefix(c.Admin.Host, "https://"), "/")
 	r.running.Go(func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
 			r.running.Go(func() { r.pass(client, server) })
 		}
 	})
@@ -74,6 +78,7 @@ func (r *Relay) Close() error {
 	return err
 }
 
+// pass copies between client and the server at address. It blocks until either of them hangs up.
 func (r *Relay) pass(client net.Conn, address string) {
 	server, err := net.Dial("tcp", address)
 	if err != nil {
@@ -91,7 +96,7 @@ func (r *Relay) pass(client net.Conn, address string) {
 	}
 	r.mu.Unlock()
 	copyAll := func(to, from net.Conn) {
-		_, _ = io.Copy(lossy{to, lost}, from) // either side may hang up
+		_, _ = io.Copy(lossy{to: to, lost: lost}, from) // either side may hang up
 		hangUp()
 	}
 	r.running.Go(func() { copyAll(client, server) })
@@ -101,6 +106,7 @@ func (r *Relay) pass(client net.Conn, address string) {
 	delete(r.conns, client)
 }
 
+// A lossy is a writer that drops everything once its connection is lost.
 type lossy struct {
 	to   io.Writer
 	lost *atomic.Bool

@@ -1,17 +1,15 @@
 package e2e
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure/tenure/e2e/internal/testcluster"
 )
@@ -26,6 +24,7 @@ func startOffboarding(t *testing.T, cluster *testcluster.Cluster) *offboarding {
 	return o
 }
 
+// prepareOffboarding installs the operator, and starts no process.
 func prepareOffboarding(t *testing.T, cluster *testcluster.Cluster, components ...string) *offboarding {
 	t.Helper()
 	in := install(t, cluster, cluster.Name("operator"), append(components, "records", "holder")...)
@@ -38,18 +37,6 @@ func (o *offboarding) restart() { o.startFrom(operatorExample) }
 func (o *offboarding) startFrom(folder string, args ...string) *operatorRun {
 	o.operatorRun = startOperatorFrom(o.T, o.in, folder, args...)
 	return o.operatorRun
-}
-
-// deleteByForce removes a namespace and not what is in it, as an impatient administrator would.
-func (o *offboarding) deleteByForce(name string) {
-	o.Helper()
-	namespaces := o.cluster.Client.CoreV1().Namespaces()
-	must(o.T, namespaces.Delete(o.Context(), name, metav1.DeleteOptions{}))
-	ns, err := namespaces.Get(o.Context(), name, metav1.GetOptions{})
-	must(o.T, err)
-	ns.Spec.Finalizers = nil
-	_, err = namespaces.Finalize(o.Context(), ns, metav1.UpdateOptions{})
-	must(o.T, err)
 }
 
 // onboard returns tenants whose source and RoleBinding both have a finalizer.
@@ -65,26 +52,28 @@ func (o *offboarding) onboard(n int) (tenants []string) {
 	return tenants
 }
 
+// awaitHeld waits until exactly these of a tenant's objects have a finalizer: "binding" and "source".
 func (o *offboarding) awaitHeld(namespace string, want ...string) {
 	o.Helper()
-	eventually(o.T, func() (err error) {
-		var held []string
-		note := func(what string) func(metav1.Object, error) {
-			return func(obj metav1.Object, getErr error) {
-				if getErr == nil && len(obj.GetFinalizers()) > 0 {
-					held = append(held, what)
-				} else if !apierrors.IsNotFound(getErr) {
-					err = errors.Join(err, getErr)
-				}
-			}
+	eventually(o.T, func() error {
+		ctx, admin := o.Context(), o.cluster.Client
+		binding, bindingErr := admin.RbacV1().RoleBindings(namespace).Get(ctx, o.in.account, metav1.GetOptions{})
+		source, sourceErr := admin.CoreV1().ConfigMaps(namespace).Get(ctx, "source", metav1.GetOptions{})
+		if err := errors.Join(client.IgnoreNotFound(bindingErr), client.IgnoreNotFound(sourceErr)); err != nil {
+			return err
 		}
-		note("binding")(o.cluster.Client.RbacV1().RoleBindings(namespace).Get(o.Context(), o.in.account, metav1.GetOptions{}))
-		note("source")(o.cluster.Client.CoreV1().ConfigMaps(namespace).Get(o.Context(), "source", metav1.GetOptions{}))
-		return errors.Join(err, differ("finalizers in "+namespace, want, held))
+		var held []string
+		if bindingErr == nil && len(binding.Finalizers) > 0 {
+			held = append(held, "binding")
+		}
+		if sourceErr == nil && len(source.Finalizers) > 0 {
+			held = append(held, "source")
+		}
+		return differ("finalizers in "+namespace, want, held)
 	})
 }
 
-// awaitRecords takes each as "namespace state".
+// awaitRecords waits until there are exactly these records, each given as "namespace state".
 func (o *offboarding) awaitRecords(want ...string) {
 	o.Helper()
 	eventually(o.T, func() error {
@@ -109,34 +98,28 @@ func (o *offboarding) awaitEvent(namespace, reason string) {
 }
 
 func TestFiftyTenantsThatHoldFinalizersAreDeletedAndNoneWedges(t *testing.T) {
-	cluster, err := testcluster.Start()
-	must(t, err)
-	t.Cleanup(func() { must(t, cluster.Stop()) })
+	t.Parallel()
+	cluster := startCluster(t)
 	o := startOffboarding(t, cluster)
-	for _, mayBeReal := range []bool{true, false} {
-		ctx, cancel := context.WithCancel(t.Context())
-		isReal, wait, err := cluster.RunNamespaceController(ctx, mayBeReal)
-		must(t, err)
-		t.Cleanup(wait)
-		t.Log("the namespace controller is kube-controller-manager's:", isReal)
+	deleteFifty := func() {
+		t.Helper()
 		tenants := o.onboard(50)
 		for _, namespace := range tenants {
-			must(t, cluster.Client.CoreV1().Namespaces().Delete(ctx, namespace, metav1.DeleteOptions{}))
+			must(t, cluster.Client.CoreV1().Namespaces().Delete(t.Context(), namespace, metav1.DeleteOptions{}))
 		}
 		for _, namespace := range tenants {
-			eventually(t, func() error {
-				found, err := cluster.Client.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{})
-				if apierrors.IsNotFound(err) {
-					return nil
-				}
-				return errors.Join(err, fmt.Errorf("%s is still there: %v", namespace, found.Status.Conditions))
-			})
+			awaitNamespaceGone(t, cluster, namespace)
 		}
 		o.awaitRecords()
-		cancel()
-		if wait(); !isReal {
-			break
-		}
+	}
+
+	isReal, stopController := startNamespaceController(t, cluster)
+	deleteFifty()
+	if isReal {
+		// The stand-in always deletes the rights first, which is the worst order.
+		stopController()
+		t.Cleanup(cluster.RunNamespaceStandIn(t.Context()))
+		deleteFifty()
 	}
 	must(t, o.Stop(syscall.SIGTERM))
 }
@@ -160,8 +143,7 @@ func TestOperatorDrainsAnUnlabelledTenantAndYieldsToARevocation(t *testing.T) {
 	must(t, shared.Label(ctx, unbound, tenantLabel, o.in.id))
 	o.awaitEvent(unbound, "Failed")
 	must(t, shared.Unlabel(ctx, unbound, tenantLabel)) // it was never served, so it needs no drain
-	_, err := o.Await(ctx, "departed namespace="+unbound+" reason=deselected")
-	must(t, err)
+	awaitOutput(t, o.Process, "departed namespace="+unbound+" reason=deselected")
 	o.awaitRecords(revoked+" serving", stays+" serving")
 
 	must(t, o.Stop(syscall.SIGTERM))
@@ -185,18 +167,17 @@ func TestOperatorFinishesDeparturesAfterItWasKilled(t *testing.T) {
 	// With only the rights to read, its drain cannot finish.
 	account, err := shared.Account(ctx, o.in.namespace, o.in.account)
 	must(t, err)
-	_, err = account.Grant(ctx, halfway, testcluster.ListWatch("", "configmaps"))
-	must(t, err)
+	grantRule(t, account, halfway, testcluster.ListWatch("", "configmaps"))
 	setSubjects(nil)
 	o.write(halfway, "source", "second")
-	_, err = o.Await(ctx, "cannot update resource")
-	must(t, errors.Join(err, shared.Unlabel(ctx, halfway, tenantLabel)))
+	awaitOutput(t, o.Process, "cannot update resource")
+	must(t, shared.Unlabel(ctx, halfway, tenantLabel))
 	o.awaitRecords(halfway+" draining", unlabelled+" serving", deleted+" serving", stays+" serving")
 	_ = o.Stop(syscall.SIGKILL) // its exit status is the signal
 
-	setSubjects([]rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: o.in.namespace, Name: o.in.account}})
+	setSubjects(account.Subjects())
 	must(t, shared.Unlabel(ctx, unlabelled, tenantLabel))
-	o.deleteByForce(deleted)
+	must(t, shared.ForceDeleteNamespace(ctx, deleted))
 
 	o.restart()
 	o.awaitRecords(stays + " serving")
@@ -204,8 +185,7 @@ func TestOperatorFinishesDeparturesAfterItWasKilled(t *testing.T) {
 	o.awaitHeld(unlabelled)
 	o.awaitHeld(stays, "binding", "source")
 	for namespace, reason := range map[string]string{halfway: "deselected", unlabelled: "deselected", deleted: "deleted"} {
-		_, err := o.Await(ctx, "departed namespace="+namespace+" reason="+reason)
-		must(t, err)
+		awaitOutput(t, o.Process, "departed namespace="+namespace+" reason="+reason)
 	}
 	for _, request := range o.proxy.Requests() {
 		if request.Namespace == stays && request.Method != "GET" {

@@ -10,7 +10,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/tenure/tenure/e2e/internal/testcluster"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 )
@@ -22,7 +21,7 @@ func TestEveryFeedNamesAKeyForbiddenAtBootAndHealsIt(t *testing.T) {
 		if f.kind != clusterWideFeed { // which has the rights for all keys or none
 			healthy = []string{f.served(), f.served()}
 		}
-		forbidden := f.stranger()
+		forbidden := f.bareNamespace()
 		f.label(forbidden)
 		f.start()
 		f.awaitServing(healthy...)
@@ -34,15 +33,16 @@ func TestEveryFeedNamesAKeyForbiddenAtBootAndHealsIt(t *testing.T) {
 			t.Fatalf("the status holds %v, want the 403", err)
 		}
 		// The server's own words name the resource too, and must not be what passes.
-		if ours := strings.ReplaceAll(err.Error(), refusal.Error(), ""); status.Key != forbidden || !strings.Contains(ours, "configmaps") {
+		ours := strings.ReplaceAll(err.Error(), refusal.Error(), "")
+		if status.Key != forbidden || !strings.Contains(ours, "configmaps") {
 			t.Errorf("the status is %+v, want it to name the key and the resource", status)
 		}
-		must(t, errors.Join(f.refuses(forbidden, informerset.ErrNotSynced), f.heard(forbidden)))
+		must(t, errors.Join(f.refuses(forbidden, informerset.ErrNotSynced), f.recorded(forbidden)))
 
 		f.grant(f.rightsFor(forbidden))
 		f.awaitServing(forbidden)
 		for _, ns := range append(healthy, forbidden) {
-			must(t, errors.Join(f.holds(ns, "a"), f.runs.heard(ns, "start")))
+			must(t, errors.Join(f.holds(ns, "a"), f.runs.recorded(ns, "start")))
 		}
 	})
 }
@@ -50,7 +50,7 @@ func TestEveryFeedNamesAKeyForbiddenAtBootAndHealsIt(t *testing.T) {
 func TestEveryFeedBacksOffWhileItsRightsAreGoneAndHeals(t *testing.T) {
 	t.Parallel()
 	onEveryFeed(t, func(t *testing.T, f *feedFixture) {
-		ns := f.stranger()
+		ns := f.bareNamespace()
 		revoke := f.grant(f.rightsFor(ns))
 		f.label(ns)
 		f.start()
@@ -70,7 +70,8 @@ func TestEveryFeedBacksOffWhileItsRightsAreGoneAndHeals(t *testing.T) {
 		eventually(t, func() error { return differ("lists", cap(lists), len(lists)) })
 		f.detour.Store(nil)
 		// A lower bound, which a slow machine can only help to meet.
-		if first, _, third := <-lists, <-lists, <-lists; third.Sub(first) < time.Second {
+		first, _, third := <-lists, <-lists, <-lists
+		if third.Sub(first) < time.Second {
 			t.Errorf("three forbidden lists came within %v", third.Sub(first))
 		}
 		if err := f.await(ns, lifecycle.Degraded).Err; !apierrors.IsForbidden(err) {
@@ -81,8 +82,8 @@ func TestEveryFeedBacksOffWhileItsRightsAreGoneAndHeals(t *testing.T) {
 		f.delete(ns, "b")
 		f.grant(f.rightsFor(ns))
 		f.await(ns, lifecycle.Active)
-		eventually(t, func() error { return f.heard(ns, "Added a", "Added b", "Deleted b") })
-		must(t, f.runs.heard(ns, "start"))
+		eventually(t, func() error { return f.recorded(ns, "Added a", "Added b", "Deleted b") })
+		must(t, f.runs.recorded(ns, "start"))
 	})
 }
 
@@ -92,8 +93,7 @@ func TestEveryFeedFailsAReadOfAKindThatTheServerLacksWithoutNotFound(t *testing.
 	t.Parallel()
 	onEveryFeed(t, func(t *testing.T, f *feedFixture) {
 		ns := f.served()
-		_, err := f.account.Grant(t.Context(), "", testcluster.ListWatch("", "absentees"))
-		must(t, err)
+		f.allow("", "absentees")
 		f.divert(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
 			req = req.Clone(req.Context())
 			req.URL.Path = path.Join(path.Dir(req.URL.Path), "absentees")

@@ -2,9 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"io"
-	"net/http"
-	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,34 +13,12 @@ import (
 
 // These tests take the steps of docs/operations.md: the series behind an alert, and then the page.
 
-// awaitPage waits until the answer at url matches every pattern.
-func awaitPage(t *testing.T, url string, patterns ...string) {
-	t.Helper()
-	eventually(t, func() error {
-		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
-		must(t, err)
-		request.Close = true
-		response, err := http.DefaultClient.Do(request)
-		if err != nil {
-			return err
-		}
-		defer response.Body.Close()
-		body, err := io.ReadAll(response.Body)
-		for _, pattern := range patterns {
-			if err == nil && !regexp.MustCompile(pattern).Match(body) {
-				err = fmt.Errorf("want %q in %s:\n%s", pattern, url, body)
-			}
-		}
-		return err
-	})
-}
-
 // startWithPage returns the address of the operator's metrics server.
 func (o *offboarding) startWithPage(args ...string) string {
 	o.Helper()
 	o.startFrom(operatorExample, append(args, "-metrics", "127.0.0.1:0", "-show-tenants")...)
-	eventually(o.T, func() error { return differ("number of ports", 1, len(o.ports())) })
-	return fmt.Sprint("http://127.0.0.1:", o.ports()[0])
+	eventually(o.T, func() error { return differ("number of ports", 1, len(listeningPorts(o.T, o.Process))) })
+	return fmt.Sprint("http://127.0.0.1:", listeningPorts(o.T, o.Process)[0])
 }
 
 func TestOnCallFindsATenantThatIsForbiddenTooLargeOrStuckInItsDrain(t *testing.T) {
@@ -58,7 +33,8 @@ func TestOnCallFindsATenantThatIsForbiddenTooLargeOrStuckInItsDrain(t *testing.T
 	must(t, err)
 	o.write(large, "big", strings.Repeat("x", 512<<10))
 	awaitPage(t, server+"/metrics", `tenure_keys{phase="Failed"} 2`)
-	awaitPage(t, server+"/tenants?phase=Failed", `"matched":2`, `cannot list resource[^{]*`+forbidden, `"key":"`+large+`[^{]*MaxBytesPerKey; configmaps`)
+	awaitPage(t, server+"/tenants?phase=Failed", `"matched":2`, `cannot list resource[^{]*`+forbidden,
+		`"key":"`+large+`[^{]*MaxBytesPerKey; configmaps`)
 	o.awaitEvent(forbidden, "Failed")
 	o.awaitEvent(large, "Failed")
 
@@ -66,7 +42,8 @@ func TestOnCallFindsATenantThatIsForbiddenTooLargeOrStuckInItsDrain(t *testing.T
 	must(t, bindings.Delete(ctx, o.in.account, metav1.DeleteOptions{}))
 	o.awaitHeld(stuck, "source")
 	must(t, shared.Unlabel(ctx, stuck, tenantLabel))
-	awaitPage(t, server+"/metrics", `tenure_draining_keys 1`, `tenure_failing_departures 1`, `tenure_longest_drain_seconds (0\.|[1-9])`)
+	awaitPage(t, server+"/metrics", `tenure_draining_keys 1`, `tenure_failing_departures 1`,
+		`tenure_longest_drain_seconds (0\.|[1-9])`)
 	awaitPage(t, server+"/tenants?mark=departureFails", `"matched":1`, `"key":"`+stuck+`[^{]*drain: [^{]*forbidden`)
 	o.awaitEvent(stuck, "DrainStuck")
 
@@ -82,12 +59,11 @@ func TestOnCallFindsWhyDeparturesAreHeld(t *testing.T) {
 
 	server := o.startWithPage("-selector", "example.com/typo=true")
 	awaitPage(t, server+"/metrics", `tenure_held_departures 5`, `tenure_incomplete_lists 1`, `tenure_unhealthy_sources 0`)
-	awaitPage(t, server+"/tenants?mark=held", `"matched":5`, `"heldError":"[^"]*mistake in the selector[^"]*kubectl annotate`, `"name":"namespaces example.com/typo=true"`)
+	awaitPage(t, server+"/tenants?mark=held", `"matched":5`,
+		`"heldError":"[^"]*mistake in the selector[^"]*kubectl annotate`, `"name":"namespaces example.com/typo=true"`)
 	o.awaitEvent(tenants[0], "Held")
-	for _, line := range []string{`source selects no key.*example.com/typo=true`, `departure is held.*key=` + tenants[4] + ` .*kubectl annotate`} {
-		_, err := o.Await(t.Context(), line)
-		must(t, err)
-	}
+	awaitOutput(t, o.Process, `source selects no key.*example.com/typo=true`)
+	awaitOutput(t, o.Process, `departure is held.*key=`+tenants[4]+` .*kubectl annotate`)
 }
 
 func TestOnCallFindsADeadClusterAmongTwenty(t *testing.T) {

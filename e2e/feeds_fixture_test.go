@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
-	"github.com/tenure/tenure/e2e/internal/testcluster"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
@@ -40,6 +39,13 @@ func feedKinds() []feedKind {
 	return []feedKind{listFeed, watchListFeed, clusterWideFeed, factoryFeed, cacheFeed, compactFeed}
 }
 
+// contents is what a cache holds and what a handler on it has received, whatever the type of its objects.
+type contents interface {
+	holds(namespace string, want ...string) error
+	recorded(namespace string, want ...string) error
+	forget()
+}
+
 // A feedFixture is a fixture that caches ConfigMaps in one of those ways.
 type feedFixture struct {
 	*fixture
@@ -47,35 +53,28 @@ type feedFixture struct {
 	kind feedKind
 	runs *journal
 	// detour, if set, carries the requests for ConfigMaps.
-	detour atomic.Pointer[detourFunc]
+	detour atomic.Pointer[interceptor]
 }
 
-type detourFunc func(req *http.Request, next http.RoundTripper) (*http.Response, error)
-
-// onEveryFeed runs a subtest for each kind. They mostly wait out backoffs, so
-// they run side by side and share their parent's -parallel slot.
+// onEveryFeed runs a subtest for each kind, all at once.
 func onEveryFeed(t *testing.T, test func(*testing.T, *feedFixture)) {
-	var running sync.WaitGroup
+	var subtests sync.WaitGroup
+	defer subtests.Wait()
 	for _, kind := range feedKinds() {
-		running.Go(func() {
-			t.Run(string(kind), func(t *testing.T) {
-				test(t, &feedFixture{fixture: newFixture(t, shared, lifecycle.Options{}), kind: kind})
-			})
+		concurrently(t, &subtests, string(kind), func(t *testing.T) {
+			test(t, &feedFixture{fixture: newFixture(t, shared, lifecycle.Options{}), kind: kind})
 		})
 	}
-	running.Wait()
 }
 
 // start runs the program until the test ends, and waits until it is ready.
 func (f *feedFixture) start() {
 	f.Helper()
-	f.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripFunc(func(req *http.Request) (*http.Response, error) {
-			if detour := f.detour.Load(); detour != nil && path.Base(req.URL.Path) == "configmaps" {
-				return (*detour)(req, next)
-			}
-			return next.RoundTrip(req)
-		})
+	intercept(f.config, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if detour := f.detour.Load(); detour != nil && path.Base(req.URL.Path) == "configmaps" {
+			return (*detour)(req, next)
+		}
+		return next.RoundTrip(req)
 	})
 	f.connect(f.config)
 	switch f.kind {
@@ -84,12 +83,7 @@ func (f *feedFixture) start() {
 	case clusterWideFeed:
 		f.contents = watch(f.fixture, informerset.ClusterWide(f.client.CoreV1().ConfigMaps, configMapOptions{}))
 	case factoryFeed:
-		factories := informerset.NewFactories(func(ns string) (informers.SharedInformerFactory, error) {
-			return informers.NewSharedInformerFactoryWithOptions(f.client, 0, informers.WithNamespace(ns)), nil
-		})
-		f.contents = watch(f.fixture, informerset.FromFactory(factories, func(factory informers.SharedInformerFactory) toolscache.SharedIndexInformer {
-			return factory.Core().V1().ConfigMaps().Informer()
-		}, configMapOptions{}))
+		f.contents = f.watchThroughFactories()
 	case cacheFeed, compactFeed:
 		f.startCache()
 		return
@@ -98,9 +92,21 @@ func (f *feedFixture) start() {
 	f.run()
 }
 
+// watchThroughFactories caches ConfigMaps with one of client-go's typed factories for each namespace.
+func (f *fixture) watchThroughFactories() contents {
+	factories := informerset.NewFactories(func(ns string) (informers.SharedInformerFactory, error) {
+		return informers.NewSharedInformerFactoryWithOptions(f.client, 0, informers.WithNamespace(ns)), nil
+	})
+	pick := func(factory informers.SharedInformerFactory) toolscache.SharedIndexInformer {
+		return factory.Core().V1().ConfigMaps().Informer()
+	}
+	return watch(f, informerset.FromFactory(factories, pick, configMapOptions{}))
+}
+
+// startCache is start for the controller-runtime cache, which runs the Lifecycle itself.
 func (f *feedFixture) startCache() {
 	f.Helper()
-	f.live = resolver.New(resolver.Namespaces(f.client.CoreV1().Namespaces(), tenantLabel+"="+f.id), &f.manual)
+	f.live = resolver.New(f.labelled(), &f.manual)
 	tenants, err := controllerruntime.New(controllerruntime.Options{Source: f.live, Compact: f.kind == compactFeed})
 	must(f.T, err)
 	c, err := tenants.NewCache(f.config, cache.Options{})
@@ -118,20 +124,15 @@ func (f *feedFixture) startCache() {
 		DeleteFunc: func(obj any) { note(informerset.Deleted, obj) },
 	})
 	must(f.T, err)
-	f.contents, f.lc = cached, tenants.Lifecycle()
+	f.contents = cached
+	f.lc = tenants.Lifecycle()
 	f.runs = f.recordRuns()
 
-	ctx, cancel := context.WithCancel(f.Context())
-	done := make(chan error, 1)
-	go func() { done <- c.Start(ctx) }()
-	f.shutDown = sync.OnceValue(func() error {
-		cancel()
-		return <-done
-	})
-	f.Cleanup(func() { must(f.T, f.shutDown()) })
+	f.shutDown = runInBackground(f.T, c.Start)
 	eventually(f.T, func() error { return tenants.Ready(nil) })
 }
 
+// cachedConfigMaps is the contents of a controller-runtime cache.
 type cachedConfigMaps struct {
 	reader client.Reader
 	journal
@@ -150,7 +151,7 @@ func (c *cachedConfigMaps) holds(namespace string, want ...string) error {
 	return differ("objects", want, names)
 }
 
-func (f *feedFixture) divert(detour detourFunc) { f.detour.Store(&detour) }
+func (f *feedFixture) divert(detour interceptor) { f.detour.Store(&detour) }
 
 // rightsFor returns where the feed needs its rights to serve namespace.
 func (f *feedFixture) rightsFor(namespace string) string {
@@ -160,56 +161,45 @@ func (f *feedFixture) rightsFor(namespace string) string {
 	return namespace
 }
 
-// stranger creates a namespace that holds the ConfigMap "a", and nothing else.
-func (f *feedFixture) stranger() string {
+// bareNamespace creates a namespace that holds the ConfigMap "a", and nothing else.
+func (f *feedFixture) bareNamespace() string {
 	f.Helper()
 	namespace := f.cluster.Name("tenant")
 	f.createNamespace(namespace, "a")
 	return namespace
 }
 
-// served is a stranger with the rights and the label.
+// served is a bareNamespace with the rights and the label.
 func (f *feedFixture) served() string {
 	f.Helper()
-	namespace := f.stranger()
+	namespace := f.bareNamespace()
 	f.grant(f.rightsFor(namespace))
 	f.label(namespace)
 	return namespace
 }
 
-// awaitServing waits until each namespace is Active and its "a" has been heard.
+// awaitServing waits until each namespace is Active and the handler has received its "a".
 func (f *feedFixture) awaitServing(namespaces ...string) {
 	f.Helper()
 	for _, namespace := range namespaces {
 		f.await(namespace, lifecycle.Active)
-		eventually(f.T, func() error { return f.heard(namespace, "Added a") })
+		eventually(f.T, func() error { return f.recorded(namespace, "Added a") })
 	}
 }
 
-// storyUntilLeaving is what a handler has heard once "a" has left scope, which
-// controller-runtime's handlers are not told.
-func (f *feedFixture) storyUntilLeaving(cause lifecycle.Cause) []string {
+// eventsUntilLeaving returns what a handler has received once "a" has left scope. Those of
+// controller-runtime get no event for that.
+func (f *feedFixture) eventsUntilLeaving(cause lifecycle.Cause) []string {
 	if f.kind == cacheFeed || f.kind == compactFeed {
 		return []string{"Added a"}
 	}
 	return []string{"Added a", "LeftScope a: " + cause.String()}
 }
 
+// refuses returns an error unless a read of namespace fails with want.
 func (f *feedFixture) refuses(namespace string, want error) error {
 	if err := f.holds(namespace); !errors.Is(err, want) {
 		return fmt.Errorf("%s: a read of %s returned %v, want %w", f.kind, namespace, err, want) //nolint:errorlint // err may be nil
 	}
 	return nil
-}
-
-// patiently is eventually for a wait that may span two of an informer's
-// backoffs, which last up to a minute each.
-func patiently(t *testing.T, check func() error) {
-	t.Helper()
-	for range 2 {
-		if testcluster.Eventually(t.Context(), check) == nil {
-			return
-		}
-	}
-	eventually(t, check)
 }

@@ -4,11 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
-	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -20,13 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/rest"
-	toolscache "k8s.io/client-go/tools/cache"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
@@ -36,208 +28,18 @@ import (
 	"github.com/tenure/tenure/resolver"
 )
 
-// A managerFixture is a fixture whose Lifecycle is run by a real manager.
-type managerFixture struct {
-	*fixture
-	tenants *controllerruntime.Tenants
-	mgr     ctrl.Manager
-	// reads ends only if something hangs.
-	reads context.Context
-	// held maps a namespace to a channel, which its requests wait for.
-	held sync.Map
-	// refuse returns the status code that a middlebox answers a request with, or zero.
-	refuse atomic.Pointer[func(*http.Request) int]
-	// removesWhenDraining gives the reconciler of finalizer the branch that Tenants.Drain needs.
-	removesWhenDraining bool
-	reconciled          sync.Map // has a key for each request that record saw
-}
-
-func newManagerFixture(t *testing.T, tweaks ...func(*controllerruntime.Options, *ctrl.Options)) *managerFixture {
-	t.Helper()
-	return newFixtureWith(t, (*controllerruntime.Tenants).NewManager, tweaks...)
-}
-
-// newPlainManager has the Tenants' cache, and nothing else of them.
-func newPlainManager(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
-	opts.NewCache = tenants.NewCache
-	return ctrl.NewManager(config, opts)
-}
-
-func newFixtureWith(
-	t *testing.T, newManager func(*controllerruntime.Tenants, *rest.Config, ctrl.Options) (ctrl.Manager, error),
-	tweaks ...func(*controllerruntime.Options, *ctrl.Options),
-) *managerFixture {
-	t.Helper()
-	m := &managerFixture{fixture: newFixture(t, shared, lifecycle.Options{})}
-	reads, cancel := context.WithTimeout(t.Context(), time.Minute)
-	t.Cleanup(cancel)
-	m.reads = reads
-	m.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripFunc(func(req *http.Request) (*http.Response, error) {
-			namespace, _, _ := strings.Cut(strings.TrimPrefix(req.URL.Path, "/api/v1/namespaces/"), "/")
-			if gate, ok := m.held.Load(namespace); ok {
-				select {
-				case <-gate.(chan struct{}):
-				case <-req.Context().Done():
-				}
-			}
-			if code := m.refusalOf(req); code != 0 {
-				answer := httptest.NewRecorder()
-				http.Error(answer, "no route", code)
-				return answer.Result(), nil
-			}
-			return next.RoundTrip(req)
-		})
-	})
-	opts := controllerruntime.Options{Selector: tenantLabel + "=" + m.id}
-	managerOpts := ctrl.Options{Metrics: metrics.Options{BindAddress: "0"}}
-	for _, tweak := range tweaks {
-		tweak(&opts, &managerOpts)
-	}
-	var err error
-	m.tenants, err = controllerruntime.New(opts)
-	must(t, err)
-	m.lc = m.tenants.Lifecycle()
-	m.mgr, err = newManager(m.tenants, m.config, managerOpts)
-	must(t, err)
-	return m
-}
-
-// start waits until the manager is ready. It must end cleanly with the test.
-func (m *managerFixture) start() {
-	m.Helper()
-	if m.tenants.Ready(nil) == nil {
-		m.Error("ready before the start")
-	}
-	done := make(chan error, 1)
-	go func() { done <- m.mgr.Start(m.Context()) }()
-	m.Cleanup(func() { must(m.T, <-done) })
-	eventually(m.T, func() error { return m.tenants.Ready(nil) })
-}
-
-func (m *managerFixture) refusalOf(req *http.Request) (code int) {
-	if refuse := m.refuse.Load(); refuse != nil {
-		return (*refuse)(req)
-	}
-	return 0
-}
-
-func (m *managerFixture) refuseWith(code int, matches func(*http.Request) bool) {
-	refuse := func(req *http.Request) int {
-		if matches(req) {
-			return code
-		}
-		return 0
-	}
-	m.refuse.Store(&refuse)
-}
-
-// served creates a namespace with the label and the rights.
-func (m *managerFixture) served(configMaps ...string) string {
-	m.Helper()
-	namespace := m.tenant(configMaps...)
-	m.label(namespace)
-	return namespace
-}
-
-// forbidden creates a namespace with the label and no rights.
-func (m *managerFixture) forbidden(configMaps ...string) string {
-	m.Helper()
-	namespace := shared.Name("tenant")
-	m.createNamespace(namespace, configMaps...)
-	m.label(namespace)
-	return namespace
-}
-
-func (m *managerFixture) allow(namespace string, resources ...string) {
-	m.Helper()
-	_, err := m.account.Grant(m.Context(), namespace, testcluster.ListWatch("", resources...))
-	must(m.T, err)
-}
-
-func (m *managerFixture) putSecret(namespace, name string, owners ...metav1.OwnerReference) {
-	m.Helper()
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name, OwnerReferences: owners}}
-	_, err := shared.Client.CoreV1().Secrets(namespace).Create(m.Context(), secret, metav1.CreateOptions{})
-	must(m.T, err)
-}
-
-func (m *managerFixture) controller() *ctrl.Builder {
-	return ctrl.NewControllerManagedBy(m.mgr).Named(m.id).For(&corev1.ConfigMap{})
-}
-
-func (m *managerFixture) record() reconcile.Reconciler {
-	return reconcile.Func(func(_ context.Context, req ctrl.Request) (ctrl.Result, error) {
-		m.reconciled.Store(req.String(), true)
-		return ctrl.Result{}, nil
-	})
-}
-
-func (m *managerFixture) awaitReconciles(namespace string, names ...string) {
-	m.Helper()
-	eventually(m.T, func() error {
-		for _, name := range names {
-			if _, ok := m.reconciled.Load(namespace + "/" + name); !ok {
-				return fmt.Errorf("%s/%s was not reconciled", namespace, name)
-			}
-		}
-		return nil
-	})
-}
-
-// listen adds a handler for ConfigMaps.
-func (m *managerFixture) listen() (*journal, toolscache.ResourceEventHandlerRegistration) {
-	m.Helper()
-	informer, err := m.mgr.GetCache().GetInformer(m.reads, &corev1.ConfigMap{})
-	must(m.T, err)
-	events := &journal{}
-	note := func(verb string) func(any) {
-		return func(obj any) {
-			name, err := toolscache.DeletionHandlingObjectToName(obj)
-			if err != nil {
-				m.Error(err)
-			}
-			events.note(name.Namespace, "%s %s", verb, name.Name)
-		}
-	}
-	registration, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: note("add"), DeleteFunc: note("delete")})
-	must(m.T, err)
-	return events, registration
-}
-
-func (m *managerFixture) get(namespace, name string, into client.Object) error {
-	return m.mgr.GetCache().Get(m.reads, client.ObjectKey{Namespace: namespace, Name: name}, into)
-}
-
-// lists returns List's error, or one unless it found these names, in any order.
-func (m *managerFixture) lists(list client.ObjectList, want []string, opts ...client.ListOption) error {
-	if err := m.mgr.GetClient().List(m.reads, list, opts...); err != nil {
-		return err
-	}
-	var got []string
-	err := meta.EachListItem(list, func(obj runtime.Object) error {
-		got = append(got, obj.(client.Object).GetName())
-		return nil
-	})
-	slices.Sort(got)
-	return errors.Join(err, differ("listed", slices.Sorted(slices.Values(want)), got))
-}
-
-// refused demands that a read gave want, with no hang and no hint of absence.
-func (m *managerFixture) refused(want, got error) {
-	m.Helper()
-	if !errors.Is(got, want) || apierrors.IsNotFound(got) || m.reads.Err() != nil {
-		m.Fatalf("the read returned %v, want a prompt %v", got, want)
-	}
-}
-
 func TestManagerSourcesAndIndexesReachPresentAndFutureNamespaces(t *testing.T) {
 	t.Parallel()
 	m := newManagerFixture(t)
 	populate := func(namespace, name string) {
 		m.put(namespace, name, map[string]string{"colour": name})
-		controls := true
-		m.putSecret(namespace, name, metav1.OwnerReference{APIVersion: "v1", Kind: "ConfigMap", Name: "owner-" + name, UID: "uid", Controller: &controls})
+		m.putSecret(namespace, name, metav1.OwnerReference{
+			APIVersion: "v1",
+			Kind:       "ConfigMap",
+			Name:       "owner-" + name,
+			UID:        "uid",
+			Controller: new(true),
+		})
 		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}
 		_, err := shared.Client.CoreV1().ServiceAccounts(namespace).Create(t.Context(), account, metav1.CreateOptions{})
 		must(t, err)
@@ -253,7 +55,9 @@ func TestManagerSourcesAndIndexesReachPresentAndFutureNamespaces(t *testing.T) {
 		}))
 	}
 	mapped := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, obj client.Object) []ctrl.Request {
-		return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: obj.GetNamespace(), Name: "mapped-" + obj.GetName()}}}
+		return []ctrl.Request{
+			{NamespacedName: client.ObjectKey{Namespace: obj.GetNamespace(), Name: "mapped-" + obj.GetName()}},
+		}
 	})
 	must(t, m.controller().Owns(&corev1.Secret{}).Watches(&corev1.ServiceAccount{}, mapped).Complete(m.record()))
 	index("early")
@@ -266,7 +70,8 @@ func TestManagerSourcesAndIndexesReachPresentAndFutureNamespaces(t *testing.T) {
 		populate(namespace, "new")
 		m.awaitReconciles(namespace, "new", "owner-new", "mapped-new")
 		for _, field := range []string{"early", "late"} {
-			must(t, m.lists(&corev1.ConfigMapList{}, []string{"old"}, client.InNamespace(namespace), client.MatchingFields{field: "old"}))
+			must(t, m.lists(&corev1.ConfigMapList{}, []string{"old"}, client.InNamespace(namespace),
+				client.MatchingFields{field: "old"}))
 		}
 	}
 	must(t, m.lists(&corev1.ConfigMapList{}, []string{"new", "new"}, client.MatchingFields{"early": "new", "late": "new"}))
@@ -287,8 +92,10 @@ func TestManagerReadsTellUnknownFromAbsent(t *testing.T) {
 		t.Errorf("reading an absent object returned %v, want NotFound", err)
 	}
 	for namespace, want := range map[string]error{
-		left: informerset.ErrNotWatched, unlabelled: informerset.ErrNotWatched, "no-such-namespace": informerset.ErrNotWatched,
-		forbidden: informerset.ErrNotSynced,
+		left:                informerset.ErrNotWatched,
+		unlabelled:          informerset.ErrNotWatched,
+		"no-such-namespace": informerset.ErrNotWatched,
+		forbidden:           informerset.ErrNotSynced,
 	} {
 		m.refused(want, m.get(namespace, "x", &corev1.ConfigMap{}))
 		m.refused(want, m.get(namespace, "absent", &corev1.ConfigMap{}))
@@ -318,7 +125,7 @@ func TestManagerIsNotPausedByANamespaceThatIsStarting(t *testing.T) {
 	must(t, m.lists(&corev1.ConfigMapList{}, []string{"a", "b", "c"}, controllerruntime.Strict{}))
 }
 
-func TestManagerHandlersHearNoDeleteWhenANamespaceLeaves(t *testing.T) {
+func TestManagerHandlersReceiveNoDeleteWhenANamespaceLeaves(t *testing.T) {
 	t.Parallel()
 	m := newManagerFixture(t)
 	ns := m.served("kept")
@@ -326,14 +133,14 @@ func TestManagerHandlersHearNoDeleteWhenANamespaceLeaves(t *testing.T) {
 	m.start()
 	m.put(ns, "deleted", nil)
 	m.delete(ns, "deleted")
-	story := []string{"add kept", "add deleted", "delete deleted"}
-	eventually(t, func() error { return events.heard(ns, story...) })
+	want := []string{"add kept", "add deleted", "delete deleted"}
+	eventually(t, func() error { return events.recorded(ns, want...) })
 
 	m.unlabel(ns)
 	m.await(ns, lifecycle.Stopped)
 	m.awaitWatches(ns, 0)
 	m.label(ns)
-	eventually(t, func() error { return events.heard(ns, append(story, "add kept")...) })
+	eventually(t, func() error { return events.recorded(ns, append(want, "add kept")...) })
 }
 
 func TestManagerListOverAllNamespacesIsCompleteOrFails(t *testing.T) {
@@ -418,11 +225,10 @@ func TestManagerReadOfAForbiddenOrUnknownKindFailsAndHarmsNobody(t *testing.T) {
 func TestManagerCachesAClusterScopedKindOnce(t *testing.T) {
 	t.Parallel()
 	m := newManagerFixture(t)
-	_, err := m.account.Grant(t.Context(), "", testcluster.ListWatch(rbacv1.GroupName, "clusterroles"))
-	must(t, err)
+	grantRule(t, m.account, "", testcluster.ListWatch(rbacv1.GroupName, "clusterroles"))
 	name, ours := shared.Name("cached"), client.MatchingLabels{tenantLabel: m.id}
 	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: ours}}
-	_, err = shared.Client.RbacV1().ClusterRoles().Create(t.Context(), role, metav1.CreateOptions{})
+	_, err := shared.Client.RbacV1().ClusterRoles().Create(t.Context(), role, metav1.CreateOptions{})
 	must(t, err)
 	must(t, ctrl.NewControllerManagedBy(m.mgr).Named(m.id).For(&rbacv1.ClusterRole{}).Complete(m.record()))
 	m.start()
@@ -432,7 +238,8 @@ func TestManagerCachesAClusterScopedKindOnce(t *testing.T) {
 		for len(m.lc.Desired()) < keys {
 			m.await(m.served(), lifecycle.Active)
 		}
-		must(t, errors.Join(m.get("", name, &rbacv1.ClusterRole{}), m.lists(&rbacv1.ClusterRoleList{}, []string{name}, ours)))
+		must(t, m.get("", name, &rbacv1.ClusterRole{}))
+		must(t, m.lists(&rbacv1.ClusterRoleList{}, []string{name}, ours))
 		eventually(t, func() error { return differ("watches of namespaces and the kind", 2, m.proxy.OpenWatches("")) })
 	}
 }
@@ -466,7 +273,8 @@ func TestManagerStartsBesideAForbiddenNamespaceWhichHeals(t *testing.T) {
 func TestManagerReturnsTheErrorOfASourceThatFailsAtBoot(t *testing.T) {
 	t.Parallel()
 	m := newManagerFixture(t, func(opts *controllerruntime.Options, _ *ctrl.Options) {
-		opts.Selector, opts.Source = "", resolver.Static("")
+		opts.Selector = ""
+		opts.Source = resolver.Static("")
 	})
 	done := make(chan error, 1)
 	go func() { done <- m.mgr.Start(t.Context()) }()
@@ -475,7 +283,7 @@ func TestManagerReturnsTheErrorOfASourceThatFailsAtBoot(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), "source") {
 			t.Errorf("got %v, want the source's error", err)
 		}
-	case <-m.reads.Done():
+	case <-time.After(time.Minute):
 		t.Fatal("the manager hangs")
 	}
 }
@@ -484,8 +292,10 @@ func TestManagerCacheRunsOnAStandbyReplica(t *testing.T) {
 	t.Parallel()
 	home := shared.Name("home")
 	m := newManagerFixture(t, func(_ *controllerruntime.Options, opts *ctrl.Options) {
-		day := 24 * time.Hour
-		opts.LeaderElection, opts.LeaderElectionNamespace, opts.LeaderElectionID, opts.LeaseDuration = true, home, "leader", &day
+		opts.LeaderElection = true
+		opts.LeaderElectionNamespace = home
+		opts.LeaderElectionID = "leader"
+		opts.LeaseDuration = new(24 * time.Hour)
 	})
 	m.createNamespace(home)
 	must(t, shared.Apply(t.Context(), home, `
@@ -493,16 +303,13 @@ apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata: {name: leader}
 spec: {holderIdentity: another-replica, leaseDurationSeconds: 86400}`))
-	_, err := m.account.Grant(t.Context(), home, rbacv1.PolicyRule{
-		APIGroups: []string{coordinationv1.GroupName}, Resources: []string{"leases"}, Verbs: []string{"get", "update"},
-	})
-	must(t, err)
+	grantRule(t, m.account, home, testcluster.Rule(coordinationv1.GroupName, "leases", "get", "update"))
 	present := m.served("x")
 	events, _ := m.listen()
 	m.start()
 
 	for _, namespace := range []string{present, m.served("x")} {
-		eventually(t, func() error { return events.heard(namespace, "add x") })
+		eventually(t, func() error { return events.recorded(namespace, "add x") })
 		must(t, m.get(namespace, "x", &corev1.ConfigMap{}))
 	}
 	select {
@@ -527,7 +334,8 @@ func TestManagerSubscriberReadsTheCacheAsItStartsAndStops(t *testing.T) {
 					return nil
 				}
 			}
-			must(t, m.lc.Register("own", lifecycle.Funcs[string]{Add: read("start"), Remove: read("stop")}, controllerruntime.CacheSubscriber))
+			must(t, m.lc.Register("own", lifecycle.Funcs[string]{Add: read("start"), Remove: read("stop")},
+				controllerruntime.CacheSubscriber))
 			if declared {
 				must(t, m.controller().Complete(m.record()))
 			}
@@ -538,7 +346,7 @@ func TestManagerSubscriberReadsTheCacheAsItStartsAndStops(t *testing.T) {
 				m.await(namespace, lifecycle.Active)
 				m.unlabel(namespace)
 				m.await(namespace, lifecycle.Stopped)
-				must(t, seen.heard(namespace, "start: 2, <nil>", "stop: 2, <nil>"))
+				must(t, seen.recorded(namespace, "start: 2, <nil>", "stop: 2, <nil>"))
 			}
 		})
 	}
@@ -549,7 +357,7 @@ func TestManagerRemovalCancelsAndAwaitsAReconcileInFlight(t *testing.T) {
 	m := newManagerFixture(t)
 	ns, finish := m.served("x"), make(chan struct{})
 	var steps journal
-	must(t, m.controller().Complete(m.tenants.Wrap(reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	reconciler := func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 		steps.note(ns, "began")
 		<-ctx.Done()
 		steps.note(ns, "cancelled: %v", context.Cause(ctx))
@@ -559,17 +367,18 @@ func TestManagerRemovalCancelsAndAwaitsAReconcileInFlight(t *testing.T) {
 		}
 		steps.note(ns, "read: %v", m.get(ns, req.Name, &corev1.ConfigMap{}))
 		return ctrl.Result{}, ctx.Err()
-	}))))
+	}
+	must(t, m.controller().Complete(m.tenants.Wrap(reconcile.Func(reconciler))))
 	m.start()
-	eventually(t, func() error { return steps.heard(ns, "began") })
+	eventually(t, func() error { return steps.recorded(ns, "began") })
 
 	m.unlabel(ns)
-	eventually(t, func() error { return steps.heard(ns, "began", "cancelled: removed") })
+	eventually(t, func() error { return steps.recorded(ns, "began", "cancelled: removed") })
 	m.await(m.served(), lifecycle.Active) // time enough for a stop that does not wait
 	m.await(ns, lifecycle.Stopping)
 	close(finish)
 	m.await(ns, lifecycle.Stopped)
-	must(t, steps.heard(ns, "began", "cancelled: removed", "read: <nil>"))
+	must(t, steps.recorded(ns, "began", "cancelled: removed", "read: <nil>"))
 }
 
 func TestAPlainManagersRetriesOfAWrappedReconcileEndWhenItsNamespaceLeaves(t *testing.T) {
@@ -596,4 +405,47 @@ func TestAPlainManagersRetriesOfAWrappedReconcileEndWhenItsNamespaceLeaves(t *te
 	atStop := attempts.Load()
 	eventually(t, func() error { return differ("dropped", true, dropped.Load()) })
 	must(t, differ("attempts", atStop, attempts.Load()))
+}
+
+func TestManagerIsolatesAnObjectThatDoesNotDecode(t *testing.T) {
+	t.Parallel()
+	for _, clusterWide := range []bool{false, true} {
+		t.Run(fmt.Sprint("clusterWide=", clusterWide), func(t *testing.T) {
+			t.Parallel()
+			kind := newTimers(t)
+			m := newManagerFixture(t, kind.addToScheme, func(o *controllerruntime.Options, _ *ctrl.Options) {
+				o.ClusterWide = clusterWide
+			})
+			careless, other := m.served(), m.served()
+			kind.install()
+			kind.allow(m, "")
+			kind.put(careless, "listed", "1 day")
+			kind.put(careless, "good", "1h")
+			must(t, ctrl.NewControllerManagedBy(m.mgr).Named(m.id).For(&Timer{}).Complete(m.record()))
+			m.start()
+			m.awaitReconciles(careless, "good")
+
+			kind.put(careless, "watched", "2 days")
+			for _, namespace := range []string{careless, other} {
+				kind.put(namespace, "later", "1m")
+				m.awaitReconciles(namespace, "later")
+			}
+			m.await(other, lifecycle.Active)
+			eventually(t, func() error {
+				status, _ := m.lc.Status(careless)
+				text := fmt.Sprint(status.Err)
+				namesBoth := strings.Contains(text, "listed") && strings.Contains(text, "watched")
+				if status.Phase != lifecycle.Degraded || !namesBoth {
+					return fmt.Errorf("the tenant is %v, and its status says %s", status.Phase, text)
+				}
+				return nil
+			})
+			m.refused(informerset.ErrNotSynced, m.lists(&TimerList{}, nil, controllerruntime.Strict{}))
+
+			kind.put(careless, "listed", "24h")
+			kind.put(careless, "watched", "48h")
+			m.await(careless, lifecycle.Active)
+			m.awaitReconciles(careless, "listed", "watched")
+		})
+	}
 }

@@ -94,7 +94,9 @@ func copyManifests(t *testing.T, cluster *testcluster.Cluster, prefix string) fi
 	return files
 }
 
-func installFrom(t *testing.T, cluster *testcluster.Cluster, files filesys.FileSystem, operator, tenant string) *installation {
+func installFrom(
+	t *testing.T, cluster *testcluster.Cluster, files filesys.FileSystem, operator, tenant string,
+) *installation {
 	t.Helper()
 	objects, manifest := kustomize(t, files, operator)
 	must(t, cluster.Apply(t.Context(), "", manifest))
@@ -152,8 +154,10 @@ func (in *installation) records(ctx context.Context) (*corev1.ConfigMapList, err
 func (in *installation) flags(t *testing.T, proxy *testcluster.Proxy) (flags []string) {
 	t.Helper()
 	for _, arg := range in.args() {
-		switch name, value, _ := strings.Cut(arg, "="); name {
+		name, value, _ := strings.Cut(arg, "=")
+		switch name {
 		case "-probes", "-metrics":
+			continue
 		case "-kubeconfig":
 			flags = append(flags, name, in.localKubeconfig(t, in.mounted(t, value), proxy))
 		default:
@@ -189,7 +193,8 @@ func (in *installation) mounted(t *testing.T, file string) []byte {
 	for _, mount := range in.pod.Containers[0].VolumeMounts {
 		for _, volume := range in.pod.Volumes {
 			if mount.MountPath == path.Dir(file) && volume.Name == mount.Name {
-				configMap, err := in.cluster.Client.CoreV1().ConfigMaps(in.namespace).Get(t.Context(), volume.ConfigMap.Name, metav1.GetOptions{})
+				configMap, err := in.cluster.Client.CoreV1().ConfigMaps(in.namespace).
+					Get(t.Context(), volume.ConfigMap.Name, metav1.GetOptions{})
 				must(t, err)
 				return []byte(configMap.Data[path.Base(file)])
 			}

@@ -43,17 +43,19 @@ func TestReplicasNeverRunAKeyTwiceAndTakeOverEveryKey(t *testing.T) {
 	f := newFleet(t)
 	// Only c has a proxy: under the race detector, one costs more than the server does.
 	direct, proxy := f.account.Config, newProxy(t, f.cluster)
-	a, b, c := f.start("a", fleetShards, direct), f.start("b", fleetShards, direct), f.start("c", fleetShards, proxy.Config(direct))
-	f.settle("start", a.born, a, b, c)
+	began := time.Now()
+	a := f.start("a", fleetShards, direct)
+	b := f.start("b", fleetShards, direct)
+	c := f.start("c", fleetShards, proxy.Config(direct))
+	f.settle("start", began, a, b, c)
 
 	odd := f.start("odd", fleetShards+1, direct)
 	why := fmt.Sprintf("has %d shards, and this one %d", fleetShards, fleetShards+1)
-	if err := odd.Wait(); err == nil || !strings.Contains(odd.Output(), why) || len(odd.runs()) > 0 {
-		t.Errorf("a replica with another -shards ended with %v, want a failure before any run that says %q", err, why)
-	}
+	expectFailure(t, odd.Process, why)
+	must(t, differ("runs of a replica with another -shards", 0, len(odd.runs())))
 
 	// Silence is the hardest outage: no error tells the replica of it.
-	began := time.Now()
+	began = time.Now()
 	must(t, proxy.Set(testcluster.Stall))
 	f.settle("cut off", began, a, b)
 	must(t, c.holds(nil, f.tenants))
@@ -67,8 +69,9 @@ func TestReplicasNeverRunAKeyTwiceAndTakeOverEveryKey(t *testing.T) {
 	f.settle("SIGTERM", began, b, c)
 	f.checkReleased(a, before)
 
+	began = time.Now()
 	d := f.start("d", fleetShards, direct)
-	f.settle("join", d.born, b, c, d)
+	f.settle("join", began, b, c, d)
 
 	began = time.Now()
 	if err := b.Stop(syscall.SIGKILL); err == nil {
@@ -92,10 +95,11 @@ type fleet struct {
 	replicas []*replica
 }
 
+// A replica is one process of a fleet.
 type replica struct {
 	*fissionRun
 	name, identity string
-	born, killed   time.Time
+	killed         time.Time // zero unless it got SIGKILL
 }
 
 func newFleet(t *testing.T) *fleet {
@@ -107,10 +111,8 @@ func newFleet(t *testing.T) *fleet {
 	f := &fleet{T: t, cluster: cluster}
 	_, err = cluster.CreateNamespace(ctx, fleetLeases, nil)
 	must(t, err)
-	must(t, cluster.ApplyFile(ctx, "", fissionDeploy+"cluster.yaml"))
+	f.account = installFission(t, cluster)
 	must(t, cluster.ApplyFile(ctx, fleetLeases, fissionDeploy+"shards.yaml"))
-	f.account, err = cluster.Account(ctx, "tenure-system", "tenure-fission")
-	must(t, err)
 
 	var group errgroup.Group
 	group.SetLimit(8)
@@ -129,22 +131,10 @@ func newFleet(t *testing.T) *fleet {
 
 func (f *fleet) start(name string, shards int, config *rest.Config) *replica {
 	f.Helper()
-	r := &replica{fissionRun: &fissionRun{T: f.T}, name: name}
-	kubeconfig, err := f.cluster.Kubeconfig(config)
-	must(f.T, err)
-	r.Process, err = f.cluster.Run(f.Context(), fissionExample, "-kubeconfig", kubeconfig, "-listen", "127.0.0.1:0", "-admin", "127.0.0.1:0",
+	run := runFission(f.T, config,
 		"-selector", tenantLabel+"=fleet", "-shards", strconv.Itoa(shards), "-lease-namespace", fleetLeases)
-	must(f.T, err)
-	r.born, f.replicas = time.Now(), append(f.replicas, r)
-	f.Cleanup(func() {
-		_ = r.Wait() // the end of the test's context has killed it, if the test did not stop it
-		if output := r.Output(); f.Failed() {
-			f.Logf("the end of the output of %s:\n%s", name, output[max(0, len(output)-4<<10):])
-		}
-	})
-	addresses, err := r.Await(f.Context(), `msg=listening routes=(\S+) admin=(\S+)\n`)
-	must(f.T, err)
-	r.routes, r.admin = "http://"+addresses[1], "http://"+addresses[2]
+	r := &replica{fissionRun: run, name: name}
+	f.replicas = append(f.replicas, r)
 	if shards == fleetShards { // any other may have exited by now
 		r.identity = r.status("").Details.Replica
 	}
@@ -153,7 +143,8 @@ func (f *fleet) start(name string, shards int, config *rest.Config) *replica {
 
 func (f *fleet) leases() *coordinationv1.LeaseList {
 	f.Helper()
-	list, err := f.cluster.Client.CoordinationV1().Leases(fleetLeases).List(f.Context(), metav1.ListOptions{LabelSelector: fleetShardLeases})
+	list, err := f.cluster.Client.CoordinationV1().Leases(fleetLeases).
+		List(f.Context(), metav1.ListOptions{LabelSelector: fleetShardLeases})
 	must(f.T, err)
 	return list
 }
@@ -183,12 +174,13 @@ func (f *fleet) settle(event string, began time.Time, live ...*replica) (took ti
 		}
 		return nil
 	})
+	runBegan := regexp.MustCompile(`msg="run began" namespace=\S+ at=(\S+)\n`)
 	var starts []time.Duration
 	for _, r := range live {
 		for _, key := range r.status("").Keys {
 			took = max(took, key.Since.Sub(began))
 		}
-		for _, line := range regexp.MustCompile(`msg="run began" namespace=\S+ at=(\S+)\n`).FindAllStringSubmatch(r.Output(), -1) {
+		for _, line := range runBegan.FindAllStringSubmatch(r.Output(), -1) {
 			at, err := time.Parse(time.RFC3339Nano, line[1])
 			must(f.T, err)
 			if at.After(began) {
@@ -229,12 +221,15 @@ func (r *replica) holds(shards []int, tenants []string) error {
 		return !slices.Contains(shards, int(binary.BigEndian.Uint64(sum[:])%fleetShards))
 	})
 	// The cheap question goes first, so that polling does not slow the starts.
-	if s := r.status("?limit=1"); s.Details.Shards != fmt.Sprint(shards) || s.Total != len(own) || s.Phases["Active"] != len(own) {
-		return fmt.Errorf("/status has shards %s and keys %v, want %v and %d Active", s.Details.Shards, s.Phases, shards, len(own))
+	s := r.status("?limit=1")
+	if s.Details.Shards != fmt.Sprint(shards) || s.Total != len(own) || s.Phases["Active"] != len(own) {
+		return fmt.Errorf("/status has shards %s and keys %v, want %v and %d Active", s.Details.Shards, s.Phases,
+			shards, len(own))
 	}
 	var gauges []int
 	_, metrics := r.request(http.MethodGet, r.admin+"/metrics")
-	for _, match := range regexp.MustCompile(`(?m)^tenure_shard_held\{shard="(\d+)"\} 1$`).FindAllStringSubmatch(metrics, -1) {
+	shardHeld := regexp.MustCompile(`(?m)^tenure_shard_held\{shard="(\d+)"\} 1$`)
+	for _, match := range shardHeld.FindAllStringSubmatch(metrics, -1) {
 		shard, err := strconv.Atoi(match[1])
 		must(r.T, err)
 		gauges = append(gauges, shard)
@@ -263,7 +258,11 @@ func (f *fleet) checkReleased(r *replica, before *coordinationv1.LeaseList) {
 	}
 	must(f.T, differ("Leases held before SIGTERM", fleetShards/3, len(awaited)))
 	changes, err := f.cluster.Client.CoordinationV1().Leases(fleetLeases).Watch(f.Context(),
-		metav1.ListOptions{LabelSelector: fleetShardLeases, ResourceVersion: before.ResourceVersion, TimeoutSeconds: new(int64(60))})
+		metav1.ListOptions{
+			LabelSelector:   fleetShardLeases,
+			ResourceVersion: before.ResourceVersion,
+			TimeoutSeconds:  new(int64(60)),
+		})
 	must(f.T, err)
 	defer changes.Stop()
 	for len(awaited) > 0 {
@@ -272,21 +271,25 @@ func (f *fleet) checkReleased(r *replica, before *coordinationv1.LeaseList) {
 		if !ok {
 			f.Fatalf("the watch ended with %v before %v changed hands", change, slices.Sorted(maps.Keys(awaited)))
 		}
-		switch last, holder := awaited[lease.Name], leaseHolder(lease); {
-		case last == nil:
+		last, holder := awaited[lease.Name], leaseHolder(lease)
+		if last == nil {
+			continue
+		}
+		switch {
 		case holder == r.identity || holder == "":
 			awaited[lease.Name] = lease
 		default:
 			expiry := last.Spec.RenewTime.Add(time.Duration(*last.Spec.LeaseDurationSeconds) * time.Second)
 			if leaseHolder(last) != "" || !lease.Spec.AcquireTime.Time.Before(expiry) {
-				f.Errorf("%s was taken from %q at %v, want from nobody and before %v", lease.Name, leaseHolder(last), lease.Spec.AcquireTime, expiry)
+				f.Errorf("%s was taken from %q at %v, want from nobody and before %v", lease.Name, leaseHolder(last),
+					lease.Spec.AcquireTime, expiry)
 			}
 			delete(awaited, lease.Name)
 		}
 	}
 }
 
-// A keyRun is one stay of a key on a replica. All replicas read this machine's clock.
+// A keyRun is one run of a key on a replica. All replicas read this machine's clock.
 type keyRun struct {
 	key, replica, cause string
 	began, ended        time.Time
@@ -301,11 +304,18 @@ func (r *replica) runs() (runs []keyRun) {
 		at, err := time.Parse(time.RFC3339Nano, line[3])
 		must(r.T, err)
 		key := line[2]
-		switch began, running := open[key]; {
+		began, running := open[key]
+		switch {
 		case running == (line[1] == "began"):
 			r.Errorf("replica %s logged out of turn: %s", r.name, line[0])
 		case running:
-			runs = append(runs, keyRun{key, r.name, strings.Trim(line[4], `"`), began, at})
+			runs = append(runs, keyRun{
+				key:     key,
+				replica: r.name,
+				cause:   strings.Trim(line[4], `"`),
+				began:   began,
+				ended:   at,
+			})
 			delete(open, key)
 		default:
 			open[key] = at
@@ -315,11 +325,12 @@ func (r *replica) runs() (runs []keyRun) {
 		if r.killed.IsZero() {
 			r.Errorf("replica %s never ended its run of %s", r.name, key)
 		}
-		runs = append(runs, keyRun{key, r.name, "killed", began, r.killed})
+		runs = append(runs, keyRun{key: key, replica: r.name, cause: "killed", began: began, ended: r.killed})
 	}
 	return runs
 }
 
+// checkHistory reads the logs of all replicas. Every key must have run, and never on two at once.
 func (f *fleet) checkHistory() {
 	f.Helper()
 	byKey, causes := map[string][]keyRun{}, map[string]int{}
@@ -328,7 +339,8 @@ func (f *fleet) checkHistory() {
 			byKey[run.key] = append(byKey[run.key], run)
 			causes[run.cause]++
 		}
-		// The first is what a host would hear. A killed process has no exit code to tell of the second.
+		// A host must never take a handover for a removal. A race is looked for in the log, because a
+		// killed process has no exit code to show it.
 		for _, text := range []string{"cause=removed", "DATA RACE", "is forbidden"} {
 			if _, after, found := strings.Cut(r.Output(), text); found {
 				f.Errorf("replica %s logged %s%s", r.name, text, after[:min(len(after), 2<<10)])
@@ -343,7 +355,8 @@ func (f *fleet) checkHistory() {
 			last := runs[i]
 			gaps = append(gaps, next.began.Sub(last.ended))
 			if next.began.Before(last.ended) {
-				f.Errorf("%s began on %s at %v, and ran on %s until %v", key, next.replica, next.began, last.replica, last.ended)
+				f.Errorf("%s began on %s at %v, and ran on %s until %v", key, next.replica, next.began,
+					last.replica, last.ended)
 			}
 		}
 	}

@@ -17,11 +17,10 @@ import (
 
 	"github.com/tenure/tenure/e2e/internal/testcluster"
 	"github.com/tenure/tenure/informerset"
-	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/lifecycle"
 )
 
-func TestClusterWideFeedListsAKeyThatJoinsAndSeesNoStranger(t *testing.T) {
+func TestClusterWideFeedListsAKeyThatJoinsAndSeesNoOtherNamespace(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, shared, lifecycle.Options{})
 	var seen sync.Map
@@ -59,12 +58,16 @@ func TestClusterWideFeedListsAKeyThatJoinsAndSeesNoStranger(t *testing.T) {
 	f.awaitWatches("", 1)
 }
 
-// scribble creates, changes and deletes a few ConfigMaps in each namespace until ctx ends.
-func scribble(ctx context.Context, t *testing.T, namespaces []string) {
+// writeRandomly creates, changes and deletes a few ConfigMaps in each namespace until ctx ends.
+func writeRandomly(ctx context.Context, t *testing.T, namespaces []string) {
 	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // seeded on purpose
-	for i := 0; backoff.Sleep(ctx, 2*time.Millisecond); i++ {
+	for i := 0; ctx.Err() == nil; i++ {
+		time.Sleep(2 * time.Millisecond)
 		configMaps := shared.Client.CoreV1().ConfigMaps(namespaces[random.IntN(len(namespaces))])
-		obj := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("object-", random.IntN(5))}, Data: map[string]string{"i": fmt.Sprint(i)}}
+		obj := &corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("object-", random.IntN(5))},
+			Data:       map[string]string{"i": fmt.Sprint(i)},
+		}
 		_, err := configMaps.Update(t.Context(), obj, metav1.UpdateOptions{})
 		if apierrors.IsNotFound(err) {
 			_, err = configMaps.Create(t.Context(), obj, metav1.CreateOptions{})
@@ -84,39 +87,44 @@ func TestClusterWideJoinsOverlapWithWritersRelistsAndOutages(t *testing.T) {
 	f.connect(f.config)
 	f.grant("")
 	set := informerset.New(informerset.Options[string]{})
-	view, err := informerset.Watch(set, "configmaps", informerset.ClusterWide(f.client.CoreV1().ConfigMaps, configMapOptions{}))
+	view, err := informerset.Watch(set, "configmaps",
+		informerset.ClusterWide(f.client.CoreV1().ConfigMaps, configMapOptions{}))
 	must(t, errors.Join(err, f.lc.Register("informers", set)))
 	var latest sync.Map // the version of each object that the handler has last received
 	view.Handle(func(_ context.Context, e informerset.Event[string, *corev1.ConfigMap]) {
 		version, _ := strconv.Atoi(e.Object.ResourceVersion)
 		before, had := latest.Swap(e.Key+"/"+e.Object.Name, version)
-		if had && (version < before.(int) || version == before && e.Type == informerset.Updated) {
+		if !had {
+			return
+		}
+		isRepeatedUpdate := version == before && e.Type == informerset.Updated
+		if version < before.(int) || isRepeatedUpdate {
 			t.Errorf("%v %s/%s has gone from version %v to %d", e.Type, e.Key, e.Object.Name, before, version)
 		}
 	})
 	var namespaces []string
 	for range 6 {
-		namespaces = append(namespaces, shared.Name("tenant"))
-		f.createNamespace(namespaces[len(namespaces)-1])
+		namespaces = append(namespaces, newNamespace(t))
 	}
 	must(t, f.manual.Add(namespaces[0]))
 	f.run()
 
-	for _, trouble := range []testcluster.Mode{testcluster.Pass, testcluster.Gone, testcluster.Stall, testcluster.Cut, testcluster.Pass} {
+	faults := []testcluster.Mode{testcluster.Pass, testcluster.Gone, testcluster.Stall, testcluster.Cut, testcluster.Pass}
+	for _, fault := range faults {
 		writing, stopWriting := context.WithCancel(t.Context())
 		var writer sync.WaitGroup
-		writer.Go(func() { scribble(writing, t, namespaces) })
+		writer.Go(func() { writeRandomly(writing, t, namespaces) })
 		for i := range 20 {
 			namespace := namespaces[1+i%5]
 			f.manual.Remove(namespace)
 			must(t, f.manual.Add(namespace))
 			switch i {
 			case 8:
-				must(t, f.proxy.Set(trouble))
+				must(t, f.proxy.Set(fault))
 			case 14:
 				must(t, f.proxy.Set(testcluster.Pass))
 			}
-			backoff.Sleep(t.Context(), 30*time.Millisecond)
+			time.Sleep(30 * time.Millisecond)
 		}
 		stopWriting()
 		writer.Wait()

@@ -8,68 +8,21 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/go-logr/logr/funcr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"github.com/tenure/tenure/e2e/internal/testcluster"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/resolver"
 )
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
-
-func TestARestoreOfEtcdIsNoticed(t *testing.T) {
-	t.Parallel()
-	cluster, err := testcluster.Start()
-	must(t, err)
-	t.Cleanup(func() { must(t, cluster.Stop()) })
-	f := newFixture(t, cluster, lifecycle.Options{})
-	f.grant("")
-	f.connect(f.account.Config)
-	view := watch(f, informerset.Reflector(f.client.CoreV1().ConfigMaps, configMapOptions{}))
-	var gone atomic.Int32
-	must(t, f.lc.Register("cleaner", lifecycle.Funcs[string]{Remove: func(ctx context.Context, _ string) error {
-		if lifecycle.Gone(ctx) {
-			gone.Add(1)
-		}
-		return nil
-	}}))
-	kept := f.tenant("deleted")
-	f.label(kept)
-	restore, err := cluster.SnapshotEtcd()
-	must(t, err)
-
-	f.run()
-	createConfigMaps(t, cluster, f.tenant(), 300, nil) // more writes than a starting server makes
-	lost := f.tenant()
-	f.label(lost)
-	f.delete(kept, "deleted")
-	f.put(kept, "created", nil)
-	f.await(lost, lifecycle.Active)
-	eventually(t, func() error { return view.holds(kept, "created") })
-
-	must(t, restore())
-	eventually(t, func() error { return view.holds(kept, "deleted") })
-	f.await(lost, lifecycle.Stopped)
-	f.put(kept, "later", nil)
-	eventually(t, func() error { return view.holds(kept, "deleted", "later") })
-	f.await(kept, lifecycle.Active)
-	if gone.Load() != 0 {
-		t.Error("the namespace that the restore lost was taken for deleted")
-	}
-}
 
 // An expiringClient ends every watch with a 410 at once, so that the feed keeps listing.
 type expiringClient struct{ dynamic.ResourceInterface }
@@ -85,7 +38,7 @@ func TestARelistTakesTheNewDefaultOfACRD(t *testing.T) {
 	tenant := f.tenant()
 	kind.install()
 	kind.put(tenant, "hourly", "1h")
-	resource := shared.Dynamic.Resource(schema.GroupVersionResource{Group: kind.group, Version: "v1", Resource: "timers"})
+	resource := shared.Dynamic.Resource(kind.resource("v1"))
 	set := informerset.New(informerset.Options[string]{})
 	view, err := informerset.Watch(set, "timers", informerset.Reflector(
 		func(namespace string) expiringClient { return expiringClient{resource.Namespace(namespace)} },
@@ -98,16 +51,17 @@ func TestARelistTakesTheNewDefaultOfACRD(t *testing.T) {
 		return err
 	})
 
-	crds := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
-	patch := `[{"op":"add","path":"/spec/versions/0/schema/openAPIV3Schema/properties/zone","value":{"type":"string","default":"UTC"}}]`
-	_, err = shared.Dynamic.Resource(crds).Patch(t.Context(), "timers."+kind.group, types.JSONPatchType, []byte(patch), metav1.PatchOptions{})
-	must(t, err)
+	kind.patchCRD(`[{"op": "add", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/zone",
+		"value": {"type": "string", "default": "UTC"}}]`)
 	eventually(t, func() error {
 		after, err := view.Get(tenant, "hourly")
-		if err == nil && (after.Object["zone"] != "UTC" || after.GetResourceVersion() != before.GetResourceVersion()) {
-			err = fmt.Errorf("the View holds %v", after.Object)
+		if err != nil {
+			return err
 		}
-		return err
+		if after.Object["zone"] != "UTC" || after.GetResourceVersion() != before.GetResourceVersion() {
+			return fmt.Errorf("the View holds %v", after.Object)
+		}
+		return nil
 	})
 }
 
@@ -123,12 +77,11 @@ func TestADeprecationWarningReachesTheLog(t *testing.T) {
 	_, err := informerset.Watch(set, "endpoints", informerset.Reflector(shared.Client.CoreV1().Endpoints,
 		informerset.FeedOptions[*corev1.Endpoints]{})) //nolint:staticcheck // that is the point
 	must(t, errors.Join(err, lc.Register("informers", set)))
-	ctx, cancel := context.WithCancel(logr.NewContext(t.Context(), log))
-	done := make(chan error)
-	go func() { done <- lc.Run(ctx, resolver.Static(metav1.NamespaceDefault)) }()
-	must(t, lc.WaitReady(ctx))
-	cancel()
-	must(t, <-done)
+	stop := runInBackground(t, func(ctx context.Context) error {
+		return lc.Run(logr.NewContext(ctx, log), resolver.Static(metav1.NamespaceDefault))
+	})
+	must(t, lc.WaitReady(t.Context()))
+	must(t, stop())
 	if !warned.Load() {
 		t.Error("the warning was not logged")
 	}
@@ -141,16 +94,14 @@ func TestALongListIsStreamedAndAShortOneIsNot(t *testing.T) {
 	createConfigMaps(t, shared, long, 100, nil)
 	var streams, laterPages atomic.Int32
 	config := rest.CopyConfig(f.account.Config)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(req *http.Request) (*http.Response, error) {
-			if req.URL.Query().Has("sendInitialEvents") {
-				streams.Add(1)
-			}
-			if req.URL.Query().Has("continue") && strings.HasSuffix(req.URL.Path, "/configmaps") {
-				laterPages.Add(1)
-			}
-			return next.RoundTrip(req)
-		})
+	intercept(config, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if req.URL.Query().Has("sendInitialEvents") {
+			streams.Add(1)
+		}
+		if req.URL.Query().Has("continue") && strings.HasSuffix(req.URL.Path, "/configmaps") {
+			laterPages.Add(1)
+		}
+		return next.RoundTrip(req)
 	})
 	f.connect(config)
 	view := watch(f, informerset.Reflector(f.client.CoreV1().ConfigMaps, configMapOptions{}))
@@ -164,4 +115,38 @@ func TestALongListIsStreamedAndAShortOneIsNot(t *testing.T) {
 	if len(all) != 101 || streams.Load() != 1 || laterPages.Load() != 0 {
 		t.Errorf("got %d objects from %d streams and %d later pages", len(all), streams.Load(), laterPages.Load())
 	}
+}
+
+// The 90 lists need 16 s at client-go's default rate, which is over three times StartTimeout.
+func TestWaitingForTheRateLimitFailsNoStart(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, shared, lifecycle.Options{StartTimeout: 5 * time.Second})
+	f.allow("", "configmaps", "secrets", "pods")
+	f.config.QPS, f.config.Burst = rest.DefaultQPS, rest.DefaultBurst
+	f.connect(f.config)
+
+	set, core := informerset.New(informerset.Options[string]{}), f.client.CoreV1()
+	_, configMapsErr := informerset.Watch(set, "configmaps", informerset.Reflector(core.ConfigMaps, configMapOptions{}))
+	_, secretsErr := informerset.Watch(set, "secrets",
+		informerset.Reflector(core.Secrets, informerset.FeedOptions[*corev1.Secret]{}))
+	_, podsErr := informerset.Watch(set, "pods", informerset.Reflector(core.Pods, informerset.FeedOptions[*corev1.Pod]{}))
+	must(t, errors.Join(configMapsErr, secretsErr, podsErr, f.lc.Register("informers", set)))
+	namespaces := f.labelledNamespaces(30)
+
+	f.run()
+	var failed error
+	eventually(t, func() (waiting error) {
+		for _, namespace := range namespaces {
+			status, _ := f.lc.Status(namespace)
+			if status.Failures > 0 {
+				failed = fmt.Errorf("%s has failed %d times: %+v", namespace, status.Failures, status)
+				return nil
+			}
+			if status.Phase != lifecycle.Active {
+				waiting = fmt.Errorf("%s is not Active: %+v", namespace, status)
+			}
+		}
+		return waiting
+	})
+	must(t, failed)
 }

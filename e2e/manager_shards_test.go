@@ -2,11 +2,9 @@ package e2e
 
 import (
 	"context"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,7 +13,6 @@ import (
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -50,11 +47,8 @@ type shardedManager struct {
 
 func newShardedProgram(t *testing.T) shardedProgram {
 	t.Helper()
-	p := shardedProgram{newFixture(t, shared, lifecycle.Options{}), newNamespace(t)}
-	_, err := p.account.Grant(t.Context(), p.home, rbacv1.PolicyRule{
-		APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}, Verbs: []string{"get", "list", "create", "update", "delete"},
-	})
-	must(t, err)
+	p := shardedProgram{fixture: newFixture(t, shared, lifecycle.Options{}), home: newNamespace(t)}
+	grantLeases(t, p.account, p.home)
 	return p
 }
 
@@ -62,12 +56,13 @@ func (p shardedProgram) newManager(opts ctrl.Options) *shardedManager {
 	p.Helper()
 	m := &shardedManager{}
 	var err error
-	m.source, err = shard.New(p.config, resolver.Namespaces(p.client.CoreV1().Namespaces(), tenantLabel+"="+p.id),
+	m.source, err = shard.New(p.config, p.labelled(),
 		shard.Options{Namespace: p.home, Name: "app", Shards: 2, RetryPeriod: 500 * time.Millisecond})
 	must(p.T, err)
 	m.tenants, err = controllerruntime.New(controllerruntime.Options{Source: resolver.New(m.source)})
 	must(p.T, err)
-	opts.Metrics, opts.Controller = metrics.Options{BindAddress: "0"}, config.Controller{SkipNameValidation: new(true)}
+	opts.Metrics = metrics.Options{BindAddress: "0"}
+	opts.Controller = config.Controller{SkipNameValidation: new(true)}
 	m.Manager, err = m.tenants.NewManager(p.config, opts)
 	must(p.T, err)
 	return m
@@ -77,14 +72,7 @@ func (p shardedProgram) newManager(opts ctrl.Options) *shardedManager {
 func (p shardedProgram) start(managers ...*shardedManager) {
 	p.Helper()
 	for _, m := range managers {
-		ctx, cancel := context.WithCancel(p.Context())
-		done := make(chan error, 1)
-		go func() { done <- m.Start(ctx) }()
-		m.stop = sync.OnceValue(func() error {
-			cancel()
-			return <-done
-		})
-		p.Cleanup(func() { must(p.T, m.stop()) })
+		m.stop = runInBackground(p.T, m.Start)
 	}
 	eventually(p.T, func() (err error) {
 		for _, m := range managers {
@@ -124,7 +112,8 @@ func TestManagerOfShardZeroReconcilesWhatIsForNoTenant(t *testing.T) {
 			return ctrl.Result{}, nil
 		}))
 		for _, kind := range []client.Object{&corev1.Namespace{}, &corev1.ConfigMap{}} {
-			must(t, ctrl.NewControllerManagedBy(m).For(kind, builder.WithPredicates(predicate.GenerationChangedPredicate{})).Complete(record))
+			must(t, ctrl.NewControllerManagedBy(m).
+				For(kind, builder.WithPredicates(predicate.GenerationChangedPredicate{})).Complete(record))
 		}
 		managers = append(managers, m)
 	}
@@ -152,33 +141,33 @@ func TestManagerOfShardZeroReconcilesWhatIsForNoTenant(t *testing.T) {
 	eventually(t, func() error { return differ("after the takeover", len(names), count(other)) })
 }
 
-// serveWebhook admits a ServiceAccount of the program's tenants only if a ConfigMap has its name.
-func (p shardedProgram) serveWebhook(reader func() client.Reader) {
+// validateAccounts installs a webhook, which admits a ServiceAccount in the program's tenants only if
+// reader finds a ConfigMap with its name.
+func (p shardedProgram) validateAccounts(reader func() client.Reader) {
 	p.Helper()
-	server := httptest.NewTLSServer(&admission.Webhook{Handler: admission.HandlerFunc(func(ctx context.Context, req admission.Request) admission.Response {
-		switch err := reader().Get(ctx, client.ObjectKey{Namespace: req.Namespace, Name: req.Name}, &corev1.ConfigMap{}); {
+	validate := admission.HandlerFunc(func(ctx context.Context, req admission.Request) admission.Response {
+		err := reader().Get(ctx, client.ObjectKey{Namespace: req.Namespace, Name: req.Name}, &corev1.ConfigMap{})
+		switch {
 		case apierrors.IsNotFound(err):
 			return admission.Denied("no such ConfigMap")
 		case err != nil:
 			return admission.Errored(http.StatusInternalServerError, err)
 		}
 		return admission.Allowed("")
-	})})
-	p.Cleanup(server.Close)
-	_, err := shared.Client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(p.Context(), &admissionregistrationv1.ValidatingWebhookConfiguration{
+	})
+	config := &admissionregistrationv1.ValidatingWebhookConfiguration{
 		ObjectMeta: metav1.ObjectMeta{Name: p.id},
 		Webhooks: []admissionregistrationv1.ValidatingWebhook{{
-			Name: "references.example.com", AdmissionReviewVersions: []string{"v1"}, SideEffects: new(admissionregistrationv1.SideEffectClassNone),
-			ClientConfig: admissionregistrationv1.WebhookClientConfig{
-				URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}),
-			},
-			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{tenantLabel: p.id}},
-			Rules: []admissionregistrationv1.RuleWithOperations{{
-				Operations: []admissionregistrationv1.OperationType{admissionregistrationv1.Create},
-				Rule:       admissionregistrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"serviceaccounts"}},
-			}},
+			Name:                    "references.example.com",
+			AdmissionReviewVersions: []string{"v1"},
+			SideEffects:             new(admissionregistrationv1.SideEffectClassNone),
+			ClientConfig:            serveWebhook(p.T, &admission.Webhook{Handler: validate}),
+			NamespaceSelector:       &metav1.LabelSelector{MatchLabels: map[string]string{tenantLabel: p.id}},
+			Rules:                   webhookRules(admissionregistrationv1.Create, "", "serviceaccounts"),
 		}},
-	}, metav1.CreateOptions{})
+	}
+	webhooks := shared.Client.AdmissionregistrationV1().ValidatingWebhookConfigurations()
+	_, err := webhooks.Create(p.Context(), config, metav1.CreateOptions{})
 	must(p.T, err)
 }
 
@@ -187,7 +176,8 @@ func TestWebhookJudgesRightlyThroughOnboardingShardsAndShutdown(t *testing.T) {
 	p := newShardedProgram(t)
 	managers := []*shardedManager{p.newManager(ctrl.Options{}), p.newManager(ctrl.Options{})}
 	var calls atomic.Int64
-	p.serveWebhook(func() client.Reader { return managers[calls.Add(1)/2%2].tenants.Reader() })
+	// The two replicas take turns at two requests each, so that both see valid and invalid objects.
+	p.validateAccounts(func() client.Reader { return managers[calls.Add(1)/2%2].tenants.Reader() })
 	create := func(namespace, name string) error {
 		_, err := shared.Client.CoreV1().ServiceAccounts(namespace).Create(t.Context(),
 			&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
@@ -210,7 +200,8 @@ func TestWebhookJudgesRightlyThroughOnboardingShardsAndShutdown(t *testing.T) {
 		namespace := shared.Name("tenant")
 		_, err := shared.CreateNamespace(t.Context(), namespace, map[string]string{tenantLabel: p.id})
 		must(t, errors.Join(err, shared.Apply(t.Context(), namespace, fmt.Sprintf(`
-{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: app}, rules: [{apiGroups: [""], resources: [configmaps], verbs: [list, watch]}]}
+{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: app},
+ rules: [{apiGroups: [""], resources: [configmaps], verbs: [list, watch]}]}
 ---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: app}, roleRef: {kind: Role, name: app},
  subjects: [{kind: ServiceAccount, namespace: default, name: %s}]}`, p.account.Name()))))
@@ -218,8 +209,9 @@ func TestWebhookJudgesRightlyThroughOnboardingShardsAndShutdown(t *testing.T) {
 		return namespace
 	}
 	first := onboard()
-	eventually(t, func() error { return refuses(first, shared.Name("probe")) }) // until the server calls the webhook
-	judge(first)                                                                // before any cache has started
+	// The server takes a moment to learn of the webhook. No cache has started yet.
+	eventually(t, func() error { return refuses(first, shared.Name("probe")) })
+	judge(first)
 
 	p.start(managers...)
 	for len(tenants) < 12 {
@@ -235,9 +227,11 @@ func TestWebhookJudgesRightlyThroughOnboardingShardsAndShutdown(t *testing.T) {
 		})
 		eventually(t, func() error { // at first a tenant's rights may be what is missing
 			err := m.GetCache().List(t.Context(), &corev1.ConfigMapList{}, controllerruntime.Strict{})
-			if partial := m.tenants.Lifecycle().Health().Elsewhere > 0; partial && err == nil {
+			isPartial := m.tenants.Lifecycle().Health().Elsewhere > 0
+			if isPartial && err == nil {
 				t.Fatal("a strict List returned one replica's objects")
-			} else if partial && errors.Is(err, informerset.ErrHeldElsewhere) {
+			}
+			if isPartial && errors.Is(err, informerset.ErrHeldElsewhere) {
 				return nil
 			}
 			return err
@@ -245,7 +239,8 @@ func TestWebhookJudgesRightlyThroughOnboardingShardsAndShutdown(t *testing.T) {
 	}
 	p.grant("")
 	var all corev1.ConfigMapList
-	must(t, errors.Join(managers[0].tenants.Reader().List(t.Context(), &all), differ("in all tenants", len(tenants), len(all.Items))))
+	must(t, managers[0].tenants.Reader().List(t.Context(), &all))
+	must(t, differ("in all tenants", len(tenants), len(all.Items)))
 
 	p.put(first, "stale", nil)
 	var stopping sync.WaitGroup

@@ -26,10 +26,12 @@ import (
 )
 
 const (
-	namespacesPath   = "/api/v1/namespaces"
+	namespacesPath = "/api/v1/namespaces"
+	// confirmationLife is how long an answer about a namespace's UID may be used.
 	confirmationLife = 2 * time.Second
 )
 
+// isLookUp reports whether req asks for one namespace, as a confirmation does.
 func isLookUp(req *http.Request) bool {
 	return req.URL.Path == namespacesPath && req.URL.Query().Has("fieldSelector")
 }
@@ -38,7 +40,8 @@ func isLookUp(req *http.Request) bool {
 func (m *managerFixture) replace(namespace string, configMaps ...string) {
 	m.Helper()
 	must(m.T, shared.DeleteNamespace(m.Context(), namespace))
-	time.Sleep(confirmationLife) // the namespace controller takes longer still
+	// A real namespace controller takes longer than this to remove a namespace.
+	time.Sleep(confirmationLife)
 	m.createNamespace(namespace, configMaps...)
 }
 
@@ -47,17 +50,20 @@ func TestADeletedTenantPutsNoFinalizerInTheNextNamespaceWithItsName(t *testing.T
 	for _, isClusterWide := range []bool{false, true} {
 		t.Run(fmt.Sprint("cluster-wide=", isClusterWide), func(t *testing.T) {
 			t.Parallel()
-			m, lag := newLaggingFixture(t, withFinalizers, func(o *controllerruntime.Options, _ *ctrl.Options) { o.ClusterWide = isClusterWide })
+			m, lag := newLaggingFixture(t, withFinalizers, func(o *controllerruntime.Options, _ *ctrl.Options) {
+				o.ClusterWide = isClusterWide
+			})
 			ns := m.served("x")
 			m.mayWrite("", "patch", "", "configmaps")
 			finalize := m.finalizer(&corev1.ConfigMap{}, atOnce)
-			must(t, m.controller().Complete(reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+			reconciler := func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 				result, err := finalize(ctx, req)
 				if errors.Is(err, lifecycle.ErrNameReused) {
 					m.reconciled.Store(req.String(), true)
 				}
 				return result, err
-			})))
+			}
+			must(t, m.controller().Complete(reconcile.Func(reconciler)))
 			m.start()
 			m.awaitFinalizers(ns, coreResource("configmaps"), "x "+ourFinalizer)
 
@@ -89,10 +95,13 @@ func (m *managerFixture) finalizingWrites(namespace string) map[string]func(*cor
 		"merge-patch": patch(types.MergePatchType, `{"metadata": {"finalizers": [%q]}}`),
 		"json-patch":  patch(types.JSONPatchType, `[{"op": "add", "path": "/metadata/finalizers", "value": [%q]}]`),
 		"apply": func(obj *corev1.ConfigMap) error {
-			return c.Apply(ctx, corev1apply.ConfigMap(obj.Name, namespace).WithFinalizers(ourFinalizer), client.FieldOwner("test"))
+			return c.Apply(ctx, corev1apply.ConfigMap(obj.Name, namespace).WithFinalizers(ourFinalizer),
+				client.FieldOwner("test"))
 		},
 		"create": func(obj *corev1.ConfigMap) error {
-			return c.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "child", Finalizers: obj.Finalizers}})
+			return c.Create(ctx, &corev1.ConfigMap{
+				ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "child", Finalizers: obj.Finalizers},
+			})
 		},
 		"clientset": func(obj *corev1.ConfigMap) error {
 			_, err := clientset.CoreV1().ConfigMaps(namespace).Update(ctx, obj, metav1.UpdateOptions{})
@@ -115,7 +124,9 @@ func TestEachWayToAddAFinalizerIsRefusedInTheNextNamespaceAlone(t *testing.T) {
 		t.Run(fmt.Sprint("own HTTP client=", hasOwnClient), func(t *testing.T) {
 			t.Parallel()
 			var transport http.RoundTripper
-			own := &http.Client{Transport: roundTripFunc(func(req *http.Request) (*http.Response, error) { return transport.RoundTrip(req) })}
+			own := &http.Client{Transport: roundTripFunc(func(req *http.Request) (*http.Response, error) {
+				return transport.RoundTrip(req)
+			})}
 			m, lag := newLaggingFixture(t, withFinalizers, func(_ *controllerruntime.Options, o *ctrl.Options) {
 				if hasOwnClient {
 					o.Client.HTTPClient = own
@@ -157,7 +168,12 @@ func TestOnlyAWriteThatMayAddAFinalizerNeedsItsNamespaceConfirmed(t *testing.T) 
 	m.start()
 	m.await(ns, lifecycle.Active)
 	var asked atomic.Int32
-	m.refuseWith(http.StatusForbidden, func(req *http.Request) bool { return isLookUp(req) && asked.Add(1) > 1 })
+	m.refuseWith(http.StatusForbidden, func(req *http.Request) bool {
+		if !isLookUp(req) {
+			return false
+		}
+		return asked.Add(1) > 1
+	})
 	c, held := m.mgr.GetClient(), m.stored(ns, "held")
 	must(t, c.Update(t.Context(), held))
 	eventually(t, func() error {
@@ -183,22 +199,21 @@ func TestAStatusAddsNoFinalizerInTheNextNamespaceEvenBehindAProxysPath(t *testin
 	t.Parallel()
 	const prefix = "/api/v1/namespaces/gateway/services/api/proxy"
 	var lag sync.RWMutex
-	m := newFixtureWith(t, func(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
+	newManager := func(tenants *controllerruntime.Tenants, config *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
 		config = rest.CopyConfig(config)
 		config.Host += prefix
-		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-			return roundTripFunc(func(req *http.Request) (*http.Response, error) {
-				req = req.Clone(req.Context())
-				req.URL.Path = strings.TrimPrefix(req.URL.Path, prefix)
-				resp, err := next.RoundTrip(req)
-				if err == nil && req.URL.Query().Has("watch") {
-					resp.Body = laggingBody{resp.Body, &lag}
-				}
-				return resp, err
-			})
+		intercept(config, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			req = req.Clone(req.Context())
+			req.URL.Path = strings.TrimPrefix(req.URL.Path, prefix)
+			resp, err := next.RoundTrip(req)
+			if err == nil && req.URL.Query().Has("watch") {
+				resp.Body = laggingBody{resp.Body, &lag}
+			}
+			return resp, err
 		})
 		return tenants.NewManager(config, opts)
-	}, withFinalizers)
+	}
+	m := newFixtureWith(t, newManager, withFinalizers)
 	ns := m.served()
 	m.start()
 	m.await(ns, lifecycle.Active)

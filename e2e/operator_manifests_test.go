@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -26,13 +27,17 @@ func TestManifestsCombineUnderAnOverlay(t *testing.T) {
 		id := shared.Name("overlay")
 		in := install(t, shared, id, replicas, "cluster-wide", "holder", "finalizers", "records")
 		namespace, account := id+"-system", id+"-tenure-operator"
-		for _, want := range []string{flag, "-cluster-wide", "-lease-namespace=" + namespace, "-state-namespace=" + namespace, "-hold-binding=" + account} {
+		for _, want := range []string{
+			flag, "-cluster-wide", "-hold-binding=" + account,
+			"-lease-namespace=" + namespace, "-state-namespace=" + namespace,
+		} {
 			if !slices.Contains(in.args(), want) {
 				t.Errorf("the flags %q lack %s", in.args(), want)
 			}
 		}
 		for _, binding := range built[rbacv1.RoleBinding](t, in.objects, "RoleBinding", "ClusterRoleBinding") {
-			must(t, differ("subjects of "+binding.Name, []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: namespace, Name: account}}, binding.Subjects))
+			must(t, differ("subjects of "+binding.Name,
+				[]rbacv1.Subject{{Kind: "ServiceAccount", Namespace: namespace, Name: account}}, binding.Subjects))
 			must(t, differ("role of "+binding.Name, binding.Name, binding.RoleRef.Name))
 		}
 		rbac := shared.Client.RbacV1()
@@ -42,7 +47,8 @@ func TestManifestsCombineUnderAnOverlay(t *testing.T) {
 
 		// The server takes any Deployment, and applies the namespace's security level only to its pods.
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "operator"}, Spec: in.pod}
-		_, err := shared.Client.CoreV1().Pods(namespace).Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		_, err := shared.Client.CoreV1().Pods(namespace).
+			Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		must(t, err)
 	}
 }
@@ -53,7 +59,7 @@ func TestRecordsAloneKeepNoNamespaceFromBeingDeleted(t *testing.T) {
 	a := startAudit(t, shared, "records")
 	ns := a.servedTenant()
 	tenanttest.New(t, shared.Admin).Delete(t, ns)
-	a.awaitLine("departed namespace=" + ns + " reason=(?i:deleted)")
+	awaitOutput(t, a.Process, "departed namespace="+ns+" reason=(?i:deleted)")
 }
 
 // Each subtest takes the operator through all that some roles are for. A right that is missing shows
@@ -61,13 +67,12 @@ func TestRecordsAloneKeepNoNamespaceFromBeingDeleted(t *testing.T) {
 func TestManifestsGrantEnoughAndNoMore(t *testing.T) {
 	t.Parallel()
 	// This plugin is what asks for the right to update configmaps/finalizers.
-	cluster, err := testcluster.Start("OwnerReferencesPermissionEnforcement")
-	must(t, err)
-	t.Cleanup(func() { must(t, cluster.Stop()) })
+	cluster := startCluster(t, "OwnerReferencesPermissionEnforcement")
 	admin := tenanttest.New(t, cluster.Admin)
 
-	t.Run("base records holder shards", func(t *testing.T) {
-		t.Parallel()
+	var subtests sync.WaitGroup
+	defer subtests.Wait()
+	concurrently(t, &subtests, "base records holder shards", func(t *testing.T) {
 		a := startAudit(t, cluster, "records", "holder", "shards")
 		deleted, resumed, returns := a.servedTenant(), a.servedTenant(), a.servedTenant()
 		a.write(deleted, "source", "second")
@@ -87,8 +92,8 @@ func TestManifestsGrantEnoughAndNoMore(t *testing.T) {
 		// A tenant that is served a second time has its Event patched.
 		a.awaitUse("watch configmaps", returns)
 		reselect := admin.Deselect(t, returns, tenantLabel)
-		a.awaitLine("departed namespace=" + resumed)
-		a.awaitLine("departed namespace=" + returns)
+		awaitOutput(t, a.Process, "departed namespace="+resumed)
+		awaitOutput(t, a.Process, "departed namespace="+returns)
 		reselect()
 		a.awaitUse("patch events", metav1.NamespaceDefault)
 
@@ -96,16 +101,14 @@ func TestManifestsGrantEnoughAndNoMore(t *testing.T) {
 		a.finish([]string{"", "-tenant", "-events", "-records", "-holder", "-shards"}, "patch configmaps", "list roles")
 	})
 
-	t.Run("cluster-wide leader-election", func(t *testing.T) {
-		t.Parallel()
+	concurrently(t, &subtests, "cluster-wide leader-election", func(t *testing.T) {
 		a := startAudit(t, cluster, "cluster-wide", "leader-election")
 		a.servedTenant()
 		a.awaitUse("create events", a.in.namespace)
 		a.finish([]string{"-cluster-wide", "-leader-election"})
 	})
 
-	t.Run("finalizers", func(t *testing.T) {
-		t.Parallel()
+	concurrently(t, &subtests, "finalizers", func(t *testing.T) {
 		a := startAudit(t, cluster, "records", "finalizers")
 		ns := a.servedTenant()
 		must(t, a.Stop(syscall.SIGTERM))
@@ -166,12 +169,6 @@ func (a *audit) deleteSource(namespace string) {
 	})
 }
 
-func (a *audit) awaitLine(pattern string) {
-	a.Helper()
-	_, err := a.Await(a.Context(), pattern)
-	must(a.T, err)
-}
-
 // awaitUse waits until the server has allowed the running process a request, such as "list pods".
 func (a *audit) awaitUse(right, namespace string) {
 	a.Helper()
@@ -198,11 +195,14 @@ func (a *audit) finish(suffixes []string, dispensable ...string) {
 		must(a.T, differ("there is a role "+a.in.account+suffix, true, found))
 		must(a.T, differ("unused rights of "+role.Name, nil, a.unusedRights(role, requests)))
 	}
-	refused := slices.DeleteFunc(a.refusedRights(requests), func(right string) bool { return slices.Contains(dispensable, right) })
+	refused := slices.DeleteFunc(a.refusedRights(requests), func(right string) bool {
+		return slices.Contains(dispensable, right)
+	})
 	must(a.T, differ("refused requests", nil, refused))
 }
 
-// place is "" for the whole cluster and for any tenant, where the rights come from ClusterRoles.
+// place returns the namespace of the Role that must allow a request. That is "" for the whole cluster and for
+// any tenant, where the rights come from ClusterRoles.
 func (a *audit) place(r testcluster.Request) string {
 	if r.Namespace == a.in.namespace || r.Namespace == metav1.NamespaceDefault {
 		return r.Namespace
@@ -221,7 +221,8 @@ func (a *audit) unusedRights(role rbacv1.Role, requests []testcluster.Request) (
 	for _, rule := range role.Rules {
 		for _, resource := range rule.Resources {
 			for _, verb := range rule.Verbs {
-				if right := verb + " " + resource; !used[right] {
+				right := verb + " " + resource
+				if !used[right] {
 					unused = append(unused, right)
 				}
 			}
@@ -230,8 +231,8 @@ func (a *audit) unusedRights(role rbacv1.Role, requests []testcluster.Request) (
 	return unused
 }
 
-// refusedRights leaves out what was also allowed, because the authorizer lags behind a new binding,
-// and a tenant that has been deleted grants nothing.
+// refusedRights returns the rights that the server has refused. It leaves out those that it has also allowed,
+// because the authorizer lags behind a new binding, and a tenant that has been deleted grants nothing.
 func (a *audit) refusedRights(requests []testcluster.Request) []string {
 	type use struct{ right, place string }
 	refused := map[use]string{}
@@ -256,7 +257,8 @@ func rightOf(r testcluster.Request) string {
 	path = strings.TrimPrefix(path, "namespaces/"+r.Namespace+"/")
 	resource, _, hasName := strings.Cut(path, "/")
 	verb := map[string]string{
-		http.MethodGet: "get", http.MethodPost: "create", http.MethodPut: "update", http.MethodPatch: "patch", http.MethodDelete: "delete",
+		http.MethodGet: "get", http.MethodPost: "create", http.MethodPut: "update",
+		http.MethodPatch: "patch", http.MethodDelete: "delete",
 	}[r.Method]
 	switch {
 	case r.Watch:

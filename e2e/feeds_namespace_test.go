@@ -36,17 +36,17 @@ func TestEveryFeedStartsAfreshInANamespaceRecreatedDuringAWatchGap(t *testing.T)
 		f.label(ns)
 		must(t, f.proxy.Set(testcluster.Refuse)) // drops what was held back
 		must(t, f.proxy.Set(testcluster.Gone))
-		eventually(t, func() error { return f.runs.heard(ns, "start", "stop: restarted", "start") })
+		eventually(t, func() error { return f.runs.recorded(ns, "start", "stop: restarted", "start") })
 		must(t, f.refuses(ns, informerset.ErrNotSynced))
 		must(t, f.proxy.Set(testcluster.Pass))
 		close(recovered)
 
 		must(t, differ("version", uid, f.await(ns, lifecycle.Active).Version))
 		eventually(t, func() error {
-			return f.heard(ns, append(f.storyUntilLeaving(lifecycle.CauseRestarted), "Added new")...)
+			return f.recorded(ns, append(f.eventsUntilLeaving(lifecycle.CauseRestarted), "Added new")...)
 		})
 		f.awaitServing(neighbour)
-		must(t, errors.Join(f.holds(ns, "new"), f.runs.heard(neighbour, "start")))
+		must(t, errors.Join(f.holds(ns, "new"), f.runs.recorded(neighbour, "start")))
 	})
 }
 
@@ -55,7 +55,8 @@ func TestEveryFeedServesATerminatingNamespaceUntilItsFinalizersAreCleared(t *tes
 	onEveryFeed(t, func(t *testing.T, f *feedFixture) {
 		setFinalizers := func(ns, list string) {
 			patch := []byte(`{"metadata": {"finalizers": ` + list + `}}`)
-			_, err := shared.Client.CoreV1().ConfigMaps(ns).Patch(t.Context(), "a", types.MergePatchType, patch, metav1.PatchOptions{})
+			_, err := shared.Client.CoreV1().ConfigMaps(ns).
+				Patch(t.Context(), "a", types.MergePatchType, patch, metav1.PatchOptions{})
 			must(t, err)
 		}
 		terminate := func(ns string) {
@@ -71,15 +72,15 @@ func TestEveryFeedServesATerminatingNamespaceUntilItsFinalizersAreCleared(t *tes
 		for _, ns := range []string{beforeBoot, afterBoot} {
 			setFinalizers(ns, `["example.com/cleanup"]`)
 			f.delete(ns, "a")
-			story := []string{"Added a", "Updated a", "Updated a"}
-			eventually(t, func() error { return f.heard(ns, story...) })
-			must(t, errors.Join(f.holds(ns, "a"), f.runs.heard(ns, "start")))
+			events := []string{"Added a", "Updated a", "Updated a"}
+			eventually(t, func() error { return f.recorded(ns, events...) })
+			must(t, errors.Join(f.holds(ns, "a"), f.runs.recorded(ns, "start"), differ("live", true, f.live.Has(ns))))
 
 			setFinalizers(ns, "null")
-			eventually(t, func() error { return f.heard(ns, append(story, "Deleted a")...) })
+			eventually(t, func() error { return f.recorded(ns, append(events, "Deleted a")...) })
 			must(t, shared.DeleteNamespace(t.Context(), ns))
 			f.await(ns, lifecycle.Stopped)
-			must(t, f.runs.heard(ns, "start", "stop: removed"))
+			must(t, f.runs.recorded(ns, "start", "stop: removed"))
 		}
 	})
 }

@@ -25,15 +25,7 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-func newNamespace(t *testing.T) string {
-	t.Helper()
-	name := shared.Name("own")
-	_, err := shared.CreateNamespace(t.Context(), name, nil)
-	must(t, err)
-	return name
-}
-
-func secretsIn(namespaces map[string]cache.Config) func(*controllerruntime.Options, *ctrl.Options) {
+func secretsIn(namespaces map[string]cache.Config) tweak {
 	return func(_ *controllerruntime.Options, o *ctrl.Options) {
 		o.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.Secret{}: {Namespaces: namespaces}}
 	}
@@ -119,7 +111,9 @@ func TestManagerWatchesWhereAFieldSelectorNamesTheNamespace(t *testing.T) {
 	t.Parallel()
 	own := newNamespace(t)
 	m := newManagerFixture(t, func(_ *controllerruntime.Options, o *ctrl.Options) {
-		o.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.Secret{}: {Field: fields.OneTermEqualSelector("metadata.namespace", own)}}
+		o.Cache.ByObject = map[client.Object]cache.ByObject{
+			&corev1.Secret{}: {Field: fields.OneTermEqualSelector("metadata.namespace", own)},
+		}
 	})
 	tenant := m.served()
 	m.allow(own, "secrets")
@@ -137,7 +131,9 @@ func TestManagerRunsDefaultNamespacesBesideTheTenants(t *testing.T) {
 	t.Parallel()
 	own := newNamespace(t)
 	m := newManagerFixture(t, func(_ *controllerruntime.Options, o *ctrl.Options) {
-		o.Cache.DefaultNamespaces = map[string]cache.Config{own: {LabelSelector: labels.SelectorFromSet(labels.Set{"role": "settings"})}}
+		o.Cache.DefaultNamespaces = map[string]cache.Config{
+			own: {LabelSelector: labels.SelectorFromSet(labels.Set{"role": "settings"})},
+		}
 	})
 	m.served("a")
 	m.grant(own)
@@ -193,7 +189,9 @@ func TestManagerServesTenantsFromOneWatch(t *testing.T) {
 func TestManagerCachesShareTheWatchOnNamespaces(t *testing.T) {
 	t.Parallel()
 	m := newManagerFixture(t)
-	second, err := m.tenants.NewCache(m.config, cache.Options{DefaultLabelSelector: labels.SelectorFromSet(labels.Set{"a": "b"})})
+	second, err := m.tenants.NewCache(m.config, cache.Options{
+		DefaultLabelSelector: labels.SelectorFromSet(labels.Set{"a": "b"}),
+	})
 	must(t, err)
 	must(t, m.mgr.Add(second))
 	m.start()

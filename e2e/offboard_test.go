@@ -22,13 +22,15 @@ import (
 	"github.com/tenure/tenure/resolver/offboard"
 )
 
-// A site has tenants on two plans, and a program that offboards them.
-type site struct {
+// An offboardProgram offboards its tenants, and notes each step. A tenant's label has the value
+// "free" or "paid", which is its plan.
+type offboardProgram struct {
 	*testing.T
-	cluster      *testcluster.Cluster // of the tenants; the records are in the shared one
-	state, label string
-	grace        time.Duration
-	refuses      atomic.Bool // Departed fails
+	cluster *testcluster.Cluster // of the tenants; the records are in the shared one
+	state   string               // the namespace of the records
+	label   string
+	grace   time.Duration
+	refuses atomic.Bool // Departed fails
 
 	lc   *lifecycle.Lifecycle[string]
 	stop func()
@@ -37,9 +39,14 @@ type site struct {
 	steps []string
 }
 
-func newSite(t *testing.T, tenants int) (s *site, names []string) {
-	t.Parallel()
-	s = &site{T: t, cluster: shared, state: newNamespace(t), label: "example.com/" + shared.Name("plan"), grace: time.Second}
+func newOffboardProgram(t *testing.T, tenants int) (s *offboardProgram, names []string) {
+	s = &offboardProgram{
+		T:       t,
+		cluster: shared,
+		state:   newNamespace(t),
+		label:   "example.com/" + shared.Name("plan"),
+		grace:   time.Second,
+	}
 	for range tenants {
 		names = append(names, shared.Name("tenant"))
 		s.create(names[len(names)-1])
@@ -47,25 +54,27 @@ func newSite(t *testing.T, tenants int) (s *site, names []string) {
 	return s, names
 }
 
-func (s *site) create(name string) {
+func (s *offboardProgram) create(name string) {
 	_, err := s.cluster.CreateNamespace(s.Context(), name, map[string]string{s.label: "free"})
 	must(s.T, err)
 }
 
-func (s *site) note(words ...any) {
+func (s *offboardProgram) note(words ...any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.steps = append(s.steps, strings.TrimSpace(fmt.Sprintln(words...)))
 }
 
-// took compares every drain, departure and cleanup of a tenant that is gone.
-func (s *site) took(want ...string) error {
+// took returns an error unless these are all the steps so far: each drain, each call of Departed, and each
+// "drop", which is a cleanup for a tenant that is gone.
+func (s *offboardProgram) took(want ...string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return differ("steps", want, slices.Clone(s.steps))
 }
 
-func (s *site) start(plans ...string) {
+// start runs a new process with one source for each plan, and waits until that has settled.
+func (s *offboardProgram) start(plans ...string) {
 	var sources []lifecycle.Source[string]
 	for _, plan := range plans {
 		sources = append(sources, resolver.Namespaces(s.cluster.Client.CoreV1().Namespaces(), s.label+"="+plan))
@@ -85,31 +94,27 @@ func (s *site) start(plans ...string) {
 		},
 	})
 	lc := lifecycle.New[string](lifecycle.Options{})
-	must(s.T, errors.Join(err, lc.Register("app", lifecycle.Funcs[string]{Remove: func(ctx context.Context, key string) error {
+	remove := func(ctx context.Context, key string) error {
 		if lifecycle.Gone(ctx) {
 			s.note("drop", key)
 		}
 		return nil
-	}})))
-	ctx, cancel := context.WithCancel(s.Context())
-	ran := make(chan error, 1)
-	go func() { ran <- lc.Run(ctx, source) }()
-	s.lc, s.stop = lc, sync.OnceFunc(func() {
-		cancel()
-		must(s.T, <-ran)
-	})
-	s.Cleanup(s.stop)
-	must(s.T, lc.WaitSettled(ctx))
+	}
+	must(s.T, errors.Join(err, lc.Register("app", lifecycle.Funcs[string]{Remove: remove})))
+	s.lc = lc
+	stop := runLifecycle(s.T, lc, source)
+	s.stop = func() { must(s.T, stop()) }
+	must(s.T, lc.WaitSettled(s.Context()))
 }
 
-func (s *site) records() []corev1.ConfigMap {
+func (s *offboardProgram) records() []corev1.ConfigMap {
 	list, err := shared.Client.CoreV1().ConfigMaps(s.state).List(s.Context(), metav1.ListOptions{})
 	must(s.T, err)
 	return list.Items
 }
 
 // serves waits until exactly these tenants run, and have a current record.
-func (s *site) serves(names ...string) {
+func (s *offboardProgram) serves(names ...string) {
 	s.Helper()
 	eventually(s.T, func() error {
 		var want, running, recorded []string
@@ -122,7 +127,8 @@ func (s *site) serves(names ...string) {
 			running = append(running, fmt.Sprintf("%q %s %t", status.Key, status.Version, status.Phase == lifecycle.Active))
 		}
 		for _, r := range s.records() {
-			recorded = append(recorded, fmt.Sprintf("%s %s %t", r.Data["key"], r.Data["version"], r.Data["uid"] == string(r.UID)))
+			recorded = append(recorded, fmt.Sprintf("%s %s %t", r.Data["key"], r.Data["version"],
+				r.Data["uid"] == string(r.UID)))
 		}
 		for _, list := range [][]string{want, running, recorded} {
 			slices.Sort(list)
@@ -132,37 +138,17 @@ func (s *site) serves(names ...string) {
 	must(s.T, s.lc.WaitSettled(s.Context()))
 }
 
-func TestATenantThatEtcdLosesWhileTheProgramIsDownIsHeld(t *testing.T) {
-	s, _ := newSite(t, 0)
-	var err error
-	s.cluster, err = testcluster.Start()
-	must(t, err)
-	t.Cleanup(func() { must(t, s.cluster.Stop()) })
-	s.create("kept")
-	restore, err := s.cluster.SnapshotEtcd()
-	must(t, err)
-
-	s.start("free")
-	createConfigMaps(t, s.cluster, "kept", 300, nil) // more writes than a starting server makes
-	s.create("lost")
-	s.serves("kept", "lost")
-	s.stop()
-
-	must(t, restore())
-	s.start("free")
-	must(t, differ("held departures", 1, s.lc.Health().Held))
-	must(t, s.took())
-}
-
 func TestARestoreIsNoDepartureButADeletionAfterItIs(t *testing.T) {
-	s, tenants := newSite(t, 6)
+	t.Parallel()
+	s, tenants := newOffboardProgram(t, 6)
 	s.start("free")
 	s.serves(tenants...)
 	s.stop()
 	configMaps := shared.Client.CoreV1().ConfigMaps(s.state)
 	for _, record := range s.records() {
 		must(t, configMaps.Delete(t.Context(), record.Name, metav1.DeleteOptions{}))
-		record.ResourceVersion, record.UID = "", ""
+		record.ResourceVersion = ""
+		record.UID = ""
 		_, err := configMaps.Create(t.Context(), &record, metav1.CreateOptions{})
 		must(t, err)
 	}
@@ -189,7 +175,8 @@ func TestARestoreIsNoDepartureButADeletionAfterItIs(t *testing.T) {
 }
 
 func TestAMoveBetweenSelectorsIsNoDeparture(t *testing.T) {
-	s, tenants := newSite(t, 40)
+	t.Parallel()
+	s, tenants := newOffboardProgram(t, 40)
 	s.grace = 0
 	s.start("free", "paid")
 	for _, plan := range []string{"paid", "free"} {
@@ -202,17 +189,20 @@ func TestAMoveBetweenSelectorsIsNoDeparture(t *testing.T) {
 }
 
 func TestAMistakeInTheSelectorIsHeldUntilItIsConfirmed(t *testing.T) {
-	s, tenants := newSite(t, 5)
+	t.Parallel()
+	s, tenants := newOffboardProgram(t, 5)
 	s.start("free")
 	s.stop()
 	s.start("fere")
 	must(t, errors.Join(s.took(), differ("held departures", 5, s.lc.Health().Held)))
 
 	status, _ := s.lc.Status(tenants[0])
-	command := regexp.MustCompile(`kubectl annotate configmaps -n (\S+) (\S+) (\S+)=(\S+)`).FindStringSubmatch(fmt.Sprint(status.Err))
+	command := regexp.MustCompile(`kubectl annotate configmaps -n (\S+) (\S+) (\S+)=(\S+)`).
+		FindStringSubmatch(fmt.Sprint(status.Err))
 	must(t, differ("parts of the command in "+fmt.Sprint(status.Err), 5, len(command)))
 	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, command[3], command[4])
-	_, err := shared.Client.CoreV1().ConfigMaps(command[1]).Patch(t.Context(), command[2], types.MergePatchType, patch, metav1.PatchOptions{})
+	_, err := shared.Client.CoreV1().ConfigMaps(command[1]).
+		Patch(t.Context(), command[2], types.MergePatchType, patch, metav1.PatchOptions{})
 	must(t, err)
 	eventually(t, func() error { return s.took("drain "+tenants[0], "deselected "+tenants[0]) })
 
@@ -223,15 +213,16 @@ func TestAMistakeInTheSelectorIsHeldUntilItIsConfirmed(t *testing.T) {
 }
 
 func TestANamespaceThatReturnsDuringItsDepartureIsReplaced(t *testing.T) {
-	s, tenants := newSite(t, 1)
+	t.Parallel()
+	s, tenants := newOffboardProgram(t, 1)
 	name := tenants[0]
 	s.start("free")
 	s.refuses.Store(true)
 	must(t, shared.DeleteNamespace(t.Context(), name))
-	hasFailed := func(wanted bool) func() error {
+	hasFailed := func(desired bool) func() error {
 		return func() error {
 			status, _ := s.lc.Status(name)
-			return differ("wanted, and has an error", []bool{wanted, true}, []bool{status.Desired, status.Err != nil})
+			return differ("desired, and has an error", []bool{desired, true}, []bool{status.Desired, status.Err != nil})
 		}
 	}
 	eventually(t, hasFailed(false))
@@ -243,7 +234,8 @@ func TestANamespaceThatReturnsDuringItsDepartureIsReplaced(t *testing.T) {
 }
 
 func TestATerminatingNamespaceThatLosesItsLabelIsServedUntilItIsGone(t *testing.T) {
-	s, tenants := newSite(t, 2)
+	t.Parallel()
+	s, tenants := newOffboardProgram(t, 2)
 	name, witness := tenants[0], tenants[1]
 	s.start("free")
 	must(t, errors.Join(

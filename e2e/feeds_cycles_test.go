@@ -1,13 +1,7 @@
 package e2e
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"net"
-	"runtime"
-	"sync"
-	"sync/atomic"
 	"testing"
 
 	"github.com/tenure/tenure/lifecycle"
@@ -22,9 +16,7 @@ func TestEveryFeedStaysFlatThroughAThousandCycles(t *testing.T) {
 	)
 	var namespaces []string
 	for range keys {
-		namespaces = append(namespaces, shared.Name("tenant"))
-		_, err := shared.CreateNamespace(t.Context(), namespaces[len(namespaces)-1], nil)
-		must(t, err)
+		namespaces = append(namespaces, newNamespace(t))
 	}
 	for _, kind := range feedKinds() {
 		t.Run(string(kind), func(t *testing.T) {
@@ -52,15 +44,9 @@ func TestEveryFeedStaysFlatThroughAThousandCycles(t *testing.T) {
 					}
 				}
 				f.runs.forget()
-				f.contents.(interface{ forget() }).forget()
+				f.forget()
 			}
-			measure := func() usage {
-				var stats runtime.MemStats
-				runtime.GC()
-				runtime.GC() // the second collection empties sync.Pools
-				runtime.ReadMemStats(&stats)
-				return usage{runtime.NumGoroutine(), int(stats.HeapAlloc), int(sockets.open.Load())} //nolint:gosec // far below the limit
-			}
+			measure := func() usage { return ownUsage(int(sockets.open.Load())) }
 			cycle(warmUp)
 			before := measure()
 			cycle(rounds)
@@ -69,39 +55,10 @@ func TestEveryFeedStaysFlatThroughAThousandCycles(t *testing.T) {
 				for _, ns := range namespaces {
 					err = errors.Join(err, differ("goroutines", nil, stacksOf(t, ns)))
 				}
-				if after = measure(); after.goroutines > before.goroutines || after.sockets > before.sockets || after.heapBytes > before.heapBytes+heapAllowance {
-					return fmt.Errorf("usage grew from %+v to %+v", before, after)
-				}
-				return err
+				after = measure()
+				return errors.Join(err, checkGrowth(before, after, usage{heapBytes: heapAllowance}))
 			})
 			t.Logf("before: %+v; after: %+v", before, after)
 		})
 	}
-}
-
-func (j *journal) forget() {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.lines = nil
-}
-
-type socketCounter struct{ open atomic.Int64 }
-
-func (c *socketCounter) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
-	if err != nil {
-		return nil, err
-	}
-	c.open.Add(1)
-	return &countedSocket{conn, sync.OnceFunc(func() { c.open.Add(-1) })}, nil
-}
-
-type countedSocket struct {
-	net.Conn
-	closed func()
-}
-
-func (s *countedSocket) Close() error {
-	s.closed()
-	return s.Conn.Close()
 }
