@@ -103,7 +103,8 @@ func crds() dynamic.ResourceInterface {
 
 func (k timers) put(namespace, name, every string) {
 	k.Helper()
-	eventually(k.T, func() error { // the CRD takes a moment
+	// The server takes a moment to serve a new CRD.
+	eventually(k.T, func() error {
 		return shared.Apply(k.Context(), namespace,
 			fmt.Sprintf(`{apiVersion: %s/v1, kind: Timer, metadata: {name: %s}, every: %q}`, k.group, name, every))
 	})

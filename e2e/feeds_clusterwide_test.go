@@ -35,7 +35,8 @@ func TestClusterWideFeedListsAKeyThatJoinsAndSeesNoOtherNamespace(t *testing.T) 
 	f.run()
 	f.label(first)
 	f.await(first, lifecycle.Active)
-	f.awaitWatches("", 2) // namespaces and ConfigMaps
+	// One watch is of namespaces, and the other of ConfigMaps.
+	f.awaitWatches("", 2)
 	f.put(second, "c", nil)
 	f.put(first, "z", nil)
 	eventually(t, func() error { return view.holds(first, "a", "z") })

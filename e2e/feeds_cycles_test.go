@@ -22,7 +22,8 @@ func TestEveryFeedStaysFlatThroughAThousandCycles(t *testing.T) {
 		t.Run(string(kind), func(t *testing.T) {
 			f := &feedFixture{fixture: newFixture(t, shared, lifecycle.Options{}), kind: kind}
 			var sockets socketCounter
-			f.config = f.account.Config // without the proxy, which remembers every request
+			// The proxy is left out, because it remembers every request.
+			f.config = f.account.Config
 			f.config.Dial = sockets.dial
 			f.grant("")
 			for _, ns := range namespaces {

@@ -49,7 +49,8 @@ func testFeedsAgreeWithAStockInformer(t *testing.T, cluster *testcluster.Cluster
 		}
 	}
 	writeAndCompare := func(after string) {
-		w.write() // races with the followers' recovery
+		// These writes race with the followers' recovery.
+		w.write()
 		want := w.onServer()
 		for _, f := range followers {
 			if err := testcluster.Eventually(t.Context(), func() error { return f.agrees(want) }); err != nil {
@@ -71,7 +72,8 @@ func testFeedsAgreeWithAStockInformer(t *testing.T, cluster *testcluster.Cluster
 	}
 	w.random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 	for _, fault := range faults {
-		setAll(testcluster.Stall) // so that the fault loses events
+		// Stall holds events back, so that the fault loses them.
+		setAll(testcluster.Stall)
 		w.write()
 		var faulted sync.WaitGroup
 		errs := make([]error, len(followers))
@@ -87,7 +89,8 @@ func testFeedsAgreeWithAStockInformer(t *testing.T, cluster *testcluster.Cluster
 	w.write()
 	restart()
 	for _, f := range followers {
-		must(t, f.proxy.Set(testcluster.Cut)) // drops the events that were held back
+		// Cut drops the events that Stall has held back.
+		must(t, f.proxy.Set(testcluster.Cut))
 	}
 	setAll(testcluster.Pass)
 	writeAndCompare("the restart")
@@ -268,7 +271,8 @@ func (m *handlerMirror) versions() versions {
 }
 
 func revision(obj *corev1.ConfigMap) uint64 {
-	n, _ := strconv.ParseUint(obj.ResourceVersion, 10, 64) // etcd's are numbers
+	// The versions that come from etcd are always numbers.
+	n, _ := strconv.ParseUint(obj.ResourceVersion, 10, 64)
 	return n
 }
 

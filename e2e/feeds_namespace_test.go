@@ -16,7 +16,8 @@ import (
 func TestEveryFeedStartsAfreshInANamespaceRecreatedDuringAWatchGap(t *testing.T) {
 	t.Parallel()
 	onEveryFeed(t, func(t *testing.T, f *feedFixture) {
-		ns, neighbour := f.served(), f.served() // which keeps a shared watch running
+		// The neighbour keeps a shared watch running.
+		ns, neighbour := f.served(), f.served()
 		f.start()
 		f.awaitServing(ns, neighbour)
 
@@ -34,7 +35,8 @@ func TestEveryFeedStartsAfreshInANamespaceRecreatedDuringAWatchGap(t *testing.T)
 		uid := f.createNamespace(ns, "new")
 		f.grant(f.rightsFor(ns))
 		f.label(ns)
-		must(t, f.proxy.Set(testcluster.Refuse)) // drops what was held back
+		// Refuse drops the events that Stall has held back.
+		must(t, f.proxy.Set(testcluster.Refuse))
 		must(t, f.proxy.Set(testcluster.Gone))
 		eventually(t, func() error { return f.runs.recorded(ns, "start", "stop: restarted", "start") })
 		must(t, f.refuses(ns, informerset.ErrNotSynced))
@@ -67,7 +69,8 @@ func TestEveryFeedServesATerminatingNamespaceUntilItsFinalizersAreCleared(t *tes
 		f.start()
 		f.awaitServing(beforeBoot, afterBoot)
 		terminate(afterBoot)
-		f.awaitServing(f.served()) // on the same watch, so it arrives after the above
+		// A new tenant comes on the same watch, so the deletion has arrived once it is served.
+		f.awaitServing(f.served())
 
 		for _, ns := range []string{beforeBoot, afterBoot} {
 			setFinalizers(ns, `["example.com/cleanup"]`)

@@ -57,7 +57,8 @@ func TestEveryFeedOutlastsTwentySecondsWithoutTheAPIServer(t *testing.T) {
 	var programs []program
 	for _, kind := range feedKinds() {
 		f := &feedFixture{fixture: newFixture(t, cluster, lifecycle.Options{}), kind: kind}
-		f.connect(f.account.Config) // the proxy would turn a refused connection into a 502
+		// The proxy would turn a refused connection into a 502.
+		f.connect(f.account.Config)
 		p := program{feedFixture: f, kept: f.served(), removed: f.pinned(), newcomer: f.bareNamespace()}
 		f.grant(f.rightsFor(p.newcomer))
 		f.start()
@@ -217,7 +218,8 @@ func TestRemovalAndShutdownArePromptInAnOutage(t *testing.T) {
 				runs := f.recordRuns()
 				f.watchConfigMaps(configMapOptions{WatchList: true})
 				ns := f.tenant("a")
-				must(t, f.manual.Add(ns)) // no label could be seen to go
+				// The key is added by hand, because a change of label would not arrive during the outage.
+				must(t, f.manual.Add(ns))
 				f.run()
 				f.await(ns, lifecycle.Active)
 

@@ -18,7 +18,8 @@ func TestEveryFeedNamesAKeyForbiddenAtBootAndHealsIt(t *testing.T) {
 	t.Parallel()
 	onEveryFeed(t, func(t *testing.T, f *feedFixture) {
 		var healthy []string
-		if f.kind != clusterWideFeed { // which has the rights for all keys or none
+		// A cluster-wide feed has the rights for all keys or for none.
+		if f.kind != clusterWideFeed {
 			healthy = []string{f.served(), f.served()}
 		}
 		forbidden := f.bareNamespace()
@@ -55,7 +56,8 @@ func TestEveryFeedBacksOffWhileItsRightsAreGoneAndHeals(t *testing.T) {
 		f.label(ns)
 		f.start()
 		f.awaitServing(ns)
-		f.put(ns, "b", nil) // proves that the watch is open
+		// This write proves that the watch is open.
+		f.put(ns, "b", nil)
 		eventually(t, func() error { return f.holds(ns, "a", "b") })
 
 		lists := make(chan time.Time, 3)

@@ -130,7 +130,8 @@ func createWorkloads(t *testing.T, namespace string) {
 func (r *fissionRun) usage() (u usage) {
 	r.Helper()
 	u.goroutines = r.profileFigure("goroutine?debug=1", "goroutine profile: total ")
-	for range 2 { // the second collection empties sync.Pools
+	// The second collection empties sync.Pools.
+	for range 2 {
 		u.heapBytes = r.profileFigure("heap?debug=1&gc=1", "# HeapAlloc = ")
 	}
 	u.sockets, _ = r.proxy.Connections()

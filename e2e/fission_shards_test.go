@@ -135,7 +135,8 @@ func (f *fleet) start(name string, shards int, config *rest.Config) *replica {
 		"-selector", tenantLabel+"=fleet", "-shards", strconv.Itoa(shards), "-lease-namespace", fleetLeases)
 	r := &replica{fissionRun: run, name: name}
 	f.replicas = append(f.replicas, r)
-	if shards == fleetShards { // any other may have exited by now
+	// A replica with another number of shards may have exited by now.
+	if shards == fleetShards {
 		r.identity = r.status("").Details.Replica
 	}
 	return r
@@ -217,7 +218,8 @@ func (r *replica) status(query string) (status replicaStatus) {
 // tenants in them and no others.
 func (r *replica) holds(shards []int, tenants []string) error {
 	own := slices.DeleteFunc(slices.Clone(tenants), func(ns string) bool {
-		sum := sha256.Sum256([]byte(ns)) // as docs/scaling.md promises
+		// This is the hash that docs/scaling.md promises.
+		sum := sha256.Sum256([]byte(ns))
 		return !slices.Contains(shards, int(binary.BigEndian.Uint64(sum[:])%fleetShards))
 	})
 	// The cheap question goes first, so that polling does not slow the starts.

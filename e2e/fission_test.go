@@ -175,7 +175,8 @@ func TestFissionExampleFollowsTheLabel(t *testing.T) {
 	must(t, shared.ApplyFile(ctx, ns, fissionDeploy+"tenant.yaml"))
 	eventually(t, func() error { return r.serves(ns, "/"+ns+"/new") })
 	must(t, r.answers(http.MethodGet, old, http.StatusNotFound))
-	must(t, r.serves(steady, "/hello")) // the newcomer has the same route, and is younger
+	// The newcomer has the same route, but the older tenant keeps it.
+	must(t, r.serves(steady, "/hello"))
 
 	must(t, r.Stop(syscall.SIGTERM))
 	for _, request := range r.proxy.Requests() {

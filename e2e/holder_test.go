@@ -251,7 +251,8 @@ func TestHolderReleasesBindingsThatAWebhookStamps(t *testing.T) {
 	t.Parallel()
 	p := newHolderProgram(t, shared)
 	p.start()
-	heldBefore := p.heldTenant() // Only a dry run can show that this one is stamped.
+	// Only a dry run can show that this one is stamped.
+	heldBefore := p.heldTenant()
 	p.stampBindings()
 
 	for _, namespace := range []string{heldBefore, p.heldTenant()} {
@@ -312,9 +313,11 @@ func TestHolderLetsGoAfterACrash(t *testing.T) {
 	p.awaitRights(revoked, "roles")
 	awaitNamespaceGone(t, cluster, deleted)
 	p.awaitRights(live, "rolebindings held", "roles held")
-	if isReal { // The stand-in does not report what is left.
+	// The stand-in does not report what is left.
+	if isReal {
 		p.awaitRights(busy, "rolebindings held", "roles held")
-		must(t, p.finish(t.Context(), busy)) // as a leader would, which this process cannot see
+		// The test plays a leader that this process cannot see.
+		must(t, p.finish(t.Context(), busy))
 		p.awaitRights(busy)
 	}
 	must(t, p.lc.Health().SourceErr)

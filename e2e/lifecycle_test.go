@@ -59,7 +59,8 @@ func TestRelabelledNamespaceStartsAgain(t *testing.T) {
 	if _, err := configMaps.Get(ns, "old"); !errors.Is(err, informerset.ErrNotWatched) {
 		t.Errorf("Get after removal returned %v, want ErrNotWatched", err)
 	}
-	f.delete(ns, "old") // fails if the removal deleted it
+	// This fails if the removal has deleted the object.
+	f.delete(ns, "old")
 	f.put(ns, "new", nil)
 
 	f.label(ns)
@@ -118,7 +119,8 @@ func TestNoGoroutineOrWatchSurvivesRemoveNamespace(t *testing.T) {
 			t.Fatal("a running namespace shows no goroutines, so the check below proves nothing")
 		}
 		must(t, routes.RemoveNamespace(t.Context(), ns))
-		for _, stack := range stacksOf(t, ns) { // at once: goleak would wait for stragglers
+		// The stacks are read at once, because goleak would wait for stragglers.
+		for _, stack := range stacksOf(t, ns) {
 			if strings.Contains(stack, "tenure/internal/listwatch.") || strings.Contains(stack, "tenure/informerset.") {
 				t.Errorf("still running when RemoveNamespace returned:\n%s", stack)
 			}

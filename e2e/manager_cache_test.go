@@ -374,7 +374,8 @@ func TestManagerRemovalCancelsAndAwaitsAReconcileInFlight(t *testing.T) {
 
 	m.unlabel(ns)
 	eventually(t, func() error { return steps.recorded(ns, "began", "cancelled: removed") })
-	m.await(m.served(), lifecycle.Active) // time enough for a stop that does not wait
+	// A stop that did not wait would be over by the time that another tenant has started.
+	m.await(m.served(), lifecycle.Active)
 	m.await(ns, lifecycle.Stopping)
 	close(finish)
 	m.await(ns, lifecycle.Stopped)
@@ -393,7 +394,8 @@ func TestAPlainManagersRetriesOfAWrappedReconcileEndWhenItsNamespaceLeaves(t *te
 	}))
 	must(t, m.controller().Complete(reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 		result, err := failing.Reconcile(ctx, req)
-		dropped.Store(err == nil && result.IsZero()) // the one answer after which the queue forgets a request
+		// Only after this result does the queue forget a request.
+		dropped.Store(err == nil && result.IsZero())
 		return result, err
 	})))
 	m.start()

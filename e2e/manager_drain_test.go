@@ -101,7 +101,8 @@ func TestADrainWaitsForAReconcileThatIsAboutToAddAFinalizer(t *testing.T) {
 	<-began
 	m.unlabel(ns)
 	m.awaitDraining(ns)
-	m.await(m.served(), lifecycle.Active) // time enough for a drain that does not wait
+	// A drain that did not wait would be over by the time that another tenant has started.
+	m.await(m.served(), lifecycle.Active)
 	m.awaitDraining(ns)
 	close(finish)
 	m.await(ns, lifecycle.Stopped)
@@ -217,7 +218,8 @@ func TestACalledOffDrainPutsBackEveryFinalizerIfTheWatchLags(t *testing.T) {
 	m.unlabel(ns)
 	m.awaitFinalizers(ns, coreResource("configmaps"), "deleted "+ourFinalizer)
 	m.label(ns)
-	m.await(m.served(), lifecycle.Active) // time enough for a replay of the outdated object
+	// The start of another tenant leaves time for the outdated object to be reconciled again.
+	m.await(m.served(), lifecycle.Active)
 	catchUp()
 	m.awaitFinalizers(ns, coreResource("configmaps"), "deleted "+ourFinalizer, "live "+ourFinalizer)
 }
@@ -274,7 +276,8 @@ func TestDeletionsSeenDuringADrainAreReconciled(t *testing.T) {
 			if err := m.mgr.GetClient().Get(ctx, req.NamespacedName, &corev1.Secret{}); !apierrors.IsNotFound(err) {
 				return ctrl.Result{}, err
 			}
-			time.Sleep(100 * time.Millisecond) // a cleanup takes longer than the rest of the drain
+			// A cleanup takes longer than the rest of the drain.
+			time.Sleep(100 * time.Millisecond)
 			cleaned.Store(req.Name, true)
 			return ctrl.Result{}, nil
 		})))
@@ -326,7 +329,8 @@ func TestAFinalizerThatWaitsForALiveObjectsReconcileFinishesInADrain(t *testing.
 		}
 		if !isDown.Load() {
 			backup := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: ns, Name: "backup"}}
-			_ = m.mgr.GetClient().Create(ctx, backup) // it may exist
+			// The backup may exist already.
+			_ = m.mgr.GetClient().Create(ctx, backup)
 		}
 		return errors.New("waiting for the backup")
 	})))

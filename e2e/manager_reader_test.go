@@ -73,7 +73,8 @@ func TestReaderSeesAKindAndAnObjectThatWereMadeJustNow(t *testing.T) {
 	m.refused(controllerruntime.ErrKindAbsent, m.tenants.Reader().List(m.reads, &TimerList{}, client.InNamespace(ns)))
 	kind.install()
 	kind.put(ns, "hourly", "1h")
-	eventually(t, func() error { // discovery follows the CRD by a moment
+	// Discovery follows the CRD by a moment.
+	eventually(t, func() error {
 		_, err := shared.Client.Discovery().ServerResourcesForGroupVersion(kind.group + "/v1")
 		return err
 	})

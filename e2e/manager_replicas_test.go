@@ -160,7 +160,8 @@ func TestADrainSurvivesATakeoverWithTheOtherFeaturesOn(t *testing.T) {
 			}
 			var isDown atomic.Bool
 			setUp := func() {
-				m := &managerFixture{fixture: p.fixture, mgr: p.mgr} // p moves on to the next replica
+				// The reconcilers need this manager after p has moved on to the next replica.
+				m := &managerFixture{fixture: p.fixture, mgr: p.mgr}
 				second, err := p.tenants.NewCache(p.config, cache.Options{})
 				must(t, err)
 				must(t, m.mgr.Add(second))

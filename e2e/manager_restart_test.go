@@ -143,7 +143,8 @@ func TestATenantIsNotReconciledWhileItsRecordSaysThatItWasNeverServed(t *testing
 	p.grant(ns)
 	p.awaitTrouble(ns, "write its record")
 	p.await(ns, lifecycle.Degraded)
-	p.put(good, "later", nil) // the one worker gets to this after whatever came before
+	// There is one worker, so it reconciles this after whatever came before.
+	p.put(good, "later", nil)
 	p.awaitReconciles(good, "later")
 	_, isReconciled := p.reconciled.Load(ns + "/x")
 	must(t, differ("reconciled", false, isReconciled))
@@ -183,7 +184,8 @@ func TestTheHolderWaitsForControllersThatAreAddedLaterAlsoInAPinnedTenant(t *tes
 	p.boot(opts, pinned, func() {})
 	p.awaitTrouble(ns, "no controller has started")
 	p.addFinalizing()
-	eventually(t, func() error { // the holder is asking what is left
+	// This list shows that the holder is asking what is left.
+	eventually(t, func() error {
 		for _, request := range p.proxy.Requests() {
 			isForConfigMaps := request.Namespace == ns && strings.HasSuffix(request.Path, "/configmaps")
 			if isForConfigMaps && request.Query.Get("limit") == "500" {

@@ -79,7 +79,8 @@ func TestManagerWatchesAKindInTheTenantsAndItsOwnNamespace(t *testing.T) {
 	want := []string{"private-" + own, "public"}
 	must(t, m.lists(&corev1.SecretList{}, want, controllerruntime.Strict{}))
 
-	m.label(own) // a pinned namespace that is a tenant too is not listed twice
+	// A pinned namespace that is a tenant too must not be listed twice.
+	m.label(own)
 	m.await(own, lifecycle.Active)
 	must(t, m.lists(&corev1.SecretList{}, want, controllerruntime.Strict{}))
 	m.unlabel(own)
@@ -96,7 +97,8 @@ func TestManagerWatchesAKindWithNoNamespacesInTheWholeCluster(t *testing.T) {
 	m.start()
 	must(t, m.lists(&corev1.SecretList{}, []string{"key"}, client.InNamespace(outside)))
 	tenant := m.served("a")
-	m.putSecret(tenant, "later") // the one worker gets to this after whatever came before
+	// There is one worker, so it reconciles this after whatever came before.
+	m.putSecret(tenant, "later")
 	m.awaitReconciles(tenant, "a", "later")
 	_, isReconciled := m.reconciled.Load(outside + "/key")
 	must(t, differ("an unlabelled namespace is reconciled", false, isReconciled))
@@ -177,9 +179,11 @@ func TestManagerServesTenantsFromOneWatch(t *testing.T) {
 	m.label(second)
 	m.awaitReconciles(second, "b")
 	must(t, m.lists(&corev1.ConfigMapList{}, []string{"a", "b"}))
-	must(t, differ("requests", before+1, len(m.proxy.Requests()))) // its list
+	// The one request is the list of the new tenant.
+	must(t, differ("requests", before+1, len(m.proxy.Requests())))
 
-	m.allow(first, "secrets") // a kind that is not named stays within the tenants
+	// A kind that ClusterWideKinds does not name is watched only in the tenants.
+	m.allow(first, "secrets")
 	must(t, m.lists(&corev1.SecretList{}, nil, client.InNamespace(first)))
 	if slices.Contains(m.asked("secrets"), "") {
 		t.Error("Secrets were watched in the whole cluster")

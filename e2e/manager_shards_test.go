@@ -122,7 +122,8 @@ func TestManagerOfShardZeroReconcilesWhatIsForNoTenant(t *testing.T) {
 	if managers[1].source.Held()[0] == 0 {
 		leader, other = 1, 0
 	}
-	reconciled[other].Clear() // it may have led while it was alone
+	// The other replica may have held shard zero while it was alone.
+	reconciled[other].Clear()
 	names := []string{newNamespace(t)}
 	for i := range many {
 		names = append(names, fmt.Sprint("pinned-", i))
@@ -225,7 +226,8 @@ func TestWebhookJudgesRightlyThroughOnboardingShardsAndShutdown(t *testing.T) {
 			}
 			return err
 		})
-		eventually(t, func() error { // at first a tenant's rights may be what is missing
+		// At first the List may fail because a tenant's rights have yet to take effect.
+		eventually(t, func() error {
 			err := m.GetCache().List(t.Context(), &corev1.ConfigMapList{}, controllerruntime.Strict{})
 			isPartial := m.tenants.Lifecycle().Health().Elsewhere > 0
 			if isPartial && err == nil {
@@ -245,7 +247,8 @@ func TestWebhookJudgesRightlyThroughOnboardingShardsAndShutdown(t *testing.T) {
 	p.put(first, "stale", nil)
 	var stopping sync.WaitGroup
 	for _, m := range managers {
-		stopping.Go(func() { _ = m.stop() }) // the cleanup checks it
+		// The test's cleanup checks the error.
+		stopping.Go(func() { _ = m.stop() })
 	}
 	for _, namespace := range tenants {
 		judge(namespace)

@@ -68,7 +68,8 @@ func TestTheStatusPageNamesTenantsOnlyBehindAFilterOrWhenAsked(t *testing.T) {
 		m.listen()
 		m.start()
 		m.await(bad, lifecycle.Failed)
-		_ = m.lists(&corev1.ConfigMapList{}, nil) // it fails, which puts the tenant's name in the source's error
+		// This List fails, which puts the tenant's name in the source's error.
+		_ = m.lists(&corev1.ConfigMapList{}, nil)
 
 		body := awaitPage(t, fmt.Sprintf("http://127.0.0.1:%d/tenants", socket.awaitPort(t)), `"Failed":1`)
 		hasNames := strings.Contains(body, bad) || strings.Contains(body, m.account.Name())
@@ -94,7 +95,8 @@ func TestAForbiddenClusterScopedKindIsAnErrorAndHasNotSynced(t *testing.T) {
 		}
 		return nil
 	})
-	m.await(m.served(), lifecycle.Active) // time enough for an informer that takes a failure for a sync
+	// An informer that took a failure for a sync would say so by the time that a tenant has started.
+	m.await(m.served(), lifecycle.Active)
 	must(t, differ("synced", false, informer.HasSynced()))
 
 	m.allow("", "nodes")
@@ -119,7 +121,8 @@ func TestWatchingFailsForMissingRightsAndNotForAConversionWebhookThatIsDown(t *t
 		*webhook.URL, base64.StdEncoding.EncodeToString(webhook.CABundle)))
 	m := newManagerFixture(t, kind.addToScheme)
 	ns := m.served()
-	eventually(t, func() error { // the CRD takes a moment
+	// The server takes a moment to serve a new CRD.
+	eventually(t, func() error {
 		return shared.Apply(t.Context(), ns, `{apiVersion: `+kind.group+`/v2, kind: Timer, metadata: {name: x}}`)
 	})
 	check := m.tenants.Watching(&Timer{})
@@ -169,5 +172,6 @@ func TestStatusSaysAfterARestartThatAForbiddenTenantIsBeingDeleted(t *testing.T)
 		saysSo := status.Terminating && strings.Contains(fmt.Sprint(status.Err), "is being deleted")
 		return differ("status says so", true, saysSo)
 	})
-	must(t, m.lists(&corev1.ConfigMapList{}, []string{"x"})) // it can never be read again, and so must block nobody
+	// That tenant can never be read again, so it must hold up no List.
+	must(t, m.lists(&corev1.ConfigMapList{}, []string{"x"}))
 }

@@ -130,7 +130,8 @@ func TestReadsSeeEverySortOfWriteBehindALateWatch(t *testing.T) {
 		a, _ := w.serve()
 		must(t, w.lists(&corev1.PodList{}, nil, client.InNamespace(a)))
 		ctx, obj := w.reads, configMapIn(a, "x")
-		if !own.ClusterWide { // that watch has the events of all other tests too
+		// A cluster-wide watch is not made late, because it has the events of all other tests too.
+		if !own.ClusterWide {
 			w.lateBy.Store(int64(500 * time.Millisecond))
 		}
 		must(t, w.Create(ctx, obj))
@@ -142,7 +143,8 @@ func TestReadsSeeEverySortOfWriteBehindALateWatch(t *testing.T) {
 		obj.Finalizers = []string{"example.com/thing"}
 		must(t, w.Update(ctx, obj))
 		w.sees(obj)
-		must(t, w.Update(ctx, obj)) // this changes nothing, and has no event
+		// This Update changes nothing, and so has no event.
+		must(t, w.Update(ctx, obj))
 		w.sees(obj)
 		must(t, w.Apply(ctx, applycorev1.ConfigMap("applied", a), client.FieldOwner("test")))
 		must(t, w.lists(&corev1.ConfigMapList{}, []string{"applied", "first", "first", "x"}))
@@ -158,7 +160,8 @@ func TestReadsSeeEverySortOfWriteBehindALateWatch(t *testing.T) {
 		must(t, w.Delete(ctx, configMapIn(a, "brief")))
 		w.put(a, "theirs", nil)
 		must(t, w.Delete(ctx, configMapIn(a, "theirs")))
-		for range 30 { // neither may appear while its events come in
+		// Neither object may appear while its events come in.
+		for range 30 {
 			must(t, w.lists(&corev1.ConfigMapList{}, []string{"applied", "first"}, client.InNamespace(a)))
 			time.Sleep(20 * time.Millisecond)
 		}
@@ -186,7 +189,8 @@ func TestReadsSeeEverySortOfWriteBehindALateWatch(t *testing.T) {
 		w.lacks(pod)
 
 		must(t, w.Create(ctx, configMapIn(a, "x")))
-		must(t, w.Delete(ctx, obj)) // this is a copy of the first with that name
+		// obj is still the first object that had this name.
+		must(t, w.Delete(ctx, obj))
 		w.lacks(obj)
 	})
 }

@@ -59,7 +59,8 @@ func (r *multiclusterRun) join(
 	r.credentials = append(r.credentials, account.Config.BearerToken, encoded)
 	must(r.T, shared.Apply(r.Context(), hubNamespace,
 		fmt.Sprintf(kubeconfigManifest, name, cmp.Or(r.fleet, "true"), encoded)))
-	r.Cleanup(func() { _ = r.leave(name) }) // the test may have deleted it
+	// The test may have deleted the Secret already.
+	r.Cleanup(func() { _ = r.leave(name) })
 	return proxy
 }
 
@@ -250,7 +251,8 @@ func (r *multiclusterRun) write(tool fleetTool, name string, entries map[string]
 	})
 	must(r.T, err)
 	must(r.T, shared.Apply(r.Context(), hubNamespace, string(manifest)))
-	r.Cleanup(func() { _ = r.leave(name) }) // the test may have deleted it
+	// The test may have deleted the Secret already.
+	r.Cleanup(func() { _ = r.leave(name) })
 }
 
 // enrol writes the tool's Secret with a new token.

@@ -241,7 +241,8 @@ func TestATerminatingNamespaceThatLosesItsLabelIsServedUntilItIsGone(t *testing.
 	must(t, errors.Join(
 		shared.Client.CoreV1().Namespaces().Delete(t.Context(), name, metav1.DeleteOptions{}),
 		shared.Unlabel(t.Context(), name, s.label),
-		shared.Unlabel(t.Context(), witness, s.label), // whose departure shows that the grace period is over
+		// The witness's departure shows that the grace period is over.
+		shared.Unlabel(t.Context(), witness, s.label),
 	))
 	s.serves(name)
 	must(t, shared.DeleteNamespace(t.Context(), name))

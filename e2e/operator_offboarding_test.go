@@ -142,7 +142,8 @@ func TestOperatorDrainsAnUnlabelledTenantAndYieldsToARevocation(t *testing.T) {
 	unbound := newNamespace(t)
 	must(t, shared.Label(ctx, unbound, tenantLabel, o.in.id))
 	o.awaitEvent(unbound, "Failed")
-	must(t, shared.Unlabel(ctx, unbound, tenantLabel)) // it was never served, so it needs no drain
+	// This tenant was never served, so it needs no drain.
+	must(t, shared.Unlabel(ctx, unbound, tenantLabel))
 	awaitOutput(t, o.Process, "departed namespace="+unbound+" reason=deselected")
 	o.awaitRecords(revoked+" serving", stays+" serving")
 
@@ -173,7 +174,8 @@ func TestOperatorFinishesDeparturesAfterItWasKilled(t *testing.T) {
 	awaitOutput(t, o.Process, "cannot update resource")
 	must(t, shared.Unlabel(ctx, halfway, tenantLabel))
 	o.awaitRecords(halfway+" draining", unlabelled+" serving", deleted+" serving", stays+" serving")
-	_ = o.Stop(syscall.SIGKILL) // its exit status is the signal
+	// The exit status of a killed process says only that it was killed.
+	_ = o.Stop(syscall.SIGKILL)
 
 	setSubjects(account.Subjects())
 	must(t, shared.Unlabel(ctx, unlabelled, tenantLabel))

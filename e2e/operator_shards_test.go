@@ -83,6 +83,7 @@ func TestOperatorReplicasShareTheTenantsThroughAJoinAndTwoDeaths(t *testing.T) {
 	step("boot", 2, func() {})
 	step("join", 3, join)
 	step("sigterm", 2, func() { must(t, replicas[0].Stop(syscall.SIGTERM)) })
-	step("sigkill", 1, func() { _ = replicas[1].Stop(syscall.SIGKILL) }) // its exit status is the signal
+	// The exit status of a killed process says only that it was killed.
+	step("sigkill", 1, func() { _ = replicas[1].Stop(syscall.SIGKILL) })
 	must(t, replicas[2].Stop(syscall.SIGTERM))
 }

@@ -112,7 +112,8 @@ func TestOperatorExampleFollowsTheLabel(t *testing.T) {
 	r.write(ns, "edited", "third")
 	r.write(ns, "new", "first")
 	must(t, configMaps.Delete(ctx, "gone", metav1.DeleteOptions{}))
-	r.write(steady, "clock", "second") // the one worker gets to this after whatever came before
+	// There is one worker, so it reconciles this after whatever came before.
+	r.write(steady, "clock", "second")
 	eventually(t, func() error { return r.mirrors(steady, "clock-mirror=second") })
 	must(t, r.mirrors(ns, "edited-mirror=second", "gone-mirror=first"))
 	for _, request := range r.proxy.Requests() {

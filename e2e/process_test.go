@@ -58,7 +58,8 @@ func listeningPorts(t *testing.T, process *testcluster.Process) (ports []uint64)
 	must(t, err)
 	open := map[string]bool{}
 	for _, descriptor := range descriptors {
-		if target, err := os.Readlink(descriptor); err == nil { // it may have closed since
+		// A descriptor may have been closed since the Glob.
+		if target, err := os.Readlink(descriptor); err == nil {
 			open[target] = true
 		}
 	}

@@ -46,7 +46,8 @@ func TestTheReleasedOperatorRunsBesideThisOneAndAfterIt(t *testing.T) {
 	old := start(released)
 	serving = o.onboard(32)
 	next := start(operatorExample)
-	leave(next) // on records that the release wrote
+	// These departures use records that the release wrote.
+	leave(next)
 	serving = append(serving, o.onboard(8)...)
 	leave(old)
 	must(t, old.Stop(syscall.SIGTERM))

@@ -95,7 +95,8 @@ func testReconnectsArePaced(t *testing.T, cluster *testcluster.Cluster, restart 
 
 	startTime := restart()
 	awaitCurrent("restarted")
-	awaitCurrent("watching") // a list may have brought the first marker
+	// A list may have brought the first marker, so only a second one proves the watches.
+	awaitCurrent("watching")
 	after := sockets.dialled.Load()
 	t.Logf("%d watches dialled %d times at boot, and %d times after a restart in which the server took %v to start",
 		tenants*watchesEach, atBoot, after, startTime)
@@ -112,7 +113,8 @@ func testReconnectsArePaced(t *testing.T, cluster *testcluster.Cluster, restart 
 func testPagedRelistIsCurrent(t *testing.T, cluster *testcluster.Cluster, restart restartFunc) {
 	f := newFixture(t, cluster, lifecycle.Options{})
 	f.grant("")
-	f.connect(f.account.Config) // the proxy would turn a refused connection into a 502
+	// The proxy would turn a refused connection into a 502.
+	f.connect(f.account.Config)
 	view := watch(f, informerset.ClusterWide(f.client.CoreV1().ConfigMaps, configMapOptions{}))
 	createConfigMaps(t, cluster, f.tenant(), pageSize+10, nil)
 	kept, recreated := f.tenant("a"), f.tenant("a")

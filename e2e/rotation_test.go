@@ -78,7 +78,8 @@ func (r *rotation) publish(config *rest.Config) {
 
 // It is not parallel, because it measures the whole process.
 func TestRotationInPlaceFailsNoReadAndLeavesHeapAndSocketsFlat(t *testing.T) {
-	t.Setenv("HTTP2_READ_IDLE_TIMEOUT_SECONDS", "1") // that timer holds a closed connection's buffers
+	// HTTP/2's health check timer holds a closed connection's buffers until it fires.
+	t.Setenv("HTTP2_READ_IDLE_TIMEOUT_SECONDS", "1")
 	const warmUp, rotations = 8, 500
 	namespace, _, hub := accountInNamespace(t, "secrets")
 	ctx, r := t.Context(), &rotation{T: t, namespace: namespace, relay: newRelay(t)}
@@ -159,7 +160,8 @@ func TestRotationInPlaceFailsNoReadAndLeavesHeapAndSocketsFlat(t *testing.T) {
 			must(t, err)
 			return differ("user", user, me.Status.UserInfo.Username)
 		})
-		inFlight.Lock() // a read that set out as the old user is answered first
+		// A read that began as the old user must be answered before that user loses the rights.
+		inFlight.Lock()
 		old := r.user
 		r.user = user
 		inFlight.Unlock()

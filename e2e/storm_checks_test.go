@@ -155,7 +155,8 @@ func (n *stormTenant) checkConfigMaps(ctx context.Context) error {
 		got[name] = source.Finalizers
 	}
 	err = differ("sources and their finalizers", want, got)
-	if !n.isLabelled { // Its mirrors may be outdated, since nobody serves it.
+	// The mirrors of a tenant that nobody serves may be outdated.
+	if !n.isLabelled {
 		return err
 	}
 	values := map[string]string{}

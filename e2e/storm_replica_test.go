@@ -258,14 +258,16 @@ func (r *stormReplica) dumpState() {
 	output := p.Output()
 	t.Logf("the end of the output of %s (-artifacts keeps all, and its goroutines):\n%s", p.name, tail(output, 8<<10))
 	r.isStopped = true
-	_ = p.Stop(syscall.SIGQUIT) // its exit status says only that
+	// The exit status says only that the process got this signal.
+	_ = p.Stop(syscall.SIGQUIT)
 }
 
 // saveOutput waits for the processes, which the end of the test's context has killed.
 func (r *stormReplica) saveOutput(dir string) {
 	t := r.storm.t
 	for _, p := range r.processes {
-		_ = p.Wait() // checkProcesses has judged the exits that matter
+		// checkProcesses has judged the exits that matter.
+		_ = p.Wait()
 		if err := os.WriteFile(filepath.Join(dir, p.name+".log"), []byte(p.Output()), 0o600); err != nil {
 			t.Error(err)
 		}

@@ -143,7 +143,8 @@ func (s *storm) run() {
 	for _, replica := range s.replicas {
 		must(s.t, replica.stop(s.t.Context(), syscall.SIGTERM))
 	}
-	s.settle("the shutdown") // which must have released nothing
+	// The shutdown must have released nothing.
+	s.settle("the shutdown")
 	s.t.Log(s.summary())
 }
 
@@ -180,7 +181,8 @@ type stormRandom struct{ *rand.Rand }
 
 func newStormRandom(name string) stormRandom {
 	hash := fnv.New64a()
-	_, _ = hash.Write([]byte(name))                                     // it never fails
+	// A write to a hash never fails.
+	_, _ = hash.Write([]byte(name))
 	return stormRandom{rand.New(rand.NewPCG(*stormSeed, hash.Sum64()))} //nolint:gosec // not a secret
 }
 

@@ -36,7 +36,8 @@ func TestStartsFailuresAndRetriesAreCounted(t *testing.T) {
 		expect(t, registry, "tenure_keys", map[string]float64{"tenure_keys Failed": 1})
 		time.Sleep(time.Minute)
 		got := scrape(t, registry, "")
-		delete(got, "tenure_stop_duration_seconds app sum") // a jittered backoff
+		// The stop includes a backoff, which has jitter.
+		delete(got, "tenure_stop_duration_seconds app sum")
 		want := map[string]float64{
 			"tenure_keys Active":                              1,
 			"tenure_ready":                                    1,

@@ -117,7 +117,8 @@ func TestDrainsHoldupsAndHeldDeparturesAreCountedAndFound(t *testing.T) {
 		manual.Remove("failing")
 		manual.Remove("slow")
 		lc.ReportHoldup("unread", "lists", errors.New("forbidden"))
-		time.Sleep(10*time.Minute + 10*time.Second) // the drains begin after the grace period
+		// The drains begin after the grace period of ten seconds.
+		time.Sleep(10*time.Minute + 10*time.Second)
 
 		a, keys := ask(t, status, "")
 		assert.Equal(t, []string{"unread", "failing", "slow", "a-healthy"}, keys)

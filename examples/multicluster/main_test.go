@@ -39,7 +39,8 @@ func TestBadInputIsNamed(t *testing.T) {
 		"-status: listen":                            {kubeconfig: valid, namespace: "hub", status: server.Listener.Addr().String()},
 	} {
 		t.Run(want, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second) // ends a run that took the input
+			// The timeout ends a run that has accepted the input.
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 			defer cancel()
 			if err := run(ctx, opts, slog.New(slog.DiscardHandler)); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got error %v, want one that holds %q", err, want)

@@ -41,7 +41,8 @@ func TestBadInputIsNamed(t *testing.T) {
 		"address is taken":       {valid, "a=b", server.Listener.Addr().String(), "in use"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second) // ends an operator that took the input
+			// The timeout ends an operator that has accepted the input.
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 			defer cancel()
 			err := run(ctx, options{kubeconfig: test.path, selector: test.selector, probes: test.probes})
 			if err == nil || !regexp.MustCompile(test.want).MatchString(err.Error()) {

@@ -252,7 +252,8 @@ func (p *Proxy) closeConnections() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for conn := range p.conns {
-		_ = conn.(*tls.Conn).NetConn().Close() // it may be closed already
+		// The connection may be closed already.
+		_ = conn.(*tls.Conn).NetConn().Close()
 	}
 }
 
@@ -413,5 +414,6 @@ func status(err *apierrors.StatusError) metav1.Status {
 func writeJSON[T any](w http.ResponseWriter, code int, body T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
-	_ = json.NewEncoder(w).Encode(body) // fails only if the client has left
+	// This fails only if the client has left.
+	_ = json.NewEncoder(w).Encode(body)
 }

@@ -70,7 +70,8 @@ func (r *Relay) Close() error {
 	err := r.listener.Close()
 	r.mu.Lock()
 	for conn := range r.conns {
-		_ = conn.Close() // it may be closed already
+		// The connection may be closed already.
+		_ = conn.Close()
 	}
 	r.conns = nil
 	r.mu.Unlock()
@@ -96,7 +97,8 @@ func (r *Relay) pass(client net.Conn, address string) {
 	}
 	r.mu.Unlock()
 	copyAll := func(to, from net.Conn) {
-		_, _ = io.Copy(lossy{to: to, lost: lost}, from) // either side may hang up
+		// The copy ends when either side hangs up.
+		_, _ = io.Copy(lossy{to: to, lost: lost}, from)
 		hangUp()
 	}
 	r.running.Go(func() { copyAll(client, server) })
