@@ -277,8 +277,8 @@ func (f *fleet) checkReleased(r *replica, before *coordinationv1.LeaseList) {
 		if last == nil {
 			continue
 		}
-		switch {
-		case holder == r.identity || holder == "":
+		switch holder {
+		case r.identity, "":
 			awaited[lease.Name] = lease
 		default:
 			expiry := last.Spec.RenewTime.Add(time.Duration(*last.Spec.LeaseDurationSeconds) * time.Second)
