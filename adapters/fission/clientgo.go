@@ -28,7 +28,7 @@ func Handle[T metav1.Object](c Component, view *informerset.View[string, T], h c
 	d := c.driver()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.hasEntered {
+	if d.hasStarted {
 		return fmt.Errorf("%s: a handler must be added before the first namespace starts", d.name)
 	}
 	d.handlers = append(d.handlers, func(ctx context.Context, scope *lifecycle.Scope[string]) error {
@@ -48,7 +48,9 @@ func Handle[T metav1.Object](c Component, view *informerset.View[string, T], h c
 //
 // It fails with informerset.ErrNotWatched or ErrNotSynced unless the namespace is
 // served. Get a lister for each piece of work, and do not keep it.
-func Lister[T metav1.Object, L any](view *informerset.View[string, T], namespace string, newLister func(cache.Indexer) L) (lister L, err error) {
+func Lister[T metav1.Object, L any](
+	view *informerset.View[string, T], namespace string, newLister func(cache.Indexer) L,
+) (lister L, err error) {
 	if view == nil || newLister == nil {
 		return lister, errors.New("fission: Lister needs a View and a constructor")
 	}
@@ -59,7 +61,8 @@ func Lister[T metav1.Object, L any](view *informerset.View[string, T], namespace
 	return newLister(originalsIndexer{indexer}), nil
 }
 
-// originalOf returns the fork's own form of one of our objects, and any other as it is.
+// originalOf returns the Original of one of this package's objects, such as a Function. It returns
+// any other object, such as a Pod, as it is.
 func originalOf(obj any) any {
 	if converted, ok := obj.(interface{ original() runtime.Object }); ok {
 		return converted.original()
@@ -67,6 +70,7 @@ func originalOf(obj any) any {
 	return obj
 }
 
+// originalsOf replaces each of objs with its originalOf, in place.
 func originalsOf(objs []any) []any {
 	for i, obj := range objs {
 		objs[i] = originalOf(obj)
@@ -74,13 +78,14 @@ func originalsOf(objs []any) []any {
 	return objs
 }
 
+// An originalsHandler passes each event on to next, with objects of the fork's own types.
 type originalsHandler struct{ next cache.ResourceEventHandler }
 
 func (h originalsHandler) OnAdd(obj any, isInitial bool) { h.next.OnAdd(originalOf(obj), isInitial) }
 func (h originalsHandler) OnUpdate(old, obj any)         { h.next.OnUpdate(originalOf(old), originalOf(obj)) }
 func (h originalsHandler) OnDelete(obj any)              { h.next.OnDelete(originalOf(obj)) }
 
-// An originalsIndexer overrides each method that returns objects.
+// An originalsIndexer is a cache.Indexer that returns objects of the fork's own types.
 type originalsIndexer struct{ cache.Indexer }
 
 func (x originalsIndexer) List() []any { return originalsOf(x.Indexer.List()) }

@@ -35,20 +35,25 @@ func ClusterOf[
 		ReplicaSets(namespace string) ReplicaSets
 	},
 ) (c Cluster) {
-	// An adapter that needs a kind whose client is nil says so.
+	// A nil client leaves its Feeds nil. The constructor of an adapter that needs one then fails.
 	if crds != nil {
-		c.Functions, c.Environments = reflector[*Function](crds.Functions), reflector[*Environment](crds.Environments)
-		c.Packages, c.HTTPTriggers = reflector[*Package](crds.Packages), reflector[*HTTPTrigger](crds.HTTPTriggers)
+		c.Functions = reflector[*Function](crds.Functions)
+		c.Environments = reflector[*Environment](crds.Environments)
+		c.Packages = reflector[*Package](crds.Packages)
+		c.HTTPTriggers = reflector[*HTTPTrigger](crds.HTTPTriggers)
 	}
 	if core != nil {
-		c.Pods, c.Services = reflector[*corev1.Pod](core.Pods), reflector[*corev1.Service](core.Services)
+		c.Pods = reflector[*corev1.Pod](core.Pods)
+		c.Services = reflector[*corev1.Service](core.Services)
 	}
 	if apps != nil {
-		c.Deployments, c.ReplicaSets = reflector[*appsv1.Deployment](apps.Deployments), reflector[*appsv1.ReplicaSet](apps.ReplicaSets)
+		c.Deployments = reflector[*appsv1.Deployment](apps.Deployments)
+		c.ReplicaSets = reflector[*appsv1.ReplicaSet](apps.ReplicaSets)
 	}
 	return c
 }
 
+// reflector returns a Feed that lists and watches each namespace through a typed client.
 func reflector[T metav1.Object, L runtime.Object, C informerset.Client[L]](clientFor func(string) C) Feed[T] {
 	return func(opts informerset.FeedOptions[T]) informerset.Feed[string, T] {
 		return informerset.Reflector(clientFor, opts)

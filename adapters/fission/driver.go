@@ -39,31 +39,40 @@ type Component interface {
 // them. It can also drive the component without a Process or a Lifecycle of yours.
 // Every component embeds one. Its methods are safe for concurrent use.
 type Driver struct {
-	name   string
-	alone  *kit.Driver[string]
-	parts  []lifecycle.Binder[string]
+	name string
+	// standalone runs the component when no Lifecycle of the host's does.
+	standalone *kit.Driver[string]
+	parts      []lifecycle.Binder[string]
+	// scopes holds the scope of each namespace that is running.
 	scopes kit.Values[string, *lifecycle.Scope[string]]
 
-	mu         sync.Mutex
-	hasEntered bool
-	handlers   []lifecycle.StartFunc[string] // Each attaches one handler to a scope.
+	mu sync.Mutex
+	// hasStarted is set once any namespace has run. Handle fails from then on.
+	hasStarted bool
+	// handlers has a function for each call of Handle, which attaches its handler to a scope.
+	handlers []lifecycle.StartFunc[string]
 }
 
 // NewDriver returns a Driver for a component of your own, which embeds it. parts
 // are the informerset.Sets that the component's Start starts.
-func NewDriver(name string, component lifecycle.Subscriber[string], opts lifecycle.Options, parts ...lifecycle.Binder[string]) *Driver {
-	return &Driver{name: name, alone: kit.NewDriver(name, component, opts), parts: parts}
+//
+// That Start must call markRunning once the component's lookups work. The namespace counts as
+// running from then until its stop. markRunning blocks until the handlers of [Handle] have
+// received the namespace's objects.
+func NewDriver(
+	name string, component lifecycle.Subscriber[string], opts lifecycle.Options, parts ...lifecycle.Binder[string],
+) (d *Driver, markRunning lifecycle.StartFunc[string]) {
+	d = &Driver{name: name, standalone: kit.NewDriver(name, component, opts), parts: parts}
+	return d, d.markRunning
 }
 
 func (d *Driver) driver() *Driver { return d }
 
-// Enter is for the Start of a component of your own, once its lookups work. From then
-// until the stop, the namespace counts as running. Enter blocks until the handlers
-// of [Handle] have received the namespace's objects.
-func (d *Driver) Enter(ctx context.Context, scope *lifecycle.Scope[string]) error {
+// markRunning lets Do, Go and Every use scope, and attaches the handlers of Handle to it.
+func (d *Driver) markRunning(ctx context.Context, scope *lifecycle.Scope[string]) error {
 	d.scopes.Put(scope, scope)
 	d.mu.Lock()
-	d.hasEntered = true
+	d.hasStarted = true
 	handlers := d.handlers
 	d.mu.Unlock()
 	for _, attach := range handlers {
@@ -81,7 +90,7 @@ func (d *Driver) AddNamespace(ctx context.Context, namespace string) error {
 	if err := keys.Check(namespace); err != nil {
 		return err
 	}
-	return d.alone.Add(ctx, namespace)
+	return d.standalone.Add(ctx, namespace)
 }
 
 // RemoveNamespace stops the namespace and waits until nothing of it is left. It
@@ -90,21 +99,21 @@ func (d *Driver) RemoveNamespace(ctx context.Context, namespace string) error {
 	if err := keys.Check(namespace); err != nil {
 		return err
 	}
-	return d.alone.Remove(ctx, namespace)
+	return d.standalone.Remove(ctx, namespace)
 }
 
 // Status reports on the namespace, as the Lifecycle that drives it sees it.
 func (d *Driver) Status(namespace string) (lifecycle.Status[string], bool) {
-	return d.alone.Status(namespace)
+	return d.standalone.Status(namespace)
 }
 
 // Close stops what AddNamespace started, with lifecycle.CauseShutdown, and
 // waits for it. An adapter that is registered on a Lifecycle needs no Close.
-func (d *Driver) Close() error { return d.alone.Close() }
+func (d *Driver) Close() error { return d.standalone.Close() }
 
 // Bind implements lifecycle.Binder.
 func (d *Driver) Bind(l *lifecycle.Lifecycle[string]) {
-	d.alone.Bind(l)
+	d.standalone.Bind(l)
 	d.scopes.Bind(l)
 	for _, part := range d.parts {
 		part.Bind(l)

@@ -38,7 +38,7 @@ type ProcessOptions struct {
 type Process struct {
 	settings  Settings
 	lifecycle *lifecycle.Lifecycle[string]
-	live      *resolver.Resolver[string]
+	source    *resolver.Resolver[string]
 }
 
 // NewProcess returns a Process with no components. namespaces is usually
@@ -59,15 +59,15 @@ func NewProcess[L runtime.Object](namespaces informerset.Client[L], opts Process
 	if err != nil {
 		return nil, fmt.Errorf("fission: %w", err)
 	}
-	live := resolver.New(resolver.Namespaces(namespaces, selector), resolver.Static(settings.ResourceNamespaces...))
+	source := resolver.New(resolver.Namespaces(namespaces, selector), resolver.Static(settings.ResourceNamespaces...))
 	if opts.Wrap != nil {
-		wrapped, err := opts.Wrap(live)
+		wrapped, err := opts.Wrap(source)
 		if err != nil {
 			return nil, err
 		}
-		live = resolver.New(wrapped)
+		source = resolver.New(wrapped)
 	}
-	return &Process{settings: settings, lifecycle: lifecycle.New[string](opts.Lifecycle), live: live}, nil
+	return &Process{settings: settings, lifecycle: lifecycle.New[string](opts.Lifecycle), source: source}, nil
 }
 
 func (o ProcessOptions) settings() (Settings, error) {
@@ -77,18 +77,19 @@ func (o ProcessOptions) settings() (Settings, error) {
 	return SettingsFromEnv(os.Getenv)
 }
 
-// Settings returns those to give to executor.NewShared and the environment watcher.
+// Settings returns the namespace settings, to give to executor.NewShared and to the environment
+// watcher.
 func (p *Process) Settings() Settings { return p.settings }
 
-// Lifecycle returns the one that runs the components, for status and metrics.
+// Lifecycle returns the Lifecycle that runs the components, for status and metrics.
 func (p *Process) Lifecycle() *lifecycle.Lifecycle[string] { return p.lifecycle }
 
 // Add adds components before Run. In each namespace a component syncs its watches before
 // it calls its host, and waits for no other, so one that lacks a right fails alone.
 func (p *Process) Add(components ...Component) error { return p.register(components) }
 
-// AddAfter is Add for components that call first. In each namespace they start once
-// first is up, and stop before it does.
+// AddAfter is Add for components that depend on the component first. In each namespace they start
+// once first has started, and stop before it stops.
 func (p *Process) AddAfter(first Component, components ...Component) error {
 	if first == nil {
 		return errors.New("fission: a component is nil")
@@ -112,7 +113,7 @@ func (p *Process) register(components []Component, after ...string) error {
 }
 
 // Run blocks until ctx ends, and every namespace has stopped. A Process runs once.
-func (p *Process) Run(ctx context.Context) error { return p.lifecycle.Run(ctx, p.live) }
+func (p *Process) Run(ctx context.Context) error { return p.lifecycle.Run(ctx, p.source) }
 
 // Ready returns the handler for a readiness probe. It answers 200 once each of the
 // initial namespaces has started or failed, so one bad tenant does not keep it at 503.

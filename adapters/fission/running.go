@@ -12,8 +12,8 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// Namespaces returns those that the component runs in, in no order. One that is
-// still syncing, has failed or is stopping is not among them.
+// Namespaces returns the namespaces that the component runs in, in no order. One that is still
+// syncing, has failed or is stopping is not among them.
 func (d *Driver) Namespaces() (names []string) {
 	for name, scope := range d.scopes.All() {
 		if scope.Context().Err() == nil {
@@ -42,7 +42,7 @@ func (d *Driver) Go(namespace string, f func(ctx context.Context)) (started bool
 	return goIn(scope, f)
 }
 
-// goIn takes a nil scope for a namespace that does not run.
+// goIn calls f on a goroutine of scope. It reports false if scope is nil or is stopping.
 func goIn(scope *lifecycle.Scope[string], f func(ctx context.Context)) (started bool) {
 	if scope == nil || scope.Context().Err() != nil {
 		return false
@@ -59,16 +59,20 @@ func goIn(scope *lifecycle.Scope[string], f func(ctx context.Context)) (started 
 // status under name, until a call succeeds.
 //
 // Every blocks until ctx ends and its calls have returned. Only bad arguments make it fail.
-func (d *Driver) Every(ctx context.Context, name string, interval time.Duration, f func(ctx context.Context, namespace string) error) error {
+func (d *Driver) Every(
+	ctx context.Context, name string, interval time.Duration, f func(ctx context.Context, namespace string) error,
+) error {
 	if interval <= 0 || f == nil {
 		return fmt.Errorf("%s: the ticker %q needs a function and an interval above zero", d.name, name)
 	}
-	var busy sync.Map // It holds the scopes that have a call in flight.
+	// busy holds the scopes that have a call in flight.
+	var busy sync.Map
 	var calls sync.WaitGroup
 	defer calls.Wait()
 	for backoff.Sleep(ctx, interval) {
 		for _, scope := range d.scopes.All() {
-			if _, isBusy := busy.LoadOrStore(scope, true); isBusy {
+			_, isBusy := busy.LoadOrStore(scope, true)
+			if isBusy {
 				continue
 			}
 			calls.Go(func() {
@@ -80,6 +84,7 @@ func (d *Driver) Every(ctx context.Context, name string, interval time.Duration,
 	return nil
 }
 
+// tick calls f once in scope, and reports the result under name unless the call was interrupted.
 func tick(ctx context.Context, scope *lifecycle.Scope[string], name string, f func(context.Context, string) error) {
 	// Do fails only if the namespace has stopped, which leaves nothing to report.
 	_ = scope.Do(ctx, func(ctx context.Context) error {
@@ -92,7 +97,7 @@ func tick(ctx context.Context, scope *lifecycle.Scope[string], name string, f fu
 }
 
 // Interrupted tells a stop from a failure. It reports whether the work behind ctx was
-// called off: its namespace is stopping, or its caller has cancelled it. An error
+// cancelled: its namespace is stopping, or its caller has cancelled it. An error
 // then says nothing about the objects that the work was making, so leave them alone.
 // A deadline that has passed is a failure.
 func Interrupted(ctx context.Context) bool {

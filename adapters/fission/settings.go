@@ -43,7 +43,10 @@ func SettingsFromEnv(getenv func(string) string) (Settings, error) {
 		if len(names) > 1 {
 			errs = append(errs, fmt.Errorf("%s: want one namespace, got %q", variable, names))
 		}
-		return append(names, "")[0]
+		if len(names) == 0 {
+			return ""
+		}
+		return names[0]
 	}
 	s := Settings{
 		ResourceNamespaces: list("FISSION_RESOURCE_NAMESPACES"),
@@ -74,6 +77,8 @@ func (s Settings) BuilderNamespaceOf(namespace string) string {
 	return mapped(namespace, s.BuilderNamespace)
 }
 
+// mapped returns target for the namespace "default", if target is set. Fission maps no other
+// namespace.
 func mapped(namespace, target string) string {
 	if namespace == metav1.NamespaceDefault && target != "" {
 		return target

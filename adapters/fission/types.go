@@ -15,8 +15,8 @@ type Object struct {
 
 	// Original is the whole object as it was watched: your generated type if
 	// your own informer or client fed it, else an *unstructured.Unstructured.
-	// It is nil in a call that removes what a deleted object has left. Only the
-	// metadata that the leftovers' labels give is set then.
+	// It is nil in a call that removes the leftovers of an object that no longer
+	// exists. The Object then has only the metadata that the leftovers' labels give.
 	Original runtime.Object `json:"-"`
 }
 
@@ -132,7 +132,7 @@ type Archive struct {
 	Checksum Checksum `json:"checksum,omitzero"`
 }
 
-// A Checksum is that of the code at an Archive's URL.
+// A Checksum verifies the code at an Archive's URL.
 type Checksum struct {
 	Type string `json:"type,omitempty"`
 	Sum  string `json:"sum,omitempty"`

@@ -30,11 +30,15 @@ type WatchOptions struct {
 // timer. It gives one kind's events to the client-go handler that the part already has.
 type Watcher struct {
 	*Driver
+	markRunning lifecycle.StartFunc[string]
+
 	set  *informerset.Set[string]
 	view *informerset.View[string, metav1.Object]
-	err  error
-	// begun has each scope from its start on, while the Driver has it only once it has synced.
-	begun kit.Values[string, *lifecycle.Scope[string]]
+	// err says why the arguments of Watch were bad. Process.Add and Start return it.
+	err error
+	// earlyScopes holds each scope from the beginning of its start. The Driver holds a scope
+	// only once its watch has synced, which is after the handler's first events.
+	earlyScopes kit.Values[string, *lifecycle.Scope[string]]
 }
 
 // Watch returns a Watcher that is called name in status. clientFor is usually a method
@@ -44,12 +48,15 @@ func Watch[L runtime.Object, C informerset.Client[L]](
 	name string, clientFor func(namespace string) C, h cache.ResourceEventHandler, opts WatchOptions,
 ) *Watcher {
 	w := &Watcher{set: informerset.New(informerset.Options[string]{Alias: opts.In})}
-	w.Driver = NewDriver(name, w, lifecycle.Options{}, w.set)
+	w.Driver, w.markRunning = NewDriver(name, w, lifecycle.Options{}, w.set)
 	if h == nil {
 		w.err = fmt.Errorf("%s: the handler is nil", name)
 		return w
 	}
-	feed := informerset.FeedOptions[metav1.Object]{LabelSelector: opts.LabelSelector, FieldSelector: opts.FieldSelector}
+	feed := informerset.FeedOptions[metav1.Object]{
+		LabelSelector: opts.LabelSelector,
+		FieldSelector: opts.FieldSelector,
+	}
 	w.view, w.err = informerset.Watch(w.set, name, informerset.Reflector(clientFor, feed))
 	if w.err != nil {
 		return w
@@ -65,10 +72,10 @@ func Watch[L runtime.Object, C informerset.Client[L]](
 // View returns the watch, for [Lister]. It is nil if Watch had a bad argument.
 func (w *Watcher) View() *informerset.View[string, metav1.Object] { return w.view }
 
-// Go is that of the Driver, but works from a namespace's first event on, which comes
-// before the namespace counts as running.
+// Go is like [Driver.Go], but works from a namespace's first event on, which comes before the
+// namespace counts as running.
 func (w *Watcher) Go(namespace string, f func(ctx context.Context)) (started bool) {
-	scope, _ := w.begun.Get(namespace)
+	scope, _ := w.earlyScopes.Get(namespace)
 	return goIn(scope, f)
 }
 
@@ -77,9 +84,9 @@ func (w *Watcher) Start(ctx context.Context, scope *lifecycle.Scope[string]) err
 	if w.err != nil {
 		return lifecycle.Permanent(w.err)
 	}
-	w.begun.Put(scope, scope)
+	w.earlyScopes.Put(scope, scope)
 	if err := w.set.Start(ctx, scope); err != nil {
 		return err
 	}
-	return w.Enter(ctx, scope)
+	return w.markRunning(ctx, scope)
 }

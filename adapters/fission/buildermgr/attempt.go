@@ -9,8 +9,8 @@ import (
 	"github.com/tenure/tenure/adapters/fission"
 )
 
-// An attempt is one request to build a package. It lasts until the watch shows its end,
-// so that the echoes of its own writes start no second build.
+// An attempt is one request to build a package. It lasts until the watch shows its final status,
+// so that the events for its own writes start no second build.
 type attempt struct {
 	uid   types.UID
 	input fission.PackageSpec
@@ -19,46 +19,58 @@ type attempt struct {
 	// ownsArchive says that a change of the archive is the build's own.
 	ownsArchive atomic.Bool
 
-	// Only the package's task touches the rest, and Commit while that waits for Build.
+	// The other fields need no lock. builds.sync changes them, and never runs twice at once for a
+	// package. Build.Commit reads them while builds.sync waits for the host's Build.
 
-	// answered is the version on which a status was written or the build began. It is empty
-	// before that, and a "pending" with any other version is a new request.
-	answered string
-	// resetOn is the "running" version on which "pending" was written.
-	resetOn        string
+	// handledVersion is the resource version on which a status was written or the build began. It
+	// is empty before that. A "pending" with any other version is a new request.
+	handledVersion string
+	// resetVersion is the "running" version on which resetToPending wrote "pending".
+	resetVersion string
+	// noBuilderSince is when the wait for a builder began, and is zero if there is no such wait.
 	noBuilderSince time.Time
-	ticket         *ticket
-	quantum        time.Duration
-	outcome        *fission.PackageStatus
-	isWritten      bool
+	// reservation is nil unless the attempt has a slot or waits for one.
+	reservation *reservation
+	// timeSlice is that of the next reservation. It doubles each time the build is preempted.
+	timeSlice time.Duration
+	// outcome is the final status, once that is known. isWritten says that the host has stored it.
+	outcome   *fission.PackageStatus
+	isWritten bool
 }
 
 func newAttempt(pkg *fission.Package) *attempt {
-	a := &attempt{uid: pkg.UID, input: inputOf(pkg), quantum: firstQuantum}
+	a := &attempt{uid: pkg.UID, input: inputOf(pkg), timeSlice: firstTimeSlice}
 	a.archive.Store(&pkg.Spec.Deployment)
 	return a
 }
 
-// succeed returns the attempt that takes a's place for the same package.
-func (a *attempt) succeed(pkg *fission.Package) *attempt {
+// successor returns the attempt that takes a's place for the same package. If a's build has written
+// an archive that the watch has yet to show, the successor expects that change.
+func (a *attempt) successor(pkg *fission.Package) *attempt {
 	next := newAttempt(pkg)
 	isOwnArchiveUnseen := a.ownsArchive.Load() && !a.isWritten && pkg.Spec.Deployment == *a.archive.Load()
 	next.ownsArchive.Store(isOwnArchiveUnseen)
 	return next
 }
 
-// noteArchive lets an attempt that waits take one new archive for that of the build before it.
+// noteArchive accepts the one change of the archive that successor has told a to expect, so that
+// the previous build's archive is not taken for a user's.
 func (a *attempt) noteArchive(pkg *fission.Package) {
-	if a.outcome == nil && a.ownsArchive.Load() && pkg.Spec.Deployment != *a.archive.Load() {
+	expectsChange := a.outcome == nil && a.ownsArchive.Load()
+	if expectsChange && pkg.Spec.Deployment != *a.archive.Load() {
 		a.archive.Store(&pkg.Spec.Deployment)
 		a.ownsArchive.Store(false)
 	}
 }
 
-// isAskedAgain reports whether pkg is a new request, whatever its spec.
-func (a *attempt) isAskedAgain(pkg *fission.Package) bool {
-	isPending := pkg.Status.BuildStatus == fission.BuildPending
-	return a.uid != pkg.UID || isPending && a.answered != "" && a.answered != pkg.ResourceVersion
+// isNewRequest reports whether pkg asks for another build than a, whatever its spec: it is another
+// object, or has been set to "pending" again.
+func (a *attempt) isNewRequest(pkg *fission.Package) bool {
+	if a.uid != pkg.UID {
+		return true
+	}
+	isOtherVersion := a.handledVersion != "" && a.handledVersion != pkg.ResourceVersion
+	return isOtherVersion && pkg.Status.BuildStatus == fission.BuildPending
 }
 
 // hasUsersArchive reports whether the user has set a deployment archive since the request.
@@ -69,15 +81,20 @@ func (a *attempt) hasUsersArchive(pkg *fission.Package) bool {
 
 // stillBuilds reports whether pkg asks for nothing but the result of this attempt.
 func (a *attempt) stillBuilds(pkg *fission.Package) bool {
-	return isRequested(pkg) && !a.isAskedAgain(pkg) && a.input == inputOf(pkg) && !a.hasUsersArchive(pkg)
+	return isRequested(pkg) && !a.isNewRequest(pkg) && a.input == inputOf(pkg) && !a.hasUsersArchive(pkg)
 }
 
+// isRequested reports whether pkg's status asks for a build.
 func isRequested(pkg *fission.Package) bool {
 	return pkg.Status.BuildStatus == fission.BuildPending || pkg.Status.BuildStatus == fission.BuildRunning
 }
 
-func keptArchive() *fission.PackageStatus {
-	return &fission.PackageStatus{BuildStatus: fission.BuildNone, BuildLog: "The build was cancelled, so as not to overwrite a deployment archive that may be newer."}
+// cancelledForArchive returns the status of a package whose user has set a deployment archive.
+func cancelledForArchive() *fission.PackageStatus {
+	return &fission.PackageStatus{
+		BuildStatus: fission.BuildNone,
+		BuildLog:    "The build was cancelled, so as not to overwrite a deployment archive that may be newer.",
+	}
 }
 
 func failed(log string) *fission.PackageStatus {

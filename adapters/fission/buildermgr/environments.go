@@ -20,9 +20,10 @@ import (
 
 // These are Fission's labels on a builder.
 const (
-	selector       = "owner=buildermgr"
-	labelName      = "envName"
-	labelNamespace = "envNamespace" // It names the builder's namespace, not the tenant.
+	selector  = "owner=buildermgr"
+	labelName = "envName"
+	// labelNamespace names the builder's namespace, which need not be the tenant's.
+	labelNamespace = "envNamespace"
 	labelVersion   = "envResourceVersion"
 )
 
@@ -78,6 +79,7 @@ type EnvironmentOptions struct {
 // image and is not of version 1.
 type EnvironmentWatcher struct {
 	*fission.Driver
+	markRunning  lifecycle.StartFunc[string]
 	cluster      fission.Cluster
 	settings     fission.Settings
 	host         EnvironmentHost
@@ -90,15 +92,23 @@ type EnvironmentWatcher struct {
 }
 
 // NewEnvironmentWatcher returns an EnvironmentWatcher with no namespaces.
-func NewEnvironmentWatcher(cluster fission.Cluster, host EnvironmentHost, opts EnvironmentOptions) (*EnvironmentWatcher, error) {
+func NewEnvironmentWatcher(
+	cluster fission.Cluster, host EnvironmentHost, opts EnvironmentOptions,
+) (*EnvironmentWatcher, error) {
 	if host == nil {
 		return nil, errors.New("buildermgr: the EnvironmentHost is nil")
 	}
 	own := adapter.NewWatches(cluster, nil)
 	mapped := adapter.NewWatches(cluster, opts.Settings.BuilderNamespaceOf)
 	w := &EnvironmentWatcher{
-		cluster: cluster, settings: opts.Settings, host: host, set: own.Set, environments: own.Environments(),
-		builderSet: mapped.Set, deployments: mapped.Deployments(selector), services: mapped.Services(selector),
+		cluster:      cluster,
+		settings:     opts.Settings,
+		host:         host,
+		set:          own.Set,
+		environments: own.Environments(),
+		builderSet:   mapped.Set,
+		deployments:  mapped.Deployments(selector),
+		services:     mapped.Services(selector),
 	}
 	err := errors.Join(adapter.CheckSettings(opts.Settings), own.Err(), mapped.Err())
 	if err == nil {
@@ -111,7 +121,7 @@ func NewEnvironmentWatcher(cluster fission.Cluster, host EnvironmentHost, opts E
 	if err != nil {
 		return nil, fmt.Errorf("buildermgr: %w", err)
 	}
-	w.Driver = fission.NewDriver("environments", w, opts.Lifecycle, w.set, w.builderSet)
+	w.Driver, w.markRunning = fission.NewDriver("environments", w, opts.Lifecycle, w.set, w.builderSet)
 	return w, nil
 }
 
@@ -127,7 +137,7 @@ func (w *EnvironmentWatcher) Start(ctx context.Context, scope *lifecycle.Scope[s
 	}
 	b := newBuilders(w, scope)
 	w.tenants.Put(scope, b)
-	if err := w.Enter(ctx, scope); err != nil {
+	if err := w.markRunning(ctx, scope); err != nil {
 		return err
 	}
 	return b.start(ctx, scope)
@@ -137,8 +147,13 @@ func desiresBuilder(env *fission.Environment) bool {
 	return env.Spec.Version != 1 && env.Spec.Builder.Image != ""
 }
 
+// newBuilder returns the builder that Fission would create for this version of env.
 func (w *EnvironmentWatcher) newBuilder(env *fission.Environment) Builder {
-	return Builder{Environment: env, Namespace: w.settings.BuilderNamespaceOf(env.Namespace), Name: env.Name + "-" + env.ResourceVersion}
+	return Builder{
+		Environment: env,
+		Namespace:   w.settings.BuilderNamespaceOf(env.Namespace),
+		Name:        env.Name + "-" + env.ResourceVersion,
+	}
 }
 
 // builderFor returns the builder that serves env. A write that leaves the spec

@@ -12,56 +12,49 @@ import (
 	"github.com/tenure/tenure/informerset"
 )
 
-type (
-	environmentView = informerset.View[string, *fission.Environment]
-	leftover        = adapter.Leftover[*fission.Environment]
-)
+type environmentView = informerset.View[string, *fission.Environment]
 
-// sweep removes the builders that nothing desires, among those of one Environment's name,
-// or for "" among all.
+// sweepAll removes the builders that nothing desires.
+func (b *builders) sweepAll() {
+	w := b.watcher
+	namespace := w.settings.BuilderNamespaceOf(b.namespace)
+	b.sweeper.Check(adapter.LeftoversIn(w.deployments, namespace), adapter.LeftoversIn(w.services, namespace))
+}
+
+// sweep is sweepAll for the builders that are labelled with one Environment's name.
 func (b *builders) sweep(environment string) {
-	leftovers := leftoversIn(b, b.watcher.deployments, environment)
-	b.sweeper.Check(append(leftovers, leftoversIn(b, b.watcher.services, environment)...)...)
-}
-
-func leftoversIn[T metav1.Object](b *builders, view *informerset.View[string, T], environment string) (leftovers []leftover) {
+	w := b.watcher
+	namespace := w.settings.BuilderNamespaceOf(b.namespace)
 	// The lookups fail only once the watch has stopped.
-	namespace := b.watcher.settings.BuilderNamespaceOf(b.namespace)
-	objs, _ := view.ByIndex(namespace, labelName, environment)
-	if environment == "" {
-		objs, _ = view.List(namespace)
-	}
-	for _, obj := range objs {
-		leftovers = append(leftovers, leftoverOf(b, view, obj))
-	}
-	return leftovers
+	deployments, _ := w.deployments.ByIndex(namespace, labelName, environment)
+	services, _ := w.services.ByIndex(namespace, labelName, environment)
+	b.sweeper.Check(adapter.Leftovers(w.deployments, deployments...), adapter.Leftovers(w.services, services...))
 }
 
-func leftoverOf[T metav1.Object](b *builders, view *informerset.View[string, T], obj T) leftover {
-	return leftover{
-		Object: obj,
-		IsOrphan: func(environments *environmentView) bool {
-			return b.isOrphan(environments, obj) && adapter.IsLive(view, obj)
-		},
-		Remove: func() {
-			b.orphans.Set(obj.GetName(), b.builderOf(obj))
-			b.removals.Add(obj.GetName())
-		},
-	}
+// queueOrphan queues the deletion of the builder that obj is part of.
+func (b *builders) queueOrphan(obj metav1.Object) {
+	b.orphans.Set(obj.GetName(), b.builderOf(obj))
+	b.removals.Add(obj.GetName())
 }
 
+// isOrphan reports whether obj is provably part of one of the tenant's builders, and environments
+// shows that its Environment is gone, desires no builder, or has another resource version.
 func (b *builders) isOrphan(environments *environmentView, obj metav1.Object) bool {
-	name, version := obj.GetLabels()[labelName], obj.GetLabels()[labelVersion]
+	name := obj.GetLabels()[labelName]
+	version := obj.GetLabels()[labelVersion]
 	if name == "" || version == "" || b.isCurrent(obj) {
 		return false
 	}
 	_, hasOurOwner := adapter.ByUID(environments, b.namespace, ownerUID(obj))
-	if !hasOurOwner && !adapter.BelongsTo(obj, b.namespace, adapter.LabelEnvironmentNamespace, b.watcher.settings.BuilderNamespace) {
+	mapped := b.watcher.settings.BuilderNamespace
+	isOwn := hasOurOwner || adapter.BelongsTo(obj, b.namespace, adapter.LabelEnvironmentNamespace, mapped)
+	if !isOwn {
 		return false
 	}
 	env, err := environments.Get(b.namespace, name)
 	if err != nil {
-		return apierrors.IsNotFound(err) // A malformed Environment may well desire it.
+		// Any other error may be from a malformed Environment, which may well desire the builder.
+		return apierrors.IsNotFound(err)
 	}
 	return !desiresBuilder(env) || env.ResourceVersion != version
 }
@@ -87,12 +80,16 @@ func (b *builders) builderOf(obj metav1.Object) *Builder {
 	return &Builder{Environment: env, Namespace: obj.GetNamespace(), Name: obj.GetName()}
 }
 
+// removeOrphan is the handler of removals.
 func (b *builders) removeOrphan(ctx context.Context, name string) error {
 	builder := b.orphans.Get(name)
 	if builder == nil {
-		return nil // One call has served for both its Deployment and its Service.
+		// The builder was queued for both its Deployment and its Service, and one call has deleted
+		// both.
+		return nil
 	}
-	defer adapter.ReportIfLong(b.scope, "builder "+name)()
+	returned := adapter.ReportIfLong(b.scope, "builder "+name)
+	defer returned()
 	if err := b.watcher.host.DeleteBuilder(ctx, *builder); err != nil {
 		return err
 	}

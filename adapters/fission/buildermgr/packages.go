@@ -27,7 +27,7 @@ type PackageHost interface {
 	// An error fails the build, and is not retried.
 	//
 	// ctx is cancelled if the package is deleted or edited, if the namespace stops, or if
-	// the build must give its turn to another namespace. Unless the user has set a
+	// the build must give its slot to another namespace. Unless the user has set a
 	// deployment archive, the package is built again later, so Build must be safe to repeat.
 	Build(ctx context.Context, b Build) (log string, err error)
 }
@@ -53,13 +53,18 @@ var ErrSuperseded = errors.New("the package has changed since its build began")
 // That update fails with a conflict if the watch lags behind an edit. Commit then looks
 // again after a pause, until ctx ends. So a build never overwrites a newer edit.
 func (b Build) Commit(ctx context.Context, write func(ctx context.Context, latest *fission.Package) error) error {
-	if b.attempt == nil { // A host's own test has made this Build.
+	// A Build that a host's own test has made has no attempt.
+	if b.attempt == nil {
 		return write(ctx, b.Package)
 	}
 	var pause backoff.Backoff
 	for {
 		err := b.builds.commit(ctx, b.Package.Name, b.attempt, write)
-		if !apierrors.IsConflict(err) || !backoff.Sleep(ctx, pause.Next()) {
+		if !apierrors.IsConflict(err) {
+			return err
+		}
+		hasSlept := backoff.Sleep(ctx, pause.Next())
+		if !hasSlept {
 			return err
 		}
 	}
@@ -67,12 +72,13 @@ func (b Build) Commit(ctx context.Context, write func(ctx context.Context, lates
 
 // PackageOptions configure a PackageWatcher. The zero value works.
 type PackageOptions struct {
-	// MaxBuilds bounds the calls of Build at one time. The default is 8.
+	// MaxBuilds is the number of slots, and so bounds the calls of Build at one time. The default
+	// is 8.
 	//
-	// The namespace with the fewest builds gets the next turn. One that has waited for a
-	// minute takes a turn from a namespace that has two builds more. If it has none, it may
-	// also take that of a build which has run for 10 minutes, or twice as long as the last
-	// time that this happened to it. A build that loses its turn is "pending" again.
+	// The namespace with the fewest builds gets the next free slot. One that has waited for a
+	// minute preempts a build of a namespace that has two builds more than it has. If it has no
+	// build at all, it may also preempt any build that has run for 10 minutes. That time doubles
+	// each time the same build is preempted. A preempted build is "pending" again.
 	MaxBuilds int
 	// MaxBuildsPerNamespace bounds them for one tenant. The default is 2.
 	MaxBuildsPerNamespace int
@@ -87,15 +93,16 @@ type PackageOptions struct {
 
 // A PackageWatcher takes each Package from "pending" through "running" to
 // "succeeded" or "failed", once. A Package stays "pending" while it waits for its
-// Environment, its builder or its turn, and becomes "none" if the user sets a deployment
+// Environment, its builder or a slot, and becomes "none" if the user sets a deployment
 // archive meanwhile or during the build. The watcher gives a Package with no status its
 // first, and leaves alone one whose archive is of a sort that it does not know.
 type PackageWatcher struct {
 	*fission.Driver
+	markRunning  lifecycle.StartFunc[string]
 	environments *EnvironmentWatcher
 	host         PackageHost
 	opts         PackageOptions
-	turns        *turns
+	slots        *slots
 	packageSet   *informerset.Set[string]
 	podSet       *informerset.Set[string]
 	packages     *informerset.View[string, *fission.Package]
@@ -104,13 +111,16 @@ type PackageWatcher struct {
 
 // NewPackageWatcher returns a PackageWatcher with no namespaces. It shares the
 // watch, the Cluster and the Settings of environments, but runs apart from it.
-func NewPackageWatcher(environments *EnvironmentWatcher, host PackageHost, opts PackageOptions) (*PackageWatcher, error) {
+func NewPackageWatcher(
+	environments *EnvironmentWatcher, host PackageHost, opts PackageOptions,
+) (*PackageWatcher, error) {
 	if environments == nil || host == nil {
 		return nil, errors.New("buildermgr: the EnvironmentWatcher or the PackageHost is nil")
 	}
 	if min(opts.MaxBuilds, opts.MaxBuildsPerNamespace) < 0 || min(opts.BuilderTimeout, opts.BuildTimeout) < 0 {
 		return nil, errors.New("buildermgr: a limit or a timeout in PackageOptions is negative")
 	}
+	opts.MaxBuilds = cmp.Or(opts.MaxBuilds, 8)
 	opts.MaxBuildsPerNamespace = cmp.Or(opts.MaxBuildsPerNamespace, 2)
 	opts.BuilderTimeout = cmp.Or(opts.BuilderTimeout, 15*time.Minute)
 	opts.BuildTimeout = cmp.Or(opts.BuildTimeout, time.Hour)
@@ -118,17 +128,26 @@ func NewPackageWatcher(environments *EnvironmentWatcher, host PackageHost, opts 
 	own := adapter.NewWatches(environments.cluster, nil)
 	mapped := adapter.NewWatches(environments.cluster, environments.settings.BuilderNamespaceOf)
 	w := &PackageWatcher{
-		environments: environments, host: host, opts: opts, turns: newTurns(cmp.Or(opts.MaxBuilds, 8), opts.MaxBuildsPerNamespace),
-		packageSet: own.Set, packages: own.Packages(), podSet: mapped.Set, pods: mapped.Pods(selector),
+		environments: environments,
+		host:         host,
+		opts:         opts,
+		slots:        newSlots(opts.MaxBuilds, opts.MaxBuildsPerNamespace),
+		packageSet:   own.Set,
+		packages:     own.Packages(),
+		podSet:       mapped.Set,
+		pods:         mapped.Pods(selector),
 	}
 	err := errors.Join(own.Err(), mapped.Err())
 	if err == nil {
-		err = errors.Join(w.packages.AddIndex(byAwaitedEnvironment, awaitedEnvironment), adapter.IndexByLabel(w.pods, labelName))
+		err = errors.Join(
+			w.packages.AddIndex(byAwaitedEnvironment, awaitedEnvironment),
+			adapter.IndexByLabel(w.pods, labelName),
+		)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("buildermgr: %w", err)
 	}
-	w.Driver = fission.NewDriver("packages", w, opts.Lifecycle, environments.set, w.packageSet, w.podSet)
+	w.Driver, w.markRunning = fission.NewDriver("packages", w, opts.Lifecycle, environments.set, w.packageSet, w.podSet)
 	return w, nil
 }
 
@@ -140,7 +159,7 @@ func (w *PackageWatcher) Start(ctx context.Context, scope *lifecycle.Scope[strin
 	if err := adapter.Begin(ctx, scope, w.host, w.environments.set, w.packageSet, w.podSet); err != nil {
 		return err
 	}
-	if err := w.Enter(ctx, scope); err != nil {
+	if err := w.markRunning(ctx, scope); err != nil {
 		return err
 	}
 	b := newBuilds(w, scope)

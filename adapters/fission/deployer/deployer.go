@@ -70,6 +70,7 @@ type Options struct {
 // fail with informerset.ErrNotWatched or ErrNotSynced unless it is served.
 type Manager struct {
 	*fission.Driver
+	markRunning lifecycle.StartFunc[string]
 	preset      Preset
 	shared      *executor.Shared
 	host        Host
@@ -81,7 +82,8 @@ type Manager struct {
 
 	cache     *executor.Cache
 	fillCache sync.Once
-	isCaching atomic.Bool // It is set by the first call of Cache.
+	// isCaching is set by the first call of Cache.
+	isCaching atomic.Bool
 }
 
 // New returns a Manager with no namespaces. Unless you have an executor type of
@@ -100,10 +102,16 @@ func New(preset Preset, shared *executor.Shared, host Host, opts Options) (*Mana
 		return nil, fmt.Errorf("%s: the shared watches or the Host is nil", preset.Type)
 	}
 	selector := "executorType=" + string(preset.Type)
-	watches := adapter.NewWatches(shared.Cluster(), shared.Settings().FunctionNamespaceOf)
+	watches := adapter.NewWatches(adapter.PrivateOf(shared).Cluster, shared.Settings().FunctionNamespaceOf)
 	m := &Manager{
-		preset: preset, shared: shared, host: host, workers: opts.Workers, cache: executor.NewCache(shared),
-		set: watches.Set, deployments: watches.Deployments(selector), services: watches.Services(selector),
+		preset:      preset,
+		shared:      shared,
+		host:        host,
+		workers:     opts.Workers,
+		cache:       executor.NewCache(shared),
+		set:         watches.Set,
+		deployments: watches.Deployments(selector),
+		services:    watches.Services(selector),
 	}
 	err := watches.Err()
 	if err == nil {
@@ -115,7 +123,8 @@ func New(preset Preset, shared *executor.Shared, host Host, opts Options) (*Mana
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", preset.Type, err)
 	}
-	m.Driver = fission.NewDriver(string(preset.Type), m, opts.Lifecycle, shared, m.set, m.cache, &m.tenants)
+	name := string(preset.Type)
+	m.Driver, m.markRunning = fission.NewDriver(name, m, opts.Lifecycle, shared, m.set, m.cache, &m.tenants)
 	return m, nil
 }
 
@@ -128,8 +137,9 @@ func (m *Manager) Start(ctx context.Context, scope *lifecycle.Scope[string]) err
 		return err
 	}
 	t := newTenant(m, scope)
-	m.tenants.Put(scope, t) // This comes first, so that the host's first calls can use the lookups.
-	if err := m.Enter(ctx, scope); err != nil {
+	// The tenant is stored before it starts, so that the host's first calls can use the lookups.
+	m.tenants.Put(scope, t)
+	if err := m.markRunning(ctx, scope); err != nil {
 		return err
 	}
 	return t.start(ctx, scope)
@@ -152,7 +162,11 @@ func (m *Manager) Service(fn *fission.Function) (*corev1.Service, error) {
 	return objectOf(m, m.services, corev1.Resource("services"), fn)
 }
 
-func objectOf[T metav1.Object](m *Manager, view *informerset.View[string, T], resource schema.GroupResource, fn *fission.Function) (none T, err error) {
+// objectOf returns the object in view that is labelled with fn's UID. If there are several, it
+// returns the one with the name that Fission would give it.
+func objectOf[T metav1.Object](
+	m *Manager, view *informerset.View[string, T], resource schema.GroupResource, fn *fission.Function,
+) (none T, err error) {
 	if fn == nil {
 		return none, fmt.Errorf("%s: the function is nil", m.preset.Type)
 	}

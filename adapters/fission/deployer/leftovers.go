@@ -2,7 +2,6 @@ package deployer
 
 import (
 	"cmp"
-	"context"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -10,71 +9,62 @@ import (
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/informerset"
-	"github.com/tenure/tenure/lifecycle"
 )
 
-type (
-	functionView = informerset.View[string, *fission.Function]
-	leftover     = adapter.Leftover[*fission.Function]
-)
+type functionView = informerset.View[string, *fission.Function]
 
-// followObjects deploys again what is deleted by hand, and checks what appears later for
-// an owner, as a request may have made it for a function that was just deleted.
-func followObjects[T metav1.Object](ctx context.Context, scope *lifecycle.Scope[string], t *tenant, view *informerset.View[string, T]) error {
-	return adapter.Follow(ctx, scope, view, func(e informerset.Event[string, T]) {
-		switch {
-		case e.Type == informerset.Deleted:
-			if fn, isFound := adapter.ByUID(t.manager.shared.Functions(), t.namespace, functionUID(e.Object)); isFound {
-				t.functions.Lost(fn.Name)
-			}
-		case e.Type == informerset.Added && !e.Initial:
-			t.sweeper.Check(leftoverOf(t, view, e.Object))
-		}
-	})
-}
-
-func leftoversIn[T metav1.Object](t *tenant, view *informerset.View[string, T]) (leftovers []leftover) {
-	objs, _ := view.List(t.manager.shared.Settings().FunctionNamespaceOf(t.namespace)) // It fails only once the watch has stopped.
-	for _, obj := range objs {
-		leftovers = append(leftovers, leftoverOf(t, view, obj))
-	}
-	return leftovers
-}
-
-func leftoverOf[T metav1.Object](t *tenant, view *informerset.View[string, T], obj T) leftover {
-	return leftover{
-		Object:   obj,
-		IsOrphan: func(functions *functionView) bool { return t.isOrphan(functions, obj) && adapter.IsLive(view, obj) },
-		Remove:   func() { t.functions.Discard(t.functionOf(obj)) },
+// onObjectDeleted deploys a function again if its Deployment or Service is deleted by hand.
+func (t *tenant) onObjectDeleted(obj metav1.Object) {
+	if fn, isFound := adapter.ByUID(t.manager.shared.Functions(), t.namespace, functionUID(obj)); isFound {
+		t.functions.Lost(fn.Name)
 	}
 }
 
+// sweep removes the Deployments and Services that no function desires any more.
+func (t *tenant) sweep() {
+	m := t.manager
+	namespace := m.shared.Settings().FunctionNamespaceOf(t.namespace)
+	t.sweeper.Check(adapter.LeftoversIn(m.deployments, namespace), adapter.LeftoversIn(m.services, namespace))
+}
+
+// removeOrphan queues an Undeploy for the function that obj was made for.
+func (t *tenant) removeOrphan(obj metav1.Object) { t.functions.Discard(t.functionOf(obj)) }
+
+// isOrphan reports whether obj is provably the tenant's, and functions shows that obj's function is
+// gone or has another executor type.
 func (t *tenant) isOrphan(functions *functionView, obj metav1.Object) bool {
 	if t.isNamedAfterAFunction(functions, obj) {
 		return false
 	}
 	if fn, isFound := adapter.ByUID(functions, t.namespace, functionUID(obj)); isFound {
-		return !t.isOurs(fn)
+		return !t.isOurType(fn)
 	}
-	isOwn := adapter.BelongsTo(obj, t.namespace, adapter.LabelFunctionNamespace, t.manager.shared.Settings().FunctionNamespace)
-	return isOwn && !adapter.MayExist(functions, t.namespace, obj.GetLabels()[adapter.LabelFunctionName], functionUID(obj))
+	mapped := t.manager.shared.Settings().FunctionNamespace
+	if !adapter.BelongsTo(obj, t.namespace, adapter.LabelFunctionNamespace, mapped) {
+		return false
+	}
+	return !adapter.MayExist(functions, t.namespace, obj.GetLabels()[adapter.LabelFunctionName], functionUID(obj))
 }
 
-// isNamedAfterAFunction is asked because Fission lets a function's own labels replace those
-// that say whose an object is. The function may be of the other tenant of a shared namespace.
+// isNamedAfterAFunction reports whether obj's name ends in the UID of one of the tenant's functions
+// of this executor type, or of a function of the other tenant that shares obj's namespace. The name
+// counts because obj's labels may be wrong: Fission lets a function's own labels replace those that
+// name the owner.
 func (t *tenant) isNamedAfterAFunction(functions *functionView, obj metav1.Object) bool {
 	if fn, isFound := adapter.ByUID(functions, t.namespace, obj.GetName()); isFound {
-		return t.isOurs(fn)
+		return t.isOurType(fn)
 	}
 	for _, neighbour := range []string{metav1.NamespaceDefault, obj.GetNamespace()} {
-		if _, isFound := adapter.ByUID(t.manager.shared.Functions(), neighbour, obj.GetName()); isFound && neighbour != t.namespace {
+		_, isFound := adapter.ByUID(t.manager.shared.Functions(), neighbour, obj.GetName())
+		if isFound && neighbour != t.namespace {
 			return true
 		}
 	}
 	return false
 }
 
-// functionOf returns what the labels say of obj's function, if that no longer exists.
+// functionOf returns the function that obj was made for. If that no longer exists, it returns a
+// stand-in that has only what obj's labels say.
 func (t *tenant) functionOf(obj metav1.Object) *fission.Function {
 	if fn, isFound := adapter.ByUID(t.manager.shared.Functions(), t.namespace, functionUID(obj)); isFound {
 		return fn

@@ -20,7 +20,7 @@ import (
 //     before create whenever a Deployment may exist, and a NotFound from it is no error.
 //   - remove deletes the objects with a name, and forgets the function.
 //
-// HostOf returns nil if an argument is, which New refuses.
+// If an argument is nil, HostOf returns nil, which New refuses.
 func HostOf[F runtime.Object, R any](
 	listener fission.StopListener,
 	create func(ctx context.Context, fn F) (R, error),
@@ -30,9 +30,10 @@ func HostOf[F runtime.Object, R any](
 	if listener == nil || create == nil || update == nil || remove == nil {
 		return nil
 	}
-	return steps[F, R]{listener, create, update, remove}
+	return steps[F, R]{StopListener: listener, create: create, update: update, remove: remove}
 }
 
+// steps is the Host that HostOf returns.
 type steps[F runtime.Object, R any] struct {
 	fission.StopListener
 	create func(context.Context, F) (R, error)
@@ -40,7 +41,8 @@ type steps[F runtime.Object, R any] struct {
 	remove func(ctx context.Context, namespace, name string) error
 }
 
-// NamespaceStarted implements fission.ScopeListener, for a listener that does.
+// NamespaceStarted implements fission.ScopeListener. It passes the call on if the listener
+// implements that too.
 func (s steps[F, R]) NamespaceStarted(ctx context.Context, scope *lifecycle.Scope[string]) error {
 	if listener, ok := s.StopListener.(fission.ScopeListener); ok {
 		return listener.NamespaceStarted(ctx, scope)
@@ -53,7 +55,8 @@ func (s steps[F, R]) Deploy(ctx context.Context, w Workload, change Change) erro
 	if !ok {
 		return lifecycle.Permanent(fmt.Errorf("the steps take a %T, but the Cluster gives a %T", fn, w.Function.Original))
 	}
-	if change != Create || w.Deployment != nil {
+	mayExist := change != Create || w.Deployment != nil
+	if mayExist {
 		if err := s.update(ctx, fn); err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}

@@ -18,21 +18,23 @@ type tenant struct {
 	namespace string
 	functions adapter.Mirror[*fission.Function]
 	sweeper   *adapter.Sweeper[*fission.Function]
-	deployed  adapter.Map[*success]
-	pending   adapter.Map[unfinished]
-	idle      adapter.Map[bool] // The reaper has asked for a Scale.
+	deployed  adapter.Map[*deployRecord]
+	pending   adapter.Map[pendingDeploy]
+	// awaitsScale holds the functions that the reaper has found idle, until they are scaled down.
+	awaitsScale adapter.Map[bool]
 }
 
-// A success is the last Deploy of a function that succeeded.
-type success struct {
+// A deployRecord is the last Deploy of a function that succeeded.
+type deployRecord struct {
 	workload Workload
 	at       time.Time
 }
 
-// An unfinished is a Deploy that is due whatever the spec says by then. It has failed,
-// perhaps halfway, or is the Rollout that follows a Create.
-type unfinished struct {
-	change   Change
+// A pendingDeploy is a Deploy that is due even if the spec does not change again. Either it has
+// failed, perhaps halfway, or it is the Rollout that follows a Create. The zero value means none.
+type pendingDeploy struct {
+	change Change
+	// workload and err are set if the Deploy has returned an error.
 	workload Workload
 	err      error
 }
@@ -40,43 +42,57 @@ type unfinished struct {
 func newTenant(m *Manager, scope *lifecycle.Scope[string]) *tenant {
 	t := &tenant{manager: m, namespace: scope.Key()}
 	t.functions = adapter.Mirror[*fission.Function]{
-		Kind: "function", Workers: m.workers, CancelsOnEdit: true,
-		IsDesired: t.isOurs, Ensure: t.ensure, Remove: t.undeploy,
+		Kind:          "function",
+		Workers:       m.workers,
+		CancelsOnEdit: true,
+		IsDesired:     t.isOurType,
+		Ensure:        t.ensure,
+		Remove:        t.undeploy,
 	}
-	t.sweeper = adapter.NewSweeper(scope, m.shared.Cluster(), m.shared.Functions(), (*adapter.Watches).Functions)
+	t.sweeper = adapter.NewSweeper(scope, adapter.SweeperConfig[*fission.Function]{
+		Cluster:       adapter.PrivateOf(m.shared).Cluster,
+		Owners:        m.shared.Functions(),
+		DeclareOwners: (*adapter.Watches).Functions,
+		IsOrphan:      t.isOrphan,
+		Remove:        t.removeOrphan,
+	})
 	return t
 }
 
 func (t *tenant) start(ctx context.Context, scope *lifecycle.Scope[string]) error {
 	m := t.manager
-	// The objects are followed first, so that no loss falls between a Deploy and that.
+	// Deployments and Services are followed before the first Deploy, so that no deletion is missed.
 	err := errors.Join(
-		followObjects(ctx, scope, t, m.deployments),
-		followObjects(ctx, scope, t, m.services),
+		adapter.FollowObjects(ctx, scope, m.deployments, t.sweeper, t.onObjectDeleted),
+		adapter.FollowObjects(ctx, scope, m.services, t.sweeper, t.onObjectDeleted),
 		t.functions.Start(ctx, scope, m.shared.Functions()),
 	)
 	if err != nil {
 		return err
 	}
-	t.sweeper.Check(append(leftoversIn(t, m.deployments), leftoversIn(t, m.services)...)...)
+	t.sweep()
 	if !m.preset.UsesEnvironment {
 		return nil
 	}
 	return adapter.Follow(ctx, scope, m.shared.Environments(), t.onEnvironment)
 }
 
-func (t *tenant) isOurs(fn *fission.Function) bool {
+// isOurType reports whether fn asks for this executor type.
+func (t *tenant) isOurType(fn *fission.Function) bool {
 	return fn.Spec.InvokeStrategy.ExecutionStrategy.ExecutorType == t.manager.preset.Type
 }
 
+// onEnvironment queues the functions that use the event's Environment.
 func (t *tenant) onEnvironment(e informerset.Event[string, *fission.Environment]) {
 	// The lookup fails only once the watch has stopped.
 	functions, _ := t.manager.shared.Functions().ByIndex(t.namespace, adapter.ByEnvironment, e.Object.Name)
 	for _, fn := range functions {
-		t.functions.Again(fn.Name)
+		t.functions.Requeue(fn.Name)
 	}
 }
 
+// ensure deploys fn if anything has changed, and scales it down if the reaper has asked for that.
+// If one of fn's objects was deleted, it forgets the earlier Deploys, so that the next is a Create.
 func (t *tenant) ensure(ctx context.Context, fn *fission.Function, hasLoss bool) error {
 	if hasLoss && t.lacksAnObject(fn) {
 		t.deployed.Delete(fn.Name)
@@ -88,27 +104,31 @@ func (t *tenant) ensure(ctx context.Context, fn *fission.Function, hasLoss bool)
 	}
 	// A Deploy that fails leaves the old pods running, so they are scaled down all the same.
 	scaleErr := t.scaleIfIdle(ctx, fn)
-	isRetried := err != nil && !lifecycle.IsPermanent(err)
-	if scaleErr == nil || isRetried {
+	if scaleErr == nil || adapter.IsRetried(err) {
 		return err
 	}
 	return scaleErr
 }
 
-// lacksAnObject reports false for a function that is being deleted, because the garbage
-// collector is then at work.
+// lacksAnObject reports whether fn's Deployment or Service is missing. It reports false for a
+// function that is being deleted, because the garbage collector is then removing them.
 func (t *tenant) lacksAnObject(fn *fission.Function) bool {
+	if fn.DeletionTimestamp != nil {
+		return false
+	}
 	w := t.withObjects(t.manager.workload(fn, nil))
-	return fn.DeletionTimestamp == nil && (w.Deployment == nil || w.Service == nil)
+	return w.Deployment == nil || w.Service == nil
 }
 
-// withObjects fills in what exists. A lookup that fails finds nothing.
+// withObjects returns w with the Deployment and the Service that exist. A lookup that fails leaves
+// its field nil.
 func (t *tenant) withObjects(w Workload) Workload {
 	w.Deployment, _ = t.manager.Deployment(w.Function)
 	w.Service, _ = t.manager.Service(w.Function)
 	return w
 }
 
+// deploy works out what has changed since fn's last Deploy, and calls the host if anything has.
 func (t *tenant) deploy(ctx context.Context, fn *fission.Function) error {
 	env, err := t.environmentOf(fn)
 	if err != nil {
@@ -117,7 +137,8 @@ func (t *tenant) deploy(ctx context.Context, fn *fission.Function) error {
 	spec := t.manager.workload(fn, env)
 	pending := t.pending.Get(fn.Name)
 	if pending.workload == spec && lifecycle.IsPermanent(pending.err) {
-		return pending.err // Only a new version or a loss is worth another try.
+		// Only a new version or a deleted object is worth another try.
+		return pending.err
 	}
 	w := t.withObjects(spec)
 	change := Create
@@ -126,6 +147,7 @@ func (t *tenant) deploy(ctx context.Context, fn *fission.Function) error {
 		if pending.change == 0 {
 			w.Previous = last.workload.Function
 		}
+		// A pending Rollout is due whatever has changed. Any other is due if nothing has.
 		if change == 0 || pending.change == Rollout {
 			change = pending.change
 		}
@@ -135,35 +157,41 @@ func (t *tenant) deploy(ctx context.Context, fn *fission.Function) error {
 	}
 	err = t.callDeploy(ctx, spec, w, change)
 	if adapter.IsSelectorChange(err) && w.Deployment != nil {
-		return adapter.Replacing(err, t.undeploy(ctx, fn))
+		deleteErr := t.undeploy(ctx, fn)
+		return adapter.ReplacementError(err, deleteErr)
 	}
 	if err != nil {
 		return err
 	}
 	// A Create that has failed may have made a Deployment which the watch has yet to show.
 	followsOtherSpec := pending.change != 0 && pending.workload != spec
-	if change == Create && (followsOtherSpec || w.mayHaveMissedAnEdit()) {
-		t.pending.Set(fn.Name, unfinished{change: Rollout})
-		t.functions.Again(fn.Name)
+	mayBeOutdated := followsOtherSpec || w.mayHaveMissedAnEdit()
+	if change == Create && mayBeOutdated {
+		t.pending.Set(fn.Name, pendingDeploy{change: Rollout})
+		t.functions.Requeue(fn.Name)
 	}
 	return nil
 }
 
+// callDeploy calls the host with w, and records the outcome. spec is w without Previous and the
+// objects that exist, so that it can be compared later.
 func (t *tenant) callDeploy(ctx context.Context, spec, w Workload, change Change) error {
 	name := w.Function.Name
-	t.pending.Set(name, unfinished{change: change}) // This stays if Deploy panics.
+	// The Deploy is marked as pending first, in case the host panics.
+	t.pending.Set(name, pendingDeploy{change: change})
 	if err := t.manager.host.Deploy(ctx, w, change); err != nil {
-		t.pending.Set(name, unfinished{change, spec, err})
+		t.pending.Set(name, pendingDeploy{change: change, workload: spec, err: err})
 		return err
 	}
 	t.pending.Delete(name)
-	last := &success{spec, time.Now()}
+	last := &deployRecord{workload: spec, at: time.Now()}
 	t.deployed.Set(name, last)
 	t.manager.cacheService(last)
 	return nil
 }
 
-// environmentOf fails for good, because the event that mends the matter queues fn again.
+// environmentOf returns fn's Environment, or nil if the Preset uses none. Its errors are permanent,
+// because the event that ends the problem queues fn again.
 func (t *tenant) environmentOf(fn *fission.Function) (*fission.Environment, error) {
 	ref := fn.Spec.Environment
 	if !t.manager.preset.UsesEnvironment {
@@ -176,12 +204,14 @@ func (t *tenant) environmentOf(fn *fission.Function) (*fission.Environment, erro
 	return env, lifecycle.Permanent(err)
 }
 
+// undeploy forgets fn, and has the host delete its objects.
 func (t *tenant) undeploy(ctx context.Context, fn *fission.Function) error {
-	// A function that is known only by its leftovers may have a namesake, whose state must stay.
+	// A stand-in from functionOf has no Original. Another function may have its name by now, and
+	// that one's state must stay.
 	if fn.Original != nil {
 		t.deployed.Delete(fn.Name)
 		t.pending.Delete(fn.Name)
-		t.idle.Delete(fn.Name)
+		t.awaitsScale.Delete(fn.Name)
 	}
 	services, err := t.servicesOf(fn)
 	for _, s := range services {

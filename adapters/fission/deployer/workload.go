@@ -64,15 +64,22 @@ func (c Change) String() string {
 	return [...]string{"Create", "Rollout", "Reconfigure"}[c-Create]
 }
 
+// workload returns fn's Workload with the names that Fission gives, and without the objects that
+// exist.
 func (m *Manager) workload(fn *fission.Function, env *fission.Environment) Workload {
-	const part = 17 // so that the whole fits in a DNS label
+	// Two parts of this length keep the whole name within a DNS label.
+	const part = 17
 	name, namespace := fn.Name, fn.Namespace
 	if len(name)+len(namespace) > 2*part {
-		name, namespace = name[:min(len(name), part)], namespace[:min(len(namespace), part)]
+		name = name[:min(len(name), part)]
+		namespace = namespace[:min(len(namespace), part)]
 	}
+	fullName := fmt.Sprintf("%s-%s-%s-%s", m.preset.Type, name, namespace, adapter.UIDTail(string(fn.UID)))
 	return Workload{
-		Function: fn, Environment: env, Namespace: m.shared.Settings().FunctionNamespaceOf(fn.Namespace),
-		Name: strings.ToLower(fmt.Sprintf("%s-%s-%s-%s", m.preset.Type, name, namespace, adapter.UIDTail(string(fn.UID)))),
+		Function:    fn,
+		Environment: env,
+		Namespace:   m.shared.Settings().FunctionNamespaceOf(fn.Namespace),
+		Name:        strings.ToLower(fullName),
 	}
 }
 
@@ -97,7 +104,8 @@ func (w Workload) mayHaveMissedAnEdit() bool {
 	return env.Generation != 1 && !slices.ContainsFunc(w.Deployment.Spec.Template.Spec.Containers, hasImage)
 }
 
-// changeSince returns zero if the host has nothing to do.
+// changeSince says how w differs from the workload that was last deployed. It returns zero if the
+// host has nothing to do.
 func (w Workload) changeSince(deployed Workload) Change {
 	was, now := deployed.Function.Spec, w.Function.Spec
 	hasSameMounts := slices.Equal(was.Secrets, now.Secrets) && slices.Equal(was.ConfigMaps, now.ConfigMaps)
@@ -111,12 +119,15 @@ func (w Workload) changeSince(deployed Workload) Change {
 	return 0
 }
 
+// runsSameCode reports whether w has the package and the runtime that deployed has. It reports true
+// if the Preset uses no Environment.
 func (w Workload) runsSameCode(deployed Workload) bool {
 	if w.Environment == nil {
 		return true
 	}
 	was, now := deployed.Function.Spec, w.Function.Spec
 	hasSameReferences := was.Package == now.Package && was.Environment == now.Environment
-	hasSameRuntime := deployed.Environment.UID == w.Environment.UID && deployed.Environment.Spec.Runtime == w.Environment.Spec.Runtime
-	return hasSameReferences && hasSameRuntime
+	hasSameEnvironment := deployed.Environment.UID == w.Environment.UID
+	hasSameRuntime := deployed.Environment.Spec.Runtime == w.Environment.Spec.Runtime
+	return hasSameReferences && hasSameEnvironment && hasSameRuntime
 }

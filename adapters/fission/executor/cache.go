@@ -40,25 +40,43 @@ type Service struct {
 // use. Methods that take a namespace fail with informerset.ErrNotWatched or
 // ErrNotSynced unless it is served.
 type Cache struct {
-	shared   *Shared
-	isUsable func(Service) bool // It may be nil.
-	tenants  kit.Values[string, *cacheTenant]
+	cachePrivate
+	shared  *Shared
+	tenants kit.Values[string, *cacheTenant]
 
-	mu        sync.Mutex // taken after a tenant's, and never for long
+	// mu guards byAddress. It may be taken while a tenant's lock is held, and is held briefly.
+	mu        sync.Mutex
 	byAddress map[string]*cacheEntry
 }
 
+type cachePrivate = adapter.Private[cacheInternals]
+
+// cacheInternals are the parts of a Cache that only package poolmgr uses.
+type cacheInternals struct {
+	// IsUsable makes Take skip the services that it refuses. It may be nil, and must be set before
+	// the Cache is used. It runs under a tenant's lock, so it must not call the Cache.
+	IsUsable func(Service) bool
+	// HasColdStarted is Cache.hasColdStarted.
+	HasColdStarted func(namespace string) bool
+	// Holds is Cache.holds.
+	Holds func(namespace, function, name string) bool
+}
+
+// A cacheTenant is the part of a Cache for one run of one namespace.
 type cacheTenant struct {
 	scope *lifecycle.Scope[string]
 
-	mu         sync.Mutex // guards its entries too
+	// mu guards the fields below, and the tenant's entries.
+	mu         sync.Mutex
 	byFunction entriesByName
 	byEndpoint entriesByName
-	coldStarts map[string]int // It is nil until the first cold start.
-	// lastEviction is nil until then too.
+	// coldStarts counts the cold starts in flight, by function. It and lastEviction are nil
+	// until the first cold start.
+	coldStarts   map[string]int
 	lastEviction *eviction
 }
 
+// entriesByName indexes entries by the name of a function or of an endpoint.
 type entriesByName map[string]map[*cacheEntry]bool
 
 func (m *entriesByName) add(name string, e *cacheEntry) {
@@ -85,10 +103,12 @@ type cacheEntry struct {
 	tenant    *cacheTenant
 	functions map[string]*fission.Function
 	lastUsed  time.Time
-	// Requests in flight. They are apart, so that a Release too many ends no Acquire.
+	// taken and acquired count the requests in flight from Take and from Acquire. They are counted
+	// apart, so that one Release too many cannot end an Acquire.
 	taken, acquired int
 }
 
+// service returns a snapshot of e for one of its functions. The tenant's lock is held.
 func (e *cacheEntry) service(function string) Service {
 	return Service{Endpoint: e.Endpoint, Function: e.functions[function], LastUsed: e.lastUsed, InUse: e.inUse()}
 }
@@ -96,13 +116,8 @@ func (e *cacheEntry) service(function string) Service {
 // NewCache returns a Cache for an executor type of your own; the three here
 // bring theirs. Register it after shared.
 func NewCache(shared *Shared) *Cache {
-	return &Cache{shared: shared, byAddress: map[string]*cacheEntry{}}
-}
-
-// Only makes Take skip the services that isUsable refuses, and returns c. Call it before
-// c is used. isUsable runs under a lock, and must not call c.
-func (c *Cache) Only(isUsable func(Service) bool) *Cache {
-	c.isUsable = isUsable
+	c := &Cache{shared: shared, byAddress: map[string]*cacheEntry{}}
+	*adapter.PrivateOf(c) = cacheInternals{HasColdStarted: c.hasColdStarted, Holds: c.holds}
 	return c
 }
 
@@ -129,7 +144,8 @@ func (c *Cache) Start(_ context.Context, scope *lifecycle.Scope[string]) error {
 	return nil
 }
 
-// Namespaces returns those that are served. Without a resolver, give it to Reap.
+// Namespaces returns the namespaces that the Cache serves. A program without a resolver gives this
+// method to Reap.
 func (c *Cache) Namespaces() (names []string) {
 	for name := range c.tenants.All() {
 		names = append(names, name)
@@ -137,7 +153,8 @@ func (c *Cache) Namespaces() (names []string) {
 	return names
 }
 
-func (c *Cache) at(address string) *cacheEntry {
+// entryAt returns the entry that has address, or nil.
+func (c *Cache) entryAt(address string) *cacheEntry {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.byAddress[address]
@@ -160,11 +177,11 @@ func (c *Cache) Put(s Service) {
 	})
 }
 
-// put caches s, and counts its InUse as taken. It caches nothing if the endpoint was
-// evicted after since, which may be nil.
+// put caches s, counts s.InUse as taken requests, and returns the entry's snapshot. If s's endpoint
+// was evicted after since, put caches nothing and returns s. since may be nil.
 func (c *Cache) put(t *cacheTenant, s Service, since *eviction) Service {
 	t.mu.Lock()
-	if since.isFollowedBy(s.Name) {
+	if wasEvictedAfter(since, s.Name) {
 		t.mu.Unlock()
 		return s
 	}
@@ -173,8 +190,9 @@ func (c *Cache) put(t *cacheTenant, s Service, since *eviction) Service {
 	t.byEndpoint.add(e.Name, e)
 	t.byFunction.add(fn.Name, e)
 	known := e.functions[fn.Name]
-	isOvertaken := known != nil && known.UID == fn.UID && known.Generation > fn.Generation
-	if !isOvertaken {
+	// A slow cold start must not replace a newer spec of its function.
+	isOutdated := known != nil && known.UID == fn.UID && known.Generation > fn.Generation
+	if !isOutdated {
 		e.functions[fn.Name] = fn
 	}
 	e.taken += s.InUse
@@ -191,44 +209,28 @@ func (c *Cache) put(t *cacheTenant, s Service, since *eviction) Service {
 	return added
 }
 
-// entryFor also returns the entry that has lost the address, if any. t's lock is held.
+// entryFor returns t's entry for endpoint, which it creates if need be. If another entry had the
+// address, that is returned as displaced, for the caller to drop. t's lock is held.
 func (c *Cache) entryFor(t *cacheTenant, endpoint Endpoint) (e, displaced *cacheEntry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	old := c.byAddress[endpoint.Address]
 	isOwn := old != nil && old.tenant == t
 	if isOwn && old.Endpoint == endpoint {
-		return old, nil // It keeps its requests in flight.
+		// The entry keeps its requests in flight.
+		return old, nil
 	}
 	e = &cacheEntry{Endpoint: endpoint, tenant: t, functions: map[string]*fission.Function{}}
 	if isOwn {
-		e.taken = old.taken // Their Releases come by address.
+		// Release takes only an address, so the old entry's requests will be released on the new
+		// one.
+		e.taken = old.taken
 	}
 	c.byAddress[endpoint.Address] = e
 	return e, old
 }
 
-// drop and remove need the lock of e's tenant.
-func (c *Cache) drop(e *cacheEntry) {
-	for function := range e.functions {
-		c.remove(e, function)
-	}
-}
-
-func (c *Cache) remove(e *cacheEntry, function string) {
-	e.tenant.byFunction.remove(function, e)
-	delete(e.functions, function)
-	if len(e.functions) > 0 {
-		return
-	}
-	e.tenant.byEndpoint.remove(e.Name, e)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.byAddress[e.Address] == e {
-		delete(c.byAddress, e.Address)
-	}
-}
-
+// find returns a served namespace's tenant, and the current version of one of its functions.
 func (c *Cache) find(namespace, function string) (*cacheTenant, *fission.Function, error) {
 	t, err := c.tenants.Find(namespace)
 	if err != nil {
@@ -245,11 +247,12 @@ func (c *Cache) Get(namespace, function string) ([]Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(t.snapshot(function), func(s Service) bool { return !adapter.SameSpec(s.Function, fn) }), nil
+	isOfOtherSpec := func(s Service) bool { return !adapter.SameSpec(s.Function, fn) }
+	return slices.DeleteFunc(t.snapshot(function), isOfOtherSpec), nil
 }
 
-// Of is Get for every spec that the name has had, also of a function that is gone.
-// An executor type needs those to tell whether a Deployment is idle.
+// Of is like Get, but returns the services of every spec that a function with this name has had,
+// even if the function is gone. An executor type needs those to tell whether a Deployment is idle.
 func (c *Cache) Of(namespace, function string) ([]Service, error) {
 	t, err := c.tenants.Find(namespace)
 	if err != nil {
@@ -267,11 +270,13 @@ func (c *Cache) List(namespace string) ([]Service, error) {
 	return t.snapshotOf(func() entriesByName { return t.byFunction }), nil
 }
 
+// snapshot returns the services of one function, most recently used first.
 func (t *cacheTenant) snapshot(function string) []Service {
 	return t.snapshotOf(func() entriesByName { return entriesByName{function: t.byFunction[function]} })
 }
 
-// snapshotOf calls choose under the lock.
+// snapshotOf returns the services of the entries that choose returns, most recently used first. It
+// calls choose under t's lock.
 func (t *cacheTenant) snapshotOf(choose func() entriesByName) (services []Service) {
 	t.mu.Lock()
 	for function, entries := range choose() {
@@ -283,50 +288,11 @@ func (t *cacheTenant) snapshotOf(choose func() entriesByName) (services []Servic
 	}
 	t.mu.Unlock()
 	slices.SortFunc(services, func(a, b Service) int {
-		return cmp.Or(b.LastUsed.Compare(a.LastUsed), cmp.Compare(a.Address, b.Address), cmp.Compare(a.Function.Name, b.Function.Name))
+		return cmp.Or(
+			b.LastUsed.Compare(a.LastUsed),
+			cmp.Compare(a.Address, b.Address),
+			cmp.Compare(a.Function.Name, b.Function.Name),
+		)
 	})
 	return services
-}
-
-// EvictEndpoint drops the services of the Pod or Deployment with this name, and reports
-// whether there were any. An executor type calls it when it sees that object go. A cold
-// start that is in flight will not cache it either.
-func (c *Cache) EvictEndpoint(namespace, name string) (evicted bool) {
-	t, isServed := c.tenants.Get(namespace)
-	if !isServed {
-		return false
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.noteEviction(name)
-	for e := range t.byEndpoint[name] {
-		c.drop(e)
-		evicted = true
-	}
-	return evicted
-}
-
-// Evict drops s, such as one that has stopped answering. It leaves alone another
-// service that has taken its address since.
-func (c *Cache) Evict(s Service) { c.evict(s, false) }
-
-// EvictUnused is Evict unless s is in use, or has been since the snapshot. It
-// reports whether it evicted.
-func (c *Cache) EvictUnused(s Service) bool { return c.evict(s, true) }
-
-func (c *Cache) evict(s Service, onlyUnused bool) bool {
-	e := c.at(s.Address)
-	if e == nil || e.Endpoint != s.Endpoint || s.Function == nil {
-		return false
-	}
-	e.tenant.mu.Lock()
-	defer e.tenant.mu.Unlock()
-	if fn := e.functions[s.Function.Name]; fn == nil || fn.UID != s.Function.UID {
-		return false
-	}
-	if onlyUnused && (e.inUse() > 0 || !e.lastUsed.Equal(s.LastUsed)) {
-		return false
-	}
-	c.remove(e, s.Function.Name)
-	return true
 }

@@ -13,9 +13,9 @@ import (
 // stop cancels it and waits, so a late result cannot reach the name's next
 // tenant. Once the stop has begun, the error may be lifecycle.ErrStopped.
 //
-// An endpoint that is evicted while create runs, as the pod of a pool that rolls out is,
-// is returned to this caller alone. Functions may share an endpoint, and then share its
-// use. Another endpoint that had the same address is dropped.
+// If the endpoint is evicted while create runs, as a pod is when its pool rolls out, Add
+// returns it but does not cache it. Functions may share an endpoint, and then share its count
+// of requests. Another endpoint that had the same address is dropped.
 func (c *Cache) Add(
 	ctx context.Context, namespace, function string, create func(context.Context, *fission.Function) (Endpoint, error),
 ) (Service, error) {
@@ -31,8 +31,10 @@ func (c *Cache) AddAndTake(
 	return c.add(ctx, namespace, function, create, 1)
 }
 
+// add runs a cold start, and counts the given number of requests on its service.
 func (c *Cache) add(
-	ctx context.Context, namespace, function string, create func(context.Context, *fission.Function) (Endpoint, error), requests int,
+	ctx context.Context, namespace, function string,
+	create func(context.Context, *fission.Function) (Endpoint, error), requests int,
 ) (added Service, err error) {
 	if create == nil {
 		return Service{}, errors.New("executor: create is nil")
@@ -57,7 +59,8 @@ func (c *Cache) add(
 		}
 		s := Service{Endpoint: endpoint, Function: fn, LastUsed: time.Now()}
 		if requests > 0 && ctx.Err() != nil {
-			c.put(t, s, since) // A caller that has given up would never release its request.
+			// A caller that has given up would never release its request, so none is counted.
+			c.put(t, s, since)
 			return context.Cause(ctx)
 		}
 		s.InUse = requests
@@ -67,8 +70,8 @@ func (c *Cache) add(
 	return added, err
 }
 
-// IsUsed reports whether Add or AddAndTake has been called in this run of the namespace.
-func (c *Cache) IsUsed(namespace string) bool {
+// hasColdStarted reports whether Add or AddAndTake has been called in this run of the namespace.
+func (c *Cache) hasColdStarted(namespace string) bool {
 	t, isServed := c.tenants.Get(namespace)
 	if !isServed {
 		return false
@@ -78,9 +81,9 @@ func (c *Cache) IsUsed(namespace string) bool {
 	return t.coldStarts != nil
 }
 
-// Holds reports whether the named Pod or Deployment is cached, or may be about to be
+// holds reports whether the named Pod or Deployment is cached, or may be about to be
 // because function has a cold start in flight.
-func (c *Cache) Holds(namespace, function, name string) bool {
+func (c *Cache) holds(namespace, function, name string) bool {
 	t, isServed := c.tenants.Get(namespace)
 	if !isServed {
 		return false
@@ -90,17 +93,21 @@ func (c *Cache) Holds(namespace, function, name string) bool {
 	return len(t.byEndpoint[name]) > 0 || t.coldStarts[function] > 0
 }
 
-// An eviction is a link in a tenant's list of evicted endpoints. The tenant keeps only the
-// last, and a cold start the one from when it began, so the rest are garbage.
+// An eviction is a link in a tenant's list of evicted endpoints, oldest first. A cold start keeps
+// the link that was last when it began, and later reads on from there. The tenant keeps only the
+// last link, so the garbage collector frees those that no cold start needs.
 type eviction struct {
 	name string
 	next *eviction
 }
 
-// isFollowedBy needs the tenant's lock. It reports false if e is nil.
-func (e *eviction) isFollowedBy(name string) bool {
-	for e != nil && e.next != nil {
-		e = e.next
+// wasEvictedAfter reports whether the named endpoint is in the list after since. It reports false
+// if since is nil. The tenant's lock is held.
+func wasEvictedAfter(since *eviction, name string) bool {
+	if since == nil {
+		return false
+	}
+	for e := since.next; e != nil; e = e.next {
 		if e.name == name {
 			return true
 		}
@@ -108,7 +115,8 @@ func (e *eviction) isFollowedBy(name string) bool {
 	return false
 }
 
-// noteEviction needs the tenant's lock.
+// noteEviction tells the cold starts in flight that the named endpoint was evicted. t's lock is
+// held.
 func (t *cacheTenant) noteEviction(name string) {
 	if len(t.coldStarts) > 0 {
 		t.lastEviction.next = &eviction{name: name}
@@ -116,6 +124,7 @@ func (t *cacheTenant) noteEviction(name string) {
 	}
 }
 
+// beginColdStart counts a cold start until endColdStart, and returns the last eviction so far.
 func (t *cacheTenant) beginColdStart(function string) (since *eviction) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -49,32 +49,44 @@ func Register[Name ~string](ctx context.Context, l *lifecycle.Lifecycle[string],
 // all executor types that are made from it. They last until the last of those
 // types has let go of the namespace.
 //
-// The types start it themselves. Register it only for a subscriber of your own
-// to come after.
+// The types start it themselves. Register it on a Lifecycle only if a subscriber of your
+// own must start after it.
 type Shared struct {
-	cluster      fission.Cluster
+	sharedPrivate
 	settings     fission.Settings
 	set          *informerset.Set[string]
 	functions    *informerset.View[string, *fission.Function]
 	environments *informerset.View[string, *fission.Environment]
 }
 
+type sharedPrivate = adapter.Private[sharedInternals]
+
+// sharedInternals are the parts of a Shared that only the executor types of this module use.
+type sharedInternals struct {
+	// Cluster is the one that NewShared was given.
+	Cluster fission.Cluster
+}
+
 // NewShared returns the shared watches.
 func NewShared(cluster fission.Cluster, settings fission.Settings) (*Shared, error) {
 	watches := adapter.NewWatches(cluster, nil)
-	s := &Shared{cluster, settings, watches.Set, watches.Functions(), watches.Environments()}
+	s := &Shared{
+		settings:     settings,
+		set:          watches.Set,
+		functions:    watches.Functions(),
+		environments: watches.Environments(),
+	}
+	adapter.PrivateOf(s).Cluster = cluster
 	if err := errors.Join(adapter.CheckSettings(settings), watches.Err()); err != nil {
 		return nil, fmt.Errorf("executor: %w", err)
 	}
+	environmentOf := func(fn *fission.Function) []string { return []string{fn.Spec.Environment.Name} }
 	return s, errors.Join(
-		s.functions.AddIndex(adapter.ByEnvironment, func(fn *fission.Function) []string { return []string{fn.Spec.Environment.Name} }),
+		s.functions.AddIndex(adapter.ByEnvironment, environmentOf),
 		adapter.IndexByUID(s.functions),
 		adapter.IndexByUID(s.environments),
 	)
 }
-
-// Cluster returns what NewShared was given.
-func (s *Shared) Cluster() fission.Cluster { return s.cluster }
 
 // Settings returns what NewShared was given.
 func (s *Shared) Settings() fission.Settings { return s.settings }

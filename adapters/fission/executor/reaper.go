@@ -18,14 +18,15 @@ import (
 
 const (
 	defaultReapInterval = 5 * time.Second
-	// A service that was used more recently is never idle, whatever its timeout.
+	// shortestIdle is the least time for which a service must go unused to be idle, whatever its
+	// timeout.
 	shortestIdle = 5 * time.Second
 )
 
 // A Reapable is an executor type that can free what is idle.
 type Reapable interface {
-	// ReapIdle decides from its caches, and should queue slow work rather than
-	// wait for it.
+	// ReapIdle frees what is idle in one namespace. It should decide from its caches, and queue
+	// slow work rather than wait for it.
 	ReapIdle(ctx context.Context, namespace string) error
 }
 
@@ -44,7 +45,8 @@ type ReapOptions struct {
 // panics does not end the round. Only bad arguments make Reap return an error.
 func Reap(ctx context.Context, live func() []string, t Reapable, opts ReapOptions) error {
 	if live == nil || t == nil || opts.Interval < 0 {
-		return errors.New("executor: Reap needs the live namespaces, an executor type and an interval that is not negative")
+		return errors.New(
+			"executor: Reap needs the live namespaces, an executor type and an interval that is not negative")
 	}
 	interval := cmp.Or(opts.Interval, defaultReapInterval)
 	for backoff.Sleep(ctx, interval) {
@@ -58,8 +60,9 @@ func Reap(ctx context.Context, live func() []string, t Reapable, opts ReapOption
 				return t.ReapIdle(ctx, namespace)
 			})
 			// A namespace that is starting or has just left has nothing to reap.
-			expected := errors.Is(err, informerset.ErrNotSynced) || errors.Is(err, informerset.ErrNotWatched)
-			if err != nil && !expected && ctx.Err() == nil && opts.Logger != nil {
+			isNotServed := errors.Is(err, informerset.ErrNotSynced) || errors.Is(err, informerset.ErrNotWatched)
+			hasFailed := err != nil && !isNotServed && ctx.Err() == nil
+			if hasFailed && opts.Logger != nil {
 				opts.Logger.WarnContext(ctx, "reaping failed", "namespace", namespace, "err", err)
 			}
 		}

@@ -26,7 +26,7 @@ func (c *Cache) Take(namespace, function string, limit int) (s Service, ok bool,
 	for e := range t.byFunction[function] {
 		hasRoom := e.inUse() < limit && adapter.SameSpec(e.functions[function], fn)
 		isBetter := best == nil || e.lastUsed.After(best.lastUsed)
-		if hasRoom && isBetter && c.mayGive(e.service(function)) {
+		if hasRoom && isBetter && c.isUsable(e.service(function)) {
 			best = e
 		}
 	}
@@ -37,39 +37,49 @@ func (c *Cache) Take(namespace, function string, limit int) (s Service, ok bool,
 	return best.service(function), true, nil
 }
 
-func (c *Cache) mayGive(s Service) bool { return c.isUsable == nil || c.isUsable(s) }
+// isUsable reports whether Take may return s. The tenant's lock is held.
+func (c *Cache) isUsable(s Service) bool {
+	isUsable := adapter.PrivateOf(c).IsUsable
+	return isUsable == nil || isUsable(s)
+}
 
 // Release ends one request that Take or AddAndTake counted at address. It does
 // nothing if the address is unknown or has none.
 func (c *Cache) Release(address string) {
-	if e := c.at(address); e != nil {
+	if e := c.entryAt(address); e != nil {
 		e.release(&e.taken)
 	}
 }
 
-// Acquire marks the service at address as in use, by a request or a websocket,
-// until release. The reaper spares it meanwhile, and counts its idle time from
-// the release. ok is false, and release does nothing, for an unknown address.
-// It knows no limit; Take does.
+// Acquire marks the service at address as in use, by a request or a websocket, until release
+// is called. The reaper leaves it alone meanwhile, and counts its idle time from the release.
+// For an unknown address, ok is false and release does nothing. Unlike Take, Acquire puts no
+// limit on the number of requests.
 func (c *Cache) Acquire(address string) (release func(), ok bool) {
-	if e := c.at(address); e != nil {
-		e.tenant.mu.Lock()
-		defer e.tenant.mu.Unlock()
-		if len(e.functions) > 0 { // else it was evicted meanwhile
-			e.use(&e.acquired, 1)
-			return sync.OnceFunc(func() { e.release(&e.acquired) }), true
-		}
+	e := c.entryAt(address)
+	if e == nil {
+		return func() {}, false
 	}
-	return func() {}, false
+	e.tenant.mu.Lock()
+	defer e.tenant.mu.Unlock()
+	if len(e.functions) == 0 {
+		// The entry was evicted before its tenant's lock was free.
+		return func() {}, false
+	}
+	e.use(&e.acquired, 1)
+	return sync.OnceFunc(func() { e.release(&e.acquired) }), true
 }
 
 func (e *cacheEntry) inUse() int { return e.taken + e.acquired }
 
+// use adds requests to count, which is e.taken or e.acquired, and marks e as used now. The tenant's
+// lock is held.
 func (e *cacheEntry) use(count *int, requests int) {
 	*count += requests
 	e.lastUsed = time.Now()
 }
 
+// release ends one request of count, which is e.taken or e.acquired, if it has any.
 func (e *cacheEntry) release(count *int) {
 	e.tenant.mu.Lock()
 	defer e.tenant.mu.Unlock()

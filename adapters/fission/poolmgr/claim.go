@@ -16,26 +16,31 @@ import (
 	"github.com/tenure/tenure/lifecycle/kit"
 )
 
-// claimLapse is how long a claim outlasts its caller's context. A write that relabels the
-// pod may be on its way when that ends, and the watch has to show it first.
-const claimLapse = 5 * time.Minute
+// claimExpiry is the time between two checks of a claim, and so the least for which a claim
+// outlasts its caller's context. A write that relabels the pod may be on its way when that context
+// ends, and the watch has to show it before another caller may have the pod.
+const claimExpiry = 5 * time.Minute
 
 // claims are the warm pods that cold starts have taken, until the watch shows that
 // they have left their pool.
 type claims struct {
-	lapses *kit.Queue[string, types.UID]
+	// expiries checks each taken pod's claim once every claimExpiry.
+	expiries *kit.Queue[string, types.UID]
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	// taken holds the claim on each pod, by the pod's UID.
 	taken map[types.UID]*claim
-	// waiting has the claims that have no pod yet, by Environment name, first come first.
+	// waiting holds the claims that have no pod yet, by Environment name, oldest first.
 	waiting map[string]*list.List
 }
 
-// A claim is one call of ClaimWarmPod. The lock of claims guards it until isAnswered is closed.
+// A claim is one call of ClaimWarmPod. The lock of claims guards it, but pod and err may be read
+// without that lock once answered is closed.
 type claim struct {
-	ctx         context.Context // It is the caller's.
+	// ctx is the caller's.
+	ctx         context.Context
 	environment string
-	isAnswered  chan struct{}
+	answered    chan struct{}
 	pod         *corev1.Pod
 	err         error
 	// isAbandoned says that ctx had ended by the last check.
@@ -45,117 +50,129 @@ type claim struct {
 // ClaimWarmPod takes a pod of an Environment's pool that no other call has. It waits for
 // one, behind earlier calls, until ctx ends or the namespace stops. The claim lasts until the
 // pod is labelled as specialized or is deleted. Call giveBack if you leave it warm. Without
-// that, the claim lapses five to ten minutes after ctx has ended.
+// that, the claim expires five to ten minutes after ctx has ended.
 //
 // The pod of an "infinite" Environment serves every function, and is never taken.
-func (m *Manager) ClaimWarmPod(ctx context.Context, namespace, environment string) (pod *corev1.Pod, giveBack func(), err error) {
+func (m *Manager) ClaimWarmPod(
+	ctx context.Context, namespace, environment string,
+) (pod *corev1.Pod, giveBack func(), err error) {
 	t, err := m.tenants.Find(namespace)
 	if err != nil {
 		return nil, nil, err
 	}
-	mine := &claim{ctx: ctx, environment: environment, isAnswered: make(chan struct{})}
+	own := &claim{ctx: ctx, environment: environment, answered: make(chan struct{})}
 	err = t.scope.Do(ctx, func(ctx context.Context) error {
-		place := t.claims.enqueue(mine)
+		element := t.claims.enqueue(own)
 		t.serveClaims(environment)
 		select {
-		case <-mine.isAnswered:
+		case <-own.answered:
 		case <-ctx.Done():
-			t.claims.withdraw(place, context.Cause(ctx))
+			t.claims.withdraw(element, context.Cause(ctx))
 		}
-		return mine.err
+		return own.err
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	return mine.pod, func() { t.giveBack(mine) }, nil
+	return own.pod, func() { t.giveBack(own) }, nil
 }
 
-func (c *claims) enqueue(mine *claim) (place *list.Element) {
+// enqueue puts a claim behind those that wait for the same Environment.
+func (c *claims) enqueue(own *claim) (element *list.Element) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.waiting[mine.environment] == nil {
-		c.waiting[mine.environment] = list.New()
+	if c.waiting[own.environment] == nil {
+		c.waiting[own.environment] = list.New()
 	}
-	return c.waiting[mine.environment].PushBack(mine)
+	return c.waiting[own.environment].PushBack(own)
 }
 
 // withdraw answers a claim with err, unless it has been answered meanwhile.
-func (c *claims) withdraw(place *list.Element, err error) {
+func (c *claims) withdraw(element *list.Element, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !signals.IsClosed(place.Value.(*claim).isAnswered) {
-		c.answer(place, nil, err)
+	if !signals.IsClosed(element.Value.(*claim).answered) {
+		c.answer(element, nil, err)
 	}
 }
 
-// answer needs the lock.
-func (c *claims) answer(place *list.Element, pod *corev1.Pod, err error) *claim {
-	answered := place.Value.(*claim)
-	line := c.waiting[answered.environment]
-	line.Remove(place)
-	if line.Len() == 0 {
-		delete(c.waiting, answered.environment)
+// answer gives a waiting claim its pod or its error, and returns that claim. c.mu is held.
+func (c *claims) answer(element *list.Element, pod *corev1.Pod, err error) *claim {
+	own := element.Value.(*claim)
+	waiting := c.waiting[own.environment]
+	waiting.Remove(element)
+	if waiting.Len() == 0 {
+		delete(c.waiting, own.environment)
 	}
-	answered.pod = pod
-	answered.err = err
-	close(answered.isAnswered)
-	return answered
+	own.pod = pod
+	own.err = err
+	close(own.answered)
+	return own
 }
 
-// serveClaims gives an Environment's free pods to those who wait, or tells them that it has gone.
+// serveClaims gives an Environment's free pods to the claims that wait, oldest first. If the pool
+// cannot be read, as when the Environment is gone, it fails them all.
 func (t *tenant) serveClaims(environment string) {
 	c := &t.claims
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	line := c.waiting[environment]
-	if line == nil {
+	waiting := c.waiting[environment]
+	if waiting == nil {
 		return
 	}
 	pool, pods, err := t.claimablePods(environment)
-	for line.Len() > 0 && (err != nil || len(pods) > 0) {
+	for waiting.Len() > 0 {
 		switch {
 		case err != nil:
-			c.answer(line.Front(), nil, err)
+			c.answer(waiting.Front(), nil, err)
+		case len(pods) == 0:
+			return
 		case isInfinite(pool.Environment):
-			c.answer(line.Front(), pods[0], nil)
+			c.answer(waiting.Front(), pods[0], nil)
 		default:
-			c.taken[pods[0].UID] = c.answer(line.Front(), pods[0], nil)
-			c.lapses.AddAfter(pods[0].UID, claimLapse)
+			c.taken[pods[0].UID] = c.answer(waiting.Front(), pods[0], nil)
+			c.expiries.AddAfter(pods[0].UID, claimExpiry)
 			pods = pods[1:]
 		}
 	}
 }
 
-// claimablePods leaves out those of a pool's old version, which would be deleted once they
-// were specialized. The claims' lock is held.
+// claimablePods returns an Environment's pool, and its warm pods that no claim has taken. It leaves
+// out those of the pool's old versions, which would be deleted once they were specialized. The lock
+// of claims is held.
 func (t *tenant) claimablePods(environment string) (Pool, []*corev1.Pod, error) {
 	pool, err := t.manager.Pool(t.scope.Key(), environment)
 	if err != nil {
 		return pool, nil, err
 	}
 	pods, err := t.manager.warmPods(pool)
-	return pool, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return t.claims.taken[pod.UID] != nil || t.isRetired(pod) }), err
+	isUnavailable := func(pod *corev1.Pod) bool { return t.claims.taken[pod.UID] != nil || t.isRetired(pod) }
+	return pool, slices.DeleteFunc(pods, isUnavailable), err
 }
 
-// giveBack does nothing if mine has lapsed, and the pod is another claim's by now.
-func (t *tenant) giveBack(mine *claim) {
+// giveBack ends a claim, and offers its pod to the next one. If the claim has expired and another
+// has taken the pod, that one keeps it.
+func (t *tenant) giveBack(own *claim) {
 	t.claims.mu.Lock()
-	if t.claims.taken[mine.pod.UID] == mine {
-		delete(t.claims.taken, mine.pod.UID)
+	if t.claims.taken[own.pod.UID] == own {
+		delete(t.claims.taken, own.pod.UID)
 	}
 	t.claims.mu.Unlock()
-	t.serveClaims(mine.environment)
+	t.serveClaims(own.environment)
 }
 
-func (t *tenant) checkLapse(_ context.Context, uid types.UID) error {
-	if lapsed := t.claims.lapsed(uid); lapsed != nil {
-		t.giveBack(lapsed)
+// checkExpiry is the handler of claims.expiries.
+func (t *tenant) checkExpiry(_ context.Context, uid types.UID) error {
+	expired := t.claims.expiredOrRecheck(uid)
+	if expired != nil {
+		t.giveBack(expired)
 	}
 	return nil
 }
 
-// lapsed returns the claim on a pod if that has lapsed, and otherwise arranges the next check.
-func (c *claims) lapsed(uid types.UID) *claim {
+// expiredOrRecheck returns the claim on a pod if its caller had gone by the last check. For any
+// other claim it schedules the next check, and returns nil.
+func (c *claims) expiredOrRecheck(uid types.UID) *claim {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	held := c.taken[uid]
@@ -163,12 +180,13 @@ func (c *claims) lapsed(uid types.UID) *claim {
 		return held
 	}
 	held.isAbandoned = held.ctx.Err() != nil
-	c.lapses.AddAfter(uid, claimLapse)
+	c.expiries.AddAfter(uid, claimExpiry)
 	return nil
 }
 
-// followForClaims ends the claim on a pod that has left its pool, and offers one that is ready.
-func (t *tenant) followForClaims(e informerset.Event[string, *corev1.Pod]) {
+// updateClaims ends the claim on a pod that has left its pool, and offers a warm pod that is ready
+// to the claims that wait.
+func (t *tenant) updateClaims(e informerset.Event[string, *corev1.Pod]) {
 	pod := e.Object
 	if e.Type == informerset.Deleted || pod.Labels[labelManaged] != "true" {
 		t.claims.mu.Lock()

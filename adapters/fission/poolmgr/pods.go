@@ -2,44 +2,28 @@ package poolmgr
 
 import (
 	"context"
-	"maps"
-	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/tenure/tenure/adapters/fission/internal/adapter"
 	"github.com/tenure/tenure/informerset"
 )
 
-func poolOfPod(pod *corev1.Pod) []string {
-	return []string{pod.Labels[labelManaged] + " " + pod.Labels[adapter.LabelEnvironmentUID]}
+// poolIndexOf is the pods' index function for byPool.
+func poolIndexOf(pod *corev1.Pod) []string {
+	return []string{poolIndexValue(pod.Labels[labelManaged], pod.Labels[adapter.LabelEnvironmentUID])}
 }
 
-// poolRetiredBy gives the Environment that rs selects, if rs is no longer in use.
-func poolRetiredBy(rs *appsv1.ReplicaSet) []string {
-	if retiredBy(rs) == nil {
-		return nil
-	}
-	return []string{rs.Spec.Selector.MatchLabels[adapter.LabelEnvironmentUID]}
-}
+// poolIndexValue returns the value in byPool for an Environment's warm pods if managed is "true",
+// and for its specialized pods if it is "false".
+func poolIndexValue(managed, environmentUID string) string { return managed + " " + environmentUID }
 
-// onReplicaSet retires the pods that were specialized from an old version of
-// a pool. They have left their ReplicaSet, so nothing else would.
-func (t *tenant) onReplicaSet(e informerset.Event[string, *appsv1.ReplicaSet]) {
-	if retired := retiredBy(e.Object); retired != nil {
-		_ = t.condemnSpecialized(poolRetiredBy(e.Object)[0], retired) // It fails only once the watch has stopped.
-	} else if env, isFound := t.environmentOf(e.Object); isFound {
-		t.serveClaims(env.Name) // Its pods may have looked retired until now.
-	}
-}
-
+// onPod keeps the claims and the Cache in step with a pod, and deletes the pod if it is specialized
+// and can no longer serve.
 func (t *tenant) onPod(e informerset.Event[string, *corev1.Pod]) {
 	pod := e.Object
-	t.followForClaims(e)
+	t.updateClaims(e)
 	if e.Type == informerset.Deleted {
 		t.forget(pod)
 		return
@@ -54,51 +38,45 @@ func (t *tenant) onPod(e informerset.Event[string, *corev1.Pod]) {
 	if e.Old != nil && restarts(pod) > restarts(e.Old) {
 		t.onRestart(e.Old, pod)
 	}
-	if t.mayStray(pod) {
-		t.watchForStray(pod, e.Initial)
+	if t.isSpecialized(pod) {
+		t.scheduleCacheCheck(pod, e.Initial)
 	}
-	if !t.isSpecialized(pod) {
+	if !t.isActiveSpecialized(pod) {
 		return
 	}
-	// The pod's event may come after its ReplicaSet's or its Environment's.
+	// The pod's event may come after that of its ReplicaSet or its Environment, so both are checked
+	// here too.
 	if t.isRetired(pod) {
-		t.condemn(pod)
+		t.queueDeletion(pod)
 		return
 	}
 	if !e.Initial {
-		t.sweeper.Check(t.leftoverPod(pod))
+		t.sweeper.Check(adapter.Leftovers(t.manager.pods, pod))
 	}
 }
 
-// onRestart deals with a container that has lost the function that it was given.
+// onRestart evicts a pod whose runtime has restarted. If the pod had been specialized before the
+// restart, it has lost its function, and is deleted too.
 func (t *tenant) onRestart(old, pod *corev1.Pod) {
 	wasCached := t.evict(pod)
-	hadFunction := wasCached || t.isSpecialized(old)
-	if hadFunction && t.isSpecialized(pod) {
-		t.condemn(pod)
+	hadFunction := wasCached || t.isActiveSpecialized(old)
+	if hadFunction && t.isActiveSpecialized(pod) {
+		t.queueDeletion(pod)
 	}
 }
 
+// forget drops what the tenant knows of a pod that has been deleted.
 func (t *tenant) forget(pod *corev1.Pod) {
 	t.evict(pod)
-	if t.condemned.Get(pod.Name) != nil {
-		t.condemned.Delete(pod.Name)
-		t.cleanup.Add(pod.Name) // This ends its retries.
+	if t.isDeleting(pod) {
+		t.deleting.Delete(pod.Name)
+		// The handler now finds nothing to do, which ends its retries and clears its error.
+		t.deletions.Add(pod.Name)
 	}
 }
 
-func (t *tenant) isRetired(pod *corev1.Pod) bool {
-	for _, environment := range []string{pod.Labels[adapter.LabelEnvironmentUID], ""} {
-		replicaSets, _ := t.manager.replicaSets.ByIndex(t.podNamespace, byPool, environment)
-		if slices.ContainsFunc(replicaSets, func(rs *appsv1.ReplicaSet) bool { return retiredBy(rs)(pod) }) {
-			return true
-		}
-	}
-	return false
-}
-
-// restarts counts those of the runtime, which Fission names after the Environment. In a
-// pod that has no such container, it counts those of all.
+// restarts returns the restart count of the runtime's container, which Fission names after the
+// Environment. For a pod that has no such container, it returns the sum for all containers.
 func restarts(pod *corev1.Pod) (n int32) {
 	for _, container := range pod.Status.ContainerStatuses {
 		if container.Name != "" && container.Name == pod.Labels[adapter.LabelEnvironmentName] {
@@ -109,60 +87,58 @@ func restarts(pod *corev1.Pod) (n int32) {
 	return n
 }
 
-// retiredBy returns a test for the pods that came from rs, or nil if rs is in use.
-func retiredBy(rs *appsv1.ReplicaSet) func(*corev1.Pod) bool {
-	if rs.Spec.Replicas == nil || *rs.Spec.Replicas != 0 || rs.Spec.Selector == nil {
-		return nil
-	}
-	specialized := *rs.Spec.Selector
-	specialized.MatchLabels = maps.Clone(specialized.MatchLabels)
-	delete(specialized.MatchLabels, labelManaged)
-	selector, err := metav1.LabelSelectorAsSelector(&specialized)
-	if err != nil || selector.Empty() { // The API server admits neither, and both would match wrongly.
-		return nil
-	}
-	return func(pod *corev1.Pod) bool { return selector.Matches(labels.Set(pod.Labels)) }
-}
-
-// condemnSpecialized looks among the pods of one Environment, or for "" among all.
-func (t *tenant) condemnSpecialized(environment string, match func(*corev1.Pod) bool) error {
-	pods, err := t.manager.pods.ByIndex(t.podNamespace, byPool, "false "+environment)
-	if environment == "" {
+// deleteSpecializedPods queues the deletion of the active specialized pods that match. It looks
+// among the pods of one Environment, or among all if environmentUID is empty.
+func (t *tenant) deleteSpecializedPods(environmentUID string, match func(*corev1.Pod) bool) error {
+	var pods []*corev1.Pod
+	var err error
+	if environmentUID == "" {
 		pods, err = t.manager.pods.List(t.podNamespace)
+	} else {
+		pods, err = t.manager.pods.ByIndex(t.podNamespace, byPool, poolIndexValue("false", environmentUID))
 	}
 	for _, pod := range pods {
-		if t.isSpecialized(pod) && match(pod) {
-			t.condemn(pod)
+		if t.isActiveSpecialized(pod) && match(pod) {
+			t.queueDeletion(pod)
 		}
 	}
 	return err
 }
 
-func (t *tenant) condemn(pod *corev1.Pod) {
+// isDeleting reports whether a pod with pod's name has been queued for deletion.
+func (t *tenant) isDeleting(pod *corev1.Pod) bool { return t.deleting.Get(pod.Name) != nil }
+
+// queueDeletion evicts pod from the Cache at once, and queues one DeletePod for it.
+func (t *tenant) queueDeletion(pod *corev1.Pod) {
 	t.evict(pod)
-	if known := t.condemned.Get(pod.Name); known == nil || known.UID != pod.UID {
-		t.condemned.Set(pod.Name, pod)
-		t.cleanup.Add(pod.Name)
+	if known := t.deleting.Get(pod.Name); known == nil || known.UID != pod.UID {
+		t.deleting.Set(pod.Name, pod)
+		t.deletions.Add(pod.Name)
 	}
 }
 
+// evict drops pod from the Cache, and reports whether it was there.
 func (t *tenant) evict(pod *corev1.Pod) (cached bool) {
 	return t.manager.cache.EvictEndpoint(t.scope.Key(), pod.Name)
 }
 
+// deletePod is the handler of deletions. It calls the host unless the pod that was queued has gone.
 func (t *tenant) deletePod(ctx context.Context, name string) error {
-	condemned := t.condemned.Get(name)
+	queued := t.deleting.Get(name)
 	pod, err := adapter.NilIfAbsent(t.pod(name))
 	if pod == nil {
-		t.condemned.Delete(name)
-	}
-	if pod == nil || condemned == nil || pod.UID != condemned.UID {
+		t.deleting.Delete(name)
 		return err
 	}
-	defer adapter.ReportIfLong(t.scope, "pod "+name)()
+	if queued == nil || pod.UID != queued.UID {
+		return err
+	}
+	returned := adapter.ReportIfLong(t.scope, "pod "+name)
+	defer returned()
 	return t.manager.host.DeletePod(ctx, pod)
 }
 
+// pod returns the named pod, or a NotFound if that does not exist or is another tenant's.
 func (t *tenant) pod(name string) (*corev1.Pod, error) {
 	pod, err := t.manager.pods.Get(t.podNamespace, name)
 	if err == nil && !t.owns(pod) {
@@ -171,15 +147,23 @@ func (t *tenant) pod(name string) (*corev1.Pod, error) {
 	return pod, err
 }
 
-// owns tells two tenants' pods apart in a function namespace that they share.
+// owns reports whether pod is the tenant's, by its labels or because its Environment is. Two
+// tenants may share a function namespace.
 func (t *tenant) owns(pod *corev1.Pod) bool {
-	if t.isOwn(pod) {
+	if t.isProvablyOwn(pod) {
 		return true
 	}
 	_, hasOurEnvironment := t.environmentOf(pod)
 	return hasOurEnvironment
 }
 
+// isSpecialized reports whether pod is a specialized pod of the tenant's that is not being deleted.
+// It may have finished, and nothing but this adapter deletes it then.
 func (t *tenant) isSpecialized(pod *corev1.Pod) bool {
-	return t.owns(pod) && pod.Labels[labelManaged] == "false" && adapter.IsActive(pod)
+	return t.owns(pod) && pod.Labels[labelManaged] == "false" && pod.DeletionTimestamp == nil
+}
+
+// isActiveSpecialized is isSpecialized for a pod that has not finished.
+func (t *tenant) isActiveSpecialized(pod *corev1.Pod) bool {
+	return t.isSpecialized(pod) && adapter.IsActive(pod)
 }

@@ -27,6 +27,7 @@ const (
 	// labelManaged is "true" while a pod is warm, and "false" once it is specialized.
 	labelManaged = "managed"
 
+	// byPool names an index of the pods, and one of the ReplicaSets.
 	byPool = "tenure/pool"
 )
 
@@ -41,18 +42,21 @@ type Host interface {
 	// A Deployment's selector cannot change. If the server refuses that, as after an edit of
 	// the Environment's labels, return its error. DeletePool and another call then follow.
 	EnsurePool(ctx context.Context, pool Pool) error
-	// DeletePool deletes the Deployment pool.Name. Its Environment was deleted, now or while
-	// the namespace was not served, or has another pool, for which EnsurePool follows.
+	// DeletePool deletes the Deployment pool.Name. Either its Environment was deleted, now or while
+	// the namespace was not served, or the Environment has another pool, for which EnsurePool
+	// follows.
 	DeletePool(ctx context.Context, pool Pool) error
-	// DeletePod deletes a specialized pod, and forgets it. Its Environment or its version
-	// of that is gone, its runtime has restarted, or no cache has held it for its
-	// function's idle timeout. The pods of an earlier run go in that way.
+	// DeletePod deletes a specialized pod, and forgets it. It is called if the pod's Environment is
+	// gone, if the pod is of an old version of its pool, if its runtime has restarted, or if no
+	// cache has held it for its function's idle timeout. The last case covers the pods of an
+	// earlier run.
 	DeletePod(ctx context.Context, pod *corev1.Pod) error
 }
 
-// A PodTracker is a Host with an address cache of its own. A pod that it tracks is its own
-// to reap, also if an earlier run has specialized it. Any other is given to DeletePod.
-// With a Host that cannot be asked, only the pods of earlier runs are.
+// A PodTracker is a Host with an address cache of its own. The host reaps the pods that it tracks,
+// even those that an earlier run has specialized. DeletePod is called for a specialized pod that it
+// does not track. If a Host is no PodTracker and does not use Manager.Cache, that happens only to
+// the pods of earlier runs.
 type PodTracker interface {
 	// Tracks reports whether the host's cache holds a specialized pod. It should not block.
 	Tracks(pod *corev1.Pod) bool
@@ -87,6 +91,7 @@ type Options struct {
 // is served.
 type Manager struct {
 	*fission.Driver
+	markRunning lifecycle.StartFunc[string]
 	shared      *executor.Shared
 	host        Host
 	opts        Options
@@ -103,24 +108,31 @@ func New(shared *executor.Shared, host Host, opts Options) (*Manager, error) {
 	if shared == nil || host == nil {
 		return nil, errors.New("poolmgr: the shared watches or the Host is nil")
 	}
-	watches := adapter.NewWatches(shared.Cluster(), shared.Settings().FunctionNamespaceOf)
+	watches := adapter.NewWatches(adapter.PrivateOf(shared).Cluster, shared.Settings().FunctionNamespaceOf)
 	m := &Manager{
-		shared: shared, host: host, opts: opts, set: watches.Set,
-		pods: watches.Pods(selector), replicaSets: watches.ReplicaSets(selector), deployments: watches.Deployments(selector),
+		shared:      shared,
+		host:        host,
+		opts:        opts,
+		cache:       executor.NewCache(shared),
+		set:         watches.Set,
+		pods:        watches.Pods(selector),
+		replicaSets: watches.ReplicaSets(selector),
+		deployments: watches.Deployments(selector),
 	}
-	m.cache = executor.NewCache(shared).Only(m.isUsable)
+	adapter.PrivateOf(m.cache).IsUsable = m.isUsable
 	err := watches.Err()
 	if err == nil {
 		err = errors.Join(
-			m.pods.AddIndex(byPool, poolOfPod),
-			m.replicaSets.AddIndex(byPool, poolRetiredBy),
+			m.pods.AddIndex(byPool, poolIndexOf),
+			m.replicaSets.AddIndex(byPool, retiredPoolIndexOf),
 			adapter.IndexByLabel(m.deployments, adapter.LabelEnvironmentUID),
 		)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("poolmgr: %w", err)
 	}
-	m.Driver = fission.NewDriver(string(fission.ExecutorPoolmgr), m, opts.Lifecycle, shared, m.set, m.cache, &m.tenants)
+	name := string(fission.ExecutorPoolmgr)
+	m.Driver, m.markRunning = fission.NewDriver(name, m, opts.Lifecycle, shared, m.set, m.cache, &m.tenants)
 	return m, nil
 }
 
@@ -133,7 +145,8 @@ func (m *Manager) Start(ctx context.Context, scope *lifecycle.Scope[string]) err
 		return err
 	}
 	t := newTenant(m, scope)
-	m.tenants.Put(scope, t) // This comes first, so that the host's first calls can use the lookups.
+	// The tenant is stored before it starts, so that the host's first calls can use the lookups.
+	m.tenants.Put(scope, t)
 	return t.start(ctx)
 }
 
@@ -184,12 +197,15 @@ func (m *Manager) WarmPods(namespace, environment string) ([]*corev1.Pod, error)
 }
 
 func (m *Manager) warmPods(pool Pool) ([]*corev1.Pod, error) {
-	pods, err := m.pods.ByIndex(pool.Namespace, byPool, "true "+string(pool.Environment.UID))
-	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !isFrom(pod, pool.Environment) || !adapter.IsReady(pod) })
+	pods, err := m.pods.ByIndex(pool.Namespace, byPool, poolIndexValue("true", string(pool.Environment.UID)))
+	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
+		return !isFrom(pod, pool.Environment) || !adapter.IsReady(pod)
+	})
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 	return pods, err
 }
 
+// isFrom reports whether pod is labelled with env's UID.
 func isFrom(pod *corev1.Pod, env *fission.Environment) bool {
 	return env.UID != "" && pod.Labels[adapter.LabelEnvironmentUID] == string(env.UID)
 }
@@ -208,5 +224,6 @@ func (m *Manager) IsValid(s executor.Service) (bool, error) {
 	if bare, _, err := net.SplitHostPort(ip); err == nil {
 		ip = bare
 	}
-	return adapter.IsReady(pod) && (m.opts.ThroughService || pod.Status.PodIP == ip), nil
+	hasAddress := m.opts.ThroughService || pod.Status.PodIP == ip
+	return adapter.IsReady(pod) && hasAddress, nil
 }

@@ -19,14 +19,15 @@ import (
 
 // An ensuredPool is what EnsurePool was last called with.
 type ensuredPool struct {
-	// name serves until the watch shows the Deployment, so that an edit makes no second one.
+	// name is the pool's name until the watch shows its Deployment, so that an edit of the
+	// Environment meanwhile makes no second one.
 	name string
 	// environment is nil unless the call has succeeded.
 	environment *fission.Environment
 }
 
-// poolOf also returns the Deployments that env has besides its pool's. The newest is the
-// pool's, so that replicas which overlap during a rollout keep the same one.
+// poolOf returns env's pool, and the surplus Deployments that env has besides. The pool gets the
+// newest Deployment, so that replicas which overlap during a rollout keep the same one.
 func (t *tenant) poolOf(env *fission.Environment) (pool Pool, surplus []*appsv1.Deployment) {
 	pool = Pool{Environment: env, Namespace: t.podNamespace, Name: poolName(env), Size: poolSize(env)}
 	if last := t.ensured.Get(string(env.UID)); last != nil {
@@ -43,6 +44,7 @@ func (t *tenant) poolOf(env *fission.Environment) (pool Pool, surplus []*appsv1.
 	return pool, slices.DeleteFunc(deployments[1:], isTerminating)
 }
 
+// comparePools sorts the newest Deployment first, and those that are being deleted last.
 func comparePools(a, b *appsv1.Deployment) int {
 	switch {
 	case isTerminating(a) == isTerminating(b):
@@ -55,9 +57,10 @@ func comparePools(a, b *appsv1.Deployment) int {
 
 func isTerminating(d *appsv1.Deployment) bool { return d.DeletionTimestamp != nil }
 
-// poolName is Fission's.
+// poolName returns the name that Fission gives a new pool for this version of env.
 func poolName(env *fission.Environment) string {
-	const part = 18 // Two such parts keep the whole within a DNS label.
+	// Two parts of this length keep the whole name within a DNS label.
+	const part = 18
 	name, namespace := env.Name, env.Namespace
 	if len(name)+len(namespace) > 2*part {
 		name = name[:min(len(name), part)]
@@ -66,16 +69,20 @@ func poolName(env *fission.Environment) string {
 	return strings.ToLower(fmt.Sprintf("poolmgr-%s-%s-%s", name, namespace, env.ResourceVersion))
 }
 
+// poolSize returns how many warm pods Fission keeps for env.
 func poolSize(env *fission.Environment) int {
 	switch {
 	case isInfinite(env):
 		return 1
-	case env.Spec.Version < 3: // The field came with version 3.
+	case env.Spec.Version < 3:
+		// Fission ignores poolsize before version 3.
 		return 3
 	}
 	return env.Spec.PoolSize
 }
 
+// onDeployment repairs a pool whose Deployment was deleted. When a Deployment appears after the
+// start, it removes a surplus one or an orphan.
 func (t *tenant) onDeployment(e informerset.Event[string, *appsv1.Deployment]) {
 	if e.Initial || e.Type == informerset.Updated {
 		return
@@ -86,13 +93,15 @@ func (t *tenant) onDeployment(e informerset.Event[string, *appsv1.Deployment]) {
 		t.pools.Lost(env.Name)
 	case hasEnvironment:
 		if _, surplus := t.poolOf(env); len(surplus) > 0 {
-			t.pools.Again(env.Name)
+			t.pools.Requeue(env.Name)
 		}
 	case e.Type == informerset.Added:
-		t.sweeper.Check(t.leftoverPool(e.Object))
+		t.sweeper.Check(adapter.Leftovers(t.manager.deployments, e.Object))
 	}
 }
 
+// ensurePool deletes env's surplus Deployments, and calls EnsurePool. It does nothing if that has
+// succeeded for this version of env, and no Deployment is missing or surplus.
 func (t *tenant) ensurePool(ctx context.Context, env *fission.Environment, hasLoss bool) error {
 	pool, surplus := t.poolOf(env)
 	if pool.Size < 0 {
@@ -109,7 +118,9 @@ func (t *tenant) ensurePool(ctx context.Context, env *fission.Environment, hasLo
 	t.ensured.Set(string(env.UID), &ensuredPool{name: pool.Name})
 	err := t.manager.host.EnsurePool(ctx, pool)
 	if adapter.IsSelectorChange(err) && pool.Deployment != nil {
-		return adapter.Replacing(err, errors.Join(t.manager.host.DeletePool(ctx, pool), t.condemnPodsOf(env)))
+		poolErr := t.manager.host.DeletePool(ctx, pool)
+		podsErr := t.deletePodsOf(env)
+		return adapter.ReplacementError(err, errors.Join(poolErr, podsErr))
 	}
 	if err != nil {
 		return err
@@ -118,6 +129,7 @@ func (t *tenant) ensurePool(ctx context.Context, env *fission.Environment, hasLo
 	return deleteErr
 }
 
+// deleteDeployments calls DeletePool for each of deployments, and stops at the first error.
 func (t *tenant) deleteDeployments(ctx context.Context, pool Pool, deployments []*appsv1.Deployment) error {
 	for _, deployment := range deployments {
 		pool.Name = deployment.Name
@@ -129,16 +141,21 @@ func (t *tenant) deleteDeployments(ctx context.Context, pool Pool, deployments [
 	return nil
 }
 
+// deletePool deletes the Deployments and the specialized pods of an Environment that is gone.
 func (t *tenant) deletePool(ctx context.Context, env *fission.Environment) error {
-	t.serveClaims(env.Name) // Those who wait for its pods give up.
+	// This fails the claims that wait for the Environment's pods.
+	t.serveClaims(env.Name)
 	pool, surplus := t.poolOf(env)
-	err := errors.Join(t.manager.host.DeletePool(ctx, pool), t.deleteDeployments(ctx, pool, surplus))
-	if err == nil || lifecycle.IsPermanent(err) {
+	poolErr := t.manager.host.DeletePool(ctx, pool)
+	surplusErr := t.deleteDeployments(ctx, pool, surplus)
+	err := errors.Join(poolErr, surplusErr)
+	if !adapter.IsRetried(err) {
 		t.ensured.Delete(string(env.UID))
 	}
-	return errors.Join(err, t.condemnPodsOf(env))
+	return errors.Join(err, t.deletePodsOf(env))
 }
 
-func (t *tenant) condemnPodsOf(env *fission.Environment) error {
-	return t.condemnSpecialized(string(env.UID), func(pod *corev1.Pod) bool { return isFrom(pod, env) })
+// deletePodsOf queues the deletion of env's active specialized pods.
+func (t *tenant) deletePodsOf(env *fission.Environment) error {
+	return t.deleteSpecializedPods(string(env.UID), func(pod *corev1.Pod) bool { return isFrom(pod, env) })
 }

@@ -14,7 +14,7 @@ const defaultIdleTimeout = 2 * time.Minute
 
 // ReapIdle implements executor.Reapable. It evicts specialized pods that have
 // been idle for their function's idletimeout, or two minutes, and queues their
-// deletion. It spares pods in use, those of "infinite" Environments, and up to
+// deletion. It keeps pods in use, those of "infinite" Environments, and up to
 // retainPods live ones of each function's current spec. A specialized pod that the Cache
 // does not hold, as after a cold start that was given up, goes after that time too.
 func (m *Manager) ReapIdle(_ context.Context, namespace string) error {
@@ -22,7 +22,7 @@ func (m *Manager) ReapIdle(_ context.Context, namespace string) error {
 	if err != nil {
 		return err
 	}
-	t.watchUncached()
+	t.scheduleChecksOfUncachedPods()
 	services, err := m.cache.List(namespace)
 	retained := map[string]int{}
 	for _, s := range services {
@@ -31,19 +31,26 @@ func (m *Manager) ReapIdle(_ context.Context, namespace string) error {
 	return err
 }
 
-// isUsable refuses a pod that is not ready, or is about to be deleted. The Cache has
-// already dropped one that is gone.
+// isUsable reports whether the Cache's Take may return s. It refuses a pod that is not ready, or is
+// queued for deletion. It accepts one that the watch lacks, because the Cache has already dropped
+// any pod whose deletion the watch has shown.
 func (m *Manager) isUsable(s executor.Service) bool {
 	t, isServed := m.tenants.Get(s.Function.Namespace)
 	if !isServed {
 		return false
 	}
 	pod, _ := t.pod(s.Name)
-	return pod == nil || adapter.IsReady(pod) && t.condemned.Get(pod.Name) == nil
+	if pod == nil {
+		return true
+	}
+	return adapter.IsReady(pod) && !t.isDeleting(pod)
 }
 
+// reap evicts s and queues the deletion of its pod, if s is idle and not retained. retained counts
+// the pods that this round has kept so far, by function.
 func (t *tenant) reap(s executor.Service, retained map[string]int) error {
-	shared, namespace := t.manager.shared, t.scope.Key()
+	shared := t.manager.shared
+	namespace := t.scope.Key()
 	fn, fnErr := adapter.NilIfAbsent(shared.Functions().Get(namespace, s.Function.Name))
 	env, envErr := adapter.NilIfAbsent(shared.Environments().Get(namespace, s.Function.Spec.Environment.Name))
 	pod, podErr := adapter.NilIfAbsent(t.pod(s.Name))
@@ -51,7 +58,8 @@ func (t *tenant) reap(s executor.Service, retained map[string]int) error {
 		return err
 	}
 	if pod == nil {
-		t.manager.cache.Evict(s) // Its deletion came before it was added.
+		// The pod was deleted before it was added to the Cache.
+		t.manager.cache.Evict(s)
 		return nil
 	}
 	if fn != nil && fn.UID != s.Function.UID {
@@ -59,7 +67,8 @@ func (t *tenant) reap(s executor.Service, retained map[string]int) error {
 	}
 	if env != nil && isInfinite(env) {
 		if fn == nil {
-			t.manager.cache.Evict(s) // The pod stays, for its other functions.
+			// The pod stays, for its other functions.
+			t.manager.cache.Evict(s)
 		}
 		return nil
 	}
@@ -72,8 +81,9 @@ func (t *tenant) reap(s executor.Service, retained map[string]int) error {
 	if !s.IsIdle(fn, defaultIdleTimeout) {
 		return nil
 	}
-	if t.manager.cache.EvictUnused(s) {
-		t.condemn(pod)
+	isEvicted := t.manager.cache.EvictUnused(s)
+	if isEvicted {
+		t.queueDeletion(pod)
 	}
 	return nil
 }

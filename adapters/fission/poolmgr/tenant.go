@@ -22,14 +22,16 @@ type tenant struct {
 	podNamespace string
 	pools        adapter.Mirror[*fission.Environment]
 	sweeper      *adapter.Sweeper[*fission.Environment]
-	ensured      adapter.Map[*ensuredPool] // It is by the Environment's UID.
-	claims       claims
+	// ensured holds the last EnsurePool of each Environment, by the Environment's UID.
+	ensured adapter.Map[*ensuredPool]
+	claims  claims
 
-	// strays asks after each specialized pod that a cache may have lost, or never had.
-	strays *kit.Queue[string, string]
-	// condemned holds each pod from the decision to delete it until it is gone.
-	condemned adapter.Map[*corev1.Pod]
-	cleanup   *kit.Queue[string, string]
+	// cacheChecks checks each specialized pod that a cache may have lost, or never had.
+	cacheChecks *kit.Queue[string, string]
+	// deleting holds each pod, by name, from the decision to delete it until it is gone.
+	deleting adapter.Map[*corev1.Pod]
+	// deletions calls DeletePod for the pods in deleting.
+	deletions *kit.Queue[string, string]
 }
 
 func newTenant(m *Manager, scope *lifecycle.Scope[string]) *tenant {
@@ -40,17 +42,28 @@ func newTenant(m *Manager, scope *lifecycle.Scope[string]) *tenant {
 		Ensure:    t.ensurePool,
 		Remove:    t.deletePool,
 	}
-	t.sweeper = adapter.NewSweeper(scope, m.shared.Cluster(), m.shared.Environments(), (*adapter.Watches).Environments)
-	t.claims = claims{taken: map[types.UID]*claim{}, waiting: map[string]*list.List{}, lapses: kit.NewQueue(scope, "claim of pod", 1, t.checkLapse)}
-	t.strays = kit.NewQueue(scope, "check of pod", 1, t.checkStray)
-	t.cleanup = kit.NewQueue(scope, "pod", adapter.Workers, t.deletePod)
+	t.sweeper = adapter.NewSweeper(scope, adapter.SweeperConfig[*fission.Environment]{
+		Cluster:       adapter.PrivateOf(m.shared).Cluster,
+		Owners:        m.shared.Environments(),
+		DeclareOwners: (*adapter.Watches).Environments,
+		IsOrphan:      t.isOrphan,
+		Remove:        t.removeOrphan,
+	})
+	t.claims = claims{
+		expiries: kit.NewQueue(scope, "claim of pod", 1, t.checkExpiry),
+		taken:    map[types.UID]*claim{},
+		waiting:  map[string]*list.List{},
+	}
+	t.cacheChecks = kit.NewQueue(scope, "check of pod", 1, t.deleteIfUncached)
+	t.deletions = kit.NewQueue(scope, "pod", adapter.Workers, t.deletePod)
 	return t
 }
 
 func (t *tenant) start(ctx context.Context) error {
 	m := t.manager
-	// These come first, so that no pod of this run is taken for an earlier one's, and no
-	// loss falls between an EnsurePool and the handler.
+	// The handlers are attached before requests are served, so that no pod of this run is taken for
+	// an earlier run's. They also precede the first EnsurePool, so that no deletion of a Deployment
+	// is missed.
 	err := errors.Join(
 		adapter.Follow(ctx, t.scope, m.deployments, t.onDeployment),
 		adapter.Follow(ctx, t.scope, m.replicaSets, t.onReplicaSet),
@@ -59,7 +72,7 @@ func (t *tenant) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := m.Enter(ctx, t.scope); err != nil {
+	if err := m.markRunning(ctx, t.scope); err != nil {
 		return err
 	}
 	if err := t.pools.Start(ctx, t.scope, m.shared.Environments()); err != nil {
@@ -68,11 +81,13 @@ func (t *tenant) start(ctx context.Context) error {
 	return t.sweep()
 }
 
-// isOwn reports whether obj is provably the tenant's, even if its Environment is gone.
-func (t *tenant) isOwn(obj metav1.Object) bool {
-	return adapter.BelongsTo(obj, t.scope.Key(), adapter.LabelEnvironmentNamespace, t.manager.shared.Settings().FunctionNamespace)
+// isProvablyOwn reports whether obj is provably the tenant's, even if its Environment is gone.
+func (t *tenant) isProvablyOwn(obj metav1.Object) bool {
+	mapped := t.manager.shared.Settings().FunctionNamespace
+	return adapter.BelongsTo(obj, t.scope.Key(), adapter.LabelEnvironmentNamespace, mapped)
 }
 
+// environmentOf returns the tenant's Environment whose UID is in obj's labels.
 func (t *tenant) environmentOf(obj metav1.Object) (env *fission.Environment, isFound bool) {
 	return adapter.ByUID(t.manager.shared.Environments(), t.scope.Key(), obj.GetLabels()[adapter.LabelEnvironmentUID])
 }

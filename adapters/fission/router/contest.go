@@ -11,11 +11,12 @@ type contender struct {
 	since stamp
 }
 
-// oldestClaim returns the route whose namespace req belongs to, or nil if none matches. That
-// is the oldest exclusive one, unless an older shared one is at least as
-// specific. The patterns of triggers that are too young to win are not run.
+// oldestClaim returns the route whose namespace req belongs to, or nil if none matches. That is the
+// exclusive route that has matched req for the longest, unless an older shared one is at least as
+// specific. It reorders routes, and does not run the patterns of triggers that are too young to
+// win.
 func oldestClaim(routes []*route, req request) *route {
-	routes = withoutHopeless(routes)
+	routes = withoutCertainLosers(routes)
 	slices.SortFunc(routes, func(a, b *route) int { return cmp.Or(compareAge(a, b), comparePrecedence(a, b)) })
 	var exclusive contender
 	var shared []contender
@@ -23,7 +24,7 @@ func oldestClaim(routes []*route, req request) *route {
 		if !r.pattern.matches(req.path) {
 			continue
 		}
-		c := contender{r, r.claim.since(req)}
+		c := contender{route: r, since: r.claim.since(req)}
 		if r.claim.isShared {
 			shared = append(shared, c)
 			continue
@@ -32,6 +33,7 @@ func oldestClaim(routes []*route, req request) *route {
 			exclusive = c
 		}
 		if !c.since.isEdit {
+			// This route has matched since its trigger's creation, and all the remaining triggers are younger.
 			break
 		}
 	}
@@ -45,9 +47,11 @@ func oldestClaim(routes []*route, req request) *route {
 	return best.route
 }
 
-// withoutHopeless moves to the end, and leaves out, the routes that are younger than one
-// which is sure to match. So a request does not sort the templates that came after its owner.
-func withoutHopeless(routes []*route) []*route {
+// withoutCertainLosers leaves out the routes that are younger than an exclusive, unedited route
+// which is sure to match. So a request does not have to sort the templates that came after its
+// owner. It works in place, and moves those routes to the end of the slice, where the caller still
+// has them.
+func withoutCertainLosers(routes []*route) []*route {
 	var sure *route
 	for _, r := range routes {
 		isSure := r.pattern.expression == nil && !r.claim.isShared && r.claim.isUnedited()
@@ -61,17 +65,21 @@ func withoutHopeless(routes []*route) []*route {
 	kept := 0
 	for i, r := range routes {
 		if compareAge(r, sure) <= 0 {
-			routes[kept], routes[i] = r, routes[kept]
+			routes[kept], routes[i] = routes[i], routes[kept]
 			kept++
 		}
 	}
 	return routes[:kept]
 }
 
+// beats reports whether c is more specific than other, or as specific and older. Every contender
+// beats the zero value.
 func (c contender) beats(other contender) bool {
 	if other.route == nil {
 		return true
 	}
-	order := compareSpecificity(c.group.site(), other.group.site())
-	return order < 0 || order == 0 && c.since.before(other.since)
+	if order := compareSpecificity(c.group.site(), other.group.site()); order != 0 {
+		return order < 0
+	}
+	return c.since.before(other.since)
 }

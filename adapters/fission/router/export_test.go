@@ -19,8 +19,8 @@ func (s *HTTPTriggerSet) IsEmpty() bool {
 	all := s.owners.Load()
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	all.table.changing.Lock()
-	defer all.table.changing.Unlock()
+	all.table.changeMu.Lock()
+	defer all.table.changeMu.Unlock()
 	return len(all.held)+len(all.table.groups)+len(all.table.trees) == 0
 }
 

@@ -10,13 +10,13 @@ import (
 )
 
 const (
-	// lastWords is how long a cancelled handler may take to write its answer.
-	lastWords = time.Second
-	// mostWrappers ends the search through ResponseWriters that wrap each other.
-	mostWrappers = 32
+	// answerTimeout is how long a cancelled handler may take to write its answer.
+	answerTimeout = time.Second
+	// maxWrappers ends the search through ResponseWriters that wrap each other.
+	maxWrappers = 32
 )
 
-// deadlines is what net/http's own ResponseWriters have.
+// deadlines are the methods with which net/http's own ResponseWriters end reads and writes.
 type deadlines interface {
 	SetReadDeadline(time.Time) error
 	SetWriteDeadline(time.Time) error
@@ -46,25 +46,29 @@ func (t *tenant) forward(w http.ResponseWriter, req *http.Request, b *backend) {
 			relay.cutOff(at)
 		})
 	})
+	// Under an http.Server, this panic ends the answer so that the client cannot take it for whole.
 	if isIncomplete && req.Context().Value(http.ServerContextKey) != nil {
-		panic(http.ErrAbortHandler) // The server then ends the answer so that it does not look whole.
+		panic(http.ErrAbortHandler)
 	}
 }
 
-// handle calls cutOff if the handler outlasts the grace, and never after it has returned.
+// handle runs b's handler in the namespace's scope. If the handler outlasts Options.StopGrace,
+// handle cancels it and calls cutOff with the time at which its reads and writes are to fail.
+// cutOff is never called after handle has returned.
 func (t *tenant) handle(w http.ResponseWriter, req *http.Request, b *backend, cutOff func(at time.Time)) {
 	err := t.scope.Do(req.Context(), func(inScope context.Context) error {
 		// The stop cancels inScope at once, so the handler gets only its values.
-		ctx, cancel := context.WithCancelCause(withValues{req.Context(), context.WithoutCancel(inScope)})
+		ctx, cancel := context.WithCancelCause(withValues{Context: req.Context(), values: context.WithoutCancel(inScope)})
 		defer cancel(nil)
 		isCutOff := make(chan struct{})
-		spare := context.AfterFunc(t.graceOver, func() {
+		stopWaiting := context.AfterFunc(t.graceOver, func() {
 			defer close(isCutOff)
 			cancel(lifecycle.CauseOf(ctx))
-			cutOff(time.Now().Add(lastWords))
+			cutOff(time.Now().Add(answerTimeout))
 		})
 		defer func() {
-			if !spare() {
+			hasBegun := !stopWaiting()
+			if hasBegun {
 				<-isCutOff
 			}
 		}()
@@ -72,17 +76,19 @@ func (t *tenant) handle(w http.ResponseWriter, req *http.Request, b *backend, cu
 		return nil
 	})
 	if err != nil {
-		unavailable(w) // The stop has begun since the route was chosen.
+		// The stop has begun since the route was chosen.
+		unavailable(w)
 	}
 }
 
-// withValues ends with one context, and has the values of another.
+// A withValues is a context that ends with the embedded one, and has the values of another.
 type withValues struct {
 	context.Context
 	values context.Context
 }
 
-// Value falls back on the context that ends it, where package context looks for the cause.
+// Value falls back on the embedded context, because that is where package context looks for the
+// cause of a cancellation.
 func (c withValues) Value(key any) any {
 	if value := c.values.Value(key); value != nil {
 		return value
@@ -93,7 +99,7 @@ func (c withValues) Value(key any) any {
 // connectionOf returns the ResponseWriter behind w that has deadlines, or nil. Fission's
 // metrics middleware embeds the one that it wraps and has no Unwrap, so fields count too.
 func connectionOf(w http.ResponseWriter) deadlines {
-	for range mostWrappers {
+	for range maxWrappers {
 		switch found := w.(type) {
 		case nil:
 			return nil
@@ -108,13 +114,15 @@ func connectionOf(w http.ResponseWriter) deadlines {
 	return nil
 }
 
+// embeddedWriter returns the first exported field of w that is an http.ResponseWriter, or nil.
 func embeddedWriter(w http.ResponseWriter) http.ResponseWriter {
 	wrapper := reflect.Indirect(reflect.ValueOf(w))
 	if wrapper.Kind() != reflect.Struct {
 		return nil
 	}
 	for i := range wrapper.NumField() {
-		if field := wrapper.Field(i); field.Type() == reflect.TypeFor[http.ResponseWriter]() && field.CanInterface() {
+		field := wrapper.Field(i)
+		if field.Type() == reflect.TypeFor[http.ResponseWriter]() && field.CanInterface() {
 			inner, _ := reflect.TypeAssert[http.ResponseWriter](field)
 			return inner
 		}

@@ -19,7 +19,8 @@ type OutcomeListener interface {
 	TriggerOutcome(ctx context.Context, trigger *fission.HTTPTrigger, problem error) error
 }
 
-// outcomes tells the host, away from every lock.
+// outcomes calls a host's TriggerOutcome for one run of one namespace. It does so from a queue, so
+// that the host runs under none of the router's locks.
 type outcomes struct {
 	queue *kit.Queue[string, string]
 
@@ -32,14 +33,14 @@ type outcome struct {
 	problem error
 }
 
-// newOutcomes returns nil for a host that does not ask.
+// newOutcomes returns nil unless host is an OutcomeListener.
 func newOutcomes(scope *lifecycle.Scope[string], host Host) *outcomes {
 	listener, ok := host.(OutcomeListener)
 	if !ok {
 		return nil
 	}
 	o := &outcomes{latest: map[string]outcome{}}
-	o.queue = kit.NewQueue(scope, "outcome of httptrigger", adapter.Workers, func(ctx context.Context, name string) error {
+	notify := func(ctx context.Context, name string) error {
 		o.mu.Lock()
 		latest, exists := o.latest[name]
 		o.mu.Unlock()
@@ -47,11 +48,13 @@ func newOutcomes(scope *lifecycle.Scope[string], host Host) *outcomes {
 			return nil
 		}
 		return listener.TriggerOutcome(ctx, latest.trigger, latest.problem)
-	})
+	}
+	o.queue = kit.NewQueue(scope, "outcome of httptrigger", adapter.Workers, notify)
 	return o
 }
 
-// note is no news after a write to the status alone, or the host's own would loop.
+// note records a trigger's outcome, and queues a call if its spec or its problem has changed. A
+// write to the status alone queues none, or the host's own write would start a loop.
 func (o *outcomes) note(trigger *fission.HTTPTrigger, problem error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -63,9 +66,11 @@ func (o *outcomes) note(trigger *fission.HTTPTrigger, problem error) {
 	}
 }
 
+// forget drops the outcome of a trigger that has gone.
 func (o *outcomes) forget(name string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	delete(o.latest, name)
-	o.queue.Add(name) // This ends its retries.
+	// The handler now finds nothing to do, which ends its retries and clears its error.
+	o.queue.Add(name)
 }

@@ -8,13 +8,14 @@ import (
 )
 
 const (
-	// mostStates bounds the search for a path that two templates share.
-	mostStates = 50_000
-	// unlikely stands for any text in an example, and should be in no trigger's path.
-	unlikely = '~'
+	// maxStates bounds the search for a path that two templates share.
+	maxStates = 50_000
+	// filler stands for any text in an example path. It is a character that triggers' paths seldom
+	// have.
+	filler = '~'
 )
 
-// mayOverlap runs no regular expression. It reports false only if a and b share no path.
+// mayOverlap reports false only if a and b share no path. It runs no regular expression.
 func mayOverlap(a, b *pattern) bool {
 	switch {
 	case a.isExact():
@@ -32,8 +33,8 @@ func areCompatible(a, b segment) bool {
 	return headsFit && tailsFit
 }
 
-// commonPath returns a typical path that both a and b match. It may miss one that only
-// very large templates share. Only status rests on it, and no request's route.
+// commonPath returns a typical path that both a and b match. It may miss one that only very large
+// templates share. Only status depends on it, and the routing of requests does not.
 func commonPath(a, b *pattern) (path string, isFound bool) {
 	switch {
 	case a.isExact():
@@ -41,15 +42,16 @@ func commonPath(a, b *pattern) (path string, isFound bool) {
 	case b.isExact():
 		path = b.text
 	case a.expression == nil && b.expression == nil:
-		path = max(a.text, b.text) + string(unlikely) // Of a prefix and its extension, that is the greater.
+		// Both are plain prefixes. If one extends the other, that one sorts last.
+		path = max(a.text, b.text) + string(filler)
 	default:
 		path = searchBoth(programOf(a), programOf(b))
 	}
 	return path, path != "" && a.matches(path) && b.matches(path)
 }
 
-// programOf returns an automaton that accepts p's paths. That of a subtree leaves out the
-// directory itself, which an exact route often has.
+// programOf returns an automaton that accepts p's paths. For a subtree it leaves out the directory
+// itself, which is no typical path because an exact route often has it.
 func programOf(p *pattern) *syntax.Prog {
 	expression := regexp.QuoteMeta(p.text)
 	if p.expression != nil {
@@ -73,21 +75,23 @@ type arrival struct {
 	text string
 }
 
-// searchBoth runs two programs in step, breadth first, and returns a text that both accept,
-// or "". It takes assertions such as \b to hold, so the caller must check the result.
+// searchBoth runs two programs in step, breadth first, and returns a text that both accept, or "".
+// It assumes that assertions such as \b hold, so the caller must check the result.
 func searchBoth(a, b *syntax.Prog) string {
-	start := state{uint32(a.Start), uint32(b.Start)} //nolint:gosec // An instruction's index is never negative.
+	start := state{a: uint32(a.Start), b: uint32(b.Start)} //nolint:gosec // An instruction's index is never negative.
 	arrivals := map[state]arrival{start: {}}
-	for queue := []state{start}; len(queue) > 0 && len(arrivals) < mostStates; queue = queue[1:] {
+	queue := []state{start}
+	for len(queue) > 0 && len(arrivals) < maxStates {
 		at := queue[0]
-		x, y := &a.Inst[at.a], &b.Inst[at.b]
-		if x.Op == syntax.InstMatch && y.Op == syntax.InstMatch {
+		queue = queue[1:]
+		instA, instB := &a.Inst[at.a], &b.Inst[at.b]
+		if instA.Op == syntax.InstMatch && instB.Op == syntax.InstMatch {
 			return textTo(at, start, arrivals)
 		}
-		following, text := follow(at, x, y)
+		following, text := follow(at, instA, instB)
 		for _, next := range following {
 			if _, isKnown := arrivals[next]; !isKnown {
-				arrivals[next] = arrival{at, text}
+				arrivals[next] = arrival{from: at, text: text}
 				queue = append(queue, next)
 			}
 		}
@@ -95,30 +99,32 @@ func searchBoth(a, b *syntax.Prog) string {
 	return ""
 }
 
-// follow returns the states after at, whose instructions are x and y, and the text that they read.
-func follow(at state, x, y *syntax.Inst) (following []state, text string) {
-	for _, next := range silentExits(x) {
-		following = append(following, state{next, at.b})
+// follow returns the states that come after at, whose instructions are instA and instB, and the
+// text that is read on the way to them.
+func follow(at state, instA, instB *syntax.Inst) (following []state, text string) {
+	for _, next := range emptyTransitions(instA) {
+		following = append(following, state{a: next, b: at.b})
 	}
 	if len(following) > 0 {
 		return following, ""
 	}
-	for _, next := range silentExits(y) {
-		following = append(following, state{at.a, next})
+	for _, next := range emptyTransitions(instB) {
+		following = append(following, state{a: at.a, b: next})
 	}
 	if len(following) > 0 {
 		return following, ""
 	}
 	// If two sets of characters meet, they do so at the first character of a range in one of them.
-	for _, r := range slices.Concat([]rune{unlikely}, x.Rune, y.Rune) {
-		if reads(x, r) && reads(y, r) {
-			return []state{{x.Out, y.Out}}, string(r)
+	for _, r := range slices.Concat([]rune{filler}, instA.Rune, instB.Rune) {
+		if reads(instA, r) && reads(instB, r) {
+			return []state{{a: instA.Out, b: instB.Out}}, string(r)
 		}
 	}
 	return nil, ""
 }
 
-func silentExits(inst *syntax.Inst) []uint32 {
+// emptyTransitions returns the instructions that inst leads to without reading a character.
+func emptyTransitions(inst *syntax.Inst) []uint32 {
 	switch inst.Op {
 	case syntax.InstAlt, syntax.InstAltMatch:
 		return []uint32{inst.Out, inst.Arg}
@@ -128,10 +134,12 @@ func silentExits(inst *syntax.Inst) []uint32 {
 	return nil
 }
 
+// reads reports whether inst accepts the character r.
 func reads(inst *syntax.Inst, r rune) bool {
 	return len(inst.Rune) > 0 && inst.MatchRune(r)
 }
 
+// textTo returns the text that the search has read on its way from start to end.
 func textTo(end, start state, arrivals map[state]arrival) string {
 	var pieces []string
 	for at := end; at != start; at = arrivals[at].from {

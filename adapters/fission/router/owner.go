@@ -15,18 +15,21 @@ import (
 // its requests before the next.
 type owner struct {
 	table *table
-	// reviews lives in the root scope, because it serves other namespaces' status too.
+	// reviews runs the reviews of this namespace's groups. It lives in the root scope, because
+	// those decide other namespaces' status too.
 	reviews *kit.Queue[string, *group]
-	// run is nil between runs.
+	// run is the namespace's current run, and is nil between runs.
 	run atomic.Pointer[tenant]
 
-	mu sync.Mutex // It is taken before the table's locks.
+	// mu guards the fields below. It is taken before the table's locks.
+	mu sync.Mutex
 	// isLoaded says that all of the namespace's triggers have been seen once.
 	isLoaded bool
 	entries  map[string]*entry
-	users    map[string]map[*entry]bool // It is by the name of a function.
-	budget   budget
-	// earlierSteps is what the claims' histories cost. It has the same limit as the budget.
+	// byFunction holds the entries whose triggers name each function.
+	byFunction map[string]map[*entry]bool
+	budget     budget
+	// earlierSteps counts the steps in the claims' histories. It has the same limit as the budget.
 	earlierSteps int
 }
 
@@ -34,17 +37,20 @@ type owner struct {
 type entry struct {
 	age     age
 	trigger *trigger
-	// seenBy is the last run that the trigger was shown to.
-	seenBy *tenant
-	place  place
+	// seenBy is the last run whose watch has shown the trigger.
+	seenBy      *tenant
+	budgetState budgetState
 	// claim is nil while the trigger is invalid, refused or over the budget.
 	claim *claim
 }
 
 func newOwner(t *table, root *lifecycle.Scope[string], patternSteps int) *owner {
 	return &owner{
-		table: t, reviews: kit.NewQueue(root, "review of route", 1, t.review),
-		entries: map[string]*entry{}, users: map[string]map[*entry]bool{}, budget: budget{limit: patternSteps},
+		table:      t,
+		reviews:    kit.NewQueue(root, "review of route", 1, t.review),
+		entries:    map[string]*entry{},
+		byFunction: map[string]map[*entry]bool{},
+		budget:     budget{limit: patternSteps},
 	}
 }
 
@@ -60,17 +66,20 @@ func (o *owner) put(run *tenant, tr *trigger) {
 	o.table.noteVersion(object.ResourceVersion)
 	e := o.entries[object.Name]
 	if e != nil && e.age != since.age {
+		// A new trigger has taken the name of one that was deleted.
 		o.delete(e)
 		e = nil
 	}
 	switch {
 	case e == nil:
-		// One that appears with edits behind it may be an old one that was malformed until now.
+		// A trigger that appears with edits behind it may be an old one that was malformed until
+		// now, so it claims as of this edit.
 		since.isEdit = o.isLoaded && object.Generation > 1
 		e = &entry{age: since.age}
 		o.entries[object.Name] = e
 	case e.trigger.object.ResourceVersion == object.ResourceVersion:
-		// Only the Policy's answer can have changed, and that happens now.
+		// The trigger is unchanged, so only the Policy's answer can differ. Anything that this
+		// allows is claimed as of now.
 		since = o.table.now(e.age)
 	default:
 		since.isEdit = true
@@ -78,8 +87,8 @@ func (o *owner) put(run *tenant, tr *trigger) {
 	e.seenBy = run
 	o.setTrigger(e, tr)
 	moved := o.budget.charge(e, tr.reach.steps())
-	o.settle(e, since)
-	o.settleAll(moved)
+	o.updateClaim(e, since)
+	o.updateClaims(moved)
 }
 
 // lastValid returns the last version of object whose reach could be parsed, or nil.
@@ -92,7 +101,7 @@ func (o *owner) lastValid(object *fission.HTTPTrigger) *fission.HTTPTrigger {
 	return nil
 }
 
-// remove does nothing if run has ended.
+// remove deletes the named trigger, unless run has ended.
 func (o *owner) remove(run *tenant, name string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -121,28 +130,31 @@ func (o *owner) release() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	// The youngest go first, so that the oldest keep the namespace's requests until the end.
-	for _, e := range slices.SortedFunc(maps.Values(o.entries), func(a, b *entry) int { return b.age.compare(a.age) }) {
+	youngestFirst := func(a, b *entry) int { return b.age.compare(a.age) }
+	for _, e := range slices.SortedFunc(maps.Values(o.entries), youngestFirst) {
 		o.setClaim(e, nil)
 	}
 }
 
+// delete drops e with its claim, its share of the budget and its status. o.mu is held.
 func (o *owner) delete(e *entry) {
 	delete(o.entries, e.age.name)
 	o.setTrigger(e, nil)
 	o.setClaim(e, nil)
-	o.settleAll(o.budget.charge(e, 0))
+	moved := o.budget.charge(e, 0)
+	o.updateClaims(moved)
 	if run := o.run.Load(); run != nil {
 		run.forget(e.age.name)
 	}
 }
 
-// setTrigger keeps users in step. tr may be nil.
+// setTrigger sets e's trigger, which may be nil, and keeps o.byFunction in step. o.mu is held.
 func (o *owner) setTrigger(e *entry, tr *trigger) {
 	if e.trigger != nil {
 		for _, w := range e.trigger.weights {
-			delete(o.users[w.function], e)
-			if len(o.users[w.function]) == 0 {
-				delete(o.users, w.function)
+			delete(o.byFunction[w.function], e)
+			if len(o.byFunction[w.function]) == 0 {
+				delete(o.byFunction, w.function)
 			}
 		}
 	}
@@ -151,37 +163,40 @@ func (o *owner) setTrigger(e *entry, tr *trigger) {
 		return
 	}
 	for _, w := range tr.weights {
-		if o.users[w.function] == nil {
-			o.users[w.function] = map[*entry]bool{}
+		if o.byFunction[w.function] == nil {
+			o.byFunction[w.function] = map[*entry]bool{}
 		}
-		o.users[w.function][e] = true
+		o.byFunction[w.function][e] = true
 	}
 }
 
-// settleAll follows the budget. A trigger that it admits late is as young as an edit.
-func (o *owner) settleAll(moved []*entry) {
+// updateClaims updates the claims of entries that the budget has just admitted or refused. One that
+// is admitted late claims as of now, as an edit does. o.mu is held.
+func (o *owner) updateClaims(moved []*entry) {
 	for _, e := range moved {
-		o.settle(e, o.table.now(e.age))
+		o.updateClaim(e, o.table.now(e.age))
 	}
 }
 
-// settle brings e's claim up to date. Whatever that adds is claimed as of since.
-func (o *owner) settle(e *entry, since stamp) {
+// updateClaim brings e's claim and status up to date. Any request that the claim gains is claimed
+// as of since. o.mu is held.
+func (o *owner) updateClaim(e *entry, since stamp) {
 	tr, old := e.trigger, e.claim
 	switch {
-	case len(tr.reach.patterns) == 0 || e.place.refused != nil:
+	case len(tr.reach.patterns) == 0 || e.budgetState.refused != nil:
 		o.setClaim(e, nil)
 	case old == nil:
 		o.setClaim(e, newClaim(o, tr, since, nil, 0))
 	case old.present().equals(tr.reach) && old.isShared == tr.isShared:
 		old.latest.Store(tr)
 	default:
-		spareSteps := o.budget.limit - o.earlierSteps + old.earlierSteps()
-		o.setClaim(e, newClaim(o, tr, since, old.historyFor(tr), spareSteps))
+		stepsLeft := o.budget.limit - o.earlierSteps + old.earlierSteps()
+		o.setClaim(e, newClaim(o, tr, since, old.historyFor(tr), stepsLeft))
 	}
 	o.reportEntry(e)
 }
 
+// setClaim replaces e's claim in the table with next, which may be nil. o.mu is held.
 func (o *owner) setClaim(e *entry, next *claim) {
 	if e.claim != next {
 		o.earlierSteps += next.earlierSteps() - e.claim.earlierSteps()
@@ -199,16 +214,16 @@ func (o *owner) report(name string) {
 	}
 }
 
-// reportUsers does so for the triggers that name a function.
-func (o *owner) reportUsers(function string) {
+// reportTriggersOf brings the status of the triggers that name a function up to date.
+func (o *owner) reportTriggersOf(function string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for e := range o.users[function] {
+	for e := range o.byFunction[function] {
 		o.reportEntry(e)
 	}
 }
 
-// reportAll does so for every trigger.
+// reportAll brings the status of every trigger up to date.
 func (o *owner) reportAll() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -217,6 +232,7 @@ func (o *owner) reportAll() {
 	}
 }
 
+// reportEntry reports e's problem, or that it has none, if the namespace is serving. o.mu is held.
 func (o *owner) reportEntry(e *entry) {
 	run := o.run.Load()
 	if run == nil || !run.isServing() {
@@ -227,6 +243,8 @@ func (o *owner) reportEntry(e *entry) {
 	}
 }
 
+// problemOf returns e's most basic problem, or nil. isKnown is false while a review is due, after
+// which e is reported again. o.mu is held.
 func (o *owner) problemOf(e *entry, run *tenant) (problem *Problem, isKnown bool) {
 	tr := e.trigger
 	switch {

@@ -7,25 +7,30 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// owners are the namespaces that have claims, on one Lifecycle.
+// owners holds the claims of all namespaces on one Lifecycle, and passes each namespace's owner
+// from one run to the next.
 type owners struct {
 	lifecycle    *lifecycle.Lifecycle[string]
 	table        table
 	patternSteps int
 
+	// hasBeenReady remembers that isReady has reported true.
 	hasBeenReady atomic.Bool
 	// isClosing is set before a shutdown releases any claim.
 	isClosing atomic.Bool
-	observe   sync.Once
+	// observe registers an observer of the Lifecycle, at the first call of hold.
+	observe sync.Once
 
 	mu sync.Mutex
-	// held has the namespaces whose last run has failed or is being restarted.
+	// held holds the owners of the namespaces whose last run has failed or is being restarted.
 	held map[string]heldOwner
 }
 
+// A heldOwner is an owner that waits for its namespace's next run.
 type heldOwner struct {
 	*owner
-	// version is the tenant's. It is empty after a restart, which may well change that.
+	// version is that of the tenant whose run has failed. It is empty after a restart, because that
+	// may change the version without the claims being lost.
 	version string
 }
 
@@ -38,7 +43,8 @@ func (s *owners) isReady() bool {
 	return s.hasBeenReady.Load()
 }
 
-// enter gives run the claims that the last run of its namespace has left, if any.
+// enter gives run its owner. That is the one which the namespace's last run has left, or else a new
+// one.
 func (s *owners) enter(run *tenant) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -60,7 +66,7 @@ func (s *owners) leave(run *tenant) {
 	run.owner.run.Store(nil)
 	switch cause {
 	case lifecycle.CauseFailed:
-		s.hold(run.scope.Key(), heldOwner{run.owner, run.scope.Version()})
+		s.hold(run.scope.Key(), heldOwner{owner: run.owner, version: run.scope.Version()})
 	case lifecycle.CauseRestarted:
 		s.hold(run.scope.Key(), heldOwner{owner: run.owner})
 	default:
@@ -68,8 +74,9 @@ func (s *owners) leave(run *tenant) {
 	}
 }
 
-// hold has to observe the Lifecycle, because a key that leaves while it has failed has no
-// scope to say so.
+// hold keeps an owner's claims until its namespace starts again or is no longer desired. It
+// observes the Lifecycle to learn of the latter, because a namespace that leaves while it has
+// failed has no scope whose stop would say so.
 func (s *owners) hold(namespace string, held heldOwner) {
 	s.observe.Do(func() {
 		s.lifecycle.Observe(func(e lifecycle.Event[string]) { s.releaseIfGone(e.Key) })
@@ -80,12 +87,16 @@ func (s *owners) hold(namespace string, held heldOwner) {
 	s.releaseIfGone(namespace)
 }
 
+// releaseIfGone withdraws the claims that are held for namespace, if that is no longer desired or
+// has passed to another tenant.
 func (s *owners) releaseIfGone(namespace string) {
-	if gone := s.takeIfGone(namespace); gone != nil {
+	gone := s.takeIfGone(namespace)
+	if gone != nil {
 		gone.release()
 	}
 }
 
+// takeIfGone removes and returns the owner that releaseIfGone is to release, or returns nil.
 func (s *owners) takeIfGone(namespace string) *owner {
 	s.mu.Lock()
 	defer s.mu.Unlock()

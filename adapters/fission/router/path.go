@@ -16,20 +16,24 @@ func cleanPath(p string) string {
 		return clean
 	}
 	if p[:len(p)-1] == clean {
+		// p is clean already, and returning it saves an allocation.
 		return p
 	}
 	return clean + "/"
 }
 
-// setPath sets u's path to a tail of the one that was matched.
-func setPath(u *url.URL, tail string, encoded bool) {
+// setPath sets u's path. encoded says that newPath is escaped, as it is under
+// Options.UseEncodedPath.
+func setPath(u *url.URL, newPath string, encoded bool) {
 	if encoded {
-		if decoded, err := url.PathUnescape(tail); err == nil {
-			u.Path, u.RawPath = decoded, tail
+		if decoded, err := url.PathUnescape(newPath); err == nil {
+			u.Path = decoded
+			u.RawPath = newPath
 			return
 		}
 	}
-	if tail != u.Path {
-		u.Path, u.RawPath = tail, ""
+	if newPath != u.Path {
+		u.Path = newPath
+		u.RawPath = ""
 	}
 }

@@ -1,24 +1,21 @@
 package router
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"regexp"
-	"regexp/syntax"
 	"strings"
-
-	"github.com/gorilla/mux"
 )
 
-// Compiling and matching a template costs more than its length suggests.
+// These limits bound what one trigger can cost. A template has a lower limit than a plain path,
+// because compiling and matching it costs more than its length suggests.
 const (
-	longestPath     = 8192
-	longestTemplate = 1024
-	// mostSteps counts a template's regular expressions, with their repeats written out.
-	mostSteps = 2000
-	// mostSegments is how deep the tree files a pattern.
-	mostSegments = 32
+	maxPathBytes     = 8192
+	maxTemplateBytes = 1024
+	// maxSteps bounds the steps of a template's regular expressions, with their repeats written
+	// out.
+	maxSteps = 2000
+	// maxSegments bounds how deep in the tree a pattern is kept.
+	maxSegments = 32
 )
 
 // A pattern is a set of paths: one path, all below a directory, or those of a template.
@@ -34,23 +31,26 @@ type pattern struct {
 	segments []segment
 	isOpen   bool
 
-	// These are set for a template only. expression does not depend on the variables' names.
+	// expression, names and steps are set for a template only. expression does not depend on the
+	// variables' names.
 	expression *regexp.Regexp
 	names      []string
 	steps      int
 }
 
-// A segment is the text between two slashes. A literal one is all head. One with
-// variables has the literal text around them.
+// A segment is the text between two slashes. A literal segment has all its text in head. One with
+// variables has the literal text before them in head, and that after them in tail.
 type segment struct {
 	head, tail string
 	isVariable bool
 }
 
+// newPattern parses a path or a template. With isSubtree, the pattern matches every path that
+// begins with it.
 func newPattern(text string, isSubtree bool) (*pattern, error) {
 	switch {
-	case len(text) > longestPath:
-		return nil, fmt.Errorf("the path has %d bytes, and the limit is %d", len(text), longestPath)
+	case len(text) > maxPathBytes:
+		return nil, fmt.Errorf("the path has %d bytes, and the limit is %d", len(text), maxPathBytes)
 	case !strings.HasPrefix(text, "/"):
 		return nil, fmt.Errorf("the path %q does not begin with a slash", text)
 	}
@@ -61,83 +61,14 @@ func newPattern(text string, isSubtree bool) (*pattern, error) {
 	if text != cleanPath(text) {
 		return nil, fmt.Errorf("the path %q is not clean, so requests for it are redirected", text)
 	}
-	p.file([]string{text}, nil)
+	p.setSegments([]string{text}, nil)
 	return p, nil
 }
 
-func (p *pattern) parseTemplate() error {
-	if len(p.text) > longestTemplate {
-		return fmt.Errorf("the template has %d bytes, and the limit is %d", len(p.text), longestTemplate)
-	}
-	literals, variables := splitTemplate(p.text)
-	spansSegments := make([]bool, len(variables))
-	for i, variable := range variables {
-		parsed, err := parseVariable(variable)
-		if err != nil {
-			return fmt.Errorf("invalid template %q: %w", p.text, err)
-		}
-		p.steps += steps(parsed)
-		spansSegments[i] = mayMatchSlash(parsed)
-	}
-	if p.steps > mostSteps {
-		return fmt.Errorf("the template's patterns repeat to %d steps, and the limit is %d", p.steps, mostSteps)
-	}
-	if err := p.compile(); err != nil {
-		return fmt.Errorf("invalid template %q: %w", p.text, err)
-	}
-	p.head = literals[0]
-	if !p.isSubtree {
-		p.tail = literals[len(literals)-1]
-	}
-	for _, literal := range literals[1:] {
-		if len(literal) > len(p.middle) {
-			p.middle = literal
-		}
-	}
-	p.file(literals, spansSegments)
-	return nil
-}
-
-// parseVariable refuses a pattern that is whole only together with the text around it.
-// Such a one could match paths that lack its template's literal parts.
-func parseVariable(variable string) (*syntax.Regexp, error) {
-	_, expression, _ := strings.Cut(variable, ":")
-	parsed, err := syntax.Parse(expression, syntax.Perl)
-	if err != nil {
-		return nil, err
-	}
-	_, err = syntax.Parse("(?:"+expression+")", syntax.Perl)
-	return parsed, err
-}
-
-// compile leaves the syntax to gorilla/mux, which Fission uses.
-func (p *pattern) compile() (err error) {
-	defer func() {
-		if recover() != nil { // That is how mux refuses them.
-			err = errors.New("capturing groups are not allowed; use (?:...)")
-		}
-	}()
-	template := mux.NewRouter().NewRoute()
-	if p.isSubtree {
-		template.PathPrefix(p.text)
-	} else {
-		template.Path(p.text)
-	}
-	expression, err := template.GetPathRegexp()
-	if err != nil {
-		return err
-	}
-	p.names, err = template.GetVarNames()
-	if err != nil {
-		return err
-	}
-	p.expression, err = regexp.Compile(expression)
-	return err
-}
-
-// file works out the segments. spansSegments has an entry for the variable after each
-// literal but the last.
-func (p *pattern) file(literals []string, spansSegments []bool) {
+// setSegments sets p.segments and p.isOpen from the literal text around p's variables.
+// spansSegments says, for each variable, whether it may match a slash. The segments end before the
+// first such variable.
+func (p *pattern) setSegments(literals []string, spansSegments []bool) {
 	var all []segment
 	p.isOpen = p.isSubtree
 	for i, literal := range literals {
@@ -158,13 +89,14 @@ func (p *pattern) file(literals []string, spansSegments []bool) {
 		}
 	}
 	if p.isOpen {
-		all = all[:len(all)-1] // The last one is only how the rest begins.
+		// The last segment is incomplete, because more text may follow in it.
+		all = all[:len(all)-1]
 	}
-	p.isOpen = p.isOpen || len(all) > mostSegments
-	p.segments = append([]segment(nil), all[:min(len(all), mostSegments)]...)
+	p.isOpen = p.isOpen || len(all) > maxSegments
+	p.segments = append([]segment(nil), all[:min(len(all), maxSegments)]...)
 }
 
-// key is the same for patterns that differ only in their variables' names.
+// key identifies p's paths. It is the same for patterns that differ only in their variables' names.
 func (p *pattern) key() string {
 	if p.expression == nil {
 		return p.text
@@ -172,7 +104,8 @@ func (p *pattern) key() string {
 	return p.expression.String()
 }
 
-// mayMatch runs no regular expression, and is exact unless p is a template.
+// mayMatch reports whether path has p's literal text. It runs no regular expression, so it may
+// report true wrongly for a template, but for no other pattern.
 func (p *pattern) mayMatch(path string) bool {
 	if p.isExact() {
 		return path == p.text
@@ -186,25 +119,10 @@ func (p *pattern) matches(path string) bool {
 
 func (p *pattern) isExact() bool { return p.expression == nil && !p.isSubtree }
 
-// directory is the length of the literal directories that p's paths begin with.
+// directory returns the length in bytes of the literal directories that p's paths begin with.
 func (p *pattern) directory() int { return strings.LastIndexByte(p.head, '/') + 1 }
 
-// compareReach puts an exact path first, and then the pattern with the most literal directories.
-func compareReach(a, b *pattern) int {
-	return cmp.Or(trueFirst(a.isExact(), b.isExact()), b.directory()-a.directory())
-}
-
-func trueFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
-}
-
-// variables takes a path that p matches.
+// variables returns the values of p's variables in path, which p must match.
 func (p *pattern) variables(path string) map[string]string {
 	if p.expression == nil {
 		return nil

@@ -28,9 +28,9 @@ type Policy func(namespace *corev1.Namespace, trigger *fission.HTTPTrigger) (Ten
 type Tenancy int
 
 const (
-	// Exclusive keeps them all from younger triggers. It is the default.
+	// Exclusive keeps all of the trigger's requests from younger triggers. It is the default.
 	Exclusive Tenancy = iota
-	// Shared yields them to any trigger that is more specific, as the prefix "/" without
+	// Shared yields requests to any trigger that is more specific, as the prefix "/" without
 	// a host always does.
 	Shared
 )
@@ -54,7 +54,8 @@ func ByAnnotations(namespace *corev1.Namespace, trigger *fission.HTTPTrigger) (T
 	hosts, hasHosts := namespace.Annotations[AllowedHostsAnnotation]
 	prefixes, hasPrefixes := namespace.Annotations[AllowedPrefixesAnnotation]
 	if !hasHosts && !hasPrefixes {
-		return Shared, fmt.Errorf("the namespace has neither the annotation %s nor %s", AllowedHostsAnnotation, AllowedPrefixesAnnotation)
+		return Shared, fmt.Errorf("the namespace has neither the annotation %s nor %s",
+			AllowedHostsAnnotation, AllowedPrefixesAnnotation)
 	}
 	var hostErr, pathErr error
 	if hasHosts {
@@ -66,8 +67,8 @@ func ByAnnotations(namespace *corev1.Namespace, trigger *fission.HTTPTrigger) (T
 	return Shared, errors.Join(hostErr, pathErr)
 }
 
-// scan looks for an entry that allows something. It stops at one that is malformed, and returns
-// that, because what follows may be a remark. So a slip never widens what is allowed, and one
+// scan looks for an entry that allows something. It stops at a malformed entry and returns it,
+// because the words after that may be a remark. So a mistake never widens what is allowed, and one
 // at the end of a list does not take down the namespace's routes.
 func scan(entries []string, isMalformed, allows func(string) bool) (isAllowed bool, malformed string) {
 	for _, entry := range entries {
@@ -81,6 +82,7 @@ func scan(entries []string, isMalformed, allows func(string) bool) (isAllowed bo
 	return false, ""
 }
 
+// checkHost fails unless list, the value of AllowedHostsAnnotation, allows host.
 func checkHost(host, list string) error {
 	allowed, listErr := namelist.Split(list)
 	isMalformed := func(entry string) bool {
@@ -88,13 +90,15 @@ func checkHost(host, list string) error {
 	}
 	isAllowed, malformed := scan(allowed, isMalformed, func(entry string) bool {
 		domain, isWildcard := strings.CutPrefix(entry, "*.")
-		return host == entry || isWildcard && strings.HasSuffix(host, "."+domain)
+		isBelow := isWildcard && strings.HasSuffix(host, "."+domain)
+		return host == entry || isBelow
 	})
 	if isAllowed {
 		return nil
 	}
 	if malformed != "" {
-		return fmt.Errorf("the host %q is not allowed, and the entry %q of %s is not a host name", host, malformed, AllowedHostsAnnotation)
+		return fmt.Errorf("the host %q is not allowed, and the entry %q of %s is not a host name",
+			host, malformed, AllowedHostsAnnotation)
 	}
 	if listErr != nil {
 		return fmt.Errorf("the host %q is not allowed, and %s has a fault: %w", host, AllowedHostsAnnotation, listErr)
@@ -105,19 +109,25 @@ func checkHost(host, list string) error {
 	return fmt.Errorf("the host %q is not in %s", host, AllowedHostsAnnotation)
 }
 
+// checkPath fails unless list, the value of AllowedPrefixesAnnotation, allows path.
 func checkPath(path, list string) error {
 	allowed, listErr := namelist.Split(list)
 	isMalformed := func(entry string) bool { return entry != cleanPath(entry) || strings.ContainsAny(entry, "{}*") }
+	hasMistake := listErr != nil || slices.ContainsFunc(allowed, isMalformed)
 	isAllowed, malformed := scan(allowed, isMalformed, func(entry string) bool {
+		if entry == "/" && hasMistake {
+			// In a list such as "/a / b", the slash is a typo, and must not allow every path.
+			return false
+		}
 		directory := strings.TrimSuffix(entry, "/")
-		isStray := entry == "/" && (listErr != nil || slices.ContainsFunc(allowed, isMalformed))
-		return !isStray && (path == directory || strings.HasPrefix(path, directory+"/"))
+		return path == directory || strings.HasPrefix(path, directory+"/")
 	})
 	if isAllowed {
 		return nil
 	}
 	if malformed != "" {
-		return fmt.Errorf("the path %q is not allowed, and the entry %q of %s is not a plain path that begins with a slash",
+		return fmt.Errorf(
+			"the path %q is not allowed, and the entry %q of %s is not a plain path that begins with a slash",
 			path, malformed, AllowedPrefixesAnnotation)
 	}
 	if listErr != nil {

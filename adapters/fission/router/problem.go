@@ -11,7 +11,7 @@ type Problem struct {
 
 func (p *Problem) Error() string { return p.Message }
 
-// A Reason is fit for a condition's reason.
+// A Reason names the kind of a Problem, in the form that a condition's reason has.
 type Reason string
 
 const (
@@ -29,22 +29,28 @@ const (
 	ReasonDuplicate Reason = "Duplicate"
 )
 
+func problemf(reason Reason, format string, args ...any) *Problem {
+	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
 func noMethod(p *pattern) *Problem {
-	return &Problem{ReasonInvalid, fmt.Sprintf("it has no method, so %q answers 405", p.text)}
+	return problemf(ReasonInvalid, "it has no method, so %q answers 405", p.text)
 }
 
 func overBudget(limit int) *Problem {
-	return &Problem{ReasonOverBudget, fmt.Sprintf("the namespace's templates up to this one have too many steps, and the limit is %d", limit)}
+	return problemf(ReasonOverBudget,
+		"the namespace's templates up to this one have too many steps, and the limit is %d", limit)
 }
 
 func noFunction(name string) *Problem {
-	return &Problem{ReasonFunctionNotFound, fmt.Sprintf("function %q does not exist, or has no handler yet", name)}
+	return problemf(ReasonFunctionNotFound, "function %q does not exist, or has no handler yet", name)
 }
 
 func shadowed(m method, p *pattern) *Problem {
-	return &Problem{ReasonShadowed, fmt.Sprintf("%v %q is shadowed: another namespace had some or all of its requests first", m, p.text)}
+	return problemf(ReasonShadowed,
+		"%v %q is shadowed: another namespace had some or all of its requests first", m, p.text)
 }
 
 func duplicate(m method, p *pattern, older string) *Problem {
-	return &Problem{ReasonDuplicate, fmt.Sprintf("%v %q is also the route of the older trigger %s", m, p.text, older)}
+	return problemf(ReasonDuplicate, "%v %q is also the route of the older trigger %s", m, p.text, older)
 }

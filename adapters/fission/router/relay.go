@@ -13,29 +13,35 @@ import (
 	"time"
 )
 
-// A relay is the ResponseWriter of a handler whose connection no deadline of ours can
-// end. The handler runs on a goroutine of its own, and the server's goroutine makes its
-// writes. So a write that is stuck holds only the server's goroutine, and the handler ends.
+// A relay is the ResponseWriter of a handler whose connection no deadline of ours can end. The
+// handler runs on a goroutine of its own, and the server's goroutine makes its writes. When the
+// relay is cut, the handler's reads and writes fail. So a write that is stuck holds only the
+// server's goroutine, and the handler can return.
 type relay struct {
 	w      http.ResponseWriter
 	header http.Header
-	calls  chan func()
-	// patience ends when the handler is to stop waiting for its reads and writes.
-	patience context.Context
+	// calls carries the handler's calls on w to the server's goroutine.
+	calls chan func()
+	// untilCut ends when cut is called. The handler then stops waiting for its reads and writes.
+	untilCut context.Context
 	cut      context.CancelFunc
-	timer    *time.Timer // It calls cut, and is nil until cutOff.
-	// hasLost says that a read or a write has failed because of the cut.
-	hasLost atomic.Bool
+	// timer calls cut, and is nil until cutOff.
+	timer *time.Timer
+	// isIncomplete says that a read or a write has failed because of the cut.
+	isIncomplete atomic.Bool
 
-	mu     sync.Mutex // It is held for a write.
+	// mu is held during a Write, and guards buffer.
+	mu     sync.Mutex
 	buffer []byte
 }
 
-// runRelayed blocks until handle has returned and no write is in progress. It repeats a
-// panic of handle, such as http.ErrAbortHandler, and reports whether anything was cut.
+// runRelayed calls handle with a relay to w, and blocks until handle has returned and no write is
+// in progress. It repeats a panic of handle, such as http.ErrAbortHandler. It reports whether a
+// read or a write has failed because the relay was cut.
 func runRelayed(w http.ResponseWriter, handle func(*relay)) (isIncomplete bool) {
 	r := &relay{w: w, header: w.Header(), calls: make(chan func())}
-	r.patience, r.cut = context.WithCancel(context.Background()) //nolint:gosec // A hijacked connection may outlive a handler that was not cut.
+	//nolint:gosec // cut is not deferred, because a hijacked connection may outlive its handler.
+	r.untilCut, r.cut = context.WithCancel(context.Background())
 	ended := make(chan func(), 1)
 	go callAndSend(func() { handle(r) }, ended)
 	for {
@@ -47,7 +53,7 @@ func runRelayed(w http.ResponseWriter, handle func(*relay)) (isIncomplete bool) 
 				r.timer.Stop()
 			}
 			repeatPanic()
-			return r.hasLost.Load()
+			return r.isIncomplete.Load()
 		}
 	}
 }
@@ -65,7 +71,7 @@ func callAndSend(f func(), ended chan<- func()) {
 	f()
 }
 
-// cutOff makes writes fail from at on. It is called at most once.
+// cutOff cuts the relay at the given time. It is called at most once.
 func (r *relay) cutOff(at time.Time) {
 	r.timer = time.AfterFunc(time.Until(at), r.cut)
 }
@@ -76,14 +82,14 @@ func (r *relay) do(call func()) (isDone bool) {
 	ended := make(chan func(), 1)
 	select {
 	case r.calls <- func() { callAndSend(call, ended) }:
-	case <-r.patience.Done():
+	case <-r.untilCut.Done():
 		return false
 	}
 	select {
 	case repeatPanic := <-ended:
 		repeatPanic()
 		return true
-	case <-r.patience.Done():
+	case <-r.untilCut.Done():
 		return false
 	}
 }
@@ -92,19 +98,21 @@ func (r *relay) Header() http.Header { return r.header }
 
 func (r *relay) WriteHeader(code int) { r.do(func() { r.w.WriteHeader(code) }) }
 
-// Write copies p, because the server's goroutine may still be writing when it returns.
+// Write copies p, because after a cut the server's goroutine may still be writing when Write
+// returns.
 func (r *relay) Write(p []byte) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.patience.Err() == nil {
+	if r.untilCut.Err() == nil {
 		r.buffer = append(r.buffer[:0], p...)
 		var written int
 		var err error
-		if r.do(func() { written, err = r.w.Write(r.buffer) }) {
+		isDone := r.do(func() { written, err = r.w.Write(r.buffer) })
+		if isDone {
 			return written, err
 		}
 	}
-	r.hasLost.Store(true)
+	r.isIncomplete.Store(true)
 	return 0, os.ErrDeadlineExceeded
 }
 
@@ -117,7 +125,7 @@ func (r *relay) Flush() {
 func (r *relay) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(r.w).Hijack()
 	if err == nil {
-		context.AfterFunc(r.patience, func() { _ = conn.Close() })
+		context.AfterFunc(r.untilCut, func() { _ = conn.Close() })
 	}
 	return conn, buffered, err
 }
@@ -132,7 +140,8 @@ type relayedBody struct {
 	buffer []byte
 }
 
-// bodyOf leaves the closing to the server, because that blocks as a read does.
+// bodyOf returns req's body as a relayedBody. Its Close does nothing and leaves that to the server,
+// because closing a body can block as a read does.
 func (r *relay) bodyOf(req *http.Request) io.ReadCloser {
 	if req.Body == nil || req.Body == http.NoBody {
 		return req.Body
@@ -140,10 +149,10 @@ func (r *relay) bodyOf(req *http.Request) io.ReadCloser {
 	return io.NopCloser(&relayedBody{relay: r, body: req.Body})
 }
 
-// Read waits for its goroutine unless the relay is cut. The server then aborts the request,
-// which ends that one.
+// Read reads on another goroutine, and waits for that unless the relay is cut. After a cut the
+// server aborts the request, which ends that goroutine.
 func (b *relayedBody) Read(p []byte) (int, error) {
-	if b.relay.patience.Err() == nil {
+	if b.relay.untilCut.Err() == nil {
 		b.buffer = slices.Grow(b.buffer[:0], len(p))[:len(p)]
 		var n int
 		var err error
@@ -153,9 +162,9 @@ func (b *relayedBody) Read(p []byte) (int, error) {
 		case repeatPanic := <-ended:
 			repeatPanic()
 			return copy(p, b.buffer[:n]), err
-		case <-b.relay.patience.Done():
+		case <-b.relay.untilCut.Done():
 		}
 	}
-	b.relay.hasLost.Store(true)
+	b.relay.isIncomplete.Store(true)
 	return 0, os.ErrDeadlineExceeded
 }

@@ -10,25 +10,28 @@ import (
 	"github.com/tenure/tenure/internal/backoff"
 )
 
-// A review rests after a slow step, so that one namespace's large templates take at most a
-// tenth of a processor from the requests. Only that namespace's reviews wait meanwhile.
+// After a probe that took longer than slowStep, a review sleeps for restFactor times as long. So
+// one namespace's large templates take at most a tenth of a processor from the requests. Only that
+// namespace's reviews wait meanwhile.
 const (
 	slowStep   = 5 * time.Millisecond
 	restFactor = 9
 )
 
-// A review works out one group's verdict, by asking who gets a typical request of the
-// group, and one that it shares with each of its rivals.
+// A review works out which namespaces are shadowed in one group. It looks up who gets a typical
+// request of the group, and who gets one that the group shares with each of its rivals.
 type review struct {
-	table   *table
-	group   *group
+	table *table
+	group *group
+	// changes is the group's count of changes when the review began.
 	changes int
-	// rivals has the other groups that may take requests from it.
+	// rivals holds the other groups that may take requests from this one.
 	rivals []*group
 	// isContested is false if nothing can shadow the group.
 	isContested bool
-	winners     [otherMethod]*owner
-	deciders    []*group
+	// winners and deciders become the group's, as described in shadowing.
+	winners  [otherMethod]*owner
+	deciders []*group
 }
 
 // A probe is a set of requests in which another namespace may have the older claim. Their
@@ -39,14 +42,16 @@ type probe struct {
 	methods methodSet
 }
 
-// review blocks for as long as the patterns take, and holds none of the table's locks meanwhile.
+// review is the handler of each owner's reviews. It reviews g, and then reports the status of the
+// triggers that awaited that. It blocks for as long as the patterns take, and runs them under no
+// lock that a request or a change needs.
 func (t *table) review(ctx context.Context, g *group) error {
 	r, isDue := t.beginReview(g)
 	if !isDue {
 		return nil
 	}
 	if r.isContested {
-		r.askAll(ctx)
+		r.runProbes(ctx)
 	}
 	for _, c := range r.publish() {
 		c.owner.report(c.age.name)
@@ -54,16 +59,18 @@ func (t *table) review(ctx context.Context, g *group) error {
 	return nil
 }
 
-// askAll begins with the group itself, and ends as soon as each method has lost a request.
-func (r *review) askAll(ctx context.Context) {
+// runProbes runs the probes of the group itself, and then those of its rivals. It ends early once
+// no method has a sole winner left, or the review is outdated.
+func (r *review) runProbes(ctx context.Context) {
 	isFirst := true
 	for _, other := range slices.Concat([]*group{r.group}, r.rivals) {
 		for _, p := range r.probesFor(other) {
-			isLost := r.winners == [otherMethod]*owner{}
-			if ctx.Err() != nil || isLost || r.isOvertaken() {
+			hasNoWinner := r.winners == [otherMethod]*owner{}
+			if ctx.Err() != nil || hasNoWinner || r.isOutdated() {
 				return
 			}
-			if took := r.ask(p, isFirst); took > slowStep {
+			took := r.runProbe(p, isFirst)
+			if took > slowStep {
 				backoff.Sleep(ctx, restFactor*took)
 			}
 			isFirst = false
@@ -71,18 +78,20 @@ func (r *review) askAll(ctx context.Context) {
 	}
 }
 
-// isOvertaken reports whether the group has gone, or another review of it is due.
-func (r *review) isOvertaken() bool {
-	r.table.changing.Lock()
-	defer r.table.changing.Unlock()
+// isOutdated reports whether the group has gone, or another review of it is due.
+func (r *review) isOutdated() bool {
+	r.table.changeMu.Lock()
+	defer r.table.changeMu.Unlock()
 	return r.group.changes != r.changes
 }
 
+// beginReview finds g's rivals, and takes the oldest namespace for each method as its winner so
+// far. It reports false if g is up to date or empty.
 func (t *table) beginReview(g *group) (r *review, isDue bool) {
-	t.comparing.Lock()
-	defer t.comparing.Unlock()
-	t.changing.Lock()
-	defer t.changing.Unlock()
+	t.reviewMu.Lock()
+	defer t.reviewMu.Unlock()
+	t.changeMu.Lock()
+	defer t.changeMu.Unlock()
 	g.isQueued = false
 	if !g.isStale() || len(g.holdings) == 0 {
 		return nil, false
@@ -92,7 +101,7 @@ func (t *table) beginReview(g *group) (r *review, isDue bool) {
 		r.winners[m] = g.ranks[m][0].owner
 	}
 	sole := g.soleOwner()
-	t.eachNear(g, func(other *group) {
+	t.eachOverlapping(g, func(other *group) {
 		isForeign := sole == nil || other.soleOwner() != sole
 		if isForeign && g.mayLoseTo(other) {
 			r.rivals = append(r.rivals, other)
@@ -102,8 +111,8 @@ func (t *table) beginReview(g *group) (r *review, isDue bool) {
 	return r, true
 }
 
-// mayLoseTo leaves out what g yields on purpose: a catch-all to everyone, and a shared route
-// to a shared one that is more specific.
+// mayLoseTo reports whether other may shadow g. It leaves out what is yielded on purpose: the
+// requests of a catch-all, and those of a shared route that a more specific shared one takes.
 func (g *group) mayLoseTo(other *group) bool {
 	if g.isCatchAll() || other.isCatchAll() {
 		return false
@@ -114,15 +123,16 @@ func (g *group) mayLoseTo(other *group) bool {
 	return other.span.mayPrecede(g.span) && g.methods()&other.methods() != 0
 }
 
+// isCatchAll reports whether g is the prefix "/" without a host.
 func (g *group) isCatchAll() bool { return g.host == "" && g.isSubtree && g.expression == "/" }
 
-// probesFor returns one for other, and one for each earlier reach of its claims, in which they
-// are older than elsewhere.
+// probesFor returns a probe for the requests that the group shares with other. It adds probes for
+// each earlier reach of other's claims, because a claim is older within those than elsewhere.
 func (r *review) probesFor(other *group) []probe {
 	r.table.mu.RLock()
 	defer r.table.mu.RUnlock()
 	methods := r.group.methods() & other.methods()
-	probes := []probe{{other.host, r.group.pattern, other.pattern, methods}}
+	probes := []probe{{host: other.host, a: r.group.pattern, b: other.pattern, methods: methods}}
 	for m := range methods.all() {
 		contenders, _ := other.appendContenders(nil, m)
 		for _, contender := range contenders {
@@ -130,7 +140,10 @@ func (r *review) probesFor(other *group) []probe {
 			for _, earlier := range history[:len(history)-1] {
 				for _, p := range earlier.patterns {
 					host := cmp.Or(other.host, earlier.host)
-					probes = append(probes, probe{host, r.group.pattern, p, 1 << m}, probe{host, other.pattern, p, 1 << m})
+					probes = append(probes,
+						probe{host: host, a: r.group.pattern, b: p, methods: 1 << m},
+						probe{host: host, a: other.pattern, b: p, methods: 1 << m},
+					)
 				}
 			}
 		}
@@ -138,10 +151,11 @@ func (r *review) probesFor(other *group) []probe {
 	return probes
 }
 
-// ask finds out who gets a request that the group shares with p.
-func (r *review) ask(p probe, isFirst bool) (took time.Duration) {
-	r.table.comparing.Lock()
-	defer r.table.comparing.Unlock()
+// runProbe finds a request that both p and the group match, if there is one, and notes who gets it.
+// It returns how long that took.
+func (r *review) runProbe(p probe, isFirst bool) (took time.Duration) {
+	r.table.reviewMu.Lock()
+	defer r.table.reviewMu.Unlock()
 	began := time.Now()
 	if path, isFound := commonPath(p.a, p.b); isFound && r.group.pattern.matches(path) {
 		r.noteWinners(p, path, isFirst)
@@ -149,11 +163,14 @@ func (r *review) ask(p probe, isFirst bool) (took time.Duration) {
 	return time.Since(began)
 }
 
+// noteWinners looks up path for each of p's methods. The review's first probe sets the winner for a
+// method, and a later one that goes to another namespace clears it.
 func (r *review) noteWinners(p probe, path string, isFirst bool) {
 	for m := range p.methods.all() {
-		winner := r.winnerOf(request{cmp.Or(r.group.host, p.host), path, m})
+		winner := r.winnerOf(request{host: cmp.Or(r.group.host, p.host), path: path, method: m})
 		if winner == nil {
-			continue // The table has changed, so another review follows.
+			// The table has changed, so another review follows.
+			continue
 		}
 		if !slices.Contains(r.deciders, winner.group) {
 			r.deciders = append(r.deciders, winner.group)
@@ -166,20 +183,23 @@ func (r *review) noteWinners(p probe, path string, isFirst bool) {
 	}
 }
 
-// winnerOf counts only the rivals against a shared group, which yields to the rest on purpose.
+// winnerOf returns the route whose namespace req belongs to, or nil. For a shared group it
+// considers only the group and its rivals, because the group yields to the rest on purpose.
 func (r *review) winnerOf(req request) *route {
 	routes, _ := r.table.appendContenders(nil, req)
 	if r.group.isShared {
-		routes = slices.DeleteFunc(routes, func(other *route) bool { return other.group != r.group && !slices.Contains(r.rivals, other.group) })
+		routes = slices.DeleteFunc(routes, func(other *route) bool {
+			return other.group != r.group && !slices.Contains(r.rivals, other.group)
+		})
 	}
 	return oldestClaim(routes, req)
 }
 
-// publish stores the verdict unless it is stale already, and returns the claims whose
-// status may have changed.
+// publish stores the review's result in its group, unless it is outdated already. It returns the
+// claims whose status may have changed.
 func (r *review) publish() []*claim {
-	r.table.changing.Lock()
-	defer r.table.changing.Unlock()
+	r.table.changeMu.Lock()
+	defer r.table.changeMu.Unlock()
 	g := r.group
 	if g.changes != r.changes {
 		return nil
@@ -191,10 +211,11 @@ func (r *review) publish() []*claim {
 		if g.winners[m] == r.winners[m] {
 			continue
 		}
+		// The status of both the old winner's triggers and the new one's has changed.
 		for _, o := range []*owner{g.winners[m], r.winners[m]} {
 			if h := g.holdings[o]; h != nil {
 				for _, route := range h.routes[m] {
-					g.await(route.claim)
+					g.reportAfterReview(route.claim)
 				}
 			}
 		}

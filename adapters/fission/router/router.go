@@ -27,7 +27,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -57,95 +56,24 @@ type Host interface {
 	FunctionHandler(ctx context.Context, fn *fission.Function) (http.Handler, error)
 }
 
-// Options configure an HTTPTriggerSet. The zero value works.
-type Options struct {
-	// Reserved holds exact paths, such as /router-healthz, that no trigger can shadow. A key
-	// such as "POST /login" reserves one method, and leaves triggers the rest. The path "/"
-	// is tenants' home page, so its handler answers only if no trigger does.
-	Reserved map[string]http.Handler
-
-	// NotFound answers what no trigger matches. The default is a plain 404.
-	NotFound http.Handler
-
-	// UseEncodedPath matches the escaped path, so that %2F is not a slash.
-	UseEncodedPath bool
-
-	// Policy decides what each namespace may claim, as ByAnnotations does. By default every
-	// trigger is allowed, and is Exclusive. It needs Namespaces.
-	Policy Policy
-
-	// Namespaces is usually kube.CoreV1().Namespaces(). With a Policy, the router lists and
-	// watches each tenant's Namespace through it.
-	Namespaces informerset.Client[*corev1.NamespaceList]
-
-	// PatternSteps bounds the steps of one namespace's templates together, because other
-	// namespaces' requests may have to run them. A plain variable is one step, and [0-9]{4}
-	// is four. The youngest triggers are refused. The default is 20,000.
-	PatternSteps int
-
-	// StopGrace is how long the requests in flight may go on once their namespace stops.
-	// The default is 5 seconds.
-	StopGrace time.Duration
-
-	// Lifecycle configures the adapter when it is driven alone.
-	Lifecycle lifecycle.Options
-}
-
-func (o Options) check() error {
-	for key, handler := range o.Reserved {
-		path := key
-		if name, rest, _ := strings.Cut(key, " "); methodOf(name) != otherMethod {
-			path = rest
-		}
-		if handler == nil || path != cleanPath(path) {
-			return fmt.Errorf("reserved path %q must be clean and have a handler", key)
-		}
-	}
-	if o.Policy != nil && o.Namespaces == nil {
-		return errors.New("a Policy needs Options.Namespaces")
-	}
-	if o.PatternSteps < 0 || o.StopGrace < 0 {
-		return errors.New("PatternSteps or StopGrace is negative")
-	}
-	return nil
-}
-
-// reserved returns the host's handler for a request, or nil.
-func (o Options) reserved(method, path string) http.Handler {
-	if len(o.Reserved) == 0 {
-		return nil
-	}
-	if handler := o.Reserved[method+" "+path]; handler != nil {
-		return handler
-	}
-	return o.Reserved[path]
-}
-
-// reserves reports whether the host takes path from triggers for all of methods.
-func (o Options) reserves(path string, methods methodSet) bool {
-	for m := range methods.all() {
-		if o.reserved(m.String(), path) == nil {
-			return false
-		}
-	}
-	return methods != 0 && path != homePath
-}
-
 // An HTTPTriggerSet is the public http.Handler. A namespace's routes are served
 // when its start has returned, and gone as soon as its stop begins.
 type HTTPTriggerSet struct {
 	*fission.Driver
-	host Host
-	opts Options
-	// The triggers have a Set apart from the functions, so that a namespace has its claims
-	// even if it cannot read those.
-	triggerSet  *informerset.Set[string]
-	triggers    *informerset.View[string, *fission.HTTPTrigger]
-	namespaces  *informerset.View[string, *corev1.Namespace] // It is nil without a Policy.
+	markRunning lifecycle.StartFunc[string]
+	host        Host
+	opts        Options
+	// The triggers and the functions have a Set each, so that a namespace has its claims even if it
+	// cannot read its functions.
+	triggerSet *informerset.Set[string]
+	triggers   *informerset.View[string, *fission.HTTPTrigger]
+	// namespaces watches each tenant's own Namespace, and is nil without a Policy.
+	namespaces  *informerset.View[string, *corev1.Namespace]
 	functionSet *informerset.Set[string]
 	functions   *informerset.View[string, *fission.Function]
 	tenants     kit.Values[string, *tenant]
-	owners      atomic.Pointer[owners] // It is nil until there is a Lifecycle.
+	// owners is nil until there is a Lifecycle.
+	owners atomic.Pointer[owners]
 }
 
 // New returns an HTTPTriggerSet with no namespaces.
@@ -159,20 +87,26 @@ func New(cluster fission.Cluster, host Host, opts Options) (*HTTPTriggerSet, err
 	if opts.NotFound == nil {
 		opts.NotFound = http.NotFoundHandler()
 	}
-	routes, backends := adapter.NewWatches(cluster, nil), adapter.NewWatches(cluster, nil)
+	routes := adapter.NewWatches(cluster, nil)
+	backends := adapter.NewWatches(cluster, nil)
 	s := &HTTPTriggerSet{
-		host: host, opts: opts,
-		triggerSet: routes.Set, triggers: routes.HTTPTriggers(), functionSet: backends.Set, functions: backends.Functions(),
+		host:        host,
+		opts:        opts,
+		triggerSet:  routes.Set,
+		triggers:    routes.HTTPTriggers(),
+		functionSet: backends.Set,
+		functions:   backends.Functions(),
 	}
 	err := errors.Join(opts.check(), routes.Err(), backends.Err())
 	if err == nil && opts.Policy != nil {
 		clientFor := func(name string) namedClient { return namedClient{opts.Namespaces, name} }
-		s.namespaces, err = informerset.Watch(s.triggerSet, "namespaces", informerset.Reflector(clientFor, informerset.FeedOptions[*corev1.Namespace]{}))
+		feed := informerset.Reflector(clientFor, informerset.FeedOptions[*corev1.Namespace]{})
+		s.namespaces, err = informerset.Watch(s.triggerSet, "namespaces", feed)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("router: %w", err)
 	}
-	s.Driver = fission.NewDriver("router", s, opts.Lifecycle, s.triggerSet, s.functionSet, &s.tenants)
+	s.Driver, s.markRunning = fission.NewDriver("router", s, opts.Lifecycle, s.triggerSet, s.functionSet, &s.tenants)
 	return s, nil
 }
 
@@ -192,12 +126,13 @@ func (s *HTTPTriggerSet) Bind(l *lifecycle.Lifecycle[string]) {
 	s.Driver.Bind(l)
 }
 
-// ownersOn begins with no claims when l takes the place of another Lifecycle.
+// ownersOn returns the claims on l. If l takes the place of another Lifecycle, it begins with none.
 func (s *HTTPTriggerSet) ownersOn(l *lifecycle.Lifecycle[string]) *owners {
 	current := s.owners.Load()
 	if current == nil || current.lifecycle != l {
+		next := &owners{lifecycle: l, patternSteps: s.opts.PatternSteps, held: map[string]heldOwner{}}
 		// If two starts get here at once, both use the one that is stored.
-		s.owners.CompareAndSwap(current, &owners{lifecycle: l, patternSteps: s.opts.PatternSteps, held: map[string]heldOwner{}})
+		s.owners.CompareAndSwap(current, next)
 	}
 	return s.owners.Load()
 }
@@ -216,7 +151,7 @@ func (s *HTTPTriggerSet) Start(ctx context.Context, scope *lifecycle.Scope[strin
 	if err := adapter.StartSets(ctx, scope, s.host, s.functionSet); err != nil {
 		return err
 	}
-	if err := s.Enter(ctx, scope); err != nil {
+	if err := s.markRunning(ctx, scope); err != nil {
 		return err
 	}
 	if err := t.followFunctions(ctx); err != nil {

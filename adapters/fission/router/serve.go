@@ -40,42 +40,49 @@ func (s *HTTPTriggerSet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		reserved.ServeHTTP(w, req)
 		return
 	}
-	all := s.owners.Load()
-	if all != nil && !all.isReady() && !all.isClosing.Load() {
+	owners := s.owners.Load()
+	if owners != nil && !owners.isReady() && !owners.isClosing.Load() {
 		unavailable(w)
 		return
 	}
-	asked := request{hostOf(req), path, methodOf(req.Method)}
-	if all != nil && s.serveTrigger(w, req, all, asked) {
-		return
+	asked := request{host: hostOf(req), path: path, method: methodOf(req.Method)}
+	if owners != nil {
+		isAnswered := s.serveTrigger(w, req, owners, asked)
+		if isAnswered {
+			return
+		}
 	}
 	switch {
 	case reserved != nil:
 		reserved.ServeHTTP(w, req)
-	case all != nil && all.table.hasPath(asked):
+	case owners != nil && owners.table.hasPath(asked):
 		w.WriteHeader(http.StatusMethodNotAllowed)
 	default:
 		s.opts.NotFound.ServeHTTP(w, req)
 	}
 }
 
-// serveTrigger reports false, having written nothing, if no trigger matches.
-func (s *HTTPTriggerSet) serveTrigger(w http.ResponseWriter, req *http.Request, all *owners, asked request) bool {
+// serveTrigger gives req to the first matching trigger of its owner whose functions all have
+// handlers. If triggers match but none can serve, it answers 503 or 404. If none matches, it writes
+// nothing and reports false.
+func (s *HTTPTriggerSet) serveTrigger(w http.ResponseWriter, req *http.Request, owners *owners, asked request) bool {
 	var first *route
-	var room [8]*route
-	for _, r := range all.table.lookUp(room[:0], asked) {
+	var buffer [8]*route
+	for _, r := range owners.table.lookUp(buffer[:0], asked) {
 		if !r.pattern.matches(asked.path) {
 			continue
 		}
-		// A shutdown releases the namespaces one by one, so the last may be a rival.
-		t, tr := r.claim.owner.run.Load(), r.claim.latest.Load()
-		if t == nil || !t.isServing() || all.isClosing.Load() {
+		t := r.claim.owner.run.Load()
+		tr := r.claim.latest.Load()
+		// A shutdown releases the namespaces one by one, so this one may be a rival of the true owner.
+		if t == nil || !t.isServing() || owners.isClosing.Load() {
 			unavailable(w)
 			return true
 		}
 		if b := t.pick(tr); b != nil {
 			ctx := context.WithValue(req.Context(), triggerKey{}, tr.object)
-			t.forward(w, outgoing(ctx, req, b, tr.forwarded(r.pattern, asked.path), r.pattern.variables(asked.path), s.opts), b)
+			path := tr.forwarded(r.pattern, asked.path)
+			t.forward(w, outgoing(ctx, req, b, path, r.pattern.variables(asked.path), s.opts), b)
 			return true
 		}
 		first = cmp.Or(first, r)
@@ -137,6 +144,8 @@ func (s *HTTPTriggerSet) serveInternal(w http.ResponseWriter, req *http.Request)
 	t.forward(w, outgoing(req.Context(), req, b, "/"+rest, nil, s.opts), b)
 }
 
+// isNamespace reports whether the first segment of an internal path names a namespace, and not a
+// function of the namespace "default".
 func (s *HTTPTriggerSet) isNamespace(name string) bool {
 	if name == defaultNamespace {
 		fn, _ := s.functions.Get(name, name)
@@ -146,7 +155,8 @@ func (s *HTTPTriggerSet) isNamespace(name string) bool {
 	return !errors.Is(err, informerset.ErrNotWatched)
 }
 
-// pathOf returns the path to match, or answers with a redirect to the clean one.
+// pathOf returns the path to match. If req's path is not clean, it answers with a redirect to the
+// clean one, and reports false.
 func (s *HTTPTriggerSet) pathOf(w http.ResponseWriter, req *http.Request) (string, bool) {
 	path := req.URL.Path
 	if s.opts.UseEncodedPath {
@@ -163,6 +173,7 @@ func (s *HTTPTriggerSet) pathOf(w http.ResponseWriter, req *http.Request) (strin
 	return "", false
 }
 
+// hostOf returns req's host in lower case, without a port or a final dot.
 func hostOf(req *http.Request) string {
 	host := req.Host
 	if strings.Contains(host, ":") {
@@ -174,14 +185,17 @@ func hostOf(req *http.Request) string {
 }
 
 // outgoing returns a copy of req as the function is to see it.
-func outgoing(ctx context.Context, req *http.Request, b *backend, path string, variables map[string]string, opts Options) *http.Request {
+func outgoing(
+	ctx context.Context, req *http.Request, b *backend, path string, variables map[string]string, opts Options,
+) *http.Request {
 	out := req.Clone(ctx)
 	setPath(out.URL, path, opts.UseEncodedPath)
 	if out.Header == nil {
 		out.Header = http.Header{}
 	}
 	for name := range out.Header {
-		if strings.HasPrefix(name, "X-Fission-Params-") { // A caller must not be able to forge one.
+		// A caller must not be able to forge the value of a variable.
+		if strings.HasPrefix(name, "X-Fission-Params-") {
 			delete(out.Header, name)
 		}
 	}

@@ -6,30 +6,34 @@ import (
 )
 
 // The table holds the routes of all namespaces, in a tree for each host. No regular
-// expression runs under its locks.
+// expression runs under changeMu or mu.
 type table struct {
-	// changing is held for a change, and by status to read one whole. Requests never take it.
-	changing sync.Mutex
+	// changeMu is held throughout a change, and while status reads the table. It guards the
+	// next three fields, and each group's shadowing. Requests never take it.
+	changeMu sync.Mutex
 	groups   map[groupKey]*group
 	// latest is the highest resource version of a trigger so far.
 	latest string
-	turns  int
+	// sequence counts the stamps that now has returned.
+	sequence int
 
-	// mu is taken after changing, for the few steps in which a change shows. A request
-	// holds it only while it copies the routes that may match.
-	mu    sync.RWMutex
-	trees map[string]*node // The tree for any host is under "".
+	// mu guards the trees and the groups' routes. A change takes it after changeMu, only while it
+	// alters those. A request holds it only while it copies the routes that may match.
+	mu sync.RWMutex
+	// trees holds a tree for each host, and that for any host under "".
+	trees map[string]*node
 
-	// comparing lets status take one step at a time, so that it never takes more than one
-	// processor from the requests, and a change waits for one step at most.
-	comparing sync.Mutex
+	// reviewMu lets all reviews together take one step at a time, so that they never take more than
+	// one processor from the requests, and a change waits for one step at most. It is taken before
+	// the other two locks.
+	reviewMu sync.Mutex
 }
 
 // replace takes old's routes out and puts next's in, in one step, so that no request falls
 // between. Either may be nil.
 func (t *table) replace(old, next *claim) {
-	t.changing.Lock()
-	defer t.changing.Unlock()
+	t.changeMu.Lock()
+	defer t.changeMu.Unlock()
 	var gone, added []*route
 	if old != nil {
 		gone = old.routes
@@ -59,6 +63,8 @@ func (t *table) replace(old, next *claim) {
 	}
 }
 
+// groupFor returns the group that r belongs in, which it creates if need be. changeMu and mu are
+// held.
 func (t *table) groupFor(r *route) *group {
 	key := keyOf(r)
 	if g := t.groups[key]; g != nil {
@@ -77,6 +83,7 @@ func (t *table) groupFor(r *route) *group {
 	return g
 }
 
+// dropIfEmpty removes g from the table if it has no routes. changeMu and mu are held.
 func (t *table) dropIfEmpty(g *group) {
 	if len(g.holdings) > 0 {
 		return
@@ -88,9 +95,10 @@ func (t *table) dropIfEmpty(g *group) {
 	}
 }
 
+// noteVersion records a trigger's resource version, so that now can return a later stamp.
 func (t *table) noteVersion(version string) {
-	t.changing.Lock()
-	defer t.changing.Unlock()
+	t.changeMu.Lock()
+	defer t.changeMu.Unlock()
 	if compareNumerals(version, t.latest) > 0 {
 		t.latest = version
 	}
@@ -98,10 +106,10 @@ func (t *table) noteVersion(version string) {
 
 // now returns a stamp that is after every other so far, for a trigger of the given age.
 func (t *table) now(a age) stamp {
-	t.changing.Lock()
-	defer t.changing.Unlock()
-	t.turns++
-	return stamp{age: a, isEdit: true, version: t.latest, turn: t.turns}
+	t.changeMu.Lock()
+	defer t.changeMu.Unlock()
+	t.sequence++
+	return stamp{age: a, isEdit: true, version: t.latest, sequence: t.sequence}
 }
 
 // eachFor visits the groups that may match req's host and path, under the read lock.
@@ -119,22 +127,23 @@ func (t *table) eachFor(req request, visit func(*group)) {
 	}
 }
 
-// lookUp appends to routes those that may match req, of the one namespace that may serve
-// it. They are in order of precedence.
+// lookUp decides which namespace req belongs to, and appends that namespace's routes that may match
+// it. They are in order of precedence. routes must be empty, and only saves an allocation.
 func (t *table) lookUp(routes []*route, req request) []*route {
 	if req.method == otherMethod {
 		return routes
 	}
 	routes, isPartial := t.appendContenders(routes, req)
-	isContested := isPartial || slices.ContainsFunc(routes, func(r *route) bool { return r.claim.owner != routes[0].claim.owner })
-	if isContested {
+	hasOtherOwner := func(r *route) bool { return r.claim.owner != routes[0].claim.owner }
+	if isPartial || slices.ContainsFunc(routes, hasOtherOwner) {
 		var winner *owner
 		if best := oldestClaim(routes, req); best != nil {
 			winner = best.claim.owner
 		}
 		routes = slices.DeleteFunc(routes, func(r *route) bool { return r.claim.owner != winner })
 		if isPartial {
-			// An older claim may have won the request for a namespace that is behind in some group.
+			// The winner may also have routes in a group that left it out, because another
+			// namespace is older there.
 			t.eachFor(req, func(g *group) { routes = g.holdings[winner].appendOldest(routes, req.method) })
 		}
 	}
@@ -142,6 +151,8 @@ func (t *table) lookUp(routes []*route, req request) []*route {
 	return slices.Compact(routes)
 }
 
+// appendContenders appends the routes of all groups that may have the oldest claim on req.
+// isPartial says that a group has left out a namespace.
 func (t *table) appendContenders(routes []*route, req request) (_ []*route, isPartial bool) {
 	t.eachFor(req, func(g *group) {
 		var hasMore bool

@@ -2,24 +2,27 @@ package router
 
 import "strings"
 
-// A node files groups by the segments of their patterns, so that finding those for one
-// path, or those that may overlap one pattern, does not visit the others.
+// A node is part of a tree that keeps groups by the segments of their patterns. Finding the groups
+// for one path, or those that may overlap one pattern, then does not visit the others.
 type node struct {
 	parent  *node
 	segment segment
 	// literals and variables are the children.
 	literals  map[string]*node
 	variables map[segment]*node
-	// shapes counts the variable children by the lengths of their head and tail.
+	// shapes counts the variable children by the lengths of their head and tail. A lookup tries one
+	// key for each shape, rather than each child.
 	shapes map[shape]int
-	// closed has the groups whose paths end here, and open those whose paths go on.
+	// closed holds the groups whose paths end at this node, and open those whose paths go on.
 	closed, open []*group
 }
 
+// A shape is the lengths of a variable segment's head and tail.
 type shape struct{ head, tail int }
 
-func (s segment) shape() shape { return shape{len(s.head), len(s.tail)} }
+func (s segment) shape() shape { return shape{head: len(s.head), tail: len(s.tail)} }
 
+// groupsLike returns n.open or n.closed, whichever a group with the pattern p belongs in.
 func (n *node) groupsLike(p *pattern) *[]*group {
 	if p.isOpen {
 		return &n.open
@@ -27,7 +30,7 @@ func (n *node) groupsLike(p *pattern) *[]*group {
 	return &n.closed
 }
 
-// insert files g below the root n.
+// insert adds g to the tree whose root is n.
 func (n *node) insert(g *group) {
 	for _, s := range g.pattern.segments {
 		n = n.childFor(s)
@@ -38,6 +41,7 @@ func (n *node) insert(g *group) {
 	*groups = append(*groups, g)
 }
 
+// childFor returns n's child for s, which it creates if need be.
 func (n *node) childFor(s segment) *node {
 	if !s.isVariable {
 		if n.literals == nil {
@@ -68,8 +72,9 @@ func (n *node) remove(g *group) {
 	(*groups)[g.index] = moved
 	(*groups)[last] = nil
 	*groups = (*groups)[:last]
-	for ; n.parent != nil && n.isEmpty(); n = n.parent {
+	for n.parent != nil && n.isEmpty() {
 		n.parent.dropChild(n.segment)
+		n = n.parent
 	}
 }
 
@@ -101,14 +106,15 @@ func (n *node) eachChildFor(text string, visit func(*node)) {
 		if s.head+s.tail > len(text) {
 			continue
 		}
-		if child := n.variables[segment{text[:s.head], text[len(text)-s.tail:], true}]; child != nil {
+		key := segment{head: text[:s.head], tail: text[len(text)-s.tail:], isVariable: true}
+		if child := n.variables[key]; child != nil {
 			visit(child)
 		}
 	}
 }
 
-// eachFor visits the groups that may match a path. rest is what follows n's segments in
-// it, so it is empty or begins with a slash. n may be nil.
+// eachFor visits the groups at or below n that may match a path. rest is the part of the path after
+// n's segments, so it is empty or begins with a slash. n may be nil.
 func (n *node) eachFor(rest string, visit func(*group)) {
 	if n == nil {
 		return
@@ -122,22 +128,25 @@ func (n *node) eachFor(rest string, visit func(*group)) {
 	n.eachChildFor(text, func(child *node) { child.eachFor(rest[1+len(text):], visit) })
 }
 
-// eachNear visits the groups that may overlap a pattern. rest is what follows n's segments
-// in that, and isOpen is its own. n may be nil.
-func (n *node) eachNear(rest []segment, isOpen bool, visit func(*group)) {
+// eachOverlapping visits the groups at or below n that may overlap a pattern. rest holds the
+// pattern's segments after n's, and isOpen is the pattern's own. n may be nil.
+func (n *node) eachOverlapping(rest []segment, isOpen bool, visit func(*group)) {
+	if n == nil {
+		return
+	}
 	switch {
-	case n == nil:
 	case len(rest) == 0 && isOpen:
 		n.eachBelow(visit)
 	case len(rest) == 0:
 		visitAll(n.closed, visit)
 	default:
 		visitAll(n.open, visit)
-		n.eachChildNear(rest[0], func(child *node) { child.eachNear(rest[1:], isOpen, visit) })
+		n.eachOverlappingChild(rest[0], func(child *node) { child.eachOverlapping(rest[1:], isOpen, visit) })
 	}
 }
 
-func (n *node) eachChildNear(s segment, visit func(*node)) {
+// eachOverlappingChild visits the children whose segment may match the same text as s.
+func (n *node) eachOverlappingChild(s segment, visit func(*node)) {
 	if !s.isVariable {
 		n.eachChildFor(s.head, visit)
 		return
@@ -157,7 +166,7 @@ func (n *node) eachChildNear(s segment, visit func(*node)) {
 // eachBelow visits the groups whose paths have more segments than n.
 func (n *node) eachBelow(visit func(*group)) {
 	visitAll(n.open, visit)
-	n.eachChildNear(segment{isVariable: true}, func(child *node) {
+	n.eachOverlappingChild(segment{isVariable: true}, func(child *node) {
 		visitAll(child.closed, visit)
 		child.eachBelow(visit)
 	})

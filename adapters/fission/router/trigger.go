@@ -1,138 +1,59 @@
 package router
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"iter"
 	"maps"
 	"math"
-	"net/http"
 	"slices"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/internal/panics"
 )
 
-// A trigger is one version of an HTTPTrigger, parsed and judged by the Policy. It never changes.
+// A trigger is one version of an HTTPTrigger, parsed and checked against the Policy. It never
+// changes once its owner has it.
 type trigger struct {
 	object *fission.HTTPTrigger
 	// lastValid is object, or the last version of it whose reach could be parsed. It may be nil.
 	lastValid *fission.HTTPTrigger
-	// reach is that of lastValid. It has no patterns if that is nil or refused.
+	// reach is that of lastValid. It has no patterns if lastValid is nil, or the Policy has refused
+	// it.
 	reach    reach
 	isShared bool
-	// weights is empty if object is invalid.
+	// weights holds the trigger's functions, and total is the sum of their shares. weights is empty
+	// if the functionref is invalid, or if the reach is an earlier version's.
 	weights []weight
 	total   int
 	problem *Problem
 }
 
-// A reach is the requests that a trigger matches. A prefix that does not end in a slash
-// has two patterns: itself, and everything below it.
-type reach struct {
-	host     string // It is empty for any.
-	methods  methodSet
-	patterns []*pattern
-}
-
+// A weight is one function's share of a trigger's requests.
 type weight struct {
 	function string
 	share    int
 }
 
-// A request is what decides a route.
-type request struct {
-	host, path string
-	method     method
-}
+// A tenantPolicy is a Policy for the triggers of one namespace.
+type tenantPolicy func(*fission.HTTPTrigger) (Tenancy, error)
 
-// A method is an index into standardMethods, or otherMethod. A methodSet has a bit for each.
-type (
-	method    uint8
-	methodSet uint16
-)
-
-const otherMethod method = 9
-
-func standardMethods() [otherMethod]string {
-	return [...]string{
-		http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch,
-		http.MethodDelete, http.MethodConnect, http.MethodOptions, http.MethodTrace,
-	}
-}
-
-func methodOf(name string) method {
-	for m := range otherMethod {
-		if m.String() == name {
-			return m
-		}
-	}
-	return otherMethod
-}
-
-func (m method) String() string { return standardMethods()[m] }
-
-func (s methodSet) has(m method) bool { return s&(1<<m) != 0 }
-
-func (s methodSet) all() iter.Seq[method] {
-	return func(yield func(method) bool) {
-		for m := range otherMethod {
-			if s.has(m) && !yield(m) {
-				return
-			}
-		}
-	}
-}
-
-// accepts looks at the host and the method only.
-func (r reach) accepts(req request) bool {
-	return (r.host == "" || r.host == req.host) && r.methods.has(req.method)
-}
-
-func (r reach) hasPath(path string) bool {
-	return slices.ContainsFunc(r.patterns, func(p *pattern) bool { return p.matches(path) })
-}
-
-// hasPathsOf ignores the names of variables.
-func (r reach) hasPathsOf(other reach) bool {
-	isAlike := func(a, b *pattern) bool { return a.key() == b.key() && a.isSubtree == b.isSubtree }
-	return slices.EqualFunc(r.patterns, other.patterns, isAlike)
-}
-
-func (r reach) equals(other reach) bool {
-	isSame := func(a, b *pattern) bool { return a.text == b.text && a.isSubtree == b.isSubtree }
-	return r.host == other.host && r.methods == other.methods && slices.EqualFunc(r.patterns, other.patterns, isSame)
-}
-
-func (r reach) steps() (n int) {
-	for _, p := range r.patterns {
-		n += p.steps
-	}
-	return n
-}
-
-func (r reach) isCatchAll() bool {
-	return r.host == "" && len(r.patterns) == 1 && r.patterns[0].isSubtree && r.patterns[0].text == "/"
-}
-
-// parseTrigger calls judge, which runs user code, for a valid reach.
-func parseTrigger(object *fission.HTTPTrigger, opts Options, judge func(*fission.HTTPTrigger) (Tenancy, error)) *trigger {
+// parseTrigger returns object as a trigger, with a problem if it is invalid or refused. If its
+// reach is valid, parseTrigger calls policy, which runs user code.
+func parseTrigger(object *fission.HTTPTrigger, opts Options, policy tenantPolicy) *trigger {
 	tr := &trigger{object: object}
 	r, reachErr := parseReach(object.Spec, opts)
-	if err := errors.Join(reachErr, tr.parseWeights()); err != nil {
-		tr.problem = &Problem{ReasonInvalid, err.Error()}
+	weightsErr := tr.parseWeights()
+	if err := errors.Join(reachErr, weightsErr); err != nil {
+		tr.problem = &Problem{Reason: ReasonInvalid, Message: err.Error()}
 	}
 	if reachErr != nil {
 		return tr
 	}
 	tr.lastValid = object
-	tenancy, err := askPolicy(judge, object)
+	tenancy, err := askPolicy(policy, object)
 	if err != nil {
-		tr.problem = &Problem{ReasonNotAllowed, err.Error()}
+		tr.problem = &Problem{Reason: ReasonNotAllowed, Message: err.Error()}
 		return tr
 	}
 	tr.reach = r
@@ -140,9 +61,9 @@ func parseTrigger(object *fission.HTTPTrigger, opts Options, judge func(*fission
 	return tr
 }
 
-// holdReachOf makes an invalid trigger keep the requests of its last valid version, and serve
+// keepReachOf makes an invalid trigger keep the requests of its last valid version, and serve
 // none of them. Otherwise a typo would give them to a rival for good.
-func (tr *trigger) holdReachOf(last *trigger) {
+func (tr *trigger) keepReachOf(last *trigger) {
 	tr.lastValid = last.lastValid
 	tr.reach = last.reach
 	tr.isShared = last.isShared
@@ -150,60 +71,21 @@ func (tr *trigger) holdReachOf(last *trigger) {
 	tr.total = 0
 }
 
-func askPolicy(judge func(*fission.HTTPTrigger) (Tenancy, error), object *fission.HTTPTrigger) (tenancy Tenancy, err error) {
+// askPolicy calls policy, and turns a panic into an error.
+func askPolicy(policy tenantPolicy, object *fission.HTTPTrigger) (tenancy Tenancy, err error) {
 	failure := panics.Catch(func() error {
-		tenancy, err = judge(object)
+		tenancy, err = policy(object)
 		return nil
 	})
 	if failure != nil {
-		firstLine, _, _ := strings.Cut(failure.Error(), "\n") // The stack is not for a tenant to read.
+		// The error is shown to the tenant, so it leaves out the stack.
+		firstLine, _, _ := strings.Cut(failure.Error(), "\n")
 		return tenancy, errors.New(firstLine)
 	}
 	return tenancy, err
 }
 
-func parseReach(spec fission.HTTPTriggerSpec, opts Options) (reach, error) {
-	methods, err := parseMethods(spec)
-	if err != nil {
-		return reach{}, err
-	}
-	host := strings.ToLower(spec.Host)
-	if problems := validation.IsDNS1123Subdomain(host); host != "" && len(problems) > 0 {
-		return reach{}, fmt.Errorf("invalid host %q: %s", spec.Host, strings.Join(problems, "; "))
-	}
-	path := cmp.Or(spec.Prefix, spec.RelativeURL)
-	isDirectory := spec.Prefix != "" && strings.HasSuffix(path, "/")
-	if !isDirectory && opts.reserves(path, methods) {
-		return reach{}, fmt.Errorf("the path %q is reserved", path)
-	}
-	first, err := newPattern(path, isDirectory)
-	if err != nil {
-		return reach{}, err
-	}
-	if isDirectory || spec.Prefix == "" {
-		return reach{host, methods, []*pattern{first}}, nil
-	}
-	below, err := newPattern(path+"/", true)
-	return reach{host, methods, []*pattern{first, below}}, err
-}
-
-func parseMethods(spec fission.HTTPTriggerSpec) (methods methodSet, err error) {
-	for _, name := range append([]string{spec.Method}, spec.Methods...) {
-		if name == "" {
-			continue
-		}
-		m := methodOf(strings.ToUpper(name))
-		if m == otherMethod {
-			return 0, fmt.Errorf("unknown method %q", name)
-		}
-		methods |= 1 << m
-	}
-	if spec.CORS != nil {
-		methods |= 1 << methodOf(http.MethodOptions)
-	}
-	return methods, nil
-}
-
+// parseWeights sets tr.weights and tr.total from the trigger's functionref, unless that is invalid.
 func (tr *trigger) parseWeights() error {
 	ref := tr.object.Spec.FunctionRef
 	shares := ref.FunctionWeights
@@ -235,7 +117,8 @@ func (tr *trigger) parseWeights() error {
 
 // forwarded returns the path that the function is to see, for one that p matches.
 func (tr *trigger) forwarded(p *pattern, path string) string {
-	switch spec := tr.object.Spec; {
+	spec := tr.object.Spec
+	switch {
 	case spec.Prefix == "":
 		return "/"
 	case spec.KeepPrefix:

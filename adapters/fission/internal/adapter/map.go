@@ -6,7 +6,7 @@ import "sync"
 // ready to use.
 type Map[V any] struct{ values sync.Map }
 
-// Get returns the zero value for an unknown name.
+// Get returns the value under name, or the zero value if there is none.
 func (m *Map[V]) Get(name string) V {
 	found, _ := m.values.Load(name)
 	value, _ := found.(V)

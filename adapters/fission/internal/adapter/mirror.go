@@ -20,68 +20,83 @@ import (
 const (
 	// Workers is how many objects of one kind and namespace the host works on at once.
 	Workers = 4
-	// freeLosses is how many losses in a row are made good at once. Later ones back off.
-	freeLosses = 2
-	// A loss after a permanent failure is acted on after lossDelay. One that follows a
-	// second such failure within cleanupWindow is taken for the host's own cleanup.
-	lossDelay     = time.Second
+	// immediateRepairs is how many losses in a row are repaired at once. Later ones back off.
+	immediateRepairs = 2
+	// repairDelay is the wait before a loss that follows a permanent failure is repaired.
+	repairDelay = time.Second
+	// cleanupWindow is how long after a repeated permanent failure a loss is taken for the
+	// host's own cleanup, and is not repaired.
 	cleanupWindow = 10 * time.Second
 )
 
-// A Mirror keeps something of the host's for each desired object of one
-// namespace. For each name, calls are serial and a predecessor's Remove succeeds
-// before the successor's Ensure, even if events come faster than the host works.
+// A Mirror has the host keep something, such as a Deployment, for each desired object of one
+// namespace. The calls for one name never overlap. If a new object takes the name of a deleted one,
+// Remove finishes for the old object before Ensure is called for the new, even if events come
+// faster than the host works.
+//
+// A loss is the deletion, by someone else, of what the host keeps. Another Ensure repairs it.
 type Mirror[T metav1.Object] struct {
-	Kind      string
+	// Kind names the objects in status.
+	Kind string
+	// IsDesired reports whether the host should keep something for an object.
 	IsDesired func(T) bool
-	// Workers defaults to the constant.
+	// Workers is how many names the host works on at once. The default is the constant Workers.
 	Workers int
-	// CancelsOnEdit cancels an Ensure when the spec changes, for a host that waits in it.
+	// CancelsOnEdit cancels an Ensure when the spec changes. It is for a host that blocks in
+	// Ensure.
 	CancelsOnEdit bool
-	// Ensure gets the latest version, and whether Lost was called since the last Ensure.
-	// It is cancelled if the object is no longer desired.
+	// Ensure receives an object's latest version, and whether Lost was called since the last
+	// Ensure. Its context is cancelled if the object is no longer desired.
 	Ensure func(ctx context.Context, obj T, hasLoss bool) error
-	// Remove gets the last desired version of an object that was deleted or is no longer
-	// desired, or one that was given to Discard. The end of the watch is neither.
+	// Remove receives the last desired version of an object that was deleted or is no longer
+	// desired, or an object that was given to Discard. The end of the watch removes nothing.
 	Remove func(context.Context, T) error
 
-	mu      sync.Mutex
-	scope   *lifecycle.Scope[string]
-	view    *informerset.View[string, T]
-	queue   *kit.Queue[string, string]
+	mu    sync.Mutex
+	scope *lifecycle.Scope[string]
+	view  *informerset.View[string, T]
+	queue *kit.Queue[string, string]
+	// current holds the desired objects, by name.
 	current map[string]*mirrored[T]
-	gone    map[string][]T
+	// toRemove holds the objects that wait for Remove, oldest first, by their name in the queue.
+	toRemove map[string][]T
 }
 
-// A mirrored is a desired object, and how its last Ensure went.
+// A mirrored is a desired object, with its losses and the outcome of its last Ensure. The
+// Mirror's lock guards it.
 type mirrored[T metav1.Object] struct {
-	object  T
-	cancel  context.CancelFunc // It is set while Ensure runs.
+	object T
+	// cancel is set while Ensure runs.
+	cancel context.CancelFunc
+
+	// hasLoss says that Lost was called since the last Ensure began.
 	hasLoss bool
+	// losses counts the losses in a row that each came within backoff.Stable of the last.
+	losses        int
+	lostAt        time.Time
+	repairBackoff backoff.Backoff
 
-	losses      int // They are counted while each follows the last within backoff.Stable.
-	lostAt      time.Time
-	lossBackoff backoff.Backoff
-
-	isRetrying        bool
-	permanentFailures int // They are counted in a row.
+	// isRetrying says that the last Ensure failed, and that the queue will retry it.
+	isRetrying bool
+	// permanentFailures counts the permanent failures in a row. failedAt is the time of the last.
+	permanentFailures int
 	failedAt          time.Time
 }
 
-// Start returns once the objects that exist are queued.
+// Start follows view until scope stops. It returns once the objects that exist are queued.
 func (m *Mirror[T]) Start(ctx context.Context, scope *lifecycle.Scope[string], view *informerset.View[string, T]) error {
 	m.mu.Lock()
 	m.scope = scope
 	m.view = view
 	m.current = map[string]*mirrored[T]{}
-	m.gone = map[string][]T{}
+	m.toRemove = map[string][]T{}
 	m.queue = kit.NewQueue(scope, m.Kind, cmp.Or(m.Workers, Workers), m.sync)
 	m.mu.Unlock()
-	return Follow(ctx, scope, view, m.receive)
+	return Follow(ctx, scope, view, m.onEvent)
 }
 
-// Again asks for another Ensure of the named object, if it is desired.
-func (m *Mirror[T]) Again(name string) {
+// Requeue asks for another Ensure of the named object, if it is desired.
+func (m *Mirror[T]) Requeue(name string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.current[name] != nil {
@@ -89,8 +104,9 @@ func (m *Mirror[T]) Again(name string) {
 	}
 }
 
-// Lost is Again for an object of the host's that has been deleted. A host may clean up
-// after an Ensure that failed, so a loss cuts no backoff short and starts no loop.
+// Lost says that something which the host keeps for the named object has been deleted, and asks for
+// an Ensure to repair that. A host may itself delete its objects after an Ensure that failed, so a
+// loss never cuts a backoff short or starts a loop.
 func (m *Mirror[T]) Lost(name string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -100,27 +116,32 @@ func (m *Mirror[T]) Lost(name string) {
 	}
 	state.hasLoss = true
 	if state.cancel == nil {
-		m.followLoss(name, state)
+		m.scheduleRepair(name, state)
 	}
 }
 
-func (m *Mirror[T]) followLoss(name string, state *mirrored[T]) {
-	switch {
-	case state.isRetrying:
+// scheduleRepair queues the Ensure that repairs a loss, if one is needed. m.mu is held.
+func (m *Mirror[T]) scheduleRepair(name string, state *mirrored[T]) {
+	if state.isRetrying {
 		// The retry will see the loss.
-	case state.permanentFailures == 0 && state.recentLosses() < freeLosses:
-		m.queue.Add(name)
-	case state.permanentFailures == 0:
-		m.queue.AddAfter(name, state.lossBackoff.Next())
-	case state.permanentFailures > 1 && time.Since(state.failedAt) < cleanupWindow:
+		return
+	}
+	isHostsCleanup := state.permanentFailures > 1 && time.Since(state.failedAt) < cleanupWindow
+	switch {
+	case isHostsCleanup:
 		state.hasLoss = false
+	case state.permanentFailures > 0:
+		m.queue.AddAfter(name, repairDelay)
+	case state.recentLosses() < immediateRepairs:
+		m.queue.Add(name)
 	default:
-		m.queue.AddAfter(name, lossDelay)
+		m.queue.AddAfter(name, state.repairBackoff.Next())
 	}
 }
 
-// Discard asks for a Remove of obj, which has left something behind. It does nothing
-// if obj is desired after all, or before Start, after which the caller looks at everything.
+// Discard asks for a Remove of obj, which has left something behind. It does nothing if obj is
+// desired after all. It also does nothing before Start, so the caller must look for leftovers again
+// after Start.
 func (m *Mirror[T]) Discard(obj T) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -132,20 +153,22 @@ func (m *Mirror[T]) Discard(obj T) {
 	if state := m.current[name]; state != nil && isSame(state.object) {
 		return
 	}
-	if slices.ContainsFunc(m.gone[name], isSame) {
+	if slices.ContainsFunc(m.toRemove[name], isSame) {
 		return
 	}
-	// One that no longer exists needs no order with a namesake, and must not hold that up.
+	// An object that no longer exists is queued under a name of its own. It needs no order with a
+	// new object of the same name, and must not hold that one up if its removal fails.
 	if now, err := m.view.Get(m.scope.Key(), name); err != nil || !isSame(now) {
 		name += " " + string(obj.GetUID())
 	}
-	if !slices.ContainsFunc(m.gone[name], isSame) {
-		m.gone[name] = append(m.gone[name], obj)
+	if !slices.ContainsFunc(m.toRemove[name], isSame) {
+		m.toRemove[name] = append(m.toRemove[name], obj)
 		m.queue.Add(name)
 	}
 }
 
-func (m *Mirror[T]) receive(e informerset.Event[string, T]) {
+// onEvent records whether the event's object is desired, and queues its name if there is work.
+func (m *Mirror[T]) onEvent(e informerset.Event[string, T]) {
 	name := e.Object.GetName()
 	isDesired := e.Type != informerset.Deleted && m.IsDesired(e.Object)
 	m.mu.Lock()
@@ -153,7 +176,8 @@ func (m *Mirror[T]) receive(e informerset.Event[string, T]) {
 	state := m.current[name]
 	switch {
 	case isDesired && state != nil:
-		if m.CancelsOnEdit && state.cancel != nil && !SameSpec(state.object, e.Object) {
+		isEditedDuringEnsure := state.cancel != nil && !SameSpec(state.object, e.Object)
+		if m.CancelsOnEdit && isEditedDuringEnsure {
 			state.cancel()
 		}
 		state.object = e.Object
@@ -161,7 +185,7 @@ func (m *Mirror[T]) receive(e informerset.Event[string, T]) {
 		m.current[name] = &mirrored[T]{object: e.Object}
 	case state != nil:
 		delete(m.current, name)
-		m.gone[name] = append(m.gone[name], state.object)
+		m.toRemove[name] = append(m.toRemove[name], state.object)
 		if state.cancel != nil {
 			state.cancel()
 		}
@@ -171,43 +195,53 @@ func (m *Mirror[T]) receive(e informerset.Event[string, T]) {
 	m.queue.Add(name)
 }
 
+// sync is the queue's handler. It removes the old objects with this name, in order, and then
+// ensures the current one. A Remove that fails permanently is reported, but holds up nothing.
 func (m *Mirror[T]) sync(ctx context.Context, name string) error {
-	defer ReportIfLong(m.scope, m.Kind+" "+name)()
-	var abandoned error
+	returned := ReportIfLong(m.scope, m.Kind+" "+name)
+	defer returned()
+	var removeErr error
 	for ctx.Err() == nil {
 		m.mu.Lock()
-		gone, state := m.gone[name], m.current[name]
-		if len(gone) == 0 && state != nil {
-			return cmp.Or(m.ensureAndUnlock(ctx, name, state), abandoned)
+		toRemove := m.toRemove[name]
+		state := m.current[name]
+		if len(toRemove) == 0 && state != nil {
+			ensureErr := m.ensureAndUnlock(ctx, name, state)
+			return cmp.Or(ensureErr, removeErr)
 		}
 		m.mu.Unlock()
-		if len(gone) == 0 {
-			return abandoned
+		if len(toRemove) == 0 {
+			return removeErr
 		}
-		abandoned = m.Remove(ctx, gone[0])
-		if abandoned != nil && !lifecycle.IsPermanent(abandoned) {
-			return abandoned
+		removeErr = m.Remove(ctx, toRemove[0])
+		if IsRetried(removeErr) {
+			return removeErr
 		}
-		m.forgetFirstGone(name)
+		m.finishRemoval(name)
 	}
 	return ctx.Err()
 }
 
-func (m *Mirror[T]) forgetFirstGone(name string) {
+// finishRemoval forgets the oldest object that waits for Remove under name.
+func (m *Mirror[T]) finishRemoval(name string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.gone[name] = slices.Delete(m.gone[name], 0, 1)
-	if len(m.gone[name]) == 0 {
-		delete(m.gone, name)
+	m.toRemove[name] = slices.Delete(m.toRemove[name], 0, 1)
+	if len(m.toRemove[name]) == 0 {
+		delete(m.toRemove, name)
 	}
 }
 
+// ensureAndUnlock calls Ensure and records its outcome. The caller holds m.mu, so that no event
+// comes between its choice of state and the setting of state.cancel. The lock is free while Ensure
+// runs, and when ensureAndUnlock returns.
 func (m *Mirror[T]) ensureAndUnlock(ctx context.Context, name string, state *mirrored[T]) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	obj, hasLoss := state.object, state.hasLoss
+	obj := state.object
+	hasLoss := state.hasLoss
 	state.cancel = cancel
-	state.takeLoss()
+	state.countLoss()
 	m.mu.Unlock()
 
 	err := panics.Catch(func() error { return m.Ensure(ctx, obj, hasLoss) })
@@ -216,19 +250,23 @@ func (m *Mirror[T]) ensureAndUnlock(ctx context.Context, name string, state *mir
 	defer m.mu.Unlock()
 	state.cancel = nil
 	if ctx.Err() != nil {
-		return nil // Its removal or its edit is queued, or the namespace is stopping.
+		// The object's removal or its edit is queued, or the namespace is stopping.
+		return nil
 	}
 	state.noteOutcome(err)
 	if state.hasLoss {
-		m.followLoss(name, state)
+		m.scheduleRepair(name, state)
 	}
-	if err == nil && state.recentLosses() > freeLosses {
-		m.queue.AddAfter(name, backoff.Stable) // That call ends the report if the losses have ended.
-		return lifecycle.Permanent(errors.New("something keeps deleting its objects, as the garbage collector does if their owner is in another namespace"))
+	if err == nil && state.recentLosses() > immediateRepairs {
+		// One more Ensure clears this error from status, if the losses have ended by then.
+		m.queue.AddAfter(name, backoff.Stable)
+		return lifecycle.Permanent(errors.New(
+			"something keeps deleting its objects, as the garbage collector does if their owner is in another namespace"))
 	}
 	return err
 }
 
+// recentLosses returns the number of losses in a row, or zero if the last was long ago.
 func (s *mirrored[T]) recentLosses() int {
 	if time.Since(s.lostAt) >= backoff.Stable {
 		return 0
@@ -236,20 +274,22 @@ func (s *mirrored[T]) recentLosses() int {
 	return s.losses
 }
 
-func (s *mirrored[T]) takeLoss() {
+// countLoss clears hasLoss as an Ensure begins, and counts that loss for the backoff.
+func (s *mirrored[T]) countLoss() {
 	if !s.hasLoss {
 		return
 	}
 	if s.recentLosses() == 0 {
-		s.lossBackoff = 0
+		s.repairBackoff = 0
 	}
 	s.hasLoss = false
 	s.losses = s.recentLosses() + 1
 	s.lostAt = time.Now()
 }
 
+// noteOutcome records the result of an Ensure.
 func (s *mirrored[T]) noteOutcome(err error) {
-	s.isRetrying = err != nil && !lifecycle.IsPermanent(err)
+	s.isRetrying = IsRetried(err)
 	if !lifecycle.IsPermanent(err) {
 		s.permanentFailures = 0
 		return

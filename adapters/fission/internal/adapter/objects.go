@@ -17,7 +17,7 @@ import (
 // ByEnvironment is the index of the shared Functions by the name of their Environment.
 const ByEnvironment = "tenure/environment"
 
-// IsActive reports whether pod has neither finished nor been told to.
+// IsActive reports whether pod has not finished, and is not being deleted.
 func IsActive(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
 }
@@ -31,16 +31,19 @@ func IsReady(pod *corev1.Pod) bool {
 	return IsActive(pod) && pod.Status.PodIP != "" && areContainersReady
 }
 
-// SameSpec reports whether a and b are one object, with no change of spec between.
+// SameSpec reports whether a and b are versions of one object that have the same spec.
 func SameSpec(a, b metav1.Object) bool {
-	if a.GetGeneration() == 0 { // A fake client counts none.
+	// client-go's fakes, which hosts test with, set no generation. Every write then counts as an
+	// edit.
+	if a.GetGeneration() == 0 {
 		return a == b
 	}
 	return a.GetUID() == b.GetUID() && a.GetGeneration() == b.GetGeneration()
 }
 
-// IsSelectorChange reports whether the server has refused to update a Deployment only because
-// its selector cannot change. Fission puts its objects' own labels into that.
+// IsSelectorChange reports whether the server has refused to update a Deployment only because its
+// selector cannot change. Fission copies the labels of a Function or an Environment into the
+// selector, so an edit of those labels causes this.
 func IsSelectorChange(err error) bool {
 	var refusal apierrors.APIStatus
 	if !apierrors.IsInvalid(err) || !errors.As(err, &refusal) || refusal.Status().Details == nil {
@@ -53,9 +56,10 @@ func IsSelectorChange(err error) bool {
 	return len(causes) > 0 && !slices.ContainsFunc(causes, isOther)
 }
 
-// Replacing is the error of a call whose Deployment was deleted for its selector. It is never
-// permanent, because the retry makes the Deployment anew.
-func Replacing(refusal, deleteErr error) error {
+// ReplacementError returns the error for a Deployment that was deleted because the server refused
+// its new selector. It wraps neither cause, so that it is never permanent: the retry must create
+// the new Deployment.
+func ReplacementError(refusal, deleteErr error) error {
 	return errors.New("its Deployment is being replaced: " + errors.Join(refusal, deleteErr).Error())
 }
 

@@ -33,17 +33,20 @@ func IndexByLabel[T metav1.Object](view *informerset.View[string, T], label stri
 	return view.AddIndex(label, func(obj T) []string { return []string{obj.GetLabels()[label]} })
 }
 
-// ByUID finds an object of namespace by text that ends in its UID's tail.
+// ByUID finds the object of namespace whose UID ends as uid does. uid may also be the name of a
+// workload, which ends in its function's UIDTail.
 func ByUID[T metav1.Object](view *informerset.View[string, T], namespace, uid string) (obj T, isFound bool) {
-	objs, _ := view.ByIndex(namespace, byUID, UIDTail(uid)) // It fails only once the watch has stopped.
+	// The lookup fails only once the watch has stopped.
+	objs, _ := view.ByIndex(namespace, byUID, UIDTail(uid))
 	if uid == "" || len(objs) == 0 {
 		return obj, false
 	}
 	return objs[0], true
 }
 
-// MayExist reports false only if view shows that namespace has no object with this UID.
-// A malformed object is not in the index, so the name is tried too, if it is known.
+// MayExist reports false only if view shows that namespace has no object with this UID. A malformed
+// object is in no index, so MayExist also looks up name. If name is empty, any problem with the
+// namespace's watch counts as a possible match.
 func MayExist[T metav1.Object](view *informerset.View[string, T], namespace, name, uid string) bool {
 	if _, isFound := ByUID(view, namespace, uid); isFound || uid == "" {
 		return true
@@ -55,18 +58,13 @@ func MayExist[T metav1.Object](view *informerset.View[string, T], namespace, nam
 	return err != nil && !apierrors.IsNotFound(err)
 }
 
-// BelongsTo reports whether obj is provably tenant's. Its label proves that. Without the
-// label its namespace does, unless that is the one to which "default" is mapped.
+// BelongsTo reports whether obj is provably tenant's. If obj has the given label, that names its
+// tenant. Otherwise obj belongs to the tenant that sees it, unless it is in mapped, the namespace
+// to which "default" is mapped, which two tenants may share.
 func BelongsTo(obj metav1.Object, tenant, label, mapped string) bool {
 	if owner, isLabelled := obj.GetLabels()[label]; isLabelled {
 		return owner == tenant
 	}
 	isShared := obj.GetNamespace() == mapped && mapped != metav1.NamespaceDefault
 	return !isShared
-}
-
-// IsLive reports whether view still holds obj, and nobody has asked for its deletion.
-func IsLive[T metav1.Object](view *informerset.View[string, T], obj T) bool {
-	now, err := view.Get(obj.GetNamespace(), obj.GetName())
-	return err == nil && now.GetUID() == obj.GetUID() && now.GetDeletionTimestamp() == nil
 }

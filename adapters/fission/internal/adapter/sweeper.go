@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,59 +18,64 @@ import (
 	"github.com/tenure/tenure/lifecycle/kit"
 )
 
-// sweepPause is the least time between two of a Sweeper's lists.
-const sweepPause = 10 * time.Second
+const (
+	// sweepPause is the least time between two of a Sweeper's lists.
+	sweepPause = 10 * time.Second
+	// sweepTask is the only item in a Sweeper's queue.
+	sweepTask = "leftovers"
+)
 
-// A Leftover is an object of the host's that may have lost its owner, which is a T.
-type Leftover[T metav1.Object] struct {
-	// Object is only asked for its name and UID.
-	Object metav1.Object
-	// IsOrphan reports whether the object still exists, and owners shows that nothing
-	// desires it. It is asked of the watch, and then of a new list.
-	IsOrphan func(owners *informerset.View[string, T]) bool
-	// Remove queues the removal, and does not block.
-	Remove func()
+// A SweeperConfig says how to find and remove the orphans whose owners are of one kind.
+type SweeperConfig[Owner metav1.Object] struct {
+	Cluster fission.Cluster
+	// Owners is the adapter's watch on the owners. It must have IndexByUID.
+	Owners *informerset.View[string, Owner]
+	// DeclareOwners is the method of Watches that declares the owners' kind.
+	DeclareOwners func(*Watches) *informerset.View[string, Owner]
+	// IsOrphan reports whether owners shows that nothing desires obj. It is called with Owners,
+	// and then with a View that holds a new list.
+	IsOrphan func(owners *informerset.View[string, Owner], obj metav1.Object) bool
+	// Remove queues the removal of an orphan, and must not block.
+	Remove func(obj metav1.Object)
 }
 
 // A Sweeper removes the orphans of one run of one namespace. The watch on owners may lag
 // behind the one that shows an object, so a missing owner is confirmed by a list that
 // begins after the object was seen. A namespace without orphans makes no such list.
-type Sweeper[T metav1.Object] struct {
+type Sweeper[Owner metav1.Object] struct {
+	config    SweeperConfig[Owner]
 	namespace string
-	cluster   fission.Cluster
-	declare   func(*Watches) *informerset.View[string, T]
-	owners    *informerset.View[string, T]
 	queue     *kit.Queue[string, string]
-	nextList  time.Time // Only the queue's task touches it.
+	// nextList is the earliest time for another list. Only sweep uses it, so it needs no lock.
+	nextList time.Time
 
 	mu       sync.Mutex
-	suspects map[suspectKey]Leftover[T]
+	suspects suspects
 }
+
+// suspects are the leftovers that the watch shows as orphans, and that no list has confirmed yet.
+type suspects map[suspectKey]Leftover
 
 type suspectKey struct {
 	name string
 	uid  types.UID
 }
 
-const sweepTask = "leftovers"
-
-// NewSweeper returns a Sweeper. owners has IndexByUID, and declare is the method of
-// Watches that declares its kind.
-func NewSweeper[T metav1.Object](
-	scope *lifecycle.Scope[string], cluster fission.Cluster,
-	owners *informerset.View[string, T], declare func(*Watches) *informerset.View[string, T],
-) *Sweeper[T] {
-	s := &Sweeper[T]{namespace: scope.Key(), cluster: cluster, declare: declare, owners: owners, suspects: map[suspectKey]Leftover[T]{}}
+// NewSweeper returns a Sweeper that works until scope stops.
+func NewSweeper[Owner metav1.Object](scope *lifecycle.Scope[string], config SweeperConfig[Owner]) *Sweeper[Owner] {
+	s := &Sweeper[Owner]{config: config, namespace: scope.Key(), suspects: suspects{}}
 	s.queue = kit.NewQueue(scope, "sweep for", 1, s.sweep)
 	return s
 }
 
-// Check has each of leftovers removed if it is an orphan. It never blocks.
-func (s *Sweeper[T]) Check(leftovers ...Leftover[T]) {
-	found := map[suspectKey]Leftover[T]{}
-	for _, leftover := range leftovers {
-		if leftover.IsOrphan(s.owners) {
-			found[suspectKey{leftover.Object.GetName(), leftover.Object.GetUID()}] = leftover
+// Check has each of the leftovers removed if it is an orphan. One list confirms all those of
+// one call. Check never blocks.
+func (s *Sweeper[Owner]) Check(leftovers ...[]Leftover) {
+	found := suspects{}
+	for _, leftover := range slices.Concat(leftovers...) {
+		if s.isOrphan(s.config.Owners, leftover) {
+			key := suspectKey{name: leftover.object.GetName(), uid: leftover.object.GetUID()}
+			found[key] = leftover
 		}
 	}
 	if len(found) > 0 {
@@ -78,47 +84,55 @@ func (s *Sweeper[T]) Check(leftovers ...Leftover[T]) {
 	}
 }
 
-func (s *Sweeper[T]) remember(suspects map[suspectKey]Leftover[T]) {
+func (s *Sweeper[Owner]) isOrphan(owners *informerset.View[string, Owner], leftover Leftover) bool {
+	return s.config.IsOrphan(owners, leftover.object) && leftover.isLive()
+}
+
+func (s *Sweeper[Owner]) remember(found suspects) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.Copy(s.suspects, suspects)
+	maps.Copy(s.suspects, found)
 }
 
-func (s *Sweeper[T]) takeSuspects() map[suspectKey]Leftover[T] {
+// takeSuspects empties s.suspects, and returns those that the watch still shows as orphans.
+func (s *Sweeper[Owner]) takeSuspects() suspects {
 	s.mu.Lock()
-	suspects := s.suspects
-	s.suspects = map[suspectKey]Leftover[T]{}
+	taken := s.suspects
+	s.suspects = suspects{}
 	s.mu.Unlock()
-	maps.DeleteFunc(suspects, func(_ suspectKey, leftover Leftover[T]) bool { return !leftover.IsOrphan(s.owners) })
-	return suspects
+	maps.DeleteFunc(taken, func(_ suspectKey, leftover Leftover) bool { return !s.isOrphan(s.config.Owners, leftover) })
+	return taken
 }
 
-func (s *Sweeper[T]) sweep(ctx context.Context, _ string) error {
+// sweep is the queue's handler. It lists the owners once, if there are suspects.
+func (s *Sweeper[Owner]) sweep(ctx context.Context, _ string) error {
 	if wait := time.Until(s.nextList); wait > 0 {
 		s.queue.AddAfter(sweepTask, wait)
 		return nil
 	}
-	suspects := s.takeSuspects()
-	if len(suspects) == 0 {
+	taken := s.takeSuspects()
+	if len(taken) == 0 {
 		return nil
 	}
-	// What is not removed is kept until the watch shows its owner, or a list no longer does.
-	defer s.remember(suspects)
-	if err := s.removeConfirmed(ctx, suspects); err != nil {
+	// A suspect that is not removed stays one until the watch shows its owner, or a later list
+	// confirms that it has none.
+	defer s.remember(taken)
+	if err := s.removeConfirmed(ctx, taken); err != nil {
 		return fmt.Errorf("listing their owners: %w", err)
 	}
 	s.nextList = time.Now().Add(sweepPause)
-	if len(suspects) > 0 {
+	if len(taken) > 0 {
 		s.queue.AddAfter(sweepTask, sweepPause)
 	}
 	return nil
 }
 
-// removeConfirmed lists through a Set of its own, which is all that a fork's Feed allows.
-func (s *Sweeper[T]) removeConfirmed(ctx context.Context, suspects map[suspectKey]Leftover[T]) (err error) {
-	watches := NewWatches(s.cluster, nil)
+// removeConfirmed lists the owners, removes the orphans that the list confirms, and deletes those
+// from taken. It lists through a short-lived Set, because a fork's Feed offers no other way.
+func (s *Sweeper[Owner]) removeConfirmed(ctx context.Context, taken suspects) (err error) {
+	watches := NewWatches(s.config.Cluster, nil)
 	defer func() { err = errors.Join(err, watches.Set.Close()) }()
-	listed := s.declare(watches)
+	listed := s.config.DeclareOwners(watches)
 	if err := watches.Err(); err != nil {
 		return err
 	}
@@ -128,10 +142,10 @@ func (s *Sweeper[T]) removeConfirmed(ctx context.Context, suspects map[suspectKe
 	if err := watches.Set.Add(ctx, s.namespace); err != nil {
 		return err
 	}
-	for key, leftover := range suspects {
-		if leftover.IsOrphan(listed) && leftover.IsOrphan(s.owners) {
-			leftover.Remove()
-			delete(suspects, key)
+	for key, leftover := range taken {
+		if s.isOrphan(listed, leftover) && s.isOrphan(s.config.Owners, leftover) {
+			s.config.Remove(leftover.object)
+			delete(taken, key)
 		}
 	}
 	return nil
