@@ -13,7 +13,8 @@ import (
 	"github.com/tenure/tenure/adapters/statuspage"
 )
 
-// newAdminHandler must be called before the platform runs, to count from the start.
+// newAdminHandler serves the probes, the status page, the metrics and the profiles. Call it before
+// the platform runs, so that the metrics count from the start.
 func newAdminHandler(p *platform) http.Handler {
 	var metrics prommetrics.Options
 	var status statuspage.Options

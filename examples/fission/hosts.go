@@ -16,10 +16,11 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A host is what the components' hosts share. They stand where Fission would
-// run pods and proxy to them, and write nothing to the cluster.
+// A host is what the components' hosts share. They log where Fission would run pods and proxy to
+// them, and write nothing to the cluster.
 type host struct{ log *slog.Logger }
 
+// would logs an action that a real host would take.
 func (h host) would(ctx context.Context, action, namespace, name string, details ...slog.Attr) {
 	object := []slog.Attr{slog.String("namespace", namespace), slog.String("name", name)}
 	h.log.LogAttrs(ctx, slog.LevelInfo, "would "+action, append(object, details...)...)
@@ -32,7 +33,7 @@ func (h host) NamespaceStopped(ctx context.Context, namespace string, cause life
 
 type routerHost struct{ host }
 
-// An answer stands in for a function's own.
+// An answer is what the router's host sends in place of a function's response.
 type answer struct {
 	Namespace string `json:"namespace"`
 	Function  string `json:"function"`
@@ -43,7 +44,8 @@ func (h routerHost) FunctionHandler(ctx context.Context, fn *fission.Function) (
 	h.would(ctx, "proxy", fn.Namespace, fn.Name)
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		if err := json.NewEncoder(w).Encode(answer{fn.Namespace, fn.Name, req.URL.Path}); err != nil {
+		body := answer{Namespace: fn.Namespace, Function: fn.Name, Path: req.URL.Path}
+		if err := json.NewEncoder(w).Encode(body); err != nil {
 			h.log.DebugContext(req.Context(), "answer not delivered", "err", err)
 		}
 	}), nil

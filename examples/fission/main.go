@@ -22,14 +22,21 @@ const (
 	defaultSelector = managedLabel + "=true"
 )
 
+// settings holds the values of the flags.
 type settings struct {
-	kubeconfig, selector, listen, admin, leaseNamespace string
-	shards                                              int
+	kubeconfig     string
+	selector       string
+	listen         string
+	admin          string
+	shards         int
+	leaseNamespace string
 }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // so that a second signal kills
+	// The first signal restores the default handling, so that a second one ends the process at
+	// once.
+	context.AfterFunc(ctx, stop)
 	if err := run(ctx, os.Args[1:], os.Stdout, os.Stderr); err != nil {
 		fmt.Fprintln(os.Stderr, "fission:", err)
 		os.Exit(1)
@@ -55,8 +62,10 @@ func parseFlags(args []string, usage io.Writer) (s settings, err error) {
 	flags.StringVar(&s.kubeconfig, "kubeconfig", "", "follow the cluster in this `file` instead of giving the tour")
 	flags.StringVar(&s.selector, "selector", defaultSelector, "label `selector` for the namespaces to serve")
 	flags.StringVar(&s.listen, "listen", "127.0.0.1:8888", "`address` for the tenants' routes")
-	flags.StringVar(&s.admin, "admin", "127.0.0.1:8889", "`address` for /healthz, /readyz, /status, /metrics and /debug/pprof/")
-	flags.IntVar(&s.shards, "shards", 0, "split the namespaces between replicas, in this `number` of shards; 0 is off")
+	flags.StringVar(&s.admin, "admin", "127.0.0.1:8889",
+		"`address` for /healthz, /readyz, /status, /metrics and /debug/pprof/")
+	flags.IntVar(&s.shards, "shards", 0,
+		"split the namespaces between replicas, in this `number` of shards; 0 is off")
 	flags.StringVar(&s.leaseNamespace, "lease-namespace", "tenure-system", "`namespace` for the shards' Leases")
 	if err := flags.Parse(args); err != nil {
 		return s, err

@@ -32,21 +32,25 @@ type platform struct {
 
 	process   *fission.Process
 	lifecycle *lifecycle.Lifecycle[string]
-	shards    *shard.Source[string] // It is nil unless the namespaces are split.
-	routes    http.Handler
-	reapers   []func(context.Context) error
+	// shards is nil unless replicas split the namespaces.
+	shards  *shard.Source[string]
+	routes  http.Handler
+	reapers []func(context.Context) error
 }
 
-// A splitter narrows the namespaces to this replica's.
+// A splitter returns a source with this replica's share of the namespaces.
 type splitter func(all lifecycle.Source[string]) (*shard.Source[string], error)
 
-// newPlatform serves every selected namespace if split is nil.
-func newPlatform(client dynamic.Interface, selector string, split splitter, getenv func(string) string, log *slog.Logger) (*platform, error) {
+// newPlatform wires up all six components. If split is nil, they serve every selected namespace.
+func newPlatform(
+	client dynamic.Interface, selector string, split splitter, getenv func(string) string, log *slog.Logger,
+) (*platform, error) {
 	settings, err := fission.SettingsFromEnv(getenv)
 	if err != nil {
 		return nil, err
 	}
-	// With neither variable the settings name "default", which nobody has asked for.
+	// If neither variable is set, Fission serves "default". This program then serves only the
+	// namespaces that have the label.
 	if getenv("FISSION_RESOURCE_NAMESPACES") == "" && getenv("FISSION_DEFAULT_NAMESPACE") == "" {
 		settings.ResourceNamespaces = nil
 	}
@@ -69,9 +73,9 @@ func newPlatform(client dynamic.Interface, selector string, split splitter, gete
 	return p, errors.Join(p.addRouter(), p.addExecutor(), p.addBuilders())
 }
 
-// logRun lets the replicas' logs show who ran a namespace when. An observer receives
-// late, so the time is the change's own: before the first component starts, and
-// after the last has stopped.
+// logRun lets the replicas' logs show which of them ran a namespace when. An observer receives an
+// event some time after the change, so the line has the change's own time: before the first
+// component starts, or after the last has stopped.
 func (p *platform) logRun(e lifecycle.Event[string]) {
 	runs := func(s lifecycle.State) bool { return s.Phase != lifecycle.Stopped && s.Phase != lifecycle.Pending }
 	if e.Subscriber != "" || runs(e.Old) == runs(e.New) {
@@ -113,7 +117,8 @@ func (p *platform) addExecutor() error {
 	)
 }
 
-// addReaper is for hosts like these, which have no address cache. A fork keeps its own reapers.
+// addReaper adds an idle reaper for one executor type, because these hosts have no address cache. A
+// fork keeps its own reapers instead.
 func (p *platform) addReaper(name fission.ExecutorType, running func() []string, idle executor.Reapable) error {
 	interval, err := executor.ReapIntervalFromEnv(p.getenv, name)
 	if err != nil {
@@ -130,7 +135,8 @@ func (p *platform) addBuilders() error {
 	if err != nil {
 		return err
 	}
-	packages, err := buildermgr.NewPackageWatcher(environments, packageHost{p.host("packages")}, buildermgr.PackageOptions{})
+	packages, err := buildermgr.NewPackageWatcher(environments, packageHost{p.host("packages")},
+		buildermgr.PackageOptions{})
 	if err != nil {
 		return err
 	}

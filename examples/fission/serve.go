@@ -60,13 +60,14 @@ func serve(ctx context.Context, s settings, log *slog.Logger) error {
 	return group.Wait()
 }
 
-// splitter returns nil without -shards.
+// splitter returns the splitter that -shards asks for, or nil.
 func (s settings) splitter(config *rest.Config) splitter {
 	if s.shards == 0 {
 		return nil
 	}
 	return func(all lifecycle.Source[string]) (*shard.Source[string], error) {
-		own, err := shard.New(config, all, shard.Options{Namespace: s.leaseNamespace, Name: "tenure-fission", Shards: s.shards})
+		opts := shard.Options{Namespace: s.leaseNamespace, Name: "tenure-fission", Shards: s.shards}
+		own, err := shard.New(config, all, opts)
 		if err != nil {
 			return nil, fmt.Errorf("-shards %d -lease-namespace %s: %w", s.shards, s.leaseNamespace, err)
 		}

@@ -20,12 +20,15 @@ type tour struct {
 	hostLog  hostLog
 	err      error
 
-	mu    sync.Mutex
-	stops map[[2]string]lifecycle.Cause // the latest, by namespace and component
+	mu sync.Mutex
+	// stops holds the cause of each component's last stop, which is zero while it runs.
+	stops map[tenantComponent]lifecycle.Cause
 }
 
+type tenantComponent struct{ tenant, component string }
+
 func newTour(out io.Writer) *tour {
-	return &tour{out: out, cluster: newFakeCluster(), stops: map[[2]string]lifecycle.Cause{}}
+	return &tour{out: out, cluster: newFakeCluster(), stops: map[tenantComponent]lifecycle.Cause{}}
 }
 
 func (t *tour) run(ctx context.Context) (err error) {
@@ -75,16 +78,18 @@ func (t *tour) label(ctx context.Context) {
 
 func (t *tour) unlabel(ctx context.Context) {
 	t.heading("Unlabel beta")
-	own, all := goroutinesOf("beta"), runtime.NumGoroutine()
+	own := goroutinesOf("beta")
+	all := runtime.NumGoroutine()
 	t.do(func() error { return t.cluster.setManaged("beta", false) })
 	t.expect(ctx, t.stoppedBy("beta", lifecycle.CauseRemoved))
 	t.expect(ctx, t.notFound("beta", "hello"))
 	t.expect(ctx, t.routed("alpha", "hello"))
-	t.expect(ctx, t.liveAre("alpha", "gamma"))
+	t.expect(ctx, t.desiredAre("alpha", "gamma"))
 	t.expect(ctx, func() (string, bool) {
-		ownNow, allNow := goroutinesOf("beta"), runtime.NumGoroutine()
-		return fmt.Sprintf("goroutines: beta's %d -> %d, the process's %d -> %d", own, ownNow, all, allNow),
-			own > 0 && ownNow == 0 && allNow < all
+		ownNow := goroutinesOf("beta")
+		allNow := runtime.NumGoroutine()
+		seen := fmt.Sprintf("goroutines: beta's %d -> %d, the process's %d -> %d", own, ownNow, all, allNow)
+		return seen, own > 0 && ownNow == 0 && allNow < all
 	})
 }
 
@@ -94,7 +99,7 @@ func (t *tour) relabel(ctx context.Context) {
 	t.do(func() error { return t.cluster.setManaged("beta", true) })
 	t.expect(ctx, t.active("beta"))
 	t.expect(ctx, t.routed("beta", "hello"))
-	t.expect(ctx, t.asked("beta", call{"container", "undeploy", "name=retired"}))
+	t.expect(ctx, t.asked("beta", call{component: "container", action: "undeploy", details: "name=retired"}))
 	t.expect(ctx, t.askedAgain("beta"))
 }
 

@@ -24,6 +24,7 @@ const checkTimeout = 30 * time.Second
 // what the tour promised.
 type check func() (seen string, holds bool)
 
+// do runs action, unless the tour has failed.
 func (t *tour) do(action func() error) {
 	if t.err == nil {
 		t.err = action()
@@ -63,7 +64,7 @@ func components() []string {
 
 func (t *tour) active(tenant string) check { return t.running(tenant, components()...) }
 
-// running holds when exactly the wanted components are Active.
+// running holds when exactly the components in want are Active.
 func (t *tour) running(tenant string, want ...string) check {
 	return func() (string, bool) {
 		status, _ := t.platform.lifecycle.Status(tenant)
@@ -73,29 +74,33 @@ func (t *tour) running(tenant string, want ...string) check {
 				active = append(active, c.Name)
 			}
 		}
-		return fmt.Sprintf("%s (%s) is %v, and runs %s", tenant, status.Version, status.Phase, strings.Join(active, ", ")),
-			slices.Equal(active, want)
+		names := strings.Join(active, ", ")
+		seen := fmt.Sprintf("%s (%s) is %v, and runs %s", tenant, status.Version, status.Phase, names)
+		return seen, slices.Equal(active, want)
 	}
 }
 
+// forbidden holds when the tenant has failed for lack of a right.
 func (t *tour) forbidden(tenant string) check {
 	return func() (string, bool) {
 		status, _ := t.platform.lifecycle.Status(tenant)
-		var refusal *apierrors.StatusError // one of each component that has failed so far
+		// status.Err holds an error for each component that has failed so far, and any one will do.
+		var refusal *apierrors.StatusError
 		refused := errors.As(status.Err, &refusal) && apierrors.IsForbidden(refusal)
 		return fmt.Sprintf("%s is %v: %v", tenant, status.Phase, refusal), status.Phase == lifecycle.Failed && refused
 	}
 }
 
+// noteStop is the observer that fills t.stops.
 func (t *tour) noteStop(e lifecycle.Event[string]) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if e.Subscriber != "" {
-		t.stops[[2]string{e.Key, e.Subscriber}] = e.New.Cause // zero once it runs again
+		t.stops[tenantComponent{tenant: e.Key, component: e.Subscriber}] = e.New.Cause
 	}
 }
 
-// stoppedBy holds when the tenant is gone, and each component stopped for want.
+// stoppedBy holds when the tenant is gone, and each component has stopped with the cause want.
 func (t *tour) stoppedBy(tenant string, want lifecycle.Cause) check {
 	return func() (string, bool) {
 		if status, known := t.platform.lifecycle.Status(tenant); known {
@@ -103,25 +108,30 @@ func (t *tour) stoppedBy(tenant string, want lifecycle.Cause) check {
 		}
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		stopped := slices.DeleteFunc(components(), func(c string) bool { return t.stops[[2]string{tenant, c}] != want })
-		return fmt.Sprintf("%s has stopped (%v): %s", tenant, want, strings.Join(stopped, ", ")), slices.Equal(stopped, components())
+		stopped := slices.DeleteFunc(components(), func(c string) bool {
+			return t.stops[tenantComponent{tenant: tenant, component: c}] != want
+		})
+		seen := fmt.Sprintf("%s has stopped (%v): %s", tenant, want, strings.Join(stopped, ", "))
+		return seen, slices.Equal(stopped, components())
 	}
 }
 
-func (t *tour) liveAre(want ...string) check {
+func (t *tour) desiredAre(want ...string) check {
 	return func() (string, bool) {
-		live := t.platform.lifecycle.Desired()
-		slices.Sort(live)
-		return "live namespaces: " + strings.Join(live, ", "), slices.Equal(live, want)
+		desired := t.platform.lifecycle.Desired()
+		slices.Sort(desired)
+		return "live namespaces: " + strings.Join(desired, ", "), slices.Equal(desired, want)
 	}
 }
 
+// routed holds when a request under the function's prefix reaches that function.
 func (t *tour) routed(tenant, function string) check {
 	return func() (string, bool) {
 		seen, response := t.get(tenant, function)
 		var got answer
 		err := json.Unmarshal(response.Body.Bytes(), &got)
-		return seen, response.Code == http.StatusOK && err == nil && got == answer{tenant, function, "/world"}
+		want := answer{Namespace: tenant, Function: function, Path: "/world"}
+		return seen, response.Code == http.StatusOK && err == nil && got == want
 	}
 }
 
@@ -143,14 +153,16 @@ func (t *tour) get(tenant, function string) (seen string, response *httptest.Res
 	return seen, response
 }
 
-// goroutinesOf counts by the pprof label that a scope's goroutines carry.
+// goroutinesOf counts the tenants' goroutines, by the pprof label that a scope gives them.
 func goroutinesOf(tenants ...string) (n int) {
 	var profile strings.Builder
-	_ = pprof.Lookup("goroutine").WriteTo(&profile, 1) // a Builder cannot fail
+	// Writing to a strings.Builder cannot fail.
+	_ = pprof.Lookup("goroutine").WriteTo(&profile, 1)
 	_, stacks, _ := strings.Cut(profile.String(), "\n")
 	for stack := range strings.SplitSeq(stacks, "\n\n") {
 		first, _, _ := strings.Cut(stack, " ")
-		count, _ := strconv.Atoi(first) // zero for the blank at the end
+		// Each stack begins with its count. The blank after the last one counts as zero.
+		count, _ := strconv.Atoi(first)
 		for _, tenant := range tenants {
 			if strings.Contains(stack, fmt.Sprintf("%q:%q", lifecycle.ProfileLabelKey, tenant)) {
 				n += count

@@ -107,12 +107,14 @@ func prefixOf(tenant, function string) string { return "/" + tenant + "/" + func
 // A fakeCluster adds to client-go's fake what the tour needs of a real server:
 // UIDs, rights, and namespaces that take their contents with them.
 type fakeCluster struct {
-	client  *fake.FakeDynamicClient
-	objects map[string][]*unstructured.Unstructured // by tenant, its Namespace first
+	client *fake.FakeDynamicClient
+	// objects holds what createTenant made for each tenant, with its Namespace first.
+	objects map[string][]*unstructured.Unstructured
 	created int
 
-	mu         sync.Mutex
-	restricted map[string][]string // the resources that such a tenant grants
+	mu sync.Mutex
+	// restricted holds the tenants that lack some rights, with the resources that each may list.
+	restricted map[string][]string
 }
 
 func newFakeCluster() *fakeCluster {
@@ -129,10 +131,12 @@ func newFakeCluster() *fakeCluster {
 	return c
 }
 
+// authorize is a reactor that forbids the lists which a restricted tenant does not grant.
 func (c *fakeCluster) authorize(action clienttesting.Action) (handled bool, _ runtime.Object, _ error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if granted, restricted := c.restricted[action.GetNamespace()]; !restricted || slices.Contains(granted, action.GetResource().Resource) {
+	granted, isRestricted := c.restricted[action.GetNamespace()]
+	if !isRestricted || slices.Contains(granted, action.GetResource().Resource) {
 		return false, nil, nil
 	}
 	return true, nil, apierrors.NewForbidden(action.GetResource().GroupResource(), "", errors.New("no RoleBinding"))
@@ -181,12 +185,14 @@ func (c *fakeCluster) setManaged(tenant string, managed bool) error {
 }
 
 func (c *fakeCluster) deleteFunction(tenant, name string) error {
-	return c.client.Tracker().Delete(schema.GroupVersionResource{Group: "fission.io", Version: "v1", Resource: "functions"}, tenant, name)
+	functions := schema.GroupVersionResource{Group: "fission.io", Version: "v1", Resource: "functions"}
+	return c.client.Tracker().Delete(functions, tenant, name)
 }
 
 func (c *fakeCluster) deleteTenant(tenant string) error {
 	for _, obj := range slices.Backward(c.objects[tenant]) {
-		if err := c.client.Tracker().Delete(resourceOf(obj.GroupVersionKind()), obj.GetNamespace(), obj.GetName()); err != nil {
+		resource := resourceOf(obj.GroupVersionKind())
+		if err := c.client.Tracker().Delete(resource, obj.GetNamespace(), obj.GetName()); err != nil {
 			return err
 		}
 	}

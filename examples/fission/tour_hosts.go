@@ -10,15 +10,15 @@ import (
 // A call is what a host logs.
 type call struct{ component, action, details string }
 
-// firstCalls has one call for each component that tenantManifest must cause.
+// firstCalls returns, for each component, one call that tenantManifest must cause.
 func firstCalls() []call {
 	return []call{
-		{"router", "proxy", "name=hello"},
-		{"poolmgr", "ensure pool", "name=go size=2"},
-		{"newdeploy", "deploy", "name=report change=Create"},
-		{"container", "deploy", "name=resize change=Create"},
-		{"environments", "ensure builder", "name=go-1"},
-		{"packages", "build", "name=source pod=builder"},
+		{component: "router", action: "proxy", details: "name=hello"},
+		{component: "poolmgr", action: "ensure pool", details: "name=go size=2"},
+		{component: "newdeploy", action: "deploy", details: "name=report change=Create"},
+		{component: "container", action: "deploy", details: "name=resize change=Create"},
+		{component: "environments", action: "ensure builder", details: "name=go-1"},
+		{component: "packages", action: "build", details: "name=source pod=builder"},
 	}
 }
 
@@ -36,12 +36,15 @@ func (l *hostLog) Write(line []byte) (int, error) {
 	return l.text.Write(line)
 }
 
+// count returns how often a host has logged c for the tenant.
 func (l *hostLog) count(tenant string, c call) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return strings.Count(l.text.String(), fmt.Sprintf("%q component=%s namespace=%s %s\n", "would "+c.action, c.component, tenant, c.details))
+	line := fmt.Sprintf("%q component=%s namespace=%s %s\n", "would "+c.action, c.component, tenant, c.details)
+	return strings.Count(l.text.String(), line)
 }
 
+// asked holds once a host has logged c for the tenant.
 func (t *tour) asked(tenant string, c call) check {
 	return func() (string, bool) {
 		if t.hostLog.count(tenant, c) == 0 {
@@ -51,7 +54,7 @@ func (t *tour) asked(tenant string, c call) check {
 	}
 }
 
-// askedAgain holds when no component has skipped a tenant that it knew before.
+// askedAgain holds when each component has repeated its first call for a tenant that has returned.
 func (t *tour) askedAgain(tenant string) check {
 	return func() (string, bool) {
 		var again []string
@@ -60,6 +63,7 @@ func (t *tour) askedAgain(tenant string) check {
 				again = append(again, c.component)
 			}
 		}
-		return fmt.Sprintf("hosts asked afresh for %s: %s", tenant, strings.Join(again, ", ")), len(again) == len(components())
+		seen := fmt.Sprintf("hosts asked afresh for %s: %s", tenant, strings.Join(again, ", "))
+		return seen, len(again) == len(components())
 	}
 }
