@@ -13,6 +13,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/executor"
 	"github.com/tenure/tenure/adapters/fission/poolmgr"
+	"github.com/tenure/tenure/internal/assert"
 )
 
 // The types below have the shape of a fork's generated clientset.
@@ -61,13 +62,9 @@ func TestAForkPassesItsTypedClients(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		kube, host := fake.NewClientset(), &forkHost{}
 		shared, err := executor.NewShared(fission.ClusterOf(forkClientset{}, kube.CoreV1(), kube.AppsV1()), fission.Settings{})
-		if err != nil {
-			t.Fatal(err)
-		}
+		assert.NoError(t, err)
 		pools, err := poolmgr.New(shared, host, poolmgr.Options{})
-		if err != nil {
-			t.Fatal(err)
-		}
+		assert.NoError(t, err)
 		defer pools.Close()
 		if err := pools.AddNamespace(t.Context(), "blue"); err != nil {
 			t.Fatal(err)

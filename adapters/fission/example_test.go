@@ -10,13 +10,13 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenure/tenure/adapters/fission"
-	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 )
 
 // The timer has no adapter, and follows the label with its handlers unchanged.
 func ExampleProcess() {
 	blue := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "blue", Labels: map[string]string{"fission.io/managed": "true"}}}
-	kube, crds := fake.NewClientset(blue), forkClientset{}
+	kube := fake.NewClientset(blue)
+	crds := forkClientset{} // This stands for the fork's generated clientset.
 	ctx, stop := context.WithCancel(context.Background())
 	timer := cache.ResourceEventHandlerFuncs{
 		AddFunc: func(obj any) {
@@ -27,9 +27,9 @@ func ExampleProcess() {
 	}
 
 	process, err := fission.NewProcess(kube.CoreV1().Namespaces(), fission.ProcessOptions{Settings: &fission.Settings{}})
-	fixture.Check(err)
-	fixture.Check(process.Add(fission.Watch("timer", crds.TimeTriggers, timer, fission.WatchOptions{DeleteOnStop: true})))
-	fixture.Check(process.Run(ctx))
+	check(err)
+	check(process.Add(fission.Watch("timer", crds.TimeTriggers, timer, fission.WatchOptions{DeleteOnStop: true})))
+	check(process.Run(ctx))
 	// Output:
 	// schedule @every 1h
 }
@@ -51,4 +51,10 @@ func ExampleSettingsFromEnv() {
 	// default runs its functions in fission-function
 	// team-a runs its functions in team-a
 	// team-b runs its functions in team-b
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/poolmgr"
 	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/assert"
 )
 
 // generated has the shape of a kind in a fork's API package.
@@ -128,21 +129,15 @@ func TestAForkPassesItsOwnTypesAndFactories(t *testing.T) {
 			Deployments:  fission.FromFactory[*appsv1.Deployment](factories, informerFor(&appsv1.Deployment{})),
 			ReplicaSets:  fission.FromFactory[*appsv1.ReplicaSet](factories, informerFor(&appsv1.ReplicaSet{})),
 		}, fission.Settings{})
-		if err != nil {
-			t.Fatal(err)
-		}
+		assert.NoError(t, err)
 		host := &forkHost{}
 		pools, err := poolmgr.New(shared, host, poolmgr.Options{})
-		if err != nil {
-			t.Fatal(err)
-		}
+		assert.NoError(t, err)
 		for range 2 {
 			fixture.Add(t, pools, "a")
 			host.Expect(t, "2 pods with t4")
 			fn, err := shared.Functions().Get("a", "x")
-			if err != nil {
-				t.Fatal(err)
-			}
+			assert.NoError(t, err)
 			if _, ok := fn.Original.(*forkFunction); !ok {
 				t.Errorf("Original is a %T, want the fork's type", fn.Original)
 			}

@@ -1,7 +1,6 @@
 package fission_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -93,7 +92,7 @@ func TestAProcessIsReadyOnceEachInitialNamespaceHasStartedOrFailed(t *testing.T)
 		w.Store("Function", "default", "f", "spec: {}")
 		w.label("unbound", true)
 		w.Forbid("unbound", true)
-		w.On("add", func(context.Context) error { time.Sleep(time.Second); return nil })
+		w.On("add", fixture.Sleep(time.Second))
 		w.run(w.watch("Function", fission.WatchOptions{}))
 		assert.Equal(t, http.StatusServiceUnavailable, w.readiness())
 		time.Sleep(2 * time.Second)

@@ -83,7 +83,7 @@ func TestADeadlineIsAFailureAndACallerWhoLeavesIsNot(t *testing.T) {
 func TestATickerVisitsRunningNamespacesAndNoneHoldsUpAnother(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		pools := w.runPools()
-		w.On("reap blue", func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+		w.On("reap blue", fixture.Hang)
 		w.On("reap default", func(context.Context) error { panic("boom") })
 		ended := make(chan error)
 		ctx, stop := context.WithCancel(t.Context())
@@ -98,7 +98,7 @@ func TestATickerVisitsRunningNamespacesAndNoneHoldsUpAnother(t *testing.T) {
 		w.label("blue", false)
 		time.Sleep(time.Second)
 		w.Expect(t, "reap default")
-		fixture.ExpectProblem(t, pools, "default", "")
+		fixture.ExpectActive(t, pools, "default")
 		stop()
 		assert.NoError(t, <-ended)
 		assert.ErrorContains(t, pools.Every(ctx, "reaper", 0, nil), "interval above zero")
@@ -108,7 +108,7 @@ func TestATickerVisitsRunningNamespacesAndNoneHoldsUpAnother(t *testing.T) {
 func TestAWatcherIsNotRunningBeforeItsSyncButItsHandlerCanUseGo(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.Store("Function", "default", "f", "spec: {}")
-		w.On("add", func(context.Context) error { time.Sleep(time.Second); return nil })
+		w.On("add", fixture.Sleep(time.Second))
 		watcher := w.watch("Function", fission.WatchOptions{})
 		w.run(watcher)
 		request := func(ctx context.Context) error { return w.Record(ctx, "request") }

@@ -3,6 +3,7 @@ package buildermgr_test
 import (
 	"testing"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle/lifecycletest"
 )
 
@@ -11,9 +12,7 @@ func TestTheEnvironmentWatcherLeavesNothingBehind(t *testing.T) {
 		ensure, removed := "ensure a/env-"+w.environment("a", withBuilder), "stopped a: removed"
 		lifecycletest.Check(t, "a", w.environments)
 		w.builders.Expect(t, ensure, removed, ensure, removed, removed, ensure, "stopped a: shutdown")
-		if open := w.Watches("a"); open != 0 {
-			t.Errorf("%d watches are open", open)
-		}
+		assert.Equal(t, 0, w.Watches("a"), "open watches")
 	})
 }
 
@@ -26,8 +25,6 @@ func TestThePackageWatcherLeavesNothingBehind(t *testing.T) {
 		const running, build, removed = "running a/p", "build a/p", "stopped a: removed"
 		w.host.Expect(t, running, build, "cancelled", removed, running, build, "cancelled", removed,
 			removed, running, build, "cancelled", "stopped a: shutdown")
-		if open := w.Watches("a"); open != 0 {
-			t.Errorf("%d watches are open", open)
-		}
+		assert.Equal(t, 0, w.Watches("a"), "open watches")
 	})
 }

@@ -157,7 +157,7 @@ func TestABuildWaitsForItsEnvironmentAsPending(t *testing.T) {
 			time.Sleep(10 * time.Minute) // The builder has its whole timeout from now.
 			w.pod("a", version, true)
 			w.expectPackage("succeeded", "built")
-			fixture.ExpectProblem(t, w.packages, "a", "")
+			fixture.ExpectActive(t, w.packages, "a")
 		})
 	}
 }

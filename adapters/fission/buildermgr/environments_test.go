@@ -3,12 +3,15 @@ package buildermgr_test
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/buildermgr"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -16,23 +19,19 @@ func TestBuildersSurviveRemovalAndANewTenantInheritsNone(t *testing.T) {
 	inWorld(t, false, func(t *testing.T, w *world) {
 		w.environment("a", withBuilder)
 		fixture.Add(t, w.environments, "a", "a")
-		w.builders.Expect(t, "ensure a/env-1")
+		w.builders.Expect(t, "ensure a/env-2")
 		fixture.Remove(t, w.environments, "a")
 		fixture.Remove(t, w.environments, "a")
-		if open := w.Watches("a"); open != 0 {
-			t.Errorf("%d watches are still open", open)
-		}
+		assert.Equal(t, 0, w.Watches("a"), "open watches")
 		fixture.Add(t, w.environments, "a")
-		w.builders.Expect(t, "stopped a: removed", "ensure a/env-1")
+		w.builders.Expect(t, "stopped a: removed", "ensure a/env-2")
 
 		fixture.Remove(t, w.environments, "a")
 		w.Delete("Environment", "a", "env")
 		w.environment("a", withBuilder)
 		fixture.Add(t, w.environments, "a")
-		w.builders.Expect(t, "stopped a: removed", "ensure a/env-2")
-		if verbs := w.Requests(); len(verbs) != 2 {
-			t.Errorf("requests %v, want only lists and watches", verbs)
-		}
+		w.builders.Expect(t, "stopped a: removed", "ensure a/env-4")
+		assert.SameItems(t, []string{"list", "watch"}, slices.Collect(maps.Keys(w.Requests())))
 	})
 }
 
@@ -41,38 +40,38 @@ func TestBuildersFollowTheirEnvironments(t *testing.T) {
 		fixture.Add(t, w.environments, "default")
 		for _, step := range [][]string{
 			{"spec: {version: 1, builder: {image: one}}"},
-			{withBuilder, "ensure builders/env-2"},
+			{withBuilder, "ensure builders/env-3"},
 			{withBuilder},
-			{"spec: {version: 2, builder: {image: two}}", "delete builders/env-2", "ensure builders/env-4"},
-			{"spec: {version: 2}", "delete builders/env-4"},
-			{withBuilder, "ensure builders/env-6"},
+			{"spec: {version: 2, builder: {image: two}}", "delete builders/env-3", "ensure builders/env-5"},
+			{"spec: {version: 2}", "delete builders/env-5"},
+			{withBuilder, "ensure builders/env-7"},
 			{withBuilder},
 		} {
 			w.environment("default", step[0])
 			w.builders.Expect(t, append([]string(nil), step[1:]...)...)
 		}
 		w.Delete("Environment", "default", "env")
-		w.builders.Expect(t, "delete builders/env-6")
+		w.builders.Expect(t, "delete builders/env-7")
 	})
 }
 
 func TestFailedBuilderCallsAreRetriedInOrderUnlessPermanent(t *testing.T) {
 	inWorld(t, false, func(t *testing.T, w *world) {
 		fixture.Add(t, w.environments, "a")
-		w.builders.On("ensure", failOnce())
-		w.builders.On("delete", failOnce())
+		w.builders.On("ensure", fixture.FailOnce())
+		w.builders.On("delete", fixture.FailOnce())
 		w.environment("a", withBuilder)
 		fixture.ExpectProblem(t, w.environments, "a", "environment env: refused")
 		time.Sleep(time.Minute)
 		w.environment("a", "spec: {builder: {image: two}}")
 		time.Sleep(time.Minute)
-		w.builders.Expect(t, "ensure a/env-1", "ensure a/env-1", "delete a/env-1", "delete a/env-1", "ensure a/env-2")
-		fixture.ExpectProblem(t, w.environments, "a", "")
+		w.builders.Expect(t, "ensure a/env-2", "ensure a/env-2", "delete a/env-2", "delete a/env-2", "ensure a/env-3")
+		fixture.ExpectActive(t, w.environments, "a")
 
 		w.builders.On("delete", func(context.Context) error { return lifecycle.Permanent(errors.New("never")) })
 		w.environment("a", withBuilder)
 		time.Sleep(time.Minute)
-		w.builders.Expect(t, "delete a/env-2", "ensure a/env-3")
+		w.builders.Expect(t, "delete a/env-3", "ensure a/env-4")
 		fixture.ExpectProblem(t, w.environments, "a", "never")
 	})
 }
@@ -84,7 +83,7 @@ func TestMalformedObjectsHarmNoOther(t *testing.T) {
 		w.serve("a")
 		fixture.Add(t, w.environments, "a")
 		w.request("a", "p")
-		w.builders.Expect(t, "ensure a/env-3")
+		w.builders.Expect(t, "ensure a/env-4")
 		w.expect("running a/p", "build a/p", "succeeded a/p")
 		fixture.ExpectProblem(t, w.environments, "a", "bad-env")
 		fixture.ExpectProblem(t, w.packages, "a", "bad-package")

@@ -3,17 +3,24 @@ package buildermgr_test
 import (
 	"context"
 	"fmt"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/dynamic/fake"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/buildermgr"
-	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/lifecycle"
 )
 
 // printer is a host that does nothing but report.
-type printer struct{ wanted chan string }
+type printer struct{ desired chan string }
 
 func (p printer) EnsureBuilder(_ context.Context, b buildermgr.Builder) error {
-	p.wanted <- b.Name + " on " + b.Environment.Spec.Builder.Image
+	p.desired <- b.Name + " on " + b.Environment.Spec.Builder.Image
 	return nil
 }
 
@@ -24,20 +31,40 @@ func (printer) NamespaceStopped(_ context.Context, namespace string, cause lifec
 	return nil
 }
 
+const manifest = `
+apiVersion: fission.io/v1
+kind: Environment
+metadata: {namespace: shop, name: go, resourceVersion: "7"}
+spec: {version: 3, builder: {image: go-builder}}
+`
+
 func Example() {
-	cluster := fixture.ClusterWith(`{"apiVersion": "fission.io/v1", "kind": "Environment",
-		"metadata": {"namespace": "shop", "name": "go", "resourceVersion": "7"},
-		"spec": {"version": 3, "builder": {"image": "go-builder"}}}`)
-	host := printer{wanted: make(chan string)}
+	cluster := fission.Cluster{Client: fake.NewSimpleDynamicClient(scheme.Scheme, objectsOf(manifest)...)}
+	host := printer{desired: make(chan string)}
 	watcher, err := buildermgr.NewEnvironmentWatcher(cluster, host, buildermgr.EnvironmentOptions{})
-	fixture.Check(err)
+	check(err)
 
 	ctx := context.Background()
-	fixture.Check(watcher.AddNamespace(ctx, "shop"))
-	fmt.Println(<-host.wanted)
-	fixture.Check(watcher.RemoveNamespace(ctx, "shop"))
-	fixture.Check(watcher.Close())
+	check(watcher.AddNamespace(ctx, "shop"))
+	fmt.Println(<-host.desired)
+	check(watcher.RemoveNamespace(ctx, "shop"))
+	check(watcher.Close())
 	// Output:
 	// go-7 on go-builder
 	// stopped shop: removed
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func objectsOf(manifest string) (objects []runtime.Object) {
+	for document := range strings.SplitSeq(manifest, "---") {
+		obj := &unstructured.Unstructured{}
+		check(yaml.Unmarshal([]byte(document), obj))
+		objects = append(objects, obj)
+	}
+	return objects
 }

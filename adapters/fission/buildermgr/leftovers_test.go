@@ -70,15 +70,15 @@ func TestEachStartRemovesTheBuildersThatNothingDesires(t *testing.T) {
 			}
 			fixture.Add(t, w.environments, tenant)
 			time.Sleep(time.Second)
-			adopted := w.Get("Deployment", namespace, "same-1").GetUID()
+			adopted := w.Get("Deployment", namespace, "same-2").GetUID()
 			fixture.Remove(t, w.environments, tenant)
 			version := w.Apply("Environment", tenant, "annotated", withBuilder).GetResourceVersion()
 			w.Apply("Environment", tenant, "cleared", "spec: {version: 2}")
 			w.Delete("Environment", tenant, "deleted")
-			w.expectBuilders(namespace, "same-1", "annotated-2", "cleared-3", "deleted-4")
+			w.expectBuilders(namespace, "same-2", "annotated-3", "cleared-4", "deleted-5")
 			fixture.Add(t, w.environments, tenant)
-			w.expectBuilders(namespace, "same-1", "annotated-"+version)
-			assert.Equal(t, adopted, w.Get("Deployment", namespace, "same-1").GetUID())
+			w.expectBuilders(namespace, "same-2", "annotated-"+version)
+			assert.Equal(t, adopted, w.Get("Deployment", namespace, "same-2").GetUID())
 		})
 	}
 }
@@ -95,7 +95,7 @@ func TestAnOlderBuilderIsRemovedOnlyWhereItIsProvablyTheTenants(t *testing.T) {
 		w.olderBuilder("builders", "env", "94", fmt.Sprintf("ownerReferences: [{uid: %s, controller: true}]", env.GetUID()))
 		fixture.Add(t, w.environments, "a", "default", "builders")
 		w.expectBuilders("a", "malformed-91")
-		w.expectBuilders("builders", "env-1", "env-92", "gone-93")
+		w.expectBuilders("builders", "env-2", "env-92", "gone-93")
 	})
 }
 
@@ -105,9 +105,9 @@ func TestTwoTenantsKeepTheirNamesakesInOneBuilderNamespace(t *testing.T) {
 		w.environment("default", withBuilder)
 		w.environment("builders", withBuilder)
 		fixture.Add(t, w.environments, "default", "builders")
-		w.expectBuilders("builders", "env-1", "env-2")
+		w.expectBuilders("builders", "env-2", "env-3")
 		w.Delete("Environment", "default", "env")
-		w.expectBuilders("builders", "env-2")
+		w.expectBuilders("builders", "env-3")
 	})
 }
 
@@ -116,9 +116,9 @@ func TestABuilderThatIsDeletedByHandComesBack(t *testing.T) {
 		w.useStockHost()
 		w.environment("a", withBuilder)
 		fixture.Add(t, w.environments, "a")
-		w.expectBuilders("a", "env-1")
-		w.Delete("Service", "a", "env-1")
-		w.expectBuilders("a", "env-1")
+		w.expectBuilders("a", "env-2")
+		w.Delete("Service", "a", "env-2")
+		w.expectBuilders("a", "env-2")
 	})
 }
 
@@ -127,7 +127,7 @@ func TestReplicasThatOverlapSettleOnOneBuilder(t *testing.T) {
 		w.useStockHost()
 		w.environment("a", withBuilder)
 		fixture.Add(t, w.environments, "a")
-		w.expectBuilders("a", "env-1")
+		w.expectBuilders("a", "env-2")
 		name := "env-" + w.environment("a", withBuilder)
 		w.useStockHost()
 		fixture.Add(t, w.environments, "a")
@@ -147,9 +147,9 @@ func TestABuilderThatKeepsBeingDeletedBacksOffAndIsReported(t *testing.T) {
 		for range 600 {
 			time.Sleep(100 * time.Millisecond)
 			synctest.Wait()
-			if w.Get("Deployment", "a", "env-1") != nil {
+			if w.Get("Deployment", "a", "env-2") != nil {
 				made++
-				w.Delete("Deployment", "a", "env-1")
+				w.Delete("Deployment", "a", "env-2")
 			}
 		}
 		if made < 11 || made > 13 { // The delays have jitter.
@@ -157,7 +157,7 @@ func TestABuilderThatKeepsBeingDeletedBacksOffAndIsReported(t *testing.T) {
 		}
 		fixture.ExpectProblem(t, w.environments, "a", "something keeps deleting its objects")
 		time.Sleep(time.Minute)
-		w.expectBuilders("a", "env-1")
-		fixture.ExpectProblem(t, w.environments, "a", "")
+		w.expectBuilders("a", "env-2")
+		fixture.ExpectActive(t, w.environments, "a")
 	})
 }

@@ -2,24 +2,22 @@ package buildermgr_test
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/buildermgr"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
+	"github.com/tenure/tenure/internal/assert"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -46,12 +44,11 @@ type packageHost struct {
 	cluster *fixture.Cluster
 	writes  bool
 	build   func(context.Context, buildermgr.Build) error // It replaces the usual one.
-	mu      sync.Mutex
 	lastLog atomic.Pointer[string]
 }
 
 func (h *packageHost) SetBuildStatus(ctx context.Context, pkg *fission.Package, status fission.PackageStatus) error {
-	if err := h.update(ctx, pkg, "status", status); err != nil {
+	if err := h.update(pkg, "status", &status); err != nil {
 		return err
 	}
 	h.lastLog.Store(&status.BuildLog)
@@ -68,29 +65,24 @@ func (h *packageHost) Build(ctx context.Context, b buildermgr.Build) (string, er
 	return "built in " + b.Pod.Namespace, b.Commit(ctx, h.writeArchive)
 }
 
-func (h *packageHost) writeArchive(ctx context.Context, latest *fission.Package) error {
+func (h *packageHost) writeArchive(_ context.Context, latest *fission.Package) error {
 	spec := latest.Spec
 	spec.Deployment.URL = "built"
-	return h.update(ctx, latest, "spec", spec)
+	return h.update(latest, "spec", &spec)
 }
 
-func (h *packageHost) update(ctx context.Context, pkg *fission.Package, field string, value any) error {
+// update sets one field of pkg on the server, which refuses that unless pkg is the latest version.
+func (h *packageHost) update(pkg *fission.Package, field string, value any) error {
 	if !h.writes {
 		return nil
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	stored, err := h.cluster.Resource("Package").Namespace(pkg.Namespace).Get(ctx, pkg.Name, metav1.GetOptions{})
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(value)
 	if err != nil {
 		return err
 	}
-	if pkg.ResourceVersion != stored.GetResourceVersion() {
-		return apierrors.NewConflict(schema.GroupResource{Resource: "packages"}, pkg.Name, errors.New("it was modified"))
-	}
-	stored.Object[field] = value
-	body, err := json.Marshal(stored.Object)
-	h.cluster.Store("Package", pkg.Namespace, pkg.Name, string(body))
-	return err
+	next := pkg.Original.(*unstructured.Unstructured).DeepCopy()
+	next.Object[field] = content
+	return h.cluster.Update(next)
 }
 
 // A world maps the builders of "default" to "builders".
@@ -109,12 +101,11 @@ func inWorld(t *testing.T, writes bool, test func(*testing.T, *world)) {
 		w.host = &packageHost{cluster: w.Cluster, writes: writes}
 		var err error
 		settings := fission.Settings{BuilderNamespace: "builders"}
-		if w.environments, err = buildermgr.NewEnvironmentWatcher(w.Fission(), w.builders, buildermgr.EnvironmentOptions{Settings: settings}); err != nil {
-			t.Fatal(err)
-		}
-		if w.packages, err = buildermgr.NewPackageWatcher(w.environments, w.host, buildermgr.PackageOptions{MaxBuilds: 3}); err != nil {
-			t.Fatal(err)
-		}
+		opts := buildermgr.EnvironmentOptions{Settings: settings}
+		w.environments, err = buildermgr.NewEnvironmentWatcher(w.Fission(), w.builders, opts)
+		assert.NoError(t, err)
+		w.packages, err = buildermgr.NewPackageWatcher(w.environments, w.host, buildermgr.PackageOptions{MaxBuilds: 3})
+		assert.NoError(t, err)
 		test(t, w)
 	})
 }
@@ -170,14 +161,4 @@ func (w *world) blockBuilds() {
 		<-ctx.Done()
 		return errors.Join(ctx.Err(), w.host.Record(ctx, "cancelled"))
 	})
-}
-
-func failOnce() func(context.Context) error {
-	var failed atomic.Bool
-	return func(context.Context) error {
-		if failed.Swap(true) {
-			return nil
-		}
-		return errors.New("refused")
-	}
 }

@@ -30,14 +30,14 @@ func TestEachRequestIsBuiltOnce(t *testing.T) {
 			time.Sleep(time.Hour)
 			w.expect("running a/p", "build a/p", "succeeded a/p")
 		}
-		fixture.ExpectProblem(t, w.packages, "a", "")
+		fixture.ExpectActive(t, w.packages, "a")
 	})
 }
 
 func TestARequestDuringABuildIsBuiltAfterIt(t *testing.T) {
 	withEachHost(t, func(t *testing.T, w *world) {
 		w.serve("a")
-		w.host.On("build", func(context.Context) error { time.Sleep(time.Minute); return nil })
+		w.host.On("build", fixture.Sleep(time.Minute))
 		w.request("a", "p")
 		w.request("a", "p")
 		w.expect("running a/p", "build a/p")
@@ -49,9 +49,9 @@ func TestARequestDuringABuildIsBuiltAfterIt(t *testing.T) {
 func TestARebuildIsNotLostWhenItsFirstWriteLandsButFails(t *testing.T) {
 	inWorld(t, true, func(t *testing.T, w *world) {
 		w.serve("a")
-		w.host.On("build", func(context.Context) error { time.Sleep(time.Minute); return nil })
+		w.host.On("build", fixture.Sleep(time.Minute))
 		w.request("a", "p")
-		w.host.On("running", failOnce())
+		w.host.On("running", fixture.FailOnce())
 		w.request("a", "p")
 		time.Sleep(time.Hour)
 		w.expect("running a/p", "build a/p", "running a/p", "build a/p", "succeeded a/p")
@@ -61,12 +61,12 @@ func TestARebuildIsNotLostWhenItsFirstWriteLandsButFails(t *testing.T) {
 func TestFailedStatusWritesAreRetriedWithoutASecondBuild(t *testing.T) {
 	inWorld(t, false, func(t *testing.T, w *world) {
 		w.serve("a")
-		w.host.On("running", failOnce())
-		w.host.On("succeeded", failOnce())
+		w.host.On("running", fixture.FailOnce())
+		w.host.On("succeeded", fixture.FailOnce())
 		w.request("a", "p")
 		fixture.ExpectProblem(t, w.packages, "a", "package p: refused")
 		w.expect("running a/p", "running a/p", "build a/p", "succeeded a/p", "succeeded a/p")
-		fixture.ExpectProblem(t, w.packages, "a", "")
+		fixture.ExpectActive(t, w.packages, "a")
 	})
 }
 
@@ -74,9 +74,9 @@ func TestABuildThatFailsPanicsOrHangsIsFailedAndNotRetried(t *testing.T) {
 	withEachHost(t, func(t *testing.T, w *world) {
 		w.serve("a")
 		for text, build := range map[string]func(context.Context) error{
-			"output\nrefused":   failOnce(),
+			"output\nrefused":   fixture.FailOnce(),
 			"boom":              func(context.Context) error { panic("boom") },
-			"deadline exceeded": func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() },
+			"deadline exceeded": fixture.Hang,
 		} {
 			w.host.On("build", build)
 			w.request("a", "p")
@@ -131,7 +131,7 @@ func TestBuildsAreBoundedPerNamespaceAndInAll(t *testing.T) {
 	withEachHost(t, func(t *testing.T, w *world) {
 		w.serve("a", "b")
 		gate := make(chan struct{})
-		w.host.On("build", func(context.Context) error { <-gate; return nil })
+		w.host.On("build", fixture.WaitFor(gate))
 		for _, namespace := range []string{"a", "b"} {
 			for _, name := range []string{"p", "q", "r"} {
 				w.request(namespace, name)
@@ -243,7 +243,7 @@ func TestAnArchiveOfAnUnknownSortIsLeftAlone(t *testing.T) {
 
 func TestARequestDuringAResumedBuildIsBuiltAfterIt(t *testing.T) {
 	withEachHost(t, func(t *testing.T, w *world) {
-		w.host.On("build", func(context.Context) error { time.Sleep(time.Minute); return nil })
+		w.host.On("build", fixture.Sleep(time.Minute))
 		w.Apply("Package", "a", "p", "{"+source+", status: {buildstatus: running}}")
 		w.serve("a")
 		w.expect("build a/p")
@@ -257,12 +257,12 @@ func TestAHungStatusWriteShowsUntilItReturns(t *testing.T) {
 	inWorld(t, false, func(t *testing.T, w *world) {
 		w.serve("a")
 		finish := make(chan struct{})
-		w.host.On("running", func(context.Context) error { <-finish; return nil })
+		w.host.On("running", fixture.WaitFor(finish))
 		w.request("a", "p")
 		time.Sleep(time.Minute)
 		fixture.ExpectProblem(t, w.packages, "a", "package p: a call to the host has not returned")
 		close(finish)
 		w.expect("running a/p", "build a/p", "succeeded a/p")
-		fixture.ExpectProblem(t, w.packages, "a", "")
+		fixture.ExpectActive(t, w.packages, "a")
 	})
 }

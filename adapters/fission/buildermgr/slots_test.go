@@ -78,7 +78,7 @@ func TestWithMoreNamespacesThanTurnsEachIsServedAndLongBuildsFinish(t *testing.T
 		fixture.ExpectProblem(t, w.packages, "late", "has waited for over a minute")
 		time.Sleep(7 * time.Minute)
 		assert.Equal(t, "succeeded", w.statusOf("late", "quick"))
-		fixture.ExpectProblem(t, w.packages, "late", "")
+		fixture.ExpectActive(t, w.packages, "late")
 		time.Sleep(3 * time.Hour)
 		for _, namespace := range busy {
 			assert.Equal(t, "succeeded", w.statusOf(namespace, "long"), namespace)

@@ -34,7 +34,7 @@ func TestAnEditOfTheSpecCancelsADeployThatWaitsForItsPods(t *testing.T) {
 		w.host.Expect(t, "Create a/f")
 		w.function("a", "f", "package: {functionName: mended}")
 		w.host.Expect(t, "Create a/f", "Rollout a/f")
-		fixture.ExpectProblem(t, w.manager, "a", "")
+		fixture.ExpectActive(t, w.manager, "a")
 	})
 }
 
@@ -43,7 +43,7 @@ func TestAHungDeployShowsIsCancelledByDeletionAndHoldsOneWorker(t *testing.T) {
 		var err error
 		w.manager, err = w.make(w.shared, w.host, deployer.Options{Workers: 5})
 		assert.NoError(t, err)
-		w.host.On("Create a/bad", func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+		w.host.On("Create a/bad", fixture.Hang)
 		fixture.Add(t, w.manager, "a")
 		for i := range 4 {
 			w.function("a", fmt.Sprint("bad", i), "")
@@ -57,7 +57,7 @@ func TestAHungDeployShowsIsCancelledByDeletionAndHoldsOneWorker(t *testing.T) {
 			w.Delete("Function", "a", fmt.Sprint("bad", i))
 			w.host.Expect(t, fmt.Sprint("Undeploy a/bad", i))
 		}
-		fixture.ExpectProblem(t, w.manager, "a", "")
+		fixture.ExpectActive(t, w.manager, "a")
 	})
 }
 
@@ -106,7 +106,7 @@ func TestAnObjectThatIsDeletedByHandIsDeployedAgain(t *testing.T) {
 func TestALossDuringADeployIsNotForgotten(t *testing.T) {
 	withEachPreset(t, func(t *testing.T, w *world) {
 		finish := make(chan struct{})
-		w.host.On("Create", func(context.Context) error { <-finish; return nil })
+		w.host.On("Create", fixture.WaitFor(finish))
 		fixture.Add(t, w.manager, "a")
 		w.object("Service", "a", w.function("a", "f", ""), "spec: {}")
 		w.Delete("Service", "a", "obj")
@@ -144,13 +144,13 @@ func TestAFunctionThatIsBeingDeletedIsNotDeployedAgain(t *testing.T) {
 func TestARolloutFollowsACreateOnlyIfOneOfAnotherSpecHasFailed(t *testing.T) {
 	withEachPreset(t, func(t *testing.T, w *world) {
 		fixture.Add(t, w.manager, "a")
-		w.host.On("Create", failOnce())
+		w.host.On("Create", fixture.FailOnce())
 		w.function("a", "same", "")
 		time.Sleep(time.Minute)
 		w.host.Expect(t, "Create a/same", "Create a/same")
 
 		// The Create that fails may have made a Deployment which the watch has yet to show.
-		w.host.On("Create", failOnce())
+		w.host.On("Create", fixture.FailOnce())
 		w.function("a", "edited", "")
 		w.function("a", "edited", "secrets: [{name: s}]")
 		time.Sleep(time.Minute)
@@ -172,7 +172,7 @@ func TestHostOfPassesTheScopeOnAndItsErrorBack(t *testing.T) {
 		w.function("a", "f", "")
 		fixture.Add(t, manager, "a")
 		h.Expect(t, "started a", "wait")
-		h.On("started", failOnce())
+		h.On("started", fixture.FailOnce())
 		assert.ErrorContains(t, manager.AddNamespace(t.Context(), "b"), "refused")
 	})
 }
@@ -208,9 +208,7 @@ func idleFunctions(t testing.TB, n int) (m *deployer.Manager, reap func()) {
 	if err == nil {
 		m, err = container.New(shared, h, deployer.Options{})
 	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	assert.NoError(t, err)
 	fixture.Add(t, m, "a", "other")
 	h.deployed.Wait()
 	time.Sleep(6 * time.Second) // nothing is idle sooner

@@ -3,6 +3,8 @@ package deployer_test
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -11,7 +13,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/deployer"
@@ -48,9 +49,7 @@ func TestRemovalDeletesNothingAndReAddingDeploysAgain(t *testing.T) {
 		w.host.Expect(t, "Create a/f")
 		assert.NoError(t, w.manager.Close())
 		w.host.ExpectInAnyOrder(t, "stopped a: shutdown", "stopped b: shutdown")
-		if verbs := w.Requests(); len(verbs) != 2 {
-			t.Errorf("requests %v, want only lists and watches", verbs)
-		}
+		assert.SameItems(t, []string{"list", "watch"}, slices.Collect(maps.Keys(w.Requests())))
 	})
 }
 
@@ -137,7 +136,7 @@ func TestOnlyNewdeployFollowsTheEnvironmentsImage(t *testing.T) {
 		fixture.ExpectProblem(t, w.manager, "a", `"env" not found`)
 		w.Apply("Environment", "a", "env", "spec: {runtime: {image: two}}")
 		w.host.ExpectInAnyOrder(t, "Rollout a/f", "Create a/g")
-		fixture.ExpectProblem(t, w.manager, "a", "")
+		fixture.ExpectActive(t, w.manager, "a")
 
 		w.Apply("Function", "a", "h", strings.Replace(spec(w.name, ""), "name: env", "name: env, namespace: b", 1))
 		fixture.ExpectProblem(t, w.manager, "a", "in another namespace")
@@ -172,16 +171,18 @@ func TestAServiceIsValidWithAServiceAndAnAvailableReplica(t *testing.T) {
 
 func TestAMappedNamespaceIsWatchedWithTheSelectorUntilItsLastOwnerLeaves(t *testing.T) {
 	withEachPreset(t, func(t *testing.T, w *world) {
+		for _, kind := range []string{"Deployment", "Service"} {
+			w.Store(kind, "functions", "own", "metadata: {labels: {executorType: "+w.name+"}}")
+			w.Store(kind, "functions", "other", "metadata: {labels: {executorType: poolmgr}}")
+		}
 		fixture.Add(t, w.manager, "default", "functions")
-		var selectors []string
-		for _, action := range w.Client.Actions() {
-			if list, ok := action.(clienttesting.ListAction); ok && action.GetResource().Group != "fission.io" {
-				selectors = append(selectors, list.GetListRestrictions().Labels.String())
-			}
-		}
-		if want := "executorType=" + w.name; len(selectors) != 2 || selectors[0] != want || selectors[1] != want {
-			t.Errorf("selectors %q, want %s twice", selectors, want)
-		}
+		deployments, deploymentsErr := w.manager.Deployments().List("functions")
+		services, servicesErr := w.manager.Services().List("functions")
+		assert.NoError(t, errors.Join(deploymentsErr, servicesErr))
+		assert.Equal(t, [2]int{1, 1}, [2]int{len(deployments), len(services)}, "watched objects")
+		assert.Equal(t, [2]string{"own", "own"}, [2]string{deployments[0].Name, services[0].Name})
+		// Each tenant lists its Functions and Environments, and they share the other two lists.
+		assert.Equal(t, 2*2+2, w.Requests()["list"], "lists")
 		synctest.Wait()
 		fixture.Remove(t, w.manager, "functions")
 		shared := w.Watches("functions")
@@ -210,7 +211,7 @@ func TestIdleFunctionsAreScaledDownToMinScale(t *testing.T) {
 		w.host.Take()
 		w.reapAfter(w.idle-time.Second, "a")
 		w.host.Expect(t)
-		w.host.On("Scale", failOnce())
+		w.host.On("Scale", fixture.FailOnce())
 		w.reapAfter(time.Second, "a")
 		w.host.Expect(t, "Scale a/obj to 1")
 		time.Sleep(time.Second)
@@ -233,14 +234,14 @@ func TestIdleFunctionsAreScaledDownToMinScale(t *testing.T) {
 func TestFailedCallsAreRetriedAndKeepTheirOrder(t *testing.T) {
 	withEachPreset(t, func(t *testing.T, w *world) {
 		fixture.Add(t, w.manager, "a")
-		w.host.On("Create a/f", failOnce())
+		w.host.On("Create a/f", fixture.FailOnce())
 		w.function("a", "f", "")
 		fixture.ExpectProblem(t, w.manager, "a", "function f: refused")
 		w.services("a", 0)
 		time.Sleep(time.Minute)
 		w.host.Expect(t, "Create a/f", "Create a/f")
 
-		gate, fail := make(chan struct{}), failOnce()
+		gate, fail := make(chan struct{}), fixture.FailOnce()
 		w.host.On("Undeploy", func(ctx context.Context) error { <-gate; return fail(ctx) })
 		w.Delete("Function", "a", "f")
 		w.function("a", "f", "")
@@ -249,7 +250,7 @@ func TestFailedCallsAreRetriedAndKeepTheirOrder(t *testing.T) {
 		close(gate)
 		time.Sleep(time.Minute)
 		w.host.Expect(t, "Undeploy a/f", "Create a/f")
-		fixture.ExpectProblem(t, w.manager, "a", "")
+		fixture.ExpectActive(t, w.manager, "a")
 	})
 }
 
@@ -257,7 +258,7 @@ func TestAFailedRolloutIsMadeGoodWhenTheSpecGoesBack(t *testing.T) {
 	withEachPreset(t, func(t *testing.T, w *world) {
 		fixture.Add(t, w.manager, "a")
 		w.function("a", "f", "")
-		w.host.On("Rollout", failOnce())
+		w.host.On("Rollout", fixture.FailOnce())
 		w.function("a", "f", "secrets: [{name: s}]")
 		w.function("a", "f", "")
 		time.Sleep(time.Minute)
@@ -270,7 +271,7 @@ func TestAnAbandonedUndeployIsReportedAndBlocksNoSuccessor(t *testing.T) {
 		fixture.Add(t, w.manager, "a")
 		w.function("a", "f", "")
 		gate := make(chan struct{})
-		w.host.On("Reconfigure", func(context.Context) error { <-gate; return nil })
+		w.host.On("Reconfigure", fixture.WaitFor(gate))
 		w.host.On("Undeploy", func(context.Context) error { return lifecycle.Permanent(errors.New("never")) })
 		w.function("a", "f", "retainPods: 1")
 		w.Delete("Function", "a", "f")
@@ -332,7 +333,7 @@ func TestAMalformedFunctionHarmsNoOther(t *testing.T) {
 		w.function("a", "bad", "")
 		w.Delete("Function", "a", "f")
 		w.host.Expect(t, "Create a/bad", "Undeploy a/f")
-		fixture.ExpectProblem(t, w.manager, "a", "")
+		fixture.ExpectActive(t, w.manager, "a")
 	})
 }
 

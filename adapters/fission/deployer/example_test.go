@@ -3,12 +3,18 @@ package deployer_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/dynamic/fake"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/deployer"
 	"github.com/tenure/tenure/adapters/fission/executor"
-	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -27,23 +33,46 @@ func (printer) NamespaceStopped(_ context.Context, namespace string, cause lifec
 	return nil
 }
 
+const manifest = `
+apiVersion: fission.io/v1
+kind: Environment
+metadata: {namespace: shop, name: go}
+---
+apiVersion: fission.io/v1
+kind: Function
+metadata: {namespace: shop, name: cart, uid: "1"}
+spec: {InvokeStrategy: {ExecutionStrategy: {ExecutorType: batch}}}
+`
+
 func Example() {
-	cluster := fixture.ClusterWith(
-		`{"apiVersion": "fission.io/v1", "kind": "Function", "metadata": {"namespace": "shop", "name": "cart", "uid": "1"},
-		"spec": {"InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "batch"}}}}`,
-	)
+	cluster := fission.Cluster{Client: fake.NewSimpleDynamicClient(scheme.Scheme, objectsOf(manifest)...)}
 	shared, err := executor.NewShared(cluster, fission.Settings{})
-	fixture.Check(err)
+	check(err)
 	host := printer{deployed: make(chan string)}
 	manager, err := deployer.New(deployer.Preset{Type: "batch", IdleTimeout: time.Hour}, shared, host, deployer.Options{})
-	fixture.Check(err)
+	check(err)
 
 	ctx := context.Background()
-	fixture.Check(manager.AddNamespace(ctx, "shop"))
+	check(manager.AddNamespace(ctx, "shop"))
 	fmt.Println(<-host.deployed)
-	fixture.Check(manager.RemoveNamespace(ctx, "shop"))
-	fixture.Check(manager.Close())
+	check(manager.RemoveNamespace(ctx, "shop"))
+	check(manager.Close())
 	// Output:
 	// Create batch-cart-shop-1
 	// stopped shop: removed
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func objectsOf(manifest string) (objects []runtime.Object) {
+	for document := range strings.SplitSeq(manifest, "---") {
+		obj := &unstructured.Unstructured{}
+		check(yaml.Unmarshal([]byte(document), obj))
+		objects = append(objects, obj)
+	}
+	return objects
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -114,7 +113,7 @@ func TestEachStartAppliesWhatWasMissed(t *testing.T) {
 		fixture.Add(t, w.manager, "a")
 		w.expectWorkloads("a", "same@1", "edited@2", "replaced@1")
 		w.services("a", 3) // The namesake keeps its entry.
-		fixture.ExpectProblem(t, w.manager, "a", "")
+		fixture.ExpectActive(t, w.manager, "a")
 	})
 }
 
@@ -173,7 +172,7 @@ func TestOnlyWhatIsProvablyTheTenantsOrphanIsRemoved(t *testing.T) {
 
 func TestAFunctionThatTheWatchHasYetToShowKeepsItsObjects(t *testing.T) {
 	withEachPreset(t, func(t *testing.T, w *world) {
-		w.Mute("Function")
+		w.Lag("Function")
 		fixture.Add(t, w.manager, "a")
 		w.object("Deployment", "a", w.function("a", "f", ""), "spec: {}")
 		time.Sleep(time.Minute)
@@ -195,7 +194,7 @@ func TestNothingIsRemovedWhileTheOwnersCannotBeListed(t *testing.T) {
 		w.ForbidKind("a", "Function", false)
 		time.Sleep(time.Minute)
 		w.host.Expect(t, "Undeploy a/obj")
-		fixture.ExpectProblem(t, w.manager, "a", "")
+		fixture.ExpectActive(t, w.manager, "a")
 	})
 }
 
@@ -216,7 +215,7 @@ func TestAStreamOfOrphansCostsFewLists(t *testing.T) {
 func TestAStopDuringTheWaitForPodsDeletesNothing(t *testing.T) {
 	withEachPreset(t, func(t *testing.T, w *world) {
 		h := w.useStockHost()
-		h.On("wait", func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+		h.On("wait", fixture.Hang)
 		fixture.Add(t, w.manager, "a")
 		w.function("a", "f", "")
 		fixture.Remove(t, w.manager, "a")
@@ -251,7 +250,7 @@ func TestALossAfterAPermanentFailureIsDeployedAgain(t *testing.T) {
 		w.expectWorkloads("a", "f@1")
 		w.Delete("Deployment", "a", w.Names("Deployment", "a")[0])
 		w.expectWorkloads("a", "f@3")
-		fixture.ExpectProblem(t, w.manager, "a", "")
+		fixture.ExpectActive(t, w.manager, "a")
 	})
 }
 
@@ -304,7 +303,7 @@ func TestADeploymentIsReplacedEvenIfItsRefusalAndTheOneBeforeArePermanent(t *tes
 		h.On("update", func(context.Context) error { return lifecycle.Permanent(fixture.SelectorRefusal("f")) })
 		w.function("a", "f", "secrets: [{name: good}]")
 		w.expectWorkloads("a", "f@3")
-		fixture.ExpectProblem(t, w.manager, "a", "")
+		fixture.ExpectActive(t, w.manager, "a")
 	})
 }
 
@@ -327,10 +326,7 @@ func TestAServedNeighboursWorkloadStaysWhateverItsLabels(t *testing.T) {
 			// A workload's name ends in the last 17 characters of a UID, and the fixture's UIDs are shorter.
 			const uid, tail = "3f2b8c1e-5d47-4a90-b6e3-7c1d9e0f2a58", "b6e3-7c1d9e0f2a58"
 			w.Store("Environment", "functions", "env", "spec: {}")
-			fn := w.Store("Function", neighbour, "f", spec(w.name, ""))
-			fn.SetUID(uid)
-			_, err := w.Resource("Function").Namespace(neighbour).Update(t.Context(), fn, metav1.UpdateOptions{})
-			assert.NoError(t, err)
+			w.Store("Function", neighbour, "f", "{metadata: {uid: "+uid+"}, "+spec(w.name, "")+"}")
 			labels := "metadata: {labels: {executorType: %s, functionNamespace: %s, functionName: %s, functionUid: %s}}"
 			w.Store("Deployment", "functions", w.name+"-f-"+neighbour+"-"+tail, fmt.Sprintf(labels, w.name, tenant, "f", uid))
 			w.Store("Deployment", "functions", "orphan", fmt.Sprintf(labels, w.name, tenant, "gone", "x"))

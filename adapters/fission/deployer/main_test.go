@@ -2,9 +2,7 @@ package deployer_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -101,14 +99,4 @@ func (w *world) reapAfter(d time.Duration, namespace string) {
 	w.t.Helper()
 	time.Sleep(d)
 	assert.NoError(w.t, w.manager.ReapIdle(w.t.Context(), namespace))
-}
-
-func failOnce() func(context.Context) error {
-	var failed atomic.Bool
-	return func(context.Context) error {
-		if failed.Swap(true) {
-			return nil
-		}
-		return errors.New("refused")
-	}
 }

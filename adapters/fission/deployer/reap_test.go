@@ -84,7 +84,7 @@ func TestTheReaperRepeatsNoCallThatFailedForGood(t *testing.T) {
 		w.host.On("Rollout", nil)
 		w.function("a", "f", "secrets: [{name: s}]") // any write asks again
 		w.host.Expect(t, "Rollout a/f")
-		fixture.ExpectProblem(t, w.manager, "a", "")
+		fixture.ExpectActive(t, w.manager, "a")
 	})
 }
 

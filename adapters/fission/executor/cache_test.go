@@ -12,6 +12,7 @@ import (
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/executor"
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/informerset"
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
@@ -72,7 +73,7 @@ func TestGetReturnsTheCurrentSpecMostRecentlyUsedFirst(t *testing.T) {
 		assert.Equal(t, nil, w.names(w.cache.Get("a", "f")), "after a new spec")
 		assert.Equal(t, []string{"f@two", "f@one"}, w.names(w.cache.List("a")), "left for the reaper")
 		w.Delete("Function", "a", "f")
-		assert.Equal(t, true, apierrors.IsNotFound(errOf(w.cache.Get("a", "f"))), "NotFound")
+		assert.Equal(t, true, apierrors.IsNotFound(fixture.ErrOf(w.cache.Get("a", "f"))), "NotFound")
 		w.Apply("Function", "a", "f", "spec: {}")
 		assert.Equal(t, nil, w.names(w.cache.Get("a", "f")), "a namesake")
 	})
@@ -97,7 +98,7 @@ func TestRemovalPurgesOneNamespaceAndWaitsForItsColdStarts(t *testing.T) {
 		assert.Equal(t, lifecycle.CauseRemoved, cause, "cause")
 		assert.Equal(t, []string{"b"}, w.cache.Namespaces(), "namespaces")
 		for _, err := range []error{
-			errOf(w.cache.Get("a", "f")), errOf(w.cache.List("a")), errOf(w.cache.Add(t.Context(), "a", "f", at("x", "x"))),
+			fixture.ErrOf(w.cache.Get("a", "f")), fixture.ErrOf(w.cache.List("a")), fixture.ErrOf(w.cache.Add(t.Context(), "a", "f", at("x", "x"))),
 		} {
 			if !errors.Is(err, informerset.ErrNotWatched) {
 				t.Errorf("got %v, want ErrNotWatched", err)
@@ -165,10 +166,10 @@ func TestEvictUnusedSparesWhatIsOrWasJustInUse(t *testing.T) {
 func TestAFailedColdStartCachesNothing(t *testing.T) {
 	withCache(t, func(t *testing.T, w cacheWorld) {
 		ctx := t.Context()
-		fails(t, errOf(w.cache.Add(ctx, "a", "f", nil)), "create is nil")
-		fails(t, errOf(w.cache.Add(ctx, "a", "f", at("one", ""))), "no address")
-		fails(t, errOf(w.cache.Add(ctx, "a", "absent", at("one", "ip"))), "not found")
-		fails(t, errOf(w.cache.Add(ctx, "a", "f", func(context.Context, *fission.Function) (executor.Endpoint, error) {
+		assert.ErrorContains(t, fixture.ErrOf(w.cache.Add(ctx, "a", "f", nil)), "create is nil")
+		assert.ErrorContains(t, fixture.ErrOf(w.cache.Add(ctx, "a", "f", at("one", ""))), "no address")
+		assert.ErrorContains(t, fixture.ErrOf(w.cache.Add(ctx, "a", "absent", at("one", "ip"))), "not found")
+		assert.ErrorContains(t, fixture.ErrOf(w.cache.Add(ctx, "a", "f", func(context.Context, *fission.Function) (executor.Endpoint, error) {
 			return executor.Endpoint{Name: "one", Address: "ip"}, errors.New("no pod")
 		})), "no pod")
 		assert.Equal(t, false, w.cache.EvictUnused(executor.Service{}), "evicted the zero Service")
@@ -182,7 +183,7 @@ func TestListDoesNotRaceWithANamespacesFirstColdStart(t *testing.T) {
 		var lists sync.WaitGroup
 		lists.Go(func() {
 			for range 100 {
-				assert.NoError(t, errOf(w.cache.List("a")))
+				assert.NoError(t, fixture.ErrOf(w.cache.List("a")))
 				time.Sleep(time.Second)
 			}
 		})

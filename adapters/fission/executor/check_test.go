@@ -16,17 +16,17 @@ func TestTheSharedWatchesLeaveNothingBehind(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.Apply("Environment", "a", "go", "spec: {}")
 		w.function("f", "poolmgr")
-		var heard []informerset.EventType
+		var received []informerset.EventType
 		w.shared.Functions().Handle(func(_ context.Context, e informerset.Event[string, *fission.Function]) {
-			heard = append(heard, e.Type)
+			received = append(received, e.Type)
 		})
 		lifecycletest.Check(t, "a", w.shared)
 		const added, left = informerset.Added, informerset.LeftScope
 		want := []informerset.EventType{added, left, added, left, added}
-		if len(heard) > len(want) { // the cancelled start races with the replay
+		if len(received) > len(want) { // the cancelled start races with the replay
 			want = append(want, left, added)
 		}
-		assert.Equal(t, want, heard, "events")
+		assert.Equal(t, want, received, "events")
 		assert.Equal(t, 0, w.Watches("a"), "watches")
 	})
 }

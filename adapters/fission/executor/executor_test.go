@@ -84,7 +84,7 @@ func TestTheThreeTypesShareWatchesOnOneLifecycle(t *testing.T) {
 			assert.Equal(t, 0, w.Watches("a"), "watches after removal")
 			h.Expect(t, "stopped a: removed", "stopped a: removed", "stopped a: removed")
 		}
-		fails(t, types[0].AddNamespace(t.Context(), "a"), "registered on a Lifecycle")
+		assert.ErrorContains(t, types[0].AddNamespace(t.Context(), "a"), "registered on a Lifecycle")
 	})
 }
 
@@ -132,13 +132,13 @@ func TestRegisterRunsAndRetriesAHostsOwnType(t *testing.T) {
 		own := &forkType{}
 		assert.NoError(t, w.lc.Register("shared", w.shared))
 		assert.NoError(t, executor.Register(t.Context(), w.lc, own, "shared"))
-		fails(t, executor.Register(t.Context(), w.lc, own), "wasm")
+		assert.ErrorContains(t, executor.Register(t.Context(), w.lc, own), "wasm")
 		w.run(nil)
 		own.On("add", func(context.Context) error {
-			own.On("add", func(context.Context) error { return errOf(w.shared.Functions().List("a")) })
+			own.On("add", func(context.Context) error { return fixture.ErrOf(w.shared.Functions().List("a")) })
 			return errors.New("not yet")
 		})
-		fails(t, w.lc.Add(t.Context(), "a"), "not yet")
+		assert.ErrorContains(t, w.lc.Add(t.Context(), "a"), "not yet")
 		time.Sleep(time.Minute)
 		assert.NoError(t, w.lc.Remove(t.Context(), "a"))
 		own.Expect(t, "add a", "remove a", "add a", "remove a")
@@ -147,13 +147,13 @@ func TestRegisterRunsAndRetriesAHostsOwnType(t *testing.T) {
 
 func TestBadArgumentsAreRefused(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		fails(t, errOf(executor.NewShared(fission.Cluster{}, fission.Settings{})), "neither a Client nor a Feed")
-		fails(t, errOf(executor.NewShared(w.Fission(), fission.Settings{FunctionNamespace: "No_Good"})), "No_Good")
-		fails(t, errOf(executor.NewShared(w.Fission(), fission.Settings{BuilderNamespace: "No_Good"})), "No_Good")
-		fails(t, executor.Register[string](t.Context(), w.lc, nil), "nil")
-		fails(t, executor.Register(t.Context(), nil, &forkType{}), "nil")
+		assert.ErrorContains(t, fixture.ErrOf(executor.NewShared(fission.Cluster{}, fission.Settings{})), "neither a Client nor a Feed")
+		assert.ErrorContains(t, fixture.ErrOf(executor.NewShared(w.Fission(), fission.Settings{FunctionNamespace: "No_Good"})), "No_Good")
+		assert.ErrorContains(t, fixture.ErrOf(executor.NewShared(w.Fission(), fission.Settings{BuilderNamespace: "No_Good"})), "No_Good")
+		assert.ErrorContains(t, executor.Register[string](t.Context(), w.lc, nil), "nil")
+		assert.ErrorContains(t, executor.Register(t.Context(), nil, &forkType{}), "nil")
 		assert.NoError(t, w.lc.Register("cache", executor.NewCache(nil)))
 		w.run(nil)
-		fails(t, w.lc.Add(t.Context(), "a"), "no shared watches")
+		assert.ErrorContains(t, w.lc.Add(t.Context(), "a"), "no shared watches")
 	})
 }

@@ -2,7 +2,6 @@ package executor_test
 
 import (
 	"context"
-	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -45,12 +44,3 @@ func background(t *testing.T, f func(context.Context) error) {
 func (w *world) run(source lifecycle.Source[string]) {
 	background(w.t, func(ctx context.Context) error { return w.lc.Run(ctx, source) })
 }
-
-func fails(t *testing.T, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Errorf("got error %v, want one with %q", err, text)
-	}
-}
-
-func errOf[T any](_ T, err error) error { return err }

@@ -28,7 +28,7 @@ func TestTheReaperLeavesANamespaceBeforeItsTeardownEnds(t *testing.T) {
 		var manual resolver.Manual[string]
 		assert.NoError(t, manual.Add("a"))
 		live, own, r := resolver.New(&manual, resolver.Static("b")), &forkType{}, &reapable{}
-		own.On("remove a", func(context.Context) error { time.Sleep(7 * time.Second); return nil })
+		own.On("remove a", fixture.Sleep(7*time.Second))
 		assert.NoError(t, executor.Register(t.Context(), w.lc, own))
 		w.run(live)
 		background(t, func(ctx context.Context) error { return executor.Reap(ctx, live.Snapshot, r, executor.ReapOptions{}) })
@@ -45,7 +45,7 @@ func TestTheReaperCarriesOnAfterAnErrorAPanicAndAHang(t *testing.T) {
 		r, all := &reapable{}, []string{"fails", "panics", "hangs", "starting", "fine"}
 		r.On("fails", func(context.Context) error { return errors.New("forbidden") })
 		r.On("panics", func(context.Context) error { panic("nil lister") })
-		r.On("hangs", func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+		r.On("hangs", fixture.Hang)
 		r.On("starting", func(context.Context) error { return informerset.ErrNotSynced })
 		var log strings.Builder
 		ctx, cancel := context.WithTimeout(t.Context(), 3500*time.Millisecond)
@@ -61,9 +61,9 @@ func TestTheReaperCarriesOnAfterAnErrorAPanicAndAHang(t *testing.T) {
 
 func TestReapRefusesBadArguments(t *testing.T) {
 	none := func() []string { return nil }
-	fails(t, executor.Reap(t.Context(), nil, &reapable{}, executor.ReapOptions{}), "Reap needs")
-	fails(t, executor.Reap(t.Context(), none, nil, executor.ReapOptions{}), "Reap needs")
-	fails(t, executor.Reap(t.Context(), none, &reapable{}, executor.ReapOptions{Interval: -1}), "Reap needs")
+	assert.ErrorContains(t, executor.Reap(t.Context(), nil, &reapable{}, executor.ReapOptions{}), "Reap needs")
+	assert.ErrorContains(t, executor.Reap(t.Context(), none, nil, executor.ReapOptions{}), "Reap needs")
+	assert.ErrorContains(t, executor.Reap(t.Context(), none, &reapable{}, executor.ReapOptions{Interval: -1}), "Reap needs")
 }
 
 func TestTheTypesOwnIntervalComesBeforeTheGeneralOne(t *testing.T) {
@@ -77,6 +77,6 @@ func TestTheTypesOwnIntervalComesBeforeTheGeneralOne(t *testing.T) {
 		assert.Equal(t, want, got, "interval")
 	}
 	for _, bad := range []string{"0", "-1", "5s", "1.5", "99999999999"} {
-		fails(t, errOf(read(bad, "7")), "POOLMGR_OBJECT_REAPER_INTERVAL")
+		assert.ErrorContains(t, fixture.ErrOf(read(bad, "7")), "POOLMGR_OBJECT_REAPER_INTERVAL")
 	}
 }

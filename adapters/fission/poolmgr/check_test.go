@@ -1,9 +1,9 @@
 package poolmgr_test
 
 import (
-	"context"
 	"testing"
 
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle/lifecycletest"
 )
@@ -15,7 +15,7 @@ func TestThePoolManagerLeavesNothingBehind(t *testing.T) {
 			w.function(env, "f", "")
 			w.replicaSet(env, "one", 2)
 			w.pod(env, "warm", warm, ready)
-			w.host.On("ensure", func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+			w.host.On("ensure", fixture.Hang)
 			lifecycletest.Check(t, namespace, w.pools)
 			pods := w.settings.FunctionNamespaceOf(namespace)
 			ensure, stopped := "ensure "+pods+"/go 2", "stopped "+namespace

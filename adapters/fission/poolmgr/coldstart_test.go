@@ -116,7 +116,7 @@ func TestAHostGetsTheScopeAndThePodsAndMayGoThroughAService(t *testing.T) {
 		h.Expect(t, "started", "ensure a/go 1")
 
 		valid, err := w.pools.IsValid(w.specialize(env, "f", "p"))
-		assert.NoError(t, errors.Join(err, errOf(w.pools.Pods().Get("a", "p"))))
+		assert.NoError(t, errors.Join(err, fixture.ErrOf(w.pools.Pods().Get("a", "p"))))
 		assert.Equal(t, true, valid, "valid")
 		fixture.Remove(t, w.pools, "a")
 		h.Expect(t, "ticker stopped", "stopped a: removed")
@@ -155,7 +155,7 @@ func TestAReleaseEndsNoOtherRequest(t *testing.T) {
 			assert.Equal(t, want, services[0].InUse)
 		}
 		for _, pod := range []string{"p1", "p2"} { // behind one Service
-			assert.NoError(t, errOf(cache.AddAndTake(t.Context(), "a", "f", func(context.Context, *fission.Function) (executor.Endpoint, error) {
+			assert.NoError(t, fixture.ErrOf(cache.AddAndTake(t.Context(), "a", "f", func(context.Context, *fission.Function) (executor.Endpoint, error) {
 				return executor.Endpoint{Name: pod, Address: "service"}, nil
 			})))
 		}
@@ -213,7 +213,7 @@ func TestTakeGivesNoPodThatIsUnreadyTerminatingOrRetired(t *testing.T) {
 			"deleted": func() { w.Delete("Pod", "a", "deleted") },
 			"retired": func() { w.replicaSet(env, "old", 0) },
 		} {
-			assert.NoError(t, errOf(cache.Add(t.Context(), "a", "f", func(context.Context, *fission.Function) (executor.Endpoint, error) {
+			assert.NoError(t, fixture.ErrOf(cache.Add(t.Context(), "a", "f", func(context.Context, *fission.Function) (executor.Endpoint, error) {
 				w.pod(env, name, specialized+", hash: old", ready)
 				meanwhile()
 				return executor.Endpoint{Name: name, Address: name}, nil

@@ -3,12 +3,17 @@ package poolmgr_test
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/dynamic/fake"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/executor"
-	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/poolmgr"
 	"github.com/tenure/tenure/lifecycle"
 )
@@ -36,19 +41,44 @@ func (n narrator) NamespaceStopped(_ context.Context, namespace string, cause li
 	return nil
 }
 
+const manifest = `
+apiVersion: fission.io/v1
+kind: Environment
+metadata: {namespace: team-a, name: python}
+spec: {version: 3, poolsize: 2}
+---
+apiVersion: fission.io/v1
+kind: Function
+metadata: {namespace: team-a, name: hello}
+`
+
 func Example() {
-	cluster := fixture.ClusterWith(`{"apiVersion": "fission.io/v1", "kind": "Environment",
-		"metadata": {"namespace": "team-a", "name": "python"}, "spec": {"version": 3, "poolsize": 2}}`)
+	cluster := fission.Cluster{Client: fake.NewSimpleDynamicClient(scheme.Scheme, objectsOf(manifest)...)}
 	shared, err := executor.NewShared(cluster, fission.Settings{})
-	fixture.Check(err)
+	check(err)
 	host := make(narrator, 1)
 	pools, err := poolmgr.New(shared, host, poolmgr.Options{})
-	fixture.Check(err)
-	fixture.Check(pools.AddNamespace(context.Background(), "team-a"))
+	check(err)
+	check(pools.AddNamespace(context.Background(), "team-a"))
 	fmt.Println(<-host)
-	fixture.Check(pools.Close())
+	check(pools.Close())
 	fmt.Println(<-host)
 	// Output:
 	// keep 2 python pods warm in team-a
 	// team-a stopped: shutdown
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func objectsOf(manifest string) (objects []runtime.Object) {
+	for document := range strings.SplitSeq(manifest, "---") {
+		obj := &unstructured.Unstructured{}
+		check(yaml.Unmarshal([]byte(document), obj))
+		objects = append(objects, obj)
+	}
+	return objects
 }

@@ -81,18 +81,18 @@ func TestAnEnvironmentKeepsOnePoolThroughEditsAndRelabelling(t *testing.T) {
 			fixture.Remove(t, w.pools, "a")
 			h.Take()
 		}
-		w.expectAfter(time.Hour, "Deployment", "a", "poolmgr-go-a-1")
+		w.expectAfter(time.Hour, "Deployment", "a", "poolmgr-go-a-2")
 	})
 }
 
 func TestAnEditMakesNoSecondPoolWhileTheWatchLags(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.useStockHost()
-		w.Mute("Deployment")
+		w.Lag("Deployment")
 		fixture.Add(t, w.pools, "a")
 		w.env("a", "go", 1)
 		w.env("a", "go", 2)
-		w.expectAfter(0, "Deployment", "a", "poolmgr-go-a-1")
+		w.expectAfter(0, "Deployment", "a", "poolmgr-go-a-2")
 	})
 }
 
@@ -117,14 +117,14 @@ func TestAPoolThatIsDeletedByHandOrCannotBeUpdatedIsMadeAgain(t *testing.T) {
 		w.env("a", "go", 1)
 		fixture.Add(t, w.pools, "a")
 		h.Take()
-		w.Delete("Deployment", "a", "poolmgr-go-a-1")
+		w.Delete("Deployment", "a", "poolmgr-go-a-2")
 		h.Expect(t, "ensure, exists false")
 
 		h.On("ensure, exists true", func(context.Context) error { return fixture.SelectorRefusal("go") })
 		w.env("a", "go", 2)
-		w.expectAfter(time.Minute, "Deployment", "a", "poolmgr-go-a-1")
+		w.expectAfter(time.Minute, "Deployment", "a", "poolmgr-go-a-2")
 		h.Expect(t, "ensure, exists true", "ensure, exists false")
-		fixture.ExpectProblem(t, w.pools, "a", "")
+		fixture.ExpectActive(t, w.pools, "a")
 	})
 }
 
@@ -150,7 +150,7 @@ func TestAStartRemovesThePoolAndPodsOfADeletedEnvironmentAndNoNeighbours(t *test
 func TestAPoolWhoseEnvironmentTheWatchHasYetToShowStays(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.useStockHost()
-		w.Mute("Environment")
+		w.Lag("Environment")
 		fixture.Add(t, w.pools, "a")
 		w.deployment(w.env("a", "go", 1), "of-another-replica")
 		w.expectAfter(time.Minute, "Deployment", "a", "of-another-replica")
@@ -203,7 +203,7 @@ func TestAPoolThatIsReplacedForItsSelectorLosesItsSpecializedPods(t *testing.T) 
 			w.expectCached("a")
 			w.expectAfter(time.Minute, "Pod", "a")
 			h.Expect(t, "ensure, exists true", "ensure, exists false")
-			fixture.ExpectProblem(t, w.pools, "a", "")
+			fixture.ExpectActive(t, w.pools, "a")
 		})
 	}
 }

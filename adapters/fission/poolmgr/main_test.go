@@ -108,5 +108,3 @@ func (w *world) expectCached(namespace string, want ...string) {
 	}
 	assert.Equal(w.t, want, got, "cached pods")
 }
-
-func errOf[T any](_ T, err error) error { return err }

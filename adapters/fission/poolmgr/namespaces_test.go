@@ -22,9 +22,9 @@ func (w *world) expectLookups(namespace string, want error) {
 	s := executor.Service{Function: &fission.Function{}}
 	s.Function.Namespace = namespace
 	for name, err := range map[string]error{
-		"Pool": errOf(w.pools.Pool(namespace, "go")), "Pod": errOf(w.pools.Pod(namespace, "p")),
-		"WarmPods": errOf(w.pools.WarmPods(namespace, "go")), "IsValid": errOf(w.pools.IsValid(s)),
-		"List": errOf(w.pools.Cache().List(namespace)), "ReapIdle": w.pools.ReapIdle(w.t.Context(), namespace),
+		"Pool": fixture.ErrOf(w.pools.Pool(namespace, "go")), "Pod": fixture.ErrOf(w.pools.Pod(namespace, "p")),
+		"WarmPods": fixture.ErrOf(w.pools.WarmPods(namespace, "go")), "IsValid": fixture.ErrOf(w.pools.IsValid(s)),
+		"List": fixture.ErrOf(w.pools.Cache().List(namespace)), "ReapIdle": w.pools.ReapIdle(w.t.Context(), namespace),
 	} {
 		if !errors.Is(err, want) {
 			w.t.Errorf("%s: got %v, want %v", name, err, want)
@@ -75,7 +75,7 @@ func TestANewTenantUnderAnOldNameInheritsNothing(t *testing.T) {
 		assert.NoError(t, w.pools.ReapIdle(t.Context(), "a"))
 		w.host.Expect(t, "ensure a/go 5")
 		w.expectCached("a")
-		fixture.ExpectProblem(t, w.pools, "a", "")
+		fixture.ExpectActive(t, w.pools, "a")
 	})
 }
 
@@ -136,8 +136,8 @@ func TestAMappedNamespaceIsWatchedUntilItsLastOwnerLeaves(t *testing.T) {
 			fixture.Add(t, w.pools, leaves, stays)
 			w.host.ExpectInAnyOrder(t, "ensure pods/py 1", "ensure pods/go 2")
 			assert.Equal(t, [2]int{2, 5}, [2]int{w.Watches("default"), w.Watches("pods")}, "watches")
-			assert.NoError(t, errOf(w.pools.Pod(leaves, "theirs")))
-			assert.Equal(t, true, apierrors.IsNotFound(errOf(w.pools.Pod(stays, "theirs"))), "the other's pod is NotFound")
+			assert.NoError(t, fixture.ErrOf(w.pools.Pod(leaves, "theirs")))
+			assert.Equal(t, true, apierrors.IsNotFound(fixture.ErrOf(w.pools.Pod(stays, "theirs"))), "the other's pod is NotFound")
 
 			fixture.Remove(t, w.pools, leaves)
 			w.expectLookups(leaves, informerset.ErrNotWatched)
@@ -155,11 +155,11 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 		shared, err := executor.NewShared(w.Fission(), fission.Settings{})
 		assert.NoError(t, err)
 		for name, err := range map[string]error{
-			"no watches":      errOf(poolmgr.New(nil, w.host, poolmgr.Options{})),
-			"no host":         errOf(poolmgr.New(shared, nil, poolmgr.Options{})),
+			"no watches":      fixture.ErrOf(poolmgr.New(nil, w.host, poolmgr.Options{})),
+			"no host":         fixture.ErrOf(poolmgr.New(shared, nil, poolmgr.Options{})),
 			"empty namespace": w.pools.AddNamespace(t.Context(), ""),
 			"bad namespace":   w.pools.AddNamespace(t.Context(), "No_Good"),
-			"zero service":    errOf(w.pools.IsValid(executor.Service{})),
+			"zero service":    fixture.ErrOf(w.pools.IsValid(executor.Service{})),
 		} {
 			if err == nil {
 				t.Errorf("%s: no error", name)

@@ -42,7 +42,7 @@ func TestFailedCallsAreRetriedInOrderAndHoldUpNoOtherObject(t *testing.T) {
 		w.host.On("delete pool", nil)
 		time.Sleep(time.Minute)
 		w.host.Expect(t, "delete pool a/go", "ensure a/go 2")
-		fixture.ExpectProblem(t, w.pools, "a", "")
+		fixture.ExpectActive(t, w.pools, "a")
 	})
 }
 
@@ -57,13 +57,13 @@ func TestAMalformedEnvironmentIsReportedAndHarmsNoOther(t *testing.T) {
 			fixture.ExpectProblem(t, w.pools, "a", "broken")
 			w.env("a", "broken", 2)
 			w.host.Expect(t, "ensure a/broken 2")
-			fixture.ExpectProblem(t, w.pools, "a", "")
+			fixture.ExpectActive(t, w.pools, "a")
 
 			w.Apply("Environment", "a", "broken", body)
 			w.host.Expect(t)
 			w.Delete("Environment", "a", "broken")
 			w.host.Expect(t, "delete pool a/broken")
-			fixture.ExpectProblem(t, w.pools, "a", "")
+			fixture.ExpectActive(t, w.pools, "a")
 		})
 	}
 }
@@ -131,7 +131,7 @@ func TestAPodsDeletionIsRetriedUntilThePodIsGone(t *testing.T) {
 		w.pod(env, "p", specialized+", hash: new", ready)
 		time.Sleep(time.Minute)
 		w.host.Expect(t)
-		fixture.ExpectProblem(t, w.pools, "a", "")
+		fixture.ExpectActive(t, w.pools, "a")
 	})
 }
 
@@ -154,8 +154,8 @@ func TestLookupsSeeOnlyThePoolsOwnReadyPods(t *testing.T) {
 			names = append(names, pod.Name)
 		}
 		assert.Equal(t, []string{"w1", "w2"}, names, "warm pods")
-		assert.Equal(t, true, apierrors.IsNotFound(errOf(w.pools.Pod("a", "foreign"))), "foreign pod is NotFound")
-		assert.Equal(t, true, apierrors.IsNotFound(errOf(w.pools.WarmPods("a", "absent"))), "absent pool is NotFound")
+		assert.Equal(t, true, apierrors.IsNotFound(fixture.ErrOf(w.pools.Pod("a", "foreign"))), "foreign pod is NotFound")
+		assert.Equal(t, true, apierrors.IsNotFound(fixture.ErrOf(w.pools.WarmPods("a", "absent"))), "absent pool is NotFound")
 		for endpoint, want := range map[executor.Endpoint]bool{
 			{Name: "taken", Address: "192.0.2.1:8888"}:  true,
 			{Name: "taken", Address: "192.0.2.1"}:       true,
@@ -177,11 +177,11 @@ func TestAHungDeletionOfAPodShowsUntilItReturns(t *testing.T) {
 		w.replicaSet(env, "old", 0)
 		w.serve("a")
 		finish := make(chan struct{})
-		w.host.On("delete pod", func(context.Context) error { <-finish; return nil })
+		w.host.On("delete pod", fixture.WaitFor(finish))
 		w.pod(env, "p", specialized+", hash: old", ready)
 		time.Sleep(time.Minute)
 		fixture.ExpectProblem(t, w.pools, "a", "pod p: a call to the host has not returned")
 		close(finish)
-		fixture.ExpectProblem(t, w.pools, "a", "")
+		fixture.ExpectActive(t, w.pools, "a")
 	})
 }

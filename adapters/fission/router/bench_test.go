@@ -6,13 +6,20 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	kruntime "k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic/fake"
+
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/router"
+	"github.com/tenure/tenure/internal/assert"
 )
 
 const routesPerNamespace = 10
@@ -40,26 +47,54 @@ func (w *statusWriter) ask(h http.Handler, req *http.Request) int {
 	return w.status
 }
 
+// A fakeCluster is client-go's fake, with resource versions. BenchmarkRouter cannot use package
+// fixture's Cluster, whose server wakes the watch of every namespace for each write. That would be
+// most of the time that a change takes.
+type fakeCluster struct {
+	b       *testing.B
+	client  *fake.FakeDynamicClient
+	version int
+}
+
+func newFakeCluster(b *testing.B) *fakeCluster {
+	lists := map[schema.GroupVersionResource]string{
+		{Group: "fission.io", Version: "v1", Resource: "functions"}:    "FunctionList",
+		{Group: "fission.io", Version: "v1", Resource: "httptriggers"}: "HTTPTriggerList",
+	}
+	return &fakeCluster{b: b, client: fake.NewSimpleDynamicClientWithCustomListKinds(kruntime.NewScheme(), lists)}
+}
+
+func (c *fakeCluster) store(kind, namespace, name, body string) {
+	version := schema.GroupVersion{Group: "fission.io", Version: "v1"}
+	resource := version.WithResource(strings.ToLower(kind) + "s")
+	obj := fixture.Object(c.b, version.WithKind(kind), namespace, name, body)
+	c.version++
+	obj.SetResourceVersion(strconv.Itoa(c.version))
+	err := c.client.Tracker().Update(resource, obj, namespace)
+	if apierrors.IsNotFound(err) {
+		err = c.client.Tracker().Create(resource, obj, namespace)
+	}
+	assert.NoError(c.b, err)
+}
+
 // BenchmarkRouter serves and changes a table that is half literal routes and
 // half prefixes.
 func BenchmarkRouter(b *testing.B) {
 	const trigger = "spec: {functionref: {type: name, name: f}, method: %s, %s: %s}"
 	for _, routes := range []int{100, 10_000} {
-		cluster := fixture.New(b)
-		set, err := router.New(cluster.Fission(), &silentHost{}, router.Options{})
-		if err != nil {
-			b.Fatal(err)
-		}
+		cluster := newFakeCluster(b)
+		set, err := router.New(fission.Cluster{Client: cluster.client}, &silentHost{}, router.Options{})
+		assert.NoError(b, err)
 		var targets []string
 		for n := range routes / routesPerNamespace {
 			namespace := fmt.Sprint("tenant-", n)
-			cluster.Store("Function", namespace, "f", "spec: {}")
+			cluster.store("Function", namespace, "f", "spec: {}")
 			for i := range routesPerNamespace {
 				path, field, below := fmt.Sprintf("/%s/route-%d", namespace, i), "relativeurl", ""
 				if i%2 == 1 {
 					field, below = "prefix", "/some/thing"
 				}
-				cluster.Store("HTTPTrigger", namespace, fmt.Sprint("t", i), fmt.Sprintf(trigger, "GET", field, path))
+				cluster.store("HTTPTrigger", namespace, fmt.Sprint("t", i), fmt.Sprintf(trigger, "GET", field, path))
 				targets = append(targets, path+below)
 			}
 			fixture.Add(b, set, namespace)
@@ -78,28 +113,30 @@ func BenchmarkRouter(b *testing.B) {
 			}
 			b.Run(fmt.Sprintf("lookup-%s/routes=%d", spread.name, routes), func(b *testing.B) {
 				for i := 0; b.Loop(); i++ {
-					if req.URL.Path = paths[i%len(paths)]; !set.LookUp(req) {
+					req.URL.Path = paths[i%len(paths)]
+					if !set.LookUp(req) {
 						b.Fatal("no route")
 					}
 				}
 			})
 			b.Run(fmt.Sprintf("request-%s/routes=%d", spread.name, routes), func(b *testing.B) {
 				for i := 0; b.Loop(); i++ {
-					if req.URL.Path = paths[i%len(paths)]; w.ask(set, req) != http.StatusNoContent {
+					req.URL.Path = paths[i%len(paths)]
+					if w.ask(set, req) != http.StatusNoContent {
 						b.Fatal(w.status)
 					}
 				}
 			})
 		}
 		req.URL.Path = targets[0]
-		// From the write until a request sees it.
+		// This measures the time from a write until a request sees it.
 		b.Run(fmt.Sprintf("change/routes=%d", routes), func(b *testing.B) {
 			for b.Loop() {
 				for _, step := range []struct {
 					method string
 					want   int
 				}{{"PUT", http.StatusMethodNotAllowed}, {"GET", http.StatusNoContent}} {
-					cluster.Store("HTTPTrigger", "tenant-0", "t0", fmt.Sprintf(trigger, step.method, "relativeurl", targets[0]))
+					cluster.store("HTTPTrigger", "tenant-0", "t0", fmt.Sprintf(trigger, step.method, "relativeurl", targets[0]))
 					for w.ask(set, req) != step.want {
 						runtime.Gosched()
 					}

@@ -3,7 +3,9 @@ package router_test
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +17,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/router"
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -32,18 +35,14 @@ func TestRemovalTakesRoutesAndWatchesAndReAddingBringsThemBack(t *testing.T) {
 		w.expect("GET /x", "404")
 		w.expect("POST /x", "404")
 		expect(t, w.router.Internal(), map[string]string{"GET /fission-function/a/f": "404"})
-		if open := w.Watches("a"); open != 0 {
-			t.Errorf("%d watches are still open", open)
-		}
+		assert.Equal(t, 0, w.Watches("a"), "open watches")
 		fixture.Remove(t, w.router, "a")
 		w.host.Expect(t, "stopped a: removed")
 		w.expect("GET /b", "b/f /")
 
 		fixture.Add(t, w.router, "a")
 		w.expect("GET /x", "a/f /")
-		if verbs := w.Requests(); len(verbs) != 2 {
-			t.Errorf("requests %v, want only lists and watches", verbs)
-		}
+		assert.SameItems(t, []string{"list", "watch"}, slices.Collect(maps.Keys(w.Requests())))
 	})
 }
 
@@ -71,7 +70,7 @@ func TestRoutesFollowTriggersAndFunctions(t *testing.T) {
 
 		w.Apply("Function", "a", "f", "spec: {}")
 		w.expect("GET /x", "a/f /")
-		fixture.ExpectProblem(t, w.router, "a", "")
+		fixture.ExpectActive(t, w.router, "a")
 
 		w.trigger("a", "f", "method: GET, relativeurl: /y")
 		expect(t, w.router, map[string]string{"GET /x": "404", "GET /y": "a/f /"})
@@ -79,7 +78,7 @@ func TestRoutesFollowTriggersAndFunctions(t *testing.T) {
 		w.Delete("Function", "a", "f")
 		w.expect("GET /y", "404")
 		w.Delete("HTTPTrigger", "a", "f")
-		fixture.ExpectProblem(t, w.router, "a", "")
+		fixture.ExpectActive(t, w.router, "a")
 	})
 }
 
@@ -95,12 +94,12 @@ func TestTheOlderTriggerKeepsItsRouteInAnyOrderOfArrival(t *testing.T) {
 				}
 				fixture.Add(t, w.router, order...)
 				expect(t, w.router, map[string]string{"GET /x/1": "old/f /", "POST /x/1": "new/f /"})
-				fixture.ExpectProblem(t, w.router, "old", "")
+				fixture.ExpectActive(t, w.router, "old")
 				fixture.ExpectProblem(t, w.router, "new", "is shadowed")
 
 				fixture.Remove(t, w.router, "old")
 				w.expect("GET /x/1", "new/f /")
-				fixture.ExpectProblem(t, w.router, "new", "")
+				fixture.ExpectActive(t, w.router, "new")
 			})
 		}
 	}
@@ -162,7 +161,7 @@ func TestABadTriggerIsReportedAndHarmsNoOther(t *testing.T) {
 				expect(t, w.router, map[string]string{"GET /good": "a/f /", "GET /x": "404"})
 				fixture.ExpectProblem(t, w.router, "a", problem)
 				w.Delete("HTTPTrigger", "a", "bad")
-				fixture.ExpectProblem(t, w.router, "a", "")
+				fixture.ExpectActive(t, w.router, "a")
 			})
 		})
 	}
@@ -178,7 +177,7 @@ func TestAFailedHostCallIsRetriedWhileTheOldHandlerServes(t *testing.T) {
 		w.expect("GET /x", "a/f /")
 		w.host.On("handler", nil)
 		time.Sleep(250 * time.Millisecond)
-		fixture.ExpectProblem(t, w.router, "a", "")
+		fixture.ExpectActive(t, w.router, "a")
 	})
 }
 
@@ -186,7 +185,7 @@ func TestAFunctionDeletedWhileTheHostWorksGetsNoRoute(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		fixture.Add(t, w.router, "a")
 		release := make(chan struct{})
-		w.host.On("handler", func(context.Context) error { <-release; return nil })
+		w.host.On("handler", fixture.WaitFor(release))
 		w.route("a", "f", getX)
 		w.Delete("Function", "a", "f")
 		close(release)

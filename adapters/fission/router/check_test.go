@@ -37,8 +37,6 @@ func TestTheRouterLeavesNothingBehind(t *testing.T) {
 			"stopped a: removed", "handler a/f", "stopped a: shutdown")
 		w.expect("GET /f", "404")
 		assert.Equal(t, true, w.router.IsEmpty(), "the table is empty")
-		if open := w.Watches("a"); open != 0 {
-			t.Errorf("%d watches are open", open)
-		}
+		assert.Equal(t, 0, w.Watches("a"), "open watches")
 	})
 }

@@ -75,6 +75,6 @@ func TestADeepPathIsFiledAtABoundedDepth(t *testing.T) {
 		w.get("b", "below", "prefix: "+deep+"/")
 		fixture.Add(t, w.router, "a", "b")
 		expect(t, w.router, map[string]string{"GET " + deep: "a/f /", "GET " + deep + "/y": "b/f /y", "GET " + deep[2:]: "404"})
-		fixture.ExpectProblem(t, w.router, "b", "")
+		fixture.ExpectActive(t, w.router, "b")
 	})
 }

@@ -5,9 +5,15 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/dynamic/fake"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/tenure/tenure/adapters/fission"
-	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/router"
 	"github.com/tenure/tenure/lifecycle"
 )
@@ -24,14 +30,21 @@ func (printer) NamespaceStopped(_ context.Context, namespace string, cause lifec
 	return nil
 }
 
+const manifest = `
+apiVersion: fission.io/v1
+kind: Function
+metadata: {namespace: shop, name: cart}
+---
+apiVersion: fission.io/v1
+kind: HTTPTrigger
+metadata: {namespace: shop, name: cart}
+spec: {method: GET, relativeurl: /cart, functionref: {type: name, name: cart}}
+`
+
 func Example() {
-	cluster := fixture.ClusterWith(
-		`{"apiVersion": "fission.io/v1", "kind": "Function", "metadata": {"namespace": "shop", "name": "cart"}}`,
-		`{"apiVersion": "fission.io/v1", "kind": "HTTPTrigger", "metadata": {"namespace": "shop", "name": "cart"},
-		"spec": {"method": "GET", "relativeurl": "/cart", "functionref": {"type": "name", "name": "cart"}}}`,
-	)
+	cluster := fission.Cluster{Client: fake.NewSimpleDynamicClient(scheme.Scheme, objectsOf(manifest)...)}
 	routes, err := router.New(cluster, printer{}, router.Options{})
-	fixture.Check(err)
+	check(err)
 	get := func() int {
 		answer := httptest.NewRecorder()
 		routes.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/cart", nil))
@@ -39,14 +52,29 @@ func Example() {
 	}
 
 	ctx := context.Background()
-	fixture.Check(routes.AddNamespace(ctx, "shop"))
+	check(routes.AddNamespace(ctx, "shop"))
 	fmt.Println(get())
-	fixture.Check(routes.RemoveNamespace(ctx, "shop"))
+	check(routes.RemoveNamespace(ctx, "shop"))
 	fmt.Println(get())
-	fixture.Check(routes.Close())
+	check(routes.Close())
 	// Output:
 	// called cart
 	// 200
 	// stopped shop: removed
 	// 404
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func objectsOf(manifest string) (objects []runtime.Object) {
+	for document := range strings.SplitSeq(manifest, "---") {
+		obj := &unstructured.Unstructured{}
+		check(yaml.Unmarshal([]byte(document), obj))
+		objects = append(objects, obj)
+	}
+	return objects
 }

@@ -84,13 +84,13 @@ func compareWithMux(t *testing.T, path string, target *url.URL, prefix, encoded 
 		}
 	}
 	expect(t, w.router, map[string]string{"GET /steady": "a/neighbor /", "GET /steady/x": "b/stranger /"})
-	fixture.ExpectProblem(t, w.router, "b", "")
+	fixture.ExpectActive(t, w.router, "b")
 
 	w.Delete("HTTPTrigger", "a", "f")
 	if got, trigger := serve(http.MethodGet); trigger == "f" || got.Code == http.StatusMethodNotAllowed {
 		t.Errorf("the deleted trigger still answers %d", got.Code)
 	}
-	fixture.ExpectProblem(t, w.router, "a", "")
+	fixture.ExpectActive(t, w.router, "a")
 }
 
 const paramsHeader = "X-Fission-Params-"

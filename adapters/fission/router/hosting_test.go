@@ -13,6 +13,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/router"
+	"github.com/tenure/tenure/internal/assert"
 )
 
 func (w *world) storeTemplates(namespace, format string, n int) {
@@ -88,7 +89,7 @@ func TestAReservedMethodLeavesTriggersTheOthers(t *testing.T) {
 		w.route("b", "get", "method: GET, relativeurl: /up")
 		fixture.Add(t, w.router, "a", "b")
 		expect(t, w.router, map[string]string{"GET /up": "healthy", "POST /up": "a/post /", "PUT /up": "405"})
-		fixture.ExpectProblem(t, w.router, "a", "")
+		fixture.ExpectActive(t, w.router, "a")
 		fixture.ExpectProblem(t, w.router, "b", "reserved")
 	})
 }
@@ -105,9 +106,7 @@ func TestAHostLearnsEachTriggersOutcomeWhenItChanges(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		h := &outcomeHost{}
 		set, err := router.New(w.Fission(), h, router.Options{})
-		if err != nil {
-			t.Fatal(err)
-		}
+		assert.NoError(t, err)
 		fixture.Add(t, set, "a")
 		const spec = "method: GET, relativeurl: /x"
 		w.route("a", "old", spec)
@@ -129,9 +128,7 @@ func BenchmarkTemplates(b *testing.B) {
 		w.storeTemplates("big", "/api/{version}/r%d", n)
 		w.storeTemplates("other", "/api/{version}/other%d", 1)
 		set, err := router.New(w.Fission(), &silentHost{}, router.Options{})
-		if err != nil {
-			b.Fatal(err)
-		}
+		assert.NoError(b, err)
 		fixture.Add(b, set, "other")
 		req, out := httptest.NewRequest(http.MethodGet, "/api/v1/other0", nil), &statusWriter{ResponseWriter: httptest.NewRecorder()}
 		request := func() {

@@ -63,7 +63,7 @@ func TestWithinANamespaceTheMostSpecificRouteWins(t *testing.T) {
 			"GET /p/q/r": "a/exact /", "POST /p/q/r": "a/short /q/r", "GET http://b.test/p/x": "a/host /x",
 			"PUT /p/q/r": "405",
 		})
-		fixture.ExpectProblem(t, w.router, "a", "")
+		fixture.ExpectActive(t, w.router, "a")
 	})
 }
 
@@ -80,8 +80,8 @@ func TestRequestsCarryFissionsHeaders(t *testing.T) {
 		w.router.ServeHTTP(httptest.NewRecorder(), req)
 		want := http.Header{
 			"X-Fission-Params-Id": {"7"}, "X-Fission-Full-Url": {"/u/7?q=1"},
-			"X-Fission-Function-Uid": {"uid-1"}, "X-Fission-Function-Name": {"f"},
-			"X-Fission-Function-Namespace": {"a"}, "X-Fission-Function-Resourceversion": {"1"},
+			"X-Fission-Function-Uid": {"uid-2"}, "X-Fission-Function-Name": {"f"},
+			"X-Fission-Function-Namespace": {"a"}, "X-Fission-Function-Resourceversion": {"2"},
 		}
 		if diff := cmp.Diff(want, got); diff != "" || trigger != "f" {
 			t.Errorf("trigger %q, headers (-want +got):\n%s", trigger, diff)

@@ -59,12 +59,12 @@ func TestAYoungerTriggerGetsOnlyTheRequestsThatAreLeft(t *testing.T) {
 					if test.left != "" {
 						assert.Equal(t, "rival", servedBy(replica, test.left))
 					}
-					fixture.ExpectProblem(t, replica, "owner", "")
+					fixture.ExpectActive(t, replica, "owner")
 					fixture.ExpectProblem(t, replica, "rival", "is shadowed")
 				}
 				w.Delete("HTTPTrigger", "owner", "t")
 				assert.Equal(t, "rival", servedBy(w.router, test.kept))
-				fixture.ExpectProblem(t, w.router, "rival", "")
+				fixture.ExpectActive(t, w.router, "rival")
 			})
 		})
 	}
@@ -82,7 +82,7 @@ func TestTriggersThatShareNoRequestAreNotShadowed(t *testing.T) {
 			w.get("a", "t", specs[0])
 			w.get("b", "t", specs[1])
 			fixture.Add(t, w.router, "a", "b")
-			fixture.ExpectProblem(t, w.router, "b", "")
+			fixture.ExpectActive(t, w.router, "b")
 		})
 	}
 }
@@ -94,8 +94,8 @@ func TestTheCatchAllYieldsToEveryoneButAYoungerOne(t *testing.T) {
 		w.get("shop", "t", "relativeurl: '/{page}'")
 		w.get("late", "t", "prefix: /")
 		expect(t, w.router, map[string]string{"GET /cart": "shop/f /", "GET /a/b": "site/f /a/b"})
-		fixture.ExpectProblem(t, w.router, "site", "")
-		fixture.ExpectProblem(t, w.router, "shop", "")
+		fixture.ExpectActive(t, w.router, "site")
+		fixture.ExpectActive(t, w.router, "shop")
 		fixture.ExpectProblem(t, w.router, "late", "is shadowed")
 
 		w.get("site", "t", "prefix: /, methods: [PUT]")
@@ -112,7 +112,7 @@ func TestAnOwnerMayRefineItsRoutesAndNoRivalDegradesIt(t *testing.T) {
 		w.get("rival", "t", "relativeurl: /shop/cart")
 		w.route("owner", "cart", "method: GET, relativeurl: /shop/cart")
 		w.expect("GET /shop/cart", "owner/cart /")
-		fixture.ExpectProblem(t, w.router, "owner", "")
+		fixture.ExpectActive(t, w.router, "owner")
 		w.Delete("HTTPTrigger", "owner", "all")
 		w.expect("GET /shop/cart", "rival/f /")
 		fixture.ExpectProblem(t, w.router, "owner", "is shadowed")
@@ -135,7 +135,7 @@ func TestAnEditClaimsOnlyWhatIsLeftAndKeepsWhatItHad(t *testing.T) {
 		w.get("waiting", "later", "relativeurl: /a/z")
 		assert.Equal(t, "old", servedBy(w.router, "/a/z"))
 		fixture.ExpectProblem(t, w.router, "old", "is shadowed")
-		fixture.ExpectProblem(t, w.router, "owner", "")
+		fixture.ExpectActive(t, w.router, "owner")
 
 		// What it has let go is no longer its own.
 		w.get("old", "t", "prefix: /elsewhere/")
@@ -249,7 +249,7 @@ func TestARivalGetsNothingWhileTheOwnerCannotServe(t *testing.T) {
 		fail()
 		w.expect("GET /x", "503")
 		fixture.ExpectProblem(t, w.router, "rival", "is shadowed")
-		w.host.On("start", func(context.Context) error { time.Sleep(90 * time.Second); return nil })
+		w.host.On("start", fixture.Sleep(90*time.Second))
 		w.Forbid("owner", false)
 		time.Sleep(time.Minute)
 		w.expect("GET /x", "503")
@@ -274,7 +274,7 @@ func TestAFailedOwnerLetsGoWhenItLeavesOrItsTriggerHasGone(t *testing.T) {
 				change(w)
 				time.Sleep(time.Minute)
 				w.expect("GET /x", "rival/f /")
-				fixture.ExpectProblem(t, w.router, "rival", "")
+				fixture.ExpectActive(t, w.router, "rival")
 				assert.NoError(t, w.router.Close())
 				assert.Equal(t, true, w.router.IsEmpty(), "the table is empty")
 			})
@@ -374,7 +374,7 @@ func TestTheHomePageIsATenantsBeforeItIsTheHosts(t *testing.T) {
 			w.route("b", "post", "method: POST, relativeurl: /")
 			fixture.Add(t, w.router, "a", "b")
 			expect(t, w.router, map[string]string{"GET http://a.example/": "a/f /", "GET http://b.example/": "b/f /", "GET /": "healthy"})
-			fixture.ExpectProblem(t, w.router, "b", "")
+			fixture.ExpectActive(t, w.router, "b")
 		})
 	}
 }

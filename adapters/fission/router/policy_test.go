@@ -14,6 +14,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/router"
 	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/internal/memserver"
 )
 
 // annotated leaves out an annotation that is "-".
@@ -25,6 +26,15 @@ func annotated(name, hosts, prefixes string) *corev1.Namespace {
 		}
 	}
 	return namespace
+}
+
+// namespacesOf returns a client for a server that holds namespaces.
+func namespacesOf(namespaces ...*corev1.Namespace) memserver.Client[*corev1.Namespace, *corev1.NamespaceList] {
+	server := memserver.New("uid")
+	for _, namespace := range namespaces {
+		server.Put(namespace)
+	}
+	return server.Connect().Namespaces()
 }
 
 func TestAnnotationsSayWhatANamespaceMayClaim(t *testing.T) {
@@ -70,7 +80,7 @@ func TestAnnotationsSayWhatANamespaceMayClaim(t *testing.T) {
 
 func TestAnnotationsShareAPrefixConfineRivalsAndFollowTheirEdits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		namespaces := fake.NewClientset(annotated("api", "-", "/api"), annotated("orders", "-", "/api/orders"), annotated("rival", "-", "/own")).CoreV1().Namespaces()
+		namespaces := namespacesOf(annotated("api", "-", "/api"), annotated("orders", "-", "/api/orders"), annotated("rival", "-", "/own"))
 		opts := router.Options{Policy: router.ByAnnotations, Namespaces: namespaces}
 		w := newWorld(t, opts)
 		w.get("rival", "t", "prefix: /own/")
@@ -80,8 +90,8 @@ func TestAnnotationsShareAPrefixConfineRivalsAndFollowTheirEdits(t *testing.T) {
 		w.get("rival", "t", "relativeurl: /api/login")
 		for _, replica := range []*router.HTTPTriggerSet{w.router, w.replica(opts, "rival", "orders", "api")} {
 			expect(t, replica, map[string]string{"GET /api/login": "api/f /login", "GET /api/orders/1": "orders/f /1"})
-			fixture.ExpectProblem(t, replica, "api", "")
-			fixture.ExpectProblem(t, replica, "orders", "")
+			fixture.ExpectActive(t, replica, "api")
+			fixture.ExpectActive(t, replica, "orders")
 			fixture.ExpectProblem(t, replica, "rival", "is under none")
 		}
 		expect(t, w.replica(opts, "rival"), map[string]string{"GET /api/login": "404"})
@@ -90,14 +100,14 @@ func TestAnnotationsShareAPrefixConfineRivalsAndFollowTheirEdits(t *testing.T) {
 			_, err := namespaces.Update(t.Context(), namespace, metav1.UpdateOptions{})
 			assert.NoError(t, err)
 		}
-		fixture.ExpectProblem(t, w.router, "rival", "")
+		fixture.ExpectActive(t, w.router, "rival")
 		expect(t, w.router, map[string]string{"GET /api/login": "rival/f /", "GET /api/orders/1": "api/f /orders/1"})
 	})
 }
 
 // sharing returns a world in which the namespaces a and b may both use /api, and a way to change that.
 func sharing(t *testing.T) (w *world, allow func(namespace, prefixes string)) {
-	namespaces := fake.NewClientset(annotated("a", "-", "/api"), annotated("b", "-", "/api")).CoreV1().Namespaces()
+	namespaces := namespacesOf(annotated("a", "-", "/api"), annotated("b", "-", "/api"))
 	w = newWorld(t, router.Options{Policy: router.ByAnnotations, Namespaces: namespaces})
 	fixture.Add(t, w.router, "a", "b")
 	return w, func(namespace, prefixes string) {
@@ -159,6 +169,7 @@ func TestAPolicyOfYourOwnSharesRefusesAndMayPanic(t *testing.T) {
 			}
 			return router.Exclusive, nil
 		}
+		// Hosts test their policies on client-go's fake, whose watches ignore the field selector.
 		namespaces := fake.NewClientset(annotated("a", "-", "-"), annotated("b", "-", "-")).CoreV1().Namespaces()
 		w := newWorld(t, router.Options{Policy: policy, Namespaces: namespaces})
 		w.get("a", "shared", "prefix: /api/")
@@ -172,7 +183,7 @@ func TestAPolicyOfYourOwnSharesRefusesAndMayPanic(t *testing.T) {
 		for target, want := range map[string]string{"/api/b/1": "b", "/api/1": "a", "/shop/b/1": "a", "/refused/": "404", "/panics/": "404"} {
 			assert.Equal(t, want, servedBy(w.router, target), target)
 		}
-		fixture.ExpectProblem(t, w.router, "a", "")
+		fixture.ExpectActive(t, w.router, "a")
 		for _, problem := range []string{"not today", "boom", `shared: GET "/shop/b/" is shadowed`, `same: GET "/api/" is shadowed`} {
 			fixture.ExpectProblem(t, w.router, "b", problem)
 		}
