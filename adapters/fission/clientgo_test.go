@@ -24,7 +24,8 @@ import (
 func TestAListerGivesTheForksOwnType(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		kube := fake.NewClientset()
-		shared, err := executor.NewShared(fission.ClusterOf(forkClientset{}, kube.CoreV1(), kube.AppsV1()), fission.Settings{})
+		shared, err := executor.NewShared(fission.ClusterOf(forkClientset{}, kube.CoreV1(), kube.AppsV1()),
+			fission.Settings{})
 		assert.NoError(t, err)
 		pools, err := poolmgr.New(shared, &forkHost{}, poolmgr.Options{})
 		assert.NoError(t, err)
@@ -49,31 +50,35 @@ func TestAListerGivesTheForksOwnType(t *testing.T) {
 }
 
 func TestAHandlerReceivesOriginalsInARunningNamespaceAndNothingAtItsStop(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		shared, err := executor.NewShared(w.Fission(), fission.Settings{})
+	withRig(t, func(t *testing.T, r *rig) {
+		shared, err := executor.NewShared(r.Fission(), fission.Settings{})
 		assert.NoError(t, err)
 		pools, err := poolmgr.New(shared, &forkHost{}, poolmgr.Options{})
 		assert.NoError(t, err)
 		record := func(verb string, obj any) {
 			fn := obj.(*unstructured.Unstructured)
-			pools.Go(fn.GetNamespace(), func(ctx context.Context) { _ = w.Record(ctx, "%s %s %d", verb, fn.GetName(), fn.GetGeneration()) })
+			pools.Go(fn.GetNamespace(), func(ctx context.Context) {
+				_ = r.Record(ctx, "%s %s %d", verb, fn.GetName(), fn.GetGeneration())
+			})
 		}
 		handler := cache.ResourceEventHandlerFuncs{
 			AddFunc:    func(obj any) { record("add", obj) },
 			UpdateFunc: func(old, _ any) { record("update from", old) },
-			DeleteFunc: func(obj any) { _ = w.Record(t.Context(), "delete %s", obj.(*unstructured.Unstructured).GetName()) },
+			DeleteFunc: func(obj any) {
+				_ = r.Record(t.Context(), "delete %s", obj.(*unstructured.Unstructured).GetName())
+			},
 		}
 		assert.NoError(t, fission.Handle(pools, shared.Functions(), handler))
-		w.Store("Function", "blue", "f", "spec: {}")
+		r.Store("Function", "blue", "f", "spec: {}")
 		fixture.Add(t, pools, "blue")
-		w.Expect(t, "add f 1")
-		w.Apply("Function", "blue", "f", "spec: {retainPods: 1}")
+		r.Expect(t, "add f 1")
+		r.Apply("Function", "blue", "f", "spec: {retainPods: 1}")
 		fixture.Remove(t, pools, "blue")
-		w.Expect(t, "update from f 1")
+		r.Expect(t, "update from f 1")
 		fixture.Add(t, pools, "blue")
-		w.Expect(t, "add f 2")
-		w.Delete("Function", "blue", "f")
-		w.Expect(t, "delete f")
+		r.Expect(t, "add f 2")
+		r.Delete("Function", "blue", "f")
+		r.Expect(t, "delete f")
 		assert.ErrorContains(t, fission.Handle(pools, shared.Functions(), handler), "before the first namespace")
 	})
 }

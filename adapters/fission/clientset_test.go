@@ -61,7 +61,8 @@ func (forkClientset) TimeTriggers(namespace string) generatedClient[timeTriggerS
 func TestAForkPassesItsTypedClients(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		kube, host := fake.NewClientset(), &forkHost{}
-		shared, err := executor.NewShared(fission.ClusterOf(forkClientset{}, kube.CoreV1(), kube.AppsV1()), fission.Settings{})
+		shared, err := executor.NewShared(fission.ClusterOf(forkClientset{}, kube.CoreV1(), kube.AppsV1()),
+			fission.Settings{})
 		assert.NoError(t, err)
 		pools, err := poolmgr.New(shared, host, poolmgr.Options{})
 		assert.NoError(t, err)

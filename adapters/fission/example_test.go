@@ -14,7 +14,8 @@ import (
 
 // The timer has no adapter, and follows the label with its handlers unchanged.
 func ExampleProcess() {
-	blue := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "blue", Labels: map[string]string{"fission.io/managed": "true"}}}
+	managed := map[string]string{"fission.io/managed": "true"}
+	blue := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "blue", Labels: managed}}
 	kube := fake.NewClientset(blue)
 	crds := forkClientset{} // This stands for the fork's generated clientset.
 	ctx, stop := context.WithCancel(context.Background())

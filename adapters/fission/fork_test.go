@@ -69,10 +69,15 @@ func informerFor[T runtime.Object](example T) func(*forkFactory) cache.SharedInd
 					list.Items = append(list.Items, runtime.RawExtension{Object: obj})
 				}
 			}
+			// The informer needs a resync period. Without one, client-go v0.34 stops synctest's clock.
 			f.informers[kind] = cache.NewSharedIndexInformer(listOnly{&cache.ListWatch{
-				ListWithContextFunc:  func(context.Context, metav1.ListOptions) (runtime.Object, error) { return list, nil },
-				WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) { return watch.NewFake(), nil },
-			}}, example, time.Hour, cache.Indexers{}) // with no resync, client-go v0.34 stops synctest's clock
+				ListWithContextFunc: func(context.Context, metav1.ListOptions) (runtime.Object, error) {
+					return list, nil
+				},
+				WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) {
+					return watch.NewFake(), nil
+				},
+			}}, example, time.Hour, cache.Indexers{})
 		}
 		return f.informers[kind]
 	}
@@ -111,7 +116,8 @@ func TestAForkPassesItsOwnTypesAndFactories(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var running atomic.Int32
 		factories := informerset.NewFactories(func(namespace string) (*forkFactory, error) {
-			meta := metav1.ObjectMeta{Namespace: namespace, Name: "x", Labels: map[string]string{"executorType": "poolmgr"}}
+			meta := metav1.ObjectMeta{Namespace: namespace, Name: "x",
+				Labels: map[string]string{"executorType": "poolmgr"}}
 			return &forkFactory{
 				informers: map[string]cache.SharedIndexInformer{}, started: map[string]bool{}, running: &running,
 				objects: []runtime.Object{

@@ -21,7 +21,8 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestTourShowsEachStep(t *testing.T) {
-	t.Setenv("FISSION_RESOURCE_NAMESPACES", "Not_A_Name") // the tour must not read it
+	// The tour must not read this variable.
+	t.Setenv("FISSION_RESOURCE_NAMESPACES", "Not_A_Name")
 	const all = "router, poolmgr, newdeploy, container, environments, packages\n"
 	var out bytes.Buffer
 	if err := run(t.Context(), nil, &out, &out); err != nil {
@@ -65,9 +66,10 @@ func TestTourFailsWhenAStepDoesNotHold(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out bytes.Buffer
 		tour := newTour(&out)
-		tour.cluster.client.PrependReactor("list", "httptriggers", func(a clienttesting.Action) (bool, runtime.Object, error) {
-			return a.GetNamespace() == "beta", nil, errors.New("broken")
-		})
+		tour.cluster.client.PrependReactor("list", "httptriggers",
+			func(a clienttesting.Action) (bool, runtime.Object, error) {
+				return a.GetNamespace() == "beta", nil, errors.New("broken")
+			})
 		err := tour.run(t.Context())
 		if err == nil || !strings.Contains(err.Error(), "beta (uid-2) is Failed") {
 			t.Errorf("the tour returned %v, want an error that says what it saw of beta", err)

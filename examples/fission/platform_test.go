@@ -24,7 +24,8 @@ func TestNamespacesArePinnedOnlyByAVariable(t *testing.T) {
 				cluster := newFakeCluster()
 				must(t, cluster.createTenant("alpha", "hello"))
 				must(t, cluster.setManaged("alpha", true))
-				p, err := newPlatform(cluster.client, defaultSelector, nil, func(v string) string { return test.env[v] }, slog.New(slog.DiscardHandler))
+				p, err := newPlatform(cluster.client, defaultSelector, nil,
+					func(v string) string { return test.env[v] }, slog.New(slog.DiscardHandler))
 				must(t, err)
 				ctx, stop := context.WithCancel(t.Context())
 				stopped := make(chan error, 1)
@@ -41,9 +42,12 @@ func TestNamespacesArePinnedOnlyByAVariable(t *testing.T) {
 }
 
 func TestBadVariableIsNamed(t *testing.T) {
-	for _, variable := range []string{"FISSION_RESOURCE_NAMESPACES", "FISSION_BUILDER_NAMESPACE", "CONTAINER_OBJECT_REAPER_INTERVAL"} {
+	for _, variable := range []string{
+		"FISSION_RESOURCE_NAMESPACES", "FISSION_BUILDER_NAMESPACE", "CONTAINER_OBJECT_REAPER_INTERVAL",
+	} {
 		env := map[string]string{variable: "Not_Valid"}
-		_, err := newPlatform(newFakeCluster().client, defaultSelector, nil, func(v string) string { return env[v] }, slog.New(slog.DiscardHandler))
+		_, err := newPlatform(newFakeCluster().client, defaultSelector, nil, func(v string) string { return env[v] },
+			slog.New(slog.DiscardHandler))
 		if err == nil || !strings.Contains(err.Error(), variable) {
 			t.Errorf("got error %v, want one that names %s", err, variable)
 		}

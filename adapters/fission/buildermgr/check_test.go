@@ -8,23 +8,23 @@ import (
 )
 
 func TestTheEnvironmentWatcherLeavesNothingBehind(t *testing.T) {
-	inWorld(t, false, func(t *testing.T, w *world) {
-		ensure, removed := "ensure a/env-"+w.environment("a", withBuilder), "stopped a: removed"
-		lifecycletest.Check(t, "a", w.environments)
-		w.builders.Expect(t, ensure, removed, ensure, removed, removed, ensure, "stopped a: shutdown")
-		assert.Equal(t, 0, w.Watches("a"), "open watches")
+	withRig(t, false, func(t *testing.T, r *rig) {
+		ensure, removed := "ensure a/env-"+r.environment("a", withBuilder), "stopped a: removed"
+		lifecycletest.Check(t, "a", r.environments)
+		r.builders.Expect(t, ensure, removed, ensure, removed, removed, ensure, "stopped a: shutdown")
+		assert.Equal(t, 0, r.Watches("a"), "open watches")
 	})
 }
 
 func TestThePackageWatcherLeavesNothingBehind(t *testing.T) {
-	inWorld(t, false, func(t *testing.T, w *world) {
-		w.pod("a", w.environment("a", withBuilder), true)
-		w.request("a", "p")
-		w.blockBuilds()
-		lifecycletest.Check(t, "a", w.packages)
+	withRig(t, false, func(t *testing.T, r *rig) {
+		r.pod("a", r.environment("a", withBuilder), true)
+		r.request("a", "p")
+		r.blockBuilds()
+		lifecycletest.Check(t, "a", r.packages)
 		const running, build, removed = "running a/p", "build a/p", "stopped a: removed"
-		w.host.Expect(t, running, build, "cancelled", removed, running, build, "cancelled", removed,
+		r.host.Expect(t, running, build, "cancelled", removed, running, build, "cancelled", removed,
 			removed, running, build, "cancelled", "stopped a: shutdown")
-		assert.Equal(t, 0, w.Watches("a"), "open watches")
+		assert.Equal(t, 0, r.Watches("a"), "open watches")
 	})
 }

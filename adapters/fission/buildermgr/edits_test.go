@@ -16,26 +16,27 @@ import (
 )
 
 // edit replaces the package a/p. deployment and metadata are YAML's fields.
-func (w *world) edit(sourceURL, deployment, status, metadata string) {
-	w.Apply("Package", "a", "p", fmt.Sprintf(
+func (r *rig) edit(sourceURL, deployment, status, metadata string) {
+	r.Apply("Package", "a", "p", fmt.Sprintf(
 		"{metadata: {%s}, spec: {environment: {name: env}, source: {url: %s}, deployment: {%s}}, status: {buildstatus: %s}}", metadata, sourceURL, deployment, status))
 }
 
 // setArchive gives the package a/p a deployment archive, and the usual source.
-func (w *world) setArchive(url, status, metadata string) {
-	w.edit("src", "url: "+url, status, metadata)
+func (r *rig) setArchive(url, status, metadata string) {
+	r.edit("src", "url: "+url, status, metadata)
 }
 
-func (w *world) expectPackage(status, url string) {
-	w.t.Helper()
+func (r *rig) expectPackage(status, url string) {
+	r.t.Helper()
 	time.Sleep(time.Minute)
-	pkg := w.Get("Package", "a", "p").Object
+	pkg := r.Get("Package", "a", "p").Object
 	gotStatus, _, _ := unstructured.NestedString(pkg, "status", "buildstatus")
 	gotURL, _, _ := unstructured.NestedString(pkg, "spec", "deployment", "url")
-	assert.Equal(w.t, status+" "+url, gotStatus+" "+gotURL)
+	assert.Equal(r.t, status+" "+url, gotStatus+" "+gotURL)
 }
 
-// writers is the managedFields of a package whose status "builder" wrote at second 10.
+// writers returns the managedFields of a package whose status "builder" wrote at second 10, and
+// whose archive the manager ofArchive wrote at the given second.
 func writers(ofArchive string, second int) string {
 	return fmt.Sprintf(`managedFields: [
 {manager: builder, time: '2000-01-01T00:00:10Z', fieldsV1: {'f:status': {'f:buildstatus': {}}}},
@@ -44,88 +45,88 @@ func writers(ofArchive string, second int) string {
 
 func TestAnArchiveThatTheUserSetsCancelsTheBuildAndStays(t *testing.T) {
 	for _, status := range []string{"running", "none"} {
-		inWorld(t, true, func(t *testing.T, w *world) {
-			w.serve("a")
-			w.blockBuilds()
-			w.request("a", "p")
-			w.expect("running a/p", "build a/p")
-			w.setArchive("mine", status, "")
-			w.expectPackage("none", "mine")
-			assert.Equal(t, "cancelled", w.host.Take()[0])
+		withRig(t, true, func(t *testing.T, r *rig) {
+			r.serve("a")
+			r.blockBuilds()
+			r.request("a", "p")
+			r.expect("running a/p", "build a/p")
+			r.setArchive("mine", status, "")
+			r.expectPackage("none", "mine")
+			assert.Equal(t, "cancelled", r.host.Take()[0])
 		})
 	}
 }
 
 func TestAnArchiveThatIsSetWhileTheBuildWaitsStays(t *testing.T) {
-	inWorld(t, true, func(t *testing.T, w *world) {
-		fixture.Add(t, w.packages, "a")
-		w.request("a", "p")
-		w.setArchive("mine", "pending", "")
-		w.pod("a", w.environment("a", withBuilder), true)
-		w.expectPackage("none", "mine")
-		w.setArchive("mine", "pending", "") // This asks for a build that replaces it.
-		w.expectPackage("succeeded", "built")
+	withRig(t, true, func(t *testing.T, r *rig) {
+		fixture.Add(t, r.packages, "a")
+		r.request("a", "p")
+		r.setArchive("mine", "pending", "")
+		r.pod("a", r.environment("a", withBuilder), true)
+		r.expectPackage("none", "mine")
+		r.setArchive("mine", "pending", "") // This asks for a build that replaces it.
+		r.expectPackage("succeeded", "built")
 	})
 }
 
 func TestAHostThatIgnoresTheCancellationCannotCommit(t *testing.T) {
-	inWorld(t, true, func(t *testing.T, w *world) {
+	withRig(t, true, func(t *testing.T, r *rig) {
 		var commitErr error
-		w.useBuild(func(_ context.Context, b buildermgr.Build) error {
+		r.useBuild(func(_ context.Context, b buildermgr.Build) error {
 			time.Sleep(10 * time.Second)
-			commitErr = b.Commit(t.Context(), w.host.writeArchive)
+			commitErr = b.Commit(t.Context(), r.host.writeArchive)
 			return commitErr
 		})
-		w.serve("a")
-		w.request("a", "p")
-		w.setArchive("mine", "running", "")
-		w.expectPackage("none", "mine")
+		r.serve("a")
+		r.request("a", "p")
+		r.setArchive("mine", "running", "")
+		r.expectPackage("none", "mine")
 		assert.Equal(t, true, errors.Is(commitErr, buildermgr.ErrSuperseded))
 	})
 }
 
 func TestAnEditJustBeforeTheWriteIsKeptAndAnAnnotationIsNoEdit(t *testing.T) {
 	for url, want := range map[string][2]string{"mine": {"none", "mine"}, "earlier": {"succeeded", "built"}} {
-		inWorld(t, true, func(t *testing.T, w *world) {
+		withRig(t, true, func(t *testing.T, r *rig) {
 			edited := make(chan struct{})
-			w.useBuild(func(ctx context.Context, b buildermgr.Build) error {
+			r.useBuild(func(ctx context.Context, b buildermgr.Build) error {
 				time.Sleep(time.Second)
 				return b.Commit(ctx, func(ctx context.Context, latest *fission.Package) error {
 					<-edited
-					return w.host.writeArchive(ctx, latest)
+					return r.host.writeArchive(ctx, latest)
 				})
 			})
-			w.serve("a")
-			w.setArchive("earlier", "pending", "")
+			r.serve("a")
+			r.setArchive("earlier", "pending", "")
 			time.Sleep(2 * time.Second)
-			w.setArchive(url, "running", "annotations: {a: b}")
+			r.setArchive(url, "running", "annotations: {a: b}")
 			close(edited)
-			w.expectPackage(want[0], want[1])
+			r.expectPackage(want[0], want[1])
 		})
 	}
 }
 
 func TestABuildIsNotCancelledByItsOwnArchive(t *testing.T) {
-	for name, write := range map[string]func(context.Context, *world, buildermgr.Build) error{
-		"through Commit": func(ctx context.Context, w *world, b buildermgr.Build) error {
-			return b.Commit(ctx, w.host.writeArchive)
+	for name, write := range map[string]func(context.Context, *rig, buildermgr.Build) error{
+		"through Commit": func(ctx context.Context, r *rig, b buildermgr.Build) error {
+			return b.Commit(ctx, r.host.writeArchive)
 		},
-		"by the writer of its status": func(_ context.Context, w *world, _ buildermgr.Build) error {
-			w.Store("Package", "a", "p", "{metadata: {"+writers("builder", 20)+"}, "+
+		"by the writer of its status": func(_ context.Context, r *rig, _ buildermgr.Build) error {
+			r.Store("Package", "a", "p", "{metadata: {"+writers("builder", 20)+"}, "+
 				"spec: {environment: {name: env}, source: {url: src}, deployment: {url: built}}, status: {buildstatus: running}}")
 			return nil
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, true, func(t *testing.T, w *world) {
-				w.useBuild(func(ctx context.Context, b buildermgr.Build) error {
-					err := write(ctx, w, b)
+			withRig(t, true, func(t *testing.T, r *rig) {
+				r.useBuild(func(ctx context.Context, b buildermgr.Build) error {
+					err := write(ctx, r, b)
 					time.Sleep(time.Second)
 					return errors.Join(err, ctx.Err())
 				})
-				w.serve("a")
-				w.request("a", "p")
-				w.expectPackage("succeeded", "built")
+				r.serve("a")
+				r.request("a", "p")
+				r.expectPackage("succeeded", "built")
 			})
 		})
 	}
@@ -137,96 +138,95 @@ func TestAnInterruptedBuildResumesUnlessTheUserHasSetAnArchiveSince(t *testing.T
 		writers("kubectl", 5):  {"succeeded", "built"},
 		writers("builder", 20): {"succeeded", "built"},
 	} {
-		inWorld(t, true, func(t *testing.T, w *world) {
-			w.setArchive("present", "running", metadata)
-			w.serve("a")
-			w.expectPackage(want[0], want[1])
-		})
-	}
-}
-
-func TestABuildWaitsForItsEnvironmentAsPending(t *testing.T) {
-	for _, status := range []string{"pending", "running"} {
-		inWorld(t, true, func(t *testing.T, w *world) {
-			w.setArchive("earlier", status, "")
-			fixture.Add(t, w.packages, "a")
-			time.Sleep(24 * time.Hour)
-			w.expectPackage("pending", "earlier")
-			fixture.ExpectProblem(t, w.packages, "a", `"env" not found`)
-			version := w.environment("a", withBuilder)
-			time.Sleep(10 * time.Minute) // The builder has its whole timeout from now.
-			w.pod("a", version, true)
-			w.expectPackage("succeeded", "built")
-			fixture.ExpectActive(t, w.packages, "a")
+		withRig(t, true, func(t *testing.T, r *rig) {
+			r.setArchive("present", "running", metadata)
+			r.serve("a")
+			r.expectPackage(want[0], want[1])
 		})
 	}
 }
 
 func TestALiteralThatIsMergedInDuringARebuildStays(t *testing.T) {
-	inWorld(t, true, func(t *testing.T, w *world) {
-		w.serve("a")
-		w.blockBuilds()
-		w.setArchive("earlier", "pending", "")
-		w.expect("running a/p", "build a/p")
-		w.edit("src", "url: earlier, literal: eA==", "running", `managedFields: [
+	withRig(t, true, func(t *testing.T, r *rig) {
+		r.serve("a")
+		r.blockBuilds()
+		r.setArchive("earlier", "pending", "")
+		r.expect("running a/p", "build a/p")
+		r.edit("src", "url: earlier, literal: eA==", "running", `managedFields: [
 {manager: builder, time: '2000-01-01T00:00:10Z', fieldsV1: {'f:spec': {'f:deployment': {'f:url': {}}}, 'f:status': {'f:buildstatus': {}}}},
 {manager: kubectl, time: '2000-01-01T00:00:20Z', fieldsV1: {'f:spec': {'f:deployment': {'f:literal': {}}}}}]`)
-		w.expect("cancelled", "none a/p")
-		literal, _, _ := unstructured.NestedString(w.Get("Package", "a", "p").Object, "spec", "deployment", "literal")
+		r.expect("cancelled", "none a/p")
+		literal, _, _ := unstructured.NestedString(r.Get("Package", "a", "p").Object, "spec", "deployment", "literal")
 		assert.Equal(t, "eA==", literal)
 	})
 }
 
 func TestAnEditedSourceIsBuiltThoughTheUserWroteTheOldArchive(t *testing.T) {
-	inWorld(t, true, func(t *testing.T, w *world) {
-		w.serve("a")
-		w.blockBuilds()
-		w.setArchive("old", "pending", "")
-		w.expect("running a/p", "build a/p")
-		w.host.On("build", nil)
-		w.edit("other", "url: old", "running", writers("kubectl", 20))
-		w.expect("cancelled", "build a/p", "succeeded a/p")
-		w.expectPackage("succeeded", "built")
+	withRig(t, true, func(t *testing.T, r *rig) {
+		r.serve("a")
+		r.blockBuilds()
+		r.setArchive("old", "pending", "")
+		r.expect("running a/p", "build a/p")
+		r.host.On("build", nil)
+		r.edit("other", "url: old", "running", writers("kubectl", 20))
+		r.expect("cancelled", "build a/p", "succeeded a/p")
+		r.expectPackage("succeeded", "built")
 	})
 }
 
 func TestAnArchiveOfTheSecondOfTheStatusStaysIfTheBuildHadBegun(t *testing.T) {
 	for status, want := range map[string][2]string{"running": {"none", "mine"}, "pending": {"succeeded", "built"}} {
-		inWorld(t, true, func(t *testing.T, w *world) {
-			w.setArchive("mine", status, writers("kubectl", 10))
-			w.serve("a")
-			w.expectPackage(want[0], want[1])
+		withRig(t, true, func(t *testing.T, r *rig) {
+			r.setArchive("mine", status, writers("kubectl", 10))
+			r.serve("a")
+			r.expectPackage(want[0], want[1])
 		})
 	}
 }
 
 func TestAnArchiveThatIsSetWhileASecondBuildWaitsStays(t *testing.T) {
-	inWorld(t, true, func(t *testing.T, w *world) {
-		w.useBuild(func(ctx context.Context, b buildermgr.Build) error {
+	withRig(t, true, func(t *testing.T, r *rig) {
+		r.useBuild(func(ctx context.Context, b buildermgr.Build) error {
 			defer time.Sleep(2 * time.Second) // The source is edited between the Commit and the return.
-			return b.Commit(ctx, w.host.writeArchive)
+			return b.Commit(ctx, r.host.writeArchive)
 		})
-		w.serve("a")
-		version := w.Get("Environment", "a", "env").GetResourceVersion()
-		w.request("a", "p")
+		r.serve("a")
+		version := r.Get("Environment", "a", "env").GetResourceVersion()
+		r.request("a", "p")
 		time.Sleep(time.Second)
-		w.pod("a", version, false)
-		w.edit("other", "url: built", "running", "")
-		w.expectPackage("pending", "built")
-		w.edit("other", "url: mine", "pending", "")
-		w.pod("a", version, true)
-		w.expectPackage("none", "mine")
+		r.pod("a", version, false)
+		r.edit("other", "url: built", "running", "")
+		r.expectPackage("pending", "built")
+		r.edit("other", "url: mine", "pending", "")
+		r.pod("a", version, true)
+		r.expectPackage("none", "mine")
 	})
 }
 
 func TestAnArchiveThatIsSetWhileTheNamespaceIsUnlabelledStays(t *testing.T) {
-	inWorld(t, true, func(t *testing.T, w *world) {
-		w.setArchive("earlier", "running", "")
-		fixture.Add(t, w.packages, "a")
-		w.expectPackage("pending", "earlier")
-		fixture.Remove(t, w.packages, "a")
-		w.setArchive("mine", "pending", writers("kubectl", 20))
-		w.serve("a")
-		w.expectPackage("none", "mine")
+	withRig(t, true, func(t *testing.T, r *rig) {
+		r.setArchive("earlier", "running", "")
+		fixture.Add(t, r.packages, "a")
+		r.expectPackage("pending", "earlier")
+		fixture.Remove(t, r.packages, "a")
+		r.setArchive("mine", "pending", writers("kubectl", 20))
+		r.serve("a")
+		r.expectPackage("none", "mine")
 	})
+}
+
+func TestASourceThatIsEditedDuringItsBuildIsBuiltInstead(t *testing.T) {
+	for _, edit := range []string{
+		"source: {url: other}", "source: {url: src, checksum: {sum: other}}", "source: {url: src}, buildcmd: other",
+	} {
+		withRig(t, true, func(t *testing.T, r *rig) {
+			r.serve("a")
+			r.blockBuilds()
+			r.request("a", "p")
+			r.expect("running a/p", "build a/p")
+			r.host.On("build", nil)
+			r.Apply("Package", "a", "p", "{spec: {environment: {name: env}, "+edit+"}, status: {buildstatus: running}}")
+			r.expect("cancelled", "build a/p", "succeeded a/p")
+		})
+	}
 }

@@ -37,8 +37,8 @@ func (h *environmentHost) DeleteBuilder(ctx context.Context, b buildermgr.Builde
 	return h.Record(ctx, "delete %s/%s", b.Namespace, b.Name)
 }
 
-// A packageHost that writes does so only on the latest resource version. Its
-// Build then updates the package too, as a real one does.
+// A packageHost records its calls. If writes is set, it also writes statuses and archives to the
+// cluster, as a real host does.
 type packageHost struct {
 	fixture.Calls
 	cluster *fixture.Cluster
@@ -85,8 +85,8 @@ func (h *packageHost) update(pkg *fission.Package, field string, value any) erro
 	return h.cluster.Update(next)
 }
 
-// A world maps the builders of "default" to "builders".
-type world struct {
+// A rig maps the builders of "default" to "builders".
+type rig struct {
 	*fixture.Cluster
 	t            *testing.T
 	builders     *environmentHost
@@ -95,70 +95,70 @@ type world struct {
 	packages     *buildermgr.PackageWatcher
 }
 
-func inWorld(t *testing.T, writes bool, test func(*testing.T, *world)) {
+func withRig(t *testing.T, writes bool, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{Cluster: fixture.New(t), t: t, builders: &environmentHost{}}
-		w.host = &packageHost{cluster: w.Cluster, writes: writes}
+		r := &rig{Cluster: fixture.New(t), t: t, builders: &environmentHost{}}
+		r.host = &packageHost{cluster: r.Cluster, writes: writes}
 		var err error
 		settings := fission.Settings{BuilderNamespace: "builders"}
 		opts := buildermgr.EnvironmentOptions{Settings: settings}
-		w.environments, err = buildermgr.NewEnvironmentWatcher(w.Fission(), w.builders, opts)
+		r.environments, err = buildermgr.NewEnvironmentWatcher(r.Fission(), r.builders, opts)
 		assert.NoError(t, err)
-		w.packages, err = buildermgr.NewPackageWatcher(w.environments, w.host, buildermgr.PackageOptions{MaxBuilds: 3})
+		r.packages, err = buildermgr.NewPackageWatcher(r.environments, r.host, buildermgr.PackageOptions{MaxBuilds: 3})
 		assert.NoError(t, err)
-		test(t, w)
+		test(t, r)
 	})
 }
 
-func withEachHost(t *testing.T, test func(*testing.T, *world)) {
-	t.Run("writing", func(t *testing.T) { inWorld(t, true, test) })
-	t.Run("logging", func(t *testing.T) { inWorld(t, false, test) })
+func withEachHost(t *testing.T, test func(*testing.T, *rig)) {
+	t.Run("writing", func(t *testing.T) { withRig(t, true, test) })
+	t.Run("logging", func(t *testing.T) { withRig(t, false, test) })
 }
 
 // environment applies "env", and returns its resource version.
-func (w *world) environment(namespace, body string) string {
-	return w.Apply("Environment", namespace, "env", body).GetResourceVersion()
+func (r *rig) environment(namespace, body string) string {
+	return r.Apply("Environment", namespace, "env", body).GetResourceVersion()
 }
 
-func (w *world) pod(namespace, version string, ready bool) {
-	w.Apply("Pod", namespace, "builder", fmt.Sprintf(`{
+func (r *rig) pod(namespace, version string, ready bool) {
+	r.Apply("Pod", namespace, "builder", fmt.Sprintf(`{
 metadata: {labels: {owner: buildermgr, envName: env, envNamespace: %s, envResourceVersion: %q}},
 status: {podIP: 127.0.0.1, containerStatuses: [{ready: %v}]}}`, namespace, version, ready))
 }
 
 // serve gives each namespace a ready builder, and adds it to the package watcher.
-func (w *world) serve(namespaces ...string) {
+func (r *rig) serve(namespaces ...string) {
 	for _, namespace := range namespaces {
-		w.pod(namespace, w.environment(namespace, withBuilder), true)
+		r.pod(namespace, r.environment(namespace, withBuilder), true)
 	}
-	fixture.Add(w.t, w.packages, namespaces...)
+	fixture.Add(r.t, r.packages, namespaces...)
 }
 
-func (w *world) request(namespace, name string) {
-	w.Apply("Package", namespace, name, "{"+source+", status: {buildstatus: pending}}")
+func (r *rig) request(namespace, name string) {
+	r.Apply("Package", namespace, name, "{"+source+", status: {buildstatus: pending}}")
 }
 
 // expect checks the package host's calls, once any conflict has been retried.
-func (w *world) expect(calls ...string) {
-	w.t.Helper()
+func (r *rig) expect(calls ...string) {
+	r.t.Helper()
 	time.Sleep(time.Second)
-	w.host.Expect(w.t, calls...)
+	r.host.Expect(r.t, calls...)
 }
 
-func (w *world) expectLog(text string) {
-	w.t.Helper()
-	if got := w.host.lastLog.Load(); got == nil {
-		w.t.Error("no status was written")
+func (r *rig) expectLog(text string) {
+	r.t.Helper()
+	if got := r.host.lastLog.Load(); got == nil {
+		r.t.Error("no status was written")
 	} else if !strings.Contains(*got, text) {
-		w.t.Errorf("the build log %q lacks %q", *got, text)
+		r.t.Errorf("the build log %q lacks %q", *got, text)
 	}
 }
 
-func (w *world) useBuild(build func(context.Context, buildermgr.Build) error) { w.host.build = build }
+func (r *rig) useBuild(build func(context.Context, buildermgr.Build) error) { r.host.build = build }
 
-func (w *world) blockBuilds() {
-	w.host.On("build", func(ctx context.Context) error {
+func (r *rig) blockBuilds() {
+	r.host.On("build", func(ctx context.Context) error {
 		<-ctx.Done()
-		return errors.Join(ctx.Err(), w.host.Record(ctx, "cancelled"))
+		return errors.Join(ctx.Err(), r.host.Record(ctx, "cancelled"))
 	})
 }

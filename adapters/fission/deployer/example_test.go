@@ -33,6 +33,8 @@ func (printer) NamespaceStopped(_ context.Context, namespace string, cause lifec
 	return nil
 }
 
+// The fake can list only the kinds of Fission's that it has an object of, so manifest has an
+// Environment too.
 const manifest = `
 apiVersion: fission.io/v1
 kind: Environment

@@ -41,9 +41,9 @@ type preset struct {
 	idle time.Duration
 }
 
-// A world has the Environment "env" in the namespaces a, b and default, and
+// A rig has the Environment "env" in the namespaces a, b and default, and
 // maps default to "functions".
-type world struct {
+type rig struct {
 	*fixture.Cluster
 	preset
 	t       *testing.T
@@ -52,20 +52,20 @@ type world struct {
 	manager *deployer.Manager
 }
 
-func withEachPreset(t *testing.T, test func(*testing.T, *world)) {
+func withEachPreset(t *testing.T, test func(*testing.T, *rig)) {
 	for _, p := range []preset{{"newdeploy", newdeploy.New, 2 * time.Minute}, {"container", container.New, time.Minute}} {
 		t.Run(p.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				w := &world{Cluster: fixture.New(t), preset: p, t: t, host: &host{}}
+				r := &rig{Cluster: fixture.New(t), preset: p, t: t, host: &host{}}
 				var err error
-				w.shared, err = executor.NewShared(w.Fission(), fission.Settings{FunctionNamespace: "functions"})
+				r.shared, err = executor.NewShared(r.Fission(), fission.Settings{FunctionNamespace: "functions"})
 				assert.NoError(t, err)
-				w.manager, err = p.make(w.shared, w.host, deployer.Options{})
+				r.manager, err = p.make(r.shared, r.host, deployer.Options{})
 				assert.NoError(t, err)
 				for _, namespace := range []string{"a", "b", "default"} {
-					w.Store("Environment", namespace, "env", "spec: {runtime: {image: one}}")
+					r.Store("Environment", namespace, "env", "spec: {runtime: {image: one}}")
 				}
-				test(t, w)
+				test(t, r)
 			})
 		})
 	}
@@ -76,27 +76,30 @@ func spec(executorType, more string) string {
 }
 
 // function applies one of the preset's type, and returns its UID.
-func (w *world) function(namespace, name, more string) string {
-	return string(w.Apply("Function", namespace, name, spec(w.name, more)).GetUID())
+func (r *rig) function(namespace, name, more string) string {
+	return string(r.Apply("Function", namespace, name, spec(r.name, more)).GetUID())
 }
 
 // object applies the Deployment or Service "obj" for a function.
-func (w *world) object(kind, namespace, uid, body string) {
-	w.Apply(kind, namespace, "obj", fmt.Sprintf("{metadata: {labels: {executorType: %s, functionUid: %s}}, %s}", w.name, uid, body))
+func (r *rig) object(kind, namespace, uid, body string) {
+	r.Apply(kind, namespace, "obj",
+		fmt.Sprintf("{metadata: {labels: {executorType: %s, functionUid: %s}}, %s}", r.name, uid, body))
 }
 
-func (w *world) services(namespace string, want int) []executor.Service {
-	w.t.Helper()
+// services returns the cached services of namespace, and ends the test unless there are want of
+// them.
+func (r *rig) services(namespace string, want int) []executor.Service {
+	r.t.Helper()
 	synctest.Wait()
-	services, err := w.manager.Cache().List(namespace)
+	services, err := r.manager.Cache().List(namespace)
 	if err != nil || len(services) != want {
-		w.t.Fatalf("%s has the services %v (%v), want %d", namespace, services, err, want)
+		r.t.Fatalf("%s has the services %v (%v), want %d", namespace, services, err, want)
 	}
 	return services
 }
 
-func (w *world) reapAfter(d time.Duration, namespace string) {
-	w.t.Helper()
+func (r *rig) reapAfter(d time.Duration, namespace string) {
+	r.t.Helper()
 	time.Sleep(d)
-	assert.NoError(w.t, w.manager.ReapIdle(w.t.Context(), namespace))
+	assert.NoError(r.t, r.manager.ReapIdle(r.t.Context(), namespace))
 }

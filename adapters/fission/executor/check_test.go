@@ -13,21 +13,21 @@ import (
 )
 
 func TestTheSharedWatchesLeaveNothingBehind(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.Apply("Environment", "a", "go", "spec: {}")
-		w.function("f", "poolmgr")
+	withRig(t, func(t *testing.T, r *rig) {
+		r.Apply("Environment", "a", "go", "spec: {}")
+		r.function("f", "poolmgr")
 		var received []informerset.EventType
-		w.shared.Functions().Handle(func(_ context.Context, e informerset.Event[string, *fission.Function]) {
+		r.shared.Functions().Handle(func(_ context.Context, e informerset.Event[string, *fission.Function]) {
 			received = append(received, e.Type)
 		})
-		lifecycletest.Check(t, "a", w.shared)
+		lifecycletest.Check(t, "a", r.shared)
 		const added, left = informerset.Added, informerset.LeftScope
 		want := []informerset.EventType{added, left, added, left, added}
 		if len(received) > len(want) { // the cancelled start races with the replay
 			want = append(want, left, added)
 		}
 		assert.Equal(t, want, received, "events")
-		assert.Equal(t, 0, w.Watches("a"), "watches")
+		assert.Equal(t, 0, r.Watches("a"), "watches")
 	})
 }
 
@@ -51,10 +51,10 @@ func (f *filled) Start(ctx context.Context, s *lifecycle.Scope[string]) error {
 }
 
 func TestTheCacheLeavesNothingBehind(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.function("f", "poolmgr")
-		cache := &filled{Cache: executor.NewCache(w.shared)}
-		lifecycletest.Check(t, "a", cache, w.shared)
+	withRig(t, func(t *testing.T, r *rig) {
+		r.function("f", "poolmgr")
+		cache := &filled{Cache: executor.NewCache(r.shared)}
+		lifecycletest.Check(t, "a", cache, r.shared)
 		assert.Equal(t, []int{0, 0, 0}, cache.inherited, "entries at each start")
 		assert.Equal(t, 0, len(cache.Namespaces()), "namespaces")
 	})

@@ -50,66 +50,67 @@ type executorType interface {
 	fixture.Adapter
 }
 
-func (w *world) threeTypes(h *host) []executorType {
-	pools, err1 := poolmgr.New(w.shared, h, poolmgr.Options{})
-	deployments, err2 := newdeploy.New(w.shared, h, deployer.Options{})
-	containers, err3 := container.New(w.shared, h, deployer.Options{})
-	assert.NoError(w.t, errors.Join(err1, err2, err3))
+func (r *rig) threeTypes(h *host) []executorType {
+	pools, err1 := poolmgr.New(r.shared, h, poolmgr.Options{})
+	deployments, err2 := newdeploy.New(r.shared, h, deployer.Options{})
+	containers, err3 := container.New(r.shared, h, deployer.Options{})
+	assert.NoError(r.t, errors.Join(err1, err2, err3))
 	return []executorType{pools, deployments, containers}
 }
 
-func (w *world) function(name, executorType string) {
-	w.Apply("Function", "a", name, "spec: {environment: {name: go}, InvokeStrategy: {ExecutionStrategy: {ExecutorType: "+executorType+"}}}")
+func (r *rig) function(name, executorType string) {
+	r.Apply("Function", "a", name,
+		"spec: {environment: {name: go}, InvokeStrategy: {ExecutionStrategy: {ExecutorType: "+executorType+"}}}")
 }
 
 // poolmgr has a watch on Deployments besides its two.
 const sharedWatches, watchesPerType, poolsWatch = 2, 2, 1
 
 func TestTheThreeTypesShareWatchesOnOneLifecycle(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
+	withRig(t, func(t *testing.T, r *rig) {
 		h := &host{}
-		types := w.threeTypes(h)
+		types := r.threeTypes(h)
 		for _, each := range types {
-			assert.NoError(t, executor.Register(t.Context(), w.lc, each))
+			assert.NoError(t, executor.Register(t.Context(), r.lc, each))
 		}
-		w.run(nil)
-		w.Apply("Environment", "a", "go", "spec: {}")
-		w.function("n", "newdeploy")
-		w.function("c", "container")
+		r.run(nil)
+		r.Apply("Environment", "a", "go", "spec: {}")
+		r.function("n", "newdeploy")
+		r.function("c", "container")
 		for range 2 {
-			assert.NoError(t, w.lc.Add(t.Context(), "a"))
+			assert.NoError(t, r.lc.Add(t.Context(), "a"))
 			h.ExpectInAnyOrder(t, "pool go", "deploy n", "deploy c")
-			assert.Equal(t, sharedWatches+3*watchesPerType+poolsWatch, w.Watches("a"), "watches")
-			assert.NoError(t, w.lc.Remove(t.Context(), "a"))
-			assert.Equal(t, 0, w.Watches("a"), "watches after removal")
+			assert.Equal(t, sharedWatches+3*watchesPerType+poolsWatch, r.Watches("a"), "watches")
+			assert.NoError(t, r.lc.Remove(t.Context(), "a"))
+			assert.Equal(t, 0, r.Watches("a"), "watches after removal")
 			h.Expect(t, "stopped a: removed", "stopped a: removed", "stopped a: removed")
 		}
 		assert.ErrorContains(t, types[0].AddNamespace(t.Context(), "a"), "registered on a Lifecycle")
 	})
 }
 
-func TestATypeThatLeavesDoesNotBlindTheOthers(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
+func TestATypeThatLeavesDoesNotEndTheOthersWatches(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
 		h := &host{}
-		types := w.threeTypes(h)
+		types := r.threeTypes(h)
 		for _, each := range types {
 			fixture.Add(t, each, "a")
 		}
 		h.Expect(t)
-		assert.Equal(t, sharedWatches+3*watchesPerType+poolsWatch, w.Watches("a"), "watches")
+		assert.Equal(t, sharedWatches+3*watchesPerType+poolsWatch, r.Watches("a"), "watches")
 		fixture.Remove(t, types[0], "a")
-		w.Apply("Environment", "a", "go", "spec: {}")
-		w.function("n", "newdeploy")
+		r.Apply("Environment", "a", "go", "spec: {}")
+		r.function("n", "newdeploy")
 		fixture.Remove(t, types[1], "a")
-		w.function("c", "container")
+		r.function("c", "container")
 		h.Expect(t, "stopped a: removed", "deploy n", "stopped a: removed", "deploy c")
-		assert.Equal(t, sharedWatches+watchesPerType, w.Watches("a"), "watches of one type")
+		assert.Equal(t, sharedWatches+watchesPerType, r.Watches("a"), "watches of one type")
 
 		fixture.Add(t, types[0], "a")
 		h.Expect(t, "pool go")
 		fixture.Remove(t, types[2], "a")
 		fixture.Remove(t, types[0], "a")
-		assert.Equal(t, 0, w.Watches("a"), "watches after the last")
+		assert.Equal(t, 0, r.Watches("a"), "watches after the last")
 	})
 }
 
@@ -128,32 +129,35 @@ func (f *forkType) RemoveNamespace(ctx context.Context, namespace string) error 
 }
 
 func TestRegisterRunsAndRetriesAHostsOwnType(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
+	withRig(t, func(t *testing.T, r *rig) {
 		own := &forkType{}
-		assert.NoError(t, w.lc.Register("shared", w.shared))
-		assert.NoError(t, executor.Register(t.Context(), w.lc, own, "shared"))
-		assert.ErrorContains(t, executor.Register(t.Context(), w.lc, own), "wasm")
-		w.run(nil)
+		assert.NoError(t, r.lc.Register("shared", r.shared))
+		assert.NoError(t, executor.Register(t.Context(), r.lc, own, "shared"))
+		assert.ErrorContains(t, executor.Register(t.Context(), r.lc, own), "wasm")
+		r.run(nil)
 		own.On("add", func(context.Context) error {
-			own.On("add", func(context.Context) error { return fixture.ErrOf(w.shared.Functions().List("a")) })
+			own.On("add", func(context.Context) error { return fixture.ErrOf(r.shared.Functions().List("a")) })
 			return errors.New("not yet")
 		})
-		assert.ErrorContains(t, w.lc.Add(t.Context(), "a"), "not yet")
+		assert.ErrorContains(t, r.lc.Add(t.Context(), "a"), "not yet")
 		time.Sleep(time.Minute)
-		assert.NoError(t, w.lc.Remove(t.Context(), "a"))
+		assert.NoError(t, r.lc.Remove(t.Context(), "a"))
 		own.Expect(t, "add a", "remove a", "add a", "remove a")
 	})
 }
 
 func TestBadArgumentsAreRefused(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		assert.ErrorContains(t, fixture.ErrOf(executor.NewShared(fission.Cluster{}, fission.Settings{})), "neither a Client nor a Feed")
-		assert.ErrorContains(t, fixture.ErrOf(executor.NewShared(w.Fission(), fission.Settings{FunctionNamespace: "No_Good"})), "No_Good")
-		assert.ErrorContains(t, fixture.ErrOf(executor.NewShared(w.Fission(), fission.Settings{BuilderNamespace: "No_Good"})), "No_Good")
-		assert.ErrorContains(t, executor.Register[string](t.Context(), w.lc, nil), "nil")
+	withRig(t, func(t *testing.T, r *rig) {
+		assert.ErrorContains(t, fixture.ErrOf(executor.NewShared(fission.Cluster{}, fission.Settings{})),
+			"neither a Client nor a Feed")
+		assert.ErrorContains(t,
+			fixture.ErrOf(executor.NewShared(r.Fission(), fission.Settings{FunctionNamespace: "No_Good"})), "No_Good")
+		assert.ErrorContains(t,
+			fixture.ErrOf(executor.NewShared(r.Fission(), fission.Settings{BuilderNamespace: "No_Good"})), "No_Good")
+		assert.ErrorContains(t, executor.Register[string](t.Context(), r.lc, nil), "nil")
 		assert.ErrorContains(t, executor.Register(t.Context(), nil, &forkType{}), "nil")
-		assert.NoError(t, w.lc.Register("cache", executor.NewCache(nil)))
-		w.run(nil)
-		assert.ErrorContains(t, w.lc.Add(t.Context(), "a"), "no shared watches")
+		assert.NoError(t, r.lc.Register("cache", executor.NewCache(nil)))
+		r.run(nil)
+		assert.ErrorContains(t, r.lc.Add(t.Context(), "a"), "no shared watches")
 	})
 }

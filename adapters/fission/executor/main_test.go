@@ -16,20 +16,20 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-type world struct {
+type rig struct {
 	*fixture.Cluster
 	t      *testing.T
 	shared *executor.Shared
 	lc     *lifecycle.Lifecycle[string]
 }
 
-func inWorld(t *testing.T, test func(*testing.T, *world)) {
+func withRig(t *testing.T, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{Cluster: fixture.New(t), t: t, lc: lifecycle.New[string](lifecycle.Options{})}
+		r := &rig{Cluster: fixture.New(t), t: t, lc: lifecycle.New[string](lifecycle.Options{})}
 		var err error
-		w.shared, err = executor.NewShared(w.Fission(), fission.Settings{})
+		r.shared, err = executor.NewShared(r.Fission(), fission.Settings{})
 		assert.NoError(t, err)
-		test(t, w)
+		test(t, r)
 	})
 }
 
@@ -41,6 +41,6 @@ func background(t *testing.T, f func(context.Context) error) {
 	synctest.Wait()
 }
 
-func (w *world) run(source lifecycle.Source[string]) {
-	background(w.t, func(ctx context.Context) error { return w.lc.Run(ctx, source) })
+func (r *rig) run(source lifecycle.Source[string]) {
+	background(r.t, func(ctx context.Context) error { return r.lc.Run(ctx, source) })
 }

@@ -24,35 +24,40 @@ func (r *reapable) ReapIdle(ctx context.Context, namespace string) error {
 }
 
 func TestTheReaperLeavesANamespaceBeforeItsTeardownEnds(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
+	withRig(t, func(t *testing.T, r *rig) {
 		var manual resolver.Manual[string]
 		assert.NoError(t, manual.Add("a"))
-		live, own, r := resolver.New(&manual, resolver.Static("b")), &forkType{}, &reapable{}
+		live := resolver.New(&manual, resolver.Static("b"))
+		own := &forkType{}
+		idle := &reapable{}
 		own.On("remove a", fixture.Sleep(7*time.Second))
-		assert.NoError(t, executor.Register(t.Context(), w.lc, own))
-		w.run(live)
-		background(t, func(ctx context.Context) error { return executor.Reap(ctx, live.Snapshot, r, executor.ReapOptions{}) })
+		assert.NoError(t, executor.Register(t.Context(), r.lc, own))
+		r.run(live)
+		background(t, func(ctx context.Context) error {
+			return executor.Reap(ctx, live.Snapshot, idle, executor.ReapOptions{})
+		})
 		time.Sleep(5 * time.Second)
-		r.ExpectInAnyOrder(t, "a", "b")
+		idle.ExpectInAnyOrder(t, "a", "b")
 		manual.Remove("a")
 		time.Sleep(10 * time.Second)
-		r.Expect(t, "b", "b")
+		idle.Expect(t, "b", "b")
 	})
 }
 
 func TestTheReaperCarriesOnAfterAnErrorAPanicAndAHang(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, all := &reapable{}, []string{"fails", "panics", "hangs", "starting", "fine"}
-		r.On("fails", func(context.Context) error { return errors.New("forbidden") })
-		r.On("panics", func(context.Context) error { panic("nil lister") })
-		r.On("hangs", fixture.Hang)
-		r.On("starting", func(context.Context) error { return informerset.ErrNotSynced })
+		idle := &reapable{}
+		all := []string{"fails", "panics", "hangs", "starting", "fine"}
+		idle.On("fails", func(context.Context) error { return errors.New("forbidden") })
+		idle.On("panics", func(context.Context) error { panic("nil lister") })
+		idle.On("hangs", fixture.Hang)
+		idle.On("starting", func(context.Context) error { return informerset.ErrNotSynced })
 		var log strings.Builder
 		ctx, cancel := context.WithTimeout(t.Context(), 3500*time.Millisecond)
 		defer cancel()
 		opts := executor.ReapOptions{Interval: time.Second, Logger: slog.New(slog.NewTextHandler(&log, nil))}
-		assert.NoError(t, executor.Reap(ctx, func() []string { return all }, r, opts))
-		r.Expect(t, append(all, "fails", "panics", "hangs")...)
+		assert.NoError(t, executor.Reap(ctx, func() []string { return all }, idle, opts))
+		idle.Expect(t, append(all, "fails", "panics", "hangs")...)
 		for namespace, want := range map[string]int{"fails": 2, "panics": 2, "hangs": 1, "starting": 0, "fine": 0} {
 			assert.Equal(t, want, strings.Count(log.String(), "namespace="+namespace), "warnings for "+namespace)
 		}
@@ -63,7 +68,8 @@ func TestReapRefusesBadArguments(t *testing.T) {
 	none := func() []string { return nil }
 	assert.ErrorContains(t, executor.Reap(t.Context(), nil, &reapable{}, executor.ReapOptions{}), "Reap needs")
 	assert.ErrorContains(t, executor.Reap(t.Context(), none, nil, executor.ReapOptions{}), "Reap needs")
-	assert.ErrorContains(t, executor.Reap(t.Context(), none, &reapable{}, executor.ReapOptions{Interval: -1}), "Reap needs")
+	assert.ErrorContains(t, executor.Reap(t.Context(), none, &reapable{}, executor.ReapOptions{Interval: -1}),
+		"Reap needs")
 }
 
 func TestTheTypesOwnIntervalComesBeforeTheGeneralOne(t *testing.T) {
@@ -71,7 +77,9 @@ func TestTheTypesOwnIntervalComesBeforeTheGeneralOne(t *testing.T) {
 		env := map[string]string{"POOLMGR_OBJECT_REAPER_INTERVAL": own, "OBJECT_REAPER_INTERVAL": general}
 		return executor.ReapIntervalFromEnv(func(name string) string { return env[name] }, fission.ExecutorPoolmgr)
 	}
-	for env, want := range map[[2]string]time.Duration{{"", ""}: 5 * time.Second, {"", " 7 "}: 7 * time.Second, {"2", "7"}: 2 * time.Second} {
+	for env, want := range map[[2]string]time.Duration{
+		{"", ""}: 5 * time.Second, {"", " 7 "}: 7 * time.Second, {"2", "7"}: 2 * time.Second,
+	} {
 		got, err := read(env[0], env[1])
 		assert.NoError(t, err)
 		assert.Equal(t, want, got, "interval")

@@ -10,17 +10,18 @@ import (
 
 func TestThePoolManagerLeavesNothingBehind(t *testing.T) {
 	for _, namespace := range []string{"a", "default"} {
-		inWorld(t, func(t *testing.T, w *world) {
-			env := w.env(namespace, "go", 2)
-			w.function(env, "f", "")
-			w.replicaSet(env, "one", 2)
-			w.pod(env, "warm", warm, ready)
-			w.host.On("ensure", fixture.Hang)
-			lifecycletest.Check(t, namespace, w.pools)
-			pods := w.settings.FunctionNamespaceOf(namespace)
+		withRig(t, func(t *testing.T, r *rig) {
+			env := r.env(namespace, "go", 2)
+			r.function(env, "f", "")
+			r.replicaSet(env, "one", 2)
+			r.pod(env, "warm", warm, ready)
+			r.host.On("ensure", fixture.Hang)
+			lifecycletest.Check(t, namespace, r.pools)
+			pods := r.settings.FunctionNamespaceOf(namespace)
 			ensure, stopped := "ensure "+pods+"/go 2", "stopped "+namespace
-			w.host.Expect(t, ensure, stopped+": removed", ensure, stopped+": removed", stopped+": removed", ensure, stopped+": shutdown")
-			assert.Equal(t, 0, w.Watches(namespace)+w.Watches(pods), "watches")
+			r.host.Expect(t, ensure, stopped+": removed", ensure, stopped+": removed", stopped+": removed", ensure,
+				stopped+": shutdown")
+			assert.Equal(t, 0, r.Watches(namespace)+r.Watches(pods), "watches")
 		})
 	}
 }

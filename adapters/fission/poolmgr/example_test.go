@@ -18,29 +18,31 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A narrator is a Host that says what a real one would do.
-type narrator chan string
+// A reportingHost is a Host that says what a real one would do.
+type reportingHost chan string
 
-func (n narrator) EnsurePool(_ context.Context, pool poolmgr.Pool) error {
+func (n reportingHost) EnsurePool(_ context.Context, pool poolmgr.Pool) error {
 	n <- fmt.Sprintf("keep %d %s pods warm in %s", pool.Size, pool.Environment.Name, pool.Namespace)
 	return nil
 }
 
-func (n narrator) DeletePool(_ context.Context, pool poolmgr.Pool) error {
+func (n reportingHost) DeletePool(_ context.Context, pool poolmgr.Pool) error {
 	n <- "delete the pool of " + pool.Environment.Name
 	return nil
 }
 
-func (n narrator) DeletePod(_ context.Context, pod *corev1.Pod) error {
+func (n reportingHost) DeletePod(_ context.Context, pod *corev1.Pod) error {
 	n <- "delete " + pod.Name
 	return nil
 }
 
-func (n narrator) NamespaceStopped(_ context.Context, namespace string, cause lifecycle.Cause) error {
+func (n reportingHost) NamespaceStopped(_ context.Context, namespace string, cause lifecycle.Cause) error {
 	n <- namespace + " stopped: " + cause.String()
 	return nil
 }
 
+// The fake can list only the kinds of Fission's that it has an object of, so manifest has a
+// Function too.
 const manifest = `
 apiVersion: fission.io/v1
 kind: Environment
@@ -56,7 +58,7 @@ func Example() {
 	cluster := fission.Cluster{Client: fake.NewSimpleDynamicClient(scheme.Scheme, objectsOf(manifest)...)}
 	shared, err := executor.NewShared(cluster, fission.Settings{})
 	check(err)
-	host := make(narrator, 1)
+	host := make(reportingHost, 1)
 	pools, err := poolmgr.New(shared, host, poolmgr.Options{})
 	check(err)
 	check(pools.AddNamespace(context.Background(), "team-a"))

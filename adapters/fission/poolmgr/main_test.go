@@ -33,8 +33,8 @@ func (h *host) DeletePod(ctx context.Context, pod *corev1.Pod) error {
 	return h.Record(ctx, "delete pod %s/%s", pod.Namespace, pod.Name)
 }
 
-// A world maps the namespace "default" to "pods".
-type world struct {
+// A rig maps the namespace "default" to "pods".
+type rig struct {
 	*fixture.Cluster
 	t        *testing.T
 	host     *host
@@ -42,25 +42,25 @@ type world struct {
 	pools    *poolmgr.Manager
 }
 
-func inWorld(t *testing.T, test func(*testing.T, *world)) {
+func withRig(t *testing.T, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{Cluster: fixture.New(t), t: t, host: &host{}, settings: fission.Settings{FunctionNamespace: "pods"}}
-		shared, err := executor.NewShared(w.Fission(), w.settings)
+		r := &rig{Cluster: fixture.New(t), t: t, host: &host{}, settings: fission.Settings{FunctionNamespace: "pods"}}
+		shared, err := executor.NewShared(r.Fission(), r.settings)
 		assert.NoError(t, err)
-		w.pools, err = poolmgr.New(shared, w.host, poolmgr.Options{})
+		r.pools, err = poolmgr.New(shared, r.host, poolmgr.Options{})
 		assert.NoError(t, err)
-		test(t, w)
+		test(t, r)
 	})
 }
 
 // serve adds namespaces and forgets the host calls of their start.
-func (w *world) serve(namespaces ...string) {
-	fixture.Add(w.t, w.pools, namespaces...)
-	w.host.Take()
+func (r *rig) serve(namespaces ...string) {
+	fixture.Add(r.t, r.pools, namespaces...)
+	r.host.Take()
 }
 
-func (w *world) env(namespace, name string, size int) metav1.Object {
-	return w.Apply("Environment", namespace, name, fmt.Sprintf("spec: {version: 3, poolsize: %d}", size))
+func (r *rig) env(namespace, name string, size int) metav1.Object {
+	return r.Apply("Environment", namespace, name, fmt.Sprintf("spec: {version: 3, poolsize: %d}", size))
 }
 
 const (
@@ -70,41 +70,48 @@ const (
 )
 
 func labelsOf(env metav1.Object, more string) string {
-	return fmt.Sprintf("{executorType: poolmgr, environmentNamespace: %s, environmentUid: %s, %s}", env.GetNamespace(), env.GetUID(), more)
+	return fmt.Sprintf("{executorType: poolmgr, environmentNamespace: %s, environmentUid: %s, %s}", env.GetNamespace(),
+		env.GetUID(), more)
 }
 
-func (w *world) pod(env metav1.Object, name, labels, status string) {
+func (r *rig) pod(env metav1.Object, name, labels, status string) {
 	body := fmt.Sprintf("{metadata: {labels: %s}, status: {%s}}", labelsOf(env, labels), status)
-	w.Apply("Pod", w.settings.FunctionNamespaceOf(env.GetNamespace()), name, body)
+	r.Apply("Pod", r.settings.FunctionNamespaceOf(env.GetNamespace()), name, body)
 }
 
-func (w *world) replicaSet(env metav1.Object, hash string, replicas int) {
-	body := fmt.Sprintf("{metadata: {labels: %s}, spec: {replicas: %d, selector: {matchLabels: %[1]s}}}", labelsOf(env, warm+", hash: "+hash), replicas)
-	w.Apply("ReplicaSet", w.settings.FunctionNamespaceOf(env.GetNamespace()), hash, body)
+func (r *rig) replicaSet(env metav1.Object, hash string, replicas int) {
+	body := fmt.Sprintf("{metadata: {labels: %s}, spec: {replicas: %d, selector: {matchLabels: %[1]s}}}",
+		labelsOf(env, warm+", hash: "+hash), replicas)
+	r.Apply("ReplicaSet", r.settings.FunctionNamespaceOf(env.GetNamespace()), hash, body)
 }
 
-func (w *world) function(env metav1.Object, name, spec string) {
-	w.Apply("Function", env.GetNamespace(), name, fmt.Sprintf("spec: {environment: {name: %s}, %s}", env.GetName(), spec))
+func (r *rig) function(env metav1.Object, name, spec string) {
+	r.Apply("Function", env.GetNamespace(), name, fmt.Sprintf("spec: {environment: {name: %s}, %s}", env.GetName(), spec))
 }
 
 // specialize makes a pod and caches it, with its name for an address.
-func (w *world) specialize(env metav1.Object, function, pod string) executor.Service {
-	w.t.Helper()
-	w.pod(env, pod, specialized, ready)
-	s, err := w.pools.Cache().Add(w.t.Context(), env.GetNamespace(), function, func(context.Context, *fission.Function) (executor.Endpoint, error) {
-		return executor.Endpoint{Name: pod, Address: pod}, nil
-	})
-	assert.NoError(w.t, err)
+func (r *rig) specialize(env metav1.Object, function, pod string) executor.Service {
+	r.t.Helper()
+	r.pod(env, pod, specialized, ready)
+	s, err := r.pools.Cache().Add(r.t.Context(), env.GetNamespace(), function, coldStartAt(pod, pod))
+	assert.NoError(r.t, err)
 	return s
 }
 
-func (w *world) expectCached(namespace string, want ...string) {
-	w.t.Helper()
-	services, err := w.pools.Cache().List(namespace)
-	assert.NoError(w.t, err)
+func (r *rig) expectCached(namespace string, want ...string) {
+	r.t.Helper()
+	services, err := r.pools.Cache().List(namespace)
+	assert.NoError(r.t, err)
 	var got []string
 	for _, s := range services {
 		got = append(got, s.Name)
 	}
-	assert.Equal(w.t, want, got, "cached pods")
+	assert.Equal(r.t, want, got, "cached pods")
+}
+
+// coldStartAt returns a cold start that succeeds at once.
+func coldStartAt(pod, address string) func(context.Context, *fission.Function) (executor.Endpoint, error) {
+	return func(context.Context, *fission.Function) (executor.Endpoint, error) {
+		return executor.Endpoint{Name: pod, Address: address}, nil
+	}
 }

@@ -1,100 +1,124 @@
 package poolmgr_test
 
 import (
+	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/internal/assert"
 )
 
-func (w *world) reapAfter(d time.Duration, want ...string) {
-	w.t.Helper()
+func (r *rig) reapAfter(d time.Duration, want ...string) {
+	r.t.Helper()
 	time.Sleep(d)
-	assert.NoError(w.t, w.pools.ReapIdle(w.t.Context(), "a"))
-	w.host.ExpectInAnyOrder(w.t, want...)
+	assert.NoError(r.t, r.pools.ReapIdle(r.t.Context(), "a"))
+	r.host.ExpectInAnyOrder(r.t, want...)
 }
 
 func TestIdlePodsGoAfterTheirTimeoutWithoutAnAPIRequest(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		env := w.env("a", "go", 1)
-		w.serve("a")
-		for name, spec := range map[string]string{"at-once": "idletimeout: 0", "short": "idletimeout: 30", "usual": "", "busy": ""} {
-			w.function(env, name, spec)
-			w.specialize(env, name, name)
+	withRig(t, func(t *testing.T, r *rig) {
+		env := r.env("a", "go", 1)
+		r.serve("a")
+		for name, spec := range map[string]string{
+			"at-once": "idletimeout: 0", "short": "idletimeout: 30", "usual": "", "busy": "",
+		} {
+			r.function(env, name, spec)
+			r.specialize(env, name, name)
 		}
-		release, _ := w.pools.Cache().Acquire("busy")
-		requests := w.Requests()
-		w.reapAfter(4 * time.Second)
-		w.reapAfter(time.Second, "delete pod a/at-once")
-		w.reapAfter(24 * time.Second)
-		w.reapAfter(time.Second, "delete pod a/short")
-		w.reapAfter(89 * time.Second)
-		w.reapAfter(time.Second, "delete pod a/usual")
-		w.expectCached("a", "busy")
+		release, _ := r.pools.Cache().Acquire("busy")
+		requests := r.Requests()
+		r.reapAfter(4 * time.Second)
+		r.reapAfter(time.Second, "delete pod a/at-once")
+		r.reapAfter(24 * time.Second)
+		r.reapAfter(time.Second, "delete pod a/short")
+		r.reapAfter(89 * time.Second)
+		r.reapAfter(time.Second, "delete pod a/usual")
+		r.expectCached("a", "busy")
 		release()
-		w.reapAfter(119 * time.Second)
-		w.reapAfter(time.Second, "delete pod a/busy")
-		assert.Equal(t, requests, w.Requests(), "requests")
+		r.reapAfter(119 * time.Second)
+		r.reapAfter(time.Second, "delete pod a/busy")
+		assert.Equal(t, requests, r.Requests(), "requests")
 	})
 }
 
-func TestRetainPodsSparesTheCurrentSpecUntilTheFunctionIsDeleted(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		env := w.env("a", "go", 1)
-		w.function(env, "f", "retainPods: 5")
-		w.serve("a")
-		w.specialize(env, "f", "outdated")
-		w.function(env, "f", "retainPods: 1")
-		w.specialize(env, "f", "older")
+func TestRetainPodsKeepsTheCurrentSpecsPodsUntilTheFunctionIsDeleted(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		env := r.env("a", "go", 1)
+		r.function(env, "f", "retainPods: 5")
+		r.serve("a")
+		r.specialize(env, "f", "outdated")
+		r.function(env, "f", "retainPods: 1")
+		r.specialize(env, "f", "older")
 		time.Sleep(time.Second)
-		w.specialize(env, "f", "newer")
-		w.reapAfter(time.Hour, "delete pod a/outdated", "delete pod a/older")
-		w.Delete("Function", "a", "f")
-		w.reapAfter(0, "delete pod a/newer")
+		r.specialize(env, "f", "newer")
+		r.reapAfter(time.Hour, "delete pod a/outdated", "delete pod a/older")
+		r.Delete("Function", "a", "f")
+		r.reapAfter(0, "delete pod a/newer")
 	})
 }
 
 // serveInfinite serves the functions f and g from one pod, p.
-func (w *world) serveInfinite() {
-	env := w.Apply("Environment", "a", "go", "spec: {allowedFunctionsPerContainer: infinite}")
-	w.serve("a")
+func (r *rig) serveInfinite() {
+	env := r.Apply("Environment", "a", "go", "spec: {allowedFunctionsPerContainer: infinite}")
+	r.serve("a")
 	for _, name := range []string{"f", "g"} {
-		w.function(env, name, "")
-		w.specialize(env, name, "p")
+		r.function(env, name, "")
+		r.specialize(env, name, "p")
 	}
 }
 
-func TestAnInfiniteEnvironmentsPodServesAllItsFunctionsAndIsSpared(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.serveInfinite()
-		w.reapAfter(time.Hour)
-		w.expectCached("a", "p", "p")
-		w.Delete("Pod", "a", "p")
-		w.expectCached("a")
+func TestAnInfiniteEnvironmentsPodServesAllItsFunctionsAndIsNotReaped(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.serveInfinite()
+		r.reapAfter(time.Hour)
+		r.expectCached("a", "p", "p")
+		r.Delete("Pod", "a", "p")
+		r.expectCached("a")
 	})
 }
 
 func TestADeadPodTakesNoRetainedPlace(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		env := w.env("a", "go", 1)
-		w.function(env, "f", "retainPods: 1")
-		w.serve("a")
-		w.specialize(env, "f", "healthy")
+	withRig(t, func(t *testing.T, r *rig) {
+		env := r.env("a", "go", 1)
+		r.function(env, "f", "retainPods: 1")
+		r.serve("a")
+		r.specialize(env, "f", "healthy")
 		time.Sleep(time.Second)
-		w.specialize(env, "f", "dead")
-		w.pod(env, "dead", specialized, "phase: Failed")
-		w.reapAfter(time.Hour, "delete pod a/dead")
-		w.expectCached("a", "healthy")
+		r.specialize(env, "f", "dead")
+		r.pod(env, "dead", specialized, "phase: Failed")
+		r.reapAfter(time.Hour, "delete pod a/dead")
+		r.expectCached("a", "healthy")
 	})
 }
 
 func TestAnInfiniteEnvironmentsPodKeepsNoEntryForADeletedFunction(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.serveInfinite()
-		release, _ := w.pools.Cache().Acquire("p")
+	withRig(t, func(t *testing.T, r *rig) {
+		r.serveInfinite()
+		release, _ := r.pools.Cache().Acquire("p")
 		defer release()
-		w.Delete("Function", "a", "f")
-		w.reapAfter(time.Hour)
-		w.expectCached("a", "p")
+		r.Delete("Function", "a", "f")
+		r.reapAfter(time.Hour)
+		r.expectCached("a", "p")
+	})
+}
+
+func TestReapingPodsCostsTheSameForEach(t *testing.T) {
+	fixture.ExpectLinear(t, func(n int, measure func(func())) {
+		withRig(t, func(t *testing.T, r *rig) {
+			env := r.env("a", "go", 1)
+			r.function(env, "f", "")
+			r.serve("a")
+			for i := range n {
+				r.specialize(env, "f", fmt.Sprint("p", i))
+			}
+			time.Sleep(time.Hour)
+			measure(func() {
+				assert.NoError(t, r.pools.ReapIdle(t.Context(), "a"))
+				synctest.Wait()
+			})
+			assert.Equal(t, n, len(r.host.Take()), "deletions")
+		})
 	})
 }

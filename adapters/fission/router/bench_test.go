@@ -136,7 +136,8 @@ func BenchmarkRouter(b *testing.B) {
 					method string
 					want   int
 				}{{"PUT", http.StatusMethodNotAllowed}, {"GET", http.StatusNoContent}} {
-					cluster.store("HTTPTrigger", "tenant-0", "t0", fmt.Sprintf(trigger, step.method, "relativeurl", targets[0]))
+					cluster.store("HTTPTrigger", "tenant-0", "t0",
+						fmt.Sprintf(trigger, step.method, "relativeurl", targets[0]))
 					for w.ask(set, req) != step.want {
 						runtime.Gosched()
 					}
@@ -147,5 +148,37 @@ func BenchmarkRouter(b *testing.B) {
 		if err := set.Close(); err != nil {
 			b.Fatal(err)
 		}
+	}
+}
+
+// BenchmarkTemplates has one tenant's templates under one directory.
+func BenchmarkTemplates(b *testing.B) {
+	for _, n := range []int{1_000, 10_000} {
+		r := &rig{Cluster: fixture.New(b), t: b}
+		r.storeTemplates("big", "/api/{version}/r%d", n)
+		r.storeTemplates("other", "/api/{version}/other%d", 1)
+		set, err := router.New(r.Fission(), &silentHost{}, router.Options{})
+		assert.NoError(b, err)
+		fixture.Add(b, set, "other")
+		req := httptest.NewRequest(http.MethodGet, "/api/v1/other0", nil)
+		out := &statusWriter{ResponseWriter: httptest.NewRecorder()}
+		request := func() {
+			if out.ask(set, req) != http.StatusNoContent {
+				b.Error("no route")
+			}
+		}
+		b.Run(fmt.Sprint("start-and-stop/templates=", n), func(b *testing.B) {
+			defer fixture.Meanwhile(b, request)()
+			for b.Loop() {
+				assert.NoError(b, set.AddNamespace(b.Context(), "big"))
+				assert.NoError(b, set.RemoveNamespace(b.Context(), "big"))
+			}
+		})
+		fixture.Add(b, set, "big")
+		b.Run(fmt.Sprint("request/templates=", n), func(b *testing.B) {
+			for b.Loop() {
+				request()
+			}
+		})
 	}
 }

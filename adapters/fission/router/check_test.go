@@ -30,13 +30,13 @@ func (v visited) Start(ctx context.Context, s *lifecycle.Scope[string]) error {
 }
 
 func TestTheRouterLeavesNothingBehind(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.route("a", "f", "relativeurl: /f, methods: [GET]")
-		lifecycletest.Check(t, "a", visited{w.router, func() { w.expect("GET /f", "a/f /") }})
-		w.host.Expect(t, "handler a/f", "stopped a: removed", "handler a/f", "stopped a: removed",
+	withRig(t, func(t *testing.T, r *rig) {
+		r.route("a", "f", "relativeurl: /f, methods: [GET]")
+		lifecycletest.Check(t, "a", visited{r.router, func() { r.expect("GET /f", "a/f /") }})
+		r.host.Expect(t, "handler a/f", "stopped a: removed", "handler a/f", "stopped a: removed",
 			"stopped a: removed", "handler a/f", "stopped a: shutdown")
-		w.expect("GET /f", "404")
-		assert.Equal(t, true, w.router.IsEmpty(), "the table is empty")
-		assert.Equal(t, 0, w.Watches("a"), "open watches")
+		r.expect("GET /f", "404")
+		assert.Equal(t, true, r.router.IsEmpty(), "the table is empty")
+		assert.Equal(t, 0, r.Watches("a"), "open watches")
 	})
 }

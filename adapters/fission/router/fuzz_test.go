@@ -23,9 +23,11 @@ func FuzzRoutes(f *testing.F) {
 		{"/x", "/x"}, {"/x", "/xy"}, {"/x", "/x/y"}, {"/x/", "/x"}, {"/", "/any/thing"}, {"/x", "//x"}, {"/a/../x", "/x"},
 		{"", "/"}, {"x", "/x"}, {"/a b", "/a%20b"}, {"/é", "/%C3%A9/%ff"}, {"/steady", "/steady/x"},
 		{"/u/{id}", "/u/a%2Fb"}, {"/u-{id:[0-9]+}/{n}", "/u-7/8/9"}, {"/{rest:.*}", "/1/2/"}, {"/{a}/{a}", "/1/2"},
-		{"/{a:x|y}", "/y"}, {"/{a:[0-9]{2}}", "/12"}, {"/{a:(x)}", "/x"}, {"/{a:[}", "/["}, {"/{", "/{"}, {"/}", "/}"}, {"/{}", "/x"},
+		{"/{a:x|y}", "/y"}, {"/{a:[0-9]{2}}", "/12"}, {"/{a:(x)}", "/x"}, {"/{a:[}", "/["}, {"/{", "/{"}, {"/}", "/}"},
+		{"/{}", "/x"},
 		{`/{a:\Q}{b:\Q\E(x)?}`, `/)(%3FP<v1>\Q`}, {"/x/{a:x)|(?:y}", "/y"}, // These break out of their variable.
-		{"/{a}.{b}/c", "/1.2.3/c"}, {"/x{a:[a-z/]+}y/z", "/xa/by/z"}, {strings.Repeat("/x", 40), strings.Repeat("/x", 40)},
+		{"/{a}.{b}/c", "/1.2.3/c"}, {"/x{a:[a-z/]+}y/z", "/xa/by/z"},
+		{strings.Repeat("/x", 40), strings.Repeat("/x", 40)},
 	} {
 		for flags := range 4 {
 			f.Add(seed[0], seed[1], flags&1 != 0, flags&2 != 0)
@@ -43,30 +45,33 @@ func FuzzRoutes(f *testing.F) {
 }
 
 func compareWithMux(t *testing.T, path string, target *url.URL, prefix, encoded bool) {
-	w := newWorld(t, router.Options{UseEncodedPath: encoded})
-	w.route("a", "neighbor", "methods: [GET, POST], relativeurl: /steady")
-	w.route("b", "stranger", "methods: [GET, POST], relativeurl: /steady/x")
-	fixture.Add(t, w.router, "a", "b")
+	r := newRig(t, router.Options{UseEncodedPath: encoded})
+	r.route("a", "neighbor", "methods: [GET, POST], relativeurl: /steady")
+	r.route("b", "stranger", "methods: [GET, POST], relativeurl: /steady/x")
+	fixture.Add(t, r.router, "a", "b")
 	field := "relativeurl"
 	if prefix {
 		field = "prefix"
 	}
-	w.route("a", "f", fmt.Sprintf("method: GET, %s: %+q", field, path))
+	r.route("a", "f", fmt.Sprintf("method: GET, %s: %+q", field, path))
 
-	status, _ := w.router.Status("a")
+	status, _ := r.router.Status("a")
 	isRefused := status.Err != nil && strings.Contains(status.Err.Error(), "error parsing regexp")
 
 	var served *http.Request
-	w.host.serve = func(req *http.Request) { served = req }
+	r.host.serve = func(req *http.Request) { served = req }
 	serve := func(method string) (got outcome, trigger string) {
 		served = nil
 		answer := httptest.NewRecorder()
-		w.router.ServeHTTP(answer, requestFor(method, target))
-		if got.Code = answer.Code; served == nil {
+		r.router.ServeHTTP(answer, requestFor(method, target))
+		got.Code = answer.Code
+		if served == nil {
 			return got, ""
 		}
-		if rest := served.URL.Path; !strings.HasPrefix(rest, "/") || !strings.HasSuffix(target.Path, rest[1:]) && !encoded {
-			t.Errorf("%s was forwarded as %q", target, rest)
+		rest, isAbsolute := strings.CutPrefix(served.URL.Path, "/")
+		isTail := encoded || strings.HasSuffix(target.Path, rest)
+		if !isAbsolute || !isTail {
+			t.Errorf("%s was forwarded as %q", target, served.URL.Path)
 		}
 		for name := range served.Header {
 			if strings.HasPrefix(name, paramsHeader) {
@@ -77,20 +82,22 @@ func compareWithMux(t *testing.T, path string, target *url.URL, prefix, encoded 
 	}
 	for _, method := range []string{http.MethodGet, http.MethodPost} {
 		got, trigger := serve(method)
-		if want, ok := askMux(path, prefix, encoded, requestFor(method, target)); ok && !isRefused && (trigger == "" || trigger == "f") {
+		want, hasAnswer := askMux(path, prefix, encoded, requestFor(method, target))
+		isOlderTriggers := trigger != "" && trigger != "f"
+		if hasAnswer && !isRefused && !isOlderTriggers {
 			if diff := cmp.Diff(want, got); diff != "" {
 				t.Errorf("%s %q, %s %s (-mux +got):\n%s", field, path, method, target, diff)
 			}
 		}
 	}
-	expect(t, w.router, map[string]string{"GET /steady": "a/neighbor /", "GET /steady/x": "b/stranger /"})
-	fixture.ExpectActive(t, w.router, "b")
+	expect(t, r.router, map[string]string{"GET /steady": "a/neighbor /", "GET /steady/x": "b/stranger /"})
+	fixture.ExpectActive(t, r.router, "b")
 
-	w.Delete("HTTPTrigger", "a", "f")
+	r.Delete("HTTPTrigger", "a", "f")
 	if got, trigger := serve(http.MethodGet); trigger == "f" || got.Code == http.StatusMethodNotAllowed {
 		t.Errorf("the deleted trigger still answers %d", got.Code)
 	}
-	fixture.ExpectActive(t, w.router, "a")
+	fixture.ExpectActive(t, r.router, "a")
 }
 
 const paramsHeader = "X-Fission-Params-"
@@ -128,7 +135,8 @@ func askMux(path string, prefix, encoded bool, req *http.Request) (want outcome,
 		m.UseEncodedPath()
 	}
 	switch {
-	case path == "": // Fission refuses it
+	case path == "":
+		// Fission refuses such a trigger, so it has no route.
 	case !prefix:
 		m.Handle(path, handler).Methods(http.MethodGet)
 	case strings.HasSuffix(path, "/"):

@@ -8,12 +8,14 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/tenure/tenure/adapters/fission"
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/router"
+	"github.com/tenure/tenure/internal/assert"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -33,34 +35,33 @@ func (h *host) FunctionHandler(ctx context.Context, fn *fission.Function) (http.
 	}), h.Record(ctx, "handler %s/%s", fn.Namespace, fn.Name)
 }
 
-type world struct {
+type rig struct {
 	*fixture.Cluster
 	t      testing.TB
 	host   *host
 	router *router.HTTPTriggerSet
 }
 
-func newWorld(t testing.TB, opts router.Options) *world {
-	w := &world{Cluster: fixture.New(t), t: t, host: &host{}}
+func newRig(t testing.TB, opts router.Options) *rig {
+	r := &rig{Cluster: fixture.New(t), t: t, host: &host{}}
 	var err error
-	if w.router, err = router.New(w.Fission(), w.host, opts); err != nil {
-		t.Fatal(err)
-	}
-	return w
+	r.router, err = router.New(r.Fission(), r.host, opts)
+	assert.NoError(t, err)
+	return r
 }
 
-func inWorld(t *testing.T, test func(*testing.T, *world)) {
-	synctest.Test(t, func(t *testing.T) { test(t, newWorld(t, router.Options{})) })
+func withRig(t *testing.T, test func(*testing.T, *rig)) {
+	synctest.Test(t, func(t *testing.T) { test(t, newRig(t, router.Options{})) })
 }
 
 // route creates a function and a trigger for it, both under name.
-func (w *world) route(namespace, name, spec string) {
-	w.Apply("Function", namespace, name, "spec: {}")
-	w.trigger(namespace, name, spec)
+func (r *rig) route(namespace, name, spec string) {
+	r.Apply("Function", namespace, name, "spec: {}")
+	r.trigger(namespace, name, spec)
 }
 
-func (w *world) trigger(namespace, name, spec string) {
-	w.Apply("HTTPTrigger", namespace, name, fmt.Sprintf("spec: {functionref: {type: name, name: %s}, %s}", name, spec))
+func (r *rig) trigger(namespace, name, spec string) {
+	r.Apply("HTTPTrigger", namespace, name, fmt.Sprintf("spec: {functionref: {type: name, name: %s}, %s}", name, spec))
 }
 
 // ask takes "METHOD target", and returns the body of a 200 or else the code.
@@ -83,13 +84,31 @@ func expect(t testing.TB, h http.Handler, answers map[string]string) {
 	}
 }
 
-func (w *world) expect(request, want string) {
-	w.t.Helper()
-	expect(w.t, w.router, map[string]string{request: want})
+func (r *rig) expect(request, want string) {
+	r.t.Helper()
+	expect(r.t, r.router, map[string]string{request: want})
 }
 
 // servedBy returns the namespace that answers a GET, or else the code.
 func servedBy(h http.Handler, target string) string {
 	namespace, _, _ := strings.Cut(ask(h, "GET "+target), "/")
 	return namespace
+}
+
+// get creates a GET trigger for the function "f", a second after whatever came before. It creates
+// that function too if need be.
+func (r *rig) get(namespace, name, spec string) {
+	time.Sleep(time.Second)
+	if r.Get("Function", namespace, "f") == nil {
+		r.Apply("Function", namespace, "f", "spec: {}")
+	}
+	r.Apply("HTTPTrigger", namespace, name, "spec: {functionref: {type: name, name: f}, method: GET, "+spec+"}")
+}
+
+// replica returns another router on the same cluster.
+func (r *rig) replica(opts router.Options, namespaces ...string) *router.HTTPTriggerSet {
+	other, err := router.New(r.Fission(), r.host, opts)
+	assert.NoError(r.t, err)
+	fixture.Add(r.t, other, namespaces...)
+	return other
 }

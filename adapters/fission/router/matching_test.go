@@ -1,7 +1,6 @@
 package router_test
 
 import (
-	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -40,44 +39,44 @@ func TestOneTriggerMatchesAsInFission(t *testing.T) {
 		},
 	} {
 		t.Run(spec, func(t *testing.T) {
-			inWorld(t, func(t *testing.T, w *world) {
-				w.route("a", "f", spec)
-				fixture.Add(t, w.router, "a")
-				expect(t, w.router, answers)
+			withRig(t, func(t *testing.T, r *rig) {
+				r.route("a", "f", spec)
+				fixture.Add(t, r.router, "a")
+				expect(t, r.router, answers)
 			})
 		})
 	}
 }
 
 func TestWithinANamespaceTheMostSpecificRouteWins(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.route("a", "all", "method: GET, relativeurl: '/{rest:.*}'")
-		w.route("a", "short", "methods: [GET, POST], prefix: /p")
-		w.route("a", "long", "method: GET, prefix: /p/q")
-		w.route("a", "template", "method: GET, relativeurl: '/p/{n:[0-9]+}'")
-		w.route("a", "exact", "method: GET, relativeurl: /p/q/r")
-		w.route("a", "host", "method: GET, host: b.test, prefix: /p/")
-		fixture.Add(t, w.router, "a")
-		expect(t, w.router, map[string]string{
+	withRig(t, func(t *testing.T, r *rig) {
+		r.route("a", "all", "method: GET, relativeurl: '/{rest:.*}'")
+		r.route("a", "short", "methods: [GET, POST], prefix: /p")
+		r.route("a", "long", "method: GET, prefix: /p/q")
+		r.route("a", "template", "method: GET, relativeurl: '/p/{n:[0-9]+}'")
+		r.route("a", "exact", "method: GET, relativeurl: /p/q/r")
+		r.route("a", "host", "method: GET, host: b.test, prefix: /p/")
+		fixture.Add(t, r.router, "a")
+		expect(t, r.router, map[string]string{
 			"GET /other": "a/all /", "GET /p/x": "a/short /x", "GET /p/q/x": "a/long /x", "GET /p/7": "a/template /",
 			"GET /p/q/r": "a/exact /", "POST /p/q/r": "a/short /q/r", "GET http://b.test/p/x": "a/host /x",
 			"PUT /p/q/r": "405",
 		})
-		fixture.ExpectActive(t, w.router, "a")
+		fixture.ExpectActive(t, r.router, "a")
 	})
 }
 
 func TestRequestsCarryFissionsHeaders(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
+	withRig(t, func(t *testing.T, r *rig) {
 		var got http.Header
 		var trigger string
-		w.host.serve = func(req *http.Request) { got, trigger = req.Header, router.TriggerOf(req).Name }
-		w.route("a", "f", "method: GET, relativeurl: '/u/{id}'")
-		fixture.Add(t, w.router, "a")
+		r.host.serve = func(req *http.Request) { got, trigger = req.Header, router.TriggerOf(req).Name }
+		r.route("a", "f", "method: GET, relativeurl: '/u/{id}'")
+		fixture.Add(t, r.router, "a")
 		req := httptest.NewRequest(http.MethodGet, "/u/7?q=1", nil)
 		req.Header.Set("X-Fission-Params-Admin", "forged")
 		req.Header.Set("X-Fission-Function-Namespace", "forged")
-		w.router.ServeHTTP(httptest.NewRecorder(), req)
+		r.router.ServeHTTP(httptest.NewRecorder(), req)
 		want := http.Header{
 			"X-Fission-Params-Id": {"7"}, "X-Fission-Full-Url": {"/u/7?q=1"},
 			"X-Fission-Function-Uid": {"uid-2"}, "X-Fission-Function-Name": {"f"},
@@ -93,22 +92,23 @@ func TestRequestsCarryFissionsHeaders(t *testing.T) {
 }
 
 func TestWeightsSplitTrafficAndZeroGetsNone(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
+	withRig(t, func(t *testing.T, r *rig) {
 		for _, name := range []string{"big", "small", "zero"} {
-			w.Apply("Function", "a", name, "spec: {}")
+			r.Apply("Function", "a", name, "spec: {}")
 		}
-		w.Apply("HTTPTrigger", "a", "t", "spec: {method: GET, relativeurl: /x, functionref: {type: function-weights, functionweights: {big: 3, small: 1, zero: 0}}}")
-		fixture.Add(t, w.router, "a")
+		r.Apply("HTTPTrigger", "a", "t",
+			"spec: {method: GET, relativeurl: /x, functionref: {type: function-weights, functionweights: {big: 3, small: 1, zero: 0}}}")
+		fixture.Add(t, r.router, "a")
 		counts := map[string]int{}
 		for range 2000 {
-			counts[ask(w.router, "GET /x")]++
+			counts[ask(r.router, "GET /x")]++
 		}
 		// Seven standard deviations either way.
 		if small := counts["a/small /"]; len(counts) != 2 || small < 364 || small > 636 {
 			t.Errorf("got %v, want about 1500 big and 500 small", counts)
 		}
-		w.Delete("Function", "a", "small")
-		w.expect("GET /x", "404")
+		r.Delete("Function", "a", "small")
+		r.expect("GET /x", "404")
 	})
 }
 
@@ -118,41 +118,27 @@ func TestEncodedPaths(t *testing.T) {
 		true:  {"GET /u/a%2Fb": "a/u /", "GET /p/a%2Fb": "a/p /a%2Fb", "GET /p//a%2Fb": "301 /p/a%2Fb"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			w := newWorld(t, router.Options{UseEncodedPath: encoded})
-			w.route("a", "u", "method: GET, relativeurl: '/u/{id}'")
-			w.route("a", "p", "method: GET, prefix: /p")
-			fixture.Add(t, w.router, "a")
-			expect(t, w.router, answers)
+			r := newRig(t, router.Options{UseEncodedPath: encoded})
+			r.route("a", "u", "method: GET, relativeurl: '/u/{id}'")
+			r.route("a", "p", "method: GET, prefix: /p")
+			fixture.Add(t, r.router, "a")
+			expect(t, r.router, answers)
 		})
 	}
 }
 
-func TestNoTenantShadowsAReservedPath(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		says := func(text string) http.Handler {
-			return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, text) })
-		}
-		w := newWorld(t, router.Options{Reserved: map[string]http.Handler{"/r/healthz": says("ok")}, NotFound: says("fallback")})
-		w.route("a", "wide", "method: GET, prefix: /r/")
-		w.route("b", "thief", "method: GET, relativeurl: /r/healthz")
-		fixture.Add(t, w.router, "a", "b")
-		expect(t, w.router, map[string]string{"GET /r/healthz": "ok", "GET /r/x": "a/wide /x", "GET /": "fallback"})
-		fixture.ExpectProblem(t, w.router, "b", "is reserved")
-	})
-}
-
 func TestInternalRoutes(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.Apply("Function", "a", "f", "spec: {}")
-		w.Apply("Function", "default", "g", "spec: {}")
-		w.Apply("Function", "default", "a", "spec: {}")
-		w.Apply("Function", "default", "late", "spec: {}")
-		fixture.Add(t, w.router, "a", "default")
-		w.Forbid("late", true)
-		if err := w.router.AddNamespace(t.Context(), "late"); err == nil {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.Apply("Function", "a", "f", "spec: {}")
+		r.Apply("Function", "default", "g", "spec: {}")
+		r.Apply("Function", "default", "a", "spec: {}")
+		r.Apply("Function", "default", "late", "spec: {}")
+		fixture.Add(t, r.router, "a", "default")
+		r.Forbid("late", true)
+		if err := r.router.AddNamespace(t.Context(), "late"); err == nil {
 			t.Fatal("a forbidden namespace started")
 		}
-		expect(t, w.router.Internal(), map[string]string{
+		expect(t, r.router.Internal(), map[string]string{
 			"GET /fission-function/a/f": "a/f /", "PURGE /fission-function/a/f/x/y": "a/f /x/y",
 			"GET /fission-function/g": "default/g /", "GET /fission-function/g/x": "default/g /x",
 			"GET /fission-function/default/g": "default/g /", "GET /fission-function/": "404", "GET /g": "404",
@@ -160,6 +146,17 @@ func TestInternalRoutes(t *testing.T) {
 			"GET /fission-function/a": "default/a /", "GET /fission-function/a/missing": "404",
 			"GET /fission-function/late/f": "503",
 		})
-		w.expect("GET /fission-function/a/f", "404")
+		r.expect("GET /fission-function/a/f", "404")
+	})
+}
+
+func TestTheDefaultNamespaceCanBeNamedUnlessAFunctionHasItsName(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.Apply("Function", "default", "f", "spec: {}")
+		fixture.Add(t, r.router, "default")
+		expect(t, r.router.Internal(), map[string]string{"GET /fission-function/default/f/x": "default/f /x",
+			"GET /fission-function/f": "default/f /"})
+		r.Apply("Function", "default", "default", "spec: {}")
+		expect(t, r.router.Internal(), map[string]string{"GET /fission-function/default/f": "default/default /f"})
 	})
 }

@@ -20,7 +20,8 @@ func shapes() []shape {
 	return []shape{
 		{"prefix: /", "/.*"}, {"prefix: /a", "/a(/.*)?"}, {"prefix: /a/b/", "/a/b/.*"}, {"prefix: /c/", "/c/.*"},
 		{"relativeurl: /a", "/a"}, {"relativeurl: /a/b", "/a/b"}, {"relativeurl: /a/7", "/a/7"},
-		{"relativeurl: '/a/{x}'", "/a/[^/]+"}, {"relativeurl: '/a/{x:[0-9]+}'", "/a/[0-9]+"}, {"relativeurl: '/{x}/b'", "/[^/]+/b"},
+		{"relativeurl: '/a/{x}'", "/a/[^/]+"}, {"relativeurl: '/a/{x:[0-9]+}'", "/a/[0-9]+"},
+		{"relativeurl: '/{x}/b'", "/[^/]+/b"},
 	}
 }
 
@@ -32,7 +33,8 @@ type modelTrigger struct {
 func (m modelTrigger) matches(request string) bool {
 	method, target, _ := strings.Cut(request, " http://")
 	host, path, _ := strings.Cut(target, "/")
-	return method == m.method && (m.host == "" || m.host == host) && regexp.MustCompile("^"+m.paths+"$").MatchString("/"+path)
+	hasHost := m.host == "" || m.host == host
+	return method == m.method && hasHost && regexp.MustCompile("^"+m.paths+"$").MatchString("/"+path)
 }
 
 func (m modelTrigger) isCatchAll() bool { return m.host == "" && m.spec == "prefix: /" }
@@ -47,7 +49,9 @@ func newModel() *model {
 	m := &model{triggers: map[string]modelTrigger{}, lines: map[string][]string{}}
 	for _, method := range []string{"GET", "PUT"} {
 		for _, host := range []string{"h.example", "other.example"} {
-			for _, path := range []string{"/z", "/a", "/a/", "/a/b", "/a/7", "/a/8", "/a/z", "/a/b/z", "/c/b", "/c/z", "/z/b"} {
+			for _, path := range []string{
+				"/z", "/a", "/a/", "/a/b", "/a/7", "/a/8", "/a/z", "/a/b/z", "/c/b", "/c/z", "/z/b",
+			} {
 				m.lines[method+" http://"+host+path] = nil
 			}
 		}
@@ -97,26 +101,32 @@ func (m *model) isShadowed(key string) bool {
 func TestRequestsGoToTheNamespaceThatHasMatchedThemLongest(t *testing.T) {
 	namespaces := []string{"a", "b", "c"}
 	for seed := range uint64(30) {
-		inWorld(t, func(t *testing.T, w *world) {
+		withRig(t, func(t *testing.T, r *rig) {
 			random, m := rand.New(rand.NewPCG(seed, 0)), newModel() //nolint:gosec // The test must repeat.
 			for _, namespace := range namespaces {
-				w.Store("Function", namespace, "f", "spec: {}")
+				r.Store("Function", namespace, "f", "spec: {}")
 			}
-			fixture.Add(t, w.router, namespaces...)
+			fixture.Add(t, r.router, namespaces...)
 			var steps []string
 			for range 30 {
 				time.Sleep(time.Second)
 				namespace, name := namespaces[random.IntN(3)], fmt.Sprint("t", random.IntN(2))
-				next := &modelTrigger{shapes()[random.IntN(len(shapes()))], []string{"", "", "h.example"}[random.IntN(3)], []string{"GET", "GET", "PUT"}[random.IntN(3)]}
+				next := &modelTrigger{
+					shape:  shapes()[random.IntN(len(shapes()))],
+					host:   []string{"", "", "h.example"}[random.IntN(3)],
+					method: []string{"GET", "GET", "PUT"}[random.IntN(3)],
+				}
 				if _, exists := m.triggers[namespace+"/"+name]; exists && random.IntN(3) == 0 {
 					next = nil
-					w.Delete("HTTPTrigger", namespace, name)
+					r.Delete("HTTPTrigger", namespace, name)
 				} else {
-					w.Apply("HTTPTrigger", namespace, name, fmt.Sprintf("spec: {functionref: {type: name, name: f}, method: %s, host: %q, %s}", next.method, next.host, next.spec))
+					r.Apply("HTTPTrigger", namespace, name,
+						fmt.Sprintf("spec: {functionref: {type: name, name: f}, method: %s, host: %q, %s}", next.method,
+							next.host, next.spec))
 				}
 				m.set(namespace+"/"+name, next)
 				steps = append(steps, fmt.Sprint(namespace, "/", name, " ", next))
-				if err := w.compareWith(m); err != nil {
+				if err := r.compareWith(m); err != nil {
 					t.Fatalf("seed %d: %v, after\n%s", seed, err, strings.Join(steps, "\n"))
 				}
 			}
@@ -124,16 +134,19 @@ func TestRequestsGoToTheNamespaceThatHasMatchedThemLongest(t *testing.T) {
 	}
 }
 
-func (w *world) compareWith(m *model) error {
+func (r *rig) compareWith(m *model) error {
 	for _, request := range slices.Sorted(maps.Keys(m.lines)) {
-		got, _, isServed := strings.Cut(ask(w.router, request), "/")
-		if want := m.ownerOf(request); isServed != (want != "") || isServed && got != want {
+		got, _, isServed := strings.Cut(ask(r.router, request), "/")
+		if !isServed {
+			got = ""
+		}
+		if want := m.ownerOf(request); got != want {
 			return fmt.Errorf("%s went to %q, and not to %q", request, got, want)
 		}
 	}
 	for key, trigger := range m.triggers {
 		namespace, name, _ := strings.Cut(key, "/")
-		status, _ := w.router.Status(namespace)
+		status, _ := r.router.Status(namespace)
 		says := regexp.MustCompile(name + ": .* is shadowed").MatchString(fmt.Sprint(status.Err))
 		if !trigger.isCatchAll() && says != m.isShadowed(key) {
 			return fmt.Errorf("the status of %s is %q", key, fmt.Sprint(status.Err))

@@ -20,7 +20,9 @@ import (
 // annotated leaves out an annotation that is "-".
 func annotated(name, hosts, prefixes string) *corev1.Namespace {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{}}}
-	for key, value := range map[string]string{router.AllowedHostsAnnotation: hosts, router.AllowedPrefixesAnnotation: prefixes} {
+	for key, value := range map[string]string{
+		router.AllowedHostsAnnotation: hosts, router.AllowedPrefixesAnnotation: prefixes,
+	} {
 		if value != "-" {
 			namespace.Annotations[key] = value
 		}
@@ -51,7 +53,8 @@ func TestAnnotationsSayWhatANamespaceMayClaim(t *testing.T) {
 		{"- *.a.example", "-", "x.a.example", "/", "needs quotes"},
 		{"-", `["", "/shop"]`, "", "/shop", "an entry is empty"},
 		{"a.example, ${MORE}", "-", "a.example", "/", ""},
-		{"https://a.example", "-", "a.example", "/", `"https://a.example" of fission.io/allowed-hosts is not a host name`},
+		{"https://a.example", "-", "a.example", "/",
+			`"https://a.example" of fission.io/allowed-hosts is not a host name`},
 		{"b.example, https://a.example", "-", "b.example", "/", ""},
 		{"a.example // not b.example", "-", "b.example", "/", `"//" of fission.io/allowed-hosts is not a host name`},
 		{"-", "/a / b", "", "/admin", `"b" of fission.io/allowed-prefixes is not a plain path`},
@@ -80,37 +83,40 @@ func TestAnnotationsSayWhatANamespaceMayClaim(t *testing.T) {
 
 func TestAnnotationsShareAPrefixConfineRivalsAndFollowTheirEdits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		namespaces := namespacesOf(annotated("api", "-", "/api"), annotated("orders", "-", "/api/orders"), annotated("rival", "-", "/own"))
+		namespaces := namespacesOf(annotated("api", "-", "/api"), annotated("orders", "-", "/api/orders"),
+			annotated("rival", "-", "/own"))
 		opts := router.Options{Policy: router.ByAnnotations, Namespaces: namespaces}
-		w := newWorld(t, opts)
-		w.get("rival", "t", "prefix: /own/")
-		w.get("api", "t", "prefix: /api/")
-		w.get("orders", "t", "prefix: /api/orders/")
-		fixture.Add(t, w.router, "rival", "api", "orders")
-		w.get("rival", "t", "relativeurl: /api/login")
-		for _, replica := range []*router.HTTPTriggerSet{w.router, w.replica(opts, "rival", "orders", "api")} {
+		r := newRig(t, opts)
+		r.get("rival", "t", "prefix: /own/")
+		r.get("api", "t", "prefix: /api/")
+		r.get("orders", "t", "prefix: /api/orders/")
+		fixture.Add(t, r.router, "rival", "api", "orders")
+		r.get("rival", "t", "relativeurl: /api/login")
+		for _, replica := range []*router.HTTPTriggerSet{r.router, r.replica(opts, "rival", "orders", "api")} {
 			expect(t, replica, map[string]string{"GET /api/login": "api/f /login", "GET /api/orders/1": "orders/f /1"})
 			fixture.ExpectActive(t, replica, "api")
 			fixture.ExpectActive(t, replica, "orders")
 			fixture.ExpectProblem(t, replica, "rival", "is under none")
 		}
-		expect(t, w.replica(opts, "rival"), map[string]string{"GET /api/login": "404"})
+		expect(t, r.replica(opts, "rival"), map[string]string{"GET /api/login": "404"})
 
-		for _, namespace := range []*corev1.Namespace{annotated("orders", "-", "-"), annotated("rival", "-", "/api/login")} {
+		for _, namespace := range []*corev1.Namespace{
+			annotated("orders", "-", "-"), annotated("rival", "-", "/api/login"),
+		} {
 			_, err := namespaces.Update(t.Context(), namespace, metav1.UpdateOptions{})
 			assert.NoError(t, err)
 		}
-		fixture.ExpectActive(t, w.router, "rival")
-		expect(t, w.router, map[string]string{"GET /api/login": "rival/f /", "GET /api/orders/1": "api/f /orders/1"})
+		fixture.ExpectActive(t, r.router, "rival")
+		expect(t, r.router, map[string]string{"GET /api/login": "rival/f /", "GET /api/orders/1": "api/f /orders/1"})
 	})
 }
 
-// sharing returns a world in which the namespaces a and b may both use /api, and a way to change that.
-func sharing(t *testing.T) (w *world, allow func(namespace, prefixes string)) {
+// sharing returns a rig in which the namespaces a and b may both use /api, and a way to change that.
+func sharing(t *testing.T) (r *rig, allow func(namespace, prefixes string)) {
 	namespaces := namespacesOf(annotated("a", "-", "/api"), annotated("b", "-", "/api"))
-	w = newWorld(t, router.Options{Policy: router.ByAnnotations, Namespaces: namespaces})
-	fixture.Add(t, w.router, "a", "b")
-	return w, func(namespace, prefixes string) {
+	r = newRig(t, router.Options{Policy: router.ByAnnotations, Namespaces: namespaces})
+	fixture.Add(t, r.router, "a", "b")
+	return r, func(namespace, prefixes string) {
 		_, err := namespaces.Update(t.Context(), annotated(namespace, "-", prefixes), metav1.UpdateOptions{})
 		assert.NoError(t, err)
 		synctest.Wait()
@@ -119,40 +125,40 @@ func sharing(t *testing.T) (w *world, allow func(namespace, prefixes string)) {
 
 func TestOfSharedTriggersThatRankAlikeTheFirstKeepsItsRequestsThroughEdits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w, _ := sharing(t)
-		w.get("a", "t", "relativeurl: '/api/{id}'")
-		w.get("b", "t", "relativeurl: '/api/{n:[0-9]}'")
+		r, _ := sharing(t)
+		r.get("a", "t", "relativeurl: '/api/{id}'")
+		r.get("b", "t", "relativeurl: '/api/{n:[0-9]}'")
 		for _, path := range []string{"/api/{id}", "/api/{order}", "/api/{order:[0-9]+}"} {
-			w.get("a", "t", "relativeurl: '"+path+"'")
-			assert.Equal(t, "a", servedBy(w.router, "/api/1"), path)
-			fixture.ExpectProblem(t, w.router, "b", "is shadowed")
+			r.get("a", "t", "relativeurl: '"+path+"'")
+			assert.Equal(t, "a", servedBy(r.router, "/api/1"), path)
+			fixture.ExpectProblem(t, r.router, "b", "is shadowed")
 		}
 	})
 }
 
 func TestATriggerThatIsAllowedLateTakesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w, allow := sharing(t)
-		w.get("b", "t", "relativeurl: /x")
-		w.get("b", "u", "relativeurl: /y")
-		w.get("a", "u", "relativeurl: /y")
-		w.get("a", "t", "relativeurl: /api/x")
+		r, allow := sharing(t)
+		r.get("b", "t", "relativeurl: /x")
+		r.get("b", "u", "relativeurl: /y")
+		r.get("a", "u", "relativeurl: /y")
+		r.get("a", "t", "relativeurl: /api/x")
 		allow("a", "/x /y")
-		w.get("a", "t", "relativeurl: /x")
+		r.get("a", "t", "relativeurl: /x")
 		allow("b", "/x /y")
-		assert.Equal(t, "a a", servedBy(w.router, "/x")+" "+servedBy(w.router, "/y"))
+		assert.Equal(t, "a a", servedBy(r.router, "/x")+" "+servedBy(r.router, "/y"))
 	})
 }
 
 func TestAnInvalidTriggerHoldsOnlyWhatThePolicyStillAllows(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w, allow := sharing(t)
-		w.get("a", "t", "relativeurl: /api/x")
-		w.get("b", "t", "relativeurl: /api/x")
-		w.get("a", "t", "relativeurl: no-slash")
-		assert.Equal(t, "404", servedBy(w.router, "/api/x"))
+		r, allow := sharing(t)
+		r.get("a", "t", "relativeurl: /api/x")
+		r.get("b", "t", "relativeurl: /api/x")
+		r.get("a", "t", "relativeurl: no-slash")
+		assert.Equal(t, "404", servedBy(r.router, "/api/x"))
 		allow("a", "/own")
-		assert.Equal(t, "b", servedBy(w.router, "/api/x"))
+		assert.Equal(t, "b", servedBy(r.router, "/api/x"))
 	})
 }
 
@@ -171,23 +177,27 @@ func TestAPolicyOfYourOwnSharesRefusesAndMayPanic(t *testing.T) {
 		}
 		// Hosts test their policies on client-go's fake, whose watches ignore the field selector.
 		namespaces := fake.NewClientset(annotated("a", "-", "-"), annotated("b", "-", "-")).CoreV1().Namespaces()
-		w := newWorld(t, router.Options{Policy: policy, Namespaces: namespaces})
-		w.get("a", "shared", "prefix: /api/")
-		w.get("a", "kept", "prefix: /shop/")
-		w.get("b", "specific", "prefix: /api/b/")
-		w.get("b", "same", "prefix: /api/")
-		w.get("b", "shared", "prefix: /shop/b/")
-		w.get("b", "refused", "prefix: /refused/")
-		w.get("b", "panics", "prefix: /panics/")
-		fixture.Add(t, w.router, "a", "b")
-		for target, want := range map[string]string{"/api/b/1": "b", "/api/1": "a", "/shop/b/1": "a", "/refused/": "404", "/panics/": "404"} {
-			assert.Equal(t, want, servedBy(w.router, target), target)
+		r := newRig(t, router.Options{Policy: policy, Namespaces: namespaces})
+		r.get("a", "shared", "prefix: /api/")
+		r.get("a", "kept", "prefix: /shop/")
+		r.get("b", "specific", "prefix: /api/b/")
+		r.get("b", "same", "prefix: /api/")
+		r.get("b", "shared", "prefix: /shop/b/")
+		r.get("b", "refused", "prefix: /refused/")
+		r.get("b", "panics", "prefix: /panics/")
+		fixture.Add(t, r.router, "a", "b")
+		for target, want := range map[string]string{
+			"/api/b/1": "b", "/api/1": "a", "/shop/b/1": "a", "/refused/": "404", "/panics/": "404",
+		} {
+			assert.Equal(t, want, servedBy(r.router, target), target)
 		}
-		fixture.ExpectActive(t, w.router, "a")
-		for _, problem := range []string{"not today", "boom", `shared: GET "/shop/b/" is shadowed`, `same: GET "/api/" is shadowed`} {
-			fixture.ExpectProblem(t, w.router, "b", problem)
+		fixture.ExpectActive(t, r.router, "a")
+		for _, problem := range []string{
+			"not today", "boom", `shared: GET "/shop/b/" is shadowed`, `same: GET "/api/" is shadowed`,
+		} {
+			fixture.ExpectProblem(t, r.router, "b", problem)
 		}
-		_, err := router.New(w.Fission(), w.host, router.Options{Policy: policy})
+		_, err := router.New(r.Fission(), r.host, router.Options{Policy: policy})
 		assert.ErrorContains(t, err, "needs Options.Namespaces")
 	})
 }

@@ -3,11 +3,13 @@ package router_test
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,6 +18,7 @@ import (
 	"github.com/tenure/tenure/adapters/fission/internal/fixture"
 	"github.com/tenure/tenure/adapters/fission/router"
 	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/lifecycle"
 )
 
 type handlerHost struct {
@@ -68,7 +71,10 @@ const (
 	stalledUpload = "GET /x HTTP/1.1\r\nHost: a\r\nContent-Length: 100\r\n\r\nsome"
 )
 
-func withEachWriter(t *testing.T, request string, handler http.HandlerFunc, test func(t *testing.T, w *world, client net.Conn, isReachable bool)) {
+// withEachWriter sends request to handler through each kind of wrapper around the ResponseWriter,
+// and then calls test. isReachable says that the router can find the connection's deadlines behind
+// that wrapper.
+func withEachWriter(t *testing.T, request string, handler http.HandlerFunc, test func(t *testing.T, r *rig, client net.Conn, isReachable bool)) {
 	for name, wrap := range map[string]func(http.ResponseWriter) http.ResponseWriter{
 		"bare":      func(w http.ResponseWriter) http.ResponseWriter { return w },
 		"embedding": func(w http.ResponseWriter) http.ResponseWriter { return &embedding{w} },
@@ -80,25 +86,26 @@ func withEachWriter(t *testing.T, request string, handler http.HandlerFunc, test
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(t *testing.T, w *world) {
+			withRig(t, func(t *testing.T, r *rig) {
 				var err error
-				w.router, err = router.New(w.Fission(), &handlerHost{handler: handler}, router.Options{})
+				r.router, err = router.New(r.Fission(), &handlerHost{handler: handler}, router.Options{})
 				assert.NoError(t, err)
-				w.route("a", "f", getX)
-				fixture.Add(t, w.router, "a")
+				r.route("a", "f", getX)
+				fixture.Add(t, r.router, "a")
 				client, accepted := net.Pipe()
 				defer client.Close()
 				listener := pipeListener{conns: make(chan net.Conn, 1)}
 				listener.conns <- accepted
-				server := &http.Server{ReadHeaderTimeout: time.Hour, Handler: http.HandlerFunc(func(out http.ResponseWriter, req *http.Request) {
-					defer func() { _ = w.host.Record(req.Context(), "request ended") }()
-					w.router.ServeHTTP(wrap(out), req)
-				})}
+				server := &http.Server{ReadHeaderTimeout: time.Hour,
+					Handler: http.HandlerFunc(func(out http.ResponseWriter, req *http.Request) {
+						defer func() { _ = r.host.Record(req.Context(), "request ended") }()
+						r.router.ServeHTTP(wrap(out), req)
+					})}
 				go func() { _ = server.Serve(listener) }()
 				defer server.Close()
 				fmt.Fprint(client, request)
 				synctest.Wait()
-				test(t, w, client, name != "opaque")
+				test(t, r, client, name != "opaque")
 			})
 		})
 	}
@@ -116,18 +123,19 @@ func readAnswer(client net.Conn) (string, error) {
 
 func TestAStopEndsARequestThatIsStuckWriting(t *testing.T) {
 	flood := func(w http.ResponseWriter, _ *http.Request) {
-		for chunk := make([]byte, 8192); ; {
+		chunk := make([]byte, 8192)
+		for {
 			if _, err := w.Write(chunk); err != nil {
 				return
 			}
 		}
 	}
-	withEachWriter(t, plainGet, flood, func(t *testing.T, w *world, client net.Conn, isReachable bool) {
+	withEachWriter(t, plainGet, flood, func(t *testing.T, r *rig, client net.Conn, isReachable bool) {
 		began := time.Now()
-		fixture.Remove(t, w.router, "a")
+		fixture.Remove(t, r.router, "a")
 		assert.Equal(t, 6*time.Second, time.Since(began))
 		if isReachable {
-			w.host.Expect(t, "request ended")
+			r.host.Expect(t, "request ended")
 		}
 		_, err := readAnswer(client)
 		assert.ErrorContains(t, err, "EOF") // The answer does not look whole.
@@ -147,11 +155,11 @@ func TestAStopEndsAStalledUploadAndAnIdleSocket(t *testing.T) {
 		_, _ = io.Copy(io.Discard, conn)
 	}
 	for request, handler := range map[string]http.HandlerFunc{stalledUpload: upload, plainGet: socket} {
-		withEachWriter(t, request, handler, func(t *testing.T, w *world, _ net.Conn, _ bool) {
+		withEachWriter(t, request, handler, func(t *testing.T, r *rig, _ net.Conn, _ bool) {
 			began := time.Now()
-			fixture.Remove(t, w.router, "a")
+			fixture.Remove(t, r.router, "a")
 			assert.Equal(t, 6*time.Second, time.Since(began))
-			w.host.Expect(t, "request ended")
+			r.host.Expect(t, "request ended")
 		})
 	}
 }
@@ -167,22 +175,22 @@ func (frozenWriter) SetWriteDeadline(time.Time) error { return nil }
 func (w frozenWriter) Write([]byte) (int, error)      { <-w.thawed; return 0, net.ErrClosed }
 
 func TestAStopEndsAnHTTP2RequestThatNoDeadlineEnds(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.route("a", "f", getX)
-		fixture.Add(t, w.router, "a")
+	withRig(t, func(t *testing.T, r *rig) {
+		r.route("a", "f", getX)
+		fixture.Add(t, r.router, "a")
 		writer := frozenWriter{httptest.NewRecorder(), make(chan struct{})}
 		defer close(writer.thawed)
 		req := httptest.NewRequest(http.MethodGet, "/x", nil)
 		req.ProtoMajor = 2
-		go w.router.ServeHTTP(writer, req)
+		go r.router.ServeHTTP(writer, req)
 		synctest.Wait()
 		began := time.Now()
-		fixture.Remove(t, w.router, "a")
+		fixture.Remove(t, r.router, "a")
 		assert.Equal(t, 6*time.Second, time.Since(began))
 	})
 }
 
-func TestARequestInFlightHasAGraceAndThenItsLastWords(t *testing.T) {
+func TestARequestInFlightHasAGraceAndThenTimeToAnswer(t *testing.T) {
 	for takes, want := range map[time.Duration]string{4 * time.Second: "200 set done", time.Hour: "502 set removed"} {
 		answer := func(w http.ResponseWriter, req *http.Request) {
 			w.Header().Set("X-Own", "set")
@@ -194,9 +202,9 @@ func TestARequestInFlightHasAGraceAndThenItsLastWords(t *testing.T) {
 				fmt.Fprint(w, context.Cause(req.Context()))
 			}
 		}
-		withEachWriter(t, plainGet, answer, func(t *testing.T, w *world, client net.Conn, _ bool) {
+		withEachWriter(t, plainGet, answer, func(t *testing.T, r *rig, client net.Conn, _ bool) {
 			began := time.Now()
-			fixture.Remove(t, w.router, "a")
+			fixture.Remove(t, r.router, "a")
 			assert.Equal(t, min(takes, 5*time.Second), time.Since(began))
 			got, err := readAnswer(client)
 			assert.NoError(t, err)
@@ -206,11 +214,44 @@ func TestARequestInFlightHasAGraceAndThenItsLastWords(t *testing.T) {
 }
 
 func TestAHandlersPanicReachesItsCaller(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		w.host.serve = func(*http.Request) { panic(http.ErrAbortHandler) }
-		w.route("a", "f", getX)
-		fixture.Add(t, w.router, "a")
-		defer func() { assert.Equal(t, true, recover() == http.ErrAbortHandler, "the same panic") }() //nolint:errorlint // net/http compares it so.
-		w.router.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/x", nil))
+	withRig(t, func(t *testing.T, r *rig) {
+		r.host.serve = func(*http.Request) { panic(http.ErrAbortHandler) }
+		r.route("a", "f", getX)
+		fixture.Add(t, r.router, "a")
+		defer func() {
+			isSame := recover() == http.ErrAbortHandler //nolint:errorlint // net/http compares it so.
+			assert.Equal(t, true, isSame, "the same panic")
+		}()
+		r.router.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/x", nil))
+	})
+}
+
+func TestRemovalCancelsARequestAndWaitsForIt(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		release := make(chan struct{})
+		var cause error
+		r.host.serve = func(req *http.Request) {
+			<-req.Context().Done()
+			cause = context.Cause(req.Context())
+			<-release
+		}
+		r.route("a", "f", getX)
+		fixture.Add(t, r.router, "a")
+		var request sync.WaitGroup
+		request.Go(func() { ask(r.router, "GET /x") })
+		synctest.Wait()
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if err := r.router.RemoveNamespace(ctx, "a"); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("RemoveNamespace with a request in flight: %v", err)
+		}
+		r.expect("GET /x", "404")
+		close(release)
+		fixture.Remove(t, r.router, "a")
+		request.Wait()
+		if !errors.Is(cause, lifecycle.CauseRemoved) {
+			t.Errorf("the request ended with %v", cause)
+		}
 	})
 }
