@@ -117,7 +117,7 @@ func (e *cacheEntry) service(function string) Service {
 // bring theirs. Register it after shared.
 func NewCache(shared *Shared) *Cache {
 	c := &Cache{shared: shared, byAddress: map[string]*cacheEntry{}}
-	*adapter.PrivateOf(c) = cacheInternals{HasColdStarted: c.hasColdStarted, Holds: c.holds}
+	*adapter.PrivateOf(&c.cachePrivate) = cacheInternals{HasColdStarted: c.hasColdStarted, Holds: c.holds}
 	return c
 }
 

@@ -76,7 +76,7 @@ func NewShared(cluster fission.Cluster, settings fission.Settings) (*Shared, err
 		functions:    watches.Functions(),
 		environments: watches.Environments(),
 	}
-	adapter.PrivateOf(s).Cluster = cluster
+	adapter.PrivateOf(&s.sharedPrivate).Cluster = cluster
 	if err := errors.Join(adapter.CheckSettings(settings), watches.Err()); err != nil {
 		return nil, fmt.Errorf("executor: %w", err)
 	}

@@ -39,7 +39,7 @@ func (c *Cache) Take(namespace, function string, limit int) (s Service, ok bool,
 
 // isUsable reports whether Take may return s. The tenant's lock is held.
 func (c *Cache) isUsable(s Service) bool {
-	isUsable := adapter.PrivateOf(c).IsUsable
+	isUsable := adapter.PrivateOf(&c.cachePrivate).IsUsable
 	return isUsable == nil || isUsable(s)
 }
 

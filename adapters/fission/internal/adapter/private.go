@@ -8,3 +8,6 @@ func (p *Private[T]) private() *T { return &p.value }
 
 // PrivateOf returns the value in the Private that holder embeds.
 func PrivateOf[T any](holder interface{ private() *T }) *T { return holder.private() }
+
+// Without this reference, linters take the method for unused. They do not follow generic interfaces.
+var _ = (*Private[struct{}]).private
