@@ -22,7 +22,8 @@ func (h *holdups[K]) of(key K) error {
 }
 
 // put replaces or clears the error of one key and work, and reports whether that changed anything.
-// name is the key as it prints. The key's own set decides, because two keys may print alike.
+// name is the key as it prints. The key's own set decides, because two keys may print alike. Such keys
+// share a topic in h.all, which has the latest change of either.
 func (h *holdups[K]) put(key K, name, work string, err error) (changed bool) {
 	own := h.byKey[key]
 	if own == nil {

@@ -30,7 +30,7 @@ import (
 // are safe for concurrent use, also from callbacks.
 type Lifecycle[K comparable] struct {
 	id   lifecycleID
-	opts Options
+	opts Options // fixed, except Standby, which mu guards
 	root root[K]
 	wake chan struct{} // tells Run's loop to look again
 	// workers runs starts, cleanups, departure steps, observers and the source. Each Scope waits
@@ -39,6 +39,7 @@ type Lifecycle[K comparable] struct {
 
 	// mu guards everything below, and all entries, runs and units. The unexported methods of all
 	// these are called with it held, unless they take it themselves or their comment says otherwise.
+	// subscribers, log, base and runDone are fixed once Run begins, and may then be read without it.
 	mu          sync.Mutex
 	stage       stage
 	subscribers []registration[K] // dependencies come first; fixed once Run begins

@@ -80,7 +80,7 @@ func (h *holds) countBootRecord(t *tenant, c claims.Claim) {
 }
 
 // nextBootResult judges the counts as they are now. The result never goes back to mayBeAccident, so
-// it changes twice at most, and each change makes a new plan for every key.
+// it changes twice at most, which matters because a change may make a new plan for every key.
 func (h *holds) nextBootResult() bootResult {
 	isMajority := func(part, whole int) bool { return part >= fewestForAnAccident && 2*part > whole }
 	switch {

@@ -67,7 +67,8 @@ const (
 )
 
 // withRecord returns the tenant that a key has once its record is as given. That is t, changed in
-// place, unless the record is of a new tenant. t, record and the result may each be nil.
+// place, unless the record is of a new tenant, or of one that another replica has seen return.
+// t, record and the result may each be nil.
 func (t *tenant) withRecord(record *claims.Record, origin claims.Origin, atBoot bool) *tenant {
 	if record == nil {
 		return t.withoutRecord(origin)
