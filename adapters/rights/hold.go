@@ -32,8 +32,9 @@ type hold struct {
 	cancelFinished atomic.Pointer[context.CancelFunc]
 }
 
-// Start implements lifecycle.Subscriber. It fails until the finalizers are in place,
-// or it is known that there is no binding yet.
+// Start implements lifecycle.Subscriber. It adds the finalizers, and fails if it cannot read the
+// binding, or cannot add them to a pair whose binding has none yet. It adds nothing on a standby,
+// if there is no binding yet, or if the binding or its Role is being deleted.
 func (h *Holder) Start(ctx context.Context, scope *lifecycle.Scope[string]) error {
 	held := &hold{pair: pair{Holder: h, namespace: scope.Key()}, scope: scope, stopRoleWatch: func() {}}
 	sweeper := h.sweeperOf(scope.Lifecycle())

@@ -34,7 +34,8 @@ type sweeper struct {
 	strays  map[string]*stray // by namespace, except while a worker has taken one out
 }
 
-// startSweeper starts the sweeper's workers and its cluster-wide watch in the root scope of lc.
+// startSweeper returns a sweeper that observes lc, and has its queue and its cluster-wide watch in the
+// root scope of lc.
 func startSweeper(h *Holder, lc *lifecycle.Lifecycle[string]) *sweeper {
 	s := &sweeper{
 		holder:  h,
