@@ -43,7 +43,8 @@ func (h outerHost[O, I]) Use(key O) claims.Use {
 }
 
 // Ended returns a channel that closes once the nested keys have stopped and the outer key has
-// closed. A shard of outer keys waits for that before it gives up its Lease.
+// closed, or is desired again. It returns nil if that is so already. A shard of outer keys waits for
+// the channel before it gives up its Lease.
 func (h outerHost[O, I]) Ended(key O) <-chan struct{} {
 	p := h.parts[key]
 	if p == nil || p.hasEnded() {

@@ -122,7 +122,8 @@ type Finding struct {
 
 // An Answer is what a server has replied about an identity. Unlike a watch, it cannot lag.
 type Answer struct {
-	// MayBeAlive is false only if the cluster that issued the identity lacks it.
+	// MayBeAlive is false only if the server lacks the identity, and is still the cluster that the
+	// source watches. For the Evidence OtherCluster, that is not the cluster that issued it.
 	MayBeAlive bool
 	// Seen is the revision at which the server lacked it.
 	Seen revision.Sighting

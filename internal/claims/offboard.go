@@ -89,8 +89,8 @@ type Store[K comparable] interface {
 	ConfirmAllCommand() string
 }
 
-// Steps are what an offboard source gives the Lifecycle. Drain or Departed may be nil. The fields
-// without comments are those of offboard.Options, with the defaults filled in.
+// Steps are what an offboard source gives the Lifecycle. Drain or Departed may be nil. Those two
+// and the durations come from offboard.Options, with the defaults filled in.
 type Steps[K comparable] struct {
 	Store Store[K]
 	// Volatile says that the Store keeps its records in this process alone.
