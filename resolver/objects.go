@@ -70,15 +70,13 @@ type ask[K comparable] struct {
 // Keep implements listwatch.Sink. It calls keysOf, so that a list's objects need not be kept.
 func (w *objectWatch[K, T]) Keep(raw runtime.Object) (a ask[K]) {
 	a.object = objectName(raw)
-	obj, ok := raw.(T)
-	switch {
-	case !ok:
-		a.err = fmt.Errorf("it is a %T, but the function takes a %v", raw, reflect.TypeFor[T]())
-	default:
+	if obj, ok := raw.(T); ok {
 		a.err = panics.Catch(func() (err error) {
 			a.keys, err = w.validKeysOf(obj)
 			return err
 		})
+	} else {
+		a.err = fmt.Errorf("it is a %T, but the function takes a %v", raw, reflect.TypeFor[T]())
 	}
 	a.err = problems.Bound(a.err)
 	return a

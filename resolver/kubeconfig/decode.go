@@ -58,7 +58,7 @@ func decode(kubeconfig []byte) (file, error) {
 	return f, nil
 }
 
-// decodeStrictly is clientcmd.Load, but refuses the mistakes that that would ignore.
+// decodeStrictly is clientcmd.Load, but refuses the mistakes that Load would ignore.
 func decodeStrictly(kubeconfig []byte) (f file, err error) {
 	text, err := toJSON(kubeconfig)
 	if err != nil {

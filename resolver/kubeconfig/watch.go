@@ -59,18 +59,19 @@ func nameOf(obj runtime.Object) types.NamespacedName {
 // Keep implements listwatch.Sink. Its result includes the clusters that cannot be used, so that
 // they start, fail and show in status.
 func (w *secretWatch) Keep(obj runtime.Object) secretContents {
-	found, opts := obj.(*corev1.Secret), w.source.opts
-	r := secretContents{name: nameOf(obj)}
-	entries := opts.entriesOf(found)
+	secret := obj.(*corev1.Secret)
+	opts := w.source.opts
+	contents := secretContents{name: nameOf(obj)}
+	entries := opts.entriesOf(secret)
 	if len(entries) > maxEntries {
-		r.err = fmt.Errorf("it has %d entries, and the limit is %d", len(entries), maxEntries)
-		return r
+		contents.err = fmt.Errorf("it has %d entries, and the limit is %d", len(entries), maxEntries)
+		return contents
 	}
-	r.clusters = make(map[string]*clusterState, len(entries))
+	contents.clusters = make(map[string]*clusterState, len(entries))
 	for name, e := range entries {
-		r.clusters[name] = opts.newClusterState(e, found.UID)
+		contents.clusters[name] = opts.newClusterState(e, secret.UID)
 	}
-	return r
+	return contents
 }
 
 func (w *secretWatch) Put(obj runtime.Object) { w.apply(w.Keep(obj)) }

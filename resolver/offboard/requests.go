@@ -62,7 +62,9 @@ func (s *store[K]) Erase(ctx context.Context, key K, revision uint64) error {
 // request calls send without the lock, and gives its answer to the Lifecycle. If revision is not
 // nil, it does nothing unless the record is still at that revision. If the record cannot be stored,
 // the Lifecycle gets inMemory instead.
-func (s *store[K]) request(ctx context.Context, key K, revision *uint64, inMemory *claims.Record, send sendFunc) error {
+func (s *store[K]) request(
+	ctx context.Context, key K, revision *uint64, inMemory *claims.Record, send sendFunc,
+) (err error) {
 	name := recordName(s.group, key)
 	old, mustSend := s.beginRequest(name, key, revision, inMemory)
 	if !mustSend {
@@ -74,7 +76,7 @@ func (s *store[K]) request(ctx context.Context, key K, revision *uint64, inMemor
 
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	got, err := send(ctx, name, old)
+	got, err = send(ctx, name, old)
 	return err
 }
 
@@ -137,7 +139,7 @@ func (s *store[K]) get(ctx context.Context, name string) (*answer, error) {
 }
 
 // write creates key's record, or updates the one with the metadata old. It fails if the server has
-// stored something else than was sent.
+// stored something other than what was sent.
 func (s *store[K]) write(
 	ctx context.Context, key K, old *metav1.ObjectMeta, contents claims.Contents,
 ) (*corev1.ConfigMap, error) {

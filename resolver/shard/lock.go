@@ -124,7 +124,7 @@ func (l *leaseLock) release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, l.roster.opts.requestTimeout())
 	defer cancel()
 	// A renewal that was cancelled may still land, and cause a conflict. The retries do not pause,
-	// and only ctx limits them.
+	// and have no limit but ctx: once that has ended, Get fails.
 	_ = retry.RetryOnConflict(wait.Backoff{Steps: math.MaxInt}, func() error {
 		lease, err := l.roster.leases.Get(ctx, l.name, metav1.GetOptions{})
 		if err != nil || holderOf(lease) != l.Identity() {

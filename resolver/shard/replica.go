@@ -66,8 +66,8 @@ func (r *replica[K]) run(ctx context.Context) error {
 	return refusal
 }
 
-// awaitNextRound blocks until ticker ticks or ctx ends. It checks whether the Source has synced at
-// once, and again each time that a shard is won.
+// awaitNextRound blocks until ticker ticks or ctx ends. Before it waits, and each time that a shard
+// is won, it checks whether the Source has synced.
 func (r *replica[K]) awaitNextRound(ctx context.Context, ticker *time.Ticker) {
 	for ctx.Err() == nil {
 		r.noteSynced()
