@@ -36,3 +36,19 @@ func TestAPoolWhoseEnvironmentTheWatchHasYetToShowStays(t *testing.T) {
 		r.expectAfter(time.Minute, "Deployment", "a", "of-another-replica")
 	})
 }
+
+func TestASpecializedPodWhoseEnvironmentTheWatchHasYetToShowStaysUntilThatIsGone(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.useStockHost()
+		r.Lag("Environment")
+		fixture.Add(t, r.pools, "a")
+		env := r.env("a", "go", 1)
+		r.pod(env, "specialized", specialized, ready)
+		r.pod(env, "warm", warm, ready)
+		r.expectAfter(time.Minute, "Pod", "a", "specialized", "warm")
+
+		// The warm pod is left to its ReplicaSet.
+		r.Delete("Environment", "a", "go")
+		r.expectAfter(time.Minute, "Pod", "a", "warm")
+	})
+}

@@ -162,6 +162,30 @@ func TestAnInvalidTriggerHoldsOnlyWhatThePolicyStillAllows(t *testing.T) {
 	})
 }
 
+// The watches of client-go's fake ignore the field selector, so each tenant receives the events of
+// every Namespace.
+func TestAnotherNamespacesEventsChangeNoClaim(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		namespaces := fake.NewClientset(annotated("a", "-", "/api"), annotated("b", "-", "/api")).CoreV1().Namespaces()
+		r := newRig(t, router.Options{Policy: router.ByAnnotations, Namespaces: namespaces})
+		fixture.Add(t, r.router, "a", "b")
+		r.get("a", "t", "relativeurl: /api/x")
+		r.get("b", "t", "relativeurl: /api/x")
+		r.get("b", "refused", "relativeurl: /admin")
+		expectClaims := func(err error) {
+			t.Helper()
+			assert.NoError(t, err)
+			synctest.Wait()
+			assert.Equal(t, "a", servedBy(r.router, "/api/x"))
+			assert.Equal(t, "404", servedBy(r.router, "/admin"))
+		}
+
+		expectClaims(fixture.ErrOf(namespaces.Create(t.Context(), annotated("c", "-", "/"), metav1.CreateOptions{})))
+		expectClaims(fixture.ErrOf(namespaces.Update(t.Context(), annotated("a", "-", "/"), metav1.UpdateOptions{})))
+		expectClaims(namespaces.Delete(t.Context(), "c", metav1.DeleteOptions{}))
+	})
+}
+
 func TestAPolicyOfYourOwnSharesRefusesAndMayPanic(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		policy := func(_ *corev1.Namespace, trigger *fission.HTTPTrigger) (router.Tenancy, error) {
