@@ -155,7 +155,8 @@ func (b *builds) build(ctx context.Context, job Build, a *attempt) error {
 		log, err = b.watcher.host.Build(ctx, job)
 		return err
 	})
-	// A build that was cancelled or superseded has no outcome. The next sync decides what follows.
+	// A build that fails because it was cancelled or superseded has no outcome. The next sync decides
+	// what follows.
 	switch {
 	case err == nil:
 		a.ownsArchive.Store(true)

@@ -25,7 +25,8 @@ func (t *tenant) sweep() error {
 }
 
 // isOrphan reports whether obj, a pool's Deployment or a specialized pod, is provably the tenant's,
-// and environments shows that its Environment is gone. A pod that is queued for deletion is none.
+// and environments shows that its Environment is gone. It reports false for a pod that is already
+// queued for deletion.
 func (t *tenant) isOrphan(environments *informerset.View[string, *fission.Environment], obj metav1.Object) bool {
 	if pod, isPod := obj.(*corev1.Pod); isPod && t.isDeleting(pod) {
 		return false

@@ -130,8 +130,8 @@ func (o *owner) release() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	// The youngest go first, so that the oldest keep the namespace's requests until the end.
-	youngestFirst := func(a, b *entry) int { return b.age.compare(a.age) }
-	for _, e := range slices.SortedFunc(maps.Values(o.entries), youngestFirst) {
+	newestFirst := func(a, b *entry) int { return b.age.compare(a.age) }
+	for _, e := range slices.SortedFunc(maps.Values(o.entries), newestFirst) {
 		o.setClaim(e, nil)
 	}
 }

@@ -14,7 +14,7 @@ type table struct {
 	groups   map[groupKey]*group
 	// latest is the highest resource version of a trigger so far.
 	latest string
-	// sequence counts the stamps that now has returned.
+	// sequence counts the stamps that the method now has returned.
 	sequence int
 
 	// mu guards the trees and the groups' routes. A change takes it after changeMu, only while it
@@ -95,7 +95,7 @@ func (t *table) dropIfEmpty(g *group) {
 	}
 }
 
-// noteVersion records a trigger's resource version, so that now can return a later stamp.
+// noteVersion records a trigger's resource version, so that t.now can return a later stamp.
 func (t *table) noteVersion(version string) {
 	t.changeMu.Lock()
 	defer t.changeMu.Unlock()

@@ -16,7 +16,8 @@ type Leftover struct {
 	isLive func() bool
 }
 
-// Leftovers returns a Leftover for each of objs, which come from view.
+// Leftovers returns a Leftover for each of objs, which come from view. They are only candidates:
+// Sweeper.Check decides which are orphans.
 func Leftovers[T metav1.Object](view *informerset.View[string, T], objs ...T) (leftovers []Leftover) {
 	for _, obj := range objs {
 		isLive := func() bool {
@@ -35,9 +36,10 @@ func LeftoversIn[T metav1.Object](view *informerset.View[string, T], namespace s
 	return Leftovers(view, objs...)
 }
 
-// FollowObjects follows one kind of the host's objects until scope stops. It calls onDeleted for
-// each one that is deleted. It has sweeper check each one that appears after the start, because a
-// request may have created it for an owner that was just deleted.
+// FollowObjects follows one kind of the host's objects until scope stops, and returns as Follow
+// does. It calls onDeleted for each object that is deleted. It gives sweeper each object that
+// appears later, because a request may have created it for an owner that was just deleted. It does
+// not check the objects that already exist, so the caller must.
 func FollowObjects[T, Owner metav1.Object](
 	ctx context.Context, scope *lifecycle.Scope[string], view *informerset.View[string, T],
 	sweeper *Sweeper[Owner], onDeleted func(metav1.Object),

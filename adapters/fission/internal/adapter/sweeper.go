@@ -68,8 +68,8 @@ func NewSweeper[Owner metav1.Object](scope *lifecycle.Scope[string], config Swee
 	return s
 }
 
-// Check has each of the leftovers removed if it is an orphan. One list confirms all those of
-// one call. Check never blocks.
+// Check queues the removal of those leftovers that are orphans, once a list has confirmed that. One
+// list serves for all the leftovers of one call. Check never blocks.
 func (s *Sweeper[Owner]) Check(leftovers ...[]Leftover) {
 	found := suspects{}
 	for _, leftover := range slices.Concat(leftovers...) {
@@ -84,6 +84,7 @@ func (s *Sweeper[Owner]) Check(leftovers ...[]Leftover) {
 	}
 }
 
+// isOrphan applies the adapter's rule, and reports false for an object that is gone or terminating.
 func (s *Sweeper[Owner]) isOrphan(owners *informerset.View[string, Owner], leftover Leftover) bool {
 	return s.config.IsOrphan(owners, leftover.object) && leftover.isLive()
 }
