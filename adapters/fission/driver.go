@@ -55,21 +55,19 @@ type Driver struct {
 
 // NewDriver returns a Driver for a component of your own, which embeds it. parts
 // are the informerset.Sets that the component's Start starts.
-//
-// That Start must call markRunning once the component's lookups work. The namespace counts as
-// running from then until its stop. markRunning blocks until the handlers of [Handle] have
-// received the namespace's objects.
+// That Start must call [Driver.MarkRunning].
 func NewDriver(
 	name string, component lifecycle.Subscriber[string], opts lifecycle.Options, parts ...lifecycle.Binder[string],
-) (d *Driver, markRunning lifecycle.StartFunc[string]) {
-	d = &Driver{name: name, standalone: kit.NewDriver(name, component, opts), parts: parts}
-	return d, d.markRunning
+) *Driver {
+	return &Driver{name: name, standalone: kit.NewDriver(name, component, opts), parts: parts}
 }
 
 func (d *Driver) driver() *Driver { return d }
 
-// markRunning lets Do, Go and Every use scope, and attaches the handlers of Handle to it.
-func (d *Driver) markRunning(ctx context.Context, scope *lifecycle.Scope[string]) error {
+// MarkRunning is for the Start of a component of your own, which calls it once its lookups work.
+// From then until scope stops, Do, Go and Every run in that namespace. MarkRunning blocks until
+// the handlers of [Handle] have received the namespace's objects.
+func (d *Driver) MarkRunning(ctx context.Context, scope *lifecycle.Scope[string]) error {
 	d.scopes.Put(scope, scope)
 	d.mu.Lock()
 	d.hasStarted = true

@@ -30,7 +30,6 @@ type WatchOptions struct {
 // timer. It gives one kind's events to the client-go handler that the part already has.
 type Watcher struct {
 	*Driver
-	markRunning lifecycle.StartFunc[string]
 
 	set  *informerset.Set[string]
 	view *informerset.View[string, metav1.Object]
@@ -48,7 +47,7 @@ func Watch[L runtime.Object, C informerset.Client[L]](
 	name string, clientFor func(namespace string) C, h cache.ResourceEventHandler, opts WatchOptions,
 ) *Watcher {
 	w := &Watcher{set: informerset.New(informerset.Options[string]{Alias: opts.In})}
-	w.Driver, w.markRunning = NewDriver(name, w, lifecycle.Options{}, w.set)
+	w.Driver = NewDriver(name, w, lifecycle.Options{}, w.set)
 	if h == nil {
 		w.err = fmt.Errorf("%s: the handler is nil", name)
 		return w
@@ -88,5 +87,5 @@ func (w *Watcher) Start(ctx context.Context, scope *lifecycle.Scope[string]) err
 	if err := w.set.Start(ctx, scope); err != nil {
 		return err
 	}
-	return w.markRunning(ctx, scope)
+	return w.MarkRunning(ctx, scope)
 }

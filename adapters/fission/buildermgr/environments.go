@@ -79,7 +79,6 @@ type EnvironmentOptions struct {
 // image and is not of version 1.
 type EnvironmentWatcher struct {
 	*fission.Driver
-	markRunning  lifecycle.StartFunc[string]
 	cluster      fission.Cluster
 	settings     fission.Settings
 	host         EnvironmentHost
@@ -121,7 +120,7 @@ func NewEnvironmentWatcher(
 	if err != nil {
 		return nil, fmt.Errorf("buildermgr: %w", err)
 	}
-	w.Driver, w.markRunning = fission.NewDriver("environments", w, opts.Lifecycle, w.set, w.builderSet)
+	w.Driver = fission.NewDriver("environments", w, opts.Lifecycle, w.set, w.builderSet)
 	return w, nil
 }
 
@@ -137,7 +136,7 @@ func (w *EnvironmentWatcher) Start(ctx context.Context, scope *lifecycle.Scope[s
 	}
 	b := newBuilders(w, scope)
 	w.tenants.Put(scope, b)
-	if err := w.markRunning(ctx, scope); err != nil {
+	if err := w.MarkRunning(ctx, scope); err != nil {
 		return err
 	}
 	return b.start(ctx, scope)

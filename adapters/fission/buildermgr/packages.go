@@ -98,7 +98,6 @@ type PackageOptions struct {
 // first, and leaves alone one whose archive is of a sort that it does not know.
 type PackageWatcher struct {
 	*fission.Driver
-	markRunning  lifecycle.StartFunc[string]
 	environments *EnvironmentWatcher
 	host         PackageHost
 	opts         PackageOptions
@@ -147,7 +146,7 @@ func NewPackageWatcher(
 	if err != nil {
 		return nil, fmt.Errorf("buildermgr: %w", err)
 	}
-	w.Driver, w.markRunning = fission.NewDriver("packages", w, opts.Lifecycle, environments.set, w.packageSet, w.podSet)
+	w.Driver = fission.NewDriver("packages", w, opts.Lifecycle, environments.set, w.packageSet, w.podSet)
 	return w, nil
 }
 
@@ -159,7 +158,7 @@ func (w *PackageWatcher) Start(ctx context.Context, scope *lifecycle.Scope[strin
 	if err := adapter.Begin(ctx, scope, w.host, w.environments.set, w.packageSet, w.podSet); err != nil {
 		return err
 	}
-	if err := w.markRunning(ctx, scope); err != nil {
+	if err := w.MarkRunning(ctx, scope); err != nil {
 		return err
 	}
 	b := newBuilds(w, scope)

@@ -70,7 +70,6 @@ type Options struct {
 // fail with informerset.ErrNotWatched or ErrNotSynced unless it is served.
 type Manager struct {
 	*fission.Driver
-	markRunning lifecycle.StartFunc[string]
 	preset      Preset
 	shared      *executor.Shared
 	host        Host
@@ -124,7 +123,7 @@ func New(preset Preset, shared *executor.Shared, host Host, opts Options) (*Mana
 		return nil, fmt.Errorf("%s: %w", preset.Type, err)
 	}
 	name := string(preset.Type)
-	m.Driver, m.markRunning = fission.NewDriver(name, m, opts.Lifecycle, shared, m.set, m.cache, &m.tenants)
+	m.Driver = fission.NewDriver(name, m, opts.Lifecycle, shared, m.set, m.cache, &m.tenants)
 	return m, nil
 }
 
@@ -139,7 +138,7 @@ func (m *Manager) Start(ctx context.Context, scope *lifecycle.Scope[string]) err
 	t := newTenant(m, scope)
 	// The tenant is stored before it starts, so that the host's first calls can use the lookups.
 	m.tenants.Put(scope, t)
-	if err := m.markRunning(ctx, scope); err != nil {
+	if err := m.MarkRunning(ctx, scope); err != nil {
 		return err
 	}
 	return t.start(ctx, scope)

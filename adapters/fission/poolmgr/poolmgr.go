@@ -91,7 +91,6 @@ type Options struct {
 // is served.
 type Manager struct {
 	*fission.Driver
-	markRunning lifecycle.StartFunc[string]
 	shared      *executor.Shared
 	host        Host
 	opts        Options
@@ -132,7 +131,7 @@ func New(shared *executor.Shared, host Host, opts Options) (*Manager, error) {
 		return nil, fmt.Errorf("poolmgr: %w", err)
 	}
 	name := string(fission.ExecutorPoolmgr)
-	m.Driver, m.markRunning = fission.NewDriver(name, m, opts.Lifecycle, shared, m.set, m.cache, &m.tenants)
+	m.Driver = fission.NewDriver(name, m, opts.Lifecycle, shared, m.set, m.cache, &m.tenants)
 	return m, nil
 }
 

@@ -72,7 +72,7 @@ func (t *tenant) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := m.markRunning(ctx, t.scope); err != nil {
+	if err := m.MarkRunning(ctx, t.scope); err != nil {
 		return err
 	}
 	if err := t.pools.Start(ctx, t.scope, m.shared.Environments()); err != nil {

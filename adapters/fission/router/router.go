@@ -60,9 +60,8 @@ type Host interface {
 // when its start has returned, and gone as soon as its stop begins.
 type HTTPTriggerSet struct {
 	*fission.Driver
-	markRunning lifecycle.StartFunc[string]
-	host        Host
-	opts        Options
+	host Host
+	opts Options
 	// The triggers and the functions have a Set each, so that a namespace has its claims even if it
 	// cannot read its functions.
 	triggerSet *informerset.Set[string]
@@ -106,7 +105,7 @@ func New(cluster fission.Cluster, host Host, opts Options) (*HTTPTriggerSet, err
 	if err != nil {
 		return nil, fmt.Errorf("router: %w", err)
 	}
-	s.Driver, s.markRunning = fission.NewDriver("router", s, opts.Lifecycle, s.triggerSet, s.functionSet, &s.tenants)
+	s.Driver = fission.NewDriver("router", s, opts.Lifecycle, s.triggerSet, s.functionSet, &s.tenants)
 	return s, nil
 }
 
@@ -151,7 +150,7 @@ func (s *HTTPTriggerSet) Start(ctx context.Context, scope *lifecycle.Scope[strin
 	if err := adapter.StartSets(ctx, scope, s.host, s.functionSet); err != nil {
 		return err
 	}
-	if err := s.markRunning(ctx, scope); err != nil {
+	if err := s.MarkRunning(ctx, scope); err != nil {
 		return err
 	}
 	if err := t.followFunctions(ctx); err != nil {
