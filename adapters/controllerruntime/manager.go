@@ -83,13 +83,18 @@ type tenantManager struct {
 // Start blocks until ctx has ended and the manager has stopped. Unlike the manager's own, it also
 // returns if ctx ends before the caches have synced, as while namespaces cannot be listed.
 func (m *tenantManager) Start(ctx context.Context) error {
+	// The manager must see a cancellation, and never a deadline. It takes a deadline during its start
+	// for a failure, and with leader election it then panics as it stops.
+	managerCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
 	stop := context.AfterFunc(ctx, func() {
+		cancel()
 		for _, c := range m.tenants.group.Caches() {
 			c.GiveUpSync()
 		}
 	})
 	defer stop()
-	return m.Manager.Start(ctx)
+	return m.Manager.Start(managerCtx)
 }
 
 // Add wires r if it is a controller, and then adds it to the manager.
