@@ -44,9 +44,10 @@ func (c *controllerState[R]) isWorking() bool { return c.working.Load() }
 func (c *controllerState[R]) isElected() bool { return c.elected }
 
 // onWorkerRequest is called whenever a worker asks the queue for a request. The first call shows that
-// the controller has started, which drains and markIfHealthy wait for.
+// the controller has started, which drains and markIfHealthy wait for. It shows nothing once the manager
+// is stopping, because a controller that is cancelled starts its workers without waiting for its sources.
 func (c *controllerState[R]) onWorkerRequest() {
-	if c.working.Load() {
+	if c.working.Load() || c.tenants.isManagerStopping.Load() {
 		return
 	}
 	wasWorking := c.working.Swap(true)
@@ -91,9 +92,12 @@ func (c *controllerState[R]) willServe(tenant *tenantRun) bool {
 }
 
 // onShutDown is called once the queue has shut down. Stops and drains no longer wait for the
-// controller.
+// controller, unless the manager's stop has cut its start short. It may then not have named its kinds,
+// so it stays registered, and no drain can succeed without them in the time that the caches run on.
 func (c *controllerState[R]) onShutDown() {
-	c.unregister()
+	if c.isWorking() || !c.tenants.isManagerStopping.Load() {
+		c.unregister()
+	}
 	for _, tenant := range c.tenants.running.All() {
 		tenant.forgetController(c)
 	}

@@ -81,13 +81,15 @@ type tenantManager struct {
 }
 
 // Start blocks until ctx has ended and the manager has stopped. Unlike the manager's own, it also
-// returns if ctx ends before the caches have synced, as while namespaces cannot be listed.
+// returns if ctx ends before the caches have synced, as while namespaces cannot be listed. The manager
+// then still starts its runnables, and stops them at once.
 func (m *tenantManager) Start(ctx context.Context) error {
 	// The manager must see a cancellation, and never a deadline. It takes a deadline during its start
 	// for a failure, and with leader election it then panics as it stops.
 	managerCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() {
+		m.tenants.isManagerStopping.Store(true)
 		cancel()
 		for _, c := range m.tenants.group.Caches() {
 			c.GiveUpSync()

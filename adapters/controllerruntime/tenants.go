@@ -67,6 +67,9 @@ type Tenants struct {
 	holdups       holdups
 	uncached      atomic.Pointer[[]client.Object] // the DisableFor of the manager's client
 
+	// isManagerStopping says that the context of the manager's Start has ended.
+	isManagerStopping atomic.Bool
+
 	controllers registry[wiredController]
 	fairQueues  registry[func(namespace string)] // each drops a namespace's requests from one queue
 	listeners   registry[func(namespace string)] // each fires one source from Changes
