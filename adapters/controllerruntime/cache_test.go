@@ -154,9 +154,10 @@ func TestTheCacheAsksForProtobufWhereControllerRuntimeDoes(t *testing.T) {
 		register(kindIn("aggregated.example.com"), scheme)
 		return nil
 	}))
-	for name, test := range map[string]struct{ group, contentType, want string }{
+	for name, test := range map[string]struct{ group, contentType, accept, want string }{
 		"built in":                 {group: "", want: runtime.ContentTypeProtobuf},
 		"with JSON in the config":  {group: "", contentType: runtime.ContentTypeJSON, want: runtime.ContentTypeJSON},
+		"with JSON to accept":      {group: "", accept: runtime.ContentTypeJSON, want: runtime.ContentTypeJSON},
 		"custom":                   {group: "example.com", want: runtime.ContentTypeJSON},
 		"custom, under k8s.io":     {group: "gateway.networking.k8s.io", want: runtime.ContentTypeJSON},
 		"from AddToProtobufScheme": {group: "aggregated.example.com", want: runtime.ContentTypeProtobuf},
@@ -167,8 +168,11 @@ func TestTheCacheAsksForProtobufWhereControllerRuntimeDoes(t *testing.T) {
 			mapper := meta.NewDefaultRESTMapper(nil)
 			mapper.Add(kindIn(test.group), meta.RESTScopeNamespace)
 			opts := rigOptions{
-				cache:      cache.Options{Scheme: scheme, Mapper: mapper},
-				editConfig: func(config *rest.Config) { config.ContentType = test.contentType },
+				cache: cache.Options{Scheme: scheme, Mapper: mapper},
+				editConfig: func(config *rest.Config) {
+					config.ContentType = test.contentType
+					config.AcceptContentTypes = test.accept
+				},
 			}
 			withCache(t, opts, func(t *testing.T, r *rig) {
 				r.server.onRequest = func(req *http.Request) {

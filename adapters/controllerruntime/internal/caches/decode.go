@@ -32,11 +32,12 @@ func (s *settings) typedConfig(gvk schema.GroupVersionKind, empty runtime.Object
 	config.APIPath = dynamic.LegacyAPIPathResolverFunc(gvk)
 	config.NegotiatedSerializer = forgivingCodecs{serializer.NewCodecFactory(s.Scheme).WithoutConversion()}
 	_, canDecodeProtobuf := empty.(interface{ Unmarshal([]byte) error })
+	hasUserChosen := config.ContentType != "" || config.AcceptContentTypes != ""
 	switch {
 	case !canDecodeProtobuf:
 		config.ContentType = runtime.ContentTypeJSON
 		config.AcceptContentTypes = ""
-	case config.ContentType == "" && s.isServedInProtobuf(gvk):
+	case !hasUserChosen && s.isServedInProtobuf(gvk):
 		config.AcceptContentTypes = protobufOrJSON
 	}
 	return config
