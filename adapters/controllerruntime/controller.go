@@ -104,7 +104,7 @@ func (c *controllerState[R]) onShutDown() {
 	c.tenants.progress.Notify()
 }
 
-// hurry queues requests, and cuts their backoff short.
+// requeueNow queues requests, and cuts their backoff short.
 func (c *controllerState[R]) requeueNow(requests []R) {
 	for _, req := range requests {
 		c.queue.Forget(req)

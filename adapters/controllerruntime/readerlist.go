@@ -142,7 +142,8 @@ func (l *serverListing) addPage(ctx context.Context, listed string, opts client.
 }
 
 // explain returns the List's error when the request for namespace has failed with err. That is nil if
-// the namespace is a tenant which may be left out, and it never names a tenant.
+// the namespace is a tenant which may be left out. Of a tenant's error it passes on only the status
+// code, unless the request or its continue token is at fault.
 func (l *serverListing) explain(ctx context.Context, namespace string, err error) error {
 	isTenant := namespace != "" && !slices.Contains(l.pinned, namespace)
 	if !isTenant || apierrors.IsBadRequest(err) || apierrors.IsResourceExpired(err) {

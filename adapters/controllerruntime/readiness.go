@@ -14,8 +14,9 @@ import (
 //
 // Controllers add their kinds after the cache has started, so it covers only the kinds
 // that IndexField or GetInformer declared before. [Tenants.Watching] covers others.
-// It fails if the cache's Start has failed. WaitForCacheSync returns true then, because
-// a manager reads Start's error only afterwards.
+//
+// It fails if the cache's Start has failed. Do not use WaitForCacheSync in its place: that also returns
+// true then, and once the manager's context has ended, because a manager would otherwise wait for ever.
 func (t *Tenants) Ready(*http.Request) error {
 	health := t.lifecycle.Health()
 	switch {

@@ -83,8 +83,8 @@ type Tenants struct {
 	progress signals.Change
 }
 
-// New checks opts, and returns Tenants for one manager, which [Tenants.NewManager] makes. They make no
-// request until that manager, or a cache from [Tenants.NewCache], is started.
+// New checks opts, and returns Tenants for one manager, which [Tenants.NewManager] makes. They watch
+// nothing until that manager, or a cache from [Tenants.NewCache], is started.
 func New(opts Options) (*Tenants, error) {
 	t, err := newTenants(opts)
 	if err != nil {

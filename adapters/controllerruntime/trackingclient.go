@@ -22,7 +22,7 @@ type trackingClient struct {
 	group *caches.Group
 }
 
-// counts reports whether reads are to wait for a write with these options.
+// isTracked reports whether reads are to wait for a write with these options.
 func isTracked[O any](opts *O, dryRun []string) bool {
 	return len(dryRun) == 0 && !isConsistencyDisabled(opts)
 }

@@ -55,8 +55,8 @@ func namespaceOf(req *http.Request) string {
 	return namespace
 }
 
-// asNobody returns a copy of req that impersonates nobody. It replaces any impersonation that req has,
-// whose groups could bring rights with them.
+// asNobody returns a copy of req that impersonates the user without rights. It replaces any
+// impersonation that req has, whose groups could bring rights with them.
 func asNobody(req *http.Request) *http.Request {
 	req = req.Clone(req.Context())
 	for name := range req.Header {

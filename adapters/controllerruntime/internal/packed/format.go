@@ -32,7 +32,8 @@ func formatOf(empty client.Object, areKept bool) (format, bool) {
 	case *unstructured.Unstructured:
 		return jsonFormat{}, true
 	case message:
-		// A custom resource has these methods too, but they are those of its ObjectMeta.
+		// A type may have these methods only because it embeds an ObjectMeta. They would encode nothing
+		// else of it.
 		areItsOwn := empty.Size() > new(metav1.ObjectMeta).Size()
 		return protobufFormat{of: reflect.TypeOf(empty).Elem(), areKept: areKept}, areItsOwn
 	}

@@ -75,9 +75,12 @@ func TestAnObjectComesBackTheSameOrIsNotPacked(t *testing.T) {
 	}
 }
 
+// typeMeta keeps the protobuf methods of a TypeMeta from clashing with those of an ObjectMeta.
+type typeMeta struct{ metav1.TypeMeta }
+
 // A custom has the protobuf methods of its ObjectMeta, which would lose its spec.
 type custom struct {
-	metav1.TypeMeta
+	typeMeta
 	metav1.ObjectMeta
 	Spec string
 }
