@@ -1,7 +1,6 @@
 package informerset
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"sync"
@@ -87,11 +86,14 @@ func New[K comparable](opts Options[K]) *Set[K] {
 	s := &Set[K]{
 		alias:    opts.Alias,
 		tolerant: opts.Tolerant,
-		maxBytes: cmp.Or(opts.MaxBytesPerKey, defaultMaxBytes(memlimit.FromCgroup)),
+		maxBytes: opts.MaxBytesPerKey,
 		onSynced: opts.Synced,
 		topics:   map[string]bool{},
 	}
-	if s.maxBytes < 0 {
+	switch {
+	case s.maxBytes == 0:
+		s.maxBytes = defaultMaxBytes(memlimit.FromCgroup)
+	case s.maxBytes < 0:
 		s.maxBytes = math.MaxInt64
 	}
 	s.driver = kit.NewDriver("informerset", s, opts.Lifecycle)
