@@ -103,9 +103,9 @@ func (s *stream[K, T]) detachAll(ctxFor func(*handler[K, T]) context.Context, wa
 	}
 }
 
-// detach ends a handler's events, and waits for its call in flight. Except at shutdown, it then
-// calls the handler with LeftScope for each object that it believes to exist. waitingFor receives
-// what detach is waiting for, and the panics of those calls.
+// detach ends a handler's events, and waits for its call in flight. Except at shutdown or after
+// Remove, it then calls the handler with LeftScope for each object that the handler believes to
+// exist. waitingFor receives what detach is waiting for, and the panics of those calls.
 func (s *stream[K, T]) detach(
 	ctx context.Context, sub *queue.Subscription[T, *handler[K, T]], cause lifecycle.Cause, waitingFor func(error),
 ) {

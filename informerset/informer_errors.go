@@ -21,8 +21,8 @@ type errorFanOut struct {
 // An errorReceiver is an informerHandler without its type parameters.
 type errorReceiver interface{ failed(error) }
 
-// add adds a receiver. If the informer has failed and has not synced since, the receiver gets that
-// error at once.
+// add adds a receiver. If the informer has failed and has never synced, the receiver gets its
+// latest error at once.
 func (f *errorFanOut) add(r errorReceiver, hasSynced bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

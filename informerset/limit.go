@@ -19,7 +19,7 @@ const backlogGrace = 5 * time.Second
 type TooLargeError struct {
 	// Resource is the kind that took the most memory.
 	Resource string
-	// Limit is the Set's MaxBytesPerKey.
+	// Limit is in bytes. It is the Set's MaxBytesPerKey, or the default of that.
 	Limit int64
 }
 

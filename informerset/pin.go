@@ -14,8 +14,8 @@ import (
 // Optional one does, and its trouble shows in scope's status.
 //
 // Pin never blocks, and does nothing for a key that is pinned already. It fails if key is invalid,
-// or runs in the Set without a pin. So give pinned keys a Set of their own if a source may desire
-// them too.
+// is stopping, or runs in the Set without a pin. So give pinned keys a Set of their own if a source
+// may desire them too.
 func (s *Set[K]) Pin(scope *lifecycle.Scope[K], key K) error {
 	if err := keys.Check(key); err != nil {
 		return err

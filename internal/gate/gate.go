@@ -18,7 +18,8 @@ type Address struct {
 	Server string
 	// Limiter is the client's rate limiter. It must be comparable.
 	Limiter Limiter
-	// Known says that the client's RESTClient was found. A nil Limiter then means that it has none.
+	// Known says that the client's RESTClient was found, and that Limiter stands for its rate
+	// limiter. A nil Limiter then means that it has none.
 	Known bool
 	// Opaque says that the requests are a user's own, and cannot be traced.
 	Opaque bool

@@ -55,7 +55,7 @@ func (l *line) enter(ctx context.Context, r *Request, onWait func()) (*place, er
 	}
 }
 
-// resize sets the width to what resized makes of it.
+// setWidth changes the number of places. A line that narrows keeps the holders that it has.
 func (l *line) setWidth(width int) {
 	l.change(func() { l.width = width })
 }

@@ -26,7 +26,7 @@ type attempt struct {
 	from     string          // the resource version at which the watch began
 	isReplay bool            // the events so far are the objects that exist, in no order
 
-	releaseReader   func() bool
+	releaseReader   func() bool // the release of readerOf
 	overdue         *time.Timer // ends a watch that outlives longestWatch; nil if it has no version
 	stopStableTimer func()      // nil unless the watch must last before it counts as healthy
 }
@@ -80,7 +80,7 @@ func (l *loop[L, I]) deliver(ctx context.Context) {
 		if !isOpen {
 			return nil
 		}
-		// That timer calls the Sink too, so the two must not overlap.
+		// The timer that ends flapping calls the Sink too, under l.mu, and the calls must not overlap.
 		if a.stopStableTimer != nil {
 			l.mu.Lock()
 			defer l.mu.Unlock()

@@ -74,7 +74,7 @@ func (l *loop[L, I]) poll(ctx context.Context) {
 }
 
 // listPage makes one list request. If a HeadOnly list fails for a reason that may lie in its one
-// object, the loop asks for a list that is sure to be empty, from then on.
+// object, the loop asks for a list that is sure to be empty, and does so until that fails too.
 func (l *loop[L, I]) listPage(ctx context.Context, opts metav1.ListOptions) (L, error) {
 	opts = l.withSelectors(opts)
 	if !l.skipsObjects.Load() {

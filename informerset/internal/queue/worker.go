@@ -56,8 +56,8 @@ func (q *Queue[T, H]) work(w *worker[T, H]) {
 	q.Owner.Label()
 	isDone := false
 	defer func() {
-		// A handler can end this goroutine, as testing.T.Fatal does. Guard has then taken the lock
-		// again, and another goroutine goes on with the work.
+		// A handler can end this goroutine, as testing.T.Fatal does. The callback of Guard has then
+		// taken the lock again, and another goroutine goes on with the work.
 		if !isDone {
 			q.mu.Unlock()
 			go q.work(w)
