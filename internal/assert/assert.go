@@ -2,6 +2,7 @@
 package assert
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -9,7 +10,8 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 )
 
-// Equal takes empty for nil, and compares errors with errors.Is. about names the values.
+// Equal fails the test unless got equals want. It takes an empty slice or map for a nil one, and compares errors
+// with errors.Is. about names the values in the message.
 func Equal[T any](t testing.TB, want, got T, about ...string) {
 	t.Helper()
 	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateErrors()); diff != "" {
@@ -33,10 +35,28 @@ func NoError(t testing.TB, err error) {
 	}
 }
 
-// ErrorContains fails the test unless err's text has words in it.
-func ErrorContains(t testing.TB, err error, words string) {
+// ErrorIs fails the test unless err is or wraps want.
+func ErrorIs(t testing.TB, err, want error) {
 	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Errorf("got error %v, want one with %q", err, words)
+	if !errors.Is(err, want) {
+		t.Errorf("got error %v, want %v", err, want)
+	}
+}
+
+// ErrorContains fails the test unless each of the parts is in err's text.
+func ErrorContains(t testing.TB, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("got error %v, want one with %q", err, part)
+		}
+	}
+}
+
+// AtMost fails the test if got is more than most. about names the value in the message.
+func AtMost[T ~int | ~int32 | ~int64 | ~uint64 | ~float64](t testing.TB, most, got T, about string) {
+	t.Helper()
+	if got > most {
+		t.Errorf("%s: got %v, want at most %v", about, got, most)
 	}
 }
