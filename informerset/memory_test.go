@@ -51,6 +51,8 @@ type trimmer struct{ before, peak, seen int }
 
 func (t *trimmer) trim(raw runtime.Object) (*object, error) {
 	if t.seen%24 == 0 {
+		// The server shares the heap, so it must come to rest first.
+		time.Sleep(time.Millisecond)
 		t.peak = max(t.peak, liveHeap()-t.before)
 	}
 	t.seen++
@@ -91,7 +93,7 @@ func TestAListOfLargeObjectsPeaksNearAStockInformers(t *testing.T) {
 		informer, stock := w.stockInformer(w.client, "tenant-0"), &trimmer{before: liveHeap()}
 		w.ok(informer.SetTransform(func(raw any) (any, error) { return stock.trim(raw.(*object)) }))
 		w.runStock(informer)
-		synctest.Wait()
+		time.Sleep(time.Second)
 		w.equal("stock has synced", informer.HasSynced(), true)
 		stockPeak := stock.peak / size
 

@@ -1,22 +1,15 @@
 package memserver
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"net/http/httptrace"
 	"reflect"
-	"slices"
-	"strconv"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -37,7 +30,7 @@ type Client[T Object, L List] struct {
 
 // NewClient returns a Client for any kind. resource names it in Requests and errors.
 func NewClient[T Object, L List](c *Conn, resource, namespace string) Client[T, L] {
-	return Client[T, L]{c, resource, namespace}
+	return Client[T, L]{conn: c, resource: resource, namespace: namespace}
 }
 
 // Namespaces returns a Client for that kind.
@@ -60,16 +53,26 @@ func (c *Conn) Leases(namespace string) Client[*coordinationv1.Lease, *coordinat
 	return NewClient[*coordinationv1.Lease, *coordinationv1.LeaseList](c, "leases", namespace)
 }
 
+// Namespace returns the namespace that c reads and writes.
+func (c Client[T, L]) Namespace() string { return c.namespace }
+
+// newOf returns an empty object or list of the pointer type P.
+func newOf[P runtime.Object]() P { return reflect.New(reflect.TypeFor[P]().Elem()).Interface().(P) }
+
+// do takes a request through the Conn's faults, and calls serve with the kind's table, under the server's lock.
 func (c Client[T, L]) do(ctx context.Context, verb, name string, serve func(*table) error) error {
-	return c.conn.do(ctx, Request{verb, c.resource, c.namespace, name}, func() error {
+	request := Request{Verb: verb, Resource: c.resource, Namespace: c.namespace, Name: name}
+	return c.conn.do(ctx, request, func() error {
 		return serve(c.conn.server.table(reflect.TypeFor[T]()))
 	})
 }
 
-// stored returns the named object, if it is at version or that is empty.
+// stored returns the named object itself, not a copy. Unless version is empty, the object must be at that version.
+// The server's lock is held.
 func (c Client[T, L]) stored(t *table, name, version string) (Object, error) {
 	obj := t.objects[types.NamespacedName{Namespace: c.namespace, Name: name}]
-	switch resource := (schema.GroupResource{Resource: c.resource}); {
+	resource := schema.GroupResource{Resource: c.resource}
+	switch {
 	case obj == nil:
 		return nil, apierrors.NewNotFound(resource, name)
 	case version != "" && version != obj.GetResourceVersion():
@@ -82,70 +85,13 @@ func (c Client[T, L]) stored(t *table, name, version string) (Object, error) {
 func (c Client[T, L]) Get(ctx context.Context, name string, _ metav1.GetOptions) (found T, err error) {
 	err = c.do(ctx, "get", name, func(t *table) error {
 		obj, err := c.stored(t, name, "")
-		if err == nil {
-			found = clone(obj.(T))
+		if err != nil {
+			return err
 		}
-		return err
-	})
-	return found, err
-}
-
-// List is as a typed client's. It is always consistent, and has one page.
-func (c Client[T, L]) List(ctx context.Context, opts metav1.ListOptions) (L, error) {
-	list := reflect.New(reflect.TypeFor[L]().Elem()).Interface().(L)
-	objects, version, err := c.snapshot(ctx, opts)
-	if err != nil {
-		return list, err
-	}
-	// The answer is traced as a transport's is, because only then do its versions count.
-	if trace := httptrace.ContextClientTrace(ctx); trace != nil && trace.GotFirstResponseByte != nil {
-		trace.GotFirstResponseByte()
-	}
-	var items []runtime.Object
-	for _, obj := range objects {
-		items = append(items, clone(obj))
-	}
-	list.SetResourceVersion(version)
-	return list, meta.SetList(list, items)
-}
-
-// snapshot is List without copies, and in the order of the names.
-func (c Client[T, L]) snapshot(ctx context.Context, opts metav1.ListOptions) (objects []Object, version string, err error) {
-	matches, err := c.matcher(opts)
-	if err != nil {
-		return nil, "", err
-	}
-	err = c.do(ctx, "list", "", func(t *table) error {
-		for _, obj := range t.objects {
-			if matches(obj) {
-				objects = append(objects, obj)
-			}
-		}
-		version = strconv.Itoa(c.conn.server.revision)
+		found = clone(obj.(T))
 		return nil
 	})
-	slices.SortFunc(objects, func(a, b Object) int {
-		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
-	})
-	return objects, version, err
-}
-
-// matcher returns a function that is false for nil.
-func (c Client[T, L]) matcher(opts metav1.ListOptions) (func(Object) bool, error) {
-	byLabel, labelErr := labels.Parse(opts.LabelSelector)
-	byField, fieldErr := fields.ParseSelector(opts.FieldSelector)
-	if err := errors.Join(labelErr, fieldErr); err != nil {
-		return nil, apierrors.NewBadRequest(err.Error())
-	}
-	return func(obj Object) bool {
-		if obj == nil || c.namespace != "" && obj.GetNamespace() != c.namespace {
-			return false
-		}
-		if !byField.Empty() && !byField.Matches(fields.Set{"metadata.name": obj.GetName(), "metadata.namespace": obj.GetNamespace()}) {
-			return false
-		}
-		return byLabel.Matches(labels.Set(obj.GetLabels()))
-	}, nil
+	return found, err
 }
 
 // Create is as a typed client's.
@@ -193,8 +139,10 @@ func (c Client[T, L]) Delete(ctx context.Context, name string, opts metav1.Delet
 	}
 	return c.do(ctx, "delete", name, func(t *table) error {
 		before, err := c.stored(t, name, version)
+		if err != nil {
+			return err
+		}
 		switch {
-		case err != nil:
 		case len(before.GetFinalizers()) == 0:
 			c.conn.server.commit(before, nil)
 		case before.GetDeletionTimestamp() == nil:
@@ -202,6 +150,6 @@ func (c Client[T, L]) Delete(ctx context.Context, name string, opts metav1.Delet
 			after.SetDeletionTimestamp(&metav1.Time{Time: time.Now()})
 			c.conn.server.commit(before, after)
 		}
-		return err
+		return nil
 	})
 }

@@ -3,9 +3,11 @@ package memserver
 import (
 	"cmp"
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
+	"path"
+	"reflect"
 	"strconv"
 	"strings"
 	"time"
@@ -16,131 +18,151 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/tenure/tenure/internal/backoff"
 )
 
 const bookmarkEvery = time.Minute
 
-// A kind is a Client without its types.
-type kind struct {
-	name  string
-	list  func(context.Context, metav1.ListOptions) (objects []Object, version string, err error)
-	watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
+// errReset asks the transport to break the stream of an answer that has begun.
+var errReset = errors.New("the stream was reset")
+
+// An endpoint is a Client without its types.
+type endpoint struct {
+	namespace string
+	list      func(context.Context, metav1.ListOptions) (runtime.Object, error)
+	watch     func(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-func (w *Wire) kindAt(path string) kind {
-	namespace, isNamespaced := strings.CutPrefix(path, "/api/v1/namespaces/")
-	if !strings.HasSuffix(path, "/configmaps") {
-		c := w.conn.Namespaces()
-		return kind{"Namespace", c.snapshot, c.Watch}
+func endpointOf[T Object, L List](conn *Conn, resource, namespace string) endpoint {
+	client := NewClient[T, L](conn, resource, namespace)
+	list := func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+		return client.List(ctx, opts)
 	}
-	c := w.conn.ConfigMaps("")
-	if isNamespaced {
-		c = w.conn.ConfigMaps(strings.TrimSuffix(namespace, "/configmaps"))
+	return endpoint{namespace: namespace, list: list, watch: client.Watch}
+}
+
+// endpointAt returns the endpoint for a path such as /api/v1/namespaces/blue/pods.
+func (w *Wire) endpointAt(urlPath string) (endpoint, error) {
+	parent, resource := path.Split(urlPath)
+	namespace := metav1.NamespaceAll
+	if rest, isNamespaced := strings.CutPrefix(parent, "/api/v1/namespaces/"); isNamespaced {
+		namespace = strings.TrimSuffix(rest, "/")
 	}
-	return kind{"ConfigMap", c.snapshot, c.Watch}
+	switch resource {
+	case "namespaces":
+		return endpointOf[*corev1.Namespace, *corev1.NamespaceList](w.conn, resource, namespace), nil
+	case "configmaps":
+		return endpointOf[*corev1.ConfigMap, *corev1.ConfigMapList](w.conn, resource, namespace), nil
+	case "secrets":
+		return endpointOf[*corev1.Secret, *corev1.SecretList](w.conn, resource, namespace), nil
+	case "services":
+		return endpointOf[*corev1.Service, *corev1.ServiceList](w.conn, resource, namespace), nil
+	case "serviceaccounts":
+		return endpointOf[*corev1.ServiceAccount, *corev1.ServiceAccountList](w.conn, resource, namespace), nil
+	case "pods":
+		return endpointOf[*corev1.Pod, *corev1.PodList](w.conn, resource, namespace), nil
+	}
+	return endpoint{}, apierrors.NewNotFound(corev1.Resource(resource), "")
+}
+
+// ServeHTTP is serve for net/http.
+func (w *Wire) ServeHTTP(out http.ResponseWriter, req *http.Request) {
+	if err := w.serve(out, req); err != nil {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// serve answers a list or a watch, and blocks until the answer is complete or the request's context ends.
+// Its only error is errReset. All others go to the client.
+func (w *Wire) serve(out http.ResponseWriter, req *http.Request) error {
+	x := &exchange{wire: w, out: out, codec: codecFor(req)}
+	out.Header().Set("Content-Type", x.codec.contentType())
+
+	err := x.answer(req)
+	if err == nil || errors.Is(err, errReset) {
+		return err
+	}
+	var known apierrors.APIStatus
+	if !errors.As(err, &known) {
+		known = apierrors.NewInternalError(err)
+	}
+	status := known.Status()
+	out.WriteHeader(int(status.Code))
+	x.codec.writeObject(out, withKind(&status))
+	return nil
 }
 
 // An exchange is one request and its answer.
 type exchange struct {
-	kind
-	http.ResponseWriter
-	box  Middlebox
-	opts metav1.ListOptions
+	wire  *Wire
+	out   http.ResponseWriter
+	codec codec
+
+	endpoint endpoint
+	opts     metav1.ListOptions
+	box      Middlebox
 }
 
-func (w *Wire) serve(out http.ResponseWriter, req *http.Request) {
-	x := &exchange{kind: w.kindAt(req.URL.Path), ResponseWriter: out}
-	query := req.URL.Query()
-	err := metav1.Convert_url_Values_To_v1_ListOptions(&query, &x.opts, nil)
-	x.box = w.count(x.countIn)
-	out.Header().Set("Content-Type", runtime.ContentTypeJSON)
-	if x.box.Warning != "" {
-		out.Header().Set("Warning", fmt.Sprintf("299 - %q", x.box.Warning))
-	}
-	switch {
-	case err != nil:
-	case x.box.Hang:
-		<-req.Context().Done()
-	case x.box.Status != 0 && (x.opts.Watch || !x.box.OnlyWatches):
-		if x.box.RetryAfter > 0 {
-			out.Header().Set("Retry-After", strconv.Itoa(int(x.box.RetryAfter.Seconds())))
-		}
-		err = apierrors.NewGenericServerResponse(x.box.Status, "get", schema.GroupResource{}, "", "", 0, true)
-	case x.opts.Watch:
-		err = x.serveWatch(req.Context())
-	default:
-		err = w.serveList(req.Context(), x)
-	}
-	if err != nil {
-		status := apierrors.NewInternalError(err).ErrStatus
-		if known, ok := err.(apierrors.APIStatus); ok {
-			status = known.Status()
-		}
-		out.WriteHeader(int(status.Code))
-		x.encode(typed(&status, "Status"))
-	}
-}
-
-func (x *exchange) countIn(t *Traffic) {
-	switch {
-	case x.opts.Continue != "":
-	case x.opts.Watch && x.opts.SendInitialEvents == nil:
-		t.Watches++
-	case x.opts.Limit == 1:
-		t.Checks++
-	default:
-		t.Lists++
-	}
-}
-
-func typed[T runtime.Object](obj T, kind string) T {
-	obj.GetObjectKind().SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind(kind))
-	return obj
-}
-
-// encode ignores errors, because the client may have left.
-func (x *exchange) encode(value any) { _ = json.NewEncoder(x).Encode(value) }
-
-// pages holds the rest of each list that has a continue token.
-type pages struct {
-	issued int
-	rest   map[string][]Object
-}
-
-func (w *Wire) serveList(ctx context.Context, x *exchange) error {
-	objects, version, err := x.list(ctx, x.opts)
+// answer takes req through the Middlebox, and serves it. If it fails, the caller must write the status.
+func (x *exchange) answer(req *http.Request) (err error) {
+	ctx, query := req.Context(), req.URL.Query()
+	err = metav1.Convert_url_Values_To_v1_ListOptions(&query, &x.opts, nil)
 	if err != nil {
 		return err
 	}
-	about := metav1.ListMeta{ResourceVersion: version}
-	w.mu.Lock()
-	if token := x.opts.Continue; token != "" {
-		objects = w.pages.rest[token]
-		about.ResourceVersion, _, _ = strings.Cut(token, "/")
-		delete(w.pages.rest, token)
+	x.endpoint, err = x.wire.endpointAt(req.URL.Path)
+	if err != nil {
+		return err
 	}
-	// As on a real server, a list from the cache ignores its limit.
-	if limit := int(x.opts.Limit); limit > 0 && limit < len(objects) && x.opts.ResourceVersion != "0" {
-		w.pages.issued++
-		about.Continue = fmt.Sprint(about.ResourceVersion, "/", w.pages.issued)
-		w.pages.rest[about.Continue] = objects[limit:]
-		objects = objects[:limit]
+	x.box = x.wire.middlebox()
+	err = x.passMiddlebox(ctx)
+	if err != nil {
+		return err
 	}
-	w.mu.Unlock()
 
-	// The items are written one by one, so that tests can lay the memory to the client.
-	metadata, _ := json.Marshal(about)
-	_, _ = fmt.Fprintf(x, `{"apiVersion":"v1","kind":"%sList","metadata":%s,"items":[`, x.name, metadata)
-	for i, obj := range objects {
-		if i > 0 {
-			_, _ = fmt.Fprint(x, ",")
-		}
-		x.encode(obj)
+	if x.opts.Watch {
+		return x.serveWatch(ctx)
 	}
-	_, _ = fmt.Fprint(x, "]}")
+	list, err := x.endpoint.list(ctx, x.opts)
+	if err != nil {
+		return err
+	}
+	x.codec.writeObject(x.out, withKind(list))
 	return nil
 }
 
+// passMiddlebox counts the request, and blocks for as long as the Middlebox holds it up. It returns the
+// error with which the Middlebox answers in place of the server, if any.
+func (x *exchange) passMiddlebox(ctx context.Context) error {
+	answered := x.wire.countRequest(x.opts)
+	defer answered()
+
+	box := x.box
+	if box.Warning != "" {
+		x.out.Header().Set("Warning", fmt.Sprintf("299 - %q", box.Warning))
+	}
+	if box.Latency > 0 {
+		backoff.Sleep(ctx, box.Latency)
+	}
+	if !strings.HasPrefix(x.endpoint.namespace, box.OnlyPrefix) {
+		return nil
+	}
+	if box.Hang {
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	isSpared := box.OnlyWatches && !x.opts.Watch
+	if box.Status == 0 || isSpared {
+		return nil
+	}
+	if box.RetryAfter > 0 {
+		x.out.Header().Set("Retry-After", strconv.Itoa(int(box.RetryAfter.Seconds())))
+	}
+	return apierrors.NewGenericServerResponse(box.Status, "get", schema.GroupResource{}, "", "", 0, true)
+}
+
+// serveWatch sends events and bookmarks until the watch times out or ends, or ctx does.
 func (x *exchange) serveWatch(ctx context.Context) error {
 	if x.opts.TimeoutSeconds == nil {
 		return apierrors.NewBadRequest("a watch needs a timeout")
@@ -148,12 +170,7 @@ func (x *exchange) serveWatch(ctx context.Context) error {
 	timeout := time.Duration(*x.opts.TimeoutSeconds) * time.Second
 	ctx, cancel := context.WithTimeout(ctx, min(timeout, cmp.Or(x.box.CloseAfter, timeout)))
 	defer cancel()
-	if x.opts.SendInitialEvents != nil {
-		if err := x.sendInitialEvents(ctx); err != nil {
-			return err
-		}
-	}
-	events, err := x.watch(ctx, x.opts)
+	events, err := x.endpoint.watch(ctx, x.opts)
 	if err != nil {
 		return err
 	}
@@ -172,47 +189,30 @@ func (x *exchange) serveWatch(ctx context.Context) error {
 	for {
 		select {
 		case <-reset:
-			panic(http.ErrAbortHandler)
+			return errReset
 		case <-bookmarks:
-			if version, isAhead := events.(*watcher).progress(); isAhead {
-				x.sendBookmark(metav1.ObjectMeta{ResourceVersion: version})
+			if bookmark, isDue := events.(*watcher).bookmark(); isDue {
+				x.send(bookmark)
 			}
 		case event, isOpen := <-events.ResultChan():
-			switch {
-			case !isOpen:
+			if !isOpen {
 				return nil
-			case event.Type == watch.Error:
-				x.send(event.Type, typed(event.Object, "Status"))
-			default:
-				x.send(event.Type, typed(event.Object, x.name))
 			}
+			x.send(event)
 		}
 	}
 }
 
-func (x *exchange) sendInitialEvents(ctx context.Context) error {
-	objects, version, err := x.list(ctx, x.opts)
-	if err != nil {
-		return err
-	}
-	for _, obj := range objects {
-		x.send(watch.Added, typed(clone(obj), x.name))
-	}
-	x.sendBookmark(metav1.ObjectMeta{ResourceVersion: version, Annotations: map[string]string{metav1.InitialEventsAnnotationKey: "true"}})
-	x.opts.ResourceVersion = version
-	return nil
-}
-
-func (x *exchange) sendBookmark(about metav1.ObjectMeta) {
-	x.send(watch.Bookmark, typed(&metav1.PartialObjectMetadata{ObjectMeta: about}, x.name))
-}
-
-func (x *exchange) send(eventType watch.EventType, obj runtime.Object) {
-	x.encode(struct {
-		Type   watch.EventType `json:"type"`
-		Object runtime.Object  `json:"object"`
-	}{eventType, obj})
+func (x *exchange) send(event watch.Event) {
+	x.codec.writeEvent(x.out, event.Type, withKind(event.Object))
 	x.flush()
 }
 
-func (x *exchange) flush() { _ = http.NewResponseController(x.ResponseWriter).Flush() }
+func (x *exchange) flush() { _ = http.NewResponseController(x.out).Flush() }
+
+// withKind sets the apiVersion and kind of an object of the core group, and returns that object.
+func withKind(obj runtime.Object) runtime.Object {
+	kind := reflect.TypeOf(obj).Elem().Name()
+	obj.GetObjectKind().SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind(kind))
+	return obj
+}

@@ -1,13 +1,17 @@
-// Package memserver is the in-memory API server that tests share. Unlike the fake
-// clientset it has UIDs, resource versions, conflicts, finalizers, selectors on watches
-// and watches that resume, and each connection has faults that a test can switch. It
-// works inside a testing/synctest bubble.
+// Package memserver is the in-memory API server that tests share. Unlike the fake clientset it has UIDs,
+// resource versions, conflicts, finalizers, selectors on watches and watches that resume. It works inside a
+// testing/synctest bubble.
+//
+// A test changes the cluster through the methods of its [Server]. The code under test reaches that in one of
+// two ways, each with faults that the test can switch on and off:
+//
+//   - A [Conn] gives it a [Client], which stands in for a typed client.
+//   - A [Wire] gives it a rest.Config for a real client, and has a [Middlebox] in the way.
 package memserver
 
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -28,21 +32,37 @@ type Object interface {
 	runtime.Object
 }
 
-// A Server is one cluster. Its own methods are an administrator's, whom no fault affects.
+// A Server is one cluster. No fault affects its own methods, which are for the test to call.
 type Server struct {
+	name string
+
 	mu       sync.Mutex
 	tables   map[reflect.Type]*table
 	revision int
 	oldest   int // a watch from before this revision has expired
-	uids     int
-	name     string
+	uids     int // how many it has given out
 }
 
-// A table is one kind. Its objects are never changed once they are stored.
+// A table holds the objects of one kind, and their changes since the last compaction.
+// Its objects are never changed once they are stored.
 type table struct {
 	objects map[types.NamespacedName]Object
 	history []change
-	changed signals.Change
+	changed signals.Change // wakes the kind's watches
+}
+
+// matching returns the stored objects that match, in the order of their namespaces and names.
+func (t *table) matching(matches func(Object) bool) []Object {
+	var objects []Object
+	for _, obj := range t.objects {
+		if matches(obj) {
+			objects = append(objects, obj)
+		}
+	}
+	slices.SortFunc(objects, func(a, b Object) int {
+		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	})
+	return objects
 }
 
 func (t *table) hasChangedSince(revision int) bool {
@@ -69,6 +89,7 @@ func nameOf(obj Object) types.NamespacedName {
 
 func clone[T Object](obj T) T { return obj.DeepCopyObject().(T) }
 
+// table returns the table of a kind, and makes it if it is new. s.mu is held.
 func (s *Server) table(kind reflect.Type) *table {
 	if s.tables[kind] == nil {
 		s.tables[kind] = &table{objects: map[types.NamespacedName]Object{}}
@@ -76,9 +97,10 @@ func (s *Server) table(kind reflect.Type) *table {
 	return s.tables[kind]
 }
 
+// find returns the stored object with the kind and name of like, or nil. s.mu is held.
 func (s *Server) find(like Object) Object { return s.table(reflect.TypeOf(like)).objects[nameOf(like)] }
 
-// commit stores after, which it then owns, in place of before. Either may be nil.
+// commit stores after, which it then owns, in place of before. Either may be nil. s.mu is held.
 func (s *Server) commit(before, after Object) {
 	s.revision++
 	either := cmp.Or(after, before)
@@ -98,7 +120,7 @@ func (s *Server) commit(before, after Object) {
 		after.SetResourceVersion(strconv.Itoa(s.revision))
 		t.objects[nameOf(after)] = after
 	}
-	t.history = append(t.history, change{s.revision, before, after})
+	t.history = append(t.history, change{revision: s.revision, before: before, after: after})
 	t.changed.Notify()
 }
 
@@ -107,11 +129,13 @@ func (s *Server) commit(before, after Object) {
 func (s *Server) Put(obj Object) types.UID {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	before, after := s.find(obj), clone(obj)
-	if before != nil && obj.GetUID() != "" && obj.GetUID() != before.GetUID() {
+	before := s.find(obj)
+	isAnotherObject := before != nil && obj.GetUID() != "" && obj.GetUID() != before.GetUID()
+	if isAnotherObject {
 		s.commit(before, nil)
 		before = nil
 	}
+	after := clone(obj)
 	s.commit(before, after)
 	return after.GetUID()
 }
@@ -134,83 +158,4 @@ func All[T Object](s *Server) (all []T) {
 	}
 	slices.SortFunc(all, func(a, b T) int { return cmp.Compare(nameOf(a).String(), nameOf(b).String()) })
 	return all
-}
-
-// Restore creates objects as a backup tool does: with new UIDs, and leaving alone those
-// that exist.
-func Restore[T Object](s *Server, backup []T) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, obj := range backup {
-		if s.find(obj) == nil {
-			obj = clone(obj)
-			obj.SetUID("")
-			s.commit(nil, obj)
-		}
-	}
-}
-
-// Compact forgets the history. A watch that has yet to deliver some of it ends with 410
-// Gone, and so does one that resumes from there.
-func (s *Server) Compact() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.compact()
-}
-
-func (s *Server) compact() {
-	s.oldest = s.revision
-	for _, t := range s.tables {
-		t.history = nil
-		t.changed.Notify()
-	}
-}
-
-// Snapshot saves etcd. restore takes the server back to that state, with its UIDs and its
-// revision. The caller must have ended the watches first, as a real restore does.
-func (s *Server) Snapshot() (restore func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	revision, saved := s.revision, map[*table]map[types.NamespacedName]Object{}
-	for _, t := range s.tables {
-		saved[t] = maps.Clone(t.objects)
-	}
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for _, t := range s.tables {
-			clear(t.objects)
-			maps.Copy(t.objects, saved[t])
-		}
-		s.revision = revision
-		s.compact()
-	}
-}
-
-// Advance stands for writes to other kinds, which expire no watch.
-func (s *Server) Advance(by int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.revision += by
-}
-
-// Bump moves the revision ahead and compacts, as a restore with --bump-revision does. That
-// is one step, so every watch expires.
-func (s *Server) Bump(by int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.revision += by
-	s.compact()
-}
-
-// Rebuild makes the server a new and empty cluster at the same address. No watch sees
-// the old objects deleted.
-func (s *Server) Rebuild() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, t := range s.tables {
-		clear(t.objects)
-	}
-	s.commit(nil, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem}})
-	s.compact()
 }

@@ -1,24 +1,27 @@
 package memserver
 
 import (
-	"context"
-	"net"
 	"net/http"
-	"os"
 	"sync"
-	"syscall"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 )
 
-// A Protocol is a version of HTTP.
+// A Protocol is the way in which a Wire carries requests.
 type Protocol string
 
-// The Protocols. HTTP2 has 100 streams on a connection, as the API server does.
 const (
+	// HTTP1 uses net/http on both ends of connections in memory.
 	HTTP1 Protocol = "HTTP1"
+	// HTTP2 does the same with 100 streams on a connection, as the API server has.
 	HTTP2 Protocol = "HTTP2"
+	// Direct passes each request straight to the server, which makes thousands of watches cheap. It calls the
+	// httptrace hooks as if it had a connection open. A Middlebox's DialTime, Refuse and HangUp do not affect it.
+	Direct Protocol = "Direct"
+	// Untraced is Direct without the httptrace hooks, as a user's own transport may be.
+	Untraced Protocol = "Untraced"
 )
 
 // A Middlebox is what a proxy, a balancer or the network does to a Wire's requests. The
@@ -28,15 +31,22 @@ type Middlebox struct {
 	DialTime time.Duration
 	// Refuse refuses new connections, and HangUp accepts and closes them.
 	Refuse, HangUp bool
+	// Latency is how long each request waits for its answer.
+	Latency time.Duration
+
 	// Hang takes requests, and never answers them.
 	Hang bool
 	// Status answers requests with this code, and with Retry-After if that is not zero.
 	Status     int
 	RetryAfter time.Duration
-	// OnlyWatches limits Status to them.
+	// OnlyWatches limits Status to watches.
 	OnlyWatches bool
+	// OnlyPrefix limits Hang and Status to the namespaces whose names begin with it.
+	OnlyPrefix string
+
 	// HoldHeaders sends a watch's headers only with its first event.
 	HoldHeaders bool
+	// NoBookmarks drops the bookmark that a watch otherwise gets each minute.
 	NoBookmarks bool
 	// ResetAfter breaks each watch's stream at that age, and CloseAfter ends it properly.
 	ResetAfter, CloseAfter time.Duration
@@ -44,55 +54,66 @@ type Middlebox struct {
 	Warning string
 }
 
-// Traffic counts what a Wire has carried. A list of several pages counts once, and a
-// watch-list as a list. Checks are lists with a limit of one.
-type Traffic struct{ Dials, Lists, Checks, Watches int }
+// Traffic counts what a Wire has carried.
+type Traffic struct {
+	// A list of several pages counts once, and a watch-list counts as a list. Checks are lists with a limit of one.
+	Dials, Lists, Checks, Watches int
+	// PeakRequests is the most requests that have waited in the Middlebox at once. PeakLists leaves out watches.
+	PeakRequests, PeakLists int
+}
 
-// A Wire serves a Server's ConfigMaps and namespaces to real clients, through net/http on
-// both ends of connections in memory. Unlike a Conn, it brings in client-go's retries and rate
-// limiter, and Go's pool of connections.
+// A Wire serves lists and watches to real clients. Unlike a Conn, it brings in client-go's retries and rate
+// limiter, and Go's pool of connections. It has pages and watch-lists, and serves the kinds in endpointAt.
 type Wire struct {
 	conn      *Conn
-	transport *http.Transport
-	server    *http.Server
-	listener  listener
-	serving   sync.WaitGroup
+	transport transport
 
 	mu      sync.Mutex
 	box     Middlebox
 	traffic Traffic
-	open    []net.Conn
-	pages   pages
+	// These count the requests that are in the Middlebox now.
+	waitingRequests, waitingLists int
+}
+
+// A transport carries a Wire's requests in one Protocol.
+type transport interface {
+	// roundTripper returns the client's end.
+	roundTripper() http.RoundTripper
+	// cut ends what is open, and accepts new requests.
+	cut()
+	// close ends what is open, and accepts no more.
+	close()
 }
 
 // Serve returns a Wire without a Middlebox. The caller must call Close.
 func (s *Server) Serve(protocol Protocol) *Wire {
-	var protocols http.Protocols
-	protocols.SetHTTP1(protocol == HTTP1)
-	protocols.SetUnencryptedHTTP2(protocol == HTTP2)
-	w := &Wire{conn: s.Connect(), listener: listener{accepted: make(chan net.Conn), closed: make(chan struct{})}}
-	w.pages.rest = map[string][]Object{}
-	w.transport = &http.Transport{DialContext: w.dial, Protocols: &protocols, MaxIdleConnsPerHost: 25}
-	w.server = &http.Server{ //nolint:gosec // in memory
-		Handler:   http.HandlerFunc(w.serve),
-		Protocols: &protocols,
-		HTTP2:     &http.HTTP2Config{MaxConcurrentStreams: 100},
+	w := &Wire{conn: s.Connect()}
+	w.conn.EnablePages()
+	w.conn.EnableWatchLists()
+	switch protocol {
+	case HTTP1, HTTP2:
+		w.transport = newNetwork(w, protocol)
+	case Direct, Untraced:
+		w.transport = newDirect(w, protocol)
+	default:
+		panic("memserver: unknown protocol " + protocol)
 	}
-	w.serving.Go(func() { _ = w.server.Serve(&w.listener) })
 	return w
 }
 
 // Config returns the settings of a client with the given rate limit, or none if that is negative.
 func (w *Wire) Config(qps float32) *rest.Config {
-	return &rest.Config{Host: "http://" + w.conn.server.name + ".invalid", Transport: w.transport, QPS: qps}
+	return &rest.Config{Host: "http://" + w.conn.server.name + ".invalid", Transport: w.transport.roundTripper(), QPS: qps}
 }
 
 // Close ends all connections.
-func (w *Wire) Close() {
-	_ = w.server.Close()
-	w.Cut()
-	w.serving.Wait()
-}
+func (w *Wire) Close() { w.transport.close() }
+
+// Cut closes the connections that are open. In a Protocol without connections, it ends the watches.
+func (w *Wire) Cut() { w.transport.cut() }
+
+// Watching counts the watches that are open.
+func (w *Wire) Watching() int { return w.conn.Watching(metav1.NamespaceAll) }
 
 // Put replaces the Middlebox. Requests that are under way keep the last one.
 func (w *Wire) Put(box Middlebox) {
@@ -101,15 +122,10 @@ func (w *Wire) Put(box Middlebox) {
 	w.box = box
 }
 
-// Cut closes the connections that are open.
-func (w *Wire) Cut() {
+func (w *Wire) middlebox() Middlebox {
 	w.mu.Lock()
-	open := w.open
-	w.open = nil
-	w.mu.Unlock()
-	for _, conn := range open {
-		_ = conn.Close()
-	}
+	defer w.mu.Unlock()
+	return w.box
 }
 
 // Traffic returns what w has carried since the last call.
@@ -121,79 +137,40 @@ func (w *Wire) Traffic() Traffic {
 	return traffic
 }
 
-// count returns the present Middlebox.
-func (w *Wire) count(add func(*Traffic)) Middlebox {
+func (w *Wire) countDial() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	add(&w.traffic)
-	return w.box
+	w.traffic.Dials++
 }
 
-func (w *Wire) dial(_ context.Context, network, _ string) (net.Conn, error) {
-	refused := &net.OpError{Op: "dial", Net: network, Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}
-	box := w.count(func(*Traffic) {})
-	if box.Refuse {
-		return nil, refused
-	}
-	// Go 1.26's race detector crashes if two goroutines of a bubble start timers of no length.
-	if box.DialTime > 0 {
-		select {
-		case <-time.After(box.DialTime):
-		case <-w.listener.closed: // net/http does not cancel a dial with its request
-			return nil, refused
+// countRequest adds a request to the Traffic. It counts as waiting until answered is called.
+func (w *Wire) countRequest(opts metav1.ListOptions) (answered func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if opts.Continue == "" {
+		switch {
+		case opts.Watch && opts.SendInitialEvents == nil:
+			w.traffic.Watches++
+		case opts.Limit == 1:
+			w.traffic.Checks++
+		default:
+			w.traffic.Lists++
 		}
 	}
-	client, server := newPipe()
-	w.count(func(t *Traffic) {
-		t.Dials++
-		w.open = append(w.open, server)
-	})
-	if box.HangUp {
-		return client, server.Close()
-	}
-	select {
-	case w.listener.accepted <- server:
-		return client, nil
-	case <-w.listener.closed:
-		return nil, refused
+	w.addWaiting(opts, 1)
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.addWaiting(opts, -1)
 	}
 }
 
-type listener struct {
-	accepted chan net.Conn
-	closed   chan struct{}
-	closing  sync.Once
-}
-
-func (l *listener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.accepted:
-		return conn, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
+// addWaiting changes the number of waiting requests by n, and notes the peaks. w.mu is held.
+func (w *Wire) addWaiting(opts metav1.ListOptions, n int) {
+	w.waitingRequests += n
+	if !opts.Watch {
+		w.waitingLists += n
 	}
-}
-
-func (l *listener) Close() error {
-	l.closing.Do(func() { close(l.closed) })
-	return nil
-}
-
-func (l *listener) Addr() net.Addr { return &net.TCPAddr{} }
-
-// A pipe is a net.Pipe that fails as a TCP connection does, because client-go decides by the
-// text of an error whether to retry.
-type pipe struct{ net.Conn }
-
-func newPipe() (client, server net.Conn) {
-	client, server = net.Pipe()
-	return pipe{client}, server
-}
-
-func (p pipe) Write(b []byte) (int, error) {
-	n, err := p.Conn.Write(b)
-	if err != nil {
-		err = &net.OpError{Op: "write", Net: "tcp", Err: os.NewSyscallError("write", syscall.ECONNRESET)}
-	}
-	return n, err
+	w.traffic.PeakRequests = max(w.traffic.PeakRequests, w.waitingRequests)
+	w.traffic.PeakLists = max(w.traffic.PeakLists, w.waitingLists)
 }
