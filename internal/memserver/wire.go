@@ -103,7 +103,8 @@ func (s *Server) Serve(protocol Protocol) *Wire {
 
 // Config returns the settings of a client with the given rate limit, or none if that is negative.
 func (w *Wire) Config(qps float32) *rest.Config {
-	return &rest.Config{Host: "http://" + w.conn.server.name + ".invalid", Transport: w.transport.roundTripper(), QPS: qps}
+	host := "http://" + w.conn.server.name + ".invalid"
+	return &rest.Config{Host: host, Transport: w.transport.roundTripper(), QPS: qps}
 }
 
 // Close ends all connections.

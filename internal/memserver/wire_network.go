@@ -2,6 +2,8 @@ package memserver
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -111,9 +113,17 @@ func (l *listener) Close() error {
 
 func (l *listener) Addr() net.Addr { return &net.TCPAddr{} }
 
-// A tcpLike is a net.Pipe whose writes fail as those of a TCP connection do, because client-go decides by the
-// text of an error whether to retry.
+// A tcpLike is a net.Pipe that fails as a TCP connection does, because client-go decides by the text of an
+// error whether to retry.
 type tcpLike struct{ net.Conn }
+
+func (c tcpLike) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b)
+	if errors.Is(err, io.ErrClosedPipe) {
+		err = &net.OpError{Op: "read", Net: "tcp", Err: net.ErrClosed}
+	}
+	return n, err
+}
 
 func (c tcpLike) Write(b []byte) (int, error) {
 	n, err := c.Conn.Write(b)
