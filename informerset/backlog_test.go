@@ -5,147 +5,112 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// A storyChecker is a Handler that fails the test if an event does not follow
-// from those before it.
-type storyChecker struct {
-	w      *world
-	mu     sync.Mutex
-	held   map[string]*object
-	events int
-}
-
-func newStoryChecker(w *world) *storyChecker { return &storyChecker{w: w, held: map[string]*object{}} }
-
-func (c *storyChecker) hear(_ context.Context, e event) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.events++
-	last := c.held[e.Object.Name]
-	switch {
-	case (last == nil) != (e.Type == informerset.Added):
-		c.w.Errorf("%v %s, when it was known: %t", e.Type, describe(e.Object), last != nil)
-	case last != nil && last.UID != e.Object.UID:
-		c.w.Errorf("%v %s is about another object than %s", e.Type, describe(e.Object), describe(last))
-	case e.Type == informerset.Updated && e.Old.ResourceVersion != last.ResourceVersion:
-		c.w.Errorf("Old is %s, but the last one heard was %s", describe(e.Old), describe(last))
-	}
-	if c.held[e.Object.Name] = e.Object; e.Type == informerset.Deleted || e.Type == informerset.LeftScope {
-		delete(c.held, e.Object.Name)
-	}
-}
-
-func (c *storyChecker) heard() (objects []string, events int) {
-	synctest.Wait()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return describeAll(slices.Collect(maps.Values(c.held))), c.events
-}
-
 func TestReadsStayCurrentWhileAHandlerBlocksAndStatusNamesIt(t *testing.T) {
-	withEachFeed(t, 0, func(w *world) {
-		w.maps.put("a/old", "1")
-		v, r := w.watch(w.maps, feedOptions{}), &recorder{}
-		w.run()
-		w.add("a", "b")
-		blocked, release := w.blocker()
-		v.Handle(func(ctx context.Context, e event) {
-			if r.hear(ctx, e); e.Object.Name == "blocker" {
+	withEachFeed(t, func(f *fixture) {
+		f.configMaps.put("a/old", "1")
+		view := f.watch(f.configMaps, feedOptions{})
+		rec := &recorder{}
+		f.run()
+		f.add("a", "b")
+		blocked, release := f.blocker()
+		view.Handle(func(ctx context.Context, e event) {
+			rec.handle(ctx, e)
+			if e.Object.Name == "blocker" {
 				<-blocked
 			}
 		})
-		w.heard(r, "Added a/old=1 initial")
-		w.maps.put("a/blocker", "1")
-		w.heard(r, "Added a/blocker=1")
-		w.maps.put("a/new", "1")
-		w.maps.delete("a/old")
-		w.holds(v, "a", "a/blocker=1", "a/new=1")
-		_, err := v.Get("a", "old")
-		w.equal("the deleted object is not found", apierrors.IsNotFound(err), true)
+		f.expectEvents(rec, "Added a/old=1 initial")
+		f.configMaps.put("a/blocker", "1")
+		f.expectEvents(rec, "Added a/blocker=1")
+		f.configMaps.put("a/new", "1")
+		f.configMaps.delete("a/old")
+		f.expectObjects(view, "a", "a/blocker=1", "a/new=1")
+		_, err := view.Get("a", "old")
+		assert.Equal(f, true, apierrors.IsNotFound(err), "the deleted object is not found")
 
 		time.Sleep(4 * time.Second)
-		w.isNow("a", lifecycle.Active)
-		w.reachesWithin(2*time.Second, "a", lifecycle.Degraded, "configmaps handler 1")
-		w.isNow("b", lifecycle.Active)
+		f.expectPhase("a", lifecycle.Active)
+		f.expectPhaseWithin(2*time.Second, "a", lifecycle.Degraded, "configmaps handler 1")
+		f.expectPhase("b", lifecycle.Active)
 		release()
-		w.heard(r, "Added a/new=1", "Deleted a/old=1")
-		w.reachesWithin(2*time.Second, "a", lifecycle.Active)
+		f.expectEvents(rec, "Added a/new=1", "Deleted a/old=1")
+		f.expectPhaseWithin(2*time.Second, "a", lifecycle.Active)
 	})
 }
 
 func TestASlowHandlersBacklogIsBoundedAndShows(t *testing.T) {
-	withEachFeed(t, ownRequests, func(w *world) {
+	withEachFeedThatHas(t, ownRequests, func(f *fixture) {
 		const perSecond, writes, mostBehind = 100, 6000, 1500
-		w.maps.put("a/hot", "0")
-		v, story := w.watch(w.maps, feedOptions{}), newStoryChecker(w)
+		f.configMaps.put("a/hot", "0")
+		view := f.watch(f.configMaps, feedOptions{})
+		received := newMirror(f)
 		var latest atomic.Int64
-		v.Handle(func(ctx context.Context, e event) {
-			story.hear(ctx, e)
+		view.Handle(func(ctx context.Context, e event) {
+			received.handle(ctx, e)
 			latest.Store(int64(valueOf(e.Object)))
 			time.Sleep(20 * time.Millisecond)
 		})
-		w.run()
-		w.add("a")
+		f.run()
+		f.add("a")
 		shown := false
 		for i := 1; i <= writes; i++ {
 			time.Sleep(time.Second / perSecond)
-			if w.maps.put("a/hot", strconv.Itoa(i)); i%perSecond != 0 {
+			f.configMaps.put("a/hot", strconv.Itoa(i))
+			if i%perSecond != 0 {
 				continue
 			}
-			w.readsNow(v, "a", "hot", strconv.Itoa(i))
-			if behind := int64(i) - latest.Load(); behind > mostBehind {
-				w.Fatalf("the handler is %d writes behind", behind)
-			}
-			if status, _ := w.set.Status("a"); status.Phase == lifecycle.Degraded {
-				w.says(status.Err, "configmaps handler 1")
+			f.expectValue(view, "a", "hot", strconv.Itoa(i))
+			assert.AtMost(f, mostBehind, int64(i)-latest.Load(), "writes by which the handler is behind")
+			if status, _ := f.set.Status("a"); status.Phase == lifecycle.Degraded {
+				assert.ErrorContains(f, status.Err, "configmaps handler 1")
 				shown = shown || strings.Contains(status.Err.Error(), "events behind")
 			}
 		}
-		w.equal("status showed the backlog", shown, true)
+		assert.Equal(f, true, shown, "status showed the backlog")
 		time.Sleep(mostBehind * 20 * time.Millisecond)
-		w.isNow("a", lifecycle.Active)
-		w.equal("the last value heard", latest.Load(), int64(writes))
+		f.expectPhase("a", lifecycle.Active)
+		assert.Equal(f, writes, latest.Load(), "the last value received")
 	})
 }
 
 // churnObjects creates, changes and deletes twenty objects of the key "a". It
 // checks that reads follow, and returns what exists in the end.
-func churnObjects(w *world, v *view, writes int) []string {
-	w.Helper()
-	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // a fixed sequence
+func churnObjects(f *fixture, view *objectView, writes int) []string {
+	f.Helper()
+	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // The sequence is fixed on purpose.
 	exist := map[string]string{}
 	for i := range writes {
 		id := fmt.Sprint("a/object-", random.IntN(20))
 		if exist[id] != "" && random.IntN(4) == 0 {
-			w.maps.delete(id)
+			f.configMaps.delete(id)
 			delete(exist, id)
 		} else {
-			w.maps.put(id, strconv.Itoa(i))
+			f.configMaps.put(id, strconv.Itoa(i))
 			exist[id] = id + "=" + strconv.Itoa(i)
 		}
-		if i%100 == 99 { // before the server's buffer is full
-			w.holds(v, "a", slices.Sorted(maps.Values(exist))...)
+		if i%100 == 99 {
+			f.expectObjects(view, "a", slices.Sorted(maps.Values(exist))...)
 		}
 	}
 	return slices.Sorted(maps.Values(exist))
 }
 
-func TestACoalescedBacklogTellsEachObjectsWholeStory(t *testing.T) {
+func TestACoalescedBacklogKeepsEachObjectsEventsConsistent(t *testing.T) {
 	for name, c := range map[string]struct {
 		writes      int
 		lasts       time.Duration
@@ -156,86 +121,110 @@ func TestACoalescedBacklogTellsEachObjectsWholeStory(t *testing.T) {
 		"cut short by removal": {writes: 1500, lasts: 2 * time.Second, removeFirst: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withEachFeed(t, 0, func(w *world) {
-				v, story := w.watch(w.maps, feedOptions{}), newStoryChecker(w)
-				src := w.runSourced()
-				src.Add("a", "")
-				w.ok(w.reaches("a", lifecycle.Active))
-				blocked, release := w.blocker()
-				v.Handle(func(ctx context.Context, e event) {
-					if story.hear(ctx, e); valueOf(e.Object) >= 50 { // by then it knows most objects
+			withEachFeed(t, func(f *fixture) {
+				view := f.watch(f.configMaps, feedOptions{})
+				received := newMirror(f)
+				source := f.runWithSource()
+				source.Add("a", "")
+				assert.NoError(f, f.awaitPhase("a", lifecycle.Active))
+				blocked, release := f.blocker()
+				view.Handle(func(ctx context.Context, e event) {
+					received.handle(ctx, e)
+					// After 50 writes, the handler knows most of the objects.
+					if valueOf(e.Object) >= 50 {
 						<-blocked
 					}
 				})
 				synctest.Wait()
-				exist := churnObjects(w, v, c.writes)
+				exist := churnObjects(f, view, c.writes)
 				time.Sleep(c.lasts)
 				if !c.removeFirst {
-					w.maps.put("a/last", "0")
-					w.readsNow(v, "a", "last", "0")
+					f.configMaps.put("a/last", "0")
+					f.expectValue(view, "a", "last", "0")
 					release()
-					objects, events := story.heard()
-					w.equal("what the handler knows", objects, append([]string{"a/last=0"}, exist...))
-					if events > 500 {
-						w.Errorf("the handler heard %d events for %d writes to 20 objects", events, c.writes)
-					}
+					objects, events := received.state()
+					assert.Equal(f, append([]string{"a/last=0"}, exist...), objects, "what the handler knows")
+					assert.AtMost(f, 500, events, "events that the handler received")
 				}
-				removed := src.Remove("a", lifecycle.Deleted)
+				removed := source.Remove("a", lifecycle.Deleted)
 				synctest.Wait()
 				release()
 				<-removed
-				objects, _ := story.heard()
-				w.equal("objects without an end", objects, []string(nil))
+				objects, _ := received.state()
+				assert.Equal(f, nil, objects, "objects without a final event")
 			})
 		})
 	}
 }
 
-func TestAReplayThatMakesProgressMayOutlastStartTimeout(t *testing.T) {
-	const objects, each = 200, 750 * time.Millisecond
-	for name, run := range map[string]func(*world, *view, informerset.Handler[string, *object]){
-		"Handle": func(w *world, v *view, h informerset.Handler[string, *object]) {
-			v.Handle(h)
-			w.run()
-		},
-		"HandleScope": func(w *world, v *view, h informerset.Handler[string, *object]) { w.run(handleScope(v, h)) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			withEachFeed(t, 0, func(w *world) {
-				w.maps.putMany("a", objects)
-				var replayed atomic.Int32
-				run(w, w.watch(w.maps, feedOptions{}), func(_ context.Context, e event) {
-					if e.Initial {
-						time.Sleep(each)
-						replayed.Add(1)
-					}
-				})
-				w.add("a")
-				w.equal("objects replayed", replayed.Load(), int32(objects))
-				w.reachesWithin(5*time.Second, "a", lifecycle.Active)
-			})
-		})
-	}
+func TestAReplayDoesNotWaitForABacklogToDrain(t *testing.T) {
+	withEachFeed(t, func(f *fixture) {
+		view := f.watch(f.configMaps, feedOptions{})
+		view.Handle(func(context.Context, event) { time.Sleep(time.Second) })
+		f.run()
+		f.add("a")
+		for i := range 200 {
+			f.configMaps.put("a/x", strconv.Itoa(i))
+		}
+		for range 10 {
+			synctest.Wait()
+			began := time.Now()
+			assert.NoError(f, view.Handle(func(context.Context, event) {}).Wait(f.Context()))
+			assert.AtMost(f, time.Second, time.Since(began), "the wait, which should be for one call at most")
+		}
+	})
 }
 
-func TestAnIdleKeyHasNoGoroutineForItsHandlers(t *testing.T) {
-	withEachFeed(t, ownRequests, func(w *world) {
-		const keys = 50
-		v := w.watch(w.maps, feedOptions{})
-		w.run()
-		for i := range keys {
-			w.add(fmt.Sprint("key-", i))
+func TestAResyncDuringALongBacklogOfAnotherIsNotLost(t *testing.T) {
+	withReflector(t, func(f *fixture) {
+		const objects = 6000
+		view, sink := startOwnFeed(f)
+		names := &recorder{}
+		registration := view.Handle(func(_ context.Context, e event) {
+			names.note(e.Object.Name)
+			time.Sleep(10 * time.Millisecond)
+		})
+		for i := range objects {
+			sink.Put(newObject(fmt.Sprint("a/", i), "1"))
 		}
+		registration.Resync()
+		time.Sleep(20 * time.Second)
 		synctest.Wait()
-		before := runtime.NumGoroutine()
-		r := record(v)
-		for i := range keys {
-			w.maps.put(fmt.Sprint("key-", i, "/x"), "1")
+		names.take()
+
+		registration.Resync()
+		time.Sleep(time.Hour)
+		distinct := slices.Compact(slices.Sorted(slices.Values(names.take())))
+		assert.Equal(f, objects, len(distinct), "objects received after the second resync")
+	})
+}
+
+func TestABacklogIsBoundedInBytes(t *testing.T) {
+	withEachFeed(t, func(f *fixture) {
+		const size = mebibyte / 4
+		var version atomic.Int64
+		view := f.watch(f.configMaps, feedOptions{Transform: func(raw runtime.Object) (*object, error) {
+			obj := raw.(*object).DeepCopy()
+			obj.BinaryData = map[string][]byte{"data": make([]byte, size)}
+			return obj, nil
+		}})
+		view.Handle(func(_ context.Context, e event) {
+			time.Sleep(200 * time.Millisecond)
+			version.Store(int64(valueOf(e.Object)))
+		})
+		f.run()
+		f.add("a")
+		before := liveHeap()
+		peak := 0
+		for i := 1; i <= 600; i++ {
+			f.configMaps.put("a/x", fmt.Sprint(i))
+			time.Sleep(50 * time.Millisecond)
+			if i%40 == 0 {
+				peak = max(peak, liveHeap())
+			}
 		}
-		synctest.Wait()
-		w.equal("events", len(r.take()), keys)
-		if more := runtime.NumGoroutine() - before; more > keys/5 {
-			w.Errorf("%d idle keys have %d more goroutines with a handler", keys, more)
-		}
+		assert.AtMost(f, 20, (peak-before)/mebibyte, "mebibytes at the peak")
+		f.eventually("the handler has the last version", func() bool { return version.Load() == 600 })
+		f.remove("a")
 	})
 }

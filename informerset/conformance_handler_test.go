@@ -10,381 +10,420 @@ import (
 	"time"
 
 	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/assert"
+	"github.com/tenure/tenure/internal/memserver"
 	"github.com/tenure/tenure/lifecycle"
 )
 
-func handlersHearAWholeStory(w *world) {
-	w.maps.put("a/x", "1")
-	v := w.watch(w.maps, feedOptions{})
-	r := record(v)
-	w.run()
-	w.add("a")
-	w.maps.put("a/y", "1")
-	w.maps.put("b/y", "1")
-	w.maps.put("a/y", "2")
-	w.maps.delete("a/x")
-	w.heard(r, "Added a/x=1 initial", "Added a/y=1", "Updated a/y=2 was 1", "Deleted a/x=1")
+func handlersReceiveEveryEventInOrder(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	view := f.watch(f.configMaps, feedOptions{})
+	rec := record(view)
+	f.run()
+	f.add("a")
+	f.configMaps.put("a/y", "1")
+	f.configMaps.put("b/y", "1")
+	f.configMaps.put("a/y", "2")
+	f.configMaps.delete("a/x")
+	f.expectEvents(rec, "Added a/x=1 initial", "Added a/y=1", "Updated a/y=2 was 1", "Deleted a/x=1")
 	time.Sleep(time.Minute)
-	w.heard(r)
+	f.expectEvents(rec)
 
-	w.remove("a")
-	w.equal("events by the time Remove returns", r.take(), []string{"LeftScope a/y=2 removed"})
-	w.maps.put("a/y", "3")
-	w.heard(r)
+	f.remove("a")
+	assert.Equal(f, []string{"LeftScope a/y=2 removed"}, rec.take(), "events by the time Remove returns")
+	f.configMaps.put("a/y", "3")
+	f.expectEvents(rec)
 }
 
-func everyKindAndHandlerFollowsALaterKey(w *world) {
-	w.maps.put("b/x", "m")
-	w.secrets.put("b/x", "s")
-	maps, secrets := w.watch(w.maps, feedOptions{}), w.watch(w.secrets, feedOptions{})
-	global, scoped := record(maps), &recorder{}
-	secrets.Handle(global.hear)
-	w.run(handleScope(maps, scoped.hear), handleScope(secrets, scoped.hear))
-	w.add("a", "b")
-	w.heardInAnyOrder(global, "Added b/x=m initial", "Added b/x=s initial")
-	w.heardInAnyOrder(scoped, "Added b/x=m initial", "Added b/x=s initial")
+func everyKindAndHandlerFollowsALaterKey(f *fixture) {
+	f.configMaps.put("b/x", "m")
+	f.secrets.put("b/x", "s")
+	configMaps := f.watch(f.configMaps, feedOptions{})
+	secrets := f.watch(f.secrets, feedOptions{})
+	global := record(configMaps)
+	scoped := &recorder{}
+	secrets.Handle(global.handle)
+	f.run(handleScope(configMaps, scoped.handle), handleScope(secrets, scoped.handle))
+	f.add("a", "b")
+	f.expectEventsInAnyOrder(global, "Added b/x=m initial", "Added b/x=s initial")
+	f.expectEventsInAnyOrder(scoped, "Added b/x=m initial", "Added b/x=s initial")
 }
 
-func replayIsOncePerHandlerWheneverItIsAdded(w *world) {
-	w.maps.put("a/x", "1")
-	w.maps.put("a/y", "1")
-	release := w.maps.hold("")
-	v := w.watch(w.maps, feedOptions{})
-	before := record(v)
-	w.run()
-	w.is(w.lc.Add(w.briefly(), "a"), context.DeadlineExceeded)
-	during := record(v)
+func replayIsOncePerHandlerWheneverItIsAdded(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	f.configMaps.put("a/y", "1")
+	release := f.configMaps.Hold("")
+	view := f.watch(f.configMaps, feedOptions{})
+	before := record(view)
+	f.run()
+	assert.ErrorIs(f, f.lc.Add(f.shortContext(), "a"), context.DeadlineExceeded)
+	during := record(view)
 	release()
-	w.add("a")
-	for _, r := range []*recorder{before, during, record(v)} {
-		w.heardInAnyOrder(r, "Added a/x=1 initial", "Added a/y=1 initial")
+	f.add("a")
+	for _, rec := range []*recorder{before, during, record(view)} {
+		f.expectEventsInAnyOrder(rec, "Added a/x=1 initial", "Added a/y=1 initial")
 	}
 }
 
-func handlersJoiningUnderLoadMissAndRepeatNothing(w *world) {
-	v := w.watch(w.maps, feedOptions{})
-	mirrors := []*mirror{{w: w, values: map[string]string{}}}
-	w.run(handleScope(v, mirrors[0].hear))
-	w.add("a", "b")
+func handlersJoiningUnderLoadMissAndRepeatNothing(f *fixture) {
+	view := f.watch(f.configMaps, feedOptions{})
+	mirrors := []*mirror{newMirror(f)}
+	f.run(handleScope(view, mirrors[0].handle))
+	f.add("a", "b")
 	var load sync.WaitGroup
 	for _, key := range []string{"a", "b"} {
 		load.Go(func() {
 			for i := range 60 {
 				id := fmt.Sprintf("%s/x%d", key, i%4)
-				if w.maps.put(id, strconv.Itoa(i)); i%7 == 0 {
-					w.maps.delete(id)
+				f.configMaps.put(id, strconv.Itoa(i))
+				if i%7 == 0 {
+					f.configMaps.delete(id)
 				}
 			}
 		})
 	}
 	for range 4 {
-		m := &mirror{w: w, values: map[string]string{}}
-		mirrors = append(mirrors, m)
-		v.Handle(m.hear).Resync()
-		w.remove("b")
-		w.add("b")
+		joiner := newMirror(f)
+		mirrors = append(mirrors, joiner)
+		view.Handle(joiner.handle).Resync()
+		f.remove("b")
+		f.add("b")
 	}
 	load.Wait()
-	synctest.Wait()
-	want := map[string]string{}
-	for id, obj := range w.maps.objects {
-		want[id] = describe(obj)
-	}
+
+	want := describeAll(memserver.All[*object](f.configMaps.Server))
 	for _, m := range mirrors {
-		w.equal("mirror", m.values, want)
+		objects, _ := m.state()
+		assert.Equal(f, want, objects, "what the handler knows")
 	}
-	w.remove("a")
-	w.remove("b")
+	f.remove("a")
+	f.remove("b")
 	for _, m := range mirrors {
-		w.equal("objects without a final event", len(m.values), 0)
+		assert.Equal(f, 0, len(m.objects), "objects without a final event by the time Remove returns")
 	}
 }
 
-func shutdownSendsNoFinalEvents(w *world) {
-	w.maps.put("a/x", "1")
-	v := w.watch(w.maps, feedOptions{})
-	r := record(v)
-	w.run(handleScope(v, r.hear))
-	w.add("a")
-	w.heard(r, "Added a/x=1 initial", "Added a/x=1 initial")
-	w.shutDown()
-	w.heard(r)
+func shutdownSendsNoFinalEvents(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	view := f.watch(f.configMaps, feedOptions{})
+	rec := record(view)
+	f.run(handleScope(view, rec.handle))
+	f.add("a")
+	f.expectEvents(rec, "Added a/x=1 initial", "Added a/x=1 initial")
+	f.shutDown()
+	f.expectEvents(rec)
 }
 
-func aNewVersionIsReplacedNotRemoved(w *world) {
-	w.maps.put("a/x", "1")
-	r := record(w.watch(w.maps, feedOptions{}))
-	w.ok(w.lc.Register("informers", w.set))
-	src := &manualSource{}
-	w.runWith(src)
-	src.Synced()
+func aNewVersionIsReplacedNotRemoved(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	rec := record(f.watch(f.configMaps, feedOptions{}))
+	source := f.runWithSource()
+	source.Synced()
 	for _, version := range []string{"first", "second"} {
-		src.Add("a", version)
-		w.ok(w.lc.WaitSettled(w.Context()))
+		source.Add("a", version)
+		assert.NoError(f, f.lc.WaitSettled(f.Context()))
 	}
-	<-src.Remove("a", lifecycle.HandedOver)
-	w.heard(r, "Added a/x=1 initial", "LeftScope a/x=1 replaced", "Added a/x=1 initial", "LeftScope a/x=1 handed over")
+	<-source.Remove("a", lifecycle.HandedOver)
+	f.expectEvents(rec, "Added a/x=1 initial", "LeftScope a/x=1 replaced",
+		"Added a/x=1 initial", "LeftScope a/x=1 handed over")
 }
 
-func aScopeLeavesBeforeItsDefers(w *world) {
-	w.maps.put("a/x", "1")
-	v, r := w.watch(w.maps, feedOptions{}), &recorder{}
-	w.run(func(ctx context.Context, s *scope) error {
-		s.Defer(func(context.Context) error { r.note("earlier Defer"); return nil })
-		err := handleScope(v, r.hear)(ctx, s)
+func aScopeLeavesBeforeItsDefers(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	view := f.watch(f.configMaps, feedOptions{})
+	rec := &recorder{}
+	f.run(func(ctx context.Context, s *scope) error {
 		s.Defer(func(context.Context) error {
-			_, err := v.Get(s.Key(), "x")
-			r.note(fmt.Sprint("later Defer reads with error ", err))
+			rec.note("earlier Defer")
+			return nil
+		})
+		err := handleScope(view, rec.handle)(ctx, s)
+		s.Defer(func(context.Context) error {
+			_, err := view.Get(s.Key(), "x")
+			rec.note(fmt.Sprint("later Defer reads with error ", err))
 			return nil
 		})
 		return err
 	})
-	w.add("a")
-	w.remove("a")
-	w.heard(r, "Added a/x=1 initial", "LeftScope a/x=1 removed", "later Defer reads with error <nil>", "earlier Defer")
+	f.add("a")
+	f.remove("a")
+	f.expectEvents(rec, "Added a/x=1 initial", "LeftScope a/x=1 removed",
+		"later Defer reads with error <nil>", "earlier Defer")
 }
 
-func oneConsumerStopsAndTheOtherGoesOn(w *world) {
-	w.maps.put("a/x", "1")
-	v, stays, stops := w.watch(w.maps, feedOptions{}), &recorder{}, &recorder{}
+func oneConsumerStopsAndTheOtherGoesOn(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	view := f.watch(f.configMaps, feedOptions{})
+	stays := &recorder{}
+	stops := &recorder{}
 	var failing *scope
-	w.run(handleScope(v, stays.hear), func(ctx context.Context, s *scope) error {
+	f.run(handleScope(view, stays.handle), func(ctx context.Context, s *scope) error {
 		failing = s
-		return handleScope(v, stops.hear)(ctx, s)
+		return handleScope(view, stops.handle)(ctx, s)
 	})
-	w.add("a")
+	f.add("a")
 	failing.Go(func(context.Context) error { return lifecycle.Permanent(errors.New("broken")) })
 	synctest.Wait()
-	w.maps.put("a/x", "2")
-	w.heard(stops, "Added a/x=1 initial", "LeftScope a/x=1 failed")
-	w.heard(stays, "Added a/x=1 initial", "Updated a/x=2 was 1")
+	f.configMaps.put("a/x", "2")
+	f.expectEvents(stops, "Added a/x=1 initial", "LeftScope a/x=1 failed")
+	f.expectEvents(stays, "Added a/x=1 initial", "Updated a/x=2 was 1")
 }
 
-func finalEventsMatchWhatWasHeardBehindABlockedHandler(w *world) {
-	v := w.watch(w.maps, feedOptions{})
-	blocker, scoped := &recorder{}, &recorder{}
+func finalEventsMatchWhatWasReceivedBehindABlockedHandler(f *fixture) {
+	view := f.watch(f.configMaps, feedOptions{})
+	blocking, scoped := &recorder{}, &recorder{}
 	proceed := make(chan struct{})
-	v.Handle(func(ctx context.Context, e event) {
-		if blocker.hear(ctx, e); !e.Initial && e.Type != informerset.LeftScope {
+	view.Handle(func(ctx context.Context, e event) {
+		blocking.handle(ctx, e)
+		if !e.Initial && e.Type != informerset.LeftScope {
 			<-proceed
 		}
 	})
-	w.run(handleScope(v, scoped.hear))
-	w.Cleanup(func() { close(proceed) })
+	f.run(handleScope(view, scoped.handle))
+	f.Cleanup(func() { close(proceed) })
 
 	for key, c := range map[string]struct {
-		inFlight func()
-		blocker  []string
+		blockOn func()
+		want    []string // the events of the handler that blocks
 	}{
-		"add":    {func() { w.maps.put("add/y", "2") }, []string{"Added add/y=2", "LeftScope add/x=1 removed", "LeftScope add/y=2 removed"}},
-		"update": {func() { w.maps.put("update/x", "2") }, []string{"Updated update/x=2 was 1", "LeftScope update/x=2 removed"}},
-		"delete": {func() { w.maps.delete("delete/x") }, []string{"Deleted delete/x=1"}},
+		"add": {
+			blockOn: func() { f.configMaps.put("add/y", "2") },
+			want:    []string{"Added add/y=2", "LeftScope add/x=1 removed", "LeftScope add/y=2 removed"},
+		},
+		"update": {
+			blockOn: func() { f.configMaps.put("update/x", "2") },
+			want:    []string{"Updated update/x=2 was 1", "LeftScope update/x=2 removed"},
+		},
+		"delete": {
+			blockOn: func() { f.configMaps.delete("delete/x") },
+			want:    []string{"Deleted delete/x=1"},
+		},
 	} {
-		w.maps.put(key+"/x", "1")
+		f.configMaps.put(key+"/x", "1")
 		synctest.Wait()
-		w.add(key)
-		w.heard(blocker, "Added "+key+"/x=1 initial")
-		w.heard(scoped, "Added "+key+"/x=1 initial")
-		c.inFlight()
-		w.maps.put(key+"/x", "queued")
-		w.maps.delete(key + "/x")
+		f.add(key)
+		f.expectEvents(blocking, "Added "+key+"/x=1 initial")
+		f.expectEvents(scoped, "Added "+key+"/x=1 initial")
+		c.blockOn()
+		f.configMaps.put(key+"/x", "queued")
+		f.configMaps.delete(key + "/x")
 		synctest.Wait()
 
-		w.is(w.lc.Remove(w.briefly(), key), context.DeadlineExceeded)
-		w.heard(scoped, "LeftScope "+key+"/x=1 removed")
+		assert.ErrorIs(f, f.lc.Remove(f.shortContext(), key), context.DeadlineExceeded)
+		f.expectEvents(scoped, "LeftScope "+key+"/x=1 removed")
 		proceed <- struct{}{}
-		w.remove(key)
-		w.heard(scoped)
-		w.heardInAnyOrder(blocker, c.blocker...)
+		f.remove(key)
+		f.expectEvents(scoped)
+		f.expectEventsInAnyOrder(blocking, c.want...)
 	}
 }
 
-func anInterruptedReplayLeavesOnlyWhatWasGiven(w *world) {
-	w.maps.put("a/x", "1")
-	w.maps.put("a/y", "1")
-	v, first := w.watch(w.maps, feedOptions{}), &recorder{}
+func anInterruptedReplayLeavesOnlyWhatWasGiven(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	f.configMaps.put("a/y", "1")
+	view := f.watch(f.configMaps, feedOptions{})
+	first := &recorder{}
 	var given string
-	v.Handle(func(ctx context.Context, e event) {
-		if first.hear(ctx, e); e.Type == informerset.Added {
+	view.Handle(func(ctx context.Context, e event) {
+		first.handle(ctx, e)
+		if e.Type == informerset.Added {
 			given = describe(e.Object)
 			<-ctx.Done()
 		}
 	})
-	second := record(v)
-	w.run()
-	w.is(w.lc.Add(w.briefly(), "a"), context.DeadlineExceeded)
-	w.remove("a")
-	w.heard(first, "Added "+given+" initial", "LeftScope "+given+" removed")
-	w.heard(second)
+	second := record(view)
+	f.run()
+	assert.ErrorIs(f, f.lc.Add(f.shortContext(), "a"), context.DeadlineExceeded)
+	f.remove("a")
+	f.expectEvents(first, "Added "+given+" initial", "LeftScope "+given+" removed")
+	f.expectEvents(second)
 }
 
-func aBlockedHandlerHoldsUpOnlyItsKeyAndIsNamed(w *world) {
-	v, r := w.watch(w.maps, feedOptions{}), &recorder{}
+func aBlockedHandlerHoldsUpOnlyItsKeyAndIsNamed(f *fixture) {
+	view := f.watch(f.configMaps, feedOptions{})
+	rec := &recorder{}
 	var blocked <-chan struct{}
-	w.run(handleScope(v, func(ctx context.Context, e event) {
-		if r.hear(ctx, e); e.Key == "a" {
+	f.run(handleScope(view, func(ctx context.Context, e event) {
+		rec.handle(ctx, e)
+		if e.Key == "a" {
 			<-blocked
 		}
 	}))
-	blocked, release := w.blocker()
-	w.add("a", "b")
-	w.maps.put("a/x", "1")
-	w.heard(r, "Added a/x=1")
-	w.holds(v, "a", "a/x=1")
-	w.says(w.lc.Remove(w.briefly(), "a"), "consumer0", "configmaps handler 1")
-	w.says(w.reaches("a", lifecycle.Stopping), "configmaps handler 1 of consumer0")
+	blocked, release := f.blocker()
+	f.add("a", "b")
+	f.configMaps.put("a/x", "1")
+	f.expectEvents(rec, "Added a/x=1")
+	f.expectObjects(view, "a", "a/x=1")
+	assert.ErrorContains(f, f.lc.Remove(f.shortContext(), "a"), "consumer0", "configmaps handler 1")
+	assert.ErrorContains(f, f.awaitPhase("a", lifecycle.Stopping), "configmaps handler 1 of consumer0")
 
-	w.maps.put("b/x", "1")
-	w.heard(r, "Added b/x=1")
-	w.remove("b")
+	f.configMaps.put("b/x", "1")
+	f.expectEvents(rec, "Added b/x=1")
+	f.remove("b")
 	release()
-	w.remove("a")
-	w.heard(r, "LeftScope b/x=1 removed", "LeftScope a/x=1 removed")
+	f.remove("a")
+	f.expectEvents(rec, "LeftScope b/x=1 removed", "LeftScope a/x=1 removed")
 }
 
-func handlerPanicsDegradeTheKey(w *world) {
-	v, panicky := w.watch(w.maps, feedOptions{}), &recorder{}
-	v.Handle(func(ctx context.Context, e event) {
-		if panicky.hear(ctx, e); e.Object.Labels["value"] == "bad" {
+func handlerPanicsDegradeTheKey(f *fixture) {
+	view := f.watch(f.configMaps, feedOptions{})
+	panicky := &recorder{}
+	view.Handle(func(ctx context.Context, e event) {
+		panicky.handle(ctx, e)
+		if e.Object.Labels["value"] == "bad" {
 			panic("boom")
 		}
 	})
-	other := record(v)
-	w.run()
-	w.add("a", "b")
-	w.maps.put("a/x", "bad")
-	w.maps.put("a/y", "1")
-	w.says(w.reaches("a", lifecycle.Degraded), "configmaps handler 1", "a/x", "boom", "handlerPanicsDegradeTheKey")
-	w.isNow("b", lifecycle.Active)
-	w.maps.put("a/x", "2")
-	w.isNow("a", lifecycle.Active)
+	other := record(view)
+	f.run()
+	f.add("a", "b")
+	f.configMaps.put("a/x", "bad")
+	f.configMaps.put("a/y", "1")
+	f.expectPhase("a", lifecycle.Degraded, "configmaps handler 1", "a/x", "boom", "handlerPanicsDegradeTheKey")
+	f.expectPhase("b", lifecycle.Active)
+	f.configMaps.put("a/x", "2")
+	f.expectPhase("a", lifecycle.Active)
 
-	w.maps.put("a/x", "bad")
-	w.maps.put("a/y", "bad")
-	for _, r := range []*recorder{panicky, other} {
-		w.heard(r, "Added a/x=bad", "Added a/y=1", "Updated a/x=2 was bad", "Updated a/x=bad was 2", "Updated a/y=bad was 1")
+	f.configMaps.put("a/x", "bad")
+	f.configMaps.put("a/y", "bad")
+	for _, rec := range []*recorder{panicky, other} {
+		f.expectEvents(rec, "Added a/x=bad", "Added a/y=1",
+			"Updated a/x=2 was bad", "Updated a/x=bad was 2", "Updated a/y=bad was 1")
 	}
-	w.remove("a")
-	for _, r := range []*recorder{panicky, other} {
-		w.heardInAnyOrder(r, "LeftScope a/x=bad removed", "LeftScope a/y=bad removed")
+	f.remove("a")
+	for _, rec := range []*recorder{panicky, other} {
+		f.expectEventsInAnyOrder(rec, "LeftScope a/x=bad removed", "LeftScope a/y=bad removed")
 	}
 }
 
-func handlersMayCallTheLibrary(w *world) {
-	w.maps.put("a/x", "1")
-	v, r := w.watch(w.maps, feedOptions{}), &recorder{}
-	v.Handle(func(ctx context.Context, e event) {
-		_, err := v.Get(e.Key, "x")
-		v.ListSynced()
-		w.set.Status(e.Key)
-		registration := v.Handle(func(context.Context, event) {})
+func handlersMayCallTheLibrary(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	view := f.watch(f.configMaps, feedOptions{})
+	rec := &recorder{}
+	view.Handle(func(ctx context.Context, e event) {
+		_, err := view.Get(e.Key, "x")
+		view.ListSynced()
+		f.set.Status(e.Key)
+		registration := view.Handle(func(context.Context, event) {})
 		registration.Resync()
 		registration.Remove()
-		_, watchErr := informerset.Watch(w.set, "secrets", w.feed(w.secrets, feedOptions{}))
-		if err := errors.Join(watchErr, w.lc.Add(ctx, "b"), w.lc.Remove(ctx, "b")); err != nil {
-			w.Errorf("from %v: %v", e.Type, err)
+		_, watchErr := informerset.Watch(f.set, "secrets", f.newFeed(f.secrets, feedOptions{}))
+		if err := errors.Join(watchErr, f.lc.Add(ctx, "b"), f.lc.Remove(ctx, "b")); err != nil {
+			f.Errorf("from %v: %v", e.Type, err)
 		}
-		selfWait := !e.Initial && errors.Is(w.lc.Remove(context.WithoutCancel(ctx), e.Key), lifecycle.ErrSelfWait)
-		r.note(fmt.Sprintf("%v read=%t selfWait=%t", e.Type, err == nil, selfWait))
+		selfWait := false
+		if !e.Initial {
+			selfWait = errors.Is(f.lc.Remove(context.WithoutCancel(ctx), e.Key), lifecycle.ErrSelfWait)
+		}
+		rec.note(fmt.Sprintf("%v read=%t selfWait=%t", e.Type, err == nil, selfWait))
 	})
-	w.run()
-	w.add("a")
-	w.maps.put("a/x", "2")
-	w.ok(w.reaches("a", lifecycle.Stopped))
-	w.heard(r, "Added read=true selfWait=false", "Updated read=true selfWait=true", "LeftScope read=false selfWait=true")
+	f.run()
+	f.add("a")
+	f.configMaps.put("a/x", "2")
+	assert.NoError(f, f.awaitPhase("a", lifecycle.Stopped))
+	f.expectEvents(rec, "Added read=true selfWait=false", "Updated read=true selfWait=true",
+		"LeftScope read=false selfWait=true")
 }
 
-func registrationsWaitResyncAndRemove(w *world) {
-	w.maps.put("a/x", "1")
-	w.maps.put("b/x", "1")
-	v, r := w.watch(w.maps, feedOptions{}), &recorder{}
-	w.run()
-	w.add("a", "b")
-	blocked, release := w.blocker()
-	registration := v.Handle(func(ctx context.Context, e event) {
+func registrationsWaitResyncAndRemove(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	f.configMaps.put("b/x", "1")
+	view := f.watch(f.configMaps, feedOptions{})
+	rec := &recorder{}
+	f.run()
+	f.add("a", "b")
+	blocked, release := f.blocker()
+	registration := view.Handle(func(ctx context.Context, e event) {
 		<-blocked
-		r.hear(ctx, e)
+		rec.handle(ctx, e)
 	})
-	w.is(registration.Wait(w.briefly()), context.DeadlineExceeded)
+	assert.ErrorIs(f, registration.Wait(f.shortContext()), context.DeadlineExceeded)
 	release()
-	w.ok(registration.Wait(w.Context()))
-	w.equal("events by the time Wait returns", len(r.take()), 2)
+	assert.NoError(f, registration.Wait(f.Context()))
+	assert.Equal(f, 2, len(rec.take()), "events by the time Wait returns")
 
-	bystander := record(v)
-	w.heardInAnyOrder(bystander, "Added a/x=1 initial", "Added b/x=1 initial")
+	bystander := record(view)
+	f.expectEventsInAnyOrder(bystander, "Added a/x=1 initial", "Added b/x=1 initial")
 	registration.Resync()
-	w.heardInAnyOrder(r, "Updated a/x=1 was 1", "Updated b/x=1 was 1")
-	w.heard(bystander)
+	f.expectEventsInAnyOrder(rec, "Updated a/x=1 was 1", "Updated b/x=1 was 1")
+	f.expectEvents(bystander)
 
 	registration.Remove()
 	registration.Remove()
 	registration.Resync()
-	w.maps.put("a/x", "2")
-	w.remove("b")
-	w.add("b")
-	w.heard(r)
+	f.configMaps.put("a/x", "2")
+	f.remove("b")
+	f.add("b")
+	f.expectEvents(rec)
 }
 
-func aRemovedHandlerIsAwaitedButLeavesNoProblem(w *world) {
-	v := w.watch(w.maps, feedOptions{})
+func aRemovedHandlerIsAwaitedButLeavesNoProblem(f *fixture) {
+	view := f.watch(f.configMaps, feedOptions{})
 	var running *scope
-	w.run(func(_ context.Context, s *scope) error { running = s; return nil })
+	f.run(func(_ context.Context, s *scope) error {
+		running = s
+		return nil
+	})
 	for _, scoped := range []bool{false, true} {
 		proceed := make(chan struct{})
-		w.Cleanup(func() { close(proceed) })
+		f.Cleanup(func() { close(proceed) })
 		handle := func() *informerset.Registration {
-			h := func(context.Context, event) { <-proceed; panic("boom") }
-			if !scoped {
-				return v.Handle(h)
+			h := func(context.Context, event) {
+				<-proceed
+				panic("boom")
 			}
-			registration, err := v.HandleScope(running, h)
-			w.ok(err)
+			if !scoped {
+				return view.Handle(h)
+			}
+			registration, err := view.HandleScope(running, h)
+			assert.NoError(f, err)
 			return registration
 		}
-		w.maps.put("a/x", "1")
-		w.add("a")
+		f.configMaps.put("a/x", "1")
+		f.add("a")
 
 		registration := handle()
 		proceed <- struct{}{}
-		w.isNow("a", lifecycle.Degraded)
+		f.expectPhase("a", lifecycle.Degraded)
 		registration.Remove()
-		w.isNow("a", lifecycle.Active)
+		f.expectPhase("a", lifecycle.Active)
 
 		registration = handle()
 		synctest.Wait()
 		registration.Remove()
 		proceed <- struct{}{}
-		w.isNow("a", lifecycle.Active)
+		f.expectPhase("a", lifecycle.Active)
 
 		registration = handle()
 		synctest.Wait()
 		registration.Remove()
-		w.says(w.lc.Remove(w.briefly(), "a"), "configmaps handler")
+		assert.ErrorContains(f, f.lc.Remove(f.shortContext(), "a"), "configmaps handler")
 		proceed <- struct{}{}
-		w.remove("a")
+		f.remove("a")
 	}
 }
 
-func aGapYieldsOnlyTheDifference(w *world) {
+func aGapYieldsOnlyTheDifference(f *fixture) {
 	for _, name := range []string{"same", "changed", "deleted", "recreated"} {
-		w.maps.put("a/"+name, "1")
+		f.configMaps.put("a/"+name, "1")
 	}
-	v := w.watch(w.maps, feedOptions{})
-	r, m := record(v), &mirror{w: w, values: map[string]string{}}
-	v.Handle(m.hear)
-	w.run()
-	w.add("a")
+	view := f.watch(f.configMaps, feedOptions{})
+	rec := record(view)
+	view.Handle(newMirror(f).handle)
+	f.run()
+	f.add("a")
 	synctest.Wait()
-	r.take()
-	w.maps.gap(func() {
-		w.maps.put("a/changed", "2")
-		w.maps.delete("a/deleted")
-		w.maps.delete("a/recreated")
-		w.maps.put("a/recreated", "2")
-		w.maps.put("a/new", "1")
+	rec.take()
+	f.configMaps.Gap(func() {
+		f.configMaps.put("a/changed", "2")
+		f.configMaps.delete("a/deleted")
+		f.configMaps.delete("a/recreated")
+		f.configMaps.put("a/recreated", "2")
+		f.configMaps.put("a/new", "1")
 	})
-	w.isNow("a", lifecycle.Active)
-	w.eventually("a new watch", func() bool { return w.maps.watching("a") == 1 })
-	w.heardInAnyOrder(r, "Updated a/changed=2 was 1", "Deleted a/deleted=1", "Deleted a/recreated=1", "Added a/recreated=2", "Added a/new=1")
-	w.holds(v, "a", "a/changed=2", "a/new=1", "a/recreated=2", "a/same=1")
+	f.expectPhase("a", lifecycle.Active)
+	f.eventually("a new watch", func() bool { return f.configMaps.Watching("a") == 1 })
+	f.expectEventsInAnyOrder(rec, "Updated a/changed=2 was 1", "Deleted a/deleted=1", "Added a/new=1",
+		"Deleted a/recreated=1", "Added a/recreated=2")
+	f.expectObjects(view, "a", "a/changed=2", "a/new=1", "a/recreated=2", "a/same=1")
 }

@@ -10,316 +10,329 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
-func byValue(obj *object) []string { return []string{obj.Labels["value"]} }
-
-func readsFollowTheServer(w *world) {
-	w.maps.put("a/x", "1")
-	w.maps.put("b/x", "2")
-	w.maps.put("c/x", "3")
-	v := w.watch(w.maps, feedOptions{})
-	w.run()
-	w.add("a", "b", "empty")
+func readsFollowTheServer(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	f.configMaps.put("b/x", "2")
+	f.configMaps.put("c/x", "3")
+	view := f.watch(f.configMaps, feedOptions{})
+	f.run()
+	f.add("a", "b", "empty")
 
 	for _, name := range []string{"x", "a/x"} {
-		obj, err := v.Get("a", name)
-		w.ok(err)
-		w.equal(name, describe(obj), "a/x=1")
+		obj, err := view.Get("a", name)
+		assert.NoError(f, err)
+		assert.Equal(f, "a/x=1", describe(obj), name)
 	}
 	for _, name := range []string{"y", "b/x", ""} {
-		_, err := v.Get("a", name)
-		w.equal("NotFound for "+name, apierrors.IsNotFound(err), true)
+		_, err := view.Get("a", name)
+		assert.Equal(f, true, apierrors.IsNotFound(err), "NotFound for "+name)
 	}
-	w.holds(v, "empty")
+	f.expectObjects(view, "empty")
 
-	w.maps.put("a/y", "4")
-	w.maps.put("b/x", "5")
-	w.maps.delete("a/x")
-	w.holds(v, "a", "a/y=4")
-	all, err := v.ListAll()
-	w.ok(err)
-	w.equal("all", describeAll(all), []string{"a/y=4", "b/x=5"})
-	w.ok(v.Wait(w.Context(), "a"))
+	f.configMaps.put("a/y", "4")
+	f.configMaps.put("b/x", "5")
+	f.configMaps.delete("a/x")
+	f.expectObjects(view, "a", "a/y=4")
+	f.expectAllObjects(view, "a/y=4", "b/x=5")
+	assert.NoError(f, view.Wait(f.Context(), "a"))
 }
 
-func unwatchedKeysAreNotAbsent(w *world) {
-	w.maps.put("a/x", "1")
-	v := w.watch(w.maps, feedOptions{})
-	w.run()
-	w.unknown(v, "a", informerset.ErrNotWatched)
-	w.add("a")
-	w.unknown(v, "", informerset.ErrNotWatched)
-	w.remove("a")
-	w.unknown(v, "a", informerset.ErrNotWatched)
-	w.is(v.Wait(w.Context(), "a"), informerset.ErrNotWatched)
+func unwatchedKeysAreNotAbsent(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	view := f.watch(f.configMaps, feedOptions{})
+	f.run()
+	f.expectReadsFail(view, "a", informerset.ErrNotWatched)
+	f.add("a")
+	f.expectReadsFail(view, "", informerset.ErrNotWatched)
+	f.remove("a")
+	f.expectReadsFail(view, "a", informerset.ErrNotWatched)
+	assert.ErrorIs(f, view.Wait(f.Context(), "a"), informerset.ErrNotWatched)
 }
 
-func listAllWaitsForTheSource(w *world) {
-	w.maps.put("a/x", "1")
-	v := w.watch(w.maps, feedOptions{})
-	w.ok(w.lc.Register("informers", w.set))
-	_, err := v.ListAll()
-	w.is(err, informerset.ErrNotSynced)
+func listAllWaitsForTheSource(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	view := f.watch(f.configMaps, feedOptions{})
+	assert.NoError(f, f.lc.Register("informers", f.set))
+	_, err := view.ListAll()
+	assert.ErrorIs(f, err, informerset.ErrNotSynced)
 
-	src := &manualSource{}
-	w.runWith(src)
-	src.Add("a", "")
-	src.Report(errRefused)
-	w.ok(w.reaches("a", lifecycle.Active))
-	_, err = v.ListAll()
-	w.is(err, informerset.ErrNotSynced)
-	w.is(err, errRefused)
-	w.unknown(v, "b", informerset.ErrNotSynced)
+	source := &manualSource{}
+	f.runLifecycle(source)
+	source.Add("a", "")
+	source.Report(errRefused)
+	assert.NoError(f, f.awaitPhase("a", lifecycle.Active))
+	_, err = view.ListAll()
+	assert.ErrorIs(f, err, informerset.ErrNotSynced)
+	assert.ErrorIs(f, err, errRefused)
+	f.expectReadsFail(view, "b", informerset.ErrNotSynced)
 
-	src.Synced()
-	all, err := v.ListAll()
-	w.ok(err)
-	w.equal("all", describeAll(all), []string{"a/x=1"})
-	w.unknown(v, "b", informerset.ErrNotWatched)
+	source.Synced()
+	f.expectAllObjects(view, "a/x=1")
+	f.expectReadsFail(view, "b", informerset.ErrNotWatched)
 
-	w.shutDown()
-	_, err = v.ListAll()
-	w.is(err, informerset.ErrNotSynced)
+	f.shutDown()
+	_, err = view.ListAll()
+	assert.ErrorIs(f, err, informerset.ErrNotSynced)
 }
 
-func listAllWaitsForEveryKey(w *world) {
-	w.maps.put("a/x", "1")
-	w.maps.put("b/x", "2")
-	release := w.maps.hold("b")
-	v := w.watch(w.maps, feedOptions{})
-	w.run()
-	w.add("a")
-	w.is(w.lc.Add(w.briefly(), "b"), context.DeadlineExceeded)
+func listAllWaitsForEveryKey(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	f.configMaps.put("b/x", "2")
+	release := f.configMaps.Hold("b")
+	view := f.watch(f.configMaps, feedOptions{})
+	f.run()
+	f.add("a")
+	assert.ErrorIs(f, f.lc.Add(f.shortContext(), "b"), context.DeadlineExceeded)
 
-	w.unknown(v, "b", informerset.ErrNotSynced)
-	_, err := v.ListAll()
-	w.is(err, informerset.ErrNotSynced)
-	objs, missing := v.ListSynced()
-	w.equal("synced", describeAll(objs), []string{"a/x=1"})
-	w.equal("missing", missing, []string{"b"})
+	f.expectReadsFail(view, "b", informerset.ErrNotSynced)
+	_, err := view.ListAll()
+	assert.ErrorIs(f, err, informerset.ErrNotSynced)
+	objs, missing := view.ListSynced()
+	assert.Equal(f, []string{"a/x=1"}, describeAll(objs), "synced")
+	assert.Equal(f, []string{"b"}, missing, "missing")
 
 	release()
-	w.add("b")
-	objs, err = v.ListAll()
-	w.ok(err)
-	w.equal("all", describeAll(objs), []string{"a/x=1", "b/x=2"})
+	f.add("b")
+	f.expectAllObjects(view, "a/x=1", "b/x=2")
 }
 
-func nothingShowsUntilAllKindsHaveSynced(w *world) {
-	w.maps.put("a/x", "1")
-	w.secrets.put("a/x", "s")
-	release := w.secrets.hold("")
-	maps, secrets := w.watch(w.maps, feedOptions{}), w.watch(w.secrets, feedOptions{})
-	r := record(maps)
-	maps.Handle(func(_ context.Context, e event) {
+func nothingShowsUntilAllKindsHaveSynced(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	f.secrets.put("a/x", "s")
+	release := f.secrets.Hold("")
+	configMaps := f.watch(f.configMaps, feedOptions{})
+	secrets := f.watch(f.secrets, feedOptions{})
+	rec := record(configMaps)
+	configMaps.Handle(func(_ context.Context, e event) {
 		if _, err := secrets.Get(e.Key, "x"); err != nil {
-			w.Errorf("a handler cannot read the other kind: %v", err)
+			f.Errorf("a handler cannot read the other kind: %v", err)
 		}
 	})
-	w.run()
-	w.is(w.lc.Add(w.briefly(), "a"), context.DeadlineExceeded)
-	w.maps.put("a/x", "2")
-	w.heard(r)
-	w.unknown(maps, "a", informerset.ErrNotSynced)
-	_, missing := maps.ListSynced()
-	w.equal("missing", missing, []string{"a"})
+	f.run()
+	assert.ErrorIs(f, f.lc.Add(f.shortContext(), "a"), context.DeadlineExceeded)
+	f.configMaps.put("a/x", "2")
+	f.expectEvents(rec)
+	f.expectReadsFail(configMaps, "a", informerset.ErrNotSynced)
+	_, missing := configMaps.ListSynced()
+	assert.Equal(f, []string{"a"}, missing, "missing")
 
 	release()
-	w.add("a")
-	w.equal("events by the time Add returns", r.take(), []string{"Added a/x=2 initial"})
+	f.add("a")
+	assert.Equal(f, []string{"Added a/x=2 initial"}, rec.take(), "events by the time Add returns")
 }
 
-func indexesServePresentAndFutureKeys(w *world) {
-	w.maps.put("a/x", "1")
-	w.maps.put("a/y", "1")
-	w.maps.put("b/x", "1")
-	v := w.watch(w.maps, feedOptions{})
+func indexesServePresentAndFutureKeys(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	f.configMaps.put("a/y", "1")
+	f.configMaps.put("b/x", "1")
+	view := f.watch(f.configMaps, feedOptions{})
 	finds := func(key, index, value string, want ...string) {
-		w.Helper()
+		f.Helper()
 		synctest.Wait()
-		objs, err := v.ByIndex(key, index, value)
-		w.ok(err)
-		w.equal(index+" "+value, describeAll(objs), want)
+		objs, err := view.ByIndex(key, index, value)
+		assert.NoError(f, err)
+		assert.Equal(f, want, describeAll(objs), index+" "+value)
 	}
-	w.ok(v.AddIndex("before", byValue))
-	release := w.maps.hold("")
-	w.run()
-	w.is(w.lc.Add(w.briefly(), "a"), context.DeadlineExceeded)
-	w.ok(v.AddIndex("during", byValue))
+	assert.NoError(f, view.AddIndex("before", byValue))
+	release := f.configMaps.Hold("")
+	f.run()
+	assert.ErrorIs(f, f.lc.Add(f.shortContext(), "a"), context.DeadlineExceeded)
+	assert.NoError(f, view.AddIndex("during", byValue))
 	release()
-	w.add("a")
+	f.add("a")
 	var calls atomic.Int64
-	w.ok(v.AddIndex("after", func(obj *object) []string {
+	assert.NoError(f, view.AddIndex("after", func(obj *object) []string {
 		calls.Add(1)
 		return byValue(obj)
 	}))
 	finds("a", "after", "1", "a/x=1", "a/y=1")
 	finds("a", "after", "2")
-	w.equal("calls to build the index", calls.Load(), int64(2))
+	assert.Equal(f, 2, calls.Load(), "calls to build the index")
 
-	w.add("b")
+	f.add("b")
 	for _, index := range []string{"before", "during", "after"} {
 		finds("a", index, "1", "a/x=1", "a/y=1")
 		finds("b", index, "1", "b/x=1")
 	}
-	w.maps.put("a/x", "2")
-	w.maps.delete("a/y")
+	f.configMaps.put("a/x", "2")
+	f.configMaps.delete("a/y")
 	finds("a", "before", "1")
 	finds("a", "before", "2", "a/x=2")
 
-	_, err := v.ByIndex("a", "nameless", "1")
-	w.says(err, `no index is named "nameless"`)
-	w.says(v.AddIndex("before", byValue), "duplicate")
-	w.says(v.AddIndex("", byValue), "needs a name")
-	w.says(v.AddIndex("nil", nil), "a function")
+	_, err := view.ByIndex("a", "nameless", "1")
+	assert.ErrorContains(f, err, `no index is named "nameless"`)
+	assert.ErrorContains(f, view.AddIndex("before", byValue), "duplicate")
+	assert.ErrorContains(f, view.AddIndex("", byValue), "needs a name")
+	assert.ErrorContains(f, view.AddIndex("nil", nil), "a function")
 }
 
-func aPanickingIndexFailsOnlyItsQueries(w *world) {
-	v := w.watch(w.maps, feedOptions{})
-	w.ok(v.AddIndex("value", func(obj *object) []string {
+func aPanickingIndexFailsOnlyItsQueries(f *fixture) {
+	view := f.watch(f.configMaps, feedOptions{})
+	assert.NoError(f, view.AddIndex("value", func(obj *object) []string {
 		if obj.Labels["value"] == "bad" {
 			panic("boom")
 		}
 		return byValue(obj)
 	}))
-	w.run()
-	w.add("a")
-	_, err := v.ByIndex("a", "value", "1")
-	w.ok(err)
+	f.run()
+	f.add("a")
+	_, err := view.ByIndex("a", "value", "1")
+	assert.NoError(f, err)
 
-	w.maps.put("a/x", "bad")
-	w.holds(v, "a", "a/x=bad")
-	_, err = v.ByIndex("a", "value", "1")
-	w.says(err, "index value", "boom")
+	f.configMaps.put("a/x", "bad")
+	f.expectObjects(view, "a", "a/x=bad")
+	_, err = view.ByIndex("a", "value", "1")
+	assert.ErrorContains(f, err, "index value", "boom")
 
-	w.maps.put("a/x", "1")
+	f.configMaps.put("a/x", "1")
 	synctest.Wait()
-	objs, err := v.ByIndex("a", "value", "1")
-	w.ok(err)
-	w.equal("indexed", describeAll(objs), []string{"a/x=1"})
+	objs, err := view.ByIndex("a", "value", "1")
+	assert.NoError(f, err)
+	assert.Equal(f, []string{"a/x=1"}, describeAll(objs), "indexed")
 }
 
-func generatedListersWork(w *world) {
-	w.maps.put("a/x", "1")
-	w.maps.put("a/y", "2")
-	w.maps.put("b/x", "3")
-	v := w.watch(w.maps, feedOptions{})
-	w.run()
-	w.add("a", "b")
-	indexer, err := v.Indexer("a")
-	w.ok(err)
+func generatedListersWork(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	f.configMaps.put("a/y", "2")
+	f.configMaps.put("b/x", "3")
+	view := f.watch(f.configMaps, feedOptions{})
+	f.run()
+	f.add("a", "b")
+	indexer, err := view.Indexer("a")
+	assert.NoError(f, err)
 	lister := corelisters.NewConfigMapLister(indexer)
 
 	objs, err := lister.List(labels.Everything())
-	w.ok(err)
-	w.equal("all", describeAll(objs), []string{"a/x=1", "a/y=2"})
+	assert.NoError(f, err)
+	assert.Equal(f, []string{"a/x=1", "a/y=2"}, describeAll(objs), "all")
 	objs, err = lister.ConfigMaps("a").List(labels.SelectorFromSet(labels.Set{"value": "2"}))
-	w.ok(err)
-	w.equal("selected", describeAll(objs), []string{"a/y=2"})
+	assert.NoError(f, err)
+	assert.Equal(f, []string{"a/y=2"}, describeAll(objs), "selected")
 	objs, err = lister.ConfigMaps("b").List(labels.Everything())
-	w.ok(err)
-	w.equal("another namespace", describeAll(objs), []string{})
+	assert.NoError(f, err)
+	assert.Equal(f, nil, describeAll(objs), "another namespace")
 	obj, err := lister.ConfigMaps("a").Get("x")
-	w.ok(err)
-	w.equal("x", describe(obj), "a/x=1")
+	assert.NoError(f, err)
+	assert.Equal(f, "a/x=1", describe(obj), "x")
 	_, err = lister.ConfigMaps("a").Get("z")
-	w.equal("NotFound", apierrors.IsNotFound(err), true)
+	assert.Equal(f, true, apierrors.IsNotFound(err), "NotFound")
 
-	w.remove("a")
+	f.remove("a")
 	_, err = lister.ConfigMaps("a").Get("x")
-	w.is(err, informerset.ErrNotWatched)
+	assert.ErrorIs(f, err, informerset.ErrNotWatched)
 }
 
-func theIndexerIsCompleteAndReadOnly(w *world) {
-	w.maps.put("a/x", "1")
-	w.maps.put("a/y", "2")
-	v := w.watch(w.maps, feedOptions{})
-	w.ok(v.AddIndex("value", byValue))
-	w.ok(v.AddIndex("both", func(obj *object) []string { return []string{"all", obj.Name} }))
-	w.run()
-	w.add("a")
-	x, err := v.Indexer("a")
-	w.ok(err)
+func theIndexerIsCompleteAndReadOnly(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	f.configMaps.put("a/y", "2")
+	view := f.watch(f.configMaps, feedOptions{})
+	assert.NoError(f, view.AddIndex("value", byValue))
+	assert.NoError(f, view.AddIndex("both", func(obj *object) []string { return []string{"all", obj.Name} }))
+	f.run()
+	f.add("a")
+	indexer, err := view.Indexer("a")
+	assert.NoError(f, err)
 	sorted := func(s []string) []string { return slices.Sorted(slices.Values(s)) }
 	probe := newObject("a/x", "2")
 
-	w.equal("keys", sorted(x.ListKeys()), []string{"a/x", "a/y"})
-	w.equal("values", sorted(x.ListIndexFuncValues("value")), []string{"1", "2"})
-	w.equal("namespaces", x.ListIndexFuncValues(cache.NamespaceIndex), []string{"a"})
-	keys, err := x.IndexKeys("value", "2")
-	w.ok(err)
-	w.equal("index keys", keys, []string{"a/y"})
-	union, err := x.Index("both", probe)
-	w.ok(err)
-	w.equal("size of the union", len(union), 2)
-	_, found, err := x.Get(probe)
-	w.ok(err)
-	w.equal("found", found, true)
-	_, err = x.Index("nameless", probe)
-	w.says(err, "no index")
-	_, err = x.Index("value", "text")
-	w.says(err, "cannot take a string")
+	assert.Equal(f, []string{"a/x", "a/y"}, sorted(indexer.ListKeys()), "keys")
+	assert.Equal(f, []string{"1", "2"}, sorted(indexer.ListIndexFuncValues("value")), "values")
+	assert.Equal(f, []string{"a"}, indexer.ListIndexFuncValues(cache.NamespaceIndex), "namespaces")
+	keys, err := indexer.IndexKeys("value", "2")
+	assert.NoError(f, err)
+	assert.Equal(f, []string{"a/y"}, keys, "index keys")
+	union, err := indexer.Index("both", probe)
+	assert.NoError(f, err)
+	assert.Equal(f, 2, len(union), "size of the union")
+	_, found, err := indexer.Get(probe)
+	assert.NoError(f, err)
+	assert.Equal(f, true, found, "found")
+	_, err = indexer.Index("nameless", probe)
+	assert.ErrorContains(f, err, "no index")
+	_, err = indexer.Index("value", "text")
+	assert.ErrorContains(f, err, "cannot take a string")
 
-	for _, err := range []error{x.Add(probe), x.Update(probe), x.Delete(probe), x.Replace(nil, ""), x.Resync(), x.AddIndexers(nil)} {
-		w.says(err, "read-only")
+	for _, err := range []error{
+		indexer.Add(probe), indexer.Update(probe), indexer.Delete(probe),
+		indexer.Replace(nil, ""), indexer.Resync(), indexer.AddIndexers(nil),
+	} {
+		assert.ErrorContains(f, err, "read-only")
 	}
-	w.holds(v, "a", "a/x=1", "a/y=2")
+	f.expectObjects(view, "a", "a/x=1", "a/y=2")
 }
 
-func labelSelectorsFilterReadsAndEvents(w *world) {
-	w.maps.put("a/x", "in")
-	w.maps.put("a/y", "out")
-	selected, all := w.watch(w.maps, feedOptions{LabelSelector: "value=in"}), w.watch(w.maps, feedOptions{})
-	r := record(selected)
-	w.run()
-	w.add("a")
-	w.heard(r, "Added a/x=in initial")
-	w.maps.put("a/x", "out")
-	w.maps.put("a/y", "in")
-	w.heard(r, "Deleted a/x=in", "Added a/y=in")
-	w.holds(selected, "a", "a/y=in")
-	w.holds(all, "a", "a/x=out", "a/y=in")
-	w.maps.delete("a/x")
-	w.heard(r)
+func labelSelectorsFilterReadsAndEvents(f *fixture) {
+	f.configMaps.put("a/x", "in")
+	f.configMaps.put("a/y", "out")
+	selected := f.watch(f.configMaps, feedOptions{LabelSelector: "value=in"})
+	all := f.watch(f.configMaps, feedOptions{})
+	rec := record(selected)
+	f.run()
+	f.add("a")
+	f.expectEvents(rec, "Added a/x=in initial")
+	f.configMaps.put("a/x", "out")
+	f.configMaps.put("a/y", "in")
+	f.expectEvents(rec, "Deleted a/x=in", "Added a/y=in")
+	f.expectObjects(selected, "a", "a/y=in")
+	f.expectObjects(all, "a", "a/x=out", "a/y=in")
+	f.configMaps.delete("a/x")
+	f.expectEvents(rec)
 }
 
-func selectorsReachTheServer(w *world) {
-	w.watch(w.maps, feedOptions{LabelSelector: "value=1", FieldSelector: "metadata.name=x"})
-	w.run()
-	w.add("a")
-	requests := w.maps.seen()
-	w.equal("there were requests", len(requests) > 0, true)
+// The server ignores the selector here, as client-go's fakes do in a watch, so the View must apply it itself.
+func labelSelectorsFilterWhatTheServerDoesNot(f *fixture) {
+	f.configMaps.onList = func(req request) (*objectList, error) {
+		req.LabelSelector = ""
+		return req.list()
+	}
+	f.configMaps.onWatch = func(req request) (watch.Interface, error) {
+		req.LabelSelector = ""
+		return req.watch()
+	}
+	labelSelectorsFilterReadsAndEvents(f)
+}
+
+func selectorsReachTheServer(f *fixture) {
+	f.watch(f.configMaps, feedOptions{LabelSelector: "value=1", FieldSelector: "metadata.name=x"})
+	f.run()
+	f.add("a")
+	requests := f.configMaps.allRequests()
+	assert.Equal(f, true, len(requests) > 0, "there were requests")
 	for _, opts := range requests {
-		w.equal("selectors", []string{opts.LabelSelector, opts.FieldSelector}, []string{"value=1", "metadata.name=x"})
+		assert.Equal(f, "value=1", opts.LabelSelector, "label selector")
+		assert.Equal(f, "metadata.name=x", opts.FieldSelector, "field selector")
 	}
 }
 
-func transformsShapeWhatIsHeld(w *world) {
-	w.maps.put("a/x", "1")
-	plain := w.watch(w.maps, feedOptions{})
-	shouting := w.watch(w.maps, feedOptions{Transform: func(raw runtime.Object) (*object, error) {
+func transformsShapeWhatIsHeld(f *fixture) {
+	f.configMaps.put("a/x", "1")
+	plain := f.watch(f.configMaps, feedOptions{})
+	shouting := f.watch(f.configMaps, feedOptions{Transform: func(raw runtime.Object) (*object, error) {
 		obj := raw.(*object).DeepCopy()
 		obj.Labels["value"] += "!"
 		return obj, nil
 	}})
-	r := record(shouting)
-	w.run()
-	w.add("a")
-	w.holds(plain, "a", "a/x=1")
-	w.maps.put("a/x", "2")
-	w.maps.delete("a/x")
-	w.heard(r, "Added a/x=1! initial", "Updated a/x=2! was 1!", "Deleted a/x=2!")
+	rec := record(shouting)
+	f.run()
+	f.add("a")
+	f.expectObjects(plain, "a", "a/x=1")
+	f.configMaps.put("a/x", "2")
+	f.configMaps.delete("a/x")
+	f.expectEvents(rec, "Added a/x=1! initial", "Updated a/x=2! was 1!", "Deleted a/x=2!")
 }
 
-func malformedObjectsDegradeButNeverLookAbsent(w *world) {
-	w.maps.put("a/good", "1")
-	v := w.watch(w.maps, feedOptions{Transform: func(raw runtime.Object) (*object, error) {
+func malformedObjectsDegradeButNeverLookAbsent(f *fixture) {
+	f.configMaps.put("a/good", "1")
+	view := f.watch(f.configMaps, feedOptions{Transform: func(raw runtime.Object) (*object, error) {
 		switch obj := raw.(*object); obj.Labels["value"] {
 		case "error":
 			return nil, errors.New("unreadable")
@@ -333,34 +346,33 @@ func malformedObjectsDegradeButNeverLookAbsent(w *world) {
 			return obj, nil
 		}
 	}})
-	r := record(v)
-	w.run()
-	w.add("a")
-	w.heard(r, "Added a/good=1 initial")
+	rec := record(view)
+	f.run()
+	f.add("a")
+	f.expectEvents(rec, "Added a/good=1 initial")
 
-	for value, reason := range map[string]string{"error": "unreadable", "missing": "not found", "panic": "boom", "nil": "returned nil"} {
-		w.maps.put("a/x", value)
-		w.says(w.reaches("a", lifecycle.Degraded), "configmaps a/x", reason)
-		w.holds(v, "a", "a/good=1")
-		_, getErr := v.Get("a", "x")
-		_, listErr := v.ListAll()
-		w.is(listErr, informerset.ErrNotSynced)
+	reasons := map[string]string{"error": "unreadable", "missing": "not found", "panic": "boom", "nil": "returned nil"}
+	for value, reason := range reasons {
+		f.configMaps.put("a/x", value)
+		assert.ErrorContains(f, f.awaitPhase("a", lifecycle.Degraded), "configmaps a/x", reason)
+		f.expectObjects(view, "a", "a/good=1")
+		_, getErr := view.Get("a", "x")
+		_, listErr := view.ListAll()
+		assert.ErrorIs(f, listErr, informerset.ErrNotSynced)
 		for _, err := range []error{getErr, listErr} {
-			w.says(err, "malformed", reason)
-			w.equal("NotFound", apierrors.IsNotFound(err), false)
+			assert.ErrorContains(f, err, "malformed", reason)
+			assert.Equal(f, false, apierrors.IsNotFound(err), "NotFound")
 		}
-		w.maps.delete("a/x")
-		w.isNow("a", lifecycle.Active)
+		f.configMaps.delete("a/x")
+		f.expectPhase("a", lifecycle.Active)
 	}
 
-	w.maps.put("a/good", "error")
-	w.isNow("a", lifecycle.Degraded)
-	all, err := v.ListAll()
-	w.ok(err)
-	w.equal("the last good version", describeAll(all), []string{"a/good=1"})
-	w.maps.put("a/good", "2")
-	w.isNow("a", lifecycle.Active)
-	w.maps.put("a/good", "error")
-	w.maps.delete("a/good")
-	w.heard(r, "Updated a/good=2 was 1", "Deleted a/good=2")
+	f.configMaps.put("a/good", "error")
+	f.expectPhase("a", lifecycle.Degraded)
+	f.expectAllObjects(view, "a/good=1")
+	f.configMaps.put("a/good", "2")
+	f.expectPhase("a", lifecycle.Active)
+	f.configMaps.put("a/good", "error")
+	f.configMaps.delete("a/good")
+	f.expectEvents(rec, "Updated a/good=2 was 1", "Deleted a/good=2")
 }

@@ -9,39 +9,36 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/go-logr/logr"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/internal/memserver"
 )
 
 var (
-	mixtures  = flag.Uint64("differential.mixtures", 8, "how many random mixtures of middleboxes to play")
-	firstSeed = flag.Uint64("differential.seed", 0, "the seed of the first")
+	mixtures  = flag.Uint64("differential.mixtures", 2, "how many random mixtures of middleboxes to play")
+	firstSeed = flag.Uint64("differential.seed", 0, "the seed of the first mixture")
 )
 
-type middlebox = memserver.Middlebox
-
-// A phase has one middlebox in the way for a while.
-type phase struct {
+// A period has one middlebox in the way for a while.
+type period struct {
 	box   middlebox
 	lasts time.Duration
-	// cuts closes the connections as it begins, and compacts makes their versions expire too.
+	// cuts closes the connections as the period begins, and compacts makes the watches' versions expire.
 	cuts, compacts bool
 }
 
-// luck is the seconds by which stock may be the first to retry. Our watches tell each other of
-// the end of an outage, but each must find out for itself that it has its rights back.
-func (p phase) luck() int {
+// headStart returns the seconds by which a stock informer may be the first to retry after p, by chance. Our
+// watches tell each other of the end of an outage, but each must find out for itself that it has its rights back.
+func (p period) headStart() int {
 	if p.box.Status == http.StatusForbidden {
 		return 20
 	}
@@ -49,84 +46,95 @@ func (p phase) luck() int {
 }
 
 // failsLists is true of the failures after which both sides try a list, and may have to try again.
-func (p phase) failsLists() bool {
+func (p period) failsLists() bool {
 	return p.box.Status != 0 && p.box.Status != http.StatusTooManyRequests
 }
 
-func hang(lasts time.Duration) phase {
-	return phase{box: middlebox{Hang: true}, lasts: lasts, cuts: true}
+// hang returns a period in which no request is answered. The next period must cut the connections, or a stock
+// informer's requests would hang for ever.
+func hang(lasts time.Duration) period {
+	return period{box: middlebox{Hang: true}, lasts: lasts, cuts: true}
 }
 
-func outages() map[string]middlebox {
-	return map[string]middlebox{
-		"refused":               {Refuse: true},
-		"accepted and closed":   {HangUp: true},
-		"429":                   {Status: http.StatusTooManyRequests, RetryAfter: time.Second},
-		"429 for longer":        {Status: http.StatusTooManyRequests, RetryAfter: 8 * time.Second},
-		"429 without a time":    {Status: http.StatusTooManyRequests},
-		"502":                   {Status: http.StatusBadGateway},
-		"503 with a time":       {Status: http.StatusServiceUnavailable, RetryAfter: time.Second},
-		"403":                   {Status: http.StatusForbidden},
-		"502 for watches alone": {Status: http.StatusBadGateway, OnlyWatches: true},
-		"403 for watches alone": {Status: http.StatusForbidden, OnlyWatches: true},
-	}
+// A setup says how both sides reach the server.
+type setup struct {
+	protocol memserver.Protocol
+	qps      float32
 }
 
-func proxies() map[string]middlebox {
-	return map[string]middlebox{
-		"nothing":                      {},
-		"slow dials":                   {DialTime: 150 * time.Millisecond},
-		"held headers":                 {HoldHeaders: true},
-		"held headers, no bookmarks":   {HoldHeaders: true, NoBookmarks: true},
-		"resets after 30 s":            {ResetAfter: 30 * time.Second},
-		"resets after 50 s":            {ResetAfter: 50 * time.Second},
-		"closes after 20 s":            {CloseAfter: 20 * time.Second},
-		"held headers, then a reset":   {HoldHeaders: true, ResetAfter: 30 * time.Second},
-		"held headers, then it closes": {HoldHeaders: true, CloseAfter: 20 * time.Second},
+func (s setup) String() string { return fmt.Sprintf("%s at %v QPS", s.protocol, s.qps) }
+
+// setups returns each protocol and each rate limit once, or with -full in every combination.
+func setups() []setup {
+	all := []setup{
+		{protocol: memserver.HTTP2, qps: defaultQPS},
+		{protocol: memserver.HTTP1, qps: noLimit},
+		{protocol: memserver.HTTP2, qps: noLimit},
+		{protocol: memserver.HTTP1, qps: defaultQPS},
 	}
+	return all[:quickOrFull(2, len(all))]
 }
 
 func TestNoWorseThanAStockInformerBehindEachMiddlebox(t *testing.T) {
-	stories := map[string][]phase{"expired": {{lasts: time.Minute}, {lasts: time.Minute, cuts: true, compacts: true}}}
-	// Stock's requests would hang for ever, so the hang ends with a cut.
-	stories["hangs"] = []phase{{lasts: 10 * time.Second}, hang(2 * time.Minute), {lasts: time.Minute, cuts: true}}
+	t.Parallel()
+	cases := map[string][]period{
+		"expired": {{lasts: time.Minute}, {lasts: time.Minute, cuts: true, compacts: true}},
+		"hangs":   {{lasts: 10 * time.Second}, hang(2 * time.Minute), {lasts: time.Minute, cuts: true}},
+	}
 	for name, box := range proxies() {
 		untilRenewed := cmp.Or(3*box.ResetAfter, 3*box.CloseAfter, 10*time.Minute)
-		stories[name] = []phase{{box: box, lasts: untilRenewed}, {box: box, lasts: time.Minute, cuts: true}}
+		cases[name] = []period{{box: box, lasts: untilRenewed}, {box: box, lasts: time.Minute, cuts: true}}
 	}
 	for name, box := range outages() {
-		stories[name] = []phase{{lasts: 10 * time.Second}, {box: box, lasts: time.Minute, cuts: true}, {lasts: time.Minute}}
+		cases[name] = []period{
+			{lasts: 10 * time.Second}, {box: box, lasts: time.Minute, cuts: true}, {lasts: time.Minute},
+		}
 	}
-	for name, story := range stories {
-		for _, qps := range []float32{noLimit, defaultQPS} {
-			t.Run(fmt.Sprintf("%s at %v QPS", name, qps), func(t *testing.T) {
-				for _, protocol := range protocols() {
-					t.Run(string(protocol), func(t *testing.T) { compareWithStock(t, protocol, qps, story) })
-				}
+	for name, periods := range cases {
+		for _, s := range setups() {
+			t.Run(fmt.Sprint(name, " over ", s), func(t *testing.T) {
+				t.Parallel()
+				compareWithStock(t, s, periods)
 			})
 		}
 	}
 }
 
 func TestNoWorseThanAStockInformerBehindRandomMiddleboxes(t *testing.T) {
-	for seed := *firstSeed; seed < *firstSeed+*mixtures; seed++ {
+	t.Parallel()
+	for i := range *mixtures {
+		seed := *firstSeed + i
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			random := rand.New(rand.NewPCG(seed, 23)) //nolint:gosec // seeded on purpose
-			seconds := func(least, most int) time.Duration { return time.Duration(least+random.IntN(most-least)) * time.Second }
-			var story []phase
-			for range 4 {
-				proxy := pickFrom(random, proxies())
-				proxy.DialTime = pickFrom(random, proxies()).DialTime
-				story = append(story, phase{box: proxy, lasts: seconds(60, 150), cuts: random.IntN(2) == 0, compacts: random.IntN(4) == 0})
-				if random.IntN(4) == 0 {
-					story = append(story, hang(seconds(2, 150)))
-				}
-				story = append(story, phase{box: pickFrom(random, outages()), lasts: seconds(2, 90), cuts: true})
-			}
-			story = append(story, phase{lasts: time.Minute})
-			compareWithStock(t, protocols()[random.IntN(2)], []float32{noLimit, defaultQPS}[random.IntN(2)], story)
+			t.Parallel()
+			random := rand.New(rand.NewPCG(seed, 23)) //nolint:gosec // It is seeded on purpose.
+			periods := randomPeriods(random)
+			var s setup
+			s.protocol = protocols()[random.IntN(2)]
+			s.qps = []float32{noLimit, defaultQPS}[random.IntN(2)]
+			compareWithStock(t, s, periods)
 		})
 	}
+}
+
+// randomPeriods alternates between proxies and outages, and ends with a minute without either.
+func randomPeriods(random *rand.Rand) []period {
+	seconds := func(least, most int) time.Duration {
+		return time.Duration(least+random.IntN(most-least)) * time.Second
+	}
+	var periods []period
+	for range 4 {
+		proxy := period{box: pickFrom(random, proxies())}
+		proxy.box.DialTime = pickFrom(random, proxies()).DialTime
+		proxy.lasts = seconds(60, 150)
+		proxy.cuts = random.IntN(2) == 0
+		proxy.compacts = random.IntN(4) == 0
+		periods = append(periods, proxy)
+		if random.IntN(4) == 0 {
+			periods = append(periods, hang(seconds(2, 150)))
+		}
+		periods = append(periods, period{box: pickFrom(random, outages()), lasts: seconds(2, 90), cuts: true})
+	}
+	return append(periods, period{lasts: time.Minute})
 }
 
 func pickFrom(random *rand.Rand, boxes map[string]middlebox) middlebox {
@@ -134,58 +142,60 @@ func pickFrom(random *rand.Rand, boxes map[string]middlebox) middlebox {
 	return boxes[names[random.IntN(len(names))]]
 }
 
-// A contest has a stock informer beside each of our watches, on a wire of their own. Every
-// other tenant is busy, and changes each second.
-type contest struct {
-	*wired
+// comparedKeys is the number of tenants. Every other one is busy, and changes each second. The rest are quiet.
+const comparedKeys = 8
+
+// A comparison has a stock informer beside each of our watches. The informers have a Wire of their own.
+type comparison struct {
+	*wireFixture
 	stockWire *memserver.Wire
 	informers map[string]cache.SharedIndexInformer
-	tick      int
+	tick      int // the value of each busy tenant's object "clock"
 
 	// These count seconds, summed over the tenants.
 	stale, stockStale int
-	inactive          int // while stock was current
+	inactive          int // while the stock informer was current
 }
 
-const contestants = 8
-
-func compareWithStock(t *testing.T, protocol memserver.Protocol, qps float32, story []phase) {
-	onWire(t, protocol, qps, func(w *wired) {
-		c := &contest{wired: w, informers: map[string]cache.SharedIndexInformer{}}
-		w.wire.Put(story[0].box)
-		w.start(contestants)
-		c.startStock(protocol, qps, story[0].box)
+// compareWithStock plays the periods. It fails if our watches are stale for longer, or list more often.
+func compareWithStock(t *testing.T, s setup, periods []period) {
+	onWire(t, s.protocol, s.qps, func(f *wireFixture) {
+		c := &comparison{wireFixture: f, informers: map[string]cache.SharedIndexInformer{}}
+		f.wire.Put(periods[0].box)
+		f.start(comparedKeys)
+		c.startStock(s, periods[0].box)
 		time.Sleep(5 * time.Second)
 
 		// Both sides' retries are jittered, so either may be the first after a break.
-		breaks, slack := 0, 0
-		for _, p := range story {
+		var breaks, slack int
+		for _, p := range periods {
 			c.play(p)
 			if p.cuts {
 				breaks++
-				slack += p.luck() * contestants / 2
+				slack += p.headStart() * comparedKeys / 2
 			}
 		}
-		ours, stock := w.wire.Traffic(), c.stockWire.Traffic()
-		t.Logf("stale for %d s, stock for %d s, not Active for %d s; traffic %+v, stock's %+v", c.stale, c.stockStale, c.inactive, ours, stock)
+		ours := f.wire.Traffic()
+		stock := c.stockWire.Traffic()
+		f.Logf("our traffic is %+v, and stock's %+v", ours, stock)
+		assert.AtMost(f, c.stockStale+slack, c.stale, "seconds stale")
+		assert.AtMost(f, 2*slack, c.inactive, "seconds not Active while stock was current")
 
-		w.atMost("seconds stale", c.stale, c.stockStale+slack)
-		w.atMost("seconds not Active while stock was current", c.inactive, 2*slack)
 		// While lists are refused, whoever tries less often is stale for longer afterwards. Our
 		// backoff ends at 30 s and stock's at 60, and client-go v0.34 keeps its backoff from one
 		// failure to the next. So a watch may list once more for each break, and for each 15 s
 		// by which stock's is the staler. Only the busy half of the tenants can show that.
-		slept := 2 * max(c.stockStale-c.stale, 0) / 15
-		if !slices.ContainsFunc(story, phase.failsLists) {
-			breaks, slept = 0, 0
+		extraLists := 0
+		if slices.ContainsFunc(periods, period.failsLists) {
+			extraLists = breaks*comparedKeys + 2*max(c.stockStale-c.stale, 0)/15
 		}
-		w.atMost("lists", ours.Lists, stock.Lists+breaks*contestants+slept)
-		c.endAlike()
+		assert.AtMost(f, stock.Lists+extraLists, ours.Lists, "lists")
+		c.expectSameObjects()
 	})
 }
 
-func (c *contest) startStock(protocol memserver.Protocol, qps float32, box middlebox) {
-	wire, client := c.connect(c.api, protocol, qps)
+func (c *comparison) startStock(s setup, box middlebox) {
+	wire, client := c.connect(c.configMaps.Server, s.protocol, s.qps)
 	c.stockWire = wire
 	wire.Put(box)
 	for _, key := range c.keys {
@@ -194,30 +204,26 @@ func (c *contest) startStock(protocol memserver.Protocol, qps float32, box middl
 	}
 }
 
-func (w *world) stockInformer(client *typedcorev1.CoreV1Client, namespace string) cache.SharedIndexInformer {
-	informer := cache.NewSharedIndexInformer(&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-			return client.ConfigMaps(namespace).List(ctx, opts)
-		},
-		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-			return client.ConfigMaps(namespace).Watch(ctx, opts)
-		},
-	}, &object{}, resyncPeriod, cache.Indexers{})
+// stockInformer returns one of client-go's own informers, which has yet to run.
+func (f *fixture) stockInformer(client *typedcorev1.CoreV1Client, namespace string) cache.SharedIndexInformer {
+	listWatch := listWatchOf(client.ConfigMaps(namespace))
+	informer := cache.NewSharedIndexInformer(listWatch, &object{}, resyncPeriod, cache.Indexers{})
 	// The default handler sleeps by a clock that all tests share.
-	w.ok(informer.SetWatchErrorHandler(func(*cache.Reflector, error) {}))
+	assert.NoError(f, informer.SetWatchErrorHandler(func(*cache.Reflector, error) {}))
 	return informer
 }
 
 // runStock runs informer until the test ends.
-func (w *world) runStock(informer cache.SharedIndexInformer) {
+func (f *fixture) runStock(informer cache.SharedIndexInformer) {
 	ctx, cancel := context.WithCancel(logr.NewContext(context.Background(), logr.Discard()))
 	var running sync.WaitGroup
 	running.Go(func() { informer.RunWithContext(ctx) })
-	w.Cleanup(running.Wait)
-	w.Cleanup(cancel)
+	f.Cleanup(running.Wait)
+	f.Cleanup(cancel)
 }
 
-func (c *contest) play(p phase) {
+// play puts p in the way of both sides. Each second, it changes the busy tenants and sees who has followed.
+func (c *comparison) play(p period) {
 	for _, wire := range []*memserver.Wire{c.wire, c.stockWire} {
 		wire.Put(p.box)
 		if p.cuts {
@@ -225,50 +231,53 @@ func (c *contest) play(p phase) {
 		}
 	}
 	if p.compacts {
-		c.api.Bump(1)
+		c.configMaps.Bump(1)
 	}
-	for began := time.Now(); time.Since(began) < p.lasts; {
+	for range p.lasts / time.Second {
 		c.tick++
-		for i := 0; i < contestants; i += 2 {
-			c.api.Put(newObject(c.keys[i]+"/clock", fmt.Sprint(c.tick)))
+		for i := 0; i < comparedKeys; i += 2 {
+			c.configMaps.put(c.keys[i]+"/clock", strconv.Itoa(c.tick))
 		}
 		time.Sleep(time.Second)
 		synctest.Wait()
-		c.judge(p)
+		for i := 0; i < comparedKeys; i += 2 {
+			c.countSecond(p, c.keys[i], c.keys[i+1])
+		}
 	}
 	c.Logf("after %+v: stale for %d s, stock for %d s, not Active for %d s", p, c.stale, c.stockStale, c.inactive)
 }
 
-// judge takes a quiet tenant's stock cache for current if its busy neighbour's is. A list
-// that stock makes while all watches fail does not count, as that is trouble all the same.
-func (c *contest) judge(p phase) {
-	for i := 0; i < contestants; i += 2 {
-		busy, quiet := c.keys[i], c.keys[i+1]
-		if c.valueOf(busy, "clock") != fmt.Sprint(c.tick) {
-			c.stale++
-		}
-		clock, found, _ := c.informers[busy].GetStore().GetByKey(busy + "/clock")
-		if !found || clock.(*object).Labels["value"] != fmt.Sprint(c.tick) {
-			c.stockStale++
-			continue
-		}
-		for _, key := range []string{busy, quiet} {
-			if !c.isActive(key) && !p.box.OnlyWatches {
-				c.inactive++
-			}
+// countSecond adds the last second of two tenants to the counts. It takes the quiet tenant's stock informer for
+// current if the busy one's is.
+func (c *comparison) countSecond(p period, busy, quiet string) {
+	if c.read(busy, "clock") != strconv.Itoa(c.tick) {
+		c.stale++
+	}
+	clock, found, _ := c.informers[busy].GetStore().GetByKey(busy + "/clock")
+	if !found || valueOf(clock.(*object)) != c.tick {
+		c.stockStale++
+		return
+	}
+	// While all watches fail, a key is rightly Degraded, even if a list has just made the informer current.
+	if p.box.OnlyWatches {
+		return
+	}
+	for _, key := range []string{busy, quiet} {
+		if !c.isActive(key) {
+			c.inactive++
 		}
 	}
 }
 
-// endAlike gives stock the time that its longest backoff needs.
-func (c *contest) endAlike() {
-	c.catchesUp(time.Second)
+// expectSameObjects checks that both sides agree, once the informers have had time for their longest backoff.
+func (c *comparison) expectSameObjects() {
+	c.expectCatchUp(time.Second)
 	time.Sleep(time.Minute)
 	for key, informer := range c.informers {
 		var stock []*object
 		for _, obj := range informer.GetStore().List() {
 			stock = append(stock, obj.(*object))
 		}
-		c.holds(c.view, key, describeAll(stock)...)
+		c.expectObjects(c.view, key, describeAll(stock)...)
 	}
 }

@@ -3,6 +3,7 @@ package informerset_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -10,11 +11,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/features"
-	featuretesting "k8s.io/client-go/features/testing"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/flowcontrol"
@@ -23,71 +21,73 @@ import (
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/internal/memserver"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/lifecycle/lifecycletest"
 	"github.com/tenure/tenure/resolver"
 )
 
+// A clusterKey is a namespace in one of several clusters.
 type clusterKey = resolver.Nested[int, string]
 
-const clusters, namespacesEach, kindsEach = 10, 50, 3
+// A clusterFeed declares one kind on set, given the settings of each cluster's client.
+type clusterFeed func(set *informerset.Set[clusterKey], resource string, configs []*rest.Config) error
 
-// A declarer declares one kind, given the settings of each cluster's client.
-type declarer func(t *testing.T, set *informerset.Set[clusterKey], resource string, configs []*rest.Config) error
-
-func declarers() map[string]declarer {
-	typedClients := func(t *testing.T, configs []*rest.Config) func(clusterKey) typedcorev1.ConfigMapInterface {
-		var clients []*typedcorev1.CoreV1Client
-		for _, config := range configs {
-			client, err := typedcorev1.NewForConfig(config)
-			assert.NoError(t, err)
-			clients = append(clients, client)
-		}
-		return func(key clusterKey) typedcorev1.ConfigMapInterface { return clients[key.Outer].ConfigMaps(key.Inner) }
+func typedClients(configs []*rest.Config) func(clusterKey) typedcorev1.ConfigMapInterface {
+	var clients []*typedcorev1.CoreV1Client
+	for _, config := range configs {
+		clients = append(clients, typedcorev1.NewForConfigOrDie(config))
 	}
-	return map[string]declarer{
-		"typed": func(t *testing.T, set *informerset.Set[clusterKey], resource string, configs []*rest.Config) error {
-			_, err := informerset.Watch(set, resource, informerset.Reflector(typedClients(t, configs), feedOptions{}))
-			return err
-		},
-		"hidden": func(t *testing.T, set *informerset.Set[clusterKey], resource string, configs []*rest.Config) error {
-			clientFor := typedClients(t, configs)
-			_, err := informerset.Watch(set, resource, informerset.Reflector(func(key clusterKey) hidingClient {
-				return hidingClient{func() typedcorev1.ConfigMapInterface { return clientFor(key) }}
-			}, feedOptions{}))
-			return err
-		},
-		"dynamic": func(_ *testing.T, set *informerset.Set[clusterKey], resource string, configs []*rest.Config) error {
-			_, err := informerset.Watch(set, resource, informerset.Reflector(func(key clusterKey) dynamic.ResourceInterface {
-				return dynamic.NewForConfigOrDie(configs[key.Outer]).Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace(key.Inner)
-			}, informerset.FeedOptions[*unstructured.Unstructured]{}))
-			return err
-		},
-	}
+	return func(key clusterKey) typedcorev1.ConfigMapInterface { return clients[key.Outer].ConfigMaps(key.Inner) }
 }
 
-// startClusters starts the keys of several clusters, which come one cluster after the other,
-// and divides the time until all are ready by the time that one cluster's rate limit needs.
-func startClusters(t *testing.T, declare declarer) (ratio float64) {
+func watchWithTypedClients(set *informerset.Set[clusterKey], resource string, configs []*rest.Config) error {
+	_, err := informerset.Watch(set, resource, informerset.Reflector(typedClients(configs), feedOptions{}))
+	return err
+}
+
+func watchWithHiddenClients(set *informerset.Set[clusterKey], resource string, configs []*rest.Config) error {
+	typed := typedClients(configs)
+	clientFor := func(key clusterKey) hidingClient { return hide(typed(key)) }
+	_, err := informerset.Watch(set, resource, informerset.Reflector(clientFor, feedOptions{}))
+	return err
+}
+
+func watchWithDynamicClients(set *informerset.Set[clusterKey], resource string, configs []*rest.Config) error {
+	configMaps := corev1.SchemeGroupVersion.WithResource("configmaps")
+	clientFor := func(key clusterKey) dynamic.ResourceInterface {
+		return dynamic.NewForConfigOrDie(configs[key.Outer]).Resource(configMaps).Namespace(key.Inner)
+	}
+	opts := informerset.FeedOptions[*unstructured.Unstructured]{}
+	_, err := informerset.Watch(set, resource, informerset.Reflector(clientFor, opts))
+	return err
+}
+
+// startClusters starts the keys of ten clusters, which are desired one cluster after the other. It divides the
+// time until all are ready by the time that one cluster's rate limit needs.
+func startClusters(t *testing.T, declare clusterFeed, namespacesEach int) (ratio float64) {
+	const clusters, kindsEach = 10, 3
 	synctest.Test(t, func(t *testing.T) {
 		var configs []*rest.Config
+		var keys []clusterKey
 		for i := range clusters {
 			wire := memserver.New(fmt.Sprint("cluster-", i)).Serve(memserver.HTTP2)
 			defer wire.Close()
 			config := wire.Config(defaultQPS)
 			config.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(defaultQPS, rest.DefaultBurst)
 			configs = append(configs, config)
+			for _, namespace := range tenantKeys(namespacesEach) {
+				keys = append(keys, clusterKey{Outer: i, Inner: namespace})
+			}
 		}
-		set, lc := informerset.New(informerset.Options[clusterKey]{}), lifecycle.New[clusterKey](lifecycle.Options{})
+		set := informerset.New(informerset.Options[clusterKey]{})
 		for i := range kindsEach {
-			assert.NoError(t, declare(t, set, fmt.Sprint("configmaps-", i), configs))
+			assert.NoError(t, declare(set, fmt.Sprint("configmaps-", i), configs))
 		}
+		lc := lifecycle.New[clusterKey](lifecycle.Options{})
 		assert.NoError(t, lc.Register("informers", set))
-		var keys []clusterKey
-		for i := range clusters * namespacesEach {
-			keys = append(keys, clusterKey{Outer: i / namespacesEach, Inner: fmt.Sprint("tenant-", i%namespacesEach)})
-		}
 
 		ctx, cancel := context.WithCancel(t.Context())
-		began, done := time.Now(), make(chan error)
+		began := time.Now()
+		done := make(chan error)
 		go func() { done <- lc.Run(ctx, resolver.Static(keys...)) }()
 		assert.NoError(t, lc.WaitReady(ctx))
 		ratio = float64(time.Since(began)) / float64(limitNeeds(namespacesEach*kindsEach))
@@ -101,112 +101,126 @@ func startClusters(t *testing.T, declare declarer) (ratio float64) {
 }
 
 func TestClustersWithLimitsOfTheirOwnStartSideBySide(t *testing.T) {
-	for name, declare := range declarers() {
+	t.Parallel()
+	for name, declare := range map[string]clusterFeed{
+		"typed":   watchWithTypedClients,
+		"hidden":  watchWithHiddenClients,
+		"dynamic": watchWithDynamicClients,
+	} {
 		t.Run(name, func(t *testing.T) {
-			if ratio := startClusters(t, declare); ratio > 1.2 {
-				t.Errorf("the start took %.2f times what one limit needs", ratio)
-			}
+			ratio := startClusters(t, declare, quickOrFull(15, 50))
+			assert.AtMost(t, 1.2, ratio, "the start's time, divided by what one limit needs")
 		})
 	}
 }
 
-func BenchmarkTenClusters(b *testing.B) {
-	var ratio float64
-	for b.Loop() {
-		asTest(b, func(t *testing.T) { ratio = startClusters(t, declarers()["typed"]) })
-	}
-	b.ReportMetric(ratio, "x-limit")
-}
-
 func TestSetsThatShareARateLimitShareItsGate(t *testing.T) {
-	onWire(t, memserver.HTTP2, defaultQPS, func(w *wired) {
+	t.Parallel()
+	onWire(t, memserver.HTTP2, defaultQPS, func(f *wireFixture) {
 		for i := range 20 {
 			set := informerset.New(setOptions{})
-			_, err := informerset.Watch(set, "configmaps", informerset.Reflector(w.client.ConfigMaps, feedOptions{}))
-			w.ok(err)
-			w.ok(w.lc.Register(fmt.Sprint("set-", i), set))
+			_, err := informerset.Watch(set, "configmaps", informerset.Reflector(f.client.ConfigMaps, feedOptions{}))
+			assert.NoError(f, err)
+			assert.NoError(f, f.lc.Register(fmt.Sprint("set-", i), set))
 		}
-		w.start(20)
+		f.start(20)
 		time.Sleep(20 * time.Second)
-		began := time.Now()
-		_, err := w.client.ConfigMaps("own").List(w.Context(), metav1.ListOptions{})
-		w.ok(err)
-		w.atMost("milliseconds that the program waited", int(time.Since(began).Milliseconds()), 1000)
+		assert.AtMost(f, time.Second, f.timeOwnRequest(), "the program's wait")
 	})
 }
 
 func TestASlowRateLimitDelaysNoOtherClientOfTheServer(t *testing.T) {
-	onWire(t, memserver.HTTP2, noLimit, func(w *wired) {
-		slow, err := typedcorev1.NewForConfig(w.wire.Config(1))
-		w.ok(err)
+	t.Parallel()
+	onWire(t, memserver.HTTP2, noLimit, func(f *wireFixture) {
+		slow, err := typedcorev1.NewForConfig(f.wire.Config(1))
+		assert.NoError(f, err)
 		set := informerset.New(setOptions{})
 		_, err = informerset.Watch(set, "configmaps", informerset.Reflector(slow.ConfigMaps, feedOptions{}))
-		w.ok(err)
-		w.ok(w.lc.Register("slow", set))
-		w.start(200)
+		assert.NoError(f, err)
+		assert.NoError(f, f.lc.Register("slow", set))
+		f.start(200)
 		time.Sleep(2 * time.Second)
-		all, err := w.view.ListAll()
-		w.ok(err)
-		w.equal("objects", len(all), 0)
+		all, err := f.view.ListAll()
+		assert.NoError(f, err)
+		assert.Equal(f, 0, len(all), "objects")
 	})
 }
 
-func TestAKeyThatFlapsDoesNotHoldUpABoot(t *testing.T) {
-	withEachTransport(t, defaultQPS, func(f *fleet) {
-		const n = 100
-		f.addTenants(n)
-		for began := time.Now(); time.Since(began) < limitNeeds(3*n)*7/4; {
-			f.source.Add("flapping", "")
-			time.Sleep(900 * time.Millisecond)
-			<-f.source.Remove("flapping", lifecycle.Deselected)
+func TestHungListsDelayANewcomerByOneSlotAndARemovalNotAtAll(t *testing.T) {
+	withEachFeedThatHas(t, perNamespace, func(f *fixture) {
+		f.watch(f.configMaps, feedOptions{})
+		source := f.runWithSource()
+		source.Add("healthy", "")
+		lifecycletest.WaitForPhase(f.T, f.lc, "healthy", lifecycle.Active)
+		for i := range 100 {
+			f.configMaps.Hold(fmt.Sprint("hung", i))
+			source.Add(fmt.Sprint("hung", i), "")
 		}
-		f.allActive(n, 0)
-		f.noneFailed()
+		source.Add("newcomer", "")
+		source.Remove("healthy", lifecycle.Deleted)
+		f.expectPhase("healthy", lifecycle.Stopped)
+		// The newcomer needs one start slot, and the time of an informer's first polls.
+		time.Sleep(260 * time.Millisecond)
+		f.expectPhase("newcomer", lifecycle.Active)
 	})
 }
 
-func TestAFeedOfYourOwnBehindAVeryLowRateLimitFailsNoStart(t *testing.T) {
-	inBubble(t, func(w *world) {
-		const n = 400
-		limiter := flowcontrol.NewTokenBucketRateLimiter(0.5, 1)
-		var calls atomic.Int32
-		_, err := informerset.Watch(w.set, "configmaps", informerset.FromFunc(func(ctx context.Context, _ string, _ informerset.Sink) error {
-			calls.Add(1)
-			return limiter.Wait(ctx)
-		}, feedOptions{}))
-		w.ok(err)
-		source := w.runSourced()
-		for i := range n {
-			source.Add(fmt.Sprint("tenant-", i), "")
-		}
-		time.Sleep(n * 2 * time.Second)
-		for status := range w.lc.All() {
-			w.isNow(status.Key, lifecycle.Active)
-		}
-		w.equal("calls", calls.Load(), int32(n))
-	})
-}
-
-func TestPagesCostFewTokensOfARateLimit(t *testing.T) {
-	featuretesting.SetFeatureDuringTest(t, features.WatchListClient, false)
-	fill := func(w *wired, tenants, objects int) {
-		for i := range tenants * objects {
-			w.api.Put(newObject(fmt.Sprintf("tenant-%d/object-%d", i%tenants, i), "1"))
-		}
-	}
-	t.Run("a few more objects than a first page", func(t *testing.T) {
-		onWire(t, memserver.HTTP2, defaultQPS, func(w *wired) {
-			fill(w, 100, 30)
-			w.start(100)
-			w.catchesUp(limitNeeds(100) * 6 / 5)
+func TestListsThatHangBeforeTheyAreSentGiveUpTheirPlaces(t *testing.T) {
+	onWire(t, memserver.Direct, noLimit, func(f *wireFixture) {
+		// The client is hidden, so only the traces of its requests say how far they have come.
+		var credentials <-chan struct{}
+		f.intercept(noLimit, func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			// A credential plugin blocks before the request is sent, whatever its context says.
+			if strings.Contains(req.URL.Path, "/hung") {
+				<-credentials
+			}
+			return next.RoundTrip(req)
 		})
+		clientFor := func(key string) hidingClient { return hide(f.client.ConfigMaps(key)) }
+		f.watchFeed(informerset.Reflector(clientFor, feedOptions{}))
+		source := f.runWithSource()
+		credentials, _ = f.blocker()
+		expectActiveAfter := func(wait time.Duration, key string) {
+			f.Helper()
+			source.Add(key, "")
+			time.Sleep(wait)
+			f.expectPhase(key, lifecycle.Active)
+		}
+
+		expectActiveAfter(time.Second, "first")
+		expectActiveAfter(time.Second, "second")
+		for i := range 100 {
+			source.Add(fmt.Sprint("hung", i), "")
+		}
+		time.Sleep(30 * time.Second)
+		expectActiveAfter(time.Second, "newcomer")
+		// Within an hour, the key's watch must be renewed several times.
+		expectActiveAfter(time.Hour, "first")
 	})
-	t.Run("one large object", func(t *testing.T) {
-		onWire(t, memserver.HTTP2, defaultQPS, func(w *wired) {
-			fill(w, 1, 2000)
-			w.api.Put(withData("tenant-0/large", strings.Repeat("x", mebibyte)))
-			w.start(1)
-			w.catchesUp(time.Second)
-		})
+}
+
+func TestATimeoutThatAStartDerivesFiresWhileItWaitsForItsTurn(t *testing.T) {
+	onWire(t, memserver.HTTP2, 0.1, func(f *wireFixture) {
+		f.view = f.watch(f.configMaps, feedOptions{})
+		var timedOut, otherwise atomic.Int32
+		assert.NoError(f, f.lc.Register("own", lifecycle.StartFunc[string](func(ctx context.Context, s *scope) error {
+			ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+			defer cancel()
+			began := time.Now()
+			err := f.set.Start(ctx, s)
+			if err != nil && time.Since(began) == 5*time.Minute {
+				timedOut.Add(1)
+			} else if err != nil {
+				otherwise.Add(1)
+			}
+			return lifecycle.Permanent(err)
+		})))
+		source := &manualSource{}
+		f.runLifecycle(source)
+		source.addAll(tenantKeys(100))
+		time.Sleep(6 * time.Minute)
+		assert.Equal(f, 0, otherwise.Load(), "starts that failed in another way")
+		// The rate limit lets its burst through, and then one list each 10 s.
+		assert.AtMost(f, 42, 100-int(timedOut.Load()), "starts that did not time out")
 	})
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/tenure/tenure/informerset"
 )
 
-// check follows every step of the model.
+// check compares every read and every handler with the model. It is called after each action.
 func (m *model) check(t *rapid.T) {
 	synctest.Wait()
 	m.mu.Lock()
@@ -23,8 +23,9 @@ func (m *model) check(t *rapid.T) {
 	for _, key := range modelKeys() {
 		k := m.keys[key]
 		if k.caughtUp() {
-			k.up, k.leaving = k.desired, false
-			m.checkListeners(key, k)
+			k.up = k.desired
+			k.leaving = false
+			m.checkHandlers(key, k)
 		}
 		objs, err := m.view.List(key)
 		if err != nil {
@@ -45,13 +46,16 @@ func (m *model) check(t *rapid.T) {
 	m.report(t)
 }
 
+// checkUnknown checks that all reads of a key whose List has failed fail with the right error.
 func (m *model) checkUnknown(key string, k *modelKey, listErr error) {
 	m.expect(!k.up, "%s should be readable: %v", key, listErr)
 	_, getErr := m.view.Get(key, "x")
 	_, indexErr := m.view.ByIndex(key, "mod1", "0")
 	_, indexerErr := m.view.Indexer(key)
 	for _, err := range []error{listErr, getErr, indexErr, indexerErr} {
-		typed := errors.Is(err, informerset.ErrNotSynced) == k.desired && errors.Is(err, informerset.ErrNotWatched) != k.desired
+		isNotSynced := errors.Is(err, informerset.ErrNotSynced)
+		isNotWatched := errors.Is(err, informerset.ErrNotWatched)
+		typed := isNotSynced == k.desired && isNotWatched != k.desired
 		m.expect(typed && !apierrors.IsNotFound(err), "%s, desired %v, gave %v", key, k.desired, err)
 	}
 }
@@ -75,29 +79,34 @@ func (m *model) checkList(key string, k *modelKey, objs []*object) {
 	}
 }
 
+// checkOtherReads checks that Get, ByIndex and the Indexer agree with the objects that List has returned.
 func (m *model) checkOtherReads(key string, objs []*object) {
 	for _, name := range modelNames() {
 		got, err := m.view.Get(key, name)
 		if i := slices.IndexFunc(objs, func(obj *object) bool { return obj.Name == name }); i >= 0 {
-			m.expect(err == nil && got == objs[i], "Get(%s, %s) = %v, %v, want %s", key, name, got, err, describe(objs[i]))
+			m.expect(err == nil && got == objs[i], "Get(%s, %s) = %v, %v, want %s",
+				key, name, got, err, describe(objs[i]))
 		} else {
 			m.expect(apierrors.IsNotFound(err), "Get(%s, %s) = %v, %v, want a NotFound", key, name, got, err)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.indexes)) {
 		for remainder := range m.indexes[name] {
-			want := describeAll(slices.DeleteFunc(slices.Clone(objs), func(obj *object) bool { return valueOf(obj)%m.indexes[name] != remainder }))
+			differs := func(obj *object) bool { return valueOf(obj)%m.indexes[name] != remainder }
+			want := describeAll(slices.DeleteFunc(slices.Clone(objs), differs))
 			found, err := m.view.ByIndex(key, name, strconv.Itoa(remainder))
 			got := describeAll(found)
-			m.expect(err == nil && slices.Equal(got, want), "ByIndex(%s, %s, %d) = %v, %v, want %v", key, name, remainder, got, err, want)
+			m.expect(err == nil && slices.Equal(got, want), "ByIndex(%s, %s, %d) = %v, %v, want %v",
+				key, name, remainder, got, err, want)
 		}
 	}
 	indexer, err := m.view.Indexer(key)
-	m.expect(err == nil && len(indexer.List()) == len(objs), "the Indexer of %s lacks %v: %v", key, describeAll(objs), err)
+	isComplete := err == nil && len(indexer.List()) == len(objs)
+	m.expect(isComplete, "the Indexer of %s lacks %v: %v", key, describeAll(objs), err)
 }
 
-// checkKeysByIndex wants exactly the keys that have a match or cannot be read, and may allow one that
-// is still starting.
+// checkKeysByIndex checks that KeysByIndex returns the keys that have a match or cannot be read. It may also
+// return keys that are still starting, but no others.
 func (m *model) checkKeysByIndex(all []*object, missing []string) {
 	for name, divisor := range m.indexes {
 		for remainder := range divisor {
@@ -105,22 +114,28 @@ func (m *model) checkKeysByIndex(all []*object, missing []string) {
 			m.expect(err == nil, "KeysByIndex(%s) failed: %v", name, err)
 			for _, key := range modelKeys() {
 				matches := func(obj *object) bool { return obj.Namespace == key && valueOf(obj)%divisor == remainder }
-				want := slices.Contains(missing, key) || slices.ContainsFunc(all, matches)
-				mayBe := slices.Contains(m.lc.Unready(), key)
-				m.expect(slices.Contains(got, key) == want || mayBe && !want, "KeysByIndex(%s, %d) = %v, with %v and without %v", name, remainder, got, describeAll(all), missing)
+				isRequired := slices.Contains(missing, key) || slices.ContainsFunc(all, matches)
+				isOptional := !isRequired && slices.Contains(m.lc.Unready(), key)
+				isRight := isOptional || slices.Contains(got, key) == isRequired
+				m.expect(isRight, "KeysByIndex(%s, %d) = %v, with %v and without %v",
+					name, remainder, got, describeAll(all), missing)
 			}
 		}
 	}
 }
 
+// checkAllKeys checks that ListSynced and ListAll agree with the reads of each key.
 func (m *model) checkAllKeys(want, wantMissing []string) {
 	objs, missing := m.view.ListSynced()
 	slices.Sort(missing)
 	got := describeAll(objs)
-	m.expect(slices.Equal(got, want) && slices.Equal(missing, wantMissing), "ListSynced = %v, %v, want %v, %v", got, missing, want, wantMissing)
+	agrees := slices.Equal(got, want) && slices.Equal(missing, wantMissing)
+	m.expect(agrees, "ListSynced = %v, %v, want %v, %v", got, missing, want, wantMissing)
 	objs, err := m.view.ListAll()
-	if got = describeAll(objs); len(wantMissing) > 0 {
-		m.expect(errors.Is(err, informerset.ErrNotSynced), "ListAll = %v, %v, although %v have not synced", got, err, wantMissing)
+	got = describeAll(objs)
+	if len(wantMissing) > 0 {
+		m.expect(errors.Is(err, informerset.ErrNotSynced), "ListAll = %v, %v, although %v have not synced",
+			got, err, wantMissing)
 	} else {
 		m.expect(err == nil && slices.Equal(got, want), "ListAll = %v, %v, want %v", got, err, want)
 	}

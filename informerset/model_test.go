@@ -4,85 +4,89 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"k8s.io/client-go/features"
-	featuretesting "k8s.io/client-go/features/testing"
 	"pgregory.net/rapid"
 
 	"github.com/tenure/tenure/informerset"
+	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/lifecycle"
 )
 
-// How long a key may lag behind the map. At any other time it must equal it.
+// These say how long a key may lag behind the model. At any other time it must agree with that.
 const (
-	lagOfAStart = 100 * time.Millisecond // an informer's sync is polled
-	lagOfAFault = 3 * time.Minute        // a watch, a list and a start may each back off
+	lagOfAStart = 100 * time.Millisecond // because an informer's sync is polled
+	lagOfAFault = 3 * time.Minute        // because a watch, a list and a start may each back off
 )
 
-func modelKeys() []string  { return []string{"a", "b", "c"} }
+func modelKeys() []string { return []string{"a", "b", "c"} }
+
 func modelNames() []string { return []string{"x", "y", "z"} }
 
+// The test is short and seeded, unless the flags -rapid.checks and -rapid.seed say otherwise.
 func TestRandomSequencesAgreeWithAMap(t *testing.T) {
 	defaults := map[string]string{"rapid.seed": "1", "rapid.checks": "60"}
 	flag.Visit(func(given *flag.Flag) { delete(defaults, given.Name) })
 	for name, value := range defaults {
-		if err := flag.Set(name, value); err != nil {
-			t.Fatal(err)
-		}
+		assert.NoError(t, flag.Set(name, value))
 	}
-	for _, row := range feedRows() {
-		t.Run(row.name, func(t *testing.T) {
-			featuretesting.SetFeatureDuringTest(t, features.WatchListClient, row.watchListGate)
-			rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, func(t *rapid.T) { playSequence(t, row) }) })
+	for _, c := range feedCases() {
+		c.run(t, func(t *testing.T) {
+			rapid.Check(t, func(t *rapid.T) {
+				rapid.SyncTest(t, func(t *rapid.T) { playSequence(t, c) })
+			})
 		})
 	}
 }
 
-// A model makes the moves, and knows what the View may say after each.
+// A model takes random actions, and knows what the View and its handlers may show after each.
 type model struct {
-	row     feedRow
+	traits  trait // of the feed
 	server  *server
 	lc      *lifecycle.Lifecycle[string]
-	view    *view
-	callers sync.WaitGroup
+	view    *objectView
+	callers sync.WaitGroup // of Add and Remove
 
-	mu        sync.Mutex // never held while a handler sleeps
-	keys      map[string]*modelKey
-	serial    int
-	indexes   map[string]int // each divides values by its number, and keeps the remainder
-	listeners []*listener
-	shutDown  bool
-	faults    []string
+	// mu guards the rest, and is held during each action except wait and settle. No handler holds it while it sleeps.
+	mu       sync.Mutex
+	keys     map[string]*modelKey
+	serial   int            // the latest value that was written
+	indexes  map[string]int // the divisor of each index, whose values are the remainders
+	handlers []*modelHandler
+	shutDown bool
+	failures []string
 }
 
+// A modelKey is what the model knows of one key.
 type modelKey struct {
-	// Every value that each name has had, oldest first, with 0 for absent.
-	// Values only grow, so the last ones are the plain map.
+	// timelines has every value that each name has had, oldest first, with 0 for absent. Values only grow.
 	timelines map[string][]int
-	readUpTo  map[string]int // a place in the timeline, which reads never go back from
+	// readUpTo has the place in each timeline that reads have reached. They must never go back from there.
+	readUpTo map[string]int
 
-	desired, outage bool
-	up              bool // it has caught up since it was added
-	leaving         bool // it has not caught up since it was removed
-	lagsUntil       time.Time
-	scope           *scope
+	desired   bool
+	outage    bool // a fault of the server may keep it from catching up
+	up        bool // it has caught up since it was added
+	leaving   bool // it has not caught up since it was removed
+	lagsUntil time.Time
+	scope     *scope // of its consumer, while that runs
 }
 
+// lag allows the key to be out of date for d from now.
 func (k *modelKey) lag(d time.Duration) {
 	if until := time.Now().Add(d); until.After(k.lagsUntil) {
 		k.lagsUntil = until
 	}
 }
 
+// caughtUp reports whether the key must be up to date now.
 func (k *modelKey) caughtUp() bool { return !k.outage && !time.Now().Before(k.lagsUntil) }
 
+// truth returns the value of each object that is on the server.
 func (k *modelKey) truth() map[string]int {
 	values := map[string]int{}
 	for name, timeline := range k.timelines {
@@ -93,20 +97,24 @@ func (k *modelKey) truth() map[string]int {
 	return values
 }
 
-func playSequence(t *rapid.T, row feedRow) {
-	m := newModel(t, row)
+func playSequence(t *rapid.T, c feedCase) {
+	m := newModel(t, c)
 	ctx, cancel := context.WithCancel(context.Background())
 	ran := make(chan error, 1)
 	go func() { ran <- m.lc.Run(ctx, nil) }()
-	defer time.Sleep(time.Hour) // after a failure too, the bubble must empty
+	// The bubble must empty after a failure too, so sleeping handlers and backoffs get time to end.
+	defer time.Sleep(time.Hour)
 	defer cancel()
 	synctest.Wait()
 
+	// An action that has several names is drawn more often.
 	actions := map[string]func(*rapid.T){
-		"write": m.write, "write again": m.write, "write more": m.write, "gap": m.gap, "outage": m.outage, "heal": m.heal,
+		"write": m.write, "write again": m.write, "write more": m.write,
+		"gap": m.gap, "outage": m.outage, "heal": m.heal,
 		"slow lists": m.slowLists, "lag": m.lagWatches, "lag again": m.lagWatches,
 		"add": m.add, "add again": m.add, "remove": m.remove, "index": m.addIndex,
-		"handle": m.handle, "handle scope": m.handleScope, "stall": m.stall, "stall again": m.stall, "resync": m.resync,
+		"handle": m.handle, "handle scope": m.handleScope,
+		"stall": m.stall, "stall again": m.stall, "resync": m.resync,
 	}
 	for name, action := range actions {
 		actions[name] = func(t *rapid.T) {
@@ -116,9 +124,12 @@ func playSequence(t *rapid.T, row feedRow) {
 		}
 	}
 	actions["wait"] = func(t *rapid.T) {
-		time.Sleep(rapid.SampledFrom([]time.Duration{lagOfAStart, time.Millisecond, time.Second, 40 * time.Second}).Draw(t, "for"))
+		waits := []time.Duration{lagOfAStart, time.Millisecond, time.Second, 40 * time.Second}
+		time.Sleep(rapid.SampledFrom(waits).Draw(t, "for"))
 	}
-	actions["settle"], actions[""] = m.settle, m.check
+	actions["settle"] = m.settle
+	// rapid calls the action without a name after each of the others.
+	actions[""] = m.check
 	t.Repeat(actions)
 
 	m.settle(t)
@@ -130,14 +141,17 @@ func playSequence(t *rapid.T, row feedRow) {
 	}
 	m.callers.Wait()
 	synctest.Wait()
-	m.expect(m.server.watching("") == 0, "watches outlived Run")
+	m.expect(m.server.Watching("") == 0, "watches outlived Run")
 	m.report(t)
 }
 
-func newModel(t *rapid.T, row feedRow) *model {
+func newModel(t *rapid.T, c feedCase) *model {
 	m := &model{
-		row: row, server: newServer(&object{}), lc: lifecycle.New[string](lifecycle.Options{}),
-		keys: map[string]*modelKey{}, indexes: map[string]int{},
+		traits:  c.traits,
+		server:  newServer(&object{}),
+		lc:      lifecycle.New[string](lifecycle.Options{}),
+		keys:    map[string]*modelKey{},
+		indexes: map[string]int{},
 	}
 	for _, key := range modelKeys() {
 		m.keys[key] = &modelKey{timelines: map[string][]int{}, readUpTo: map[string]int{}}
@@ -147,7 +161,8 @@ func newModel(t *rapid.T, row feedRow) *model {
 	}
 	set := informerset.New(setOptions{})
 	var err error
-	if m.view, err = informerset.Watch(set, "configmaps", row.newFeeds()(m.server, feedOptions{})); err != nil {
+	m.view, err = informerset.Watch(set, "configmaps", c.newMaker()(m.server, feedOptions{}))
+	if err != nil {
 		t.Fatal(err)
 	}
 	if err := m.lc.Register("informers", set); err != nil {
@@ -165,16 +180,16 @@ func (m *model) locked(f func()) {
 	f()
 }
 
-// expect keeps a failure for report, because any goroutine may call it.
+// expect keeps a failure for report, because only the test's own goroutine may fail the test. m.mu is held.
 func (m *model) expect(ok bool, format string, args ...any) {
 	if !ok {
-		m.faults = append(m.faults, fmt.Sprintf(format, args...))
+		m.failures = append(m.failures, fmt.Sprintf(format, args...))
 	}
 }
 
 func (m *model) report(t *rapid.T) {
-	if len(m.faults) > 0 {
-		t.Fatalf("%s (and %d more)", m.faults[0], len(m.faults)-1)
+	if len(m.failures) > 0 {
+		t.Fatalf("%s (and %d more)", m.failures[0], len(m.failures)-1)
 	}
 }
 
@@ -201,7 +216,7 @@ func (m *model) write(t *rapid.T) {
 }
 
 func (m *model) gap(t *rapid.T) {
-	m.server.gap(func() {
+	m.server.Gap(func() {
 		for range rapid.IntRange(0, 4).Draw(t, "writes") {
 			m.write(t)
 		}
@@ -212,25 +227,30 @@ func (m *model) gap(t *rapid.T) {
 }
 
 func (m *model) outage(t *rapid.T) {
-	key, _ := m.drawKey(t)
-	m.server.fail(key, rapid.SampledFrom([]error{errForbidden, errRefused, errThrottled, errNoKind}).Draw(t, "error"))
-	for other, k := range m.keys {
-		k.outage = k.outage || other == key || m.row.traits&perNamespace == 0
+	key, k := m.drawKey(t)
+	errs := []error{errForbidden, errRefused, errThrottled, errNoKind}
+	m.server.FailIn(key, rapid.SampledFrom(errs).Draw(t, "error"))
+	k.outage = true
+	if !m.traits.has(perNamespace) {
+		m.disturbAll()
 	}
 }
 
 // slowLists makes a key's list overlap with the writes, gaps and outages that follow.
 func (m *model) slowLists(t *rapid.T) {
-	m.server.slowDown(rapid.SampledFrom([]time.Duration{50 * time.Millisecond, 2 * time.Second}).Draw(t, "list time"))
+	delays := []time.Duration{50 * time.Millisecond, 2 * time.Second}
+	m.server.DelayLists(rapid.SampledFrom(delays).Draw(t, "list time"))
 	m.disturbAll()
 }
 
 // lagWatches makes a shared watch bring events that are older than a key's list.
 func (m *model) lagWatches(t *rapid.T) {
-	m.server.lag(rapid.IntRange(0, 2).Draw(t, "events let through"))
+	m.server.Lag(true)
+	m.server.LetThrough(rapid.IntRange(0, 2).Draw(t, "events let through"))
 	m.disturbAll()
 }
 
+// disturbAll allows every key to be out of date until heal.
 func (m *model) disturbAll() {
 	for _, k := range m.keys {
 		k.outage = true
@@ -238,7 +258,7 @@ func (m *model) disturbAll() {
 }
 
 func (m *model) heal(*rapid.T) {
-	m.server.heal()
+	m.server.Heal()
 	for _, k := range m.keys {
 		if k.outage {
 			k.outage = false
@@ -265,7 +285,7 @@ func (m *model) settle(t *rapid.T) {
 	}
 }
 
-// add and remove only make the wish. What comes of it shows in the reads.
+// add desires a key. Neither it nor remove waits, and what comes of them shows in the reads.
 func (m *model) add(t *rapid.T) {
 	key, k := m.drawKey(t)
 	if !k.desired {
@@ -277,7 +297,9 @@ func (m *model) add(t *rapid.T) {
 
 func (m *model) remove(t *rapid.T) {
 	key, k := m.drawKey(t)
-	k.desired, k.up, k.leaving = false, false, true
+	k.desired = false
+	k.up = false
+	k.leaving = true
 	m.callers.Go(func() { _ = m.lc.Remove(context.Background(), key) })
 }
 
@@ -285,11 +307,7 @@ func (m *model) addIndex(t *rapid.T) {
 	divisor := rapid.IntRange(1, 3).Draw(t, "divisor")
 	name := fmt.Sprint("mod", divisor)
 	err := m.view.AddIndex(name, func(obj *object) []string { return []string{strconv.Itoa(valueOf(obj) % divisor)} })
-	m.expect((err != nil) == (m.indexes[name] != 0), "AddIndex(%s) = %v, with %v", name, err, slices.Sorted(maps.Keys(m.indexes)))
+	isDuplicate := m.indexes[name] != 0
+	m.expect((err != nil) == isDuplicate, "AddIndex(%s) = %v, with the indexes %v", name, err, m.indexes)
 	m.indexes[name] = divisor
-}
-
-func valueOf(obj *object) int {
-	value, _ := strconv.Atoi(obj.Labels["value"]) // write put it there
-	return value
 }
