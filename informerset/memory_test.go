@@ -30,13 +30,18 @@ func withAndWithoutWatchList(t *testing.T, test func(t *testing.T, streams bool)
 }
 
 // A trimmer drops the data of objects, and notes by how much the heap has grown meanwhile.
-type trimmer struct{ before, peak, seen int }
+type trimmer struct {
+	// pause lets the server, which shares the heap, fill HTTP/2's buffers and come to rest before a measurement.
+	// It must be zero for a stock informer, which may call its Transform under a lock and so stop the bubble's clock.
+	pause time.Duration
+
+	before, peak, seen int
+}
 
 // trim is a Transform.
 func (t *trimmer) trim(raw runtime.Object) (*object, error) {
 	if t.seen%24 == 0 {
-		// The server shares the heap, so it must come to rest first.
-		time.Sleep(time.Millisecond)
+		time.Sleep(t.pause)
 		t.peak = max(t.peak, liveHeap()-t.before)
 	}
 	t.seen++
@@ -57,7 +62,7 @@ func TestAListOfLargeObjectsHoldsFewOfThemAtOnce(t *testing.T) {
 					f.configMaps.put(fmt.Sprint("tenant-0/a-small-", i), "1")
 				}
 			}
-			ours := &trimmer{before: liveHeap()}
+			ours := &trimmer{pause: time.Millisecond, before: liveHeap()}
 			f.view = f.watch(f.configMaps, feedOptions{Transform: ours.trim})
 			f.boot(1)
 			assert.Equal(f, "1", f.read("tenant-0", "large-99"), "the last object")

@@ -21,7 +21,7 @@ type direct struct {
 
 func newDirect(wire *Wire, protocol Protocol) *direct {
 	d := &direct{wire: wire, isTraced: protocol == Direct}
-	d.ctx, d.cancel = context.WithCancel(context.Background()) //nolint:gosec // close cancels it.
+	d.ctx, d.cancel = context.WithCancel(context.Background())
 	return d
 }
 
