@@ -86,38 +86,12 @@ func (r dynamicResource[T, L]) List(ctx context.Context, opts metav1.ListOptions
 	return converted, err
 }
 
-// Watch has a goroutine until ctx ends or Stop is called. watch.Filter would leak its own, if an event
-// were on its way at the stop.
 func (r dynamicResource[T, L]) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	typed, err := r.typed().Watch(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
-	events := make(chan watch.Event)
-	converted := watch.NewProxyWatcher(events)
-	go func() {
-		defer close(events)
-		defer typed.Stop()
-		for {
-			select {
-			case <-converted.StopChan():
-				return
-			case event, isOpen := <-typed.ResultChan():
-				if !isOpen {
-					return
-				}
-				if obj, ok := event.Object.(T); ok {
-					event.Object = r.convert(obj)
-				}
-				select {
-				case events <- event:
-				case <-converted.StopChan():
-				case <-ctx.Done():
-				}
-			}
-		}
-	}()
-	return converted, nil
+	return convertWatch(typed, r.convert), nil
 }
 
 // Patch applies a merge patch that removes no entry of a map. A resource version in it is a precondition.

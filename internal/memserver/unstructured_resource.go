@@ -51,7 +51,7 @@ type taggedResource[Tag any] struct {
 	conn      *Conn
 	resource  string
 	namespace string
-	// watches maps each open *untaggingWatch to its namespace.
+	// watches maps each open countedWatch to its namespace.
 	watches *sync.Map
 }
 
@@ -127,35 +127,19 @@ func (r taggedResource[Tag]) Watch(ctx context.Context, opts metav1.ListOptions)
 	if err != nil {
 		return nil, err
 	}
-	w := &untaggingWatch[Tag]{inner: inner, events: make(chan watch.Event), open: r.watches}
+	untag := func(obj *tagged[Tag]) *unstructured.Unstructured { return obj.Unstructured }
+	w := countedWatch{convertingWatch: convertWatch(inner, untag), open: r.watches}
 	r.watches.Store(w, r.namespace)
-	go w.run()
 	return w, nil
 }
 
-// An untaggingWatch passes on inner's events with plain unstructured objects.
-type untaggingWatch[Tag any] struct {
-	inner  watch.Interface
-	events chan watch.Event
-	open   *sync.Map
+// A countedWatch is in open until it has stopped.
+type countedWatch struct {
+	*convertingWatch
+	open *sync.Map
 }
 
-func (w *untaggingWatch[Tag]) run() {
-	defer close(w.events)
-	for event := range w.inner.ResultChan() {
-		if obj, isTagged := event.Object.(*tagged[Tag]); isTagged {
-			event.Object = obj.Unstructured
-		}
-		w.events <- event
-	}
-}
-
-func (w *untaggingWatch[Tag]) ResultChan() <-chan watch.Event { return w.events }
-
-// Stop waits until run has ended, and drops an event that it had yet to pass on.
-func (w *untaggingWatch[Tag]) Stop() {
-	w.inner.Stop()
-	for range w.events {
-	}
+func (w countedWatch) Stop() {
+	w.convertingWatch.Stop()
 	w.open.Delete(w)
 }
