@@ -47,7 +47,7 @@ func (c *controllerState[R]) isElected() bool { return c.elected }
 // the controller has started, which drains and markIfHealthy wait for. It shows nothing once the manager
 // is stopping, because a controller that is cancelled starts its workers without waiting for its sources.
 func (c *controllerState[R]) onWorkerRequest() {
-	if c.working.Load() || c.tenants.isManagerStopping.Load() {
+	if c.working.Load() || c.tenants.managerStop.hasBegun() {
 		return
 	}
 	wasWorking := c.working.Swap(true)
@@ -95,7 +95,7 @@ func (c *controllerState[R]) willServe(tenant *tenantRun) bool {
 // controller, unless the manager's stop has cut its start short. It may then not have named its kinds,
 // so it stays registered, and no drain can succeed without them in the time that the caches run on.
 func (c *controllerState[R]) onShutDown() {
-	if c.isWorking() || !c.tenants.isManagerStopping.Load() {
+	if c.isWorking() || !c.tenants.managerStop.hasBegun() {
 		c.unregister()
 	}
 	for _, tenant := range c.tenants.running.All() {

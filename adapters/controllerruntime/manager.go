@@ -3,6 +3,7 @@ package controllerruntime
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
@@ -63,6 +64,7 @@ func (t *Tenants) NewManager(config *rest.Config, opts manager.Options) (manager
 	showsTenants := opts.Metrics.FilterProvider != nil || t.opts.ShowTenants
 	page := statuspage.Status(t.lifecycle, statuspage.Options{CountsOnly: !showsTenants})
 	err = errors.Join(err,
+		mgr.Add(&t.managerStop),
 		mgr.AddReadyzCheck("tenants", t.Ready),
 		mgr.AddMetricsServerExtraHandler("/tenants", page),
 	)
@@ -70,6 +72,31 @@ func (t *Tenants) NewManager(config *rest.Config, opts manager.Options) (manager
 		return nil, err
 	}
 	return &tenantManager{Manager: mgr, tenants: t, hasElection: opts.LeaderElection}, nil
+}
+
+// A managerStop tells whether the manager is stopping. An error can cause that too, so it is also one
+// of the manager's runnables. Those that need no election share a context, which the manager cancels
+// no later than that of any controller.
+type managerStop struct {
+	isRequested atomic.Bool                     // the context of the manager's Start has ended
+	runnables   atomic.Pointer[context.Context] // nil until Start
+}
+
+func (*managerStop) NeedLeaderElection() bool { return false }
+
+// Start blocks until the manager cancels ctx.
+func (s *managerStop) Start(ctx context.Context) error {
+	s.runnables.Store(&ctx)
+	<-ctx.Done()
+	return nil
+}
+
+func (s *managerStop) hasBegun() bool {
+	if s.isRequested.Load() {
+		return true
+	}
+	ctx := s.runnables.Load()
+	return ctx != nil && (*ctx).Err() != nil
 }
 
 // A tenantManager is a manager that wires each controller. It sees them all, because controller.New
@@ -89,7 +116,7 @@ func (m *tenantManager) Start(ctx context.Context) error {
 	managerCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() {
-		m.tenants.isManagerStopping.Store(true)
+		m.tenants.managerStop.isRequested.Store(true)
 		cancel()
 		for _, c := range m.tenants.group.Caches() {
 			c.GiveUpSync()

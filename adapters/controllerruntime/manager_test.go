@@ -2,6 +2,7 @@ package controllerruntime_test
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -12,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure/tenure/adapters/controllerruntime"
 	"github.com/tenure/tenure/lifecycle"
@@ -55,6 +57,12 @@ func (slowToStop) Start(ctx context.Context) error {
 }
 
 func TestAControllerThatIsStoppedBeforeItHasNamedItsKindsLetsNoDrainSucceed(t *testing.T) {
+	t.Run("the context ends before the caches have synced", func(t *testing.T) { testStopBeforeKindsAreNamed(t, nil) })
+	t.Run("a runnable fails", func(t *testing.T) { testStopBeforeKindsAreNamed(t, errors.New("boom")) })
+}
+
+// testStopBeforeKindsAreNamed stops the manager with failure, or through its context if that is nil.
+func testStopBeforeKindsAreNamed(t *testing.T, failure error) {
 	hangInOne := lifecycle.Funcs[string]{Add: func(ctx context.Context, namespace string) error {
 		if namespace == "hung" {
 			<-ctx.Done()
@@ -87,18 +95,27 @@ func TestAControllerThatIsStoppedBeforeItHasNamedItsKindsLetsNoDrainSucceed(t *t
 		must(t, r.mgr.Add(slowToStop{isElected: false}))
 		must(t, r.mgr.Add(slowToStop{isElected: true}))
 		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
 		stopped := make(chan error)
 		go func() { stopped <- r.mgr.Start(ctx) }()
 		r.sink = <-r.sinks
 		r.addTenant("a")
-		r.addTenant("hung")
+		if failure == nil {
+			r.addTenant("hung")
+		}
 		r.sink.Synced()
-		r.settle()
+		time.Sleep(100 * time.Millisecond)
 		r.deselect("a")
-		r.settle()
+		time.Sleep(100 * time.Millisecond)
 
-		cancel()
-		must(t, <-stopped)
+		if failure == nil {
+			cancel()
+		} else {
+			must(t, r.mgr.Add(manager.RunnableFunc(func(context.Context) error { return failure })))
+		}
+		if err := <-stopped; !errors.Is(err, failure) {
+			t.Errorf("the manager returned %v, want %v", err, failure)
+		}
 		r.settle()
 		if left := r.server.finalizersOf("a", "x"); hasDeparted.Load() && len(left) > 0 {
 			t.Errorf("the tenant has departed, and the finalizers %q are left", left)

@@ -66,9 +66,7 @@ type Tenants struct {
 	deleteEvents  deleteEvents
 	holdups       holdups
 	uncached      atomic.Pointer[[]client.Object] // the DisableFor of the manager's client
-
-	// isManagerStopping says that the context of the manager's Start has ended.
-	isManagerStopping atomic.Bool
+	managerStop   managerStop
 
 	controllers registry[wiredController]
 	fairQueues  registry[func(namespace string)] // each drops a namespace's requests from one queue
