@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/tenure/tenure/internal/backoff"
+	"github.com/tenure/tenure/internal/gate"
 	"github.com/tenure/tenure/internal/panics"
 )
 
@@ -34,6 +35,7 @@ func (l *loop[L, I]) resetBackoff() {
 	l.failures = 0
 	l.pollAt = 1
 	l.isFlapping = false
+	l.isProbing = false
 }
 
 // failed records the failure of an attempt, prepares the next one, and reports err if it is worth that.
@@ -103,13 +105,8 @@ func (l *loop[L, I]) backOff(ctx context.Context, err error) {
 	if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
 		backoff.Sleep(ctx, min(time.Duration(seconds)*time.Second, longestRetryAfter))
 	}
-	// A failure that was slow to come, as after client-go's own waits, needs no more backoff if
-	// this loop gets to probe the server for all.
-	if l.inOutage && l.wasSlow {
-		isProbe := l.member.TakeProbe()
-		if isProbe {
-			return
-		}
+	if l.takeProbe(ctx) {
+		return
 	}
 	pause, cancel := context.WithTimeout(ctx, l.delay.Next())
 	defer cancel()
@@ -118,4 +115,25 @@ func (l *loop[L, I]) backOff(ctx context.Context, err error) {
 	} else {
 		<-pause.Done()
 	}
+}
+
+// takeProbe reports whether this loop is to probe the server for all, without backoff. That is for
+// an outage whose failures are slow to come, as after client-go's own waits. One quick failure among
+// them must not leave every loop in its backoff, so the loop that probes then blocks for as long as
+// a slow one takes, or until ctx ends, and probes once more.
+func (l *loop[L, I]) takeProbe(ctx context.Context) bool {
+	wasProbing := l.isProbing
+	l.isProbing = false
+	if !l.inOutage {
+		return false
+	}
+	if l.wasSlow {
+		l.isProbing = l.member.TakeProbe()
+		return l.isProbing
+	}
+	if !wasProbing {
+		return false
+	}
+	backoff.Sleep(ctx, gate.RetryTime)
+	return l.member.TakeProbe()
 }

@@ -54,6 +54,7 @@ type loop[L runtime.Object, I any] struct {
 	wasRestored bool // the next list follows a restore of etcd
 	inOutage    bool // the last attempt found the server unavailable
 	wasSlow     bool // the latest request took as long as one of client-go's retries
+	isProbing   bool // it has skipped its last backoff after a slow failure, to probe the server for all
 	isFlapping  bool // watches open and then fail, so opening one proves nothing
 
 	isHeld       atomic.Bool // a proxy holds back a watch's headers until its first event

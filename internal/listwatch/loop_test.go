@@ -195,3 +195,19 @@ func TestARetryDoesNotWaitForTheSink(t *testing.T) {
 		assert.Equal(t, []string{"list", "Replace 1", "Watching"}, r.calls)
 	})
 }
+
+func TestOneQuickFailureDoesNotEndTheProbesOfAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tries := 0
+		s := &script{watch: func(bool) (watch.Interface, error) {
+			tries++
+			// client-go mostly waits for a second before it gives up on a connection that was closed.
+			if tries%10 != 0 {
+				time.Sleep(time.Second)
+			}
+			return watch.NewEmptyWatch(), nil
+		}}
+		s.runFor(5*time.Minute, Options{})
+		assert.AtMost(t, 2*time.Second, longestPause(s.requests), "the longest time between two probes")
+	})
+}
