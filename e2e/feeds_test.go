@@ -18,7 +18,7 @@ import (
 	"github.com/tenure/tenure/lifecycle"
 )
 
-func TestEveryFeedTellsTheWholeStory(t *testing.T) {
+func TestEveryFeedDeliversEveryEventInOrder(t *testing.T) {
 	t.Parallel()
 	resource := corev1.SchemeGroupVersion.WithResource("configmaps")
 	feeds := map[string]func(*fixture) contents{
