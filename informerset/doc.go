@@ -15,6 +15,8 @@
 // A key of type string is a namespace, and must be a valid name for one. Give
 // other keys, such as clusters, a type of their own.
 //
-// Objects are shared with other readers and must not be changed. Package
-// lifecycle lists the guarantees, of which 8 and 9 are this package's.
+// Objects are shared with other readers and must not be changed. What reads and
+// handlers can rely on is in the [guarantees].
+//
+// [guarantees]: https://github.com/tenure/tenure/blob/main/docs/guarantees.md
 package informerset

@@ -29,7 +29,7 @@ type Options struct {
 	// Finalizers are those that the reconcilers put on objects. Before a namespace that has
 	// been deselected stops, tenure removes them from its live objects, in every kind that is
 	// cached there. Objects that are being deleted are left to the reconcilers. Set Records too,
-	// or a namespace that is deselected while the process is down is never drained.
+	// or no drain outlasts a restart or a change of leader, or begins while the process is down.
 	Finalizers []string
 	// Records keep a ConfigMap for each tenant, so that a departure is finished even if the
 	// process was down, and a restart knows which tenants have been served.

@@ -1,10 +1,12 @@
 // Package controllerruntime makes a controller-runtime operator follow a label on namespaces.
-// The operator changes its main and nothing else. It needs a Role in each tenant, and a
-// ClusterRole only to list and watch namespaces.
+// The operator changes its main and nothing else. It needs a RoleBinding in each tenant, and a
+// ClusterRole to list and watch namespaces. If its reconcilers set finalizers, that ClusterRole must
+// cover their kinds too, because deleting a namespace deletes its RoleBinding.
 //
 //	tenants, err := controllerruntime.New(controllerruntime.Options{
 //		Selector:   "example.com/managed=true",
 //		Finalizers: []string{"example.com/thing"},
+//		Records:    controllerruntime.Records{Namespace: "my-system", Name: "my-app"},
 //	})
 //	mgr, err := tenants.NewManager(config, ctrl.Options{})
 //
@@ -12,7 +14,7 @@
 //
 // A read in a namespace that is not watched, or not synced, fails with
 // informerset.ErrNotWatched or ErrNotSynced. It is never NotFound or an empty list, and handlers
-// receive no delete when a namespace leaves. A List over all namespaces holds every tenant that
+// receive no delete when a namespace leaves. A List over all namespaces includes every tenant that
 // has been served before, or it fails.
 package controllerruntime
 

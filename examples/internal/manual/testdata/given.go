@@ -77,7 +77,7 @@ var (
 	group    *errgroup.Group
 	admin    *http.ServeMux
 	registry *prometheus.Registry
-	usage    *prometheus.GaugeVec
+	gauge    *prometheus.GaugeVec
 
 	config         *rest.Config
 	kube           kubernetes.Interface
