@@ -118,6 +118,9 @@ func (h *hold) reconcile(ctx context.Context, _ string) error {
 		err = h.takeOnceLeading(ctx, found)
 	case h.hasFinalizer(found.binding) || h.hasFinalizer(found.role):
 		err = h.handleDeletion(ctx, untilChange, found)
+	default:
+		// Another program's finalizer keeps a binding that has been released.
+		err = h.checkUnread(h.role, found.roleErr)
 	}
 	return errors.Join(err, formerErr)
 }

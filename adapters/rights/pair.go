@@ -3,6 +3,7 @@ package rights
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -19,6 +20,7 @@ type pair struct {
 	wasRead    bool
 	role       string // the Role that the binding named when it was last read
 	formerRole string // a Role that the binding no longer names, and that may still have the finalizer
+	heldRole   string // the last Role that is known to have got the finalizer, until that is known to be gone
 	stamped    bool   // a webhook has been seen to add to an edit of the binding
 }
 
@@ -61,6 +63,12 @@ func (p *pair) read(ctx context.Context, turn gate.Request) (snapshot, error) {
 	if p.role != "" {
 		found.role, found.roleErr = p.findUrgently(ctx, roleKind, p.namespace, p.role)
 	}
+	switch {
+	case p.hasFinalizer(found.role):
+		p.heldRole = p.role
+	case found.roleErr == nil && p.heldRole == p.role:
+		p.heldRole = ""
+	}
 	return found, nil
 }
 
@@ -91,6 +99,9 @@ func (p *pair) take(ctx context.Context, s snapshot) error {
 		return err
 	}
 	_, err = p.addFinalizer(ctx, s.role)
+	if err == nil && s.role != nil {
+		p.heldRole = p.role
+	}
 	return err
 }
 
@@ -105,7 +116,7 @@ func (p *pair) readAndRelease(ctx context.Context) error {
 // release removes both finalizers. The binding goes last if it can, so that the Role can be found again
 // after a crash.
 func (p *pair) release(ctx context.Context, s snapshot) error {
-	// A Role that the Holder may not read never got the finalizer.
+	// A Role that the Holder may not read must not hold up a revocation of the binding.
 	if s.roleErr != nil && !apierrors.IsForbidden(s.roleErr) {
 		return s.roleErr
 	}
@@ -120,7 +131,24 @@ func (p *pair) release(ctx context.Context, s snapshot) error {
 	if err := p.removeFinalizer(ctx, first); err != nil {
 		return err
 	}
-	return p.removeFinalizer(ctx, second)
+	if err := p.removeFinalizer(ctx, second); err != nil {
+		return err
+	}
+	return p.checkUnread(p.role, s.roleErr)
+}
+
+// checkUnread is called when a release of role is over, with the error of reading it, or nil. It returns an
+// error if the Role has been left with the finalizer, as when the Holder has lost its right to Roles. A Role
+// that the Holder has never been able to read is taken not to have the finalizer.
+func (p *pair) checkUnread(role string, readErr error) error {
+	if role != p.heldRole {
+		return nil
+	}
+	if readErr != nil {
+		return fmt.Errorf("the Role %s keeps the finalizer %s: %w", role, p.opts.Finalizer, readErr)
+	}
+	p.heldRole = ""
+	return nil
 }
 
 // revokeRole releases a Role that is being deleted. The binding keeps its finalizer, unless that could not be
@@ -156,11 +184,14 @@ func (p *pair) releaseFormerRole(ctx context.Context) error {
 	if p.formerRole == "" {
 		return nil
 	}
-	role, err := p.findUrgently(ctx, roleKind, p.namespace, p.formerRole)
-	if err != nil && !apierrors.IsForbidden(err) {
-		return err
+	role, readErr := p.findUrgently(ctx, roleKind, p.namespace, p.formerRole)
+	if readErr != nil && !apierrors.IsForbidden(readErr) {
+		return readErr
 	}
 	if err := p.removeFinalizer(ctx, role); err != nil {
+		return err
+	}
+	if err := p.checkUnread(p.formerRole, readErr); err != nil {
 		return err
 	}
 	p.formerRole = ""

@@ -179,6 +179,34 @@ func TestARoleThatOutlivesItsBindingIsReleased(t *testing.T) {
 	})
 }
 
+func TestARoleThatCanNoLongerBeReadIsReportedAndReleasedWhenTheRightReturns(t *testing.T) {
+	listOfRoles := memserver.Request{Verb: "list", Resource: "roles", Namespace: "blue"}
+	for name, leave := range map[string]func(*fixture){
+		"revoked": func(f *fixture) { f.delete("roles", "rolebindings") },
+		"terminating": func(f *fixture) {
+			f.finishWith(func(context.Context) error { return nil })
+			f.delete("namespaces", "roles", "rolebindings")
+		},
+		"deselected": func(f *fixture) {
+			ctx, cancel := context.WithTimeout(f.Context(), time.Minute)
+			defer cancel()
+			assert.ErrorIs(f, f.lc.Remove(ctx, "blue"), context.DeadlineExceeded)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inTenant(t, func(f *fixture) {
+				f.fail(listOfRoles, apierrors.NewForbidden(rbacv1.Resource("roles"), "", errors.New("no right")))
+				leave(f)
+				f.expectHeld("roles")
+				status, _ := f.lc.Status("blue")
+				assert.ErrorContains(f, status.Err, "the Role app keeps the finalizer", "forbidden")
+				f.fail(listOfRoles, nil)
+				f.expectHeld()
+			})
+		})
+	}
+}
+
 func TestAForbiddenFromFinishedReleases(t *testing.T) {
 	inTenant(t, func(f *fixture) {
 		f.finishWith(func(context.Context) error { return fmt.Errorf("list things: %w", errForbidden) })
