@@ -162,10 +162,14 @@ func (u *unit[K]) retryNow(now time.Time) {
 	}
 }
 
+// awaitsStopAfterFailure reports whether u has failed, and its scope has yet to be cancelled. That will
+// clear the scope's reports, which the failure often repeats.
+func (u *unit[K]) awaitsStopAfterFailure() bool { return u.afterStop != noTrigger && !u.isStopping() }
+
 // err joins all that is wrong with u now.
 func (u *unit[K]) err() error {
 	var reported, stuck error
-	if u.hasScope() {
+	if u.hasScope() && !u.awaitsStopAfterFailure() {
 		reported = u.scope.problems.Err()
 	}
 	if u.stuck {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
@@ -162,6 +163,8 @@ func (s *fakeServer) RoundTrip(req *http.Request) (*http.Response, error) {
 	kind := kindOf(req, c.resource)
 	obj, exists := s.objects[c][name]
 	switch {
+	case s.failing[c.namespace] == http.StatusForbidden:
+		return forbid(c), nil
 	case s.failing[c.namespace] != 0:
 		return refuse(s.failing[c.namespace]), nil
 	case c.resource == "secrets":
@@ -324,6 +327,14 @@ func statusOf(code int) metav1.Status {
 }
 
 func refuse(code int) *http.Response { return respond(code, bodyOf(statusOf(code))) }
+
+// forbid returns a 403 in the words of RBAC.
+func forbid(c collection) *http.Response {
+	const format = `%s is forbidden: User "operator" cannot list resource %q in API group "" in the namespace %q`
+	status := statusOf(http.StatusForbidden)
+	status.Message = fmt.Sprintf(format, c.resource, c.resource, c.namespace)
+	return respond(http.StatusForbidden, bodyOf(status))
+}
 
 func respond(code int, body io.ReadCloser) *http.Response {
 	return &http.Response{StatusCode: code, Header: http.Header{"Content-Type": {"application/json"}}, Body: body}

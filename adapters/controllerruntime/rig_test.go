@@ -47,7 +47,7 @@ type rig struct {
 
 // rigOptions configure a rig. The zero value works.
 type rigOptions struct {
-	// tenants get the rig as their source, and a logger that discards.
+	// tenants get the rig as their source, and a logger that discards unless they have one.
 	tenants controllerruntime.Options
 	cache   cache.Options
 	// wrapSource may put another source around the rig's.
@@ -86,7 +86,9 @@ func withManager(t *testing.T, opts rigOptions, test func(*testing.T, *rig)) {
 
 func newRig(t *testing.T, opts rigOptions) (*rig, *rest.Config) {
 	r := &rig{t: t, server: newFakeServer(), sinks: make(chan lifecycle.Sink[string], 1)}
-	opts.tenants.Lifecycle.Logger = slog.New(slog.DiscardHandler)
+	if opts.tenants.Lifecycle.Logger == nil {
+		opts.tenants.Lifecycle.Logger = slog.New(slog.DiscardHandler)
+	}
 	opts.tenants.Source = r
 	var err error
 	if opts.wrapSource != nil {

@@ -46,7 +46,6 @@ func (t *Tenants) reportStuck(ctx context.Context, namespace string) error {
 // reason to think that it will stay: the operator has lost its rights, or the reconcile fails.
 func (t *Tenants) whatIsStuck(ctx context.Context, tenant *tenantRun) error {
 	all, _ := t.group.Collections(tenant.name)
-	slices.SortFunc(all, func(a, b caches.Collection) int { return strings.Compare(a.Kind(), b.Kind()) })
 	for _, collection := range all {
 		// If the kind cannot be read, status already says so.
 		waiting, _ := collection.Objects()

@@ -19,6 +19,8 @@ type summary struct {
 	shown []error        // the few that its text has
 	count int            // of all
 	all   func() []error // for errors.Is and errors.As
+	// isSorted says that the text has its errors in alphabetical order, and not in that of shown.
+	isSorted bool
 }
 
 func (s *summary) Unwrap() []error { return s.all() }
@@ -36,6 +38,9 @@ func (s *summary) Error() string {
 		text := Clip(err, room/(len(s.shown)-i))
 		lines = append(lines, text)
 		room -= len(text)
+	}
+	if s.isSorted {
+		slices.Sort(lines)
 	}
 	return strings.Join(lines, "\n")
 }

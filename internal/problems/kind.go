@@ -25,6 +25,9 @@ func kindsOf(err error) (all []kind) {
 	case *kept:
 		return []kind{err.kind}
 	case *topicError:
+		if refusal, ok := refusalKind(err); ok {
+			return []kind{refusal}
+		}
 		return kindsOf(err.err)
 	case *summary:
 		for _, shown := range err.shown {
@@ -32,7 +35,63 @@ func kindsOf(err error) (all []kind) {
 		}
 		return all
 	}
-	return []kind{kindOf(err, clip(textOf(err), MaxText))}
+	text := clip(textOf(err), MaxText)
+	if kinds, ok := wrappedKinds(err, text); ok {
+		return kinds
+	}
+	return []kind{kindOf(err, text)}
+}
+
+// refusalKind returns the kind of an error which says that the resource of its topic is forbidden, and
+// reports false for any other error. The resource does not count there either, so a missing RoleBinding
+// is one problem.
+func refusalKind(e *topicError) (_ kind, ok bool) {
+	const predicate = " is forbidden"
+	switch e.err.(type) { //nolint:errorlint // as in kindsOf
+	case *topicError, *summary:
+		return 0, false
+	}
+	resource, _, _ := strings.Cut(e.topic, " ")
+	text := clip(textOf(e.err), MaxText)
+	before, after, ok := strings.Cut(text, resource+predicate)
+	if !ok {
+		return 0, false
+	}
+	return kindOf(nil, before+predicate+after), true
+}
+
+// wrappedKinds returns the kinds of an error that wraps the result of About, Join or Set.Err, and has
+// that result's text within its own. They are the kinds of that result, and one for the words around it
+// if there are any. So a start that fails with its reported problems adds no new one. It reports false
+// for any other error, and calls user code.
+func wrappedKinds(err error, text string) (all []kind, ok bool) {
+	inner := wrappedProblems(err)
+	if inner == nil {
+		return nil, false
+	}
+	before, after, ok := strings.Cut(text, inner.Error())
+	if !ok {
+		return nil, false
+	}
+	all = kindsOf(inner)
+	if around := before + after; around != "" {
+		all = append(all, kindOf(nil, around))
+	}
+	return all, true
+}
+
+// wrappedProblems returns the first summary or topicError in err's chain of single causes, or nil.
+func wrappedProblems(err error) error {
+	// Unwrap panics on a nil pointer, which then wraps nothing.
+	defer func() { _ = recover() }()
+	for range mostCauses {
+		err = errors.Unwrap(err)
+		switch err.(type) { //nolint:errorlint // this is the walk of the chain
+		case nil, *summary, *topicError:
+			return err
+		}
+	}
+	return nil
 }
 
 // AreAlike reports whether two stored errors are known to be the same problem. It calls no user code.

@@ -99,3 +99,21 @@ func TestFlappingHidesNoNewProblem(t *testing.T) {
 		assert.Equal(t, true, d.Failed("", syscall.ECONNREFUSED))
 	})
 }
+
+func TestARefusalOfSeveralResourcesIsOneProblem(t *testing.T) {
+	refusals := func(resources ...string) error {
+		var set problems.Set
+		for _, resource := range resources {
+			set.Put(resource, problems.Keep(fmt.Errorf("failed to list: %s is forbidden", resource)))
+		}
+		return set.Err()
+	}
+	var d problems.Damper
+	assert.Equal(t, true, d.Failed("", refusals("pods")))
+	assert.Equal(t, false, d.Failed("", refusals("pods", "things.example.com")))
+	assert.Equal(t, false, d.Failed("", fmt.Errorf("%w", refusals("secrets", "pods"))))
+	assert.Equal(t, true, d.Failed("", fmt.Errorf("it is being deleted: %w", refusals("secrets", "pods"))))
+	assert.Equal(t, false, d.Failed("", fmt.Errorf("it is being deleted: %w", refusals("pods"))))
+	assert.Equal(t, true, d.Failed("", fmt.Errorf("%w", problems.About("pods", syscall.ECONNRESET))))
+	assert.Equal(t, refusals("pods", "secrets").Error(), refusals("secrets", "pods").Error())
+}

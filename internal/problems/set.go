@@ -156,6 +156,8 @@ func (s *Set) Err() error {
 		shown: s.oldestAndNewest(),
 		count: s.Len(),
 		all:   func() []error { return heldAt(history, version) },
+		// A text that has all the problems must not depend on which of them came first.
+		isSorted: s.Len() <= mostShown,
 	}
 }
 

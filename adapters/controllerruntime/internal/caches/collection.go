@@ -1,6 +1,7 @@
 package caches
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -27,10 +28,13 @@ type Collection struct {
 	namespace string
 }
 
-// Collections returns a Collection for each kind that some cache watches in namespace. The error names
-// the optional kinds that are not watched, although they may be installed.
+// Collections returns a Collection for each kind that some cache watches in namespace, sorted by kind.
+// The error names the optional kinds that are not watched, although they may be installed.
 func (g *Group) Collections(namespace string) (all []Collection, unknown error) {
-	for inf := range g.informers {
+	byKind := func(a, b *Informer) int {
+		return cmp.Or(cmp.Compare(a.id.gvk.Kind, b.id.gvk.Kind), cmp.Compare(a.id.gvk.Group, b.id.gvk.Group))
+	}
+	for _, inf := range slices.SortedFunc(g.informers, byKind) {
 		collection, err := inf.collection(namespace)
 		if err == nil {
 			all = append(all, collection)

@@ -1,0 +1,121 @@
+package controllerruntime_test
+
+import (
+	"log/slog"
+	"net/http"
+	"path"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure/tenure/adapters/controllerruntime"
+	"github.com/tenure/tenure/adapters/events"
+	"github.com/tenure/tenure/lifecycle"
+)
+
+// A journal keeps the lines of a log, and a line for each Event.
+type journal struct {
+	mu    sync.Mutex
+	lines []string
+}
+
+// options returns those of a Lifecycle that logs to j.
+func (j *journal) options() lifecycle.Options {
+	withoutTime := func(_ []string, attr slog.Attr) slog.Attr {
+		if attr.Key == slog.TimeKey {
+			return slog.Attr{}
+		}
+		return attr
+	}
+	handler := slog.NewTextHandler(j, &slog.HandlerOptions{ReplaceAttr: withoutTime})
+	return lifecycle.Options{Logger: slog.New(handler)}
+}
+
+func (j *journal) add(line string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.lines = append(j.lines, line)
+}
+
+func (j *journal) Write(line []byte) (int, error) {
+	j.add(strings.TrimSpace(string(line)))
+	return len(line), nil
+}
+
+// Event implements events.Recorder.
+func (j *journal) Event(_ runtime.Object, eventType, reason, message string) {
+	j.add(eventType + " " + reason + ": " + message)
+}
+
+// want checks that the lines which contain filter are as many as parts, and that each has its part.
+func (j *journal) want(t *testing.T, filter string, parts ...string) {
+	t.Helper()
+	synctest.Wait()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	var got []string
+	for _, line := range j.lines {
+		if !strings.Contains(line, filter) {
+			continue
+		}
+		if i := len(got); i < len(parts) && strings.Contains(line, parts[i]) {
+			line = parts[i]
+		}
+		got = append(got, line)
+	}
+	if diff := cmp.Diff(parts, got); diff != "" {
+		t.Errorf("lines with %q (-want +got):\n%s", filter, diff)
+	}
+}
+
+func TestAMissingRoleBindingIsReportedOnceForAllKinds(t *testing.T) {
+	var j journal
+	opts := rigOptions{tenants: controllerruntime.Options{Lifecycle: j.options()}}
+	withCache(t, opts, func(t *testing.T, r *rig) {
+		events.Record(r.tenants.Lifecycle(), &j, events.Namespace)
+		// The kind that is refused last changes from time to time.
+		var slowest atomic.Value
+		slowest.Store("configmaps")
+		r.server.onRequest = func(req *http.Request) {
+			time.Sleep(time.Millisecond)
+			if path.Base(req.URL.Path) == slowest.Load() {
+				time.Sleep(100 * time.Millisecond)
+			}
+		}
+		r.server.fail("early", http.StatusForbidden)
+		r.server.fail("late", http.StatusForbidden)
+
+		// One tenant runs before the kinds are known, as at an operator's boot.
+		r.start("early")
+		for _, kind := range []client.Object{&corev1.ConfigMap{}, &corev1.Secret{}} {
+			_, err := r.cache.GetInformer(t.Context(), kind, cache.BlockUntilSynced(false))
+			must(t, err)
+		}
+		r.addTenant("late")
+		for _, resource := range []string{"configmaps", "secrets", "configmaps"} {
+			slowest.Store(resource)
+			time.Sleep(2 * time.Minute)
+		}
+
+		j.want(t, `level=WARN msg="subscriber is degraded"`, "key=early")
+		for _, name := range []string{"early", "late"} {
+			j.want(t, `level=WARN msg="subscriber failed" key=`+name, `err="configmaps: `)
+			j.want(t, "Warning Failed: The tenant "+name, "subscriber cache: configmaps: ")
+		}
+		j.want(t, "Warning Degraded", "early")
+		for _, line := range j.lines {
+			if strings.Count(line, "secrets is forbidden") > 1 {
+				t.Errorf("a line has an error twice: %s", line)
+			}
+		}
+	})
+}
