@@ -145,9 +145,14 @@ func (o *offboarder[K]) Run(ctx context.Context, sink lifecycle.Sink[K]) error {
 	if o.ran.Swap(true) {
 		return errors.New("offboard: Run was called twice")
 	}
-	name := strings.TrimSpace("records " + o.opts.Name)
+	// Without records there is nothing to sync, so the status shows only the wrapped source.
+	hasRecords := o.opts.Records != nil
+	name := "offboarding"
+	if hasRecords {
+		name = "records " + o.opts.Name
+	}
 	return inner.Serve(ctx, sink, name, o.shape, func(node *claims.Node[K]) error {
-		slots := node.Wrap(1, func([]*claims.Node[K]) claims.Hooks[K] { return claims.Hooks[K]{OwnSync: true} })
+		slots := node.Wrap(1, func([]*claims.Node[K]) claims.Hooks[K] { return claims.Hooks[K]{OwnSync: hasRecords} })
 		records := newStore(node, o.opts.Records, o.opts.Name)
 		if err := records.connect(o.steps(records)); err != nil {
 			return fmt.Errorf("offboard: %w", err)
