@@ -168,8 +168,14 @@ func (n *Node[K]) tellProblem(set *problems.Set, topic string, err error) {
 func (n *Node[K]) ownErr() error { return problems.Join(n.problems.Err(), n.input.Err()) }
 
 func (n *Node[K]) status() Status {
+	name := n.name
+	if n.awaitsRecords {
+		// A source gives its own name only when it runs. The wait is not an error of this source, because
+		// the records report what is wrong with them.
+		name += " (waits for the records)"
+	}
 	return Status{
-		Name:      n.name,
+		Name:      name,
 		Synced:    n.isOwnSynced(),
 		Err:       n.ownErr(),
 		OnlyInput: n.problems.Len() == 0 && n.input.Len() > 0,

@@ -31,6 +31,8 @@ type Node[K comparable] struct {
 	sharded   bool     // the node is a shard source, or within one
 	ended     bool     // its source has failed or was cancelled
 	successor *Node[K] // the source that was run in the same slot after that
+	// awaitsRecords says that the slot's source is not run until the records have been listed.
+	awaitsRecords bool
 
 	facts    map[K]fact
 	registry *Registry[K] // nil for most sources

@@ -143,10 +143,18 @@ func (n *Node[K]) AwaitRecords(ctx context.Context, shape Shape) bool {
 	if listed == nil || shape.offboards > 0 {
 		return true
 	}
+	n.setAwaitsRecords(true)
+	defer n.setAwaitsRecords(false)
 	select {
 	case <-listed:
 		return true
 	case <-ctx.Done():
 		return false
 	}
+}
+
+func (n *Node[K]) setAwaitsRecords(awaits bool) {
+	n.space.Lock()
+	defer n.space.Unlock()
+	n.awaitsRecords = awaits
 }
