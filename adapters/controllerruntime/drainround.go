@@ -49,6 +49,9 @@ func (d *drain) checkServer(ctx context.Context, mayStrip bool) *round {
 			if !d.isBlockedBy(obj) {
 				return
 			}
+			if d.strips {
+				d.tenant.noteFound()
+			}
 			if !d.mustStrip(collection, obj) {
 				r.left = append(r.left, newLeftover(collection, obj))
 				return
@@ -56,6 +59,9 @@ func (d *drain) checkServer(ctx context.Context, mayStrip bool) *round {
 			if mayStrip {
 				d.tenant.wasStripped.Store(true)
 				isOutdated, err := remover.strip(ctx, obj)
+				if d.strips && err == nil && !isOutdated {
+					d.tenant.noteStripped(obj)
+				}
 				r.isOutdated = r.isOutdated || isOutdated
 				r.addError(collection, err)
 			}

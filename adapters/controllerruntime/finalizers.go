@@ -18,10 +18,14 @@ const stripRetryDelay = 500 * time.Millisecond
 // drainFinalizers removes Options.Finalizers from a deselected namespace. It is the offboard source's
 // Drain.
 func (t *Tenants) drainFinalizers(ctx context.Context, namespace string) error {
+	if tenant, isRunning := t.running.Get(namespace); isRunning {
+		t.noteCachedFinalizers(tenant)
+	}
 	d := t.newStrippingDrain(namespace)
 	if err := d.run(ctx); err != nil {
 		return err
 	}
+	t.logDrained(d.tenant)
 	d.tenant.mu.Lock()
 	defer d.tenant.mu.Unlock()
 	d.tenant.isClean = true
@@ -106,6 +110,8 @@ func (d *drain) stripWithRetries(ctx context.Context) (err error) {
 func (t *Tenants) undoDrain(tenant *tenantRun) {
 	tenant.setDrainMode(t.initialDrainMode())
 	tenant.forgetFinishedDeletions()
+	// The next drain counts from zero.
+	tenant.takeTally()
 	all, _ := t.group.Collections(tenant.name)
 	for _, collection := range all {
 		collection.ReplayAll()

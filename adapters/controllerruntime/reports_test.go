@@ -1,6 +1,7 @@
 package controllerruntime_test
 
 import (
+	"fmt"
 	"log/slog"
 	"net/http"
 	"path"
@@ -117,5 +118,59 @@ func TestAMissingRoleBindingIsReportedOnceForAllKinds(t *testing.T) {
 				t.Errorf("a line has an error twice: %s", line)
 			}
 		}
+	})
+}
+
+func TestADrainLogsWhatItRemovedAndWhatIsLeft(t *testing.T) {
+	var j journal
+	opts := controllerruntime.Options{Finalizers: []string{"example.com/thing"}, Lifecycle: j.options()}
+	withManager(t, rigOptions{tenants: opts}, func(t *testing.T, r *rig) {
+		r.addController(doNothing)
+		r.create("right", "x", "example.com/thing", "other.io/b")
+		r.create("right", "y", "example.com/thing", "other.io/b", "example.com/a")
+		r.create("right", "z")
+		r.create("foreign", "x", "other.io/b", "example.com")
+		r.create("mistyped", "x", "example.com/things")
+		for i := range 30 {
+			r.create("crowded", fmt.Sprint("x", i), fmt.Sprintf("a.io/%02d", 29-i), "example.com/things")
+		}
+		names := []string{"right", "foreign", "mistyped", "crowded", "empty"}
+		r.start(names...)
+		for _, name := range names {
+			<-r.deselect(name)
+		}
+
+		j.want(t, `level=INFO msg="drain`,
+			`key=right removedFromObjects=2 otherFinalizers="example.com/a, other.io/b"`,
+			`key=foreign removedFromObjects=0 otherFinalizers="example.com, other.io/b"`,
+			`key=empty removedFromObjects=0 otherFinalizers=""`,
+		)
+		j.want(t, `level=WARN msg="drain`,
+			`key=mistyped removedFromObjects=0 otherFinalizers=example.com/things finalizers=example.com/thing`,
+			`a.io/08, a.io/09 and more" finalizers=example.com/thing sameDomain=example.com/things`,
+		)
+	})
+}
+
+func TestADrainCountsTheObjectsOfAllItsAttempts(t *testing.T) {
+	var j journal
+	opts := controllerruntime.Options{Finalizers: []string{"example.com/thing"}, Lifecycle: j.options()}
+	withManager(t, rigOptions{tenants: opts}, func(t *testing.T, r *rig) {
+		// The first attempt strips x, and fails at y.
+		failOnce := sync.OnceFunc(func() {
+			r.server.fail("a", http.StatusInternalServerError)
+			time.AfterFunc(10*time.Second, func() { r.server.fail("a", 0) })
+		})
+		r.server.onRequest = func(req *http.Request) {
+			if path.Base(req.URL.Path) == "y" {
+				failOnce()
+			}
+		}
+		r.addController(doNothing)
+		r.create("a", "x", "example.com/thing")
+		r.create("a", "y", "example.com/thing")
+		r.start("a")
+		<-r.deselect("a")
+		j.want(t, `msg="drain`, "key=a removedFromObjects=2")
 	})
 }

@@ -40,6 +40,7 @@ type tenantRun struct {
 	isClean   bool            // its drain has finished, and no reconcile has run since
 	stopCtx   context.Context // set once its stop admits deletions, and ends when the stop waits no longer
 	failure   error           // the last error of a deletion's reconcile
+	tally     drainTally      // of the drain that is under way
 	deletions
 }
 
