@@ -1,6 +1,7 @@
 package controllerruntime_test
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -21,6 +22,7 @@ import (
 	"github.com/tenure/tenure/adapters/controllerruntime"
 	"github.com/tenure/tenure/adapters/events"
 	"github.com/tenure/tenure/lifecycle"
+	"github.com/tenure/tenure/resolver/offboard"
 )
 
 // A journal keeps the lines of a log, and a line for each Event.
@@ -173,4 +175,30 @@ func TestADrainCountsTheObjectsOfAllItsAttempts(t *testing.T) {
 		<-r.deselect("a")
 		j.want(t, `msg="drain`, "key=a removedFromObjects=2")
 	})
+}
+
+func TestOffboardingWithoutRecordsIsWarnedOfAtTheStart(t *testing.T) {
+	finalizers := []string{"example.com/thing"}
+	departed := func(context.Context, offboard.Departure[string]) error { return nil }
+	records := controllerruntime.Records{Namespace: "own", Name: "app"}
+	warning := []string{"level=WARN"}
+	for name, test := range map[string]struct {
+		opts controllerruntime.Options
+		want []string
+	}{
+		"neither":    {},
+		"finalizers": {opts: controllerruntime.Options{Finalizers: finalizers}, want: warning},
+		"departed":   {opts: controllerruntime.Options{Departed: departed}, want: warning},
+		"both":       {opts: controllerruntime.Options{Finalizers: finalizers, Departed: departed}, want: warning},
+		"records":    {opts: controllerruntime.Options{Finalizers: finalizers, Records: records}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var j journal
+			test.opts.Lifecycle = j.options()
+			withCache(t, rigOptions{tenants: test.opts}, func(t *testing.T, r *rig) {
+				r.start()
+				j.want(t, "without Options.Records", test.want...)
+			})
+		})
+	}
 }

@@ -152,6 +152,11 @@ func (t *Tenants) register() (err error) {
 
 // run blocks until ctx has ended and every tenant has stopped.
 func (t *Tenants) run(ctx context.Context) error {
+	if t.opts.offboards() && t.opts.Records == (Records{}) {
+		t.opts.Lifecycle.Logger.Warn("Options.Finalizers or Departed is set without Options.Records: " +
+			"a tenant that leaves while the operator is down, or whose drain a restart or a change of leader " +
+			"interrupts, is not drained and gets no call of Departed; set Options.Records to prevent that")
+	}
 	return t.lifecycle.Run(shard.WithLeader(ctx, &t.leadership), t.assembly.source)
 }
 
