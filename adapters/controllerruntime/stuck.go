@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -68,9 +69,24 @@ func (t *Tenants) whatIsStuck(ctx context.Context, tenant *tenantRun) error {
 			what = fmt.Sprintf("1 object of kind %s,", collection.Kind())
 		}
 		return fmt.Errorf("the namespace is being deleted, and waits for %s %s with the finalizers %q: %w",
-			what, first.GetName(), first.GetFinalizers(), why)
+			what, first.GetName(), first.GetFinalizers(), t.withRemedy(why))
 	}
 	return nil
+}
+
+// withRemedy adds to a 403 in a terminating namespace how the operator can keep its rights there. It
+// returns any other error as it is.
+func (t *Tenants) withRemedy(err error) error {
+	// Such a namespace also answers each create with a 403, which no right would change.
+	lacksRights := apierrors.IsForbidden(err) && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
+	if !lacksRights {
+		return err
+	}
+	remedy := "grant the rights to the finalized kinds in a ClusterRole"
+	if !t.opts.holdsRights() {
+		remedy += ", or set Options.Rights"
+	}
+	return fmt.Errorf("%w; %s", err, remedy)
 }
 
 // awaitsFinalizer reports whether obj is being deleted, and holds a finalizer of the operator's.

@@ -82,7 +82,7 @@ func (t *Tenants) startCache(ctx context.Context, scope *lifecycle.Scope[string]
 	}
 	if status, _ := t.lifecycle.Status(scope.Key()); status.Terminating {
 		return fmt.Errorf("the namespace is being deleted and accepts no new RoleBinding, "+
-			"so objects that hold the operator's finalizers keep it from going: %w", err)
+			"so any objects that hold the operator's finalizers will keep it from going: %w", t.withRemedy(err))
 	}
 	return err
 }
