@@ -12,8 +12,9 @@ export TENURE_FISSION_CRDS
 
 .PHONY: test test-oldest test-install test-released test-alerts repin vet lint bench bench-cluster bench-memory soak
 
+# e2e goes first, so that the other packages run while it waits for its servers.
 test:
-	assets=$$(bash hack/testbins.sh) && KUBEBUILDER_ASSETS="$$assets" go test $(TESTFLAGS) $(PACKAGES)
+	assets=$$(bash hack/testbins.sh) && KUBEBUILDER_ASSETS="$$assets" go test $(TESTFLAGS) ./e2e $(PACKAGES)
 
 # Outside the workspace, each module gets the oldest client-go or
 # controller-runtime that it supports.
