@@ -166,10 +166,26 @@ func TestAReconcilerThatPanicsDoesNotHoldUpAStop(t *testing.T) {
 	})
 }
 
+// inOuterScope returns a context that has a logger and the scope of another Lifecycle, as that of a
+// manager for each cluster would. The scope runs until the test ends.
+func inOuterScope(t *testing.T) context.Context {
+	var inScope context.Context
+	outer := lifecycle.New[string](lifecycle.Options{})
+	must(t, outer.Register("manager", lifecycle.StartFunc[string](func(_ context.Context, scope *lifecycle.Scope[string]) error {
+		inScope = scope.Context()
+		return nil
+	})))
+	done := make(chan error)
+	go func() { done <- outer.Run(t.Context(), nil) }()
+	t.Cleanup(func() { must(t, <-done) })
+	must(t, outer.Add(t.Context(), "cluster"))
+	return log.IntoContext(context.WithoutCancel(inScope), logr.Discard())
+}
+
 func TestAReconcileDuringAStopHasTheValuesOfTheStopAndOfItsController(t *testing.T) {
 	for departure, wantGone := range map[lifecycle.Departure]bool{lifecycle.Deleted: true, lifecycle.Deselected: false} {
 		t.Run(fmt.Sprint(departure), func(t *testing.T) {
-			withManager(t, rigOptions{}, func(t *testing.T, r *rig) {
+			withManager(t, rigOptions{baseContext: inOuterScope}, func(t *testing.T, r *rig) {
 				logger := funcr.New(func(_, line string) { r.log(line) }, funcr.Options{})
 				type observation struct {
 					cause          lifecycle.Cause

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure/tenure/adapters/controllerruntime/internal/caches"
@@ -102,8 +103,7 @@ func (a *attempt[R]) runInTenant(ctx context.Context) (isComplete bool) {
 	isRecorded := a.tenants.markServed(tenant)
 	if stopCtx := admitted.stopCtx; stopCtx != nil {
 		// The scope has stopped and runs nothing more, so the reconcile is tied to the stop itself.
-		withStopValues := withFallback{Context: ctx, fallback: context.WithoutCancel(stopCtx)}
-		inStop, cancel := signals.Either(withStopValues, stopCtx)
+		inStop, cancel := signals.Either(withValuesOfStop(ctx, stopCtx), stopCtx)
 		defer cancel()
 		a.run(inStop, ctx, stopCtx)
 		return stopCtx.Err() == nil
@@ -120,19 +120,25 @@ func (a *attempt[R]) runInTenant(ctx context.Context) (isComplete bool) {
 	return a.hasRun && admitted.scope.Context().Err() == nil
 }
 
-// withFallback is a context that asks fallback for the values that it lacks. It gives a reconcile
-// during a tenant's stop the values of that stop, so that lifecycle.CauseOf and lifecycle.Gone answer
-// for the tenant, while the controller's own values, such as its logger, come first.
-type withFallback struct {
-	context.Context
-	fallback context.Context
+// withValuesOfStop returns the context of a reconcile with the values of a tenant's stop, so that
+// lifecycle.CauseOf and lifecycle.Gone answer for the tenant. The stop's values come first, because
+// ctx has a scope too if the manager runs in one. Only the controller's logger must win over them.
+func withValuesOfStop(ctx, stopCtx context.Context) context.Context {
+	joined := overlay{Context: ctx, values: context.WithoutCancel(stopCtx)}
+	return log.IntoContext(joined, log.FromContext(ctx))
 }
 
-func (c withFallback) Value(key any) any {
-	if value := c.Context.Value(key); value != nil {
+// An overlay is a context that ends with the embedded one, and looks in another for its values first.
+type overlay struct {
+	context.Context
+	values context.Context
+}
+
+func (c overlay) Value(key any) any {
+	if value := c.values.Value(key); value != nil {
 		return value
 	}
-	return c.fallback.Value(key)
+	return c.Context.Value(key)
 }
 
 // enter counts the request as in flight if the tenant admits it, and the caller must then call leave.

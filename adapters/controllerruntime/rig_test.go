@@ -54,6 +54,8 @@ type rigOptions struct {
 	wrapSource func(lifecycle.Source[string]) (lifecycle.Source[string], error)
 	// editConfig may change the config for the server.
 	editConfig func(*rest.Config)
+	// baseContext may make the context under which the manager runs its runnables.
+	baseContext func(*testing.T) context.Context
 }
 
 // withCache runs test in a synctest bubble, on a rig that has only a cache.
@@ -76,6 +78,10 @@ func withManager(t *testing.T, opts rigOptions, test func(*testing.T, *rig)) {
 		r, config := newRig(t, opts)
 		managerOpts := managerOptions()
 		managerOpts.Cache = opts.cache
+		if opts.baseContext != nil {
+			base := opts.baseContext(t)
+			managerOpts.BaseContext = func() context.Context { return base }
+		}
 		var err error
 		r.mgr, err = r.tenants.NewManager(config, managerOpts)
 		must(t, err)

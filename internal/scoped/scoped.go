@@ -1,4 +1,4 @@
-// Package scoped gives package informerset two operations of a lifecycle.Scope that users do
+// Package scoped gives this module's packages two operations of a lifecycle.Scope that users do
 // not need, and that the Scope therefore does not export.
 package scoped
 

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/tenure/tenure/internal/scoped"
 	"github.com/tenure/tenure/lifecycle"
 )
 
@@ -56,9 +57,9 @@ func (t *tenant) forward(w http.ResponseWriter, req *http.Request, b *backend) {
 // handle cancels it and calls cutOff with the time at which its reads and writes are to fail.
 // cutOff is never called after handle has returned.
 func (t *tenant) handle(w http.ResponseWriter, req *http.Request, b *backend, cutOff func(at time.Time)) {
-	err := t.scope.Do(req.Context(), func(inScope context.Context) error {
-		// The stop cancels inScope at once, so the handler gets only its values.
-		ctx, cancel := context.WithCancelCause(withValues{Context: req.Context(), values: context.WithoutCancel(inScope)})
+	err := t.scope.Do(req.Context(), func(context.Context) error {
+		// The stop cancels the context of Do at once, so the handler gets another that has the scope.
+		ctx, cancel := context.WithCancelCause(scoped.Of(t.scope).Attach(req.Context()))
 		defer cancel(nil)
 		isCutOff := make(chan struct{})
 		stopWaiting := context.AfterFunc(t.graceOver, func() {
@@ -79,21 +80,6 @@ func (t *tenant) handle(w http.ResponseWriter, req *http.Request, b *backend, cu
 		// The stop has begun since the route was chosen.
 		unavailable(w)
 	}
-}
-
-// A withValues is a context that ends with the embedded one, and has the values of another.
-type withValues struct {
-	context.Context
-	values context.Context
-}
-
-// Value falls back on the embedded context, because that is where package context looks for the
-// cause of a cancellation.
-func (c withValues) Value(key any) any {
-	if value := c.values.Value(key); value != nil {
-		return value
-	}
-	return c.Context.Value(key)
 }
 
 // connectionOf returns the ResponseWriter behind w that has deadlines, or nil. Fission's
