@@ -120,7 +120,7 @@ func (h *hold) reconcile(ctx context.Context, _ string) error {
 		err = h.handleDeletion(ctx, untilChange, found)
 	default:
 		// Another program's finalizer keeps a binding that has been released.
-		err = h.checkUnread(h.role, found.roleErr)
+		err = h.checkUnread(ctx, h.role, found.roleErr)
 	}
 	return errors.Join(err, formerErr)
 }

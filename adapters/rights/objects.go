@@ -161,6 +161,15 @@ func (h *Holder) hasFinalizer(obj object) bool {
 // lacksFinalizer reports whether obj exists without the finalizer.
 func (h *Holder) lacksFinalizer(obj object) bool { return obj != nil && !h.hasFinalizer(obj) }
 
+// namespaceOfHeldDeletion returns the namespace of an object that has the binding's name and the finalizer,
+// and is being deleted. It returns "" for any other.
+func (h *Holder) namespaceOfHeldDeletion(obj object) string {
+	if h.hasFinalizer(obj) && isBeingDeleted(obj) && obj.GetName() == h.opts.Binding {
+		return obj.GetNamespace()
+	}
+	return ""
+}
+
 func isBeingDeleted(obj object) bool { return obj != nil && obj.GetDeletionTimestamp() != nil }
 
 // roleOf returns the name of the Role that binding names. That is "" if there is no binding, or it names a

@@ -134,21 +134,29 @@ func (p *pair) release(ctx context.Context, s snapshot) error {
 	if err := p.removeFinalizer(ctx, second); err != nil {
 		return err
 	}
-	return p.checkUnread(p.role, s.roleErr)
+	return p.checkUnread(ctx, p.role, s.roleErr)
 }
 
 // checkUnread is called when a release of role is over, with the error of reading it, or nil. It returns an
 // error if the Role has been left with the finalizer, as when the Holder has lost its right to Roles. A Role
 // that the Holder has never been able to read is taken not to have the finalizer.
-func (p *pair) checkUnread(role string, readErr error) error {
+func (p *pair) checkUnread(ctx context.Context, role string, readErr error) error {
 	if role != p.heldRole {
 		return nil
 	}
-	if readErr != nil {
-		return fmt.Errorf("the Role %s keeps the finalizer %s: %w", role, p.opts.Finalizer, readErr)
+	if readErr != nil && !p.isNamespaceGone(ctx) {
+		return fmt.Errorf("the Role %s keeps the finalizer %s until it can be read or its namespace has gone: %w",
+			role, p.opts.Finalizer, readErr)
 	}
 	p.heldRole = ""
 	return nil
+}
+
+// isNamespaceGone reports whether the namespace is known not to exist. The server refuses a read of Roles
+// there just as it does anywhere else.
+func (p *pair) isNamespaceGone(ctx context.Context) bool {
+	namespace, err := p.findUrgently(ctx, namespaceKind, "", p.namespace)
+	return err == nil && namespace == nil
 }
 
 // revokeRole releases a Role that is being deleted. The binding keeps its finalizer, unless that could not be
@@ -191,7 +199,7 @@ func (p *pair) releaseFormerRole(ctx context.Context) error {
 	if err := p.removeFinalizer(ctx, role); err != nil {
 		return err
 	}
-	if err := p.checkUnread(p.formerRole, readErr); err != nil {
+	if err := p.checkUnread(ctx, p.formerRole, readErr); err != nil {
 		return err
 	}
 	p.formerRole = ""

@@ -131,8 +131,8 @@ func TestThreeHundredTenantsAreAllHeldAtFiveRequestsASecond(t *testing.T) {
 		}
 		assert.Equal(t, 2*n, held)
 		assert.Equal(t, nil, lc.Health().SourceErr)
-		// Each object costs a read, a patch and the list of its watch. The cluster-wide watch has one list.
-		assert.Equal(t, 6*n+1, server.requests.Load())
+		// Each object costs a read, a patch and the list of its watch. Each cluster-wide watch has one list.
+		assert.Equal(t, 6*n+2, server.requests.Load())
 	})
 }
 

@@ -9,7 +9,8 @@
 //
 // A namespace that left while the process was down is released when its departure ends,
 // if package offboard has a record of it. Otherwise it is released once its binding is
-// deleted, which the Holder learns from one cluster-wide watch.
+// deleted, which the Holder learns from a cluster-wide watch. A second one finds a Role that
+// is deleted after its binding was released without it, if it has the binding's name.
 //
 // It needs list, watch and patch on the two objects from a ClusterRole, as rights that
 // came through them would end halfway, and list on namespaces.
@@ -79,12 +80,13 @@ func New(client dynamic.Interface, opts Options) (*Holder, error) {
 // that the Holder is not started for. If a wrapper hides Bind, that begins with the first Start.
 func (h *Holder) Bind(lc *lifecycle.Lifecycle[string]) { h.sweeperOf(lc) }
 
-// sweeperOf returns the sweeper of lc, which it starts at the first call.
+// sweeperOf returns the sweeper of lc. The first call starts that, and the watch for orphans.
 func (h *Holder) sweeperOf(lc *lifecycle.Lifecycle[string]) *sweeper {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.sweepers[lc] == nil {
 		h.sweepers[lc] = startSweeper(h, lc)
+		watchOrphans(h, lc.Root())
 	}
 	return h.sweepers[lc]
 }

@@ -180,31 +180,90 @@ func TestARoleThatOutlivesItsBindingIsReleased(t *testing.T) {
 }
 
 func TestARoleThatCanNoLongerBeReadIsReportedAndReleasedWhenTheRightReturns(t *testing.T) {
-	listOfRoles := memserver.Request{Verb: "list", Resource: "roles", Namespace: "blue"}
 	for name, leave := range map[string]func(*fixture){
 		"revoked": func(f *fixture) { f.delete("roles", "rolebindings") },
 		"terminating": func(f *fixture) {
 			f.finishWith(func(context.Context) error { return nil })
 			f.delete("namespaces", "roles", "rolebindings")
 		},
-		"deselected": func(f *fixture) {
-			ctx, cancel := context.WithTimeout(f.Context(), time.Minute)
-			defer cancel()
-			assert.ErrorIs(f, f.lc.Remove(ctx, "blue"), context.DeadlineExceeded)
-		},
+		"deselected": (*fixture).deselectWithoutTheRightToRoles,
 	} {
 		t.Run(name, func(t *testing.T) {
 			inTenant(t, func(f *fixture) {
-				f.fail(listOfRoles, apierrors.NewForbidden(rbacv1.Resource("roles"), "", errors.New("no right")))
+				f.allowRoles(false)
 				leave(f)
 				f.expectHeld("roles")
 				status, _ := f.lc.Status("blue")
 				assert.ErrorContains(f, status.Err, "the Role app keeps the finalizer", "forbidden")
-				f.fail(listOfRoles, nil)
+				f.allowRoles(true)
 				f.expectHeld()
 			})
 		})
 	}
+}
+
+// allowRoles grants or withdraws the right to list Roles, in the tenant and in the whole cluster.
+func (f *fixture) allowRoles(isAllowed bool) {
+	var err error
+	if !isAllowed {
+		err = apierrors.NewForbidden(rbacv1.Resource("roles"), "", errors.New("no right"))
+	}
+	for _, namespace := range []string{"blue", ""} {
+		f.fail(memserver.Request{Verb: "list", Resource: "roles", Namespace: namespace}, err)
+	}
+}
+
+// deselectWithoutTheRightToRoles leaves the Role with the finalizer, and the key in its stop.
+func (f *fixture) deselectWithoutTheRightToRoles() {
+	f.Helper()
+	f.allowRoles(false)
+	ctx, cancel := context.WithTimeout(f.Context(), time.Minute)
+	defer cancel()
+	assert.ErrorIs(f, f.lc.Remove(ctx, "blue"), context.DeadlineExceeded)
+	f.expectHeld("roles")
+}
+
+func TestARoleThatCannotBeReadHoldsUpNoDepartureOnceItsNamespaceHasGone(t *testing.T) {
+	inTenant(t, func(f *fixture) {
+		f.deselectWithoutTheRightToRoles()
+		f.remove("namespaces")
+		time.Sleep(time.Minute)
+		_, isLeaving := f.lc.Status("blue")
+		assert.Equal(f, false, isLeaving, "the key is still leaving")
+	})
+}
+
+func TestARoleThatAnEarlierProcessCouldNotReleaseIsReleasedWhenItIsDeleted(t *testing.T) {
+	for name, source := range map[string]lifecycle.Source[string]{
+		"in a tenant": resolver.Static("blue"),
+		"elsewhere":   resolver.Static[string](),
+	} {
+		t.Run(name, func(t *testing.T) {
+			inTenant(t, func(f *fixture) {
+				f.allowRoles(false)
+				f.finishWith(func(context.Context) error { return nil })
+				f.delete("namespaces", "roles", "rolebindings")
+				f.expectHeld("roles")
+				f.remove("rolebindings")
+				f.shutDown()
+
+				f.run(lifecycle.Options{}, source)
+				f.expectHeld("roles")
+				f.allowRoles(true)
+				f.expectHeld()
+			})
+		})
+	}
+	t.Run("later", func(t *testing.T) {
+		inTenant(t, func(f *fixture) {
+			f.shutDown()
+			f.remove("rolebindings")
+			f.run(lifecycle.Options{}, resolver.Static[string]())
+			f.expectHeld("roles")
+			f.delete("roles")
+			f.expectHeld()
+		})
+	})
 }
 
 func TestAForbiddenFromFinishedReleases(t *testing.T) {

@@ -176,14 +176,8 @@ type deletions struct{ *sweeper }
 
 // Keep returns the namespace of a binding that has the finalizer and is being deleted, and "" for any other.
 func (d deletions) Keep(obj runtime.Object) (namespace string) {
-	binding, ok := obj.(object)
-	if !ok || binding.GetName() != d.holder.opts.Binding {
-		return ""
-	}
-	if isBeingDeleted(binding) && d.holder.hasFinalizer(binding) {
-		return binding.GetNamespace()
-	}
-	return ""
+	binding, _ := obj.(object)
+	return d.holder.namespaceOfHeldDeletion(binding)
 }
 
 func (d deletions) Replace(namespaces []string) {
@@ -222,13 +216,15 @@ func (d deletions) Delete(obj runtime.Object) {
 	}
 }
 
-func (d deletions) Watching() { d.Trouble(nil) }
+func (d deletions) Watching()         { d.Trouble(nil) }
+func (d deletions) Trouble(err error) { d.holder.reportWatch(d.lc.Root(), bindingKind, err) }
 
-// Trouble reports the watch's errors in the root scope. It leaves out a refusal, because a program may have
-// its rights in each namespace only. The watch is still retried, in case they are granted later.
-func (d deletions) Trouble(err error) {
+// reportWatch reports the errors of a cluster-wide watch in the root scope. It leaves out a refusal, because
+// a program may have its rights in each namespace only, or none to Roles. The watch is still retried, in case
+// they are granted later.
+func (h *Holder) reportWatch(root *lifecycle.Scope[string], kind string, err error) {
 	if apierrors.IsForbidden(err) {
 		err = nil
 	}
-	d.lc.Root().Report("rights: RoleBindings named "+d.holder.opts.Binding, err)
+	root.Report("rights: "+kind+"s named "+h.opts.Binding, err)
 }
