@@ -99,7 +99,10 @@ func (t *Tenants) logDrained(tenant *tenantRun) {
 		"removedFromObjects", len(tally.stripped),
 		"otherFinalizers", others.String(),
 	)
-	if tally.hasFound || len(similar.names) == 0 {
+	// An earlier run may have removed all of the finalizers, so to find none says nothing of their names.
+	status, _ := t.lifecycle.Status(tenant.name)
+	isResumed := status.DrainingSince.Before(tenant.startedAt)
+	if tally.hasFound || isResumed || len(similar.names) == 0 {
 		log.Info("drain has finished")
 		return
 	}

@@ -2,6 +2,7 @@ package controllerruntime_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -174,6 +175,50 @@ func TestADrainCountsTheObjectsOfAllItsAttempts(t *testing.T) {
 		r.start("a")
 		<-r.deselect("a")
 		j.want(t, `msg="drain`, "key=a removedFromObjects=2")
+	})
+}
+
+func TestADrainThatAnEarlierRunBeganDoesNotDoubtTheNames(t *testing.T) {
+	var j journal
+	var crash chan error
+	before := lifecycle.StartFunc[string](func(_ context.Context, scope *lifecycle.Scope[string]) error {
+		scope.Go(func(ctx context.Context) error {
+			select {
+			case err := <-crash:
+				return err
+			case <-ctx.Done():
+				return nil
+			}
+		})
+		return nil
+	})
+	opts := controllerruntime.Options{Finalizers: []string{"example.com/thing"}, Before: before, Lifecycle: j.options()}
+	withManager(t, rigOptions{tenants: opts}, func(t *testing.T, r *rig) {
+		crash = make(chan error)
+		// The first run strips x, and the server fails from y on.
+		failOnce := sync.OnceFunc(func() { r.server.fail("a", http.StatusInternalServerError) })
+		var requests atomic.Int32
+		r.server.onRequest = func(req *http.Request) {
+			requests.Add(1)
+			if path.Base(req.URL.Path) == "y" {
+				failOnce()
+			}
+		}
+		r.addController(doNothing)
+		r.create("a", "x", "example.com/thing", "example.com/sibling")
+		r.create("a", "y", "example.com/thing")
+		r.start("a")
+		stopped := r.deselect("a")
+		time.Sleep(5 * time.Minute)
+		// The drain's backoff is long by now, so just after an attempt the tenant restarts before the next.
+		for seen := requests.Load(); requests.Load() == seen; {
+			r.settle()
+		}
+		r.delete("a", "y")
+		r.server.fail("a", 0)
+		crash <- errors.New("crash")
+		<-stopped
+		j.want(t, `msg="drain`, `level=INFO msg="drain has finished" key=a removedFromObjects=0 otherFinalizers=example.com/sibling`)
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -16,7 +17,8 @@ import (
 // A tenantRun is one run of a namespace's cache. It decides which of the namespace's requests are
 // reconciled now, and counts those in flight.
 type tenantRun struct {
-	name string
+	name      string
+	startedAt time.Time
 	// cache is the scope of the subscriber CacheSubscriber.
 	cache *lifecycle.Scope[string]
 	// reconcilers is the scope that its reconciles run in. It is nil until the cache is up.
@@ -72,6 +74,7 @@ func (t *Tenants) startCache(ctx context.Context, scope *lifecycle.Scope[string]
 	before, _ := t.lifecycle.Status(scope.Key())
 	t.running.Put(scope, &tenantRun{
 		name:           scope.Key(),
+		startedAt:      time.Now(),
 		cache:          scope,
 		wasNeverServed: before.History == lifecycle.NeverServed,
 		drainMode:      t.initialDrainMode(),
