@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 	"sync"
@@ -322,6 +323,36 @@ func TestHolderLetsGoAfterACrash(t *testing.T) {
 	}
 	must(t, p.lc.Health().SourceErr)
 	must(t, differ("cluster-wide watches, with that of namespaces", 2, p.proxy.OpenWatches("")))
+}
+
+// Neither namespace is a tenant and no binding is deleted, so only the cluster-wide watch can find the Roles.
+func TestHolderReleasesARoleThatAnEarlierProcessLeftWithTheFinalizer(t *testing.T) {
+	t.Parallel()
+	p := &holderProgram{fixture: newFixture(t, shared, lifecycle.Options{})}
+	newOrphan := func() string {
+		namespace, err := p.newTenant()
+		must(t, err)
+		p.unlabel(namespace)
+		p.patchRights(namespace, "roles", fmt.Sprintf(`{"metadata":{"finalizers":[%q]}}`, holderFinalizer))
+		return namespace
+	}
+	deletedBefore, deletedAfter := newOrphan(), newOrphan()
+	p.deleteRights(deletedBefore, "roles")
+
+	p.start()
+	eventually(t, func() error {
+		isRefused := func(r testcluster.Request) bool {
+			return r.Path == "/apis/rbac.authorization.k8s.io/v1/roles" && r.Status == http.StatusForbidden
+		}
+		return differ("the list of Roles has been refused", true, slices.ContainsFunc(p.proxy.Requests(), isRefused))
+	})
+	p.grantHolder(metav1.NamespaceAll)
+	p.awaitRights(deletedBefore, "rolebindings")
+
+	p.awaitRights(deletedAfter, "rolebindings", "roles held")
+	p.deleteRights(deletedAfter, "roles")
+	p.awaitRights(deletedAfter, "rolebindings")
+	must(t, p.lc.Health().SourceErr)
 }
 
 func TestHolderWorksWithRightsInEachNamespaceOnly(t *testing.T) {
