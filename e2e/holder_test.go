@@ -322,7 +322,7 @@ func TestHolderLetsGoAfterACrash(t *testing.T) {
 		p.awaitRights(busy)
 	}
 	must(t, p.lc.Health().SourceErr)
-	must(t, differ("cluster-wide watches, with that of namespaces", 2, p.proxy.OpenWatches("")))
+	must(t, differ("cluster-wide watches, with that of namespaces", 3, p.proxy.OpenWatches("")))
 }
 
 // Neither namespace is a tenant and no binding is deleted, so only the cluster-wide watch can find the Roles.

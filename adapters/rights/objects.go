@@ -161,13 +161,9 @@ func (h *Holder) hasFinalizer(obj object) bool {
 // lacksFinalizer reports whether obj exists without the finalizer.
 func (h *Holder) lacksFinalizer(obj object) bool { return obj != nil && !h.hasFinalizer(obj) }
 
-// namespaceOfHeldDeletion returns the namespace of an object that has the binding's name and the finalizer,
-// and is being deleted. It returns "" for any other.
-func (h *Holder) namespaceOfHeldDeletion(obj object) string {
-	if h.hasFinalizer(obj) && isBeingDeleted(obj) && obj.GetName() == h.opts.Binding {
-		return obj.GetNamespace()
-	}
-	return ""
+// isHeldDeletion reports whether obj has the binding's name and the finalizer, and is being deleted.
+func (h *Holder) isHeldDeletion(obj object) bool {
+	return h.hasFinalizer(obj) && isBeingDeleted(obj) && obj.GetName() == h.opts.Binding
 }
 
 func isBeingDeleted(obj object) bool { return obj != nil && obj.GetDeletionTimestamp() != nil }

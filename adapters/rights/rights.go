@@ -9,8 +9,8 @@
 //
 // A namespace that left while the process was down is released when its departure ends,
 // if package offboard has a record of it. Otherwise it is released once its binding is
-// deleted, which the Holder learns from a cluster-wide watch. A second one finds a Role that
-// is deleted after its binding was released without it, if it has the binding's name.
+// deleted, which the Holder learns from a cluster-wide watch. A second one does the same for
+// a Role that has the binding's name.
 //
 // It needs list, watch and patch on the two objects from a ClusterRole, as rights that
 // came through them would end halfway, and list on namespaces.
@@ -86,7 +86,7 @@ func (h *Holder) sweeperOf(lc *lifecycle.Lifecycle[string]) *sweeper {
 	defer h.mu.Unlock()
 	if h.sweepers[lc] == nil {
 		h.sweepers[lc] = startSweeper(h, lc)
-		watchOrphans(h, lc.Root())
+		watchOrphans(h, lc)
 	}
 	return h.sweepers[lc]
 }

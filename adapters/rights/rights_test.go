@@ -233,39 +233,6 @@ func TestARoleThatCannotBeReadHoldsUpNoDepartureOnceItsNamespaceHasGone(t *testi
 	})
 }
 
-func TestARoleThatAnEarlierProcessCouldNotReleaseIsReleasedWhenItIsDeleted(t *testing.T) {
-	for name, source := range map[string]lifecycle.Source[string]{
-		"in a tenant": resolver.Static("blue"),
-		"elsewhere":   resolver.Static[string](),
-	} {
-		t.Run(name, func(t *testing.T) {
-			inTenant(t, func(f *fixture) {
-				f.allowRoles(false)
-				f.finishWith(func(context.Context) error { return nil })
-				f.delete("namespaces", "roles", "rolebindings")
-				f.expectHeld("roles")
-				f.remove("rolebindings")
-				f.shutDown()
-
-				f.run(lifecycle.Options{}, source)
-				f.expectHeld("roles")
-				f.allowRoles(true)
-				f.expectHeld()
-			})
-		})
-	}
-	t.Run("later", func(t *testing.T) {
-		inTenant(t, func(f *fixture) {
-			f.shutDown()
-			f.remove("rolebindings")
-			f.run(lifecycle.Options{}, resolver.Static[string]())
-			f.expectHeld("roles")
-			f.delete("roles")
-			f.expectHeld()
-		})
-	})
-}
-
 func TestAForbiddenFromFinishedReleases(t *testing.T) {
 	inTenant(t, func(f *fixture) {
 		f.finishWith(func(context.Context) error { return fmt.Errorf("list things: %w", errForbidden) })

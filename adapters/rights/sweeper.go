@@ -177,7 +177,10 @@ type deletions struct{ *sweeper }
 // Keep returns the namespace of a binding that has the finalizer and is being deleted, and "" for any other.
 func (d deletions) Keep(obj runtime.Object) (namespace string) {
 	binding, _ := obj.(object)
-	return d.holder.namespaceOfHeldDeletion(binding)
+	if !d.holder.isHeldDeletion(binding) {
+		return ""
+	}
+	return binding.GetNamespace()
 }
 
 func (d deletions) Replace(namespaces []string) {
