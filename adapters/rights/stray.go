@@ -17,11 +17,19 @@ const (
 	// reportTimeout is how long the namespace controller gets to report what is left in a namespace,
 	// from when it has deleted the binding. A test cluster has no such controller, and never reports.
 	reportTimeout = 30 * time.Second
-	// shortestWait and longestWait bound the time between two looks at a terminating namespace that
-	// waits for something else. That time grows with the age of the deletion.
+	// shortestWait is the shortest time between two looks at a terminating namespace that waits for
+	// something else.
 	shortestWait = time.Second
-	longestWait  = 5 * time.Minute
+	// longestWait is the longest time between two looks at any deletion.
+	longestWait = 5 * time.Minute
 )
+
+// nextLook returns how long to wait before another look at an object that is being deleted. That grows with
+// the age of the deletion, so one that is stuck costs few requests.
+func nextLook(deleted object, shortest time.Duration) time.Duration {
+	age := time.Since(deleted.GetDeletionTimestamp().Time)
+	return min(max(age/4, shortest), longestWait)
+}
 
 // A stray is a pair that no hold looks after, and that may have to be released. Its flags are the reasons.
 type stray struct {
@@ -38,8 +46,9 @@ func (st *stray) hasReason() bool { return st.keyRemoved || st.bindingDeleted ||
 func (st *stray) sweep(ctx context.Context) (wait time.Duration, err error) {
 	found, err := st.read(ctx, gate.Request{Class: gate.Repair})
 	switch {
-	case apierrors.IsForbidden(err):
-		// The program has no rights there, and may never have had any.
+	case apierrors.IsForbidden(err) && !st.bindingDeleted:
+		// The program has no rights there, and may never have had any. A deletion that the finalizer
+		// holds up is retried instead, because no event will say that the rights are back.
 		return 0, nil
 	case err != nil:
 		return 0, err
@@ -57,8 +66,7 @@ func (st *stray) sweep(ctx context.Context) (wait time.Duration, err error) {
 			return 0, err
 		}
 		if isBeingDeleted(namespace) && mayBeServed(namespace, found) {
-			age := time.Since(namespace.GetDeletionTimestamp().Time)
-			return min(max(age/4, shortestWait), longestWait), nil
+			return nextLook(namespace, shortestWait), nil
 		}
 	}
 	err = errors.Join(st.release(ctx, found), st.releaseFormerRole(ctx))

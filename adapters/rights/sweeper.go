@@ -6,9 +6,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/tenure/tenure/internal/listwatch"
 	"github.com/tenure/tenure/lifecycle"
 	"github.com/tenure/tenure/lifecycle/kit"
 )
@@ -20,13 +18,14 @@ const (
 	pollEvery = time.Second
 )
 
-// A sweeper releases the pairs that no hold will, as after a crash. It works in the root
-// scope, which cancels it and waits for it. It never looks for live bindings to release, so a
-// mistake in a selector costs no tenant its protection.
+// A sweeper releases a pair that has no hold, as after a crash, once its key is removed or its binding is
+// deleted. It works in the root scope, which cancels it and waits for it. It never looks for live bindings to
+// release, so a mistake in a selector costs no tenant its protection.
 type sweeper struct {
-	holder *Holder
-	lc     *lifecycle.Lifecycle[string]
-	queue  *kit.Queue[string, string]
+	holder          *Holder
+	lc              *lifecycle.Lifecycle[string]
+	queue           *kit.Queue[string, string]
+	deletedBindings *deletions
 
 	mu      sync.Mutex
 	running map[string]bool   // the namespaces that have a hold in this process
@@ -45,13 +44,20 @@ func startSweeper(h *Holder, lc *lifecycle.Lifecycle[string]) *sweeper {
 		strays:  map[string]*stray{},
 	}
 	s.queue = kit.NewQueue(lc.Root(), "rights: release", sweepWorkers, s.reconcile)
+	s.deletedBindings = newDeletions(h, bindingKind, lc.Root(), s.bindingChanged)
 	lc.Observe(s.observe)
-	lc.Root().Go(func(ctx context.Context) error {
-		opts := listwatch.Options{FieldSelector: byName(h.opts.Binding), Small: true}
-		listwatch.Run(ctx, h.resource(bindingKind, ""), opts, deletions{s})
-		return nil
-	})
+	s.deletedBindings.watch()
 	return s
+}
+
+// bindingChanged makes a stray of a namespace whose binding is being deleted, and looks again at one that
+// is a stray already.
+func (s *sweeper) bindingChanged(namespace string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.deletedBindings.has(namespace) || s.strays[namespace] != nil {
+		s.enqueue(namespace)
+	}
 }
 
 // holdBegan tells the sweeper to leave a namespace to its hold.
@@ -101,8 +107,8 @@ func isOwnRemoval(e lifecycle.Event[string]) bool {
 	return e.New.Phase == lifecycle.Stopping || !wasPending
 }
 
-// enqueue queues a namespace and returns its stray, which it creates if need be. The caller holds s.mu, and
-// gives the stray its reason before it unlocks.
+// enqueue queues a namespace and returns its stray, which it creates if need be. The caller holds s.mu.
+// A stray that has no reason by the time of its turn is forgotten.
 func (s *sweeper) enqueue(namespace string) *stray {
 	if s.strays[namespace] == nil {
 		s.strays[namespace] = &stray{pair: pair{Holder: s.holder, namespace: namespace}}
@@ -142,6 +148,7 @@ func (s *sweeper) takeIfDue(namespace string) *stray {
 	if st == nil {
 		return nil
 	}
+	st.bindingDeleted = s.deletedBindings.has(namespace)
 	if desire == lifecycle.Desired || desire == lifecycle.HeldElsewhere {
 		// A hold looks after the namespace, here or on another replica.
 		st.keyRemoved = false
@@ -165,69 +172,6 @@ func (s *sweeper) putBack(st *stray) {
 	defer s.mu.Unlock()
 	if newer := s.strays[st.namespace]; newer != nil {
 		st.keyRemoved = st.keyRemoved || newer.keyRemoved
-		st.bindingDeleted = st.bindingDeleted || newer.bindingDeleted
 	}
 	s.strays[st.namespace] = st
-}
-
-// deletions is the listwatch.Sink of the cluster-wide watch. It keeps only the namespaces whose
-// binding is held and is being deleted.
-type deletions struct{ *sweeper }
-
-// Keep returns the namespace of a binding that has the finalizer and is being deleted, and "" for any other.
-func (d deletions) Keep(obj runtime.Object) (namespace string) {
-	binding, _ := obj.(object)
-	if !d.holder.isHeldDeletion(binding) {
-		return ""
-	}
-	return binding.GetNamespace()
-}
-
-func (d deletions) Replace(namespaces []string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, st := range d.strays {
-		st.bindingDeleted = false
-	}
-	for _, namespace := range namespaces {
-		if namespace != "" {
-			d.enqueue(namespace).bindingDeleted = true
-		}
-	}
-}
-
-func (d deletions) Put(obj runtime.Object) {
-	namespace := d.Keep(obj)
-	if namespace == "" {
-		d.Delete(obj)
-		return
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.enqueue(namespace).bindingDeleted = true
-}
-
-func (d deletions) Delete(obj runtime.Object) {
-	binding, ok := obj.(object)
-	if !ok || binding.GetName() != d.holder.opts.Binding {
-		return
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.strays[binding.GetNamespace()] != nil {
-		d.enqueue(binding.GetNamespace()).bindingDeleted = false
-	}
-}
-
-func (d deletions) Watching()         { d.Trouble(nil) }
-func (d deletions) Trouble(err error) { d.holder.reportWatch(d.lc.Root(), bindingKind, err) }
-
-// reportWatch reports the errors of a cluster-wide watch in the root scope. It leaves out a refusal, because
-// a program may have its rights in each namespace only, or none to Roles. The watch is still retried, in case
-// they are granted later.
-func (h *Holder) reportWatch(root *lifecycle.Scope[string], kind string, err error) {
-	if apierrors.IsForbidden(err) {
-		err = nil
-	}
-	root.Report("rights: "+kind+"s named "+h.opts.Binding, err)
 }
