@@ -3,6 +3,8 @@ package rights
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,12 +24,16 @@ type deletions struct {
 	// changed is called, without mu, when the object in a namespace may have changed.
 	changed func(namespace string)
 
-	mu         sync.Mutex
-	namespaces map[string]bool
+	mu        sync.Mutex
+	versions  map[string]string // by namespace, the resource version of the object that is being deleted
+	isRefused bool              // the server has refused the watch since the last list, so versions may be out of date
 }
 
+// A deletion is what a list keeps of one object.
+type deletion struct{ namespace, version string }
+
 func newDeletions(h *Holder, kind string, root *lifecycle.Scope[string], changed func(namespace string)) *deletions {
-	return &deletions{holder: h, kind: kind, root: root, changed: changed, namespaces: map[string]bool{}}
+	return &deletions{holder: h, kind: kind, root: root, changed: changed, versions: map[string]string{}}
 }
 
 // watch begins the watch in the root scope, which cancels it and waits for it.
@@ -43,41 +49,57 @@ func (d *deletions) watch() {
 func (d *deletions) has(namespace string) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.namespaces[namespace]
+	_, isHeldUp := d.versions[namespace]
+	return isHeldUp
 }
 
-// Keep returns the namespace of an object that has the finalizer and is being deleted, and "" for any other.
-func (d *deletions) Keep(obj runtime.Object) (namespace string) {
+// needsRetry reports whether work on a deletion in namespace must be retried if the server refuses its read.
+// An open watch outlasts the loss of its rights, and gives no sign of their return. A refused one lists at
+// their return, and calls changed for every deletion then.
+func (d *deletions) needsRetry(namespace string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	_, isHeldUp := d.versions[namespace]
+	return isHeldUp && !d.isRefused
+}
+
+// Keep returns the deletion of an object that has the finalizer and is being deleted, and nil for any other.
+func (d *deletions) Keep(obj runtime.Object) *deletion {
 	found, _ := obj.(object)
 	if !d.holder.isHeldDeletion(found) {
-		return ""
+		return nil
 	}
-	return found.GetNamespace()
+	return &deletion{namespace: found.GetNamespace(), version: found.GetResourceVersion()}
 }
 
-func (d *deletions) Replace(namespaces []string) {
-	current := map[string]bool{}
-	for _, namespace := range namespaces {
-		if namespace != "" {
-			current[namespace] = true
-		}
-	}
+// Replace leaves out of its calls to changed the objects that are as they were. Without the right to watch,
+// lists come often, and would cut every wait short.
+func (d *deletions) Replace(list []*deletion) {
+	var changed []string
 	d.mu.Lock()
-	former := d.namespaces
-	d.namespaces = current
+	former := d.versions
+	d.versions = map[string]string{}
+	for _, found := range list {
+		if found == nil {
+			continue
+		}
+		version, wasKnown := former[found.namespace]
+		if !wasKnown || version != found.version || d.isRefused {
+			changed = append(changed, found.namespace)
+		}
+		d.versions[found.namespace] = found.version
+		delete(former, found.namespace)
+	}
+	d.isRefused = false
 	d.mu.Unlock()
 
-	for namespace := range former {
+	ended := maps.Keys(former)
+	for _, namespace := range slices.AppendSeq(changed, ended) {
 		d.changed(namespace)
-	}
-	for _, namespace := range namespaces {
-		if namespace != "" {
-			d.changed(namespace)
-		}
 	}
 }
 
-func (d *deletions) Put(obj runtime.Object)    { d.set(obj, d.Keep(obj) != "") }
+func (d *deletions) Put(obj runtime.Object)    { d.set(obj, d.Keep(obj) != nil) }
 func (d *deletions) Delete(obj runtime.Object) { d.set(obj, false) }
 
 // set notes whether the finalizer holds up the deletion of obj.
@@ -89,9 +111,9 @@ func (d *deletions) set(obj runtime.Object, isHeldUp bool) {
 	namespace := found.GetNamespace()
 	d.mu.Lock()
 	if isHeldUp {
-		d.namespaces[namespace] = true
+		d.versions[namespace] = found.GetResourceVersion()
 	} else {
-		delete(d.namespaces, namespace)
+		delete(d.versions, namespace)
 	}
 	d.mu.Unlock()
 	d.changed(namespace)
@@ -102,12 +124,11 @@ func (d *deletions) Watching() { d.Trouble(nil) }
 // Trouble reports err in the root scope. It leaves out a refusal, because a program may have its rights in
 // each namespace only, or none to Roles. The watch is still retried, in case they are granted later.
 func (d *deletions) Trouble(err error) {
-	isRefused := apierrors.IsForbidden(err)
-	if isRefused && !errors.Is(err, listwatch.ErrUnwatched) {
-		// Not even a list can tell when a deletion ends. The first that is allowed finds those that go on.
-		d.Replace(nil)
-	}
-	if isRefused {
+	if apierrors.IsForbidden(err) {
+		d.mu.Lock()
+		// With the right to list, polling takes the watch's place.
+		d.isRefused = !errors.Is(err, listwatch.ErrUnwatched)
+		d.mu.Unlock()
 		err = nil
 	}
 	d.root.Report("rights: "+d.kind+"s named "+d.holder.opts.Binding, err)

@@ -1,6 +1,8 @@
 package rights_test
 
 import (
+	"context"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -47,5 +49,84 @@ func TestADeletionIsLetThroughWhenRightsReturnWhileTheWatchLasts(t *testing.T) {
 		f.fail(read, nil)
 		f.expectHeld(left...)
 		assert.NoError(f, f.lc.Health().RootErr)
+	})
+}
+
+// refuseWatches ends the cluster-wide watches, and refuses the verbs from now on, or allows them if err is nil.
+func (f *fixture) refuseWatches(err error, verbs ...string) {
+	for _, verb := range verbs {
+		f.fail(memserver.Request{Verb: verb, Resource: "rolebindings"}, err)
+		f.fail(memserver.Request{Verb: verb, Resource: "roles"}, err)
+	}
+	f.conn.Fail(errBusy)
+	f.conn.Heal()
+}
+
+// runBesideOldDeletion starts a process that serves no tenant, and finds a namespace that has been
+// terminating for a day.
+func (f *fixture) runBesideOldDeletion() {
+	f.Helper()
+	f.delete("namespaces", "roles", "rolebindings")
+	f.report(thingsToo)
+	time.Sleep(24 * time.Hour)
+	f.run(lifecycle.Options{}, resolver.Static[string]())
+	f.expectHeld("rolebindings", "roles")
+}
+
+func TestAKnownDeletionIsFollowedWithRightsInItsNamespaceAlone(t *testing.T) {
+	afterCrash(t, func(f *fixture) {
+		f.runBesideOldDeletion()
+		f.refuseWatches(errForbidden, "list", "watch")
+		f.expectHeld("rolebindings", "roles")
+		f.report(onlyRights)
+		time.Sleep(5 * time.Minute)
+		f.expectHeld()
+	})
+}
+
+func TestADeletionIsNoTroubleWhileAllRightsAreGoneAndIsLetThroughAtTheirReturn(t *testing.T) {
+	forEachKind(t, func(f *fixture, resource string, left []string) {
+		f.run(lifecycle.Options{}, resolver.Static[string]())
+		f.expectHeld("rolebindings", "roles")
+		read := memserver.Request{Verb: "list", Resource: resource, Namespace: "blue"}
+		f.fail(read, errForbidden)
+		f.delete(resource)
+		f.expectHeld("rolebindings", "roles")
+		assert.ErrorContains(f, f.lc.Health().RootErr, "blue", "forbidden")
+
+		f.refuseWatches(errForbidden, "list", "watch")
+		time.Sleep(5 * time.Minute)
+		assert.NoError(f, f.lc.Health().RootErr)
+		f.fail(read, nil)
+		f.refuseWatches(nil, "list", "watch")
+		f.expectHeld(left...)
+	})
+}
+
+func TestPollingCutsNoWaitShort(t *testing.T) {
+	afterCrash(t, func(f *fixture) {
+		f.refuseWatches(errForbidden, "watch")
+		f.runBesideOldDeletion()
+		var reads atomic.Int32
+		f.conn.Intercept(func(ctx context.Context, request memserver.Request) error {
+			if request.Namespace == "blue" {
+				reads.Add(1)
+			}
+			return f.failure(ctx, request)
+		})
+		time.Sleep(3 * time.Minute)
+		assert.Equal(f, int32(0), reads.Load())
+	})
+}
+
+func TestAnOldRevocationWinsAsSoonAsTheSourceHasSynced(t *testing.T) {
+	forEachKind(t, func(f *fixture, resource string, _ []string) {
+		f.delete(resource)
+		time.Sleep(time.Hour)
+		sink := f.runWithSink(lifecycle.Options{})
+		f.expectHeld("rolebindings", "roles")
+		sink.Synced()
+		time.Sleep(2 * time.Second)
+		assert.Equal(f, []string{otherFinalizer}, f.get(resource).GetFinalizers())
 	})
 }

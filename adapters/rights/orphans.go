@@ -38,9 +38,19 @@ func (o *orphans) reconcile(ctx context.Context, namespace string) error {
 	if !o.deletedRoles.has(namespace) {
 		return nil
 	}
+	if o.lc.Desire(namespace) == lifecycle.Unknown {
+		// A revocation must follow as soon as the source has synced.
+		o.queue.AddAfter(namespace, pollEvery)
+		return nil
+	}
 	role, err := o.holder.find(ctx, gate.Request{Class: gate.Repair}, roleKind, namespace, o.holder.opts.Binding)
-	if err != nil || !o.holder.isHeldDeletion(role) {
+	switch {
+	case apierrors.IsForbidden(err) && !o.deletedRoles.needsRetry(namespace):
+		return nil
+	case err != nil:
 		return err
+	case !o.holder.isHeldDeletion(role):
+		return nil
 	}
 	isKept, err := o.release(ctx, role)
 	if isKept || apierrors.IsConflict(err) {

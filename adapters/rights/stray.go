@@ -42,13 +42,12 @@ type stray struct {
 func (st *stray) hasReason() bool { return st.keyRemoved || st.bindingDeleted || st.releaseFailed }
 
 // sweep releases what is no longer needed. If the pair must be kept for now, it returns how long to wait
-// before the next try.
-func (st *stray) sweep(ctx context.Context) (wait time.Duration, err error) {
+// before the next try. A read that the server refuses is an error only if needsRetry is set.
+func (st *stray) sweep(ctx context.Context, needsRetry bool) (wait time.Duration, err error) {
 	found, err := st.read(ctx, gate.Request{Class: gate.Repair})
 	switch {
-	case apierrors.IsForbidden(err) && !st.bindingDeleted:
-		// The program has no rights there, and may never have had any. A deletion that the finalizer
-		// holds up is retried instead, because no event will say that the rights are back.
+	case apierrors.IsForbidden(err) && !needsRetry:
+		// The program has no rights there, and may never have had any.
 		return 0, nil
 	case err != nil:
 		return 0, err

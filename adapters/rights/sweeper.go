@@ -123,7 +123,7 @@ func (s *sweeper) reconcile(ctx context.Context, namespace string) error {
 	if st == nil {
 		return nil
 	}
-	wait, err := st.sweep(ctx)
+	wait, err := st.sweep(ctx, s.deletedBindings.needsRetry(namespace))
 	if apierrors.IsConflict(err) {
 		// Every replica sweeps, so a conflict is to be expected, and is not reported.
 		wait = shortestWait
