@@ -5,7 +5,7 @@ go 1.25.0
 require (
 	github.com/google/go-cmp v0.7.0
 	github.com/prometheus/client_golang v1.24.0
-	github.com/tenure/tenure v0.0.0-20270102185148-1f48a077756a
+	github.com/tenure/tenure v0.0.0-20270104055217-6cade78e1998
 	go.uber.org/goleak v1.3.0
 )
 
