@@ -229,6 +229,34 @@ func TestAHubThatIsLostUnderARunningProcessLosesNoTenant(t *testing.T) {
 	}
 }
 
+// The member may have been restored along with the hub, so a new UID there proves nothing.
+func TestATenantThatIsHeldAsLostMayReturnUnderANewUID(t *testing.T) {
+	for _, holdIsRecordedLate := range []bool{false, true} {
+		inFleet(t, func(t *testing.T, f *fleet) {
+			f.removeSecret("west")
+			f.start()
+			f.settle()
+			secrets := memserver.All[*corev1.Secret](f.Server)
+			f.hub.Lag(true)
+			f.Rebuild()
+			time.Sleep(30 * time.Second)
+			if holdIsRecordedLate {
+				f.fail("write", errBoom)
+			}
+			f.hub.Lag(false)
+			f.expect("stop fleet/east/a removed")
+			hasIssuer := f.records()[0].Data["issuer"] != ""
+			assert.Equal(t, holdIsRecordedLate, hasIssuer, "the record could prove a deletion")
+
+			f.members["east"].Put(namespace("a", "2", "yes"))
+			f.heal()
+			assert.Equal(t, nil, f.settleFor(time.Hour))
+			memserver.Restore(f.Server, secrets)
+			f.expect("start fleet/east/a 2")
+		})
+	}
+}
+
 func TestAnAccidentIsJudgedByTheSlowClustersToo(t *testing.T) {
 	for _, test := range []struct {
 		westLabel     string

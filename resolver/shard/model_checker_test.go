@@ -20,6 +20,8 @@ type checker struct {
 	trace  []string
 	broken bool
 
+	hasLostRecords bool // the hub has been lost at least once
+
 	holders map[string]*holder // by UID
 	work    map[job]*program
 	open    map[job]*program // by cluster, for each replica
@@ -155,6 +157,17 @@ func (p *program) noteDeparted(key, version string, gone bool) {
 			h.mustDepartAsGone = h.mustDepartAsGone && !gone
 		}
 	})
+}
+
+// noteHeldAsLost excuses a deletion that came between a replica's decision to hold a departure and
+// its write of that. The record then looked intact, but the replica had already ceased to trust it.
+func (c *checker) noteHeldAsLost(version string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if h := c.holders[version]; h != nil && c.hasLostRecords {
+		c.note("%s %s is held as lost", h.key, version)
+		h.mustDepart, h.mustDepartAsGone = false, false
+	}
 }
 
 // checkIsGone fails the sequence unless that holder of key was deleted. It takes an empty version

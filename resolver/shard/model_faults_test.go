@@ -156,6 +156,7 @@ func (m *model) beginRestore(key string) {
 		})
 	}
 	m.locked(func() {
+		m.hasLostRecords = m.hasLostRecords || server == m.hub
 		for _, h := range m.holders { // the proofs go with the records or the anchor
 			h.mustDepart, h.mustDepartAsGone, h.steady = false, false, false
 		}

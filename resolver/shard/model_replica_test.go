@@ -8,6 +8,9 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/tenure/tenure/internal/assert"
 	"github.com/tenure/tenure/internal/backoff"
 	"github.com/tenure/tenure/internal/memserver"
@@ -155,12 +158,30 @@ func offboarded[K comparable](p *program, inner lifecycle.Source[K]) lifecycle.S
 		},
 	}
 	if p.keepsRecords {
-		opts.Records = p.connect(p.hub).ConfigMaps("system")
+		opts.Records = checkedRecords{Records: p.connect(p.hub).ConfigMaps("system"), checker: &p.checker}
 		opts.Name = "app"
 	}
 	source, err := offboard.New(inner, opts)
 	assert.NoError(p.t, err)
 	return source
+}
+
+// checkedRecords tells the checker of each record that a replica marks as lost.
+type checkedRecords struct {
+	offboard.Records
+	checker *checker
+}
+
+func (r checkedRecords) Update(
+	ctx context.Context, record *corev1.ConfigMap, opts metav1.UpdateOptions,
+) (*corev1.ConfigMap, error) {
+	updated, err := r.Records.Update(ctx, record, opts)
+	// A write that was cancelled may have been stored all the same.
+	mayBeStored := err == nil || ctx.Err() != nil
+	if mayBeStored && record.Data["lost"] == "true" {
+		r.checker.noteHeldAsLost(record.Data["version"])
+	}
+	return updated, err
 }
 
 // perform takes a while, and fails while the model says so.
