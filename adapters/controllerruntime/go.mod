@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/go-logr/logr v1.4.3
 	github.com/google/go-cmp v0.7.0
-	github.com/tenure/tenure v0.0.0-20270104055217-6cade78e1998
+	github.com/tenure/tenure v0.0.0-20270104113425-08a3f542ce76
 	go.uber.org/goleak v1.3.0
 	golang.org/x/time v0.14.0
 	k8s.io/api v0.36.2

@@ -5,7 +5,7 @@ go 1.25.0
 require (
 	github.com/google/go-cmp v0.7.0
 	github.com/prometheus/client_golang v1.24.0
-	github.com/tenure/tenure v0.0.0-20270104055217-6cade78e1998
+	github.com/tenure/tenure v0.0.0-20270104113425-08a3f542ce76
 	go.uber.org/goleak v1.3.0
 )
 
